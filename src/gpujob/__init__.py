@@ -1,0 +1,1 @@
+"""GPU and distributed training jobs on Kubernetes, or on a laptop."""

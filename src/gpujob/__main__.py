@@ -1,0 +1,3 @@
+from gpujob.cli import main
+
+main()
