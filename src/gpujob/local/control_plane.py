@@ -1,0 +1,173 @@
+"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler, as child processes."""
+
+import http.client
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from gpujob.local import linux
+from gpujob.local.errors import LocalClusterError
+from gpujob.local.pki import LOOPBACK, Pki
+from gpujob.local.programs import Programs
+
+# etcd wants `host:port` even for a Unix socket, and makes a file of that name in its working
+# folder. Only the user can enter that folder, and there is no port to race for.
+_ETCD_CLIENTS = "unix://etcd:0"
+_ETCD_PEERS = "unix://etcd-peers:0"
+
+_START_TIMEOUT = 120.0
+
+# The components serve no port, elect no leader, and do not throttle themselves.
+_COMPONENT_FLAGS = (
+    "--kubeconfig=kubeconfig",
+    "--secure-port=0",
+    "--leader-elect=false",
+    "--kube-api-qps=5000",
+    "--kube-api-burst=5000",
+)
+
+
+class ControlPlane:
+    """Starts each component on request, and kills them all on exit.
+
+    The components die with the thread that started them, so use one that outlives them.
+    """
+
+    def __init__(self, programs: Programs, folder: Path) -> None:
+        folder.chmod(0o700)
+        self.kubeconfig = folder / "kubeconfig"
+        self.pki = Pki(folder / "pki")
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._programs = programs
+        self._folder = folder
+        # Bound but never listening, this socket keeps the port from everyone else until the API
+        # server shares it. The kernel lets only the same user do so.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        self._reservation.bind((LOOPBACK, 0))
+        self._port: int = self._reservation.getsockname()[1]
+        self.pki.write_kubeconfig(self.kubeconfig, f"https://{LOOPBACK}:{self._port}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Nothing here outlives the cluster, so nothing needs a clean shutdown.
+        for process in reversed(self.processes.values()):
+            process.kill()
+        for process in self.processes.values():
+            process.wait()
+        self._reservation.close()
+
+    def start_api_server(self) -> None:
+        """Start etcd and the API server, without waiting for them."""
+        self._start(
+            "etcd",
+            "--data-dir=etcd-data",
+            "--unsafe-no-fsync",  # The data is never read again once etcd has ended.
+            f"--listen-client-urls={_ETCD_CLIENTS}",
+            f"--advertise-client-urls={_ETCD_CLIENTS}",
+            f"--listen-peer-urls={_ETCD_PEERS}",
+            f"--initial-advertise-peer-urls={_ETCD_PEERS}",
+            f"--initial-cluster=default={_ETCD_PEERS}",
+            # A lone member need not wait long before it elects itself.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+        )
+        pki = self.pki
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={_ETCD_CLIENTS}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            "--endpoint-reconciler-type=none",  # Endpoints may not hold a loopback address.
+            f"--secure-port={self._port}",
+            "--permit-port-sharing",
+            f"--tls-cert-file={pki.server.certificate}",
+            f"--tls-private-key-file={pki.server.key}",
+            f"--client-ca-file={pki.authority}",
+            "--anonymous-auth=false",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+            f"--service-account-key-file={pki.service_account_key}",
+            f"--service-account-signing-key-file={pki.service_account_key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            f"--kubelet-certificate-authority={pki.authority}",
+            f"--kubelet-client-certificate={pki.client.certificate}",
+            f"--kubelet-client-key={pki.client.key}",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--allow-privileged",
+            # Nodes register ready, so they need not start tainted.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--profiling=false",
+        )
+
+    def wait_for_api_server(self) -> None:
+        context = self.pki.client_context()
+        deadline = time.monotonic() + _START_TIMEOUT
+        while time.monotonic() < deadline:
+            self.check_running()
+            connection = http.client.HTTPSConnection(
+                LOOPBACK, self._port, context=context, timeout=5
+            )
+            try:
+                connection.request("GET", "/readyz")
+                if connection.getresponse().status == http.HTTPStatus.OK:
+                    return
+            except (OSError, http.client.HTTPException):
+                pass
+            finally:
+                connection.close()
+            time.sleep(0.05)
+        raise self._failure("kube-apiserver", f"was not ready after {_START_TIMEOUT:.0f} s")
+
+    def start_controller_manager(self, controllers: Sequence[str] = ("*",)) -> None:
+        """Install CRDs first: the garbage collector looks for new kinds only every 30 s."""
+        self._start(
+            "kube-controller-manager",
+            *_COMPONENT_FLAGS,
+            f"--controllers={','.join(controllers)}",
+            f"--root-ca-file={self.pki.authority}",
+            f"--service-account-private-key-file={self.pki.service_account_key}",
+            "--flex-volume-plugin-dir=volume-plugins",  # It creates this, by default under /usr.
+        )
+
+    def start_scheduler(self) -> None:
+        self._start("kube-scheduler", *_COMPONENT_FLAGS)
+
+    def check_running(self) -> None:
+        """Raise if a component has ended."""
+        for name, process in self.processes.items():
+            if process.poll() is not None:
+                raise self._failure(name, f"exited with status {process.returncode}")
+
+    def _start(self, name: str, *flags: str) -> None:
+        with (self._folder / f"{name}.log").open("wb") as log:
+            self.processes[name] = subprocess.Popen(
+                [self._programs.path(name), *flags],
+                cwd=self._folder,
+                # Not the user's environment, whose ETCD_* and proxy variables would be obeyed.
+                env={"PATH": os.defpath, "GOGC": "200", **_etcd_architecture()},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
+                preexec_fn=linux.die_with_parent,
+            )
+
+    def _failure(self, name: str, what: str) -> LocalClusterError:
+        lines = (self._folder / f"{name}.log").read_text(errors="replace").strip().splitlines()
+        last_words = f' Its last words: "{lines[-1][-300:]}".' if lines else ""
+        return LocalClusterError(
+            f"The local cluster's {name} {what}.{last_words} Check that the machine has free "
+            f"memory and disk; if it has, delete {self._programs.prefix} to install afresh."
+        )
+
+
+def _etcd_architecture() -> dict[str, str]:
+    """etcd 3.4 starts on Arm only when asked by name."""
+    return {"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {}

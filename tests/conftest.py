@@ -1,0 +1,36 @@
+"""Real clusters, each started once for a test process."""
+
+import pytest
+
+from gpujob.local.control_plane import ControlPlane
+from gpujob.local.programs import ensure_programs
+from tests.support.cluster import Cluster
+
+# None of these touches a pod's status, or deletes a pod because its node does not exist.
+CONTROLLERS_WITHOUT_NODES = (
+    "clusterrole-aggregation-controller",
+    "garbage-collector-controller",
+    "namespace-controller",
+    "persistentvolumeclaim-protection-controller",
+    "resourcequota-controller",
+    "serviceaccount-controller",
+)
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    """etcd, the API server and a controller manager. Tests script pod status themselves.
+
+    The garbage collector takes up to 30 s to notice a CRD that a test installs.
+    """
+    with ControlPlane(ensure_programs(), tmp_path_factory.mktemp("control-plane")) as plane:
+        plane.start_api_server()
+        plane.wait_for_api_server()
+        plane.start_controller_manager(CONTROLLERS_WITHOUT_NODES)
+        yield Cluster(plane.kubeconfig)
+
+
+@pytest.fixture
+def namespace(control_plane):
+    """The name of a fresh namespace on `control_plane`."""
+    return control_plane.create_namespace()
