@@ -1,0 +1,180 @@
+"""One kind of object as an endless stream: list, watch from there, and list again if need be."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Generic
+
+import msgspec
+from msgspec import Raw
+
+from gpujob.kube import Client, Gone, KubeError, Resource, Throttled, Unreachable, WatchEvent
+from gpujob.runtime.backoff import Backoff
+from gpujob.runtime.events import Changed, Deleted, Event, ListComplete, Listed, ListStarted
+from gpujob.runtime.records import Key, R, key_of
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_WATCH_SECONDS = 1  # Reopening one that ended sooner, with no pause, could spin.
+
+
+class Watcher(Generic[R]):
+    """`async for event in Watcher(...)`, for one consumer.
+
+    A failure of the first list is raised. Later failures are logged and retried for ever.
+    `decode` turns one object's JSON into a record; an object for which it raises is logged and
+    treated as absent. A connection that delivers nothing for `silence` seconds is replaced.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        decode: Callable[[Raw], R],
+        *,
+        namespace: str | None = None,
+        label_selector: str | None = None,
+        field_selector: str | None = None,
+        silence: float = 60,
+    ) -> None:
+        self.resource_version = ""  # Every change up to this one has been reported.
+        self._client = client
+        self._resource = resource
+        self._decode = decode
+        self._namespace = namespace
+        self._label_selector = label_selector
+        self._field_selector = field_selector
+        self._silence = silence
+        self._known: dict[Key, R] = {}
+        self._backoff = Backoff()
+        self._complaint: str | None = None
+
+    async def __aiter__(self) -> AsyncGenerator[Event[R]]:
+        while True:
+            for event in await self.relist():
+                yield event
+            async with aclosing(self.follow()) as changes:
+                async for change in changes:
+                    if change is not None:
+                        yield change
+
+    async def relist(self) -> list[Event[R]]:
+        """The first half of the cycle: the server's present state, as one whole list."""
+        while True:
+            try:
+                listed, self.resource_version = await self._list()
+                break
+            except KubeError as error:
+                if not self.resource_version:
+                    raise
+                await self._pause_after(error)
+        known, self._known = self._known, listed
+        # Deletions go first, so that a consumer which goes by names keeps the newer namesake.
+        deletions = [
+            Deleted(record)
+            for key, record in known.items()
+            if key not in listed or listed[key].uid != record.uid
+        ]
+        return [ListStarted(), *deletions, *map(Listed, listed.values()), ListComplete()]
+
+    async def follow(self) -> AsyncGenerator[Changed[R] | Deleted[R] | None]:
+        """The second half: changes, over any number of connections, until a relist is needed.
+
+        None means that `resource_version` moved on with nothing to report.
+        """
+        clock = asyncio.get_running_loop().time
+        while True:
+            opened = clock()
+            failure = None
+            try:
+                async with aclosing(self._watch()) as events:
+                    async for event in events:
+                        self._complaint = None
+                        yield self._digest(event)
+            except KubeError as error:
+                failure = error
+            if clock() - opened >= _SHORTEST_WATCH_SECONDS:
+                self._backoff = Backoff()
+                if failure is None:
+                    self._complaint = None
+                    continue
+            await self._pause_after(failure)
+            # Any other refusal, 410 above all, may be of our version, so we need a new one.
+            if not isinstance(failure, Unreachable | Throttled | None):
+                return
+
+    async def _list(self) -> tuple[dict[Key, R], str]:
+        records = {}
+        async for page in self._client.pages(
+            self._resource,
+            namespace=self._namespace,
+            label_selector=self._label_selector,
+            field_selector=self._field_selector,
+            into=Raw,
+        ):
+            for item in page.items:
+                if (record := self._read(item)) is not None:
+                    records[key_of(record)] = record
+        return records, page.resource_version
+
+    def _watch(self) -> AsyncGenerator[WatchEvent[Raw]]:
+        return self._client.watch(
+            self._resource,
+            resource_version=self.resource_version,
+            namespace=self._namespace,
+            label_selector=self._label_selector,
+            field_selector=self._field_selector,
+            bookmarks=True,
+            # Bookmarks are not promised, so only an early end tells a quiet watch from a dead one.
+            timeout_seconds=max(1, int(self._silence * 0.75)),
+            silence=self._silence,
+            into=Raw,
+        )
+
+    def _digest(self, event: WatchEvent[Raw]) -> Changed[R] | Deleted[R] | None:
+        if event.type == "BOOKMARK":
+            self.resource_version = _metadata(event.object).resource_version
+            return None
+        record = self._read(event.object)
+        if record is None:
+            # Keeping its last readable version would pass off stale state as current.
+            metadata = _metadata(event.object)
+            self.resource_version = metadata.resource_version
+            last = self._known.pop(key_of(metadata), None)
+            return None if last is None else Deleted(last)
+        self.resource_version = record.resource_version
+        if event.type == "DELETED":
+            self._known.pop(key_of(record), None)
+            return Deleted(record)
+        self._known[key_of(record)] = record
+        return Changed(record)
+
+    def _read(self, data: Raw) -> R | None:
+        try:
+            return self._decode(data)
+        except Exception as error:
+            key = key_of(_metadata(data))
+            logger.warning("Ignoring the unreadable %s %s: %r", self._resource.kind, key, error)
+            return None
+
+    async def _pause_after(self, failure: KubeError | None) -> None:
+        if failure and not isinstance(failure, Gone) and str(failure) != self._complaint:
+            self._complaint = str(failure)
+            logger.warning("Watching %s failed, retrying: %s", self._resource.plural, failure)
+        await asyncio.sleep(self._backoff.next_delay())
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+
+
+def _metadata(data: Raw) -> _Metadata:
+    return msgspec.json.decode(data, type=_Object).metadata
