@@ -1,0 +1,1 @@
+"""The GpuJob resource: its types, their validation and the CRD."""

@@ -1,0 +1,67 @@
+"""What plugins and schedulers add to a job: changes to its pods, and objects beside them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gpujob.api.model import Object
+from gpujob.api.spec import TaskSpec
+
+
+@dataclass(frozen=True, slots=True)
+class PodDraft:
+    """One pod, on its way to being created. `metadata` and `spec` are its own, to change freely."""
+
+    task: TaskSpec
+    index: int
+    attempt: int
+    metadata: Object
+    spec: Object
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        labels: dict[str, str] = self.metadata["labels"]
+        return labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        annotations: dict[str, str] = self.metadata["annotations"]
+        return annotations
+
+    @property
+    def containers(self) -> list[Object]:
+        """The regular containers."""
+        return list(self.spec["containers"])
+
+    @property
+    def all_containers(self) -> list[Object]:
+        return [*self.spec.get("initContainers", ()), *self.spec["containers"]]
+
+    def add_volume(self, volume: Object, mount: Object, containers: Iterable[Object]) -> None:
+        """Mount a volume in each container that has nothing at that path already."""
+        volumes = self.spec.setdefault("volumes", [])
+        if all(other["name"] != volume["name"] for other in volumes):
+            volumes.append(volume)
+        for container in containers:
+            mounts = container.setdefault("volumeMounts", [])
+            if all(other["mountPath"] != mount["mountPath"] for other in mounts):
+                mounts.append({"name": volume["name"], **mount})
+
+
+@dataclass(frozen=True, slots=True)
+class SideObject:
+    """An object that exists before the job's pods do. The controller adds namespace and owner."""
+
+    manifest: Object
+    generate: Callable[[], Object] | None = None
+    """Makes entries for `data` once, at creation. They survive updates, as keys must."""
+    outlives_run: bool = False
+    """Whether it stays when the job finishes, until the job is deleted."""
+
+
+def literal(text: str) -> str:
+    """Text for a variable or a command, kept from the kubelet's `$(VAR)` expansion."""
+    return text.replace("$", "$$")

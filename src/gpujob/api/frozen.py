@@ -1,0 +1,78 @@
+"""What an update may not change. Only the API server sees updates, so these rules are CEL alone."""
+
+import msgspec
+
+from gpujob.api.rules import Rule
+from gpujob.api.scheduling import Gang, Scheduling, SchedulingPolicy
+from gpujob.api.spec import Spec, TaskSpec, Volume
+
+_FROZEN = "cannot be changed after the job is created"
+
+MUTABLE: dict[type, set[str]] = {
+    Spec: {
+        "image",
+        "command",
+        "gpus",
+        "replicas",
+        "minAvailable",
+        "priorityClassName",
+        "suspend",
+        "request",
+        "maxRetry",
+        "maxDisruptions",
+        "activeDeadlineSeconds",
+        "ttlSecondsAfterFinished",
+    },
+    TaskSpec: {"replicas", "minAvailable"},
+    Gang: {"minCount"},
+    Scheduling: set(),
+    SchedulingPolicy: set(),
+    Volume: set(),
+}
+"""A field of these types is frozen unless it is listed here or has a rule of its own below."""
+
+
+def _unchanged(field: str, view: str = "") -> str:
+    # `self.?a == oldSelf.?a` is shorter, but the server cannot bound an optional's cost.
+    return (
+        f"has(self.{field}) == has(oldSelf.{field})"
+        f" && (!has(self.{field}) || self.{field}{view} == oldSelf.{field}{view})"
+    )
+
+
+def _same_entries(field: str, key: str) -> Rule:
+    message = f"{field} cannot be added, removed, renamed or reordered after the job is created"
+    return Rule(field, message, _unchanged(field, f".map(entry, entry.{key})"))
+
+
+def _same_presence(field: str) -> Rule:
+    return Rule(field, _FROZEN, f"has(self.{field}) == has(oldSelf.{field})")
+
+
+_PARTLY_FROZEN: dict[type, list[Rule]] = {
+    Spec: [
+        _same_entries("tasks", "name"),
+        _same_entries("volumes", "mountPath"),
+        _same_presence("scheduling"),
+    ],
+    TaskSpec: [_same_presence("scheduling")],
+    Scheduling: [_same_presence("schedulingPolicy")],
+    SchedulingPolicy: [_same_presence("gang")],
+    Volume: [
+        Rule(
+            "volumeClaimName",
+            _FROZEN,
+            f"has(self.volumeClaim) || {_unchanged('volumeClaimName')}",
+        )
+    ],
+}
+
+
+def update_rules(kind: type) -> list[Rule]:
+    if kind not in MUTABLE:
+        return []
+    partly = _PARTLY_FROZEN.get(kind, [])
+    # The entries of a keyed list are matched by their key, which therefore cannot differ.
+    exempt = {*MUTABLE[kind], *(rule.field for rule in partly), "name", "mountPath"}
+    names = [f.encode_name for f in msgspec.structs.fields(kind) if f.encode_name not in exempt]
+    return [*partly, *(Rule(name, _FROZEN, _unchanged(name)) for name in names)]

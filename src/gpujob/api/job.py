@@ -1,0 +1,129 @@
+"""A job in the one shape that the rest of the program reads: tasks, with no default left open."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpujob.api.model import Object, fingerprint
+from gpujob.api.names import GPU, SHORT_FORM_CONTAINER, SHORT_FORM_TASK
+from gpujob.api.resource import GpuJob
+from gpujob.api.spec import Spec, TaskSpec
+from gpujob.api.usage import pod_gpus
+
+_DEFAULT_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    """A view of a stored job. The short form appears as one task."""
+
+    stored: GpuJob
+    fixed_membership: bool = False
+    """Whether each pod is told the job's size at birth, so that scaling must replace them all."""
+
+    @property
+    def name(self) -> str:
+        return self.stored.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.stored.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.stored.metadata.uid
+
+    @property
+    def spec(self) -> Spec:
+        return self.stored.spec
+
+    @property
+    def is_short_form(self) -> bool:
+        return not self.spec.tasks
+
+    @cached_property
+    def tasks(self) -> dict[str, TaskSpec]:
+        """By name, in the spec's order."""
+        return {task.name: task for task in self.spec.tasks or [_short_form_task(self.spec)]}
+
+    @cached_property
+    def replicas(self) -> int:
+        return self.spec.total_replicas
+
+    @cached_property
+    def gpus(self) -> int:
+        return sum(self.gpus_per_pod[task.name] * task.replicas for task in self.tasks.values())
+
+    @cached_property
+    def gpus_per_pod(self) -> dict[str, int]:
+        return {
+            name: pod_gpus(task.template.get("spec") or {}) for name, task in self.tasks.items()
+        }
+
+    @cached_property
+    def min_available(self) -> int:
+        return self.spec.min_available or sum(task.minimum for task in self.tasks.values())
+
+    @cached_property
+    def max_retry(self) -> int:
+        if self.spec.max_retry is not None:
+            return self.spec.max_retry
+        lists = [self.spec.policies, *(task.policies for task in self.tasks.values())]
+        restarts = any(policy.action.restarts for policies in lists for policy in policies)
+        return _DEFAULT_RETRIES if restarts else 0
+
+    @cached_property
+    def is_gang(self) -> bool:
+        scheduling = self.spec.scheduling
+        if scheduling and scheduling.scheduling_policy:
+            return not scheduling.is_basic
+        return self.replicas > 1
+
+    @cached_property
+    def gang_size(self) -> int:
+        """How many pods must be placed together. Pods that wait for the gang cannot be in it."""
+        gang = self.spec.scheduling.gang if self.spec.scheduling else None
+        if gang and gang.min_count:
+            return gang.min_count
+        unheld = sum(task.replicas for task in self.tasks.values() if not dependencies(task))
+        return max(1, min(self.min_available, unheld))
+
+    @cached_property
+    def revision(self) -> str:
+        """Changes with the edits that start a new run."""
+        spec = self.spec
+        return fingerprint([spec.image, spec.command, spec.gpus]) if self.is_short_form else ""
+
+    @cached_property
+    def pod_revision(self) -> str:
+        """Changes with the edits that replace every pod."""
+        return fingerprint([self.revision, self.layout([t.replicas for t in self.tasks.values()])])
+
+    def layout(self, replicas: list[int]) -> list[int]:
+        """As much of the tasks' sizes as a pod's name or variables depend on."""
+        if self.fixed_membership:
+            return replicas
+        return [1] if self.is_short_form and replicas == [1] else []
+
+    def pod_name(self, task: str, index: int) -> str:
+        if self.is_short_form and self.replicas == 1:
+            return self.name
+        return f"{self.name}-{task}-{index}"
+
+
+def dependencies(task: TaskSpec) -> tuple[str, ...]:
+    return task.depends_on.name if task.depends_on else ()
+
+
+def _short_form_task(spec: Spec) -> TaskSpec:
+    container: Object = {"name": SHORT_FORM_CONTAINER, "image": spec.image}
+    if spec.command:
+        container["command"] = list(spec.command)
+    if spec.env:
+        container["env"] = list(spec.env)
+    resources = dict(spec.resources or {})
+    if spec.gpus:
+        resources["limits"] = {**(resources.get("limits") or {}), GPU: str(spec.gpus)}
+    if resources:
+        container["resources"] = resources
+    template = {"spec": {"containers": [container]}}
+    return TaskSpec(name=SHORT_FORM_TASK, template=template, replicas=spec.total_replicas)

@@ -1,0 +1,23 @@
+"""The names that users and other programs rely on."""
+
+GROUP = "gpucloud.dev"
+VERSION = "v1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "GpuJob"
+PLURAL = "gpujobs"
+
+JOB_LABEL = f"{GROUP}/job"
+TASK_LABEL = f"{GROUP}/task"
+INDEX_LABEL = f"{GROUP}/index"
+ATTEMPT_LABEL = f"{GROUP}/attempt"
+PARTITION_LABEL = f"{GROUP}/partition"
+
+REVISION_ANNOTATION = f"{GROUP}/revision"
+
+FIELD_MANAGER = "gpujob-controller"
+GPU = "nvidia.com/gpu"
+
+SHORT_FORM_TASK = "worker"
+SHORT_FORM_CONTAINER = "job"
+
+MAX_NAME_LENGTH = 63  # Of a label's value, and of a hostname.

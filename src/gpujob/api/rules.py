@@ -1,0 +1,334 @@
+"""The rules that a schema cannot state.
+
+Each is written twice, side by side: in CEL for the API server, and in Python for checking a file
+with no cluster. The tests put the same cases to both.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gpujob.api.job import Job
+from gpujob.api.names import MAX_NAME_LENGTH
+from gpujob.api.policies import Event, Policy
+from gpujob.api.resource import GpuJob
+from gpujob.api.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
+from gpujob.api.spec import MAX_PODS, Spec, TaskSpec, Volume
+from gpujob.workloadbuilder import DisruptionMode, ResourceClaim
+
+
+@dataclass(frozen=True)
+class Rule:
+    field: str  # The dotted path that a breach is reported at. Empty means the value itself.
+    message: str
+    cel: str
+    holds: Callable[[Any], object] | None = None  # None for a rule about updates.
+    also_on_create: bool = False  # Makes `oldSelf` an optional.
+
+
+def _exactly_one(first: str, second: str, members: Callable[[Any], Iterable[object]]) -> Rule:
+    return Rule(
+        "",
+        f"set exactly one of {first} and {second}",
+        f"has(self.{first}) != has(self.{second})",
+        lambda value: sum(member is not None for member in members(value)) == 1,
+    )
+
+
+def _unique(values: Iterable[object]) -> bool:
+    return all(count == 1 for count in Counter(values).values())
+
+
+def _cel_names(policy: str, event: str) -> str:
+    return (
+        f"(has({policy}.event) && {policy}.event == {event}"
+        f" || has({policy}.events) && {event} in {policy}.events)"
+    )
+
+
+_CEL_EVENTS = str([str(event) for event in Event])
+_CEL_ANY = "'*'"
+
+
+def _events(policies: Iterable[Policy]) -> list[Event]:
+    return [event for policy in policies for event in policy.all_events]
+
+
+_POLICY_LIST = [
+    Rule(
+        "policies",
+        "an event may appear in only one policy",
+        f"!has(self.policies) || {_CEL_EVENTS}.all(e,"
+        f" self.policies.filter(p, {_cel_names('p', 'e')}).size() <= 1)",
+        lambda owner: _unique(_events(owner.policies)),
+    ),
+    Rule(
+        "policies",
+        "the event * cannot be used together with other events",
+        f"!has(self.policies) || !self.policies.exists(p, {_cel_names('p', _CEL_ANY)})"
+        " || self.policies.all(p, (!has(p.event) || p.event == '*')"
+        " && (!has(p.events) || p.events.all(e, e == '*')))",
+        lambda owner: Event.ANY not in (events := set(_events(owner.policies))) or len(events) == 1,
+    ),
+    Rule(
+        "policies",
+        "an exit code may appear in only one policy",
+        "!has(self.policies) || self.policies.all(p, !has(p.exitCode)"
+        " || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))",
+        lambda owner: _unique(p.exit_code for p in owner.policies if p.exit_code is not None),
+    ),
+]
+
+_POLICY = [
+    Rule(
+        "",
+        "a policy needs either events or an exitCode, and not both",
+        "(has(self.event) || has(self.events) && size(self.events) > 0) != has(self.exitCode)",
+        lambda policy: bool(policy.all_events) != (policy.exit_code is not None),
+    ),
+    Rule(
+        "exitCode",
+        "0 is not a failure's exit code",
+        "!has(self.exitCode) || self.exitCode != 0",
+        lambda policy: policy.exit_code != 0,
+    ),
+]
+
+_CEL_MIN_COUNT = "self.?scheduling.?schedulingPolicy.?gang.?minCount.orValue(0)"
+
+
+def _min_count(owner: Spec | TaskSpec) -> int:
+    gang = owner.scheduling.gang if owner.scheduling else None
+    return (gang.min_count or 0) if gang else 0
+
+
+def _min_group_count(owner: Spec | TaskSpec) -> int:
+    gang = owner.scheduling.gang if owner.scheduling else None
+    return (gang.min_group_count or 0) if gang else 0
+
+
+_TASK = [
+    *_POLICY_LIST,
+    Rule(
+        "minAvailable",
+        "must not exceed the task's replicas",
+        "!has(self.minAvailable) || self.minAvailable <= self.replicas",
+        lambda task: (task.min_available or 0) <= task.replicas,
+    ),
+    Rule(
+        "replicas",
+        "must equal totalPartitions times partitionSize",
+        "!has(self.partitionPolicy) || self.replicas =="
+        " self.partitionPolicy.totalPartitions * self.partitionPolicy.partitionSize",
+        lambda task: (
+            not (p := task.partition_policy)
+            or task.replicas == p.total_partitions * p.partition_size
+        ),
+    ),
+    Rule(
+        "partitionPolicy.minPartitions",
+        "must not exceed totalPartitions",
+        "!has(self.partitionPolicy) || self.partitionPolicy.?minPartitions.orValue(0)"
+        " <= self.partitionPolicy.totalPartitions",
+        lambda task: not (p := task.partition_policy) or p.min_partitions <= p.total_partitions,
+    ),
+    Rule(
+        "minAvailable",
+        "must equal minPartitions times partitionSize",
+        "!has(self.minAvailable) || self.?partitionPolicy.?minPartitions.orValue(0) == 0"
+        " || self.minAvailable =="
+        " self.partitionPolicy.minPartitions * self.partitionPolicy.partitionSize",
+        lambda task: (
+            not (p := task.partition_policy)
+            or not p.min_partitions
+            or task.min_available in (None, p.min_partitions * p.partition_size)
+        ),
+    ),
+    Rule(
+        "scheduling.schedulingPolicy.gang.minCount",
+        "must not exceed the task's replicas",
+        f"{_CEL_MIN_COUNT} <= self.replicas",
+        lambda task: _min_count(task) <= task.replicas,
+    ),
+    Rule(
+        "scheduling.schedulingPolicy.gang.minGroupCount",
+        "a task has no groups: use minCount",
+        "!self.?scheduling.?schedulingPolicy.?gang.?minGroupCount.hasValue()",
+        lambda task: not _min_group_count(task),
+    ),
+    Rule(
+        "template.spec",
+        "a pod needs at least one container",
+        "has(self.template.spec) && size(self.template.spec.containers) > 0",
+        lambda task: (
+            isinstance(pod := task.template.get("spec"), dict) and pod.get("containers") != []
+        ),
+    ),
+]
+
+_CEL_TOTAL = "(has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
+_SHORT_FORM = ("image", "command", "gpus", "replicas", "env", "resources")
+
+_SPEC = [
+    *_POLICY_LIST,
+    Rule(
+        "tasks",
+        f"a job has either tasks or the short form ({', '.join(_SHORT_FORM)}), never both",
+        f"!has(self.tasks) || !({' || '.join(f'has(self.{name})' for name in _SHORT_FORM)})",
+        lambda spec: not spec.tasks or all(getattr(spec, n) in (None, ()) for n in _SHORT_FORM),
+    ),
+    Rule(
+        "image",
+        "required, unless the job has tasks",
+        "has(self.tasks) || has(self.image)",
+        lambda spec: spec.tasks or spec.image is not None,
+    ),
+    Rule(
+        "gpus",
+        "required, unless the job has tasks; it may be 0",
+        "has(self.tasks) || has(self.gpus)",
+        lambda spec: spec.tasks or spec.gpus is not None,
+    ),
+    Rule(
+        "tasks",
+        f"a job may have at most {MAX_PODS} pods",
+        f"!has(self.tasks) || {_CEL_TOTAL} <= {MAX_PODS}",
+        lambda spec: not spec.tasks or spec.total_replicas <= MAX_PODS,
+    ),
+    Rule(
+        "minAvailable",
+        "must not exceed the job's total replicas",
+        f"!has(self.minAvailable) || self.minAvailable <= {_CEL_TOTAL}",
+        lambda spec: (spec.min_available or 0) <= max(spec.total_replicas, 0),
+    ),
+    Rule(
+        "minSuccess",
+        "must not exceed the job's total replicas",
+        f"!has(self.minSuccess) || self.minSuccess <= {_CEL_TOTAL}",
+        lambda spec: spec.min_success is None or spec.min_success <= spec.total_replicas,
+    ),
+    Rule(
+        "scheduling.schedulingPolicy.gang.minCount",
+        "must not exceed the job's total replicas",
+        f"{_CEL_MIN_COUNT} <= {_CEL_TOTAL}",
+        lambda spec: _min_count(spec) <= max(spec.total_replicas, 0),
+    ),
+    Rule(
+        "scheduling.schedulingPolicy.gang.minGroupCount",
+        "must not exceed the number of tasks",
+        "self.?scheduling.?schedulingPolicy.?gang.?minGroupCount.orValue(0)"
+        " <= (has(self.tasks) ? size(self.tasks) : 0)",
+        lambda spec: _min_group_count(spec) <= len(spec.tasks),
+    ),
+    Rule(
+        "tasks",
+        "dependsOn may name only other tasks of the job",
+        "!has(self.tasks) || self.tasks.all(t, !has(t.dependsOn) || !has(t.dependsOn.name)"
+        " || !(t.name in t.dependsOn.name)"
+        " && self.tasks.filter(u, u.name in t.dependsOn.name).size() == size(t.dependsOn.name))",
+        lambda spec: all(
+            set(task.depends_on.name) <= {other.name for other in spec.tasks} - {task.name}
+            for task in spec.tasks
+            if task.depends_on
+        ),
+    ),
+]
+
+_VOLUME = [
+    Rule(
+        "mountPath",
+        "must not contain a colon",
+        "!self.mountPath.contains(':')",
+        lambda volume: ":" not in volume.mount_path,
+    ),
+    # As in Volcano, an update may point a made claim's entry at an existing claim.
+    Rule(
+        "",
+        "set exactly one of volumeClaimName and volumeClaim",
+        "oldSelf.hasValue() || has(self.volumeClaimName) != has(self.volumeClaim)",
+        lambda volume: (volume.volume_claim_name is None) != (volume.volume_claim is None),
+        also_on_create=True,
+    ),
+]
+
+# The built-in plugins that put pods behind a Service. The controller checks any other plugin.
+_WITH_SERVICE = ["svc", "pytorch", "tensorflow", "mpi", "ray", "jax"]
+
+
+def _pod_names_fit(stored: GpuJob) -> bool:
+    job = Job(stored)
+    last_pods = (job.pod_name(task.name, max(task.replicas - 1, 0)) for task in job.tasks.values())
+    return len(job.name) > MAX_NAME_LENGTH or all(len(n) <= MAX_NAME_LENGTH for n in last_pods)
+
+
+_JOB = [
+    Rule(
+        "metadata.name",
+        "required",
+        "size(self.metadata.name) > 0",
+        lambda job: job.name or job.metadata.generate_name,
+    ),
+    Rule(
+        "metadata.name",
+        f"too long: a pod's name, <job>-<task>-<index>, is limited to {MAX_NAME_LENGTH} characters",
+        f"size(self.metadata.name) > {MAX_NAME_LENGTH} || (has(self.spec.tasks)"
+        " ? self.spec.tasks.all(t, size(self.metadata.name) + size(t.name) + 2"
+        f" + size(string(t.replicas > 0 ? t.replicas - 1 : 0)) <= {MAX_NAME_LENGTH})"
+        " : self.spec.?replicas.orValue(1) == 1 || size(self.metadata.name) + size('-worker-')"
+        " + size(string(self.spec.replicas > 0 ? self.spec.replicas - 1 : 0))"
+        f" <= {MAX_NAME_LENGTH})",
+        _pod_names_fit,
+    ),
+    Rule(
+        "metadata.name",
+        "must start with a letter and have no dot, as the svc plugin names a Service after it",
+        f"!has(self.spec.plugins) || !{_WITH_SERVICE}.exists(p, p in self.spec.plugins)"
+        " || self.metadata.name.matches('^[a-z][^.]*$')",
+        lambda job: (
+            job.spec.plugins.keys().isdisjoint(_WITH_SERVICE)
+            or not (job.name[:1].isdigit() or "." in job.name)
+        ),
+    ),
+]
+
+RULES: dict[type, list[Rule]] = {
+    GpuJob: _JOB,
+    Spec: _SPEC,
+    TaskSpec: _TASK,
+    Policy: _POLICY,
+    Volume: _VOLUME,
+    Scheduling: [
+        Rule(
+            "disruptionMode",
+            "all needs the gang policy",
+            "!self.?disruptionMode.?all.hasValue() || !self.?schedulingPolicy.?basic.hasValue()",
+            lambda s: not (s.is_basic and s.disruption_mode and s.disruption_mode.all is not None),
+        )
+    ],
+    SchedulingPolicy: [_exactly_one("basic", "gang", lambda p: (p.basic, p.gang))],
+    Gang: [
+        Rule(
+            "",
+            "set at most one of minCount and minGroupCount",
+            "!(has(self.minCount) && has(self.minGroupCount))",
+            lambda gang: gang.min_count is None or gang.min_group_count is None,
+        )
+    ],
+    DisruptionMode: [_exactly_one("single", "all", lambda mode: (mode.single, mode.all))],
+    ResourceClaim: [
+        _exactly_one(
+            "resourceClaimName",
+            "resourceClaimTemplateName",
+            lambda claim: (claim.resource_claim_name, claim.resource_claim_template_name),
+        )
+    ],
+    NetworkTopology: [
+        Rule(
+            "",
+            "set at most one of highestTierAllowed and highestTierName",
+            "!(has(self.highestTierAllowed) && has(self.highestTierName))",
+            lambda n: n.highest_tier_allowed is None or n.highest_tier_name is None,
+        )
+    ],
+}

@@ -1,0 +1,212 @@
+"""What a user asks for."""
+
+from typing import Annotated, Literal
+
+from msgspec import field
+
+from gpujob.api.model import Label, Model, Object, Subdomain, core, doc
+from gpujob.api.policies import Policy, Request
+from gpujob.api.scheduling import NetworkTopology, Scheduling
+
+MAX_PODS = 100_000
+MAX_TASKS = 100
+MAX_POLICIES = 64
+MAX_GPUS_PER_POD = 1_000_000
+
+
+class DependsOn(Model, frozen=True):
+    name: Annotated[
+        tuple[Label, ...], doc("The tasks to wait for.", maxItems=MAX_TASKS, unique=True)
+    ] = ()
+    iteration: Annotated[
+        Literal["any", "all"], doc("Wait for any of them, or for all (the default).")
+    ] = "all"
+    condition: Annotated[
+        Literal["Ready", "Succeeded"],
+        doc(
+            "What a task's minAvailable pods must be: Ready (the default), which succeeded pods "
+            "also are, or Succeeded."
+        ),
+    ] = "Ready"
+
+
+class PartitionPolicy(Model, frozen=True):
+    total_partitions: Annotated[int, doc("How many partitions there are.", minimum=1)]
+    partition_size: Annotated[int, doc("How many pods each has.", minimum=1)]
+    min_partitions: Annotated[
+        int, doc("How many partitions the task needs. Zero means all.", minimum=0)
+    ] = 0
+    network_topology: Annotated[
+        NetworkTopology | None, doc("How far apart the pods of one partition may be.")
+    ] = None
+
+
+class TaskSpec(Model, frozen=True):
+    """A role in the job: some pods made from one template."""
+
+    name: Annotated[Label, doc("The task's name. Its pods are named <job>-<task>-<index>.")]
+    template: Annotated[
+        Object,
+        core("PodTemplateSpec"),
+        doc("The pod template. Its restartPolicy defaults to Never."),
+    ]
+    replicas: Annotated[
+        int, doc("How many pods the task has.", minimum=0, maximum=MAX_PODS, default=1)
+    ] = 1
+    min_available: Annotated[
+        int | None,
+        doc(
+            "How many of its pods the task needs, to start and to succeed. By default all.",
+            minimum=0,
+        ),
+    ] = None
+    max_retry: Annotated[
+        int,
+        doc("How many container restarts in its pods raise TaskFailed. By default 3.", minimum=0),
+    ] = 3
+    policies: Annotated[
+        tuple[Policy, ...],
+        doc("Policies for this task's pods, tried before the job's.", maxItems=MAX_POLICIES),
+    ] = ()
+    depends_on: Annotated[
+        DependsOn | None, doc("Other tasks that this one's pods wait for, before they are created.")
+    ] = None
+    partition_policy: Annotated[
+        PartitionPolicy | None, doc("Splits the pods into equal runs, for RestartPartition.")
+    ] = None
+    topology_policy: Annotated[
+        Literal["none", "best-effort", "restricted", "single-numa-node"] | None,
+        doc("The NUMA alignment that Volcano's scheduler should find for each pod."),
+    ] = None
+    scheduling: Annotated[Scheduling | None, doc("How this task's pods are placed.")] = None
+
+    @property
+    def minimum(self) -> int:
+        if self.min_available is not None:
+            return self.min_available
+        if (partitions := self.partition_policy) and partitions.min_partitions:
+            return partitions.min_partitions * partitions.partition_size
+        return self.replicas
+
+
+class Volume(Model, frozen=True):
+    """A persistent volume that every pod mounts."""
+
+    mount_path: Annotated[
+        str,
+        doc(
+            "Where every container but the init containers mounts it.", minLength=1, maxLength=4096
+        ),
+    ]
+    volume_claim_name: Annotated[Subdomain | None, doc("An existing claim to mount.")] = None
+    volume_claim: Annotated[
+        Object | None,
+        core("PersistentVolumeClaimSpec"),
+        doc("A claim to make for the job. It lasts until the job is deleted."),
+    ] = None
+
+
+class Spec(Model, frozen=True):
+    """Either the short form (image, gpus, command, replicas, env, resources) or tasks."""
+
+    image: Annotated[
+        str | None,
+        doc("Short form: the container image. Changing it starts a new run.", minLength=1),
+    ] = None
+    command: Annotated[
+        tuple[str, ...],
+        doc(
+            "Short form: what to run, by default the image's command. Changing it starts a new run."
+        ),
+    ] = ()
+    gpus: Annotated[
+        int | None,
+        doc(
+            "Short form: GPUs for each pod. Changing it starts a new run.",
+            minimum=0,
+            maximum=MAX_GPUS_PER_POD,
+        ),
+    ] = None
+    replicas: Annotated[
+        int | None, doc("Short form: how many pods. By default 1.", minimum=0, maximum=MAX_PODS)
+    ] = None
+    env: Annotated[
+        tuple[Annotated[Object, core("EnvVar")], ...],
+        doc("Short form: environment variables, as on a container."),
+    ] = ()
+    resources: Annotated[
+        Object | None,
+        core("ResourceRequirements"),
+        doc("Short form: each pod's CPU, memory and other resources, as on a container."),
+    ] = None
+
+    tasks: Annotated[
+        tuple[TaskSpec, ...],
+        doc("The job's roles.", minItems=1, maxItems=MAX_TASKS, keyed_by="name"),
+    ] = ()
+    plugins: Annotated[
+        dict[str, tuple[str, ...]],
+        doc("Plugins that wire the pods together, each with its arguments.", maxProperties=32),
+    ] = field(default_factory=dict)
+    volumes: Annotated[
+        tuple[Volume, ...], doc("Volumes that all pods share.", maxItems=64, keyed_by="mountPath")
+    ] = ()
+
+    min_available: Annotated[
+        int | None,
+        doc(
+            "How many pods the job needs, to start and to succeed. Unset or 0 means the sum of "
+            "the tasks' minimums.",
+            minimum=0,
+        ),
+    ] = None
+    min_success: Annotated[
+        int | None, doc("The job succeeds as soon as this many pods have.", minimum=1)
+    ] = None
+    policies: Annotated[
+        tuple[Policy, ...],
+        doc("What to do on an event or exit code. The first match wins.", maxItems=MAX_POLICIES),
+    ] = ()
+    max_retry: Annotated[
+        int | None,
+        doc(
+            "How many restarts the job's own failures may cause. By default 3 if a policy "
+            "restarts something, otherwise 0.",
+            minimum=0,
+        ),
+    ] = None
+    max_disruptions: Annotated[
+        int | None,
+        doc("How many restarts the cluster may cause. Unset means no limit.", minimum=0),
+    ] = None
+    active_deadline_seconds: Annotated[
+        int | None,
+        doc(
+            "The job fails this long after startTime. Resuming it starts the time anew.",
+            minimum=0,
+            format="int64",
+        ),
+    ] = None
+    ttl_seconds_after_finished: Annotated[
+        int | None, doc("The job is deleted this long after it finishes.", minimum=0)
+    ] = None
+    suspend: Annotated[bool, doc("True stops the pods; false then starts a new attempt.")] = False
+    request: Annotated[Request | None, doc("A one-off action on the whole job.")] = None
+
+    scheduling: Annotated[Scheduling | None, doc("How the job's pods are placed.")] = None
+    scheduler_name: Annotated[
+        Subdomain | None, doc("The scheduler of pods whose template names none.", maxLength=63)
+    ] = None
+    queue: Annotated[Subdomain | None, doc("The queue, for a scheduler that has queues.")] = None
+    priority_class_name: Annotated[
+        Subdomain | None, doc("The priority class of pods whose template names none.")
+    ] = None
+    network_topology: Annotated[
+        NetworkTopology | None, doc("How far apart Volcano's scheduler may place the pods.")
+    ] = None
+
+    @property
+    def total_replicas(self) -> int:
+        if self.tasks:
+            return sum(task.replicas for task in self.tasks)
+        return 1 if self.replicas is None else self.replicas

@@ -1,0 +1,126 @@
+"""What became of a job. The controller remembers nothing that matters but this."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from gpujob.api.model import Model, doc
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    ABORTING = "Aborting"
+    ABORTED = "Aborted"
+    TERMINATING = "Terminating"
+    TERMINATED = "Terminated"
+    COMPLETING = "Completing"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the job wants pods."""
+        return self in (Phase.PENDING, Phase.RUNNING, Phase.RESTARTING)
+
+    @property
+    def is_final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.TERMINATED)
+
+
+class Condition(Model, frozen=True):
+    type: Annotated[str, doc("What the condition is about.")]
+    status: Annotated[Literal["True", "False", "Unknown"], doc("Whether it holds.")]
+    reason: Annotated[str, doc("Why, in one word for programs.")]
+    message: Annotated[str, doc("Why, for people.")] = ""
+    last_transition_time: Annotated[datetime | None, doc("When the status last changed.")] = None
+
+
+class TaskStatus(Model, frozen=True, omit_defaults=True):
+    name: Annotated[str, doc("The task's name.")]
+    replicas: Annotated[int, doc("How many pods the task had when last seen.")]
+    pending: Annotated[int, doc("Pods that exist and have not started.")]
+    running: Annotated[int, doc("Pods that are running.")]
+    succeeded: Annotated[int, doc("Pods that have succeeded.")]
+    failed: Annotated[int, doc("Pods that have failed and were not replaced.")]
+    succeeded_indexes: Annotated[str, doc("Which have succeeded, as ranges such as 0-6,9.")] = ""
+    failed_indexes: Annotated[str, doc("Which have failed and were not replaced.")] = ""
+    created_indexes: Annotated[
+        str, doc("Which were created in this attempt. One that then vanishes was disrupted.")
+    ] = ""
+    replacing_indexes: Annotated[str, doc("Which are being deleted, to be created again.")] = ""
+    completion_handled: Annotated[bool, doc("Whether TaskCompleted has been acted on.")] = False
+
+
+class Failure(Model, frozen=True):
+    """The first cause of one incident."""
+
+    attempt: Annotated[int, doc("The attempt that it happened in.")]
+    reason: Annotated[str, doc("Such as Error, OOMKilled, Evicted, Preempted or NodeLost.")]
+    time: Annotated[datetime, doc("When it happened.")]
+    pod: Annotated[str, doc("The pod that it happened to.")] = ""
+    node: Annotated[str, doc("The pod's node.")] = ""
+    exit_code: Annotated[int | None, doc("The exit code of the container that failed first.")] = (
+        None
+    )
+    message: Annotated[str, doc("The container's last log lines, or the cluster's words.")] = ""
+
+
+class Timer(Model, frozen=True):
+    """A deadline that runs for as long as its cause holds."""
+
+    cause: Annotated[str, doc("A policy's event, or CannotStart or Stopping.")]
+    deadline: Annotated[datetime, doc("When the controller acts.")]
+    task: Annotated[str, doc("The task that it concerns.")] = ""
+    indexes: Annotated[str, doc("The pods that it concerns, if not the whole task.")] = ""
+
+
+class Backoff(Model, frozen=True):
+    failures: Annotated[int, doc("Quick failures in a row.")]
+    until: Annotated[datetime | None, doc("No pod is created before this time.")] = None
+
+
+class GpuSeconds(Model, frozen=True):
+    total: Annotated[int, doc("Held by pods that have ended.", format="int64")]
+    lost: Annotated[int, doc("The part held by attempts that did not finish.", format="int64")]
+    undecided: Annotated[
+        int, doc("The part that is lost too if this attempt does not finish.", format="int64")
+    ] = 0
+
+
+class Status(Model, frozen=True):
+    phase: Annotated[Phase, doc("Where the job is in its life.")]
+    attempt: Annotated[int, doc("Counts from 0, and grows whenever all pods are replaced.")]
+    retry_count: Annotated[int, doc("Restarts that the job's own failures caused.")]
+    disruption_count: Annotated[int, doc("Restarts that the cluster caused.")]
+    gpus: Annotated[int, doc("GPUs of all the job's pods together.", format="int64")]
+    observed_generation: Annotated[
+        int, doc("The generation of the spec that this status answers.", format="int64")
+    ]
+    reason: Annotated[str, doc("Why the job stopped, in one word for programs.")] = ""
+    message: Annotated[str, doc("One sentence on why the job waits or ended.")] = ""
+    conditions: Annotated[
+        tuple[Condition, ...],
+        doc("Complete, Failed, Suspended and Finished work with kubectl wait.", keyed_by="type"),
+    ] = ()
+    start_time: Annotated[datetime | None, doc("When the job started or last resumed.")] = None
+    running_time: Annotated[datetime | None, doc("When this attempt began to run.")] = None
+    completion_time: Annotated[datetime | None, doc("When the job finished, in any way.")] = None
+    tasks: Annotated[
+        tuple[TaskStatus, ...], doc("Each task's pods, kept after they are gone.")
+    ] = ()
+    failures: Annotated[tuple[Failure, ...], doc("The latest incidents, newest last.")] = ()
+    gpu_seconds: Annotated[GpuSeconds | None, doc("GPU time that the job has held.")] = None
+    last_request_id: Annotated[str, doc("The id of the last spec.request that was handled.")] = ""
+
+    revision: Annotated[str, doc("A hash of the short form's image, command and gpus.")] = ""
+    timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
+    backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
+    avoided_nodes: Annotated[
+        tuple[str, ...], doc("Nodes that were lost under the job, which new pods avoid.")
+    ] = ()
+    provisioned_generation: Annotated[
+        int, doc("The generation that the plugins' objects were last made for.", format="int64")
+    ] = 0
+    released: Annotated[bool, doc("Whether the finished job's plugin objects are gone.")] = False

@@ -1,0 +1,57 @@
+"""Go's durations, Kubernetes' quantities and ranges of indexes, to and from text."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from decimal import Decimal
+from itertools import groupby
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(r"([0-9.]+)([^0-9.]+)")
+_FOR_EVER = timedelta(days=100 * 365)  # Longer ones would overflow a date.
+
+_QUANTITY = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([-+]?[0-9]{1,2})|(\w{0,2}))")
+_MULTIPLIERS = {
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate(["n", "u", "m", ""], -3)},
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate("kMGTPE", 1)},
+    **{f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
+}
+
+
+def seconds(count: float) -> timedelta:
+    return timedelta(seconds=min(count, _FOR_EVER.total_seconds()))
+
+
+def parse_duration(text: str) -> timedelta:
+    """The length of a duration that the schema has accepted, such as `1h30m`."""
+    parts = _DURATION_PART.findall(text)
+    return seconds(sum(float(number) * _SECONDS[unit] for number, unit in parts))
+
+
+def parse_quantity(value: str | float) -> Decimal:
+    """The value of a quantity such as `500m` or `2Gi`. Raises ValueError for anything else."""
+    match = _QUANTITY.fullmatch(str(value).strip())
+    if not match or (match[3] or "") not in _MULTIPLIERS:
+        raise ValueError(f"{value!r} is not a quantity such as 2, 500m or 4Gi")
+    return Decimal(match[1]).scaleb(int(match[2] or 0)) * _MULTIPLIERS[match[3] or ""]
+
+
+def format_quantity(value: Decimal) -> str:
+    return str(int(value)) if value == int(value) else f"{int(value * 1000)}m"
+
+
+def parse_indexes(text: str) -> set[int]:
+    """`0-2,5` as {0, 1, 2, 5}."""
+    indexes: set[int] = set()
+    for span in filter(None, text.split(",")):
+        first, _, last = span.partition("-")
+        indexes.update(range(int(first), int(last or first) + 1))
+    return indexes
+
+
+def format_indexes(indexes: Iterable[int]) -> str:
+    spans = []
+    for _, pairs in groupby(enumerate(sorted(indexes)), key=lambda pair: pair[1] - pair[0]):
+        run = [index for _, index in pairs]
+        spans.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
+    return ",".join(spans)

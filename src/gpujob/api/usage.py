@@ -1,0 +1,69 @@
+"""What a pod asks of a node and of a quota, counted as Kubernetes counts it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from decimal import Decimal
+
+from gpujob.api.model import Object
+from gpujob.api.names import GPU
+from gpujob.api.units import parse_quantity
+
+Amounts = dict[str, Decimal]
+
+_LIMITED = ("cpu", "memory", "ephemeral-storage")
+
+
+def pod_requests(pod_spec: Object) -> Amounts:
+    return _pod_total(pod_spec, requests_of)
+
+
+def pod_gpus(pod_spec: Object) -> int:
+    return min(int(pod_requests(pod_spec).get(GPU, 0)), 2**31)
+
+
+def quota_usage(pod_spec: Object) -> Amounts:
+    """What one pod counts for, under each key that a ResourceQuota may limit."""
+    usage = {"pods": Decimal(1), "count/pods": Decimal(1)}
+    for name, amount in pod_requests(pod_spec).items():
+        usage[name] = usage[f"requests.{name}"] = amount
+    limits = _pod_total(pod_spec, _limits_of)
+    return usage | {f"limits.{name}": limits[name] for name in _LIMITED if name in limits}
+
+
+def add_up(parts: Iterable[Amounts]) -> Amounts:
+    total: Amounts = defaultdict(Decimal)
+    for part in parts:
+        for name, amount in part.items():
+            total[name] += amount
+    return dict(total)
+
+
+def requests_of(container: Object) -> Amounts:
+    """A limit stands in for a missing request, as the API server's defaults have it."""
+    return _limits_of(container) | _amounts((container.get("resources") or {}).get("requests"))
+
+
+def _limits_of(container: Object) -> Amounts:
+    return _amounts((container.get("resources") or {}).get("limits"))
+
+
+def _amounts(quantities: Object | None) -> Amounts:
+    amounts = {}
+    for name, quantity in (quantities or {}).items():
+        with suppress(ValueError):  # Validation reports it.
+            amounts[name] = parse_quantity(quantity)
+    return amounts
+
+
+def _pod_total(pod_spec: Object, of: Callable[[Object], Amounts]) -> Amounts:
+    """The most that is needed at any one time: an init container runs beside earlier sidecars."""
+    sidecars: Amounts = {}
+    moments = []
+    for container in pod_spec.get("initContainers") or ():
+        moments.append(add_up([sidecars, of(container)]))
+        if container.get("restartPolicy") == "Always":
+            sidecars = moments[-1]
+    moments.append(add_up([sidecars, *map(of, pod_spec.get("containers") or ())]))
+    peak = {name: max(m.get(name, Decimal()) for m in moments) for m in moments for name in m}
+    return add_up([peak | of(pod_spec), _amounts(pod_spec.get("overhead"))])

@@ -1,0 +1,157 @@
+"""Checks a document against a schema as the API server would, finding all mistakes at once."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+
+from gpujob.api.core_types import QUANTITY
+from gpujob.api.metadata import metadata_schema
+from gpujob.api.model import PATTERN_NAMES, InvalidJob, Mistake, Object
+from gpujob.api.resource import GpuJob
+from gpujob.api.rules import RULES
+from gpujob.api.schema import PYTHON_TYPE, job_schema
+from gpujob.api.units import parse_quantity
+
+Path = tuple[str | int, ...]
+
+_TYPES: dict[str, tuple[type, str]] = {
+    "object": (dict, "a mapping"),
+    "array": (list, "a list"),
+    "string": (str, "text"),
+    "integer": (int, "a whole number"),
+    "boolean": (bool, "true or false"),
+}
+_INTEGER_BITS = {"int32": 31, "int64": 63}
+
+
+def parse_job(document: Object) -> GpuJob:
+    """The job that a document asks for, without any status. Raises `InvalidJob`."""
+    schema = job_schema()
+    schema = schema | {"properties": schema["properties"] | {"metadata": metadata_schema()}}
+    document = without_nulls({"metadata": {}, **document, "status": None}, schema)
+    if mistakes := list(check(document, schema)):
+        raise InvalidJob(*mistakes)
+    return msgspec.convert(document, GpuJob)
+
+
+def without_nulls(value: Any, schema: Object) -> Any:
+    """A null field counts as absent, or as its default, just as it does for the API server."""
+    if isinstance(value, list):
+        return [without_nulls(item, schema.get("items", {})) for item in value]
+    if not isinstance(value, dict):
+        return value
+    result = {}
+    for key, item in value.items():
+        item_schema = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
+        if item is None and item_schema:
+            if "default" in item_schema:
+                result[key] = item_schema["default"]
+        else:
+            result[key] = without_nulls(item, item_schema or {})
+    return result
+
+
+def check(value: Any, schema: Object, path: Path = ()) -> Iterator[Mistake]:
+    if problem := _wrong_type(value, schema):
+        yield Mistake(path, problem)
+    elif "type" in schema:
+        yield from (Mistake(path, problem) for problem in _past_limits(value, schema))
+        if isinstance(value, list):
+            yield from _check_list(value, schema, path)
+        elif isinstance(value, dict):
+            yield from _check_mapping(value, schema, path)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A remark that offers the nearest known word, or nothing if none is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def _wrong_type(value: Any, schema: Object) -> str | None:
+    if schema is QUANTITY:
+        try:
+            return "must not be negative" if parse_quantity(value) < 0 else None
+        except ValueError as error:
+            return str(error)
+    if schema.get("x-kubernetes-int-or-string"):
+        return (
+            None if type(value) in (int, str) else f"must be a number or text, not {_show(value)}"
+        )
+    if "type" not in schema:
+        return None
+    expected, name = _TYPES[schema["type"]]
+    if type(value) is expected:
+        return None
+    hint = "; put it in quotes" if expected is str and isinstance(value, int | float) else ""
+    return f"must be {name}, not {_show(value)}{hint}"
+
+
+def _past_limits(value: Any, schema: Object) -> Iterator[str]:
+    if type(value) is int:
+        span = 2 ** _INTEGER_BITS.get(schema.get("format", ""), 63)
+        if value < (minimum := schema.get("minimum", -span)):
+            yield f"must be at least {minimum}, not {value}"
+        if value > (maximum := schema.get("maximum", span - 1)):
+            yield f"must be at most {maximum}, not {value}"
+    for suffix, unit in (("Length", "characters"), ("Items", "entries"), ("Properties", "entries")):
+        if f"min{suffix}" in schema and not value:
+            yield "must not be empty"
+            return
+        if (most := schema.get(f"max{suffix}")) is not None and len(value) > most:
+            yield f"may have at most {most} {unit}, not {len(value)}"
+            return
+    if (choices := schema.get("enum")) and value not in choices:
+        yield f"{_show(value)} is not one of {', '.join(choices)}{suggestion(value, choices)}"
+    if (pattern := schema.get("pattern")) and not re.fullmatch(pattern, value):
+        yield f"{_show(value)} must be {PATTERN_NAMES.get(pattern, f'of the form {pattern}')}"
+
+
+def _check_list(items: list[Any], schema: Object, path: Path) -> Iterator[Mistake]:
+    keys = schema.get("x-kubernetes-list-map-keys", ())
+    seen = set()
+    for position, item in enumerate(items):
+        yield from check(item, schema["items"], (*path, position))
+        identity = item.get(keys[0]) if keys and isinstance(item, dict) else item
+        if schema.get("x-kubernetes-list-type") in ("map", "set") and isinstance(identity, str):
+            if identity in seen:
+                yield Mistake((*path, position, *keys), f"{_show(identity)} appears twice")
+            seen.add(identity)
+
+
+def _check_mapping(fields: Object, schema: Object, path: Path) -> Iterator[Mistake]:
+    known = schema.get("properties", {})
+    for name, value in fields.items():
+        if "propertyNames" in schema:
+            yield from check(name, schema["propertyNames"], (*path, name))
+        if field_schema := known.get(name) or schema.get("additionalProperties"):
+            yield from check(value, field_schema, (*path, name))
+        elif not schema.get("x-kubernetes-preserve-unknown-fields"):
+            yield Mistake((*path, name), f"unknown field{suggestion(name, known)}")
+    for name in schema.get("required", ()):
+        if name not in fields:
+            yield Mistake((*path, name), "required")
+    if schema.get(PYTHON_TYPE) in RULES:
+        yield from _check_rules(fields, schema[PYTHON_TYPE], path)
+
+
+def _check_rules(fields: Object, kind: type, path: Path) -> Iterator[Mistake]:
+    try:
+        value: object = msgspec.convert(fields, kind)
+    except msgspec.ValidationError:
+        return  # Its shape is wrong, which has been reported.
+    for rule in RULES[kind]:
+        if rule.holds and not rule.holds(value):
+            yield Mistake((*path, *filter(None, rule.field.split("."))), rule.message)
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 70 else f"{text[:67]}..."

@@ -1,0 +1,65 @@
+"""Everything that one version of a job's spec produces."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from gpujob.api.checks import late_mistakes
+from gpujob.api.draft import PodDraft, SideObject
+from gpujob.api.job import Job
+from gpujob.api.model import InvalidJob, Mistake, Object
+from gpujob.api.resource import GpuJob
+from gpujob.manifests import pods, volumes
+from gpujob.manifests.ownership import owned
+from gpujob.plugins.base import Plugin
+from gpujob.plugins.registry import load_plugins
+
+
+class Blueprint:
+    """Made from a job that the schema accepts. Ask for pods only if it has no `mistakes`."""
+
+    def __init__(self, stored: GpuJob) -> None:
+        job = Job(stored)
+        self.mistakes = list(late_mistakes(job))
+        self._plugins: dict[str, Plugin] = {}
+        try:
+            self._plugins = load_plugins(job)
+        except InvalidJob as invalid:
+            self.mistakes += invalid.mistakes
+        self.mistakes += self._plugin_problems()
+        # An edit that cannot be carried out must not cost the pods that are running.
+        fixed = not self.mistakes and any(p.fixes_membership for p in self._plugins.values())
+        self.job = replace(job, fixed_membership=fixed)
+
+    def draft(
+        self, task: str, index: int, attempt: int = 0, avoided_nodes: Sequence[str] = ()
+    ) -> PodDraft:
+        pod = pods.from_template(self.job, self.job.tasks[task], index, attempt)
+        volumes.mount(self.job, pod)
+        for plugin in self._plugins.values():
+            plugin.edit(pod)
+        pods.finish(self.job, pod, avoided_nodes)
+        return pod
+
+    def manifest(self, pod: PodDraft) -> Object:
+        parts = {"apiVersion": "v1", "kind": "Pod", "metadata": pod.metadata, "spec": pod.spec}
+        return owned(self.job, parts)
+
+    @cached_property
+    def objects(self) -> list[SideObject]:
+        """In the order in which they are created."""
+        found = [*volumes.claims(self.job)]
+        for plugin in self._plugins.values():
+            found += plugin.objects()
+        return [replace(side, manifest=owned(self.job, side.manifest)) for side in found]
+
+    def render(self) -> Iterator[Object]:
+        """Every object of the first attempt, less generated data such as keys."""
+        yield from (side.manifest for side in self.objects)
+        for task in self.job.tasks.values():
+            yield from (self.manifest(self.draft(task.name, i)) for i in range(task.replicas))
+
+    def _plugin_problems(self) -> Iterator[Mistake]:
+        for name, plugin in self._plugins.items():
+            for problem in plugin.problems():
+                yield Mistake(("spec", "plugins", name), problem)

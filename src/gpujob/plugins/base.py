@@ -1,0 +1,28 @@
+"""What a plugin is."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from gpujob.api.draft import PodDraft, SideObject
+from gpujob.api.job import Job
+
+
+class Plugin:
+    """Made anew for each version of a job's spec. It does no I/O and reads no clock."""
+
+    fixes_membership: ClassVar[bool] = False
+    """Whether pods learn the job's size at birth, so that scaling must start a new attempt."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def problems(self) -> Iterable[str]:
+        """Why the plugin cannot serve this job. If there are any, no pod is made."""
+        return ()
+
+    def edit(self, pod: PodDraft) -> None:
+        """Change one pod."""
+
+    def objects(self) -> Iterable[SideObject]:
+        """The objects that the pods need."""
+        return ()
