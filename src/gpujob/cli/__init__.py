@@ -1,13 +1,63 @@
-"""The `gpujob` command.
+"""The `gpujob` command. A subcommand's module is imported only when it is asked for."""
 
-Command modules import only click at the top and the rest inside their functions, so that
-`--help` and completion stay fast.
-"""
+import sys
+from importlib import import_module
+from typing import Any
 
 import click
 
+from gpujob.cli.options import connection_options
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+_SECTIONS = {
+    "Run": {"run": "run", "local": "local"},
+    "Look": {"watch": "watch"},
+    "Act": dict.fromkeys(
+        ["suspend", "resume", "restart", "terminate", "complete", "scale", "delete"], "act"
+    ),
+    "Without a cluster": dict.fromkeys(["validate", "render", "convert"], "offline"),
+    "Operate": dict.fromkeys(["controller", "crd"], "operate"),
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+# Errors that say all a user needs. They are named, not imported, to keep start-up quick.
+_EXPECTED_ERRORS = {
+    "gpujob.api.model": "InvalidJob",
+    "gpujob.files": "FileError",
+    "gpujob.kube": "KubeError",
+    "gpujob.local": "LocalClusterError",
+    "gpujob.sdk": "JobError",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"gpujob.cli.{_MODULES[cmd_name]}")
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:10}", c.get_short_help_str(70)) for c in commands])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            loaded = (getattr(sys.modules.get(m), name, ()) for m, name in _EXPECTED_ERRORS.items())
+            if any(isinstance(error, expected) for expected in loaded):
+                raise click.ClickException(str(error)) from error
+            raise
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gpujob")
+@connection_options
 def main() -> None:
-    """Run GPU and distributed training jobs on Kubernetes, or on this machine."""
+    """Run GPU and distributed training jobs, on Kubernetes or on this machine."""
