@@ -78,7 +78,7 @@ class TopologyConstraint(_Block, frozen=True, kw_only=True):
         str,
         Meta(
             description="A node label. Every member runs on nodes that share one value of it.",
-            extra_json_schema=limits.LABEL_KEY.schema,
+            extra_json_schema=limits.LABEL_KEY_SCHEMA,
         ),
     ]
 

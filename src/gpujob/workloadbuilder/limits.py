@@ -38,13 +38,29 @@ SUBDOMAIN = Format(
     rf"{_LABEL}(\.{_LABEL})*",
     "lowercase letters and digits, with '-' and '.' only between them",
 )
-KEY_NAME = Format(
+_KEY_NAME = Format(
     63,
-    "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?",
+    "[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?",
     "letters and digits, with '-', '_' and '.' only between them",
 )
-LABEL_KEY = Format(
-    SUBDOMAIN.max_length + 1 + KEY_NAME.max_length,
-    f"({SUBDOMAIN.pattern}/)?{KEY_NAME.pattern}",
-    "a label key, such as 'rack' or 'example.com/rack'",
-)
+
+# One pattern cannot also bound the prefix's length, so only `label_key_problems` does.
+LABEL_KEY_SCHEMA = {
+    "minLength": 1,
+    "maxLength": SUBDOMAIN.max_length + len("/") + _KEY_NAME.max_length,
+    "pattern": f"^({SUBDOMAIN.pattern}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?$",
+}
+
+
+def label_key_problems(key: str) -> Iterator[str]:
+    """What keeps `key` from being a label key: an optional `subdomain/`, then a name."""
+    prefix, slash, name = key.rpartition("/")
+    if "/" in prefix:
+        yield "must have at most one '/', as in 'example.com/rack'"
+        return
+    if slash:
+        yield from (f"the part before '/' {problem}" for problem in SUBDOMAIN.problems(prefix))
+    subject = "the part after '/' " if slash else ""
+    if not name:
+        yield f"{subject}must not be empty"
+    yield from (subject + problem for problem in _KEY_NAME.problems(name))
