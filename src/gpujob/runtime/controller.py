@@ -32,7 +32,7 @@ class Controller:
     ) -> None:
         if workers < 1:
             raise ValueError("a controller needs at least one worker")
-        self.ready = asyncio.Event()  # Set once every store holds its first list.
+        self.ready = asyncio.Event()  # Set from when every store is filled until `run` ends.
         self._reconcile = reconcile
         self._workers = workers
         self._queue: WorkQueue[Key] = WorkQueue()
@@ -53,6 +53,7 @@ class Controller:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             min(ended, key=tasks.index).result()
         finally:
+            self.ready.clear()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -93,7 +94,8 @@ class Controller:
         for informer in self._informers:
             await informer.synced.wait()
         self.ready.set()
-        while True:
+        # Not `while True`: a pass can turn its cancellation into an error, as a TaskGroup may.
+        while self.ready.is_set():
             await self._process(await self._queue.get())
             await asyncio.sleep(
                 0

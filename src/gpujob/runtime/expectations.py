@@ -78,7 +78,7 @@ class Expectations:
         if self._unversioned:
             deadline = 0.0
         elif self._by_version:
-            deadline = self._by_version[0].deadline
+            deadline = self._by_version[0].deadline  # No later version can be met before it.
         if deadline != self._alarm.when():
             self._alarm.reschedule(deadline)
 
