@@ -1,0 +1,141 @@
+"""Answers and routes that a healthy API server does not offer."""
+
+import asyncio
+import socket
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from gpujob.kube import PODS, ApiError, Throttled, Unreachable, connect, transport
+from gpujob.kube.proxies import proxy_for
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The transport's sleeps, which take no time."""
+    pauses = []
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr(transport, "asyncio", SimpleNamespace(sleep=sleep))
+    return pauses
+
+
+def refusing(status, *retry_after):
+    """A handler that refuses once for each value of the header, then succeeds."""
+    values = list(retry_after)
+
+    async def handler(_):
+        if values:
+            return web.Response(status=status, headers={"Retry-After": values.pop(0)}, text="Busy")
+        return web.json_response({"ok": True})
+
+    return handler
+
+
+async def test_a_throttled_write_waits_as_long_as_it_is_told(serve, kubeconfig, pauses):
+    async with connect(kubeconfig=kubeconfig(await serve(refusing(429, "2", "7")))) as client:
+        assert await client.create(PODS, {}) == {"ok": True}
+    assert pauses == [2, 7]
+
+
+@pytest.mark.parametrize(("headers", "waits"), [(["1"] * 9, [1] * 5), (["3600"], []), ([""], [])])
+async def test_waiting_is_bounded(serve, kubeconfig, pauses, headers, waits):
+    async with connect(kubeconfig=kubeconfig(await serve(refusing(429, *headers)))) as client:
+        with pytest.raises(Throttled):
+            await client.get(PODS, "a")
+    assert pauses == waits
+
+
+async def test_after_a_server_error_only_a_read_is_repeated(serve, kubeconfig, pauses):
+    async with connect(kubeconfig=kubeconfig(await serve(refusing(504, "1", "2")))) as client:
+        with pytest.raises(ApiError, match="HTTP 504: Busy"):
+            await client.create(PODS, {})
+        assert await client.get(PODS, "a") == {"ok": True}
+    assert pauses == [2]
+
+
+async def test_a_closed_port_is_unreachable(kubeconfig):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        server = f"https://127.0.0.1:{unheard.getsockname()[1]}"
+        async with connect(kubeconfig=kubeconfig({"server": server})) as client:
+            with pytest.raises(Unreachable, match=f"at {server}: connection refused"):
+                await client.get(PODS, "a")
+
+
+async def test_a_watch_that_ends_inside_an_event_is_unreachable(serve, kubeconfig):
+    async def handler(_):
+        return web.Response(text='{"type": "ADDED", "object": {}}\n{"type": "DEL')
+
+    async with connect(kubeconfig=kubeconfig(await serve(handler))) as client:
+        watch = client.watch(PODS, resource_version="1")
+        assert (await anext(watch)).type == "ADDED"
+        with pytest.raises(Unreachable, match="middle of an event"):
+            await anext(watch)
+
+
+async def test_no_token_is_sent_without_tls(kubeconfig):
+    async def handler(request):
+        return web.json_response(dict(request.headers))
+
+    async with await asyncio.get_running_loop().create_server(
+        web.Server(handler), "127.0.0.1"
+    ) as server:
+        cluster = {"server": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+        async with connect(kubeconfig=kubeconfig(cluster, {"token": "hush"})) as client:
+            assert "Authorization" not in await client.get(PODS, "a")
+
+
+async def test_proxy_url_tunnels_to_the_cluster(admin, kubeconfig):
+    cluster, user = admin
+    target, heads, closed = URL(cluster["server"]), [], asyncio.Event()
+
+    async def pump(reader, writer):
+        try:
+            while chunk := await reader.read(65536):
+                writer.write(chunk)
+        finally:
+            writer.close()
+
+    async def tunnel(reader, writer):
+        heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        far_reader, far_writer = await asyncio.open_connection(target.host, target.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        pumps = pump(reader, far_writer), pump(far_reader, writer)
+        await asyncio.gather(*pumps, return_exceptions=True)
+        closed.set()
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1") as proxy:
+        cluster["proxy-url"] = f"http://me:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        async with connect(kubeconfig=kubeconfig(cluster, user)) as client:
+            assert await client.resource_for("v1", "Pod") == PODS
+        await asyncio.wait_for(closed.wait(), 30)
+    (head,) = heads
+    assert head.startswith(f"CONNECT {target.host}:{target.port} ")
+    assert "Proxy-Authorization: Basic bWU6cHc=" in head
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "proxied"),
+    [
+        ("api.example.com", "", True),
+        ("api.example.com", "other.org, example.com", False),
+        ("api.example.com", ".example.com:443", False),
+        ("api.example.com", "example.com:80,ample.com", True),
+        ("api.example.com", "*", False),
+        ("192.0.2.7", "192.0.2.0/24", False),
+        ("192.0.2.7", "192.0.2.8", True),
+        ("127.0.0.1", "", False),
+        ("[::1]", "", False),
+    ],
+)
+def test_the_environment_chooses_the_proxy(host, no_proxy, proxied, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.invalid:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    monkeypatch.delenv("no_proxy", raising=False)
+    expected = URL("http://proxy.invalid:3128") if proxied else None
+    assert proxy_for(URL(f"https://{host}"), "") == expected
