@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from gpujob.api.core_types import QUANTITY
-from gpujob.api.metadata import metadata_schema
+from gpujob.api.metadata import METADATA, as_written, example_name
 from gpujob.api.model import PATTERN_NAMES, InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
 from gpujob.api.rules import RULES
@@ -25,17 +26,48 @@ _TYPES: dict[str, tuple[type, str]] = {
     "integer": (int, "a whole number"),
     "boolean": (bool, "true or false"),
 }
+_NAME = ("metadata", "name")
 _INTEGER_BITS = {"int32": 31, "int64": 63}
 
 
 def parse_job(document: Object) -> GpuJob:
     """The job that a document asks for, without any status. Raises `InvalidJob`."""
-    schema = job_schema()
-    schema = schema | {"properties": schema["properties"] | {"metadata": metadata_schema()}}
-    document = without_nulls({"metadata": {}, **document, "status": None}, schema)
-    if mistakes := list(check(document, schema)):
+    schema = document_schema()
+    document = without_nulls({**document, "status": None}, schema)
+    if mistakes := check_job(document, schema):
         raise InvalidJob(*mistakes)
-    return msgspec.convert(document, GpuJob)
+    try:
+        return msgspec.convert(document, GpuJob)
+    except msgspec.ValidationError as error:  # The schema is lax about what a server sets.
+        raise InvalidJob(Mistake(("metadata",), str(error))) from error
+
+
+def as_submitted(document: Object) -> Object:
+    """A copy that can be created, even of a job that was read from a cluster."""
+    document = without_nulls({**document, "status": None}, document_schema())
+    if isinstance(metadata := document.get("metadata"), dict):
+        document["metadata"] = as_written(metadata)
+    return document
+
+
+@cache
+def document_schema() -> Object:
+    """The CRD's schema, and the metadata's. Callers share it, and must not change it."""
+    schema = job_schema()
+    return schema | {"properties": schema["properties"] | {"metadata": METADATA}}
+
+
+def check_job(document: Object, schema: Object) -> list[Mistake]:
+    """Like `check`, but a job that has only a generateName is judged by the name it would get."""
+    metadata = document.get("metadata", {})
+    match metadata:
+        case {"generateName": str(prefix)} if prefix and not metadata.get("name"):
+            named = document | {"metadata": metadata | {"name": example_name(prefix)}}
+            return [
+                Mistake(("metadata", "generateName"), m.message) if m.path == _NAME else m
+                for m in check(named, schema)
+            ]
+    return list(check(document | {"metadata": metadata}, schema))
 
 
 def without_nulls(value: Any, schema: Object) -> Any:

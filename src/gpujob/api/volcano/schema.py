@@ -1,0 +1,61 @@
+"""The schema of Volcano's Job: the part of ours that Volcano has, under the same rules."""
+
+from functools import cache
+
+from gpujob.api.model import DURATION, Object
+from gpujob.api.policies import Action
+from gpujob.api.validation import document_schema
+
+API_VERSION = "batch.volcano.sh/v1alpha1"
+KIND = "Job"
+
+_SPEC_FIELDS = (
+    "maxRetry",
+    "minAvailable",
+    "minSuccess",
+    "networkTopology",
+    "plugins",
+    "policies",
+    "priorityClassName",
+    "queue",
+    "schedulerName",
+    "tasks",
+    "ttlSecondsAfterFinished",
+    "volumes",
+)
+_TASK_FIELDS = (
+    "dependsOn",
+    "maxRetry",
+    "minAvailable",
+    "name",
+    "partitionPolicy",
+    "policies",
+    "replicas",
+    "template",
+    "topologyPolicy",
+)
+
+
+@cache
+def volcano_schema() -> Object:
+    """For a job with its defaults filled in. Callers share it, and must not change it."""
+    job = document_schema()
+    spec = _only(job["properties"]["spec"], *_SPEC_FIELDS)
+    tasks, policies = spec["properties"]["tasks"], spec["properties"]["policies"]
+
+    action = {"type": "string", "enum": [str(a) for a in Action if a is not Action.IGNORE]}
+    policies = policies | {"items": _with(policies["items"], action=action)}
+    task = _only(tasks["items"], *_TASK_FIELDS)
+    depends_on = _only(task["properties"]["dependsOn"], "name", "iteration")
+    tasks = tasks | {"items": _with(task, policies=policies, dependsOn=depends_on)}
+    estimate = {"type": "string", "pattern": DURATION, "maxLength": 32}
+    spec = _with(spec, tasks=tasks, policies=policies, runningEstimate=estimate)
+    return _with(job, spec=spec | {"required": ["tasks"]})
+
+
+def _only(schema: Object, *fields: str) -> Object:
+    return schema | {"properties": {field: schema["properties"][field] for field in fields}}
+
+
+def _with(schema: Object, **fields: Object) -> Object:
+    return schema | {"properties": schema["properties"] | fields}

@@ -1,0 +1,69 @@
+"""The commands that need no cluster."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from gpujob.cli.options import files_option, given, namespace_option, output_option
+from gpujob.cli.output import print_objects
+
+if TYPE_CHECKING:
+    from gpujob.api.resource import GpuJob
+    from gpujob.files import LoadedJob
+
+
+@click.command()
+@files_option()
+def validate(files: tuple[str, ...]) -> None:
+    """Check jobs, and report every mistake with its line."""
+    for loaded in _read(files):
+        click.echo(f"{loaded.job.name or loaded.job.metadata.generate_name} is valid")
+
+
+@click.command()
+@files_option()
+@namespace_option
+@output_option("yaml")
+def render(files: tuple[str, ...], output: str) -> None:
+    """Print every object that jobs would produce.
+
+    Generated data, such as SSH keys, is left out. A generated name ends in xxxxx.
+    """
+    from gpujob.manifests import Blueprint
+
+    jobs = [_as_stored(loaded.job, given("namespace")) for loaded in _read(files)]
+    print_objects((item for job in jobs for item in Blueprint(job).render()), output)
+
+
+@click.command()
+@files_option()
+@output_option("yaml")
+def convert(files: tuple[str, ...], output: str) -> None:
+    """Print Volcano Jobs as GpuJobs that mean the same.
+
+    What cannot be carried over is a warning on standard error. A GpuJob passes through.
+    """
+    print_objects((loaded.document for loaded in _read(files)), output)
+
+
+def _read(files: tuple[str, ...]) -> "list[LoadedJob]":
+    from gpujob.files import read_jobs
+
+    jobs = read_jobs(files)
+    for loaded in jobs:
+        for warning in loaded.warnings:
+            click.echo(f"Warning: {warning}", err=True)
+    return jobs
+
+
+def _as_stored(job: "GpuJob", namespace: str | None) -> "GpuJob":
+    from msgspec.structs import replace
+
+    from gpujob.api.metadata import with_example_name
+
+    job = with_example_name(job)
+    if namespace and job.namespace not in ("", namespace):
+        raise click.ClickException(
+            f"{job.name} is in the namespace {job.namespace}, but -n says {namespace}"
+        )
+    return replace(job, metadata=replace(job.metadata, namespace=namespace or job.namespace))

@@ -1,0 +1,7 @@
+"""Manifests as people write them. docs/files.md says what is read, and how."""
+
+from gpujob.files.errors import FileError
+from gpujob.files.reading import LoadedJob, read_jobs
+from gpujob.files.writing import to_yaml
+
+__all__ = ["FileError", "LoadedJob", "read_jobs", "to_yaml"]

@@ -1,0 +1,21 @@
+"""What is wrong with a file, and where."""
+
+from gpujob.api.model import Mistake
+
+
+class FileError(ValueError):
+    """Every mistake of every file, one to a line."""
+
+
+class Unreadable(Exception):
+    """A mistake past which nothing in the file can be trusted."""
+
+    def __init__(self, line: int | None, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def located(file: str, line: int | None, remark: Mistake | str) -> str:
+    text = f"{file}:{line}: {remark}" if line else f"{file}: {remark}"
+    # A key may hold a line break or a terminal's escape code.
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,71 @@
+"""From the names that a user gives to text."""
+
+import codecs
+import sys
+from pathlib import Path
+
+from gpujob.files.errors import Unreadable
+from gpujob.files.limits import MAX_FILE_BYTES, MIB
+
+STANDARD_INPUT = "-"
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+# UTF-32's marks go first, as one of them starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+def files_in(source: str) -> list[str]:
+    """A folder's manifests, by name and without its subfolders. Anything else is itself."""
+    try:
+        if source in (STANDARD_INPUT, "") or not Path(source).is_dir():
+            return [source]
+        entries = sorted(Path(source).iterdir())
+        files = [str(entry) for entry in entries if _is_manifest(entry)]
+    except OSError as error:
+        raise Unreadable(None, error.strerror or str(error)) from error
+    if not files:
+        raise Unreadable(None, "the folder has no .yaml, .yml or .json file")
+    return files
+
+
+def _is_manifest(path: Path) -> bool:
+    # Editors and archivers leave hidden files such as .#job.yaml and ._job.yaml.
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and not path.is_dir()
+
+
+def read_text(file: str) -> str:
+    try:
+        if file == STANDARD_INPUT:
+            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        else:
+            with Path(file).open("rb") as stream:
+                data = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Unreadable(None, error.strerror or str(error)) from error
+    if len(data) > MAX_FILE_BYTES:
+        raise Unreadable(None, f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
+    text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    # Files joined with `cat` have a mark at the start of each.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _decode(data: bytes) -> str:
+    encoding = _encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding).count("\n") + 1
+        raise Unreadable(line, f"not valid {encoding.upper()}; save the file as UTF-8") from error
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    # With no mark, the zero half of the first character gives UTF-16 away.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")
