@@ -3,5 +3,7 @@
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.plugins.base import Plugin
+from gpujob.plugins.edits import set_env
+from gpujob.plugins.options import Options
 
-__all__ = ["Job", "Plugin", "PodDraft", "SideObject"]
+__all__ = ["Job", "Options", "Plugin", "PodDraft", "SideObject", "set_env"]

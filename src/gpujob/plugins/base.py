@@ -1,20 +1,29 @@
 """What a plugin is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
+from gpujob.plugins.options import Options
 
 
 class Plugin:
     """Made anew for each version of a job's spec. It does no I/O and reads no clock."""
 
+    options: Options
+    """A plugin that takes arguments annotates this with its own subclass of `Options`."""
+
     fixes_membership: ClassVar[bool] = False
     """Whether pods learn the job's size at birth, so that scaling must start a new attempt."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, options: Options) -> None:
         self.job = job
+        self.options = options
+
+    def implies(self) -> Mapping[str, Sequence[str]]:
+        """Built-in plugins that this one needs, with arguments that the user's own override."""
+        return {}
 
     def problems(self) -> Iterable[str]:
         """Why the plugin cannot serve this job. If there are any, no pod is made."""

@@ -1,0 +1,49 @@
+"""Changes to a pod that several plugins make."""
+
+from collections.abc import Iterable, Mapping
+
+from gpujob.api.draft import PodDraft, literal
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.names import MAX_NAME_LENGTH
+
+
+def set_env(
+    containers: Iterable[Object], variables: Mapping[str, str | int], *, override: bool = True
+) -> None:
+    """Give each container these variables, as plain text.
+
+    They replace the container's own of the same name, or yield to them if `override` is false.
+    """
+    entries = [{"name": name, "value": literal(str(value))} for name, value in variables.items()]
+    add_env(containers, entries, override=override)
+
+
+def add_env(containers: Iterable[Object], entries: list[Object], *, override: bool = True) -> None:
+    """Ours go first, so that the user's variables can refer to them."""
+    names = {entry["name"] for entry in entries}
+    for container in containers:
+        own = [e for e in container.get("env", ()) if not (override and e["name"] in names)]
+        taken = {entry["name"] for entry in own}
+        container["env"] = [dict(entry) for entry in entries if entry["name"] not in taken] + own
+
+
+def add_port(pod: PodDraft, containers: Iterable[Object], name: str, number: int) -> None:
+    """Declare a TCP port in each container that does not have it."""
+    for container in containers:
+        # On the host's network each port is a host port, which a pod may claim only once.
+        rivals = [container, *(pod.containers if pod.spec.get("hostNetwork") else ())]
+        if any(_is_tcp(port, number) for rival in rivals for port in rival.get("ports", ())):
+            continue
+        ports = container.setdefault("ports", [])
+        is_free = all(port.get("name") != name for port in ports)
+        ports.append({**({"name": name} if is_free else {}), "containerPort": number})
+
+
+def _is_tcp(port: Object, number: int) -> bool:
+    return port.get("containerPort") == number and port.get("protocol", "TCP") == "TCP"
+
+
+def volume_name(job: Job, suffix: str) -> str:
+    """`<job>-<suffix>`, cut to a DNS label. It need only be unique within the pod."""
+    return f"{job.name[: MAX_NAME_LENGTH - len(suffix) - 1]}-{suffix}".replace(".", "-")

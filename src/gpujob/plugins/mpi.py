@@ -1,0 +1,89 @@
+"""Lets `mpirun` in the master find the workers and their slots, with no flags."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated
+
+from msgspec import Meta
+
+from gpujob.api.draft import PodDraft, SideObject
+from gpujob.api.validation import suggestion
+from gpujob.plugins.base import Plugin
+from gpujob.plugins.edits import add_port, set_env, volume_name
+from gpujob.plugins.hosts import addresses
+from gpujob.plugins.limits import fits_config_map, fits_variable
+from gpujob.plugins.options import Options, Port, TaskName
+from gpujob.plugins.svc import rendezvous_on
+
+_FOLDER = "/etc/mpi"
+_OPEN_MPI = {
+    "OMPI_MCA_orte_default_hostfile": f"{_FOLDER}/hostfile",
+    # Otherwise it cuts <pod>.<job> down to <pod>, which does not resolve.
+    "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
+    # The keys are root's by default, and mpirun asks root twice.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
+
+
+class MpiOptions(Options, frozen=True):
+    master: TaskName = "master"
+    worker: TaskName = "worker"
+    port: Port = 22
+    slots: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
+    """Processes on each worker. Zero means one for each GPU, or one if there are none."""
+
+
+class Mpi(Plugin):
+    options: MpiOptions
+
+    def implies(self) -> dict[str, list[str]]:
+        return {"svc": rendezvous_on(self.options.port), "ssh": [f"--ssh-port={self.options.port}"]}
+
+    def problems(self) -> Iterator[str]:
+        if (master := self.options.master) not in self.job.tasks:
+            hint = suggestion(master, self.job.tasks.keys() - {self.options.worker})
+            yield f"mpirun needs a task named {master}, or one named with --master{hint}"
+        if self._has_workers and not fits_config_map(self._data):
+            yield (
+                f"the hostfile of {len(self._workers)} workers passes a ConfigMap's limit of "
+                "1 MiB; shorten the names of the job and the task, or use fewer pods"
+            )
+
+    def edit(self, pod: PodDraft) -> None:
+        add_port(pod, pod.all_containers, "mpijob-port", self.options.port)
+        if pod.task.name != self.options.master or not self._has_workers:
+            return
+        volume = {"name": volume_name(self.job, "mpi"), "configMap": {"name": self._config_map}}
+        pod.add_volume(volume, {"mountPath": _FOLDER}, pod.all_containers)
+        set_env(pod.all_containers, _OPEN_MPI, override=False)
+        set_env(pod.all_containers, self._host_variable)
+
+    def objects(self) -> Iterator[SideObject]:
+        if self._has_workers:
+            metadata = {"name": self._config_map}
+            yield SideObject(
+                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": self._data}
+            )
+
+    @property
+    def _config_map(self) -> str:
+        return f"{self.job.name}-mpi"
+
+    @property
+    def _has_workers(self) -> bool:
+        return self.options.worker in self.job.tasks
+
+    @cached_property
+    def _workers(self) -> list[str]:
+        return addresses(self.job, self.options.worker)
+
+    @cached_property
+    def _host_variable(self) -> dict[str, str]:
+        hosts = ",".join(self._workers)
+        return {"MPI_HOST": hosts} if fits_variable("MPI_HOST", hosts) else {}
+
+    @cached_property
+    def _data(self) -> dict[str, str]:
+        slots = self.options.slots or self.job.gpus_per_pod[self.options.worker] or 1
+        return {"hostfile": "".join(f"{host} slots={slots}\n" for host in self._workers)}

@@ -1,0 +1,128 @@
+"""Lets a job's pods log in to each other, with a key that only their Secret holds."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from gpujob.api.draft import PodDraft, SideObject
+from gpujob.api.model import DNS_SUBDOMAIN, Object
+from gpujob.plugins.base import Plugin
+from gpujob.plugins.edits import volume_name
+from gpujob.plugins.hosts import fixed_hostname, malformed_names, subdomain, template_spec
+from gpujob.plugins.options import Options, Port
+
+_OWNER_ONLY = 0o600
+
+
+class SshOptions(Options, frozen=True):
+    ssh_key_file_path: str = "/root/.ssh"
+    ssh_port: Port = 22
+    ssh_secret: Annotated[str, Meta(pattern=DNS_SUBDOMAIN, max_length=253)] = ""
+    # Known only so that they can be refused with the way out.
+    ssh_private_key: str = ""
+    ssh_public_key: str = ""
+
+
+class Ssh(Plugin):
+    options: SshOptions
+
+    def problems(self) -> Iterator[str]:
+        options = self.options
+        if options.ssh_private_key or options.ssh_public_key:
+            yield (
+                "keys may not be arguments, which anyone who can read the job can read; leave them "
+                "out to have a pair generated, or put id_rsa and id_rsa.pub in a Secret and name "
+                "it with --ssh-secret"
+            )
+        if options.ssh_secret == self._secret:
+            yield f"--ssh-secret: {self._secret} is the job's own Secret; give yours another name"
+        if not options.ssh_key_file_path.startswith("/") or ":" in options.ssh_key_file_path:
+            yield "--ssh-key-file-path: must be an absolute path with no colon"
+        yield from malformed_names(self.job)
+        for task in self.job.tasks:
+            if _cannot_read_key(template_spec(self.job, task)):
+                yield (
+                    f"task {task} does not run as root, and the private key is not readable by "
+                    "all; set securityContext.fsGroup in its template"
+                )
+
+    def edit(self, pod: PodDraft) -> None:
+        # sshd distrusts a Secret's own folder, which all may write to, but not one inside it.
+        mount = {"mountPath": self.options.ssh_key_file_path, "subPath": ".ssh"}
+        volume = {"name": volume_name(self.job, "ssh"), **self._source()}
+        pod.add_volume(volume, mount, pod.all_containers)
+
+    def objects(self) -> Iterator[SideObject]:
+        manifest = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": self._secret},
+            "data": {"config": _encode("\n".join([*self._config(), ""]).encode())},
+        }
+        yield SideObject(manifest, generate=None if self.options.ssh_secret else _new_keys)
+
+    @property
+    def _secret(self) -> str:
+        return f"{self.job.name}-ssh"
+
+    def _source(self) -> Object:
+        config, pair = [_item("config")], [_item("id_rsa"), _item("id_rsa.pub")]
+        if not self.options.ssh_secret:
+            items = [*pair, _item("authorized_keys"), *config]
+            secret = {"secretName": self._secret, "items": items, "defaultMode": _OWNER_ONLY}
+            return {"secret": secret}
+        keys = [*pair, _item("authorized_keys") | {"key": "id_rsa.pub"}]
+        sources = [
+            {"secret": {"name": self.options.ssh_secret, "items": keys}},
+            {"secret": {"name": self._secret, "items": config}},
+        ]
+        return {"projected": {"sources": sources, "defaultMode": _OWNER_ONLY}}
+
+    def _config(self) -> Iterator[str]:
+        """Patterns, which hold for pods added later: a subPath mount is never updated."""
+        yield "StrictHostKeyChecking no"
+        yield "UserKnownHostsFile /dev/null"
+        # The first match wins, and the pattern of a task `a` also fits the pods of a task `a-b`.
+        for task in sorted(self.job.tasks, key=len, reverse=True):
+            hosts, domain = self._host_pattern(task), subdomain(self.job, task)
+            yield f"Host {hosts} !*.*"
+            yield f"  HostName %h.{domain}"
+            yield f"  Port {self.options.ssh_port}"
+            yield f"Host {hosts}.{domain} {hosts}.{domain}.*"
+            yield f"  Port {self.options.ssh_port}"
+
+    def _host_pattern(self, task: str) -> str:
+        first = self.job.pod_name(task, 0)
+        is_numbered = first != self.job.name
+        return fixed_hostname(self.job, task) or (f"{first[:-1]}*" if is_numbered else first)
+
+
+def _cannot_read_key(spec: Object) -> bool:
+    """A Secret's files are root's, and the kubelet shares them only with the pod's fsGroup."""
+    pod = spec.get("securityContext", {})
+    contexts = [pod | c.get("securityContext", {}) for c in spec.get("containers", ())]
+    return "fsGroup" not in pod and all(c.get("runAsUser", c.get("runAsNonRoot")) for c in contexts)
+
+
+def _item(name: str) -> dict[str, str]:
+    return {"key": name, "path": f".ssh/{name}"}
+
+
+def _new_keys() -> Object:
+    # Imported here because checking and rendering a job make no keys.
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    private = key.private_bytes(
+        forms.Encoding.PEM, forms.PrivateFormat.TraditionalOpenSSL, forms.NoEncryption()
+    )
+    line = key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH)
+    public = _encode(line + b"\n")
+    return {"id_rsa": _encode(private), "id_rsa.pub": public, "authorized_keys": public}
+
+
+def _encode(data: bytes) -> str:
+    return b64encode(data).decode()
