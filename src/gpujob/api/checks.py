@@ -1,27 +1,37 @@
-"""What the API server cannot check. The controller does, before it creates any pod."""
+"""What the API server cannot check in a job. The controller does, before it creates any pod.
 
+The checks of pod templates foresee the commonest refusals of a pod, and are never stricter.
+"""
+
+import math
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from gpujob.api.core_types import core_schema
 from gpujob.api.job import Job, dependencies
-from gpujob.api.model import Mistake, Object
-from gpujob.api.names import GPU
+from gpujob.api.metadata import ANNOTATIONS, LABELS
+from gpujob.api.model import DNS_LABEL, Mistake, Object
+from gpujob.api.names import GPU, MAX_NAME_LENGTH
 from gpujob.api.spec import TaskSpec
+from gpujob.api.units import parse_quantity
 from gpujob.api.usage import requests_of
-from gpujob.api.validation import Path, check
+from gpujob.api.validation import Path, check, suggestion
+
+_CONTAINER_NAME = {"type": "string", "pattern": DNS_LABEL, "maxLength": MAX_NAME_LENGTH}
+_CHOICES = {
+    "restartPolicy": ["Always", "OnFailure", "Never"],
+    "imagePullPolicy": ["Always", "IfNotPresent", "Never"],
+}
+# The volumes of these plugins that a template may mount too are named after the job.
+_KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "jax", "hcclrank"}
 
 
 def late_mistakes(job: Job) -> Iterator[Mistake]:
     yield from _dependency_cycle(job)
-    if job.spec.resources:
-        yield from _short_form_resources(job.spec.resources)
+    if job.is_short_form:
+        yield from _short_form(job)
     for position, task in enumerate(job.spec.tasks):
-        for path, container in _containers(task, ("spec", "tasks", position)):
-            yield from _quantities(container.get("resources") or {}, (*path, "resources"))
-            if task.topology_policy not in (None, "none") and not _has_whole_cpus(container):
-                message = f"topologyPolicy {task.topology_policy} needs a whole number of CPUs"
-                yield Mistake((*path, "resources", "requests", "cpu"), message)
+        yield from _template(job, task, ("spec", "tasks", position, "template"))
 
 
 def _dependency_cycle(job: Job) -> Iterator[Mistake]:
@@ -33,22 +43,92 @@ def _dependency_cycle(job: Job) -> Iterator[Mistake]:
         yield Mistake(path, f"the tasks wait for each other in a cycle: {' -> '.join(cycle)}")
 
 
-def _short_form_resources(resources: Object) -> Iterator[Mistake]:
-    yield from _quantities(resources, ("spec", "resources"))
-    for side in ("limits", "requests"):
-        if GPU in (resources.get(side) or {}):
-            yield Mistake(("spec", "resources", side, GPU), "ask for GPUs with spec.gpus")
+def _short_form(job: Job) -> Iterator[Mistake]:
+    yield from _image(job.spec.image, ("spec", "image"))
+    resources = job.spec.resources or {}
+    gpus = [side for side in ("limits", "requests") if GPU in (resources.get(side) or {})]
+    for side in gpus:
+        yield Mistake(("spec", "resources", side, GPU), "ask for GPUs with spec.gpus")
+    if not gpus:
+        yield from _resources(resources, ("spec", "resources"))
 
 
-def _quantities(resources: Object, path: Path) -> Iterator[Mistake]:
-    return check(resources, core_schema("ResourceRequirements"), path)
+def _template(job: Job, task: TaskSpec, path: Path) -> Iterator[Mistake]:
+    metadata, pod = task.template.get("metadata") or {}, task.template.get("spec") or {}
+    for field, schema in (("labels", LABELS), ("annotations", ANNOTATIONS)):
+        yield from check(metadata.get(field) or {}, schema, (*path, "metadata", field))
+    yield from _choice(pod, "restartPolicy", (*path, "spec"))
+    volumes = [volume["name"] for volume in pod.get("volumes") or ()]
+    names: set[str] = set()
+    for kind in ("containers", "initContainers"):
+        for position, container in enumerate(pod.get(kind) or ()):
+            here = (*path, "spec", kind, position)
+            yield from _container(container, names, here)
+            yield from _mounts(job, container, volumes, here)
+            if task.topology_policy not in (None, "none") and not _has_whole_cpus(container):
+                message = f"topologyPolicy {task.topology_policy} needs a whole number of CPUs"
+                yield Mistake((*here, "resources", "requests", "cpu"), message)
 
 
-def _containers(task: TaskSpec, path: Path) -> Iterator[tuple[Path, Object]]:
-    pod_spec = task.template.get("spec") or {}
-    for kind in ("initContainers", "containers"):
-        for position, container in enumerate(pod_spec.get(kind) or ()):
-            yield (*path, "template", "spec", kind, position), container
+def _container(container: Object, names: set[str], path: Path) -> Iterator[Mistake]:
+    name = container.get("name", "")
+    yield from check(name, _CONTAINER_NAME, (*path, "name"))
+    if name in names:
+        yield Mistake((*path, "name"), "another container of the pod has this name")
+    names.add(name)
+    yield from _image(container.get("image"), (*path, "image"))
+    yield from _choice(container, "imagePullPolicy", path)
+    yield from _resources(container.get("resources") or {}, (*path, "resources"))
+
+
+def _choice(owner: Object, field: str, path: Path) -> Iterator[Mistake]:
+    if owner.get(field):
+        yield from check(owner[field], {"type": "string", "enum": _CHOICES[field]}, (*path, field))
+
+
+def _image(image: str | None, path: Path) -> Iterator[Mistake]:
+    if not image:
+        yield Mistake(path, "required")
+    elif image != image.strip():
+        yield Mistake(path, "must not start or end with a space")
+
+
+def _mounts(job: Job, container: Object, volumes: list[str], path: Path) -> Iterator[Mistake]:
+    for position, mount in enumerate(container.get("volumeMounts") or ()):
+        name = mount["name"]
+        if name not in volumes and not _may_come_from_a_plugin(job, name):
+            message = f"the pod has no such volume{suggestion(name, volumes)}"
+            yield Mistake((*path, "volumeMounts", position, "name"), message)
+
+
+def _may_come_from_a_plugin(job: Job, volume: str) -> bool:
+    plugins = job.spec.plugins.keys()
+    return bool(plugins) and (volume.startswith(job.name) or not plugins <= _KNOWN_PLUGINS)
+
+
+def _resources(resources: Object, path: Path) -> Iterator[Mistake]:
+    if mistakes := list(check(resources, core_schema("ResourceRequirements"), path)):
+        yield from mistakes
+        return
+    limits, requests = _thousandths(resources, "limits"), _thousandths(resources, "requests")
+    for name, limit in limits.items():
+        if _is_device(name) and limit % 1000:
+            yield Mistake((*path, "limits", name), "must be a whole number")
+    for name, request in requests.items():
+        if _is_device(name) and request != limits.get(name):
+            yield Mistake((*path, "requests", name), "needs a limit of the same amount")
+        elif request > limits.get(name, request):
+            yield Mistake((*path, "requests", name), "must not exceed its limit")
+
+
+def _thousandths(resources: Object, side: str) -> dict[str, int]:
+    """Rounded up, as the API server does before it compares them."""
+    amounts = (resources.get(side) or {}).items()
+    return {name: math.ceil(parse_quantity(amount) * 1000) for name, amount in amounts}
+
+
+def _is_device(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 def _has_whole_cpus(container: Object) -> bool:

@@ -44,10 +44,10 @@ def parse_job(document: Object) -> GpuJob:
 
 def as_submitted(document: Object) -> Object:
     """A copy that can be created, even of a job that was read from a cluster."""
-    document = without_nulls({**document, "status": None}, document_schema())
-    if isinstance(metadata := document.get("metadata"), dict):
-        document["metadata"] = as_written(metadata)
-    return document
+    result: Object = without_nulls({**document, "status": None}, document_schema())
+    if isinstance(metadata := result.get("metadata"), dict):
+        result["metadata"] = as_written(metadata)
+    return result
 
 
 @cache

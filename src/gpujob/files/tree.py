@@ -17,7 +17,12 @@ from gpujob.files.limits import MAX_ALIAS_BYTES, MAX_DEPTH, MIB, VALUE_BYTES
 from gpujob.files.scalars import Scalar, resolve
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_TAGGED_TYPES = {"int": [int], "float": [int, float], "bool": [bool], "null": [type(None)]}
+_TAGGED_TYPES: dict[str, list[type]] = {
+    "int": [int],
+    "float": [int, float],
+    "bool": [bool],
+    "null": [type(None)],
+}
 
 
 @dataclass(slots=True)
