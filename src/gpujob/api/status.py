@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 
 from gpujob.api.model import Model, doc
 
+SUSPENDED = "Suspended"
+"""The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
+
 
 class Phase(StrEnum):
     PENDING = "Pending"
@@ -98,7 +101,7 @@ class Status(Model, frozen=True):
     observed_generation: Annotated[
         int, doc("The generation of the spec that this status answers.", format="int64")
     ]
-    reason: Annotated[str, doc("Why the job stopped, in one word for programs.")] = ""
+    reason: Annotated[str, doc("Why the job restarts or stopped, in one word for programs.")] = ""
     message: Annotated[str, doc("One sentence on why the job waits or ended.")] = ""
     conditions: Annotated[
         tuple[Condition, ...],

@@ -36,8 +36,11 @@ class Blueprint:
     ) -> PodDraft:
         pod = pods.from_template(self.job, self.job.tasks[task], index, attempt)
         volumes.mount(self.job, pod)
-        for plugin in self._plugins.values():
-            plugin.edit(pod)
+        for name, plugin in self._plugins.items():
+            try:
+                plugin.edit(pod)
+            except Exception as error:
+                raise InvalidJob(_crash(name, error)) from error
         pods.finish(self.job, pod, avoided_nodes)
         return pod
 
@@ -49,8 +52,11 @@ class Blueprint:
     def objects(self) -> list[SideObject]:
         """In the order in which they are created."""
         found = [*volumes.claims(self.job)]
-        for plugin in self._plugins.values():
-            found += plugin.objects()
+        for name, plugin in self._plugins.items():
+            try:
+                found += plugin.objects()
+            except Exception as error:
+                raise InvalidJob(_crash(name, error)) from error
         return [replace(side, manifest=owned(self.job, side.manifest)) for side in found]
 
     def render(self) -> Iterator[Object]:
@@ -61,5 +67,12 @@ class Blueprint:
 
     def _plugin_problems(self) -> Iterator[Mistake]:
         for name, plugin in self._plugins.items():
-            for problem in plugin.problems():
-                yield Mistake(("spec", "plugins", name), problem)
+            try:
+                yield from (Mistake(("spec", "plugins", name), text) for text in plugin.problems())
+            except Exception as error:
+                yield _crash(name, error)
+
+
+def _crash(plugin: str, error: Exception) -> Mistake:
+    """A plugin may be anyone's code. Its fault must show on the job, and harm no other."""
+    return Mistake(("spec", "plugins", plugin), f"the plugin raised {error!r}")

@@ -1,5 +1,6 @@
 """What every pod gets, whatever the plugins."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -12,6 +13,7 @@ from gpujob.api.spec import TaskSpec
 
 # Kubernetes' default is 300 s, for all of which the other ranks would hold their GPUs in vain.
 NODE_LOSS_TOLERANCE_SECONDS = 60
+_IDENTITY = ("GPUJOB_NAME", "GPUJOB_TASK", "GPUJOB_INDEX", "GPUJOB_ATTEMPT")
 _NODE_LOSS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -42,12 +44,8 @@ def from_template(job: Job, task: TaskSpec, index: int, attempt: int) -> PodDraf
 def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     """Runs after the plugins, so that the containers they add are treated alike."""
     _fill_defaults(job, pod.spec)
-    identity = {
-        "GPUJOB_NAME": job.name,
-        "GPUJOB_TASK": pod.task.name,
-        "GPUJOB_INDEX": str(pod.index),
-        "GPUJOB_ATTEMPT": str(pod.attempt),
-    }
+    values = (job.name, pod.task.name, str(pod.index), str(pod.attempt))
+    identity = dict(zip(_IDENTITY, values, strict=True))
     for container in pod.all_containers:
         # Ours go first, so that the user's variables can refer to them.
         ours = [{"name": name, "value": value} for name, value in identity.items()]
@@ -56,6 +54,16 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     _leave_lost_nodes_soon(pod.spec)
     if avoided_nodes:
         _avoid(pod.spec, avoided_nodes)
+
+
+def field_in_job(job: Job, task: str, field_in_pod: str) -> str:
+    """Where the user wrote what the API server objects to in a pod."""
+    field = re.sub(
+        r"\.env\[(\d+)\]", lambda match: f".env[{int(match[1]) - len(_IDENTITY)}]", field_in_pod
+    )
+    if job.is_short_form:
+        return field.replace("spec.containers[0].", "spec.")
+    return f"spec.tasks[{list(job.tasks).index(task)}].template.{field}"
 
 
 def _fill_defaults(job: Job, spec: Object) -> None:

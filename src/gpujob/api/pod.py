@@ -1,0 +1,58 @@
+"""As much of a pod as decisions read. A controller holds one of these for every pod."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from gpujob.api.resource import OwnerReference
+
+PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
+
+
+class Cause(msgspec.Struct, frozen=True, gc=False):
+    """Why a pod failed, was disrupted or waits, in Kubernetes' words."""
+
+    reason: str
+    message: str = ""
+    time: datetime | None = None
+    exit_codes: tuple[int, ...] = ()  # Of the containers that failed, earliest first.
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str = ""
+    owner: OwnerReference | None = None
+
+    task: str
+    index: int
+    attempt: int
+    revision: str = ""
+
+    phase: PodPhase = "Pending"
+    ready: bool = False
+    node: str = ""
+    restarts: int = 0
+    created: datetime
+    started: datetime | None = None
+    ended: datetime | None = None
+
+    failure: Cause | None = None
+    """Set as soon as a container has failed for good, though others may still be running."""
+    disruption: Cause | None = None
+    """Set once the cluster means to end the pod, which it may yet decide against."""
+    unplaced: Cause | None = None
+    waiting: Cause | None = None
+    """Why a container does not start, unless that is only the ordinary course of things."""
+
+    deleted: datetime | None = None
+    """When its deletion was asked for."""
+    grace_seconds: int = 0
+    has_finalizers: bool = False
+    told_to_stop: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")

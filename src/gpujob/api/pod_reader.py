@@ -1,0 +1,215 @@
+"""Reads a pod's JSON into its record, skipping all that no decision needs."""
+
+from datetime import UTC, datetime, timedelta
+from sys import intern
+
+import msgspec
+
+from gpujob.api import names
+from gpujob.api.pod import Cause, Pod, PodPhase
+from gpujob.api.resource import OwnerReference
+
+STOP_DEADLINE_SECONDS = 1
+"""The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
+
+_MAX_MESSAGE = 2048
+_ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+
+# The reasons of the DisruptionTarget condition, and those that a kubelet fails a pod with.
+_DISRUPTIONS = {
+    "PreemptionByScheduler": "Preempted",
+    "PreemptionByKubeScheduler": "Preempted",
+    "Preempting": "Preempted",
+    "DeletionByTaintManager": "NodeLost",
+    "DeletionByPodGC": "NodeLost",
+    "NodeLost": "NodeLost",
+    "Evicted": "Evicted",
+    "Shutdown": "Evicted",
+    "NodeShutdown": "Evicted",
+    "Terminated": "Evicted",
+    "NodeAffinity": "Rejected",
+    "UnexpectedAdmissionError": "Rejected",
+    "ResourceReservationTimeout": "Rejected",
+}
+
+
+class _Part(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Metadata(_Part):
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    creation_timestamp: datetime
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int = 0
+
+
+class _Container(_Part):
+    name: str
+    restart_policy: str = ""
+    restart_policy_rules: tuple[msgspec.Raw, ...] = ()
+
+
+class _Spec(_Part):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    node_name: str = ""
+    restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
+
+
+class _Detail(_Part):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    finished_at: datetime | None = None
+
+
+class _State(_Part):
+    waiting: _Detail | None = None
+    terminated: _Detail | None = None
+
+
+class _ContainerStatus(_Part):
+    name: str
+    state: _State = msgspec.field(default_factory=_State)
+    ready: bool = False
+    restart_count: int = 0
+
+
+class _Condition(_Part):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Status(_Part):
+    phase: PodPhase = "Pending"
+    reason: str = ""
+    message: str = ""
+    start_time: datetime | None = None
+    conditions: tuple[_Condition, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Pod(_Part):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+
+
+def read_pod(data: bytes | msgspec.Raw) -> Pod:
+    pod = _decode(data)
+    metadata, status = pod.metadata, pod.status
+    containers = status.init_container_statuses + status.container_statuses
+    exits = [c.state.terminated for c in containers if c.state.terminated]
+    conditions = {condition.type: condition for condition in status.conditions}
+    grace = metadata.deletion_grace_period_seconds
+    deadline = metadata.deletion_timestamp
+    return Pod(
+        namespace=intern(metadata.namespace),
+        name=metadata.name,
+        uid=metadata.uid,
+        resource_version=metadata.resource_version,
+        owner=next((owner for owner in metadata.owner_references if owner.controller), None),
+        task=intern(metadata.labels.get(names.TASK_LABEL, "")),
+        index=_number(metadata.labels.get(names.INDEX_LABEL, "")),
+        attempt=_number(metadata.labels.get(names.ATTEMPT_LABEL, "")),
+        revision=intern(metadata.annotations.get(names.REVISION_ANNOTATION, "")),
+        phase=status.phase,
+        ready=_is_ready(status, conditions),
+        node=intern(pod.spec.node_name),
+        restarts=sum(container.restart_count for container in containers),
+        created=metadata.creation_timestamp,
+        started=status.start_time,
+        ended=max((exit.finished_at for exit in exits if exit.finished_at), default=None),
+        failure=_failure(pod) if exits or status.phase == "Failed" else None,
+        disruption=_disruption(status, conditions.get("DisruptionTarget")),
+        unplaced=None if pod.spec.node_name else _unplaced(conditions.get("PodScheduled")),
+        waiting=_waiting(containers),
+        deleted=deadline - timedelta(seconds=grace) if deadline else None,
+        grace_seconds=grace,
+        has_finalizers=bool(metadata.finalizers),
+        told_to_stop=pod.spec.active_deadline_seconds == STOP_DEADLINE_SECONDS,
+    )
+
+
+def _number(label: str) -> int:
+    """-1 for a label that someone has spoilt: the pod then belongs to no attempt, and goes."""
+    return int(label) if label.isdecimal() else -1
+
+
+def _is_ready(status: _Status, conditions: dict[str, _Condition]) -> bool:
+    if status.phase != "Running":
+        return False
+    if status.container_statuses:
+        return all(container.ready for container in status.container_statuses)
+    return "Ready" in conditions and conditions["Ready"].status == "True"
+
+
+def _failure(pod: _Pod) -> Cause | None:
+    spec, status = pod.spec, pod.status
+    # A native sidecar is killed when the work is over, so its exit code means nothing.
+    excused = {c.name for c in spec.init_containers if c.restart_policy == "Always"}
+    if status.phase != "Failed":
+        excused |= {
+            c.name
+            for c in spec.init_containers + spec.containers
+            if (c.restart_policy or spec.restart_policy) != "Never" or c.restart_policy_rules
+        }
+    exits = [
+        exit
+        for container in status.init_container_statuses + status.container_statuses
+        if (exit := container.state.terminated) and exit.exit_code and container.name not in excused
+    ]
+    if status.phase == "Succeeded" or (not exits and status.phase != "Failed"):
+        return None
+    exits.sort(key=lambda exit: exit.finished_at or datetime.max.replace(tzinfo=UTC))
+    first = exits[0] if exits else _Detail()
+    return Cause(
+        status.reason or first.reason or "Error",
+        (status.message or first.message)[-_MAX_MESSAGE:],
+        first.finished_at,
+        tuple(exit.exit_code for exit in exits),
+    )
+
+
+def _disruption(status: _Status, target: _Condition | None) -> Cause | None:
+    if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
+        return None  # The pod outgrew its own storage limit, and would do so again.
+    if target and target.status == "True":
+        reason = _DISRUPTIONS.get(target.reason, "Evicted")
+        return Cause(reason, target.message[:_MAX_MESSAGE], target.last_transition_time)
+    by_kubelet = (
+        "Rejected" if status.reason.startswith("OutOf") else _DISRUPTIONS.get(status.reason)
+    )
+    if by_kubelet and status.phase == "Failed":
+        return Cause(by_kubelet, status.message[:_MAX_MESSAGE])
+    return None
+
+
+def _unplaced(scheduled: _Condition | None) -> Cause | None:
+    if scheduled and scheduled.status == "False":
+        # Every pod of a gang carries the same long message.
+        return Cause(intern(scheduled.reason), intern(scheduled.message[:_MAX_MESSAGE]))
+    return None
+
+
+def _waiting(containers: tuple[_ContainerStatus, ...]) -> Cause | None:
+    for container in containers:
+        if (waiting := container.state.waiting) and waiting.reason not in _ORDINARY_WAITS:
+            return Cause(intern(waiting.reason), waiting.message[:_MAX_MESSAGE])
+    return None

@@ -1,0 +1,150 @@
+"""One pass over one job: observe, decide, store the status, act."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Generic
+
+from gpujob.api.job import Job
+from gpujob.api.model import InvalidJob, Object
+from gpujob.api.pod import Pod
+from gpujob.api.status import Status
+from gpujob.controller import nodes, notices, quota, side_objects
+from gpujob.controller.kind import Kind
+from gpujob.controller.memory import Memory
+from gpujob.controller.obstacles import Blocked
+from gpujob.controller.pod_writer import PodWriter
+from gpujob.controller.writes import Writes
+from gpujob.kube import Conflict, NotFound
+from gpujob.lifecycle import Observed, Plan, Slot, Timings, decide, suspect_nodes
+from gpujob.runtime.records import R
+
+
+@dataclass
+class JobPass(Generic[R]):
+    kind: Kind[R]
+    record: R
+    job: Job
+    pods: list[Pod]
+    memory: Memory
+    writes: Writes
+    timings: Timings
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def __post_init__(self) -> None:
+        self._client = self.kind.client
+        self._pod_writer = PodWriter(self._client, self.job, self.kind.pods, self.writes)
+        self._version = self.record.resource_version
+        self._wake_times: list[datetime | None] = []
+
+    async def run(self) -> datetime | None:
+        """Returns when the job wants its next pass, if nothing changes before then."""
+        plan = decide(self.job, await self._observe(), self.now, self.timings)
+        status = plan.status or self.job.stored.status
+        if status is None or self.job.stored.metadata.deletion_timestamp:
+            return None
+        try:
+            stored = await self._store(status, plan)
+        except (Conflict, NotFound):
+            return None  # The job has changed, so the plan is void. The change brings a new pass.
+        try:
+            await self._act(plan, status)
+        finally:
+            for notice in plan.notices if stored else ():
+                await notices.post(self._client, self.job, notice, self.now)
+        return min(filter(None, [plan.wake_at, *self._wake_times]), default=None)
+
+    async def _observe(self) -> Observed:
+        memory = self.memory
+        suspects = suspect_nodes(self.pods, self.now, self.timings)
+        bare = not self.job.spec.plugins and not self.job.spec.volumes
+        return Observed(
+            pods=self.pods,
+            obstacle=memory.obstacle,
+            lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
+            provisioned=bare or memory.provisioned_for is not None,
+            released=bare or memory.released,
+        )
+
+    async def _store(self, status: Status, plan: Plan) -> bool:
+        """Write the status if it is due, and say whether it was."""
+        memory = self.memory
+        body = self.kind.status_to_store(self.record, self.job, status, self.pods, self.now)
+        if body is None:
+            memory.unstored_since = None
+            return False
+        memory.unstored_since = min(memory.unstored_since or self.now, self.now)
+        if (due := memory.unstored_since + plan.store_within) > self.now:
+            self._wake_times.append(due)
+            return False
+        self._version = await self.kind.store_status(self.record, body, self.writes)
+        memory.unstored_since = None
+        return True
+
+    async def _act(self, plan: Plan, status: Status) -> None:
+        await self._pod_writer.delete(plan.delete)
+        await self._pod_writer.delete(plan.force_delete, force=True)
+        await self._pod_writer.stop(plan.stop)
+        await self._build(plan, status)
+        if plan.release:
+            await self._release(status)
+        if plan.delete_job:
+            with suppress(Conflict, NotFound):  # Its TTL may just have been raised.
+                await self._client.delete(
+                    self.kind.resource,
+                    self.job.name,
+                    namespace=self.job.namespace,
+                    uid=self.job.uid,
+                    resource_version=self._version,
+                    propagation="Foreground",
+                )
+
+    async def _build(self, plan: Plan, status: Status) -> None:
+        """Make side objects and pods. What stands in the way goes into the next decision."""
+        memory, obstacle = self.memory, self.memory.obstacle
+        if obstacle and not (obstacle.retry_at and obstacle.retry_at <= self.now):
+            return
+        try:
+            if plan.provision and memory.provisioned_for != status.attempt:
+                await self._provision(status)
+            await self._create(list(plan.create), status)
+        except InvalidJob as invalid:
+            memory.block(Blocked("mistake", str(invalid)), self.now)
+        except Blocked as blocked:
+            memory.block(blocked, datetime.now(UTC))
+        else:
+            memory.unblock()
+        if memory.obstacle != obstacle:
+            self._wake_times.append(self.now)
+
+    async def _provision(self, status: Status) -> None:
+        tasks = [task.name for task in self.job.tasks.values() if task.replicas]
+        if len(tasks) > 1 and not status.provisioned_generation and not self.pods:
+            # A mistake in the last task must be found before the first task's pods exist.
+            for slot in (Slot(task, 0) for task in tasks):
+                await self._pod_writer.rehearse(slot, self._manifest(slot, status))
+        await side_objects.provision(self._client, self.job, self.memory.blueprint.objects)
+        self.memory.provisioned_for = status.attempt
+        self._wake_times.append(self.now)
+
+    async def _create(self, slots: list[Slot], status: Status) -> None:
+        if (blocked := self.memory.blocked) and blocked.slot in slots:
+            gang = slots[: self.job.gang_size] if self.job.is_gang and not self.pods else []
+            if gang and await quota.still_too_small(self._client, self.job, blocked.message, gang):
+                raise blocked.with_traceback(None)
+            slots.sort(key=lambda slot: slot != blocked.slot)
+        await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status))
+
+    async def _release(self, status: Status) -> None:
+        # A job that was never valid has no objects, and its plugins may be unable to list them.
+        if status.provisioned_generation or not self.memory.blueprint.mistakes:
+            with suppress(InvalidJob):
+                await side_objects.release(self._client, self.job, self.memory.blueprint.objects)
+        self.memory.released = True
+        self._wake_times.append(self.now)
+
+    def _manifest(self, slot: Slot, status: Status) -> Object:
+        blueprint = self.memory.blueprint
+        pod = blueprint.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
+        self.kind.edit(self.job, status, pod)
+        return blueprint.manifest(pod)

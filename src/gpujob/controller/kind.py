@@ -1,0 +1,97 @@
+"""A kind of job that the controller serves. Each is mapped onto GpuJob, and back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime
+from typing import Any, ClassVar, Generic, Self
+
+import msgspec
+
+from gpujob.api import names
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pod import Pod
+from gpujob.api.pod_reader import read_pod
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Status
+from gpujob.controller.writes import Writes, Written
+from gpujob.kube import PODS, Client, Resource
+from gpujob.runtime import Informer, Key, Watcher, owned_by
+from gpujob.runtime.records import R
+
+BY_JOB = "job"
+
+
+class Kind(ABC, Generic[R]):
+    resource: ClassVar[Resource]
+    pod_selector: ClassVar[str] = names.JOB_LABEL
+
+    def __init__(self, client: Client, namespace: str | None) -> None:
+        self.client = client
+        self.jobs = Informer(Watcher(client, self.resource, self.decode, namespace=namespace))
+        self.pods = Informer(
+            Watcher(client, PODS, read_pod, namespace=namespace, label_selector=self.pod_selector),
+            indexes={BY_JOB: owned_by(self.resource)},
+        )
+        self.related: list[tuple[Informer[Any], Callable[[Any], Iterable[Key]]]] = [
+            (self.pods, owned_by(self.resource))
+        ]
+
+    @classmethod
+    async def connect(cls, client: Client, namespace: str | None) -> Self:
+        return cls(client, namespace)
+
+    @abstractmethod
+    def decode(self, data: bytes | msgspec.Raw) -> R: ...
+
+    @abstractmethod
+    async def as_gpujob(self, record: R, writes: Writes) -> GpuJob | None:
+        """The job for the state machine, or None if this pass has nothing more to do."""
+
+    @abstractmethod
+    def status_to_store(
+        self, record: R, job: Job, status: Status, pods: Collection[Pod], now: datetime
+    ) -> Status | Object | None:
+        """The status in this kind's own shape, or None if the record has it already."""
+
+    def edit(self, job: Job, status: Status, pod: PodDraft) -> None:
+        """Add what this kind's users expect to find on a pod."""
+
+    async def store_status(self, record: R, status: Status | Object, writes: Writes) -> str:
+        """Returns the job's new version. Raises `Conflict` if it has changed since `record`."""
+        body = {
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": {
+                "namespace": record.namespace,
+                "name": record.name,
+                "uid": record.uid,
+                "resourceVersion": record.resource_version,
+            },
+            "status": status,
+        }
+        write = self.client.replace(
+            self.resource,
+            body,
+            subresource="status",
+            field_manager=names.FIELD_MANAGER,
+            into=Written,
+        )
+        return await writes.track(self.jobs, write)
+
+
+class GpuJobKind(Kind[GpuJob]):
+    resource = Resource(names.API_VERSION, names.KIND, names.PLURAL)
+    _decoder = msgspec.json.Decoder(GpuJob)
+
+    def decode(self, data: bytes | msgspec.Raw) -> GpuJob:
+        return self._decoder.decode(data)
+
+    async def as_gpujob(self, record: GpuJob, writes: Writes) -> GpuJob:
+        return record
+
+    def status_to_store(
+        self, record: GpuJob, job: Job, status: Status, pods: Collection[Pod], now: datetime
+    ) -> Status | None:
+        return None if status == record.status else status

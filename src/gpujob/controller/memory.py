@@ -1,0 +1,49 @@
+"""What the controller keeps about a job between passes. Losing it costs a few requests, no more."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpujob.api.model import InvalidJob
+from gpujob.api.resource import GpuJob
+from gpujob.controller.obstacles import Blocked
+from gpujob.lifecycle import Obstacle
+from gpujob.manifests import Blueprint
+
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 15.0
+
+
+@dataclass
+class Memory:
+    """Valid for one generation of one job."""
+
+    uid: str
+    generation: int
+    blueprint: Blueprint
+    unstored_since: datetime | None = None
+    provisioned_for: int | None = None  # The attempt for which the side objects were checked.
+    released: bool = False
+    blocked: Blocked | None = None
+    obstacle: Obstacle | None = None
+    _tries: int = 0
+
+    @classmethod
+    def of(cls, stored: GpuJob, earlier: "Memory | None") -> "Memory":
+        identity = (stored.uid, stored.metadata.generation)
+        if earlier and (earlier.uid, earlier.generation) == identity:
+            return earlier
+        memory = cls(*identity, Blueprint(stored))
+        if mistakes := memory.blueprint.mistakes:
+            memory.obstacle = Obstacle("mistake", str(InvalidJob(*mistakes)))
+        return memory
+
+    def block(self, blocked: Blocked, now: datetime) -> None:
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._tries, 10), _LONGEST_RETRY_SECONDS)
+        retry_at = None if blocked.kind == "mistake" else now + timedelta(seconds=wait)
+        self._tries += 1
+        self.blocked = blocked
+        self.obstacle = Obstacle(blocked.kind, blocked.message, retry_at)
+
+    def unblock(self) -> None:
+        self._tries = 0
+        self.blocked = self.obstacle = None

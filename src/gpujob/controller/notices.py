@@ -1,0 +1,42 @@
+"""Posts Kubernetes Events about a job."""
+
+import logging
+from datetime import datetime
+
+from gpujob.api.job import Job
+from gpujob.api.names import FIELD_MANAGER
+from gpujob.controller.writes import Written
+from gpujob.kube import EVENTS, Client, KubeError
+from gpujob.lifecycle import Notice
+from gpujob.manifests.ownership import owned
+
+logger = logging.getLogger(__name__)
+
+
+async def post(client: Client, job: Job, notice: Notice, now: datetime) -> None:
+    """At most once: the status holds the same facts, so a lost Event is not worth a retry."""
+    logger.info("%s/%s: %s", job.namespace, job.name, notice.message)
+    time = now.replace(microsecond=0)
+    event = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": f"{job.name}-"},
+        "involvedObject": {
+            "apiVersion": job.stored.api_version,
+            "kind": job.stored.kind,
+            "namespace": job.namespace,
+            "name": job.name,
+            "uid": job.uid,
+        },
+        "type": notice.type,
+        "reason": notice.reason,
+        "message": notice.message,
+        "source": {"component": FIELD_MANAGER},
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    }
+    try:
+        await client.create(EVENTS, owned(job, event), field_manager=FIELD_MANAGER, into=Written)
+    except KubeError as error:
+        logger.warning("Cannot post an Event for %s/%s: %s", job.namespace, job.name, error)

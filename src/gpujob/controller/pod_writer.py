@@ -1,0 +1,129 @@
+"""Creates, stops and deletes one job's pods."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import TypeVar
+
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
+from gpujob.api.pod import Pod
+from gpujob.api.pod_reader import STOP_DEADLINE_SECONDS
+from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
+from gpujob.controller.writes import Writes, Written, together
+from gpujob.kube import PODS, AlreadyExists, Client, Conflict, Invalid, KubeError, NotFound
+from gpujob.lifecycle import Slot
+from gpujob.manifests.pods import field_in_job
+from gpujob.runtime import Informer
+
+T = TypeVar("T")
+
+_MOST_AT_ONCE = 32
+_PASS_SECONDS = 0.5  # Then the job is looked at anew, so a large one is never deaf for long.
+
+
+class PodWriter:
+    def __init__(self, client: Client, job: Job, pods: Informer[Pod], writes: Writes) -> None:
+        self._client = client
+        self._job = job
+        self._pods = pods
+        self._writes = writes
+
+    async def create(self, slots: Sequence[Slot], manifest: Callable[[Slot], Object]) -> None:
+        """One pod first, then more at a time: what refuses one is likely to refuse them all."""
+        await _in_batches(slots, lambda slot: self._create(slot, manifest(slot)), first=1)
+
+    async def rehearse(self, slot: Slot, manifest: Object) -> None:
+        """Raises if the API server finds the pod malformed. Other objections can wait."""
+        try:
+            await self._client.create(PODS, manifest, dry_run=True, into=Written)
+        except KubeError as error:
+            if (blocked := self._blocked(error, slot)).kind == "mistake":
+                raise blocked from error
+
+    async def delete(self, pods: Sequence[Pod], *, force: bool = False) -> None:
+        def delete(pod: Pod) -> Awaitable[Written]:
+            return self._client.delete(
+                PODS,
+                pod.name,
+                namespace=pod.namespace,
+                uid=pod.uid,
+                grace_seconds=0 if force else None,
+                into=Written,
+            )
+
+        await _in_batches(pods, lambda pod: self._unless_gone(delete(pod)))
+
+    async def stop(self, pods: Sequence[Pod]) -> None:
+        """A deadline in the past makes the kubelet end the containers, and keeps their logs."""
+        change = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
+        await _in_batches(pods, lambda pod: self._patch(pod.name, pod.uid, change))
+
+    async def _create(self, slot: Slot, manifest: Object) -> None:
+        try:
+            try:
+                write = self._client.create(
+                    PODS, manifest, field_manager=FIELD_MANAGER, into=Written
+                )
+                await self._writes.track(self._pods, write)
+            except AlreadyExists:
+                await self._meet_namesake(slot, manifest["metadata"])
+        except KubeError as error:
+            raise self._blocked(error, slot) from error
+
+    async def _meet_namesake(self, slot: Slot, wanted: Object) -> None:
+        name = wanted["name"]
+        try:
+            existing = await self._client.get(PODS, name, namespace=self._job.namespace)
+        except NotFound:
+            raise Blocked("passing", f"Waiting for the old pod {name} to go", slot) from None
+        require_ownership(self._job, existing, f"pod {name}", slot)
+        # It is the job's, but the watch selects by label: someone took one off, or Volcano's
+        # controller made the pod. With its labels it is seen, and the state machine decides.
+        found = existing["metadata"]
+        revision = {REVISION_ANNOTATION: wanted["annotations"][REVISION_ANNOTATION]}
+        marks = {
+            "labels": wanted["labels"] | found.get("labels", {}),
+            "annotations": revision | found.get("annotations", {}),
+        }
+        await self._patch(name, found["uid"], {"metadata": marks})
+
+    async def _patch(self, name: str, uid: str, change: Object) -> None:
+        # A UID cannot change, so naming it makes the patch fail on a namesake.
+        body = change | {"metadata": change.get("metadata", {}) | {"uid": uid}}
+        await self._unless_gone(
+            self._client.patch(
+                PODS,
+                name,
+                body,
+                namespace=self._job.namespace,
+                field_manager=FIELD_MANAGER,
+                into=Written,
+            )
+        )
+
+    async def _unless_gone(self, write: Awaitable[Written]) -> None:
+        with suppress(NotFound, Conflict):  # The watch will bring that news.
+            await self._writes.track(self._pods, write)
+
+    def _blocked(self, error: KubeError, slot: Slot) -> Blocked:
+        blocked = blocked_by(error, f"pod {self._job.pod_name(*slot)}", slot)
+        if blocked.kind == "mistake" and isinstance(error, Invalid):
+            mistakes = (
+                f"{field_in_job(self._job, slot.task, cause.field)}: {cause.message}"
+                for cause in error.causes
+            )
+            return Blocked("mistake", "; ".join(mistakes), slot)
+        return blocked
+
+
+async def _in_batches(
+    items: Sequence[T], write: Callable[[T], Awaitable[None]], first: int = _MOST_AT_ONCE
+) -> None:
+    """Stops early when the pass has run its time. The writes made so far bring on the next."""
+    deadline = monotonic() + _PASS_SECONDS
+    done, size = 0, first
+    while done < len(items) and monotonic() < deadline:
+        await together([write(item) for item in items[done : done + size]])
+        done, size = done + size, min(size * 4, _MOST_AT_ONCE)

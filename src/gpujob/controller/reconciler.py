@@ -1,0 +1,38 @@
+"""Finds what a key stands for, and gives it one pass."""
+
+from datetime import UTC, datetime
+from typing import Generic
+
+from gpujob.api.job import Job
+from gpujob.controller.job_pass import JobPass
+from gpujob.controller.kind import BY_JOB, Kind
+from gpujob.controller.memory import Memory
+from gpujob.controller.writes import Writes
+from gpujob.lifecycle import Timings
+from gpujob.runtime import Controller, Key
+from gpujob.runtime.records import R
+
+_WORKERS = 16
+
+
+class Reconciler(Generic[R]):
+    def __init__(self, kind: Kind[R], timings: Timings) -> None:
+        self._kind = kind
+        self._timings = timings
+        self._memories: dict[Key, Memory] = {}
+        self.controller = Controller(
+            self._reconcile, kind.jobs, related=kind.related, workers=_WORKERS
+        )
+
+    async def _reconcile(self, key: Key) -> float | None:
+        record = self._kind.jobs.store.get(key)
+        writes = Writes(self.controller, key)
+        stored = await self._kind.as_gpujob(record, writes) if record else None
+        if record is None or stored is None:
+            self._memories.pop(key, None)
+            return None
+        memory = self._memories[key] = Memory.of(stored, self._memories.get(key))
+        job = Job(stored, memory.blueprint.job.fixed_membership)
+        pods = self._kind.pods.store.by_index(BY_JOB, key)
+        wake_at = await JobPass(self._kind, record, job, pods, memory, writes, self._timings).run()
+        return None if wake_at is None else max(0.0, (wake_at - datetime.now(UTC)).total_seconds())

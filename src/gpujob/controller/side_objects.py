@@ -1,0 +1,93 @@
+"""Makes, updates and removes the objects that go with a job's pods.
+
+They are not watched, which would mean caching every Secret in the cluster. They are checked when
+the spec changes and before each attempt.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from gpujob.api.draft import SideObject
+from gpujob.api.job import Job
+from gpujob.api.model import Object, fingerprint
+from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
+from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
+from gpujob.controller.writes import together
+from gpujob.kube import AlreadyExists, Client, Conflict, KubeError, NotFound, Resource
+
+_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+
+
+async def provision(client: Client, job: Job, objects: list[SideObject]) -> None:
+    for volume in job.spec.volumes:
+        if volume.volume_claim_name:
+            await _require_claim(client, job, volume.volume_claim_name)
+    await together(_ensure(client, job, side) for side in objects)
+
+
+async def release(client: Client, job: Job, objects: list[SideObject]) -> None:
+    await together(_remove(client, job, side.manifest) for side in objects if not side.outlives_run)
+
+
+async def _require_claim(client: Client, job: Job, name: str) -> None:
+    try:
+        await client.get(_CLAIMS, name, namespace=job.namespace)
+    except NotFound:
+        raise Blocked("passing", f"Waiting for PersistentVolumeClaim {name} to exist") from None
+    except KubeError as error:
+        raise Blocked("passing", f"Cannot read PersistentVolumeClaim {name}: {error}") from error
+
+
+async def _ensure(client: Client, job: Job, side: SideObject) -> None:
+    manifest = _stamped(side.manifest)
+    name = manifest["metadata"]["name"]
+    what = f"{manifest['kind']} {name}"
+    try:
+        resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
+        existing = None
+        if job.stored.status and job.stored.status.provisioned_generation:
+            with suppress(NotFound):
+                existing = await client.get(resource, name, namespace=job.namespace)
+        if existing is None:
+            with suppress(AlreadyExists):
+                return await _create(client, resource, manifest, side)
+            existing = await client.get(resource, name, namespace=job.namespace)
+
+        require_ownership(job, existing, what)
+        if "deletionTimestamp" in existing["metadata"]:
+            raise Blocked("passing", f"Waiting for {what} to finish terminating")
+        # A claim's spec cannot change, and Kubernetes fills parts of it in.
+        if _revision(existing) != _revision(manifest) and resource != _CLAIMS:
+            manifest["metadata"]["uid"] = existing["metadata"]["uid"]
+            await client.apply(resource, manifest, field_manager=FIELD_MANAGER, force=True)
+    except KubeError as error:
+        raise blocked_by(error, what) from error
+
+
+async def _create(client: Client, resource: Resource, manifest: Object, side: SideObject) -> None:
+    if side.generate:
+        generated = await asyncio.to_thread(side.generate)  # A key takes a tenth of a second.
+        manifest = manifest | {"data": manifest.get("data", {}) | generated}
+    await client.create(resource, manifest, field_manager=FIELD_MANAGER)
+
+
+async def _remove(client: Client, job: Job, manifest: Object) -> None:
+    name = manifest["metadata"]["name"]
+    with suppress(NotFound, Conflict, Blocked):  # Gone already, or never ours.
+        resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
+        existing = await client.get(resource, name, namespace=job.namespace)
+        require_ownership(job, existing, name)
+        await client.delete(
+            resource, name, namespace=job.namespace, uid=existing["metadata"]["uid"]
+        )
+
+
+def _stamped(manifest: Object) -> Object:
+    """A copy that carries its own hash, because the server's defaults defeat a comparison."""
+    metadata = manifest["metadata"]
+    annotations = metadata.get("annotations", {}) | {REVISION_ANNOTATION: fingerprint(manifest)}
+    return manifest | {"metadata": metadata | {"annotations": annotations}}
+
+
+def _revision(manifest: Object) -> object:
+    return manifest["metadata"].get("annotations", {}).get(REVISION_ANNOTATION)

@@ -1,0 +1,61 @@
+"""The Commands that vcctl writes, as a job's `request`.
+
+A Command's UID is the request's id. It is deleted only after the status has acknowledged that id,
+and the next is offered only after it has gone, so each takes effect exactly once.
+"""
+
+from datetime import datetime
+from typing import get_args
+
+import msgspec
+
+from gpujob.api import volcano
+from gpujob.api.policies import JobAction, Request
+from gpujob.api.resource import Metadata, OwnerReference
+from gpujob.kube import Resource
+from gpujob.runtime import Key
+
+COMMANDS = Resource("bus.volcano.sh/v1alpha1", "Command", "commands")
+
+
+class Command(msgspec.Struct, frozen=True):
+    metadata: Metadata
+    action: str = ""
+    target: OwnerReference | None = None
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def resource_version(self) -> str:
+        return self.metadata.resource_version
+
+    def as_request(self) -> Request | None:
+        """None if its action does not apply to a whole job."""
+        if self.action not in get_args(JobAction):
+            return None
+        return msgspec.convert({"id": self.uid, "action": self.action}, Request)
+
+
+read_command = msgspec.json.Decoder(Command).decode
+
+
+def target_of(command: Command) -> tuple[Key, ...]:
+    target = command.target
+    if target and (target.api_version, target.kind) == (volcano.API_VERSION, volcano.KIND):
+        return (Key(command.namespace, target.name),)
+    return ()
+
+
+def age_order(command: Command) -> tuple[datetime | None, int]:
+    """Timestamps have whole seconds. A Command is never updated, so its version breaks a tie."""
+    return command.metadata.creation_timestamp, int(command.resource_version)

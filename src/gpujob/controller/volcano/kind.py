@@ -1,0 +1,119 @@
+"""Volcano's Job as a kind that the controller serves."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Self
+
+import msgspec
+from msgspec.structs import replace
+
+from gpujob.api import names, volcano
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pod import Pod
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Status
+from gpujob.controller.kind import BY_JOB, Kind
+from gpujob.controller.volcano import marks
+from gpujob.controller.volcano.commands import COMMANDS, Command, age_order, read_command, target_of
+from gpujob.controller.volcano.record import VolcanoJob, read_job
+from gpujob.controller.volcano.status import TAKEN_OVER, with_state, write_status
+from gpujob.controller.writes import Writes, Written
+from gpujob.kube import Client, Conflict, Forbidden, NotFound, Resource
+from gpujob.runtime import Informer, Key, Watcher
+
+logger = logging.getLogger(__name__)
+
+_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False)
+
+
+class VolcanoKind(Kind[VolcanoJob]):
+    resource = Resource(volcano.API_VERSION, volcano.KIND, "jobs")
+    pod_selector = f"{names.JOB_LABEL},{marks.PREFIX}job-name"
+    _commands: Informer[Command] | None = None
+
+    @classmethod
+    async def connect(cls, client: Client, namespace: str | None) -> Self:
+        kind = cls(client, namespace)
+        try:
+            await client.resource_for(COMMANDS.api_version, COMMANDS.kind)
+        except NotFound:
+            logger.warning("The cluster has no Command kind, so vcctl cannot suspend or resume")
+        else:
+            watcher = Watcher(client, COMMANDS, read_command, namespace=namespace)
+            kind._commands = Informer(watcher, indexes={BY_JOB: target_of})
+            kind.related.append((kind._commands, target_of))
+        return kind
+
+    def decode(self, data: bytes | msgspec.Raw) -> VolcanoJob:
+        return read_job(data)
+
+    async def as_gpujob(self, record: VolcanoJob, writes: Writes) -> GpuJob | None:
+        job = record.job
+        if record.mistake:
+            await self._report_mistake(record, writes)
+            return None
+        if job.status is None and await self._mark_for_forwarding(record, writes):
+            return None
+        commands = self._commands_for(record)
+        handled = job.status.last_request_id if job.status else ""
+        spent = [c for c in commands if c.uid == handled or not c.as_request()]
+        for command in spent:
+            with suppress(NotFound, Conflict):
+                await self.client.delete(
+                    COMMANDS, command.name, namespace=command.namespace, uid=command.uid
+                )
+        if commands and not spent:
+            return replace(job, spec=replace(job.spec, request=commands[0].as_request()))
+        return job
+
+    def status_to_store(
+        self, record: VolcanoJob, job: Job, status: Status, pods: Collection[Pod], now: datetime
+    ) -> Object | None:
+        before = job.stored.status
+        untouched = before and before.phase is status.phase and job.spec.request is None
+        if untouched and status.reason == TAKEN_OVER:
+            return None  # Volcano's own account of a job that it stopped is left as it is.
+        wanted = write_status(job, status, pods, record.status, now)
+        return None if wanted == record.status else wanted
+
+    def edit(self, job: Job, status: Status, pod: PodDraft) -> None:
+        marks.mark(job, status, pod)
+
+    def _commands_for(self, record: VolcanoJob) -> list[Command]:
+        key = Key(record.namespace, record.name)
+        named = self._commands.store.by_index(BY_JOB, key) if self._commands else []
+        return sorted((c for c in named if c.target and c.target.uid == record.uid), key=age_order)
+
+    async def _report_mistake(self, record: VolcanoJob, writes: Writes) -> None:
+        """A new job fails. One that has started is left alone until the edit is undone."""
+        phase = record.status.get("state", {}).get("phase") or "Failed"
+        state = with_state(record.status, phase, "InvalidSpec", record.mistake, datetime.now(UTC))
+        if record.status | state != record.status:
+            with suppress(Conflict, NotFound):
+                await self.store_status(record, record.status | state, writes)
+
+    async def _mark_for_forwarding(self, record: VolcanoJob, writes: Writes) -> bool:
+        """Annotate a new job whose queue spans clusters, and say whether that changed it."""
+        if marks.FORWARDING in record.job.metadata.annotations:
+            return False
+        try:
+            queue = await self.client.get(_QUEUES, record.job.spec.queue or "default")
+        except (NotFound, Forbidden):
+            return False
+        if not queue.get("spec", {}).get("extendClusters"):
+            return False
+        change = {"metadata": {"uid": record.uid, "annotations": {marks.FORWARDING: "true"}}}
+        write = self.client.patch(
+            self.resource,
+            record.name,
+            change,
+            namespace=record.namespace,
+            field_manager=names.FIELD_MANAGER,
+            into=Written,
+        )
+        await writes.track(self.jobs, write)
+        return True

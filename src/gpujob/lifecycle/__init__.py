@@ -1,0 +1,8 @@
+"""The job's state machine: `decide(job, observed, now)` returns a plan, and does nothing else."""
+
+from gpujob.lifecycle.decide import decide
+from gpujob.lifecycle.plan import Notice, Observed, Obstacle, Plan, Slot
+from gpujob.lifecycle.teardown import suspect_nodes
+from gpujob.lifecycle.timings import Timings
+
+__all__ = ["Notice", "Observed", "Obstacle", "Plan", "Slot", "Timings", "decide", "suspect_nodes"]

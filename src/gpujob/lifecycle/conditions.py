@@ -1,0 +1,31 @@
+"""The conditions, which say the phase again in the form that `kubectl wait` reads."""
+
+from msgspec.structs import replace
+
+from gpujob.api.status import Condition, Phase
+from gpujob.lifecycle.ledger import Ledger
+
+_TRUE_IN = {
+    "Complete": {Phase.SUCCEEDED},
+    "Failed": {Phase.FAILED},
+    "Suspended": {Phase.ABORTED},
+    "Finished": {Phase.SUCCEEDED, Phase.FAILED, Phase.TERMINATED},
+}
+
+
+def conditions(ledger: Ledger) -> tuple[Condition, ...]:
+    """One appears when it first holds, and stays as False when it no longer does."""
+    status = ledger.status
+    result = {condition.type: condition for condition in status.conditions}
+    fresh = list(ledger.observed.conditions)
+    for kind, phases in _TRUE_IN.items():
+        if status.phase in phases:
+            fresh.append(Condition(kind, "True", status.reason, status.message))
+        elif kind in result and result[kind].status == "True":
+            fresh.append(Condition(kind, "False", status.phase))
+    for condition in fresh:
+        before = result.get(condition.type)
+        same = before and before.status == condition.status
+        since = before.last_transition_time if before and same else ledger.second
+        result[condition.type] = replace(condition, last_transition_time=since)
+    return tuple(result.values())

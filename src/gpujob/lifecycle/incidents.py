@@ -1,0 +1,114 @@
+"""What has happened to a job's pods, read from their state and never from having seen it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpujob.api.pod import Cause, Pod
+from gpujob.api.policies import Event
+from gpujob.api.status import Failure
+from gpujob.lifecycle.ledger import Ledger
+from gpujob.lifecycle.roster import Roster
+
+_DISRUPTED = {
+    "Deleted": "was deleted",
+    "Evicted": "was evicted",
+    "Preempted": "was preempted",
+    "NodeLost": "lost its node",
+    "Rejected": "was rejected by its node",
+}
+
+
+@dataclass(frozen=True)
+class Incident:
+    event: Event
+    roster: Roster
+    index: int
+    cause: Cause
+    time: datetime
+    what: str
+    """A clause for messages, such as "pod train-worker-3 was evicted"."""
+    by_cluster: bool = False
+    """Whether it counts against `maxDisruptions`, and not against `maxRetry`."""
+
+    @property
+    def pod(self) -> Pod | None:
+        return self.roster.pods.get(self.index)
+
+    def as_failure(self, ledger: Ledger) -> Failure:
+        return Failure(
+            attempt=ledger.status.attempt,
+            reason=self.cause.reason,
+            time=self.time.replace(microsecond=0),
+            pod=ledger.job.pod_name(self.roster.name, self.index),
+            node=self.pod.node if self.pod else "",
+            exit_code=next(iter(self.cause.exit_codes), None),
+            message=self.cause.message,
+        )
+
+
+@dataclass(frozen=True)
+class Success:
+    roster: Roster
+    index: int
+    time: datetime
+
+
+def endings(ledger: Ledger) -> list[Success | Incident]:
+    """How open pods have ended, in the order in which a running controller would have seen it.
+
+    One crash takes a gang's other ranks down with it, so the order decides what is blamed.
+    Timestamps have whole seconds. In a tie the job's own failure comes last, as the likely victim.
+    """
+    successes: list[Success] = []
+    failures: list[Incident] = []
+    for roster in ledger.rosters.values():
+        for pod in roster.open_pods():
+            if pod.disruption:
+                continue  # Even exit code 0 only means that it obeyed SIGTERM.
+            if pod.failure:
+                failures.append(_failure(ledger, roster, pod, pod.failure))
+            elif pod.phase == "Succeeded":
+                successes.append(Success(roster, pod.index, _no_later_than_now(ledger, pod.ended)))
+    first_failure = min((failure.time for failure in failures), default=None)
+    found: list[Success | Incident] = [*successes, *_disruptions(ledger, first_failure), *failures]
+    return sorted(found, key=lambda ending: ending.time)
+
+
+def _failure(ledger: Ledger, roster: Roster, pod: Pod, cause: Cause) -> Incident:
+    what = f"pod {pod.name} failed"
+    if cause.exit_codes:
+        what += f" with exit code {cause.exit_codes[0]}"
+    if cause.reason != "Error":
+        what += f" ({cause.reason})"
+    time = _no_later_than_now(ledger, cause.time)
+    return Incident(Event.POD_FAILED, roster, pod.index, cause, time, what)
+
+
+def _disruptions(ledger: Ledger, first_failure: datetime | None) -> Iterator[Incident]:
+    for roster in ledger.rosters.values():
+        for index in sorted(roster.open):
+            pod = roster.pods.get(index)
+            if pod and not pod.deleted:
+                # A mere threat may be withdrawn, but it does explain a peer's failure.
+                carried_out = pod.has_ended or pod.failure or first_failure
+                if not (pod.disruption and carried_out):
+                    continue
+            cause = (pod.disruption if pod else None) or Cause("Deleted")
+            # With no time of its own, it gets the benefit of the doubt.
+            time = cause.time or (pod.deleted if pod else None) or first_failure
+            what = f"pod {ledger.job.pod_name(roster.name, index)} {_DISRUPTED[cause.reason]}"
+            if pod and pod.node and cause.reason in ("NodeLost", "Rejected"):
+                what += f" {pod.node}"
+            time = _no_later_than_now(ledger, time)
+            yield Incident(Event.POD_EVICTED, roster, index, cause, time, what, by_cluster=True)
+
+
+def _no_later_than_now(ledger: Ledger, time: datetime | None) -> datetime:
+    """A node's clock may be ahead of ours."""
+    return min(time, ledger.second) if time else ledger.second
+
+
+def lifetime(incident: Incident) -> timedelta:
+    pod = incident.pod
+    return incident.time - pod.started if pod and pod.started else timedelta()

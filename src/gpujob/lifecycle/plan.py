@@ -1,0 +1,78 @@
+"""What goes into a decision, and what comes out."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from gpujob.api.pod import Pod
+from gpujob.api.status import Condition, Status
+
+
+class Slot(NamedTuple):
+    """The place of one pod in a job."""
+
+    task: str
+    rank: int
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why pods could not be made, last time that was tried.
+
+    `passing` is an outage or a wait, `refusal` a quota or a clash that also keeps a gang from
+    being whole, and `mistake` something that no retry can mend.
+    """
+
+    kind: Literal["passing", "refusal", "mistake"]
+    message: str
+    retry_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The world around a job. The controller can find all of it out again after a restart."""
+
+    pods: Collection[Pod] = ()
+    """Those whose owner has the job's name, which include a deleted namesake's."""
+    obstacle: Obstacle | None = None
+    lost_nodes: Collection[str] = ()
+    """Those of `suspect_nodes` that turned out not to be ready."""
+    provisioned: bool = True
+    """Whether the side objects are known to match this generation of the spec."""
+    released: bool = True
+    """Whether they are known to be gone."""
+    conditions: tuple[Condition, ...] = ()
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A Kubernetes Event about the job."""
+
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do, in the order of the fields. If the status must be stored first and cannot be,
+    nothing else may be done."""
+
+    status: Status | None = None
+    """None if the stored one is still right."""
+    store_within: timedelta = timedelta()
+    """Zero means before anything else. Otherwise nothing here depends on the new status."""
+    notices: tuple[Notice, ...] = ()
+    """To be posted when the status is stored, so that each is posted at most once."""
+
+    delete: tuple[Pod, ...] = ()
+    force_delete: tuple[Pod, ...] = ()
+    stop: tuple[Pod, ...] = ()
+    """Failed pods to keep, whose remaining containers must end."""
+    provision: bool = False
+    create: tuple[Slot, ...] = ()
+    release: bool = False
+    delete_job: bool = False
+
+    wake_at: datetime | None = None

@@ -1,0 +1,71 @@
+"""Which pods must go, and what to do about those that do not."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from gpujob.api.pod import Pod
+from gpujob.lifecycle import creation
+from gpujob.lifecycle.ledger import Ledger
+from gpujob.lifecycle.timings import Timings
+
+
+def unwanted(ledger: Ledger) -> list[Pod]:
+    """The pods that should not exist, whether or not their deletion has begun."""
+    pods = [
+        pod
+        for roster in ledger.rosters.values()
+        for index, pod in roster.pods.items()
+        if index not in roster.created
+    ]
+    if ledger.phase.is_active:
+        return creation.old_pods(ledger) + pods
+    # Pods that have ended hold no GPU, and their logs are what the user will look for.
+    return [pod for pod in ledger.leftovers + pods if not pod.has_ended]
+
+
+def half_failed(ledger: Ledger) -> tuple[list[Pod], list[Pod]]:
+    """Failed pods with a container still running: those to stop, and those that would not stop."""
+    to_stop, to_delete = [], []
+    for roster in ledger.rosters.values():
+        for index in sorted(roster.failed):
+            pod = roster.pods.get(index)
+            if not pod or pod.has_ended or pod.deleted:
+                continue
+            if ledger.timers.expired("Stopping", roster.name, index, ledger.timings.stopping):
+                to_delete.append(pod)
+            elif not pod.told_to_stop:
+                to_stop.append(pod)
+    return to_stop, to_delete
+
+
+def suspect_nodes(pods: Iterable[Pod], now: datetime, timings: Timings) -> set[str]:
+    """The nodes that a decision needs to know the health of."""
+    return {pod.node for pod in pods if _awaits_kubelet(pod) and _due(pod, timings) <= now}
+
+
+def overdue(ledger: Ledger) -> list[Pod]:
+    """The pods that should have gone by now."""
+    pods = (pod for pod in ledger.pods if pod.deleted)
+    return sorted(
+        (pod for pod in pods if ledger.has_come(_due(pod, ledger.timings))), key=lambda p: p.name
+    )
+
+
+def stranded(ledger: Ledger, overdue_pods: list[Pod]) -> list[Pod]:
+    """Those that no kubelet will ever confirm. On a healthy node, a pod may still be at work."""
+    pods = []
+    for pod in filter(_awaits_kubelet, overdue_pods):
+        if pod.node in ledger.observed.lost_nodes:
+            ledger.avoid(pod.node)
+            pods.append(pod)
+        else:
+            ledger.wake_times.append(ledger.now + ledger.timings.node_recheck)
+    return pods
+
+
+def _awaits_kubelet(pod: Pod) -> bool:
+    return bool(pod.deleted and pod.node and pod.grace_seconds)
+
+
+def _due(pod: Pod, timings: Timings) -> datetime:
+    return (pod.deleted or pod.created) + timedelta(seconds=pod.grace_seconds) + timings.overdue

@@ -1,0 +1,32 @@
+"""Every wait that the state machine chooses by itself."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+
+@dataclass(frozen=True)
+class Timings:
+    first_backoff: timedelta = timedelta(seconds=1)
+    longest_backoff: timedelta = timedelta(seconds=60)
+    quick_failure: timedelta = timedelta(minutes=2)
+    """A pod that fails sooner than this after it started makes the next restart wait longer."""
+
+    cannot_start: timedelta = timedelta(minutes=5)
+    """How long a missing image or key may take to appear, before the job fails."""
+    partly_placed: timedelta = timedelta(seconds=5)
+    """How long some pods may run while others cannot be placed, before the event Unknown."""
+
+    overdue: timedelta = timedelta(seconds=60)
+    """How long past its grace period a pod may be terminating, before its node is suspected."""
+    node_recheck: timedelta = timedelta(seconds=30)
+    stopping: timedelta = timedelta(seconds=90)
+    """How long a failed pod's other containers may take to stop, before it is deleted."""
+
+    gather_successes: timedelta = timedelta(milliseconds=250)
+    gather_counts: timedelta = timedelta(seconds=1)
+
+    def backoff(self, quick_failures: int) -> timedelta:
+        """0, 1, 2, 4… seconds."""
+        if quick_failures < 2:
+            return timedelta()
+        return min(self.first_backoff * (1 << min(quick_failures - 2, 20)), self.longest_backoff)
