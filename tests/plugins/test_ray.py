@@ -1,0 +1,77 @@
+import pytest
+
+from tests.plugins.jobs import Rendered, mistakes, task
+
+CLUSTER = [task("head"), task("worker", 2)]
+
+
+def test_the_head_and_the_workers_start_ray():
+    job = Rendered({"ray": []}, *CLUSTER)
+    assert job.container("head")["command"] == [
+        "sh",
+        "-c",
+        "ray start --head --block --dashboard-host=0.0.0.0 --port=6379 --dashboard-port=8265 "
+        "--ray-client-server-port=10001",
+    ]
+    assert job.container("head")["ports"] == [
+        {"name": "gcs", "containerPort": 6379},
+        {"name": "dashboard", "containerPort": 8265},
+        {"name": "client-server", "containerPort": 10001},
+    ]
+    start = "ray start --block --address=demo-head-0.demo:6379"
+    assert job.container("worker", 1)["command"] == ["sh", "-c", start]
+
+
+def test_only_the_named_containers_change():
+    pool = task("pool", 1, {"command": ["sidecar"]})
+    pool["template"]["spec"]["containers"].append({"name": "main", "image": "example/image"})
+    arguments = ["--head=boss", "--headContainer=boss", "--worker=pool", "--workerContainer=main"]
+    job = Rendered({"ray": [*arguments, "--port=7000"]}, task("boss"), pool, task("driver"))
+    assert [container["command"][-1] for container in job.pod("pool").containers] == [
+        "sidecar",
+        "ray start --block --address=demo-boss-0.demo:7000",
+    ]
+    assert "command" not in job.container("driver")
+
+
+def test_t24_the_service_finds_ports_declared_under_other_names():
+    declared = [{"name": "redis", "containerPort": 6379}, {"name": "dashboard", "containerPort": 1}]
+    job = Rendered({"ray": []}, task("head", 1, {"ports": declared}))
+    spec = job.object("Service", "demo-head-svc")["spec"]
+    assert spec["selector"].items() <= job.pod("head").labels.items()
+    assert spec["selector"]["gpucloud.dev/task"] == "head"
+    assert {port["name"]: (port["port"], port["targetPort"]) for port in spec["ports"]} == {
+        "gcs": (6379, 6379),
+        "dashboard": (8265, 8265),
+        "client-server": (10001, 10001),
+    }
+
+
+@pytest.mark.parametrize(
+    ("svc", "opened"), [([], [8000, 10001]), (["--private-port=10001"], [8000])]
+)
+def test_t25_the_namespace_reaches_the_dashboard_and_the_client_port(svc, opened):
+    head = task("head", 1, {"ports": [{"containerPort": 6379}]})
+    job = Rendered({"ray": ["--dashboardPort=8000"], "svc": svc}, head)
+    _, from_namespace = job.object("NetworkPolicy", "demo")["spec"]["ingress"]
+    assert [port["port"] for port in from_namespace["ports"]] == opened
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tasks", "words"),
+    [
+        ([], [task("worker")], "Ray needs a task named head"),
+        ([], [task("head", 2)], "task head has 2 replicas"),
+        (["--headContainer=haed"], CLUSTER, "no container 'haed'; did you mean head?"),
+        (["--worker=pool"], [task("head"), task("pool")], "one of pool with --workerContainer"),
+        (["--clientPort=8265"], CLUSTER, "must differ"),
+    ],
+)
+def test_a_cluster_that_could_not_form_is_refused(arguments, tasks, words):
+    (mistake,) = mistakes({"ray": arguments}, *tasks)
+    assert words in mistake
+
+
+def test_a_name_too_long_for_the_service_is_refused_with_the_limit():
+    (mistake,) = mistakes({"ray": []}, task("head"), name="n" * 55)
+    assert "at most 54 characters" in mistake
