@@ -20,6 +20,7 @@ MUTABLE: dict[type, set[str]] = {
         "request",
         "maxRetry",
         "maxDisruptions",
+        "stallTimeout",
         "activeDeadlineSeconds",
         "ttlSecondsAfterFinished",
     },

@@ -16,6 +16,7 @@ class Event(StrEnum):
     TASK_COMPLETED = "TaskCompleted"
     TASK_FAILED = "TaskFailed"
     UNKNOWN = "Unknown"
+    STALLED = "Stalled"
     JOB_UPDATED = "JobUpdated"  # Volcano accepts it and never raises it. So do we.
 
 

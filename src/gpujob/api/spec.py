@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import field
 
-from gpujob.api.model import Label, Model, Object, Subdomain, core, doc
+from gpujob.api.model import Duration, Label, Model, Object, Subdomain, core, doc
 from gpujob.api.policies import Policy, Request
 from gpujob.api.scheduling import NetworkTopology, Scheduling
 
@@ -189,6 +189,10 @@ class Spec(Model, frozen=True):
     ] = None
     ttl_seconds_after_finished: Annotated[
         int | None, doc("The job is deleted this long after it finishes.", minimum=0)
+    ] = None
+    stall_timeout: Annotated[
+        Duration | None,
+        doc("Raise the event Stalled if no running pod has logged for this long, such as 10m."),
     ] = None
     suspend: Annotated[bool, doc("True stops the pods; false then starts a new attempt.")] = False
     request: Annotated[Request | None, doc("A one-off action on the whole job.")] = None

@@ -68,6 +68,11 @@ class Failure(Model, frozen=True):
         None
     )
     message: Annotated[str, doc("The container's last log lines, or the cluster's words.")] = ""
+    rank: Annotated[int | None, doc("Under torchrun, the rank of the process that failed.")] = None
+    exception: Annotated[str, doc("The exception that the log lines end with, if any.")] = ""
+    tied_with: Annotated[
+        tuple[str, ...], doc("Some pods that failed in the same second, and may have been first.")
+    ] = ()
 
 
 class Timer(Model, frozen=True):

@@ -10,12 +10,15 @@ from gpujob.cli.options import connection_options
 
 _SECTIONS = {
     "Run": {"run": "run", "local": "local"},
-    "Look": {"watch": "watch"},
+    "Look": {
+        **{name: name for name in ["watch", "logs", "wait"]},
+        **dict.fromkeys(["list", "describe", "why", "top", "usage", "doctor"], "look"),
+    },
     "Act": dict.fromkeys(
         ["suspend", "resume", "restart", "terminate", "complete", "scale", "delete"], "act"
     ),
     "Without a cluster": dict.fromkeys(["validate", "render", "convert"], "offline"),
-    "Operate": dict.fromkeys(["controller", "crd"], "operate"),
+    "Operate": dict.fromkeys(["controller", "crd", "install"], "operate"),
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

@@ -16,9 +16,10 @@ _WORKERS = 16
 
 
 class Reconciler(Generic[R]):
-    def __init__(self, kind: Kind[R], timings: Timings) -> None:
+    def __init__(self, kind: Kind[R], timings: Timings, gang: str) -> None:
         self._kind = kind
         self._timings = timings
+        self._gang = gang
         self._memories: dict[Key, Memory] = {}
         self.controller = Controller(
             self._reconcile, kind.jobs, related=kind.related, workers=_WORKERS

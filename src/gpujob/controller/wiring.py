@@ -21,12 +21,13 @@ async def run(
     *,
     kinds: Collection[str] = ("gpujob",),
     namespace: str | None = None,
+    gang: str = "auto",
     timings: Timings | None = None,
     ready: asyncio.Event | None = None,
 ) -> None:
     """Serve jobs until cancelled. `ready` is set once they and their pods have been listed."""
     served = [await _KINDS[name].connect(client, namespace) for name in kinds]
-    controllers = [Reconciler(kind, timings or Timings()).controller for kind in served]
+    controllers = [Reconciler(kind, timings or Timings(), gang).controller for kind in served]
 
     async def announce() -> None:
         for controller in controllers:
