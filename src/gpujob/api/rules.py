@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpujob.api.job import Job
-from gpujob.api.names import MAX_NAME_LENGTH
+from gpujob.api.names import MAX_NAME_LENGTH, SHORT_FORM_TASK
 from gpujob.api.policies import Event, Policy
 from gpujob.api.resource import GpuJob
 from gpujob.api.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
@@ -175,7 +175,9 @@ _SPEC = [
     Rule(
         "tasks",
         f"a job has either tasks or the short form ({', '.join(_SHORT_FORM)}), never both",
-        f"!has(self.tasks) || !({' || '.join(f'has(self.{name})' for name in _SHORT_FORM)})",
+        "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas)"
+        " || has(self.resources) || has(self.command) && size(self.command) > 0"
+        " || has(self.env) && size(self.env) > 0)",
         lambda spec: not spec.tasks or all(getattr(spec, n) in (None, ()) for n in _SHORT_FORM),
     ),
     Rule(
@@ -258,7 +260,9 @@ _WITH_SERVICE = ["svc", "pytorch", "tensorflow", "mpi", "ray", "jax"]
 
 def _pod_names_fit(stored: GpuJob) -> bool:
     job = Job(stored)
-    last_pods = (job.pod_name(task.name, max(task.replicas - 1, 0)) for task in job.tasks.values())
+    # Not `job.tasks`, which reads the short form's resources before their shape is known.
+    sizes = {task.name: task.replicas for task in job.spec.tasks} or {SHORT_FORM_TASK: job.replicas}
+    last_pods = (job.pod_name(task, max(size - 1, 0)) for task, size in sizes.items())
     return len(job.name) > MAX_NAME_LENGTH or all(len(n) <= MAX_NAME_LENGTH for n in last_pods)
 
 
