@@ -1,0 +1,6 @@
+"""The objects that run the controller on a cluster. The Helm chart renders the same ones."""
+
+from gpujob.install.objects import definition, objects
+from gpujob.install.values import InvalidValues, Values, read_values
+
+__all__ = ["InvalidValues", "Values", "definition", "objects", "read_values"]

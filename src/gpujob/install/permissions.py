@@ -1,0 +1,69 @@
+"""What the controller and its users may do. The chart reads a generated copy of these tables."""
+
+from gpujob.api.model import Object
+from gpujob.api.names import GROUP, PLURAL
+
+_READ = "get list watch"
+_WATCH = "list watch"
+# A job's side objects are read by name and never listed, so no Secret is ever cached.
+_OWN = "get create patch delete"
+
+
+def _rule(group: str, resources: str, verbs: str) -> Object:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+def _serve(group: str, plural: str, verbs: str) -> list[Object]:
+    return [
+        _rule(group, plural, verbs),
+        # Where OwnerReferencesPermissionEnforcement is on, blockOwnerDeletion needs the second.
+        _rule(group, f"{plural}/status {plural}/finalizers", "update"),
+    ]
+
+
+_GANGS = {
+    "native": [_rule("scheduling.k8s.io", "workloads podgroups compositepodgroups", _OWN)],
+    "volcano": [_rule("scheduling.volcano.sh", "podgroups", _OWN)],
+    "coscheduling": [_rule("scheduling.x-k8s.io", "podgroups", _OWN)],
+    "kai": [_rule("scheduling.run.ai", "podgroups", _OWN)],
+}
+
+# Both tables are keyed by what calls for the rules: see `features`.
+NAMESPACED: dict[str, list[Object]] = {
+    "always": [
+        _rule("", "pods", f"{_READ} create patch delete"),
+        _rule("", "pods/log resourcequotas", "get"),
+        _rule("", "events", "create"),
+        _rule("", "persistentvolumeclaims", "get create"),
+        _rule("", "configmaps secrets services", _OWN),
+        _rule("networking.k8s.io", "networkpolicies", _OWN),
+    ],
+    "kind=gpujob": _serve(GROUP, PLURAL, f"{_WATCH} delete"),
+    "kind=volcano": [
+        *_serve("batch.volcano.sh", "jobs", f"{_WATCH} patch delete"),
+        _rule("bus.volcano.sh", "commands", f"{_WATCH} delete"),
+    ],
+    "gang=auto": [rule for rules in _GANGS.values() for rule in rules],
+    **{f"gang={name}": rules for name, rules in _GANGS.items()},
+}
+CLUSTER_SCOPED: dict[str, list[Object]] = {
+    "always": [_rule("", "nodes", "get")],
+    "kind=volcano": [_rule("scheduling.volcano.sh", "queues", "get")],
+}
+
+LEASE = "gpujob-controller"
+ELECTION = [
+    _rule("coordination.k8s.io", "leases", "create"),  # RBAC cannot limit a create by name.
+    _rule("coordination.k8s.io", "leases", f"{_READ} update") | {"resourceNames": [LEASE]},
+]
+
+# Keyed by the built-in role that takes them in. Kubernetes passes view on to edit and admin.
+# Nobody gets to write the status, which is all that the controller remembers.
+USERS = {
+    "view": [_rule(GROUP, f"{PLURAL} {PLURAL}/status", _READ)],
+    "edit": [_rule(GROUP, PLURAL, f"{_READ} create update patch delete deletecollection")],
+}
+
+
+def features(kinds: list[str], gang: str) -> list[str]:
+    return ["always", *(f"kind={kind}" for kind in kinds), f"gang={gang}"]
