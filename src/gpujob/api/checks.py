@@ -103,7 +103,8 @@ def _mounts(job: Job, container: Object, volumes: list[str], path: Path) -> Iter
 
 def _may_come_from_a_plugin(job: Job, volume: str) -> bool:
     plugins = job.spec.plugins.keys()
-    return bool(plugins) and (volume.startswith(job.name) or not plugins <= _KNOWN_PLUGINS)
+    stem = job.name[:50].replace(".", "-")  # A volume's name is a DNS label.
+    return bool(plugins) and (volume.startswith(stem) or not plugins <= _KNOWN_PLUGINS)
 
 
 def _resources(resources: Object, path: Path) -> Iterator[Mistake]:

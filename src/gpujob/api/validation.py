@@ -27,6 +27,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "boolean": (bool, "true or false"),
 }
 _NAME = ("metadata", "name")
+_BOOLEANS = ("true", "false")
 _INTEGER_BITS = {"int32": 31, "int64": 63}
 
 
@@ -92,7 +93,7 @@ def check(value: Any, schema: Object, path: Path = ()) -> Iterator[Mistake]:
         yield Mistake(path, problem)
     elif "type" in schema:
         yield from (Mistake(path, problem) for problem in _past_limits(value, schema))
-        if isinstance(value, list):
+        if isinstance(value, list) and not _is_too_long(value, schema):
             yield from _check_list(value, schema, path)
         elif isinstance(value, dict):
             yield from _check_mapping(value, schema, path)
@@ -120,8 +121,15 @@ def _wrong_type(value: Any, schema: Object) -> str | None:
     expected, name = _TYPES[schema["type"]]
     if type(value) is expected:
         return None
-    hint = "; put it in quotes" if expected is str and isinstance(value, int | float) else ""
-    return f"must be {name}, not {_show(value)}{hint}"
+    return f"must be {name}, not {_show(value)}{_quoting_hint(value, expected)}"
+
+
+def _quoting_hint(value: object, expected: type) -> str:
+    if expected is str and isinstance(value, int | float):
+        return "; put it in quotes"
+    if (expected is int and str(value).isdigit()) or (expected is bool and value in _BOOLEANS):
+        return "; remove the quotes"
+    return ""
 
 
 def _past_limits(value: Any, schema: Object) -> Iterator[str]:
@@ -142,6 +150,11 @@ def _past_limits(value: Any, schema: Object) -> Iterator[str]:
         yield f"{_show(value)} is not one of {', '.join(choices)}{suggestion(value, choices)}"
     if (pattern := schema.get("pattern")) and not re.fullmatch(pattern, value):
         yield f"{_show(value)} must be {PATTERN_NAMES.get(pattern, f'of the form {pattern}')}"
+
+
+def _is_too_long(value: object, schema: Object) -> bool:
+    """Nothing looks into such a list: some rules compare each entry with every other."""
+    return isinstance(value, list) and len(value) > schema.get("maxItems", len(value))
 
 
 def _check_list(items: list[Any], schema: Object, path: Path) -> Iterator[Mistake]:
@@ -168,7 +181,9 @@ def _check_mapping(fields: Object, schema: Object, path: Path) -> Iterator[Mista
     for name in schema.get("required", ()):
         if name not in fields:
             yield Mistake((*path, name), "required")
-    if schema.get(PYTHON_TYPE) in RULES:
+    if schema.get(PYTHON_TYPE) in RULES and not any(
+        _is_too_long(value, known.get(name, {})) for name, value in fields.items()
+    ):
         yield from _check_rules(fields, schema[PYTHON_TYPE], path)
 
 

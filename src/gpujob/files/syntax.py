@@ -3,37 +3,66 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import yaml
 from yaml.reader import Reader
 
 from gpujob.files.errors import Unreadable
+from gpujob.files.limits import TOO_DEEP
 
 # Only the parser is used. libyaml's keeps its own stack, while the composer that PyYAML puts on top
 # of it recurses in C, and would crash the process on deep nesting.
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}\n]|[^][{}\s,:]+')
-_SPACE = re.compile(r"[ \t\n]*")
+_MEANT_AS_JSON = re.compile(r'\s*\{\s*["/]')
+
+# What a syntax error is most likely due to, by what its line or the one before holds.
+_CAUSES = {
+    r"\xa0": "replace the no-break space with a plain one",
+    r"^```": "remove the Markdown fence",
+    r"^[ \t]*//": "JSON has no comments",
+    r",\s*[]},]": "is there a comma too many?",
+    r"^ *\t": "indent with spaces, not tabs",
+    r"\{\{": "is this a template that was not filled in?",
+}
 
 
 def events(text: str) -> Iterator[yaml.Event]:
     """The events of the documents' values. Raises `Unreadable` on reaching a syntax error."""
-    return _json_events(text) if _is_json(text) else _yaml_events(text)
+    if text.startswith("//"):
+        raise _BadSyntax(text, 1, "not valid JSON")
+    try:
+        is_json = _is_json(text)
+    except json.JSONDecodeError as error:
+        # Like kubectl, try it as YAML. If that fails too, YAML's complaint would only confuse.
+        if not text.startswith("//", error.pos):  # YAML would take a comment for a key.
+            with suppress(_BadSyntax):
+                yield from _yaml_events(text)
+                return
+        raise _BadSyntax(text, error.lineno, f"not valid JSON: {error.msg}") from None
+    else:
+        yield from _json_events(text) if is_json else _yaml_events(text)
+
+
+class _BadSyntax(Unreadable):
+    def __init__(self, text: str, line: int, message: str) -> None:
+        lines = text.rstrip("\n").split("\n")
+        line = min(line, len(lines))
+        nearby = "\n".join(lines[max(line - 2, 0) : line])
+        causes = [cause for sign, cause in _CAUSES.items() if re.search(sign, nearby, re.MULTILINE)]
+        super().__init__(line, "; ".join([message, *causes[:1]]))
 
 
 def _is_json(text: str) -> bool:
     """JSON is not quite YAML: objects may follow each other, and an escape may be half a pair."""
     decoder = json.JSONDecoder(parse_int=str)
-    text = text.strip(" \t\n")
     position = 0
-    while text.startswith("{", position):
-        try:
-            _, end = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError):
-            return False
-        position = space.end() if (space := _SPACE.match(text, end)) else end
-    return position == len(text)
+    with suppress(RecursionError):  # Read as YAML, it meets the limit on depth.
+        while _MEANT_AS_JSON.match(text, position):
+            _, position = decoder.raw_decode(text, text.index("{", position))
+    return not text[position:].strip()
 
 
 def _json_events(text: str) -> Iterator[yaml.Event]:
@@ -49,10 +78,7 @@ def _json_events(text: str) -> Iterator[yaml.Event]:
             case "}" | "]":
                 yield yaml.CollectionEndEvent(mark)
             case _ if token.startswith('"'):
-                # Half a pair is no character. Go replaces it, too.
-                value = json.loads(token).encode("utf-16", "surrogatepass")
-                value = value.decode("utf-16", "replace")
-                yield yaml.ScalarEvent(None, None, (False, True), value, mark)
+                yield yaml.ScalarEvent(None, None, (False, True), json.loads(token), mark)
             case _:
                 yield yaml.ScalarEvent(None, None, (True, False), token, mark)
 
@@ -64,16 +90,14 @@ def _yaml_events(text: str) -> Iterator[yaml.Event]:
     try:
         yield from yaml.parse(text, _PARSER)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text.rstrip("\n").split("\n")) from error
+        raise _explained(error, text) from error
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Unreadable:
-    line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
-    message = f"not valid YAML or JSON: {error.problem}"
+def _explained(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
+        return Unreadable(line, TOO_DEEP)
+    message = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line + 1 < line:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    if lines[line - 1].lstrip(" ").startswith(("\t", "\xa0")):
-        message += "; indent with plain spaces"
-    elif "{{" in lines[line - 1]:
-        message += "; is this a template that was not filled in?"
-    return Unreadable(line, message)
+    return _BadSyntax(text, line, message)

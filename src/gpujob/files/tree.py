@@ -13,7 +13,7 @@ from gpujob.api.model import Mistake
 from gpujob.api.validation import Path
 from gpujob.files import syntax
 from gpujob.files.errors import Unreadable
-from gpujob.files.limits import MAX_ALIAS_BYTES, MAX_DEPTH, MIB, VALUE_BYTES
+from gpujob.files.limits import MAX_ALIAS_BYTES, MAX_DEPTH, MAX_VALUES, MIB, TOO_DEEP, VALUE_BYTES
 from gpujob.files.scalars import Scalar, resolve
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
@@ -62,6 +62,7 @@ class _Builder:
         self._events = events
         self._anchors: dict[str, Node] = {}
         self._mistakes: list[tuple[int, Mistake]] = []
+        self._values = 0
         self._aliased_bytes = 0
 
     def documents(self) -> Iterator[Document]:
@@ -75,6 +76,9 @@ class _Builder:
     def _node(self, event: yaml.NodeEvent, path: Path) -> Node:
         line = event.start_mark.line + 1 if event.start_mark else 1
         _check_depth(len(path), line)
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise Unreadable(line, f"more values than the limit of {MAX_VALUES:,}")
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line, path)
         if isinstance(event, yaml.ScalarEvent):
@@ -131,7 +135,7 @@ class _Builder:
 
 def _check_depth(depth: int, line: int) -> None:
     if depth > MAX_DEPTH:
-        raise Unreadable(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        raise Unreadable(line, TOO_DEEP)
 
 
 def _collection(value: object, line: int, children: dict[str | int, Node]) -> Node:
@@ -157,6 +161,8 @@ def _key_text(key: Node) -> str:
 
 def _scalar(event: yaml.ScalarEvent, line: int) -> Scalar:
     text: str = event.value
+    if not text.isascii():  # An escape may be half of a pair. Alone it is replaced, as in Go.
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     tag = (event.tag or "").removeprefix(_STANDARD_TAG)
     if tag == "binary":
         try:
