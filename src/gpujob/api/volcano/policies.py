@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpujob.api.model import Mistake, Object
 from gpujob.api.policies import Action, Event
+from gpujob.api.units import parse_duration
 from gpujob.api.volcano.admission import all_policies
 
 _ALWAYS_IN_ANY = (
@@ -29,7 +30,7 @@ def _carry_wildcards(spec: Object) -> Iterator[Mistake]:
         if Event.ANY not in _events(policy):
             continue
         if policy["action"] == Action.COMPLETE_JOB:
-            pending = [Event.POD_PENDING] if "timeout" in policy else []
+            pending = [Event.POD_PENDING] if _is_delayed(policy) else []
             policy.pop("event", None)
             policy["events"] = [event.value for event in (*_ALWAYS_IN_ANY, *pending)]
         else:
@@ -40,7 +41,7 @@ def _carry_wildcards(spec: Object) -> Iterator[Mistake]:
 def _ignore_the_rest(spec: Object) -> None:
     """With no policy Volcano does nothing. Going last, this hides no other policy."""
     policies = spec.setdefault("policies", [])
-    events = [e.value for e in (Event.POD_FAILED, Event.POD_EVICTED) if not _match(policies, e)]
+    events = [e.value for e in (Event.POD_FAILED, Event.POD_EVICTED) if not _matching(policies, e)]
     if events:
         named = {"events": events} if len(events) > 1 else {"event": events[0]}
         policies.append({**named, "action": Action.IGNORE.value})
@@ -48,22 +49,34 @@ def _ignore_the_rest(spec: Object) -> None:
 
 def _limit_disruptions(spec: Object) -> Iterator[Mistake]:
     """Volcano's maxRetry also limits the restarts that evictions cause."""
-    actions = {
-        _match([*task.get("policies", ()), *spec["policies"]], Event.POD_EVICTED)
+    on_eviction = [
+        (task, _matching([*task.get("policies", ()), *spec["policies"]], Event.POD_EVICTED)[0])
         for task in spec["tasks"]
-    }
-    if not any(action and action.restarts for action in actions):
+    ]
+    if not any(Action(policy["action"]).restarts for _, policy in on_eviction):
         return
-    if actions.isdisjoint({Action.IGNORE, Action.RESUME_JOB}):
-        spec["maxDisruptions"] = spec["maxRetry"]
-    else:  # The limit would also count the pods that Volcano replaces for free.
+    if any(_replaces_for_free(task, policy) for task, policy in on_eviction):
+        # maxDisruptions would count those pods too, and fail a job that Volcano lets run.
         message = "no longer limits restarts after evictions; set maxDisruptions for that"
         yield Mistake(("spec", "maxRetry"), message)
+    else:
+        spec["maxDisruptions"] = spec["maxRetry"]
 
 
-def _match(policies: list[Object], event: Event) -> Action | None:
-    matches = (Action(p["action"]) for p in policies if _events(p) & {event, Event.ANY})
-    return next(matches, None)
+def _replaces_for_free(task: Object, policy: Object) -> bool:
+    return (
+        _is_delayed(policy)
+        or policy["action"] in (Action.IGNORE, Action.RESUME_JOB)
+        or (policy["action"] == Action.RESTART_PARTITION and "partitionPolicy" not in task)
+    )
+
+
+def _is_delayed(policy: Object) -> bool:
+    return bool(parse_duration(policy.get("timeout", "0")))
+
+
+def _matching(policies: list[Object], event: Event) -> list[Object]:
+    return [policy for policy in policies if _events(policy) & {event, Event.ANY}]
 
 
 def _events(policy: Object) -> set[str]:

@@ -3,7 +3,6 @@
 from functools import cache
 
 from gpujob.api.model import DURATION, Object
-from gpujob.api.policies import Action
 from gpujob.api.validation import document_schema
 
 API_VERSION = "batch.volcano.sh/v1alpha1"
@@ -34,6 +33,26 @@ _TASK_FIELDS = (
     "template",
     "topologyPolicy",
 )
+_EVENTS = (
+    "*",
+    "PodFailed",
+    "PodEvicted",
+    "PodPending",
+    "TaskCompleted",
+    "TaskFailed",
+    "Unknown",
+    "JobUpdated",
+)
+_ACTIONS = (
+    "RestartJob",
+    "RestartTask",
+    "RestartPartition",
+    "RestartPod",
+    "AbortJob",
+    "ResumeJob",
+    "TerminateJob",
+    "CompleteJob",
+)
 
 
 @cache
@@ -43,8 +62,10 @@ def volcano_schema() -> Object:
     spec = _only(job["properties"]["spec"], *_SPEC_FIELDS)
     tasks, policies = spec["properties"]["tasks"], spec["properties"]["policies"]
 
-    action = {"type": "string", "enum": [str(a) for a in Action if a is not Action.IGNORE]}
-    policies = policies | {"items": _with(policies["items"], action=action)}
+    action, event = ({"type": "string", "enum": names} for names in (_ACTIONS, _EVENTS))
+    events = policies["items"]["properties"]["events"] | {"items": event}
+    policy = _with(policies["items"], action=action, event=event, events=events)
+    policies = policies | {"items": policy}
     task = _only(tasks["items"], *_TASK_FIELDS)
     depends_on = _only(task["properties"]["dependsOn"], "name", "iteration")
     tasks = tasks | {"items": _with(task, policies=policies, dependsOn=depends_on)}
