@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FRAMEWORKS := $(VENV)-frameworks
 
-.PHONY: demo test lint
+.PHONY: demo test test-frameworks lint
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-frameworks: $(FRAMEWORKS)/.installed
+	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -19,4 +23,11 @@ lint: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	touch $@
+
+$(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/install_mpi.py
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/pip install --quiet --constraint constraints.txt \
+		--constraint constraints-frameworks.txt --editable '.[test,frameworks]'
+	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py $(FRAMEWORKS)/mpi
 	touch $@

@@ -1,0 +1,62 @@
+"""Runs an example as a user would, but with no way out to any network."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gpujob.local.programs import ensure_programs
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+RESULT = re.compile(r"rank (\d+) of (\d+) on ([-\w]+)\S*: sum (\d+)")
+
+
+@dataclass
+class Example:
+    """A copy of an example. A test may change `spec` before it runs."""
+
+    folder: Path
+    document: dict
+
+    @property
+    def spec(self):
+        return self.document["spec"]
+
+    def run(self, *programs):
+        """Return the pod of each rank, having checked that every rank got the right sum."""
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.document))
+        folders = [*programs, Path(sys.executable).parent, os.environ["PATH"]]
+        # Ray asks cloud metadata servers where it is, even with its usage statistics off.
+        offline = [ensure_programs().path("bwrap"), "--dev-bind", "/", "/", "--unshare-net"]
+        result = subprocess.run(
+            [*offline, "--die-with-parent", "gpujob", "run", "--local", "-f", "job.yaml"],
+            cwd=self.folder,
+            env=os.environ | {"PATH": os.pathsep.join(map(str, folders))},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=200,
+        )
+        print(result.stdout)
+        assert result.returncode == 0
+        lines = sorted(RESULT.findall(result.stdout), key=lambda line: int(line[0]))
+        size = len(lines)
+        assert [(int(rank), int(of), int(total)) for rank, of, _, total in lines] == [
+            (rank, size, size * (size + 1) // 2) for rank in range(size)
+        ]
+        return [pod for _, _, pod, _ in lines]
+
+
+@pytest.fixture
+def example(tmp_path):
+    def copy(name):
+        folder = shutil.copytree(EXAMPLES / name, tmp_path / name)
+        return Example(folder, yaml.safe_load((folder / "job.yaml").read_text()))
+
+    return copy

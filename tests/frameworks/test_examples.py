@@ -1,0 +1,56 @@
+"""Each real framework reaches a correct collective result on the local cluster."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.frameworks.install_mpi import SERIES
+
+pytestmark = pytest.mark.frameworks
+
+
+def workers(job, *indexes):
+    return [f"{job}-worker-{index}" for index in indexes]
+
+
+def open_mpi(series):
+    return Path(sys.prefix) / "mpi" / series / "bin"
+
+
+def test_a_bare_torchrun_starts_two_processes_a_pod(example):
+    assert example("torchrun").run() == workers("torchrun", 0, 0, 1, 1)
+
+
+def test_plain_python_is_one_pytorch_rank_a_pod(example):
+    job = example("torchrun")
+    job.spec["command"][0] = "python"
+    assert job.run() == workers("torchrun", 0, 1)
+
+
+def test_multi_worker_mirrored_strategy(example):
+    assert example("tensorflow").run() == workers("tensorflow", 0, 1)
+
+
+def test_jax(example):
+    assert example("jax").run() == workers("jax", 0, 1)
+
+
+def test_ray(example):
+    assert example("ray").run() == ["ray-head-0", *workers("ray", 0, 1)]
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_a_bare_mpirun_fills_the_workers_slots_over_ssh(example, series):
+    assert example("mpi").run(open_mpi(series)) == workers("mpi", 0, 0, 1, 1)
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_t24_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example, series):
+    job = example("mpi")
+    job.spec["plugins"]["mpi"] = ["--port=2222"]
+    master, worker = (task["template"]["spec"]["containers"][0] for task in job.spec["tasks"])
+    master["command"][1:1] = ["--host", "$(MPI_HOST)", "-np", "2"]
+    worker["command"] += ["-p", "2222"]
+    worker["readinessProbe"]["tcpSocket"]["port"] = 2222
+    assert job.run(open_mpi(series)) == workers("mpi", 0, 1)
