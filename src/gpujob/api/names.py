@@ -13,6 +13,7 @@ ATTEMPT_LABEL = f"{GROUP}/attempt"
 PARTITION_LABEL = f"{GROUP}/partition"
 
 REVISION_ANNOTATION = f"{GROUP}/revision"
+LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
 
 FIELD_MANAGER = "gpujob-controller"
 GPU = "nvidia.com/gpu"

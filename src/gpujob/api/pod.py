@@ -17,6 +17,7 @@ class Cause(msgspec.Struct, frozen=True, gc=False):
     message: str = ""
     time: datetime | None = None
     exit_codes: tuple[int, ...] = ()  # Of the containers that failed, earliest first.
+    container: str = ""  # The earliest.
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -37,6 +38,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     restarts: int = 0
     created: datetime
     started: datetime | None = None
+    running_since: datetime | None = None  # When the last of its containers started.
     ended: datetime | None = None
 
     failure: Cause | None = None

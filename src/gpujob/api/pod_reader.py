@@ -69,11 +69,13 @@ class _Detail(_Part):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    started_at: datetime | None = None
     finished_at: datetime | None = None
 
 
 class _State(_Part):
     waiting: _Detail | None = None
+    running: _Detail | None = None
     terminated: _Detail | None = None
 
 
@@ -116,6 +118,7 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
     metadata, status = pod.metadata, pod.status
     containers = status.init_container_statuses + status.container_statuses
     exits = [c.state.terminated for c in containers if c.state.terminated]
+    runs = [c.state.running for c in status.container_statuses if c.state.running]
     conditions = {condition.type: condition for condition in status.conditions}
     grace = metadata.deletion_grace_period_seconds
     deadline = metadata.deletion_timestamp
@@ -135,6 +138,7 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
         restarts=sum(container.restart_count for container in containers),
         created=metadata.creation_timestamp,
         started=status.start_time,
+        running_since=max((run.started_at for run in runs if run.started_at), default=None),
         ended=max((exit.finished_at for exit in exits if exit.finished_at), default=None),
         failure=_failure(pod) if exits or status.phase == "Failed" else None,
         disruption=_disruption(status, conditions.get("DisruptionTarget")),
@@ -171,19 +175,20 @@ def _failure(pod: _Pod) -> Cause | None:
             if (c.restart_policy or spec.restart_policy) != "Never" or c.restart_policy_rules
         }
     exits = [
-        exit
+        (container.name, exit)
         for container in status.init_container_statuses + status.container_statuses
         if (exit := container.state.terminated) and exit.exit_code and container.name not in excused
     ]
     if status.phase == "Succeeded" or (not exits and status.phase != "Failed"):
         return None
-    exits.sort(key=lambda exit: exit.finished_at or datetime.max.replace(tzinfo=UTC))
-    first = exits[0] if exits else _Detail()
+    exits.sort(key=lambda named: named[1].finished_at or datetime.max.replace(tzinfo=UTC))
+    name, first = exits[0] if exits else ("", _Detail())
     return Cause(
         status.reason or first.reason or "Error",
         (status.message or first.message)[-_MAX_MESSAGE:],
         first.finished_at,
-        tuple(exit.exit_code for exit in exits),
+        tuple(exit.exit_code for _, exit in exits),
+        name,
     )
 
 

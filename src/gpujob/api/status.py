@@ -68,17 +68,27 @@ class Failure(Model, frozen=True):
         None
     )
     message: Annotated[str, doc("The container's last log lines, or the cluster's words.")] = ""
-    rank: Annotated[int | None, doc("Under torchrun, the rank of the process that failed.")] = None
+    rank: Annotated[int | None, doc("The PyTorch rank of the process that failed.")] = None
     exception: Annotated[str, doc("The exception that the log lines end with, if any.")] = ""
     tied_with: Annotated[
         tuple[str, ...], doc("Some pods that failed in the same second, and may have been first.")
     ] = ()
 
 
+class Attempt(Model, frozen=True):
+    """An attempt that another has followed."""
+
+    attempt: Annotated[int, doc("Its number.")]
+    start_time: Annotated[datetime, doc("When it began to wait for its pods.")]
+    end_time: Annotated[datetime, doc("When it ended.")]
+    reason: Annotated[str, doc("What ended it, such as PodFailed, PodEvicted or Suspended.")]
+    running_time: Annotated[datetime | None, doc("When it began to run, if it did.")] = None
+
+
 class Timer(Model, frozen=True):
     """A deadline that runs for as long as its cause holds."""
 
-    cause: Annotated[str, doc("A policy's event, or CannotStart or Stopping.")]
+    cause: Annotated[str, doc("A policy's event, or CannotStart, FirstCause or Stopping.")]
     deadline: Annotated[datetime, doc("When the controller acts.")]
     task: Annotated[str, doc("The task that it concerns.")] = ""
     indexes: Annotated[str, doc("The pods that it concerns, if not the whole task.")] = ""
@@ -119,6 +129,7 @@ class Status(Model, frozen=True):
         tuple[TaskStatus, ...], doc("Each task's pods, kept after they are gone.")
     ] = ()
     failures: Annotated[tuple[Failure, ...], doc("The latest incidents, newest last.")] = ()
+    attempts: Annotated[tuple[Attempt, ...], doc("The latest earlier attempts, newest last.")] = ()
     gpu_seconds: Annotated[GpuSeconds | None, doc("GPU time that the job has held.")] = None
     last_request_id: Annotated[str, doc("The id of the last spec.request that was handled.")] = ""
 

@@ -57,11 +57,16 @@ class JobPass(Generic[R]):
     async def _observe(self) -> Observed:
         memory = self.memory
         suspects = suspect_nodes(self.pods, self.now, self.timings)
+        await memory.failure_logs.fetch(self._client, self.job, self.pods)
+        await memory.silence.look(self._client, self.job, self.pods, self.now)
+        self._wake_times.append(memory.silence.next_look)
         bare = not self.job.spec.plugins and not self.job.spec.volumes
         return Observed(
             pods=self.pods,
             obstacle=memory.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
+            stalled=memory.silence.stalled,
+            log_tails=memory.failure_logs.tails,
             provisioned=bare or memory.provisioned_for is not None,
             released=bare or memory.released,
         )

@@ -1,10 +1,11 @@
 """What the controller keeps about a job between passes. Losing it costs a few requests, no more."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from gpujob.api.model import InvalidJob
 from gpujob.api.resource import GpuJob
+from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.obstacles import Blocked
 from gpujob.lifecycle import Obstacle
 from gpujob.manifests import Blueprint
@@ -25,6 +26,8 @@ class Memory:
     released: bool = False
     blocked: Blocked | None = None
     obstacle: Obstacle | None = None
+    silence: SilenceProbe = field(default_factory=SilenceProbe)
+    failure_logs: FailureLogs = field(default_factory=FailureLogs)
     _tries: int = 0
 
     @classmethod

@@ -1,15 +1,19 @@
 """What has happened to a job's pods, read from their state and never from having seen it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpujob.api.pod import Cause, Pod
 from gpujob.api.policies import Event
 from gpujob.api.status import Failure
 from gpujob.lifecycle.ledger import Ledger
+from gpujob.lifecycle.postmortem import Postmortem, read_postmortem
 from gpujob.lifecycle.roster import Roster
 
+_MOST_TIES = 5
+_NO_LOG = Postmortem()
 _DISRUPTED = {
     "Deleted": "was deleted",
     "Evicted": "was evicted",
@@ -30,20 +34,26 @@ class Incident:
     """A clause for messages, such as "pod train-worker-3 was evicted"."""
     by_cluster: bool = False
     """Whether it counts against `maxDisruptions`, and not against `maxRetry`."""
+    postmortem: Postmortem = _NO_LOG
+    same_second: tuple[str, ...] = ()
 
     @property
     def pod(self) -> Pod | None:
         return self.roster.pods.get(self.index)
 
     def as_failure(self, ledger: Ledger) -> Failure:
+        name = ledger.job.pod_name(self.roster.name, self.index)
         return Failure(
             attempt=ledger.status.attempt,
             reason=self.cause.reason,
             time=self.time.replace(microsecond=0),
-            pod=ledger.job.pod_name(self.roster.name, self.index),
+            pod=name,
             node=self.pod.node if self.pod else "",
             exit_code=next(iter(self.cause.exit_codes), None),
-            message=self.cause.message,
+            message=self.postmortem.excerpt or read_postmortem(self.cause.message).excerpt,
+            rank=self.postmortem.rank,
+            exception=self.postmortem.exception,
+            tied_with=tuple(other for other in self.same_second if other != name)[:_MOST_TIES],
         )
 
 
@@ -59,9 +69,11 @@ def endings(ledger: Ledger) -> list[Success | Incident]:
 
     One crash takes a gang's other ranks down with it, so the order decides what is blamed.
     Timestamps have whole seconds. In a tie the job's own failure comes last, as the likely victim.
+    A pod that says it lost a peer comes after everything, since a victim can be quicker to die.
     """
     successes: list[Success] = []
     failures: list[Incident] = []
+    others_run = False
     for roster in ledger.rosters.values():
         for pod in roster.open_pods():
             if pod.disruption:
@@ -70,9 +82,35 @@ def endings(ledger: Ledger) -> list[Success | Incident]:
                 failures.append(_failure(ledger, roster, pod, pod.failure))
             elif pod.phase == "Succeeded":
                 successes.append(Success(roster, pod.index, _no_later_than_now(ledger, pod.ended)))
+            else:
+                others_run |= pod.phase == "Running"
     first_failure = min((failure.time for failure in failures), default=None)
-    found: list[Success | Incident] = [*successes, *_disruptions(ledger, first_failure), *failures]
-    return sorted(found, key=lambda ending: ending.time)
+    causes = [
+        *_disruptions(ledger, first_failure),
+        *_with_ties([failure for failure in failures if not failure.postmortem.lost_a_peer]),
+    ]
+    victims = _with_ties([failure for failure in failures if failure.postmortem.lost_a_peer])
+    if others_run and not causes:
+        patience = ledger.timings.first_cause
+        victims = [
+            victim
+            for victim in victims
+            if _has_waited(ledger, victim)
+            or ledger.timers.expired("FirstCause", victim.roster.name, victim.index, patience)
+        ]
+    found: list[Success | Incident] = [*successes, *causes]
+    return [*sorted(found, key=_time), *sorted(victims, key=_time)]
+
+
+def _time(ending: Success | Incident) -> datetime:
+    return ending.time
+
+
+def _has_waited(ledger: Ledger, victim: Incident) -> bool:
+    """Whether a policy may already be waiting: for its timeout, or for the pod to end."""
+    if victim.pod and not victim.pod.has_ended:
+        return True
+    return ledger.timers.is_stored(Event.POD_FAILED, victim.roster.name, victim.index)
 
 
 def _failure(ledger: Ledger, roster: Roster, pod: Pod, cause: Cause) -> Incident:
@@ -82,7 +120,16 @@ def _failure(ledger: Ledger, roster: Roster, pod: Pod, cause: Cause) -> Incident
     if cause.reason != "Error":
         what += f" ({cause.reason})"
     time = _no_later_than_now(ledger, cause.time)
-    return Incident(Event.POD_FAILED, roster, pod.index, cause, time, what)
+    postmortem = read_postmortem(ledger.observed.log_tails.get(pod.uid) or cause.message)
+    return Incident(Event.POD_FAILED, roster, pod.index, cause, time, what, postmortem=postmortem)
+
+
+def _with_ties(failures: list[Incident]) -> list[Incident]:
+    names_at: dict[datetime, list[str]] = defaultdict(list)
+    for failure in failures:
+        if failure.pod and len(names_at[failure.time]) <= _MOST_TIES:
+            names_at[failure.time].append(failure.pod.name)
+    return [replace(failure, same_second=tuple(names_at[failure.time])) for failure in failures]
 
 
 def _disruptions(ledger: Ledger, first_failure: datetime | None) -> Iterator[Incident]:

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from gpujob.api.job import Job
 from gpujob.api.pod import Pod
-from gpujob.api.status import Backoff, Failure, GpuSeconds, Phase, Status
+from gpujob.api.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
 from gpujob.lifecycle.plan import Notice, Observed
 from gpujob.lifecycle.roster import Roster
 from gpujob.lifecycle.timers import Timers
 from gpujob.lifecycle.timings import Timings
 
 _MOST_FAILURES = 10
+_MOST_ATTEMPTS = 10
 _MOST_AVOIDED_NODES = 16
 
 
@@ -102,6 +103,7 @@ class Ledger:
 
     def start_attempt(self, reason: str, message: str, *, keep_successes: bool = False) -> None:
         """Disown every pod. The number changes now, so that from here on they are leftovers."""
+        self._remember_attempt(reason)
         self._close_all()
         if not keep_successes:
             self._settle_gpu_time(lost=True)
@@ -126,6 +128,22 @@ class Ledger:
         if phase.is_final:
             self._settle_gpu_time(lost=phase is not Phase.SUCCEEDED)
             self.update(completion_time=self.second)
+
+    def _remember_attempt(self, reason: str) -> None:
+        status = self.status
+        end = self.second
+        if not status.phase.is_active:  # It ended earlier, and for another reason.
+            aborted = [c for c in status.conditions if (c.type, c.status) == ("Suspended", "True")]
+            end = (
+                status.completion_time
+                or (aborted[0].last_transition_time if aborted else end)
+                or end
+            )
+            reason = status.reason
+        starts = [status.start_time, *(earlier.end_time for earlier in status.attempts[-1:])]
+        start = min(max(filter(None, starts), default=end), end)
+        ended = Attempt(status.attempt, start, end, reason, status.running_time)
+        self.update(attempts=(*status.attempts, ended)[-_MOST_ATTEMPTS:])
 
     def _close_all(self) -> None:
         for roster in self.rosters.values():

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from gpujob.api.pod import Cause, Pod
-from gpujob.api.policies import Event, Policy
-from gpujob.api.status import Phase
+from gpujob.api.policies import Action, Event, Policy
+from gpujob.api.status import Failure, Phase
 from gpujob.lifecycle.incidents import Incident
 from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.policies import does_nothing, find_policy, is_due, perform
@@ -121,6 +121,31 @@ def cannot_start(ledger: Ledger, roster: Roster) -> None:
             message = f"Pod {pod.name} could not start ({cause.reason}): {cause.message}"
             ledger.stop(Phase.FAILED, "CannotStart", message)
             return
+
+
+def stalled(ledger: Ledger) -> None:
+    """No pod is to blame for silence, so the incident goes to the first that a policy covers."""
+    if not ledger.observed.stalled or ledger.phase is not Phase.RUNNING:
+        return
+    job = ledger.job
+    running = [
+        (roster, pod, find_policy(job, roster.spec, Event.STALLED))
+        for roster in ledger.rosters.values()
+        if (pod := next((p for p in roster.open_pods() if p.phase == "Running"), None))
+    ]
+    if not running:
+        return
+    roster, pod, policy = min(running, key=lambda entry: entry[2] is None)
+    what = f"no pod logged anything for {job.spec.stall_timeout}"
+    incident = Incident(Event.STALLED, roster, pod.index, Cause("Stalled"), ledger.now, what)
+    if policy and (
+        does_nothing(policy, roster.spec) or not is_due(ledger, policy, incident, WHOLE_TASK)
+    ):
+        return
+    ledger.record(
+        Failure(ledger.status.attempt, "Stalled", ledger.second, message=what.capitalize())
+    )
+    perform(ledger, policy.action if policy else Action.RESTART_JOB, incident)
 
 
 CHECKS: tuple[Callable[[Ledger, Roster], None], ...] = (

@@ -1,7 +1,7 @@
 """What goes into a decision, and what comes out."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -38,6 +38,10 @@ class Observed:
     obstacle: Obstacle | None = None
     lost_nodes: Collection[str] = ()
     """Those of `suspect_nodes` that turned out not to be ready."""
+    stalled: bool = False
+    """Whether no running pod has logged for `stallTimeout`."""
+    log_tails: Mapping[str, str] = field(default_factory=dict)
+    """By pod UID, more of a failed pod's log than its termination message holds."""
     provisioned: bool = True
     """Whether the side objects are known to match this generation of the spec."""
     released: bool = True

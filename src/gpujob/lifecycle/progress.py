@@ -41,6 +41,7 @@ def follow_pods(ledger: Ledger) -> None:
         for roster in ledger.rosters.values():
             if ledger.is_in(attempt):
                 check(ledger, roster)
+    lingering.stalled(ledger)
     if ledger.is_in(attempt):
         success.judge(ledger)
     if ledger.phase.is_active and deadline and ledger.has_come(deadline):

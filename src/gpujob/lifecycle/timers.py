@@ -35,6 +35,9 @@ class Timers:
             self._running[key] = deadline
         return deadline <= self._now
 
+    def is_stored(self, cause: str, task: str, index: int) -> bool:
+        return (cause, task, index) in self._stored
+
     def stored_for(self, cause: str) -> list[tuple[str, int]]:
         return sorted((task, index) for kind, task, index in self._stored if kind == cause)
 

@@ -11,6 +11,9 @@ class Timings:
     quick_failure: timedelta = timedelta(minutes=2)
     """A pod that fails sooner than this after it started makes the next restart wait longer."""
 
+    first_cause: timedelta = timedelta(seconds=5)
+    """How long a pod that died of a lost connection waits for the real cause to show."""
+
     cannot_start: timedelta = timedelta(minutes=5)
     """How long a missing image or key may take to appear, before the job fails."""
     partly_placed: timedelta = timedelta(seconds=5)

@@ -50,7 +50,8 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
         # Ours go first, so that the user's variables can refer to them.
         ours = [{"name": name, "value": value} for name, value in identity.items()]
         container["env"] = ours + container.get("env", [])
-        container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+        if job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false":
+            container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     _leave_lost_nodes_soon(pod.spec)
     if avoided_nodes:
         _avoid(pod.spec, avoided_nodes)

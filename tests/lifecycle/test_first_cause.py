@@ -1,0 +1,74 @@
+import pytest
+
+from gpujob.lifecycle.postmortem import read_postmortem
+from tests.lifecycle.world import World
+from tests.support.specs import short
+
+LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.7]:80"
+
+
+def traceback(exception, rank=None):
+    lines = ["Traceback (most recent call last):", '  File "t.py", line 9, in main', "    f()"]
+    return "".join(f"{'' if rank is None else f'[rank{rank}]: '}{x}\n" for x in [*lines, exception])
+
+
+def torchrun_report(rank):
+    return traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + (
+        "====\nt.py FAILED\nRoot Cause (first observed failure):\n[0]:\n  host      : a\n"
+        f"  rank      : {rank} (local_rank: 1)\n  exitcode  : 1 (pid: 12)\n====\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("log", "exception", "rank", "lost_a_peer"),
+    [
+        ("step 1\nstep 2\n", "", None, False),
+        (traceback("ValueError: NaN"), "ValueError: NaN", None, False),
+        (traceback("mine.Diverged: NaN") + "bye\n", "mine.Diverged: NaN", None, False),
+        (traceback("ValueError: NaN", 5), "ValueError: NaN", 5, False),
+        (traceback(LOST_PEER, 2), LOST_PEER, 2, True),
+        ("terminate called\n  what(): Connection reset by peer\n", "", None, True),
+        ("Connection refused, retrying\n" + traceback("KeyError: 1"), "KeyError: 1", None, False),
+        (traceback("ValueError: NaN", 5) + torchrun_report(5), "ValueError: NaN", 5, False),
+        (traceback(LOST_PEER, 4) + torchrun_report(4), LOST_PEER, 4, True),
+        (
+            traceback(LOST_PEER, 4) + traceback("OSError: full", 5) + torchrun_report(4),
+            "OSError: full",
+            5,
+            False,
+        ),
+        (traceback(LOST_PEER, 4) + torchrun_report(5), "", 5, False),
+        (traceback("ImportError: no") + torchrun_report(0), "ImportError: no", 0, False),
+    ],
+)
+def test_reading_a_log(log, exception, rank, lost_a_peer):
+    found = read_postmortem(log)
+    assert (found.exception, found.rank, found.lost_a_peer) == (exception, rank, lost_a_peer)
+
+
+def test_an_excerpt_cannot_drive_a_terminal():
+    assert read_postmortem("\x1b[31mred\x1b[0m\x07\x9b\n").excerpt == "red\n"
+
+
+def test_the_cause_is_blamed_even_if_its_victims_die_first():
+    world = World(short(3)).start().fail("worker-0", message=traceback(LOST_PEER, 0)).wait(2)
+    assert world.phase == "Running"
+    world.fail("worker-2", code=3, message=traceback("ValueError: NaN", 2))
+    (failure,) = world.status.failures
+    assert (failure.pod, failure.exit_code, failure.rank) == ("job-worker-2", 3, 2)
+
+
+def test_an_eviction_that_shows_late_still_spends_no_retry():
+    world = World(short(2)).start().fail("worker-0", message=LOST_PEER).wait(2).evict("worker-1")
+    assert world.counts == (1, 0, 1)
+
+
+def test_a_lost_connection_with_no_other_cause_is_a_failure():
+    assert World(short(2)).start().fail("worker-0", message=LOST_PEER).wait(5).phase == "Failed"
+
+
+def test_ties_are_reported():
+    world = World(short(4)).start()
+    world.at_once(lambda: world.fail("worker-1", "worker-2").wait(1).fail("worker-0"))
+    (failure,) = world.status.failures
+    assert (failure.pod, failure.tied_with) == ("job-worker-1", ("job-worker-2",))
