@@ -31,6 +31,8 @@ _EXPECTED_ERRORS = {
     "gpujob.sdk": "JobError",
 }
 
+_INTERRUPTED = 130  # As a shell reports SIGINT.
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -52,6 +54,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
         except Exception as error:
             loaded = (getattr(sys.modules.get(m), name, ()) for m, name in _EXPECTED_ERRORS.items())
             if any(isinstance(error, expected) for expected in loaded):

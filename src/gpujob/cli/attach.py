@@ -1,0 +1,86 @@
+"""Follows jobs on the user's terminal until they are over. `run` and `logs -f` share it."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from gpujob.api.resource import GpuJob
+from gpujob.cli.log_printer import LogPrinter
+from gpujob.cli.narration import Narrator
+from gpujob.cli.terminal import say, warn
+from gpujob.sdk import logs, outcome
+from gpujob.sdk.client import AsyncClient
+from gpujob.sdk.errors import JobNotFound
+from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.streams import Merger
+
+Check = Callable[[list[GpuJob], float], None]
+"""Gets the jobs that are not over and the seconds since any changed, and raises to give up."""
+
+
+@dataclass(frozen=True)
+class _Deleted:
+    job: GpuJob
+
+
+_Item = LogLine | Gap | GpuJob | _Deleted | None
+
+
+async def attach(
+    client: AsyncClient,
+    jobs: Sequence[GpuJob],
+    printer: LogPrinter,
+    selection: Selection,
+    check: Check | None = None,
+) -> int:
+    """Returns the exit code of the first job to fail, or 0."""
+    clock = asyncio.get_running_loop().time
+    narrators = {job.uid: Narrator(job, clock()) for job in jobs}
+    exit_code, last_change = 0, clock()
+    streams = (_events(client, job, selection) for job in jobs)
+    try:
+        async with Merger[_Item](printer.ticks(), *streams) as items:
+            while narrators:
+                match item := await anext(items):
+                    case LogLine():
+                        printer.print(item)
+                    case Gap():
+                        warn(item)
+                    case GpuJob():
+                        narrator = narrators[item.uid]
+                        narrator.see(item, clock())
+                        last_change = max(last_change, narrator.changed_at)
+                        _tell(narrator, printer, clock())
+                        if outcome.is_over(item):
+                            exit_code = exit_code or outcome.exit_code(item)
+                            del narrators[item.uid]
+                    case _Deleted(job):
+                        printer.flush()
+                        say(f"{job.name} was deleted")
+                        exit_code = exit_code or 1
+                        del narrators[job.uid]
+                    case None:
+                        printer.tick()
+                        for narrator in narrators.values():
+                            _tell(narrator, printer, clock())
+                        if check:
+                            check([n.job for n in narrators.values()], clock() - last_change)
+    finally:
+        printer.flush()
+    return exit_code
+
+
+def _tell(narrator: Narrator, printer: LogPrinter, now: float) -> None:
+    if news := narrator.news(now):
+        printer.flush()
+        say("\n".join(news))
+
+
+async def _events(client: AsyncClient, job: GpuJob, selection: Selection) -> AsyncGenerator[_Item]:
+    try:
+        async with aclosing(logs.follow(client.kube, job, selection)) as items:
+            async for item in items:
+                yield item
+    except JobNotFound:
+        yield _Deleted(job)

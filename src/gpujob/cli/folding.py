@@ -1,0 +1,31 @@
+"""Gathers a line that many ranks print into one."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gpujob.sdk.logs.lines import LogLine, Source
+
+_TORCH_RANK = re.compile(r"^\[rank\d+\]: ?")  # PyTorch puts it before each line of a traceback.
+
+
+def shared_text(line: LogLine) -> str:
+    return _TORCH_RANK.sub("", line.text)
+
+
+def fold(lines: Iterable[LogLine]) -> list[list[LogLine]]:
+    """Groups of like lines from one task's pods. Each pod's lines keep their order."""
+    groups: list[list[LogLine]] = []
+    places: dict[tuple[str, str, str, str], list[int]] = defaultdict(list)
+    last_place: dict[Source, int] = {}
+    for line in lines:
+        source = line.source
+        alike = places[source.job, source.task, source.container, shared_text(line)]
+        position = bisect_right(alike, last_place.get(source, -1))
+        if position == len(alike):
+            alike.append(len(groups))
+            groups.append([])
+        last_place[source] = alike[position]
+        groups[alike[position]].append(line)
+    return groups

@@ -1,0 +1,103 @@
+"""Prints the lines of one or more jobs, each behind the name of its pod."""
+
+import asyncio
+import sys
+from collections.abc import AsyncGenerator, Sequence
+from datetime import timedelta
+
+import click
+
+from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob
+from gpujob.api.units import format_indexes
+from gpujob.cli.folding import fold, shared_text
+from gpujob.cli.terminal import has_colour
+from gpujob.sdk.logs import LogLine
+
+# No red: in a log it would read as an error.
+_COLOURS = ("cyan", "green", "yellow", "blue", "magenta")
+_PALETTE = (*_COLOURS, *(f"bright_{colour}" for colour in _COLOURS))
+
+_TICK_SECONDS = 0.25
+_FOLD_PAUSE = timedelta(seconds=1)
+_MOST_TICKS_HELD = 8
+_MOST_LINES_HELD = 50_000
+
+
+class LogPrinter:
+    def __init__(
+        self,
+        jobs: Sequence[GpuJob],
+        *,
+        prefix: bool = True,
+        timestamps: bool = False,
+        folded: bool = False,
+    ) -> None:
+        self._names_jobs = len(jobs) > 1
+        self._prefix = prefix
+        self._timestamps = timestamps
+        self._folded = folded
+        self._colour = has_colour(sys.stdout)
+        self._encoding = sys.stdout.encoding
+        self._first_colours: dict[tuple[str, str], int] = {}
+        self._width = pods = 0
+        for job in jobs:
+            for task in Job(job).tasks.values():
+                self._first_colours[job.name, task.name] = pods
+                pods += task.replicas
+                widest = self._label(job.name, task.name, str(max(task.replicas - 1, 0)), "")
+                self._width = max(self._width, len(widest))
+        self._held: list[LogLine] = []
+        self._ticks_held = self._held_at_last_tick = 0
+
+    def print(self, line: LogLine) -> None:
+        if not self._folded:
+            self._write(self._format([line]))
+            return
+        paused = self._held and line.time - self._held[-1].time > _FOLD_PAUSE
+        if paused or len(self._held) >= _MOST_LINES_HELD:
+            self.flush()
+        self._held.append(line)
+
+    async def ticks(self) -> AsyncGenerator[None]:
+        """Yields whenever `tick` is due. A tick waits its turn behind the lines before it."""
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            yield
+
+    def tick(self) -> None:
+        """Print what was held for folding, once the ranks pause or it has waited long enough."""
+        self._ticks_held += bool(self._held)
+        if len(self._held) == self._held_at_last_tick or self._ticks_held >= _MOST_TICKS_HELD:
+            self.flush()
+        self._held_at_last_tick = len(self._held)
+
+    def flush(self) -> None:
+        held, self._held, self._ticks_held = self._held, [], 0
+        if held:
+            self._write("".join(map(self._format, fold(held))))
+
+    def _format(self, group: list[LogLine]) -> str:
+        line, source = group[0], group[0].source
+        text = line.text if len(group) == 1 else shared_text(line)
+        if self._timestamps:
+            text = f"{line.time.isoformat(timespec='milliseconds').replace('+00:00', 'Z')} {text}"
+        if not self._prefix:
+            return f"{text}\n"
+        indexes = str(source.index)
+        if len(group) > 1:
+            indexes = f"{{{format_indexes({line.source.index for line in group})}}}"
+        label = self._label(source.job, source.task, indexes, source.container).ljust(self._width)
+        if self._colour:
+            turn = self._first_colours.get((source.job, source.task), 0) + source.index
+            colour = _PALETTE[turn % len(_PALETTE)] if len(group) == 1 else None
+            label = click.style(label, fg=colour, bold=len(group) > 1 or None)
+        return f"{label} {text}\n"
+
+    def _label(self, job: str, task: str, indexes: str, container: str) -> str:
+        parts = (job if self._names_jobs else "", f"{task}-{indexes}", container)
+        return f"[{'/'.join(filter(None, parts))}]"
+
+    def _write(self, text: str) -> None:
+        sys.stdout.buffer.write(text.encode(self._encoding, "replace"))
+        sys.stdout.buffer.flush()

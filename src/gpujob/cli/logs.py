@@ -1,0 +1,123 @@
+"""`gpujob logs`: the output of all of a job's pods, merged."""
+
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from gpujob.cli.options import all_namespaces_option, connection_options, selector_option
+from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
+from gpujob.cli.terminal import say, warn
+
+if TYPE_CHECKING:
+    from gpujob.api.resource import GpuJob
+    from gpujob.cli.log_printer import LogPrinter
+    from gpujob.sdk.client import AsyncClient
+    from gpujob.sdk.logs import Selection
+
+_RANKS = re.compile(r"[0-9]{1,6}(-[0-9]{1,6})?(,[0-9]{1,6}(-[0-9]{1,6})?)*")
+
+
+def _parse_ranks(
+    _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
+) -> set[int]:
+    from gpujob.api.units import parse_indexes
+
+    for value in values:
+        if not _RANKS.fullmatch(value) or not all(map(parse_indexes, value.split(","))):
+            raise click.BadParameter(f"{value!r} is not a list of ranks such as 0,4-7")
+    return parse_indexes(",".join(values))
+
+
+def _parse_pattern(
+    _ctx: click.Context, _parameter: click.Parameter, value: str | None
+) -> re.Pattern[str] | None:
+    try:
+        return re.compile(value) if value else None
+    except re.error as error:
+        raise click.BadParameter(f"not a regular expression: {error}") from error
+
+
+@click.command()
+@jobs_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep reading, across restarts, to the end.")
+@click.option("--task", "tasks", metavar="NAME", multiple=True, help="Only this task. May repeat.")
+@click.option(
+    "--rank",
+    "ranks",
+    metavar="RANKS",
+    multiple=True,
+    callback=_parse_ranks,
+    help="Only these pods, such as 0,4-7: by RANK if a plugin sets it, or else by index.",
+)
+@click.option(
+    "--grep", "pattern", metavar="REGEX", callback=_parse_pattern, help="Only lines that match."
+)
+@click.option(
+    "--tail", type=click.IntRange(min=-1), default=-1, help="Only this many past lines of each pod."
+)
+@click.option("--fold", is_flag=True, help="Print once a line that several ranks print.")
+@click.option("--timestamps", is_flag=True, help="Show when each line was printed.")
+@click.option("--no-prefix", is_flag=True, help="Leave out the pod's name before each line.")
+@selector_option
+@all_namespaces_option
+@connection_options
+def logs(
+    names: tuple[str, ...],
+    follow: bool,
+    tasks: tuple[str, ...],
+    ranks: set[int],
+    pattern: re.Pattern[str] | None,
+    tail: int,
+    fold: bool,
+    timestamps: bool,
+    no_prefix: bool,
+    selector: str | None,
+    all_namespaces: bool,
+) -> None:
+    """Print the logs of all of a job's pods, merged."""
+    if not names and not selector:
+        raise click.UsageError("Say which jobs, with names or -l.")
+
+    from gpujob.cli.attach import attach
+    from gpujob.cli.log_printer import LogPrinter
+    from gpujob.sdk.logs import Selection
+
+    selection = Selection(tasks, ranks, pattern, None if tail < 0 else tail)
+
+    async def work(client: "AsyncClient") -> None:
+        jobs = await chosen_jobs(client, names, selector, all_namespaces)
+        if not jobs:
+            say("No jobs found.")
+            return
+        selection.check(jobs)
+        printer = LogPrinter(jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold)
+        if follow:
+            await attach(client, jobs, printer, selection)
+        else:
+            for job in jobs:
+                await _print_so_far(client, job, printer, selection)
+
+    with_client(work)
+
+
+async def _print_so_far(
+    client: "AsyncClient", job: "GpuJob", printer: "LogPrinter", selection: "Selection"
+) -> None:
+    from contextlib import aclosing
+
+    from gpujob.sdk import outcome
+    from gpujob.sdk.logs import Gap, snapshot
+    from gpujob.sdk.text import printable
+
+    silent = True
+    async with aclosing(snapshot(client.kube, job, selection)) as items:
+        async for item in items:
+            silent = False
+            if isinstance(item, Gap):
+                warn(item)
+            else:
+                printer.print(item)
+    printer.flush()
+    if silent:
+        say(printable(f"No lines to show. {job.name} is {outcome.state(job)}"))

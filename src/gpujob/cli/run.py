@@ -1,0 +1,153 @@
+"""`gpujob run`: its arguments, and the jobs that they describe."""
+
+import shlex
+import sys
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpujob.cli.options import connection_options, files_option, given, output_option
+from gpujob.cli.session import read_files
+
+if TYPE_CHECKING:
+    from gpujob.api.resource import GpuJob
+
+_SHORT_FORM_FLAGS = {
+    "name": "--name",
+    "image": "--image",
+    "gpus": "--gpus",
+    "replicas": "--replicas",
+    "plugins": "--plugin",
+    "env": "--env",
+    "max_retry": "--max-retry",
+}
+
+
+def _parse_plugins(
+    _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, list[str]] | None:
+    plugins: dict[str, list[str]] = defaultdict(list)
+    for value in values:
+        name, _, arguments = value.partition("=")
+        try:
+            plugins[name] += shlex.split(arguments)
+        except ValueError as error:
+            raise click.BadParameter(f"{value}: {error}") from error
+    return dict(plugins) or None
+
+
+def _parse_env(
+    _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str] | None:
+    if malformed := [value for value in values if value.find("=") < 1]:
+        raise click.BadParameter(f"{malformed[0]!r} is not of the form NAME=VALUE")
+    return dict(value.split("=", 1) for value in values) or None
+
+
+# Flags end where the command begins, so that its own flags are not taken for ours.
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@files_option(required=False)
+@click.option("--name", help="The job's name. By default one is generated.")
+@click.option("--image", help="The container image. Needed only on a cluster.")
+@click.option("--gpus", type=click.IntRange(min=0), help="GPUs for each pod.  [default: 0]")
+@click.option("--replicas", type=click.IntRange(min=1), help="How many pods.  [default: 1]")
+@click.option(
+    "--plugin",
+    "plugins",
+    metavar="NAME[=ARGS]",
+    multiple=True,
+    callback=_parse_plugins,
+    help="A plugin, such as pytorch or pytorch=--port=29500. May repeat.",
+)
+@click.option(
+    "--env",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_parse_env,
+    help="An environment variable. May repeat.",
+)
+@click.option(
+    "--max-retry", type=click.IntRange(min=0), help="Restarts after a failure.  [default: 0]"
+)
+@click.option("--local", is_flag=True, help="Run on a cluster of its own, on this machine.")
+@click.option("--nodes", type=click.IntRange(min=1), help="With --local: how many nodes.")
+@click.option(
+    "--gpus-per-node",
+    type=click.IntRange(min=0),
+    help="With --local: each node's GPUs. By default, enough for the jobs.",
+)
+@click.option("-d", "--detach", is_flag=True, help="Submit, print the names and return.")
+@output_option()
+@click.option("--fold", is_flag=True, help="Print once a line that several ranks print.")
+@click.option("--no-prefix", is_flag=True, help="Leave out the pod's name before each line.")
+@connection_options
+def run(
+    command: tuple[str, ...],
+    files: tuple[str, ...],
+    local: bool,
+    nodes: int | None,
+    gpus_per_node: int | None,
+    detach: bool,
+    output: str | None,
+    fold: bool,
+    no_prefix: bool,
+    **short_form: Any,
+) -> None:
+    """Run jobs and follow their logs.
+
+    The exit code is 0 if every job succeeds, and otherwise that of the first failure, or 1.
+    Ctrl-C leaves jobs on a cluster running, and stops local ones.
+
+    \b
+      gpujob run --local --replicas 3 --plugin pytorch -- python train.py
+      gpujob run --image example/trainer:1 --gpus 8 -- torchrun train.py
+      gpujob run -f job.yaml
+    """
+    fields = {field: value for field, value in short_form.items() if value is not None}
+    _check_source(command, files, fields, local)
+    _check_place(local, detach, shaped=nodes is not None or gpus_per_node is not None)
+    if output and not detach:
+        raise click.UsageError("-o needs --detach: without it, the output is the jobs' logs.")
+
+    from gpujob.cli import launch
+
+    jobs = read_files(files) if files else [_build(command, fields)]
+    style = launch.Style(prefix=not no_prefix, folded=fold)
+    if detach:
+        launch.detached(jobs, output or "name")
+    elif local:
+        sys.exit(launch.locally(jobs, style, nodes or 1, gpus_per_node))
+    else:
+        sys.exit(launch.on_cluster(jobs, style))
+
+
+def _check_source(
+    command: tuple[str, ...], files: tuple[str, ...], fields: dict[str, Any], local: bool
+) -> None:
+    if files and (command or fields):
+        extra = "a command" if command else _SHORT_FORM_FLAGS[next(iter(fields))]
+        raise click.UsageError(f"-f describes the whole job, so it cannot go with {extra}.")
+    if not files and not command and (local or "image" not in fields):
+        raise click.UsageError("Give a file with -f, or a command after --.")
+    if not files and not local and "image" not in fields:
+        raise click.UsageError("On a cluster a job needs --image. To run it here, add --local.")
+
+
+def _check_place(local: bool, detach: bool, *, shaped: bool) -> None:
+    if shaped and not local:
+        raise click.UsageError("--nodes and --gpus-per-node need --local.")
+    if local and (given("kubeconfig") or given("context")):
+        raise click.UsageError("--local makes its own cluster: drop --kubeconfig and --context.")
+    if local and detach:
+        raise click.UsageError(
+            "The cluster of --local ends with this command, so it cannot --detach. "
+            "Start one that stays with `gpujob local up`, and run there without --local."
+        )
+
+
+def _build(command: tuple[str, ...], fields: dict[str, Any]) -> "GpuJob":
+    from gpujob.sdk.build import job
+
+    return job(command, **fields)

@@ -1,0 +1,117 @@
+"""How a command reaches the cluster, and finds the jobs that its arguments name."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from gpujob.cli.options import Command, given
+from gpujob.cli.terminal import warn
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from gpujob.api.resource import GpuJob
+    from gpujob.sdk.client import AsyncClient
+
+T = TypeVar("T")
+
+_KIND_NAMES = ("gj", "gpujob", "gpujobs", "gpujob.gpucloud.dev", "gpujobs.gpucloud.dev")
+_COMPLETION_SECONDS = 2
+
+
+def with_client(
+    work: "Callable[[AsyncClient], Awaitable[T]]", *, kubeconfig: "Path | None" = None
+) -> T:
+    """Run `work` against the cluster that the flags name. `client.kube` is the raw connection."""
+    import asyncio
+
+    from gpujob.sdk.client import AsyncClient
+
+    client = AsyncClient(
+        kubeconfig=kubeconfig or given("kubeconfig"),
+        context=given("context"),
+        namespace=given("namespace"),
+    )
+
+    async def session() -> T:
+        async with client:
+            return await work(client)
+
+    return asyncio.run(session())
+
+
+def job_argument(command: Command) -> Command:
+    """Adds `name`, one job's."""
+    return click.argument(
+        "name",
+        metavar="JOB",
+        callback=lambda _ctx, _parameter, name: name and _bare(name),
+        shell_complete=complete_job_names,
+    )(command)
+
+
+def jobs_argument(command: Command) -> Command:
+    """Adds `names`, of any number of jobs."""
+    return click.argument(
+        "names",
+        metavar="[JOB]...",
+        nargs=-1,
+        callback=lambda _ctx, _parameter, names: tuple(dict.fromkeys(map(_bare, names or ()))),
+        shell_complete=complete_job_names,
+    )(command)
+
+
+def check_choice(names: Sequence[str], selector: str | None, all_namespaces: bool) -> None:
+    """Refuse the mixtures that kubectl refuses."""
+    if names and selector is not None:
+        raise click.UsageError("Give names or a selector, not both.")
+    if names and all_namespaces:
+        raise click.UsageError("A job cannot be found by name across namespaces; use -n.")
+
+
+async def chosen_jobs(
+    client: "AsyncClient", names: Sequence[str], selector: str | None, all_namespaces: bool
+) -> "list[GpuJob]":
+    """The named jobs, or with no names those that match."""
+    check_choice(names, selector, all_namespaces)
+    if names:
+        return [await client.get(name) for name in names]
+    return await client.list(selector, all_namespaces=all_namespaces)
+
+
+def read_files(files: Sequence[str]) -> "list[GpuJob]":
+    """The jobs of `-f`, with their warnings printed."""
+    from gpujob.files import read_jobs
+
+    jobs, namespace = [], given("namespace")
+    for loaded in read_jobs(files):
+        for warning in loaded.warnings:
+            warn(warning)
+        if namespace and loaded.job.namespace not in ("", namespace):
+            raise click.ClickException(
+                f"{loaded.job.name or loaded.job.metadata.generate_name} is in the namespace "
+                f"{loaded.job.namespace}, but -n says {namespace}"
+            )
+        jobs.append(loaded.job)
+    return jobs
+
+
+def complete_job_names(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    import asyncio
+
+    from gpujob.kube import KubeError
+    from gpujob.sdk import JobError
+
+    try:
+        with ctx.scope(cleanup=False):
+            jobs = with_client(lambda client: asyncio.wait_for(client.list(), _COMPLETION_SECONDS))
+    except (KubeError, JobError, TimeoutError):
+        return []  # The shell would print a message into the line that is being typed.
+    return [job.name for job in jobs if job.name.startswith(start)]
+
+
+def _bare(name: str) -> str:
+    """`train` for `gpujob.gpucloud.dev/train`, so that the output of `-o name` can be passed on."""
+    kind, slash, rest = name.partition("/")
+    return rest if slash and kind.lower() in _KIND_NAMES else name

@@ -1,0 +1,28 @@
+"""Colour, where it is wanted."""
+
+import os
+import sys
+from typing import TextIO
+
+import click
+
+PHASE_COLOURS = {
+    "Running": "cyan",
+    "Succeeded": "green",
+    "Failed": "red",
+    "Terminated": "red",
+}
+"""Every other phase is a kind of waiting, and yellow."""
+
+
+def has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(text: str) -> None:
+    """Tell the user, on standard error: standard output is for what a script would read."""
+    click.echo(text, err=True, color=has_colour(sys.stderr))
+
+
+def warn(text: object) -> None:
+    say(f"{click.style('Warning:', fg='yellow')} {text}")

@@ -1,0 +1,125 @@
+"""Each action on a job, as an edit to its spec that the controller will act on exactly once."""
+
+from uuid import uuid4
+
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.names import SHORT_FORM_TASK
+from gpujob.api.policies import Action, Request
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import SUSPENDED, Phase
+from gpujob.lifecycle.phases import ON_ACTION
+from gpujob.sdk.errors import ActionRefused
+
+_VERBS = {
+    Action.RESTART_JOB: "restart",
+    Action.RESUME_JOB: "resume",
+    Action.ABORT_JOB: "abort",
+    Action.TERMINATE_JOB: "terminate",
+    Action.COMPLETE_JOB: "complete",
+}
+_ENDINGS = (Action.TERMINATE_JOB, Action.COMPLETE_JOB)
+_MOOT_AFTER_AN_ENDING = (Action.RESTART_JOB, Action.RESUME_JOB)
+_ABORTED = (Phase.ABORTING, Phase.ABORTED)
+
+
+class RequestPending(ActionRefused):
+    """`spec.request` has room for one request, and the controller has not yet taken the last."""
+
+
+def suspend(job: GpuJob, spec: Object) -> None:
+    phase = _coming_phase(job)
+    if not phase.is_active and phase not in _ABORTED:
+        raise _refusal("suspend", job)
+    spec["suspend"] = True
+
+
+def scale(job: GpuJob, spec: Object, *, replicas: int, task: str | None) -> None:
+    phase = _coming_phase(job)
+    if not phase.is_active and phase not in _ABORTED:
+        raise _refusal("scale", job)
+    sized = {entry["name"]: entry for entry in spec.get("tasks", ())} or {SHORT_FORM_TASK: spec}
+    if task is None and len(sized) == 1:
+        [task] = sized
+    if task not in sized:
+        problem = f"it has no task {task}" if task else "say which task"
+        raise ActionRefused(f"cannot scale {job.name}: {problem}; it has {', '.join(sized)}")
+    sized[task]["replicas"] = replicas
+
+
+class Order:
+    """One request. Its id is chosen once, so that sending it again cannot repeat the action."""
+
+    def __init__(self, action: Action) -> None:
+        self._action = action
+        self._id = uuid4().hex
+        self._cleared_suspend = False
+
+    def __call__(self, job: GpuJob, spec: Object) -> None:
+        if self._was_sent(job):
+            return
+        if self._action is Action.RESUME_JOB and job.spec.suspend:
+            spec["suspend"], self._cleared_suspend = False, True
+            # An abort by a policy stands, unless the controller has seen the suspension since.
+            if not _is_aborted_by_action(job):
+                return
+        elif self._action not in ON_ACTION[_coming_phase(job)]:
+            raise _refusal(_VERBS[self._action], job)
+        self._check_room(job)
+        spec["request"] = {"id": self._id, "action": self._action.value}
+
+    def _was_sent(self, job: GpuJob) -> bool:
+        request, status = job.spec.request, job.status
+        return (
+            (request is not None and request.id == self._id)
+            or (status is not None and status.last_request_id == self._id)
+            or (self._cleared_suspend and not job.spec.suspend)
+        )
+
+    def _check_room(self, job: GpuJob) -> None:
+        pending = _pending(job)
+        if not pending or (self._action in _ENDINGS and pending.action in _MOOT_AFTER_AN_ENDING):
+            return
+        raise RequestPending(
+            f"cannot {_VERBS[self._action]} {job.name}: an earlier request to "
+            f"{_VERBS[Action(pending.action)]} it has not been carried out yet; "
+            "is the controller running?"
+        )
+
+
+def _pending(job: GpuJob) -> Request | None:
+    request, acknowledged = job.spec.request, job.status.last_request_id if job.status else ""
+    return request if request and request.id != acknowledged else None
+
+
+def _is_aborted_by_action(job: GpuJob) -> bool:
+    pending, status = _pending(job), job.status
+    if pending and Action(pending.action) is Action.RESUME_JOB:
+        return False
+    return bool(status and status.phase in _ABORTED and status.reason != SUSPENDED)
+
+
+def _coming_phase(job: GpuJob) -> Phase:
+    """The phase once the controller has read the spec, which it may be too busy or down to do."""
+    status = job.status
+    phase = status.phase if status else Phase.PENDING
+    if status and status.revision != Job(job).revision:
+        phase = Phase.RESTARTING
+    if job.spec.suspend and phase.is_active:
+        phase = Phase.ABORTING
+    elif status and not job.spec.suspend and phase in _ABORTED and status.reason == SUSPENDED:
+        phase = Phase.RESTARTING
+    pending = _pending(job)
+    if pending and not (job.spec.suspend and Action(pending.action) is Action.RESUME_JOB):
+        phase = ON_ACTION[phase].get(Action(pending.action), phase)
+    return phase
+
+
+def _refusal(verb: str, job: GpuJob) -> ActionRefused:
+    coming, phase = _coming_phase(job), job.status.phase if job.status else Phase.PENDING
+    why = f"it is {phase}" if coming is phase else f"it is about to be {coming}"
+    if coming in _ABORTED:
+        why = f"it is {'suspended' if job.spec.suspend else 'aborted'}; resume it instead"
+    elif coming.is_active:
+        why += ", not suspended or aborted"
+    return ActionRefused(f"cannot {verb} {job.name}: {why}")

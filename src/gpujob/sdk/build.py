@@ -1,0 +1,103 @@
+"""Jobs that are ready to submit, from arguments or from files."""
+
+import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from gpujob.api import names
+from gpujob.api.draft import literal
+from gpujob.api.model import InvalidJob, Mistake, Object
+from gpujob.api.resource import GpuJob
+from gpujob.api.volcano import API_VERSION as VOLCANO_API_VERSION
+from gpujob.files import read_jobs
+from gpujob.files.jobs import load as load_document
+
+LOCAL_IMAGE = "gpujob.invalid/local"
+"""The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""
+
+_LONGEST_STEM = 24  # Leaves room for a task's name and an index in the pods' names.
+_SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
+
+
+def job(
+    command: Sequence[str] = (),
+    *,
+    name: str | None = None,
+    image: str | None = None,
+    gpus: int = 0,
+    replicas: int = 1,
+    plugins: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    env: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    **spec: Any,
+) -> GpuJob:
+    """A job of `replicas` like pods, each with `gpus` GPUs. Raises `InvalidJob`.
+
+    `command` and `env` reach the process as they are: Kubernetes expands no `$(VAR)` in them.
+    Any other field of the spec goes by its snake_case name, such as `max_retry=3`.
+    """
+    if isinstance(command, str) or isinstance(plugins, str):
+        raise TypeError("command and plugins are lists of words, not one string")
+    if not isinstance(plugins, Mapping):
+        plugins = dict.fromkeys(plugins, ())
+    short_form = {
+        "image": LOCAL_IMAGE if image is None else image,
+        "command": [literal(word) for word in command] or None,
+        "gpus": gpus,
+        "replicas": replicas,
+        "plugins": dict(plugins) or None,
+        "env": [{"name": k, "value": literal(v)} for k, v in (env or {}).items()] or None,
+    }
+    identity = {"generateName": f"{_stem(command)}-"} if name is None else {"name": name}
+    document = {
+        "apiVersion": names.API_VERSION,
+        "kind": names.KIND,
+        "metadata": {**identity, "labels": dict(labels or {})},
+        "spec": short_form | {_camel_case(field): value for field, value in spec.items()},
+    }
+    return load_document(_plain(document))[0]
+
+
+def load(*sources: str | os.PathLike[str]) -> list[GpuJob]:
+    """The GpuJobs and Volcano Jobs in files and folders. Raises `FileError`."""
+    loaded = read_jobs(sources)
+    for warning in (warning for entry in loaded for warning in entry.warnings):
+        warnings.warn(warning, stacklevel=2)
+    return [entry.job for entry in loaded]
+
+
+def as_document(job: GpuJob | Mapping[str, Any]) -> Object:
+    """What to send to the API server. Raises `InvalidJob`."""
+    document = _plain(job if isinstance(job, GpuJob) else dict(job))
+    kinds = [(names.API_VERSION, names.KIND), (VOLCANO_API_VERSION, "Job")]
+    if (document.get("apiVersion"), document.get("kind")) not in kinds:
+        raise InvalidJob(Mistake((), "apiVersion and kind must name a GpuJob or a Volcano Job"))
+    _, submitted, remarks = load_document(document)
+    for remark in remarks:
+        warnings.warn(str(remark), stacklevel=3)
+    return submitted
+
+
+def _plain(value: object) -> Object:
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
+    except UnicodeEncodeError as error:
+        raise InvalidJob(Mistake((), f"{error.object!a} is not valid UTF-8")) from None
+
+
+def _camel_case(name: str) -> str:
+    return re.sub(r"_(\w)", lambda match: match[1].upper(), name)
+
+
+def _stem(command: Sequence[str]) -> str:
+    """`train` for `python src/train.py`: a name that tells a user's jobs apart."""
+    files = [word.rpartition("/")[2] for word in command]
+    scripts = [match[1] for file in files if (match := _SCRIPT.fullmatch(file))]
+    word = next(iter(scripts + files), "").lower()
+    # A Service is named after the job, and must begin with a letter.
+    stem = re.sub("[^a-z0-9]+", "-", word).lstrip("-0123456789")
+    return stem[:_LONGEST_STEM].rstrip("-") or "job"

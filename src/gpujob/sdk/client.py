@@ -1,0 +1,200 @@
+"""Everything that a user does with jobs, for asyncio. `gpujob.sdk.blocking` wraps it."""
+
+import asyncio
+import builtins
+import logging
+import re
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from gpujob import kube
+from gpujob.api.model import Object
+from gpujob.api.policies import Action
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Failure, Phase
+from gpujob.sdk import actions, logs, outcome, stored
+from gpujob.sdk.editing import FIELD_MANAGER, Edit, edit_spec
+from gpujob.sdk.errors import JobError, JobExists, JobFailed, WaitTimeout
+from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.stored import GPUJOBS, Target, as_job
+from gpujob.sdk.text import printable
+
+logger = logging.getLogger(__name__)
+
+JobRef = str | GpuJob
+"""A name in the client's namespace, or a job that the client returned, and never its namesake."""
+
+
+class AsyncClient:
+    """The jobs of the cluster that kubectl would use: `async with AsyncClient() as client`."""
+
+    def __init__(
+        self,
+        *,
+        kubeconfig: str | Path | None = None,
+        context: str | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        self.kube = kube.connect(kubeconfig=kubeconfig, context=context)
+        """The connection, for objects other than jobs."""
+        self.namespace = namespace or self.kube.namespace
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.kube.__aexit__()
+
+    async def submit(self, job: GpuJob | Mapping[str, Any], *, dry_run: bool = False) -> GpuJob:
+        """Create a job, and return it as stored. A mapping is a GpuJob or a Volcano Job."""
+        from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
+
+        document = as_document(job)
+        metadata = document["metadata"]
+        namespace = metadata.get("namespace") or self.namespace
+        try:
+            created = await self.kube.create(
+                GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
+            )
+        except kube.AlreadyExists:
+            name = metadata.get("name") or metadata["generateName"]
+            raise JobExists(f"the job {name} already exists in the namespace {namespace}") from None
+        except kube.NotFound as error:
+            missing = JobError(f"there is no namespace {namespace}")
+            raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
+        return as_job(created)
+
+    async def get(self, job: JobRef) -> GpuJob:
+        """The job as it is now."""
+        return as_job(await stored.read_document(self.kube, self._target(job)))
+
+    async def list(
+        self, selector: str | None = None, *, all_namespaces: bool = False
+    ) -> builtins.list[GpuJob]:
+        """The jobs that match a label selector, such as `team=vision`, or all jobs."""
+        namespace = None if all_namespaces else self.namespace
+        try:
+            listing = await self.kube.list(GPUJOBS, namespace=namespace, label_selector=selector)
+        except kube.NotFound:
+            raise stored.not_installed() from None
+        return [as_job(document) for document in listing.items]
+
+    async def failures(self, job: JobRef) -> tuple[Failure, ...]:
+        """The first cause of each of the job's latest incidents, newest last."""
+        status = (await self.get(job)).status
+        return status.failures if status else ()
+
+    async def watch(self, job: JobRef) -> AsyncGenerator[GpuJob]:
+        """The job now and after each change, until it is over."""
+        async with aclosing(stored.versions(self.kube, await self.get(job))) as versions:
+            async for version in versions:
+                yield version
+                if outcome.is_over(version):
+                    return
+
+    async def wait(
+        self, job: JobRef, *, until: Phase | str = Phase.SUCCEEDED, timeout: float | None = None
+    ) -> GpuJob:
+        """Wait for a phase, by default for success. Raises `JobFailed` or `WaitTimeout`.
+
+        A job that has succeeded has also been Pending and Running.
+        """
+        goal = Phase(until)
+        latest = await self.get(job)
+        if not outcome.is_over(latest) and outcome.current_phase(latest) is not goal:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout), aclosing(self.watch(latest)) as versions:
+                    async for latest in versions:
+                        if outcome.current_phase(latest) is goal:
+                            break
+        phase = outcome.current_phase(latest)
+        if phase is goal or (phase is Phase.SUCCEEDED and goal in (Phase.PENDING, Phase.RUNNING)):
+            return latest
+        if phase is Phase.SUCCEEDED:
+            raise JobError(f"{latest.name} has succeeded, and will not be {goal}")
+        if outcome.is_over(latest):
+            raise JobFailed(latest)
+        raise WaitTimeout(printable(f"timed out; {latest.name} is {outcome.state(latest)}"))
+
+    async def logs(
+        self,
+        job: JobRef,
+        *,
+        follow: bool = False,
+        tasks: Collection[str] = (),
+        ranks: Collection[int] = (),
+        pattern: str | re.Pattern[str] | None = None,
+        tail: int | None = None,
+    ) -> AsyncGenerator[LogLine]:
+        """The lines of all the job's pods. With `follow`, of every attempt until it is over."""
+        found = await self.get(job)
+        selection = Selection(tasks, ranks, re.compile(pattern) if pattern else None, tail)
+        selection.check([found])
+        read = logs.follow if follow else logs.snapshot
+        async with aclosing(read(self.kube, found, selection)) as items:
+            async for item in items:
+                if isinstance(item, LogLine):
+                    yield item
+                elif isinstance(item, Gap):
+                    logger.warning("%s", item)
+
+    async def suspend(self, job: JobRef) -> GpuJob:
+        """Stop the pods and free their GPUs, until `resume`."""
+        return await self._edit(job, actions.suspend)
+
+    async def resume(self, job: JobRef) -> GpuJob:
+        """Start a new attempt of a job that is suspended, or that a policy aborted."""
+        return await self._edit(job, actions.Order(Action.RESUME_JOB))
+
+    async def restart(self, job: JobRef) -> GpuJob:
+        """Replace all pods, without spending a retry."""
+        return await self._edit(job, actions.Order(Action.RESTART_JOB))
+
+    async def terminate(self, job: JobRef) -> GpuJob:
+        """Stop the job for good. It ends as Terminated."""
+        return await self._edit(job, actions.Order(Action.TERMINATE_JOB))
+
+    async def complete(self, job: JobRef) -> GpuJob:
+        """Stop the job for good, and count it as Succeeded."""
+        return await self._edit(job, actions.Order(Action.COMPLETE_JOB))
+
+    async def scale(self, job: JobRef, replicas: int, *, task: str | None = None) -> GpuJob:
+        """Set the number of pods. `task` is needed if the job has several."""
+        return await self._edit(job, partial(actions.scale, replicas=replicas, task=task))
+
+    async def update(self, job: JobRef, edit: Callable[[Object], object]) -> GpuJob:
+        """Let `edit` change the spec, a dict, in place. After a conflict it gets a fresh one."""
+
+        def change(_: GpuJob, spec: Object) -> None:
+            edit(spec)
+
+        return await self._edit(job, change, repeatable=False)
+
+    async def delete(self, job: JobRef) -> None:
+        """Delete the job. Its pods and its other objects follow."""
+        target = self._target(job)
+        try:
+            await self.kube.delete(
+                GPUJOBS, target.name, namespace=target.namespace, uid=target.uid or None
+            )
+        except kube.NotFound as error:
+            unserved = stored.is_unserved(error)
+            raise (stored.not_installed() if unserved else target.missing()) from None
+        except kube.Conflict:
+            raise target.missing() from None
+
+    async def _edit(self, job: JobRef, edit: Edit, *, repeatable: bool = True) -> GpuJob:
+        return as_job(await edit_spec(self.kube, self._target(job), edit, repeatable=repeatable))
+
+    def _target(self, job: JobRef) -> Target:
+        if isinstance(job, str):
+            return Target(self.namespace, job)
+        if not job.name:
+            raise JobError("this job has no name yet; use the one that `submit` returned")
+        return Target(job.namespace or self.namespace, job.name, job.uid)

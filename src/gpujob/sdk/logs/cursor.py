@@ -1,0 +1,106 @@
+"""Turns one container's timestamped log into lines, once each, over any number of connections."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from gpujob.sdk.text import printable
+
+UNSTAMPED = datetime.fromtimestamp(0, UTC)
+
+_LONGEST = 1 << 16
+_REDRAW_SECONDS = 5
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+]\d\d:\d\d)) ")
+# The same log gives the same pieces however it is cut into chunks, so pieces can be counted.
+_PIECE = re.compile(rf"([^\r\n]{{0,{_LONGEST}}}+)([\r\n]|(?=[^\r\n]))")
+
+Line = tuple[datetime, str]
+
+
+class Cursor:
+    """A place in a log: a timestamp, and how many pieces with that timestamp have been read.
+
+    The API resumes a log only at a whole second, so a new connection begins with some pieces
+    that were read before. A piece ends with a line feed or a carriage return, or when it is full.
+    """
+
+    def __init__(self) -> None:
+        self._place = (UNSTAMPED, 0)
+        self._latest = UNSTAMPED  # Standard output and error can be slightly out of order.
+        self._drawn = ""  # What a progress bar shows, if we have not passed that on.
+        self._redrawn_at: float | None = None
+        self.rewind()
+
+    @property
+    def since(self) -> datetime | None:
+        """Where the next connection should begin."""
+        time = self._place[0]
+        return None if time is UNSTAMPED else time - timedelta(microseconds=time.microsecond)
+
+    def rewind(self) -> None:
+        """Forget the unfinished piece: a new connection will bring it again."""
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._rest = ""
+        self._reading = (UNSTAMPED, 0)
+        self._at_line_start = True
+        self._repeating = self._place[1] > 0
+
+    def feed(self, chunk: bytes, now: float) -> list[Line]:
+        """The new lines. A line that redraws itself is passed on every few seconds of `now`."""
+        return list(self._lines(self._rest + self._decode(chunk), now))
+
+    def finish(self) -> list[Line]:
+        """The last line of a log that will not grow, if it lacked a line feed."""
+        rest = self._rest + self._decode(b"", True)
+        if not rest and not self._drawn:
+            return []
+        return [line for line in self._lines(rest + "\n", 0) if line[1]]
+
+    def _lines(self, text: str, now: float) -> Iterator[Line]:
+        position = 0
+        while match := _PIECE.match(text, position):
+            position = match.end()
+            piece, ending = self._without_stamp(match[1]), match[2]
+            self._at_line_start = ending == "\n"
+            if self._is_new() and (shown := self._show(printable(piece), ending, now)) is not None:
+                yield self._reading[0], shown
+        self._rest = text[position:]
+
+    def _without_stamp(self, piece: str) -> str:
+        time, count = self._reading
+        if self._at_line_start and (match := _STAMP.match(piece)):
+            try:
+                stamp = datetime.fromisoformat(match[1])
+            except ValueError:
+                stamp = time
+            piece = piece[match.end() :]
+            if stamp != time:
+                time, count = stamp, 0
+        self._reading = (time, count + 1)
+        return piece
+
+    def _is_new(self) -> bool:
+        time = self._reading[0]
+        # A later time ends the repetition too, in case our place has been rotated out of the log.
+        if self._repeating and time <= self._latest:
+            self._repeating = self._reading != self._place
+            return False
+        self._repeating = False
+        self._place, self._latest = self._reading, max(time, self._latest)
+        return True
+
+    def _show(self, text: str, ending: str, now: float) -> str | None:
+        if ending != "\r":
+            was_redrawn = self._redrawn_at is not None
+            text, self._drawn, self._redrawn_at = text or self._drawn, "", None
+            return None if was_redrawn and not text else text
+        self._drawn = text or self._drawn
+        if not self._drawn:
+            return None
+        if self._redrawn_at is None:
+            self._redrawn_at = now
+        if now - self._redrawn_at < _REDRAW_SECONDS:
+            return None
+        text, self._drawn, self._redrawn_at = self._drawn, "", now
+        return text

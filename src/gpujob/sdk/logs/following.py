@@ -1,0 +1,164 @@
+"""A job's output and its changes, as they happen, until the job is over."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+
+from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Failure
+from gpujob.kube import Client, KubeError
+from gpujob.runtime import Changed, Deleted, ListComplete, Listed
+from gpujob.sdk import outcome
+from gpujob.sdk.errors import JobNotFound
+from gpujob.sdk.logs.lines import LogLine, Selection, Source
+from gpujob.sdk.logs.pods import LoggingPod, list_pods, watch_pods
+from gpujob.sdk.logs.reader import Gap, Reader
+from gpujob.sdk.stored import versions
+from gpujob.sdk.streams import Merger
+from gpujob.sdk.text import printable
+
+# How long a log may be silent before we stop waiting for its end. That of a stopped container
+# must end soon. A running one is being stopped, or is on a node that will never answer.
+_STOPPED_PATIENCE_SECONDS = 20
+_RUNNING_PATIENCE_SECONDS = 3
+_OWN_FAILURES = ("Error", "OOMKilled")  # With any other reason, the message is the cluster's.
+
+_Item = list[LogLine] | Gap | GpuJob
+
+
+async def follow(
+    client: Client, job: GpuJob, selection: Selection
+) -> AsyncGenerator[LogLine | Gap | GpuJob]:
+    """The lines of every pod in every attempt, and each version of the job.
+
+    A version that reports a failure comes after the failed pod's last line. The version in which
+    the job is over comes last of all. Raises `JobNotFound` if the job is deleted first.
+    """
+    async with Merger[_Item]() as items:
+        follower = _Follower(client, job, selection, items)
+        items.add(follower.track_pods())
+        async for item in items:
+            if isinstance(item, list):
+                for line in item:
+                    yield line
+                continue
+            yield item
+            if isinstance(item, GpuJob) and outcome.is_over(item):
+                return
+
+
+class _Follower:
+    def __init__(
+        self, client: Client, job: GpuJob, selection: Selection, items: Merger[_Item]
+    ) -> None:
+        self._client = client
+        self._job = job
+        self._selection = selection
+        self._items = items
+        self._readers: dict[str, dict[str, Reader]] = {}  # By pod UID and container.
+        self._listed = False
+        self._failures = set(job.status.failures if job.status else ())
+
+    async def track_pods(self) -> AsyncGenerator[_Item]:
+        async with aclosing(aiter(watch_pods(self._client, self._job))) as events:
+            async for event in events:
+                match event:
+                    case Listed(pod) | Changed(pod) if self._job.uid in pod.owners:
+                        self._notice(pod)
+                    case Deleted(pod):
+                        for reader in self._readers.get(pod.uid, {}).values():
+                            reader.pod_deleted()
+                    case ListComplete() if not self._listed:
+                        self._listed = True
+                        self._items.add(self._track_job())
+                yield []
+
+    async def _track_job(self) -> AsyncGenerator[_Item]:
+        try:
+            async with aclosing(versions(self._client, self._job)) as jobs:
+                async for job in jobs:
+                    failures = job.status.failures if job.status else ()
+                    fresh = [failure for failure in failures if failure not in self._failures]
+                    self._failures = set(failures)
+                    if fresh or outcome.is_over(job):
+                        await self._catch_up_with_pods()
+                    for failure in fresh:
+                        yield await self._missed_lines(job, failure)
+                    if outcome.is_over(job):
+                        await _drain(self._all_readers())
+                    yield job
+                    self._forget_before(job.status.attempt - 1 if job.status else 0)
+        except JobNotFound:
+            await _drain(self._all_readers())
+            raise
+
+    def _notice(self, pod: LoggingPod) -> None:
+        readers = self._readers.setdefault(pod.uid, {})
+        for container in pod.containers:
+            if container.name in readers:
+                readers[container.name].advance(container.progress)
+            elif self._selection.has_source(container.source):
+                tail = None if self._listed else self._selection.tail
+                reader = Reader(self._client, pod, container, self._selection, tail)
+                readers[container.name] = reader
+                self._items.add(reader.follow())
+
+    async def _catch_up_with_pods(self) -> None:
+        """The two watches are not in step, so the job can know of a pod that we have not seen."""
+        with suppress(KubeError):
+            for pod in await list_pods(self._client, self._job):
+                self._notice(pod)
+
+    async def _missed_lines(self, job: GpuJob, failure: Failure) -> list[LogLine]:
+        """A restart deletes the failed pod at once. Its last lines survive in the status."""
+        if failure.exit_code is None or failure.reason not in _OWN_FAILURES:
+            return []
+        readers = [
+            reader
+            for reader in self._all_readers()
+            if (reader.pod.name, reader.source.attempt) == (failure.pod, failure.attempt)
+            and (reader.pod.created or failure.time) <= failure.time
+        ]
+        stopped = [reader for reader in readers if reader.progress.stopped or reader.is_gone]
+        await _drain(stopped)
+        if readers and all(reader.reached_end and reader.recent for reader in stopped):
+            return []
+        source = readers[-1].source if readers else _source_of(job, failure)
+        if not source or not self._selection.has_source(source):
+            return []
+        shown = {text for reader in readers for text in reader.recent}
+        texts = printable(failure.message).splitlines()
+        last_shown = max((n for n, text in enumerate(texts) if text and text in shown), default=-1)
+        missed = filter(self._selection.has_text, texts[last_shown + 1 :])
+        return [LogLine(source, failure.time, text) for text in missed]
+
+    def _all_readers(self) -> list[Reader]:
+        return [reader for readers in self._readers.values() for reader in readers.values()]
+
+    def _forget_before(self, attempt: int) -> None:
+        self._readers = {
+            uid: readers
+            for uid, readers in self._readers.items()
+            if any(not r.is_gone or r.source.attempt >= attempt for r in readers.values())
+        }
+
+
+async def _drain(readers: Iterable[Reader]) -> None:
+    await asyncio.gather(
+        *(
+            reader.drain(
+                _STOPPED_PATIENCE_SECONDS if reader.progress.stopped else _RUNNING_PATIENCE_SECONDS
+            )
+            for reader in readers
+        )
+    )
+
+
+def _source_of(stored: GpuJob, failure: Failure) -> Source | None:
+    """For a pod that came and went unseen. Its RANK went with it, so its index stands in."""
+    job = Job(stored)
+    suffix = failure.pod.rpartition("-")[2]
+    index = int(suffix) if suffix.isdecimal() and failure.pod != job.name else 0
+    task = next((task for task in job.tasks if job.pod_name(task, index) == failure.pod), None)
+    return Source(job.name, failure.pod, task, index, index, failure.attempt) if task else None

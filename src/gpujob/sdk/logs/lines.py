@@ -1,0 +1,70 @@
+"""A line of a job's output, and which lines a reader wants."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob
+from gpujob.sdk.errors import JobError
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One container of one pod."""
+
+    job: str
+    pod: str
+    task: str
+    index: int
+    rank: int
+    """The pod's RANK variable where a plugin sets one, and otherwise its index."""
+    attempt: int
+    container: str = ""
+    """Empty for the pod's first container."""
+
+    def __str__(self) -> str:
+        return f"{self.task}-{self.index}" + (f"/{self.container}" if self.container else "")
+
+
+@dataclass(frozen=True, slots=True)
+class LogLine:
+    source: Source
+    time: datetime
+    text: str
+    """Safe to print: it has no line break, no escape code and no invalid UTF-8."""
+
+    def __str__(self) -> str:
+        return f"[{self.source}] {self.text}"
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """An empty filter lets everything through."""
+
+    tasks: Collection[str] = ()
+    ranks: Collection[int] = ()
+    pattern: re.Pattern[str] | None = None
+    tail: int | None = None
+    """How many past lines to read of each container that has already started."""
+
+    def check(self, jobs: Sequence[GpuJob]) -> None:
+        """Raise for a filter that can match no pod, which would look like a silent job."""
+        views = [Job(job) for job in jobs]
+        known = dict.fromkeys(task for job in views for task in job.tasks)
+        if unknown := [task for task in self.tasks if task not in known]:
+            raise JobError(f"there is no task {unknown[0]}, only {', '.join(known)}")
+        pods = max(job.replicas for job in views)
+        if self.ranks and min(self.ranks) >= pods:
+            raise JobError(
+                f"there is no rank {min(self.ranks)}: ranks count pods, of which there are {pods}"
+            )
+
+    def has_source(self, source: Source) -> bool:
+        return (not self.tasks or source.task in self.tasks) and (
+            not self.ranks or source.rank in self.ranks
+        )
+
+    def has_text(self, text: str) -> bool:
+        return not self.pattern or bool(self.pattern.search(text))

@@ -1,0 +1,135 @@
+"""As much of a pod as reading its logs takes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from gpujob.api import names
+from gpujob.api.model import Model
+from gpujob.api.resource import GpuJob, Metadata
+from gpujob.kube import PODS, Client
+from gpujob.runtime import Watcher
+from gpujob.sdk.logs.lines import Source
+
+
+class Progress(NamedTuple):
+    """How far a container has come. It only grows, so a stale view of the pod is harmless."""
+
+    restarts: int
+    stopped: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """One that has started, and so has a log."""
+
+    name: str
+    source: Source
+    progress: Progress
+
+
+@dataclass(frozen=True, slots=True)
+class LoggingPod:
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    owners: tuple[str, ...]
+    created: datetime | None
+    containers: tuple[Container, ...]
+
+
+class _Variable(Model, frozen=True):
+    name: str
+    value: str = ""
+
+
+class _Container(Model, frozen=True):
+    name: str
+    env: tuple[_Variable, ...] = ()
+
+
+class _Spec(Model, frozen=True):
+    containers: tuple[_Container, ...]
+
+
+class _ContainerStatus(Model, frozen=True):
+    name: str
+    restart_count: int = 0
+    state: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
+    last_state: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
+
+
+class _Status(Model, frozen=True):
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Pod(Model, frozen=True):
+    metadata: Metadata
+    spec: _Spec
+    status: _Status = _Status()
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+
+
+def watch_pods(client: Client, job: GpuJob) -> Watcher[LoggingPod]:
+    """The stream also has the pods of an earlier job with this name."""
+    return Watcher(client, PODS, _read, namespace=job.namespace, label_selector=_selector(job))
+
+
+async def list_pods(client: Client, job: GpuJob) -> list[LoggingPod]:
+    listing = await client.list(
+        PODS, namespace=job.namespace, label_selector=_selector(job), into=msgspec.Raw
+    )
+    return [pod for pod in map(_read, listing.items) if job.uid in pod.owners]
+
+
+async def get_pod(client: Client, pod: LoggingPod) -> LoggingPod:
+    """Whichever pod has this one's name now."""
+    return _read(await client.get(PODS, pod.name, namespace=pod.namespace, into=msgspec.Raw))
+
+
+def _selector(job: GpuJob) -> str:
+    return f"{names.JOB_LABEL}={job.name}"
+
+
+def _read(data: msgspec.Raw) -> LoggingPod:
+    pod = _decode(data)
+    metadata, status = pod.metadata, pod.status
+    containers = (
+        Container(c.name, _source(pod, c.name), Progress(c.restart_count, "running" not in c.state))
+        for c in status.init_container_statuses + status.container_statuses
+        if "running" in c.state or "terminated" in c.state or "terminated" in c.last_state
+    )
+    return LoggingPod(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=metadata.uid,
+        resource_version=metadata.resource_version,
+        owners=tuple(owner.uid for owner in metadata.owner_references),
+        created=metadata.creation_timestamp,
+        containers=tuple(containers),
+    )
+
+
+def _source(pod: _Pod, container: str) -> Source:
+    labels, first = pod.metadata.labels, pod.spec.containers[0]
+    variables = {variable.name: variable.value for variable in first.env}
+    index = _number(labels.get(names.INDEX_LABEL, ""), 0)
+    return Source(
+        job=labels.get(names.JOB_LABEL, ""),
+        pod=pod.metadata.name,
+        task=labels.get(names.TASK_LABEL, ""),
+        index=index,
+        rank=_number(variables.get("RANK", ""), index),
+        attempt=_number(labels.get(names.ATTEMPT_LABEL, ""), 0),
+        container="" if container == first.name else container,
+    )
+
+
+def _number(text: str, default: int) -> int:
+    return int(text) if text.isdecimal() else default

@@ -1,0 +1,51 @@
+"""What a job's status means to someone who waits for it."""
+
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import SUSPENDED, Failure, Phase
+
+# After these endings, the recorded failures are ones that the job had survived.
+_ENDINGS_WITHOUT_INCIDENT = ("Requested", "DeadlineExceeded", SUSPENDED)
+
+
+def current_phase(job: GpuJob) -> Phase | None:
+    """None until the controller has answered the present spec: an edit may revive any job."""
+    if job.status and job.status.observed_generation >= job.metadata.generation:
+        return job.status.phase
+    return None
+
+
+def is_suspended(job: GpuJob) -> bool:
+    return bool(
+        job.status and current_phase(job) is Phase.ABORTED and job.status.reason == SUSPENDED
+    )
+
+
+def is_over(job: GpuJob) -> bool:
+    """Whether it has finished or was aborted. Whoever suspends a job means to resume it."""
+    phase = current_phase(job)
+    return bool(phase and (phase.is_final or phase is Phase.ABORTED) and not is_suspended(job))
+
+
+def state(job: GpuJob) -> str:
+    """The phase, and the controller's reason for it."""
+    if not job.status:
+        return "not yet seen by a controller"
+    return ": ".join(filter(None, [job.status.phase, job.status.message]))
+
+
+def fatal_failure(job: GpuJob) -> Failure | None:
+    """The first cause of the incident that ended the job."""
+    status = job.status
+    if not status or status.phase is Phase.SUCCEEDED or status.reason in _ENDINGS_WITHOUT_INCIDENT:
+        return None
+    last = status.failures[-1] if status.failures else None
+    return last if last and last.attempt == status.attempt else None
+
+
+def exit_code(job: GpuJob) -> int:
+    """What a shell would report if the job, which is over, were one process."""
+    if current_phase(job) is Phase.SUCCEEDED:
+        return 0
+    failure = fatal_failure(job)
+    code = failure.exit_code if failure else None
+    return code if code is not None and 0 < code < 256 else 1

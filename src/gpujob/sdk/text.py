@@ -1,0 +1,46 @@
+"""Words that came from a pod or a cluster, made fit for a terminal."""
+
+import re
+
+from gpujob.api.status import Failure
+
+_ESCAPES = re.compile(
+    r"""
+    (?:\x1b\[|\x9b) [0-?]* [ -/]* [@-~]                      # colours and cursor movements
+    | \x1b[\]PX^_] [^\x07\x1b\n]* (?:\x07|\x1b\\)            # titles, links and the clipboard
+    | \x1b [ -/]* [0-~]                                      # resets and character sets
+    """,
+    re.VERBOSE,
+)
+# Controls other than tab and line feed, marks that reorder or break a line, and lone surrogates.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_TIES = 4
+
+
+def printable(text: str) -> str:
+    """The text without escape codes. Of a line that redraws itself, the last state is kept."""
+    if text.isprintable():
+        return text
+    lines = _ESCAPES.sub("", text).split("\n")
+    return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
+    """A first cause as a few lines of printable text, with no line break at the end."""
+    culprit = f"pod {failure.pod}" if failure.pod else "the job"
+    if failure.rank is not None:
+        culprit = f"rank {failure.rank} in {culprit}"
+    if failure.node:
+        culprit += f" on node {failure.node}"
+    how = failure.reason
+    if failure.exit_code is not None:
+        how = f"exit code {failure.exit_code} ({how})"
+    lines = [f"First cause: {culprit}, {how}, in attempt {failure.attempt}"]
+    if failure.exception:
+        lines.append(f"  {failure.exception}")
+    if ties := failure.tied_with:
+        named = ", ".join(ties[:_MOST_TIES]) + (" and others" if len(ties) > _MOST_TIES else "")
+        lines.append(f"  Tied with {named}, which failed in the same second")
+    if last_lines and (words := printable(failure.message).strip("\n")):
+        lines += [f"  | {line}".rstrip() for line in words.split("\n")[-last_lines:]]
+    return printable("\n".join(lines))
