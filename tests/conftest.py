@@ -1,7 +1,10 @@
 """Real clusters, each started once for a test process."""
 
+import contextlib
+
 import pytest
 
+from gpujob.local import LocalCluster
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
@@ -34,3 +37,14 @@ def control_plane(tmp_path_factory):
 def namespace(control_plane):
     """The name of a fresh namespace on `control_plane`."""
     return control_plane.create_namespace()
+
+
+@pytest.fixture(scope="session")
+def local_cluster(tmp_path_factory):
+    """The whole local cluster, controller included: 2 nodes, each with 2 counted GPUs."""
+    workdir = tmp_path_factory.mktemp("work dir")
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")  # The same on a machine that has GPUs.
+            cluster = stack.enter_context(LocalCluster(nodes=2, gpus_per_node=2, workdir=workdir))
+        yield Cluster(cluster.kubeconfig, workdir)

@@ -1,5 +1,7 @@
 """A real Kubernetes control plane and a process node, on this machine."""
 
+from gpujob.local.cluster import LocalCluster
 from gpujob.local.errors import LocalClusterError
+from gpujob.local.gpus import real_gpu_count
 
-__all__ = ["LocalClusterError"]
+__all__ = ["LocalCluster", "LocalClusterError", "real_gpu_count"]

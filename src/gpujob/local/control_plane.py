@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from gpujob.local import linux
-from gpujob.local.errors import LocalClusterError
+from gpujob.local.errors import LocalClusterError, last_words
 from gpujob.local.pki import LOOPBACK, Pki
 from gpujob.local.programs import Programs
 
@@ -44,6 +44,8 @@ class ControlPlane:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._programs = programs
         self._folder = folder
+        self._tls = self.pki.client_context()
+        self._deadline = time.monotonic() + _START_TIMEOUT
         # Bound but never listening, this socket keeps the port from everyone else until the API
         # server shares it. The kernel lets only the same user do so.
         self._reservation = socket.socket()
@@ -106,24 +108,23 @@ class ControlPlane:
             "--profiling=false",
         )
 
+    def api_server_is_ready(self) -> bool:
+        """Raises if it never will be."""
+        self.check_running()
+        if time.monotonic() > self._deadline:
+            raise self._failure("kube-apiserver", f"was not ready after {_START_TIMEOUT:.0f} s")
+        connection = http.client.HTTPSConnection(LOOPBACK, self._port, context=self._tls, timeout=1)
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
     def wait_for_api_server(self) -> None:
-        context = self.pki.client_context()
-        deadline = time.monotonic() + _START_TIMEOUT
-        while time.monotonic() < deadline:
-            self.check_running()
-            connection = http.client.HTTPSConnection(
-                LOOPBACK, self._port, context=context, timeout=5
-            )
-            try:
-                connection.request("GET", "/readyz")
-                if connection.getresponse().status == http.HTTPStatus.OK:
-                    return
-            except (OSError, http.client.HTTPException):
-                pass
-            finally:
-                connection.close()
+        while not self.api_server_is_ready():
             time.sleep(0.05)
-        raise self._failure("kube-apiserver", f"was not ready after {_START_TIMEOUT:.0f} s")
 
     def start_controller_manager(self, controllers: Sequence[str] = ("*",)) -> None:
         """Install CRDs first: the garbage collector looks for new kinds only every 30 s."""
@@ -160,11 +161,10 @@ class ControlPlane:
             )
 
     def _failure(self, name: str, what: str) -> LocalClusterError:
-        lines = (self._folder / f"{name}.log").read_text(errors="replace").strip().splitlines()
-        last_words = f' Its last words: "{lines[-1][-300:]}".' if lines else ""
         return LocalClusterError(
-            f"The local cluster's {name} {what}.{last_words} Check that the machine has free "
-            f"memory and disk; if it has, delete {self._programs.prefix} to install afresh."
+            f"The local cluster's {name} {what}.{last_words(self._folder / f'{name}.log')} Check "
+            "that the machine has free memory and disk; if it has, delete "
+            f"{self._programs.prefix} to install afresh."
         )
 
 

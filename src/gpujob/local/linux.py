@@ -1,22 +1,23 @@
 """System calls that Python 3.11, or some builds of it, do not wrap."""
 
+import asyncio
+import contextlib
 import ctypes
 import os
+import select
 import signal
 
 CLONE_NEWNS = 0x00020000
+CLONE_NEWUTS = 0x04000000
+CLONE_NEWIPC = 0x08000000
 CLONE_NEWUSER = 0x10000000
-CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
-MS_NOSUID = 0x2
-MS_NODEV = 0x4
-MS_NOEXEC = 0x8
-MS_REC = 0x4000
-MS_SLAVE = 0x80000
-
+_MS_NOSUID_NODEV_NOEXEC = 0x2 | 0x4 | 0x8
 _PR_SET_PDEATHSIG = 1
-_SYS_PIDFD_OPEN = 434  # The same on every architecture that conda-forge builds for.
+# The same on every architecture that conda-forge builds for.
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -25,9 +26,14 @@ def unshare(flags: int) -> None:
     _checked(_libc.unshare(flags))
 
 
-def mount(source: str, target: str, filesystem: str, flags: int) -> None:
-    arguments = (source.encode(), target.encode(), filesystem.encode())
-    _checked(_libc.mount(*arguments, ctypes.c_ulong(flags), None))
+def setns(namespace: int) -> None:
+    """Move the calling thread into the namespace that a descriptor refers to."""
+    _checked(_libc.setns(namespace, 0))
+
+
+def mount_proc() -> None:
+    """Make /proc show the caller's PID namespace."""
+    _checked(_libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None))
 
 
 def die_with_parent() -> None:
@@ -35,9 +41,36 @@ def die_with_parent() -> None:
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0))
 
 
-def pidfd_open(pid: int) -> int:
-    """A descriptor that becomes readable when the process has ended."""
-    return _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), pid, 0))
+class ProcessHandle:
+    """Refers to one process, even after it has ended and another has taken its number."""
+
+    def __init__(self, pid: int) -> None:
+        """Raises ProcessLookupError if there is no such process."""
+        self.pid = pid
+        self._pidfd = _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), pid, 0))
+
+    def send(self, number: signal.Signals) -> None:
+        call = ctypes.c_long(_SYS_PIDFD_SEND_SIGNAL)
+        with contextlib.suppress(ProcessLookupError):
+            _checked(_libc.syscall(call, self._pidfd, int(number), None, 0))
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Return whether the process has ended."""
+        poll = select.poll()
+        poll.register(self._pidfd, select.POLLIN)
+        return bool(poll.poll(None if seconds is None else seconds * 1000))
+
+    async def ended(self) -> None:
+        """For one task at a time."""
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._pidfd, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(self._pidfd)
+
+    def close(self) -> None:
+        os.close(self._pidfd)
 
 
 def _checked(result: int) -> int:

@@ -52,11 +52,7 @@ class Pki:
         return context
 
     def server_context(self) -> ssl.SSLContext:
-        """A context that refuses every client without this cluster's certificate."""
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.authority)
-        context.verify_mode = ssl.CERT_REQUIRED
-        context.load_cert_chain(self.server.certificate, self.server.key)
-        return context
+        return server_context(self.authority.parent)
 
     def write_kubeconfig(self, path: Path, server: str) -> None:
         """Write a kubeconfig that names no other file, so that a copy works anywhere."""
@@ -79,6 +75,14 @@ class Pki:
             "current-context": name,
         }
         write_private(path, json.dumps(config, indent=2).encode() + b"\n")
+
+
+def server_context(folder: Path) -> ssl.SSLContext:
+    """A context that refuses every client without the certificate of the Pki in `folder`."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.crt")
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_cert_chain(folder / "server.crt", folder / "server.key")
+    return context
 
 
 def write_private(path: Path, data: bytes) -> None:

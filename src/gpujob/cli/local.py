@@ -1,0 +1,55 @@
+"""`gpujob local`: a cluster on this machine that stays up."""
+
+import shlex
+
+import click
+
+
+@click.group("local")
+def local() -> None:
+    """Keep a Kubernetes cluster running on this machine."""
+
+
+@local.command()
+@click.option(
+    "--nodes", type=click.IntRange(min=1), default=1, show_default=True, help="How many nodes."
+)
+@click.option(
+    "--gpus-per-node",
+    type=click.IntRange(min=0),
+    show_default="the machine's GPUs",
+    help="GPUs on each node. Those beyond the real ones are only counted.",
+)
+def up(nodes: int, gpus_per_node: int | None) -> None:
+    """Start the cluster, and return once it is ready.
+
+    Its pods run in the current folder, with the current environment.
+    """
+    from gpujob.local import standing
+    from gpujob.local.programs import ensure_programs
+
+    cluster = standing.up(nodes, gpus_per_node, lambda notice: click.echo(notice, err=True))
+    kubectl = ensure_programs().path("kubectl")
+    click.echo(f"The local cluster is up. If you have no kubectl, there is {kubectl}", err=True)
+    click.echo(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
+
+
+@local.command()
+def down() -> None:
+    """Stop the cluster, and delete its jobs and volumes."""
+    from gpujob.local import standing
+
+    click.echo(
+        "The local cluster is down." if standing.down() else "No local cluster is up.", err=True
+    )
+
+
+@local.command()
+def kubeconfig() -> None:
+    """Print the cluster's kubeconfig."""
+    from gpujob.local import standing
+
+    cluster = standing.find()
+    if cluster is None:
+        raise click.ClickException("No local cluster is up. Start one with `gpujob local up`.")
+    click.echo(cluster.kubeconfig.read_text(), nl=False)

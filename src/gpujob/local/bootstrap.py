@@ -1,0 +1,33 @@
+"""The objects that a new cluster needs before it can take a job."""
+
+import asyncio
+import contextlib
+
+from gpujob.api.crd import crd
+from gpujob.kube import CRDS, AlreadyExists, Client, Conflict, Resource
+
+_NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+_SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
+async def create_default_account(client: Client) -> None:
+    """Pods are refused without it, and the controller manager would take seconds to make it."""
+    for resource in _NAMESPACES, _SERVICE_ACCOUNTS:
+        with contextlib.suppress(AlreadyExists):
+            await client.create(resource, {"metadata": {"name": "default"}}, namespace="default")
+
+
+async def install_crd(client: Client) -> None:
+    """Return once GpuJobs can be created without delay."""
+    name = (await client.create(CRDS, crd()))["metadata"]["name"]
+    while True:
+        stored = await client.get(CRDS, name)
+        for condition in stored["status"].get("conditions") or ():
+            if (condition["type"], condition["status"]) == ("Established", "True"):
+                # While this is under 5 s old, the server holds each create for 2 s, so that its
+                # replicas can catch up. Ours has none.
+                condition["lastTransitionTime"] = "2000-01-01T00:00:00Z"
+                with contextlib.suppress(Conflict):
+                    await client.replace(CRDS, stored, subresource="status")
+                    return
+        await asyncio.sleep(0.02)

@@ -1,0 +1,142 @@
+"""The caller's handle on a local cluster."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Self, cast
+
+from gpujob.local import folders, messages
+from gpujob.local.errors import LocalClusterError
+from gpujob.local.gpus import Gpu, deal, find_gpus
+from gpujob.local.messages import Failure, Notice, Ready, Settings
+from gpujob.local.programs import ensure_programs
+from gpujob.local.requirements import check_machine
+
+_IMAGE_NOTICE = (
+    "`image` is ignored: each command runs as a process, in {workdir} and with this Python "
+    "environment."
+)
+
+
+class LocalCluster:
+    """`with LocalCluster() as cluster`: ready on entry, and gone on exit.
+
+    It also goes if this process is killed. `gpus_per_node=None` means the machine's real GPUs.
+    Pods run in `workdir`, by default the current folder. `notify` is told once about each way in
+    which this cluster falls short of a real one; after entry, it is called from another thread.
+    """
+
+    kubeconfig: Path
+
+    def __init__(
+        self,
+        nodes: int = 1,
+        gpus_per_node: int | None = None,
+        workdir: str | Path | None = None,
+        notify: Callable[[str], None] | None = None,
+    ) -> None:
+        if nodes < 1 or (gpus_per_node or 0) < 0:
+            raise LocalClusterError("A local cluster needs at least 1 node, with 0 or more GPUs.")
+        self._nodes = nodes
+        self._gpus_per_node = gpus_per_node
+        self.workdir = _existing_folder(workdir)
+        self._notify = notify or (lambda _: None)
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        check_machine()
+        gpus = deal(find_gpus(), self._nodes, self._gpus_per_node)
+        settings = Settings(str(ensure_programs().prefix), os.fsencode(self.workdir), gpus)
+        self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
+        if notice := _counted_gpus_notice(gpus):
+            self._notify(notice)
+        try:
+            self._start(settings)
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def detach(self) -> None:
+        """Let the cluster outlive the `with` block and this process."""
+        self._lifeline.write(b"detach\n")
+        self._cleanup.pop_all()
+
+    def _start(self, settings: Settings) -> None:
+        self._supervisor = subprocess.Popen(
+            # -P, so that no file in the user's folder stands in for one of our modules.
+            [sys.executable, "-P", "-m", "gpujob.local.supervisor"],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # It has to outlast whatever kills us, to clean up.
+        )
+        # The supervisor stops the cluster when this pipe closes, as it does however we end.
+        self._lifeline = cast(IO[bytes], self._supervisor.stdin)
+        self._reports = cast(IO[bytes], self._supervisor.stdout)
+        self._cleanup.callback(self._reports.close)
+        self._cleanup.callback(self._stop)
+        with contextlib.suppress(BrokenPipeError):  # Its output will say why it has gone.
+            self._lifeline.write(messages.encode(settings))
+
+        folder = self._wait_until_ready()
+        self.kubeconfig = folder / "kubeconfig"
+        relay = threading.Thread(target=self._relay_reports, name="gpujob-local", daemon=True)
+        relay.start()
+        self._cleanup.callback(folders.remove, folder)  # In case the supervisor was killed.
+        self._cleanup.callback(relay.join)
+        self._cleanup.callback(self._stop)
+
+    def _wait_until_ready(self) -> Path:
+        last_words = "it gave no reason"
+        for line in self._reports:
+            match messages.read_report(line):
+                case Ready(folder):
+                    return Path(folder)
+                case Notice(text):
+                    self._notify(text)
+                case Failure(text):
+                    raise LocalClusterError(text)
+                case None:
+                    last_words = line.decode(errors="replace").strip()
+        raise LocalClusterError(f"The local cluster ended before it was ready: {last_words}.")
+
+    def _relay_reports(self) -> None:
+        for line in self._reports:
+            if isinstance(message := messages.read_report(line), Notice | Failure):
+                self._notify(message.text)
+
+    def _stop(self) -> None:
+        self._supervisor.terminate()  # A fork of this process may hold the lifeline open.
+        self._lifeline.close()
+        self._supervisor.wait()
+
+
+def _existing_folder(given: str | Path | None) -> Path:
+    try:
+        folder = Path(given or ".").resolve(strict=True)
+    except OSError as error:
+        raise LocalClusterError(
+            f"Pods cannot run in {given or 'the current folder'}: {error.strerror}."
+        ) from error
+    if not folder.is_dir() or not os.access(folder, os.X_OK):
+        raise LocalClusterError(f"Pods cannot run in {folder}: it is not a folder you can enter.")
+    return folder
+
+
+def _counted_gpus_notice(nodes: list[list[Gpu]]) -> str | None:
+    gpus = [gpu for node in nodes for gpu in node]
+    if counted := gpus.count(None):
+        return (
+            f"GPUs that are only counted: {counted} of {len(gpus)}. The scheduler hands them out, "
+            "but there is no device behind them."
+        )
+    return None

@@ -1,0 +1,59 @@
+"""What the cluster's processes tell each other, as lines of JSON.
+
+Settings go down, from the caller to the supervisor to the node. Reports come back up.
+"""
+
+import contextlib
+import os
+import sys
+
+import msgspec
+
+from gpujob.local.gpus import Gpu
+
+
+class Settings(msgspec.Struct, frozen=True):
+    programs: str  # Where they are installed.
+    workdir: bytes  # Not a string, because a folder's name need not be UTF-8.
+    nodes: list[list[Gpu]]
+
+
+class Notice(msgspec.Struct, frozen=True, tag=True):
+    text: str
+
+
+class Ready(msgspec.Struct, frozen=True, tag=True):
+    folder: str
+
+
+class Failure(msgspec.Struct, frozen=True, tag=True):
+    text: str
+
+
+Report = Notice | Ready | Failure
+
+
+def encode(message: Settings | Report) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
+
+
+def read_settings() -> Settings:
+    """The first line of standard input. Exits if the parent has gone without sending it."""
+    line = sys.stdin.buffer.readline()
+    if not line:
+        sys.exit(1)
+    return msgspec.json.decode(line, type=Settings)
+
+
+def report(message: Report) -> None:
+    with contextlib.suppress(BrokenPipeError):  # Nobody listens to a cluster that stays up.
+        os.write(sys.stdout.fileno(), encode(message))
+
+
+def read_report(line: bytes) -> Report | None:
+    """None for any other output, such as a traceback."""
+    try:
+        message: Report = msgspec.json.decode(line, type=Report)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return message

@@ -1,0 +1,1 @@
+"""The process node: it stands in for the kubelet, the network and the DNS of every node."""

@@ -1,0 +1,63 @@
+"""The node's process. The supervisor starts it, with the cluster's folder as its argument."""
+
+import asyncio
+import logging
+import os
+import resource
+import sys
+from pathlib import Path
+
+from gpujob.kube import connect
+from gpujob.local import linux, messages, pki
+from gpujob.local.node.agent import Agent
+from gpujob.local.node.devices import GpuPool
+from gpujob.local.node.host import Host
+from gpujob.local.node.log_server import serving_logs
+from gpujob.local.node.network import Network
+from gpujob.local.node.registration import Registration
+from gpujob.local.programs import Programs
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    # Each pod holds a dozen descriptors. Containers inherit the limit, as they do from a runtime.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Not left to bubblewrap, which covers parts of /proc. Containers could then not mount theirs.
+    linux.mount_proc()
+    network = Network()
+    settings = messages.read_settings()  # They arrive once the API server is up.
+    try:
+        asyncio.run(_serve(Path(sys.argv[1]), network, settings))
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None  # So that the log ends with the cause.
+
+
+async def _serve(folder: Path, network: Network, settings: messages.Settings) -> None:
+    programs = Programs(Path(settings.programs))
+    workdir = Path(os.fsdecode(settings.workdir))
+    pools = {f"local-{number}": GpuPool(gpus) for number, gpus in enumerate(settings.nodes)}
+    async with connect(kubeconfig=folder / "kubeconfig") as client, asyncio.TaskGroup() as tasks:
+        host = Host(client, network, programs.path("bwrap"), workdir, folder)
+        agent = Agent(host, pools, tasks)
+        agent.start(outside=_connect_outside(host, programs))
+        async with serving_logs(agent.find_container, pki.server_context(folder / "pki")) as port:
+            for name, pool in pools.items():
+                registration = Registration(client, name, pool.capacity, port)
+                await registration.register()
+                tasks.create_task(registration.keep_alive())
+            messages.report(messages.Ready(str(folder)))
+            await asyncio.Event().wait()
+
+
+def _connect_outside(host: Host, programs: Programs) -> bool:
+    try:
+        host.network.connect_outside(programs.path("pasta"))
+    except OSError as error:
+        host.notice(f"Pods can reach each other but not the outside network: {error}.")
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The node's parts, wired to the API."""
+
+import asyncio
+from collections.abc import Mapping
+
+from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES, KubeError
+from gpujob.local.node import volumes
+from gpujob.local.node.changes import Changes
+from gpujob.local.node.claims import CLAIMS, Provisioner
+from gpujob.local.node.container import Container
+from gpujob.local.node.devices import GpuPool
+from gpujob.local.node.dns_server import DnsServer
+from gpujob.local.node.host import Host
+from gpujob.local.node.names import POD_INDEXES, Names
+from gpujob.local.node.objects import Claim, Decoder, Object, Pod, Service
+from gpujob.local.node.pod_worker import PodWorker
+from gpujob.local.node.unhonoured import decode_pod
+from gpujob.runtime import Changed, Deleted, Informer, Key, Listed, Watcher
+
+
+class Agent:
+    """Serves every node of the cluster: they differ only in their names and GPUs."""
+
+    def __init__(self, host: Host, pools: Mapping[str, GpuPool], tasks: asyncio.TaskGroup) -> None:
+        self._host = host
+        self._pools = pools
+        self._tasks = tasks
+        self._workers: dict[str, PodWorker] = {}  # By UID, for the pods that the API has.
+        scheduled = Watcher(host.client, PODS, decode_pod, field_selector="spec.nodeName!=")
+        self._pods = Informer(scheduled, POD_INDEXES)
+        self._services = Informer(Watcher(host.client, SERVICES, Decoder(Service)))
+
+    def start(self, *, outside: bool) -> None:
+        names_changed = Changes()
+        self._services.subscribe(lambda _: names_changed.announce())
+        self._pods.subscribe(lambda _: names_changed.announce())
+        self._pods.subscribe(self._dispatch)
+        dns = DnsServer(
+            Names(self._pods.store, self._services.store), names_changed, outside=outside
+        )
+        self._tasks.create_task(dns.serve(self._host.network.dns_socket()))
+        self._tasks.create_task(self._pods.run())
+        self._tasks.create_task(self._services.run())
+        self._tasks.create_task(self._provide_for_claims())
+        for resource in CONFIG_MAPS, SECRETS:
+            sources = Informer(Watcher(self._host.client, resource, Decoder(Object)))
+            sources.subscribe(self._refresh_volumes)
+            self._tasks.create_task(sources.run())
+
+    def find_container(self, namespace: str, pod_name: str, name: str) -> Container | None:
+        pod = self._pods.store.get(Key(namespace, pod_name))
+        worker = self._workers.get(pod.uid) if pod else None
+        return worker.containers.get(name) if worker else None
+
+    def _dispatch(self, touched: Pod) -> None:
+        pod = self._pods.store.get(Key(touched.namespace, touched.name))
+        worker = self._workers.get(touched.uid)
+        if pod is None or pod.uid != touched.uid:
+            if worker:
+                self._workers.pop(touched.uid).forget()
+        elif worker:
+            if worker.pod is not pod:
+                worker.update(pod)
+        elif pool := self._pools.get(pod.spec.node_name):
+            worker = self._workers[pod.uid] = PodWorker(pod, self._host, pool)
+            self._tasks.create_task(worker.run())
+
+    def _refresh_volumes(self, source: Object) -> None:
+        for worker in self._workers.values():
+            if worker.pod.namespace == source.namespace and volumes.uses(worker.pod, source.name):
+                worker.refresh_volumes()
+
+    async def _provide_for_claims(self) -> None:
+        provisioner = Provisioner(self._host.client, self._host.folder / "claims")
+        async for event in Watcher(self._host.client, CLAIMS, Decoder(Claim)):
+            try:
+                match event:
+                    case Listed(claim) | Changed(claim):
+                        await provisioner.provide(claim)
+                    case Deleted(claim):
+                        await provisioner.reclaim(claim)
+            except KubeError as error:
+                self._host.notice(f"The local cluster could not serve a claim: {error}.")

@@ -1,0 +1,28 @@
+"""Waiting for a condition on state that other tasks change."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+
+class Changes:
+    """Whoever changes the state calls `announce`, and every waiter looks again."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._next = asyncio.Event()
+
+    def announce(self) -> None:
+        self.count += 1
+        self._next.set()
+        self._next = asyncio.Event()
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> None:
+        """Return once the condition holds, or after `seconds`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._next.wait()
+
+    async def since(self, count: int, seconds: float | None = None) -> None:
+        await self.until(lambda: self.count != count, seconds)

@@ -1,0 +1,39 @@
+"""Handing a node's GPUs to containers."""
+
+from collections.abc import Sequence
+
+from gpujob.api.units import parse_quantity
+from gpujob.local.gpus import Gpu
+from gpujob.local.node.changes import Changes
+from gpujob.local.node.objects import PodSpec
+
+GPU_RESOURCE = "nvidia.com/gpu"
+
+
+def gpu_shares(spec: PodSpec) -> dict[str, range]:
+    """Each container's part of the pod's GPUs. An init container's are used again after it."""
+    shares, taken = {}, 0
+    for position, container in enumerate((*spec.init_containers, *spec.containers)):
+        count = int(parse_quantity(container.resources.limits.get(GPU_RESOURCE, "0")))
+        shares[container.name] = range(taken, taken + count)
+        if position >= len(spec.init_containers) or container.restart_policy == "Always":
+            taken += count
+    return shares
+
+
+class GpuPool:
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        self.capacity = len(gpus)
+        self._free = list(gpus)
+        self._returned = Changes()
+
+    async def take(self, count: int) -> list[Gpu]:
+        """Waits if need be: the scheduler reuses a force-deleted pod's GPUs before it has died."""
+        await self._returned.until(lambda: len(self._free) >= count)
+        self._free.sort(key=lambda gpu: gpu is None)  # Real ones first.
+        taken, self._free = self._free[:count], self._free[count:]
+        return taken
+
+    def give_back(self, gpus: Sequence[Gpu]) -> None:
+        self._free += gpus
+        self._returned.announce()

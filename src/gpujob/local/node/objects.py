@@ -1,0 +1,293 @@
+"""The parts of the API's objects that the node reads.
+
+What a pod's types leave out is what the node does not honour: `unhonoured` derives its warnings
+from them.
+"""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Metadata(Fields, frozen=True):
+    name: str
+    uid: str
+    resource_version: str
+    namespace: str = ""
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    deletion_grace_period_seconds: int | None = None  # Set once deletion has been asked for.
+
+
+class Object(Fields, frozen=True):
+    """Any object, as a record for a watcher."""
+
+    metadata: Metadata
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def resource_version(self) -> str:
+        return self.metadata.resource_version
+
+
+class Decoder(Generic[T]):
+    def __init__(self, into: type[T]) -> None:
+        self._decoder = msgspec.json.Decoder(into)
+
+    def __call__(self, data: msgspec.Raw) -> T:
+        return self._decoder.decode(data)
+
+
+class FieldRef(Fields, frozen=True):
+    field_path: str
+    api_version: str = "v1"
+
+
+class ResourceFieldRef(Fields, frozen=True):
+    resource: str
+    container_name: str = ""
+    divisor: str = "1"
+
+
+class Reference(Fields, frozen=True):
+    """A ConfigMap or a Secret, or one key of it."""
+
+    name: str = ""
+    key: str = ""
+    optional: bool = False
+
+
+class ValueFrom(Fields, frozen=True):
+    field_ref: FieldRef | None = None
+    resource_field_ref: ResourceFieldRef | None = None
+    config_map_key_ref: Reference | None = None
+    secret_key_ref: Reference | None = None
+
+
+class EnvVar(Fields, frozen=True):
+    name: str
+    value: str = ""
+    value_from: ValueFrom | None = None
+
+
+class EnvFrom(Fields, frozen=True):
+    prefix: str = ""
+    config_map_ref: Reference | None = None
+    secret_ref: Reference | None = None
+
+
+class Item(Fields, frozen=True):
+    """One file of a volume."""
+
+    path: str
+    key: str = ""
+    mode: int | None = None
+    field_ref: FieldRef | None = None
+    resource_field_ref: ResourceFieldRef | None = None
+
+
+class Files(Fields, frozen=True):
+    """A ConfigMap, Secret or downward API volume, or such a part of a projected one."""
+
+    name: str = ""
+    secret_name: str = ""
+    optional: bool = False
+    items: tuple[Item, ...] = ()
+    default_mode: int | None = None
+
+
+class Projection(Fields, frozen=True):
+    config_map: Files | None = None
+    secret: Files | None = None
+    downward_api: Files | None = msgspec.field(default=None, name="downwardAPI")
+
+
+class Projected(Fields, frozen=True):
+    sources: tuple[Projection, ...] | None = None
+    default_mode: int | None = None
+
+
+class EmptyDir(Fields, frozen=True):
+    medium: str = ""
+    size_limit: str = ""  # Like a container's limits, it is not enforced.
+
+
+class HostPath(Fields, frozen=True):
+    path: str
+    type: str = ""
+
+
+class ClaimSource(Fields, frozen=True):
+    claim_name: str
+    read_only: bool = False
+
+
+class Volume(Projection, frozen=True, kw_only=True):
+    """With no source that the node knows, it is an empty folder."""
+
+    name: str
+    projected: Projected | None = None
+    empty_dir: EmptyDir | None = None
+    ephemeral: dict[str, Any] | None = None
+    host_path: HostPath | None = None
+    persistent_volume_claim: ClaimSource | None = None
+
+
+class VolumeMount(Fields, frozen=True):
+    name: str
+    mount_path: str
+    sub_path: str = ""
+    sub_path_expr: str = ""
+    read_only: bool = False
+
+
+class Exec(Fields, frozen=True):
+    command: tuple[str, ...] = ()
+
+
+class Header(Fields, frozen=True):
+    name: str
+    value: str
+
+
+class HttpGet(Fields, frozen=True):
+    port: int | str
+    path: str = "/"
+    scheme: str = "HTTP"
+    http_headers: tuple[Header, ...] = ()
+
+
+class TcpSocket(Fields, frozen=True):
+    port: int | str
+
+
+class Sleep(Fields, frozen=True):
+    seconds: int
+
+
+class Action(Fields, frozen=True):
+    """What a probe or a hook does. With none that the node knows, it succeeds."""
+
+    exec: Exec | None = None
+    http_get: HttpGet | None = None
+    tcp_socket: TcpSocket | None = None
+    sleep: Sleep | None = None
+
+
+class Probe(Action, frozen=True):
+    initial_delay_seconds: int = 0
+    timeout_seconds: int = 1
+    period_seconds: int = 10
+    success_threshold: int = 1
+    failure_threshold: int = 3
+
+
+class Lifecycle(Fields, frozen=True):
+    pre_stop: Action | None = None
+
+
+class Port(Fields, frozen=True):
+    container_port: int
+    name: str = ""
+    protocol: str = "TCP"
+
+
+class Resources(Fields, frozen=True):
+    limits: dict[str, str] = {}
+    requests: dict[str, str] = {}
+
+
+class ContainerSpec(Fields, frozen=True):
+    name: str
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    working_dir: str = ""
+    env: tuple[EnvVar, ...] = ()
+    env_from: tuple[EnvFrom, ...] = ()
+    ports: tuple[Port, ...] = ()
+    resources: Resources = Resources()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    restart_policy: str = ""
+    readiness_probe: Probe | None = None
+    liveness_probe: Probe | None = None
+    startup_probe: Probe | None = None
+    lifecycle: Lifecycle = Lifecycle()
+    termination_message_path: str = "/dev/termination-log"
+    termination_message_policy: str = "File"
+
+
+class HostAlias(Fields, frozen=True):
+    ip: str
+    hostnames: tuple[str, ...] = ()
+
+
+class PodSpec(Fields, frozen=True):
+    containers: tuple[ContainerSpec, ...]
+    init_containers: tuple[ContainerSpec, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    node_name: str = ""
+    hostname: str = ""
+    subdomain: str = ""
+    host_aliases: tuple[HostAlias, ...] = ()
+    service_account_name: str = ""
+    restart_policy: str = "Always"
+    termination_grace_period_seconds: int = 30
+    active_deadline_seconds: int | None = None
+
+
+class Condition(Fields, frozen=True):
+    type: str
+    status: str
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = "Pending"
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    conditions: tuple[Condition, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+    unhonoured: tuple[str, ...] = ()  # Ours, not the API's: the fields that were left out.
+
+
+class ServiceSpec(Fields, frozen=True):
+    selector: dict[str, str] = {}
+    cluster_ip: str = msgspec.field(default="", name="clusterIP")
+    publish_not_ready_addresses: bool = False
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec
+
+
+class ClaimSpec(Fields, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    resources: Resources = Resources()
+    storage_class_name: str | None = None
+    volume_name: str = ""
+    selector: dict[str, Any] | None = None
+
+
+class Claim(Object, frozen=True):
+    spec: ClaimSpec

@@ -1,0 +1,110 @@
+"""What the containers of one pod share, and how each is launched into it."""
+
+import os
+import sys
+from pathlib import Path
+
+from gpujob.local import folders
+from gpujob.local.gpus import Gpu
+from gpujob.local.node import environment
+from gpujob.local.node.devices import GpuPool, gpu_shares
+from gpujob.local.node.host import Host
+from gpujob.local.node.names import hostname
+from gpujob.local.node.network import Attachment
+from gpujob.local.node.objects import ContainerSpec, Pod
+from gpujob.local.node.process import Launch, StartError
+from gpujob.local.node.rootfs import Mount, mount_options
+from gpujob.local.node.sources import Sources
+from gpujob.local.node.system_files import system_mounts
+from gpujob.local.node.volumes import Volumes
+
+# /tmp is the host's, but process ids repeat between containers, and so would names made of them.
+_PRIVATE_TMP = Path("/run/tmp")
+_PYTHON = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
+
+
+class PodSandbox:
+    def __init__(self, pod: Pod, host: Host, pool: GpuPool) -> None:
+        self.pod = pod  # Kept up to date by the pod's worker.
+        self.folder = host.folder / "pods" / pod.uid
+        self._memory = host.folder / "memory" / pod.uid
+        self.volumes = Volumes(host.client, self.folder, self._memory)
+        self._host = host
+        self._pool = pool
+        self._shares = gpu_shares(pod.spec)
+        self.gpu_count = max(share.stop for share in self._shares.values())
+        self._gpus: list[Gpu] = []
+        self._network: Attachment | None = None
+
+    @property
+    def network(self) -> Attachment:
+        assert self._network is not None, "the sandbox is not open"
+        return self._network
+
+    async def open(self) -> None:
+        """Raises Unavailable, KubeError or OSError, and may then be called again."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self._memory / "shm").mkdir(parents=True, exist_ok=True)
+        await self.volumes.sync(self.pod)
+        self._gpus = self._gpus or await self._pool.take(self.gpu_count)
+        self._network = self._host.network.attach(hostname(self.pod))
+
+    def close(self) -> None:
+        """Give back what other pods could use. The logs stay."""
+        self._pool.give_back(self._gpus)
+        self._gpus = []
+        if self._network:
+            self._host.network.detach(self._network)
+            self._network = None
+        folders.remove(self._memory)
+
+    async def prepare(self, container: ContainerSpec, folder: Path) -> Launch:
+        """Raises StartError, or like `open`. `folder` is for the files of this one run."""
+        if not container.command:
+            raise StartError(
+                "the container has no command, and the local cluster cannot run the image's own"
+            )
+        pod, address = self.pod, self.network.address
+        sources = Sources(self._host.client, pod.namespace)
+        declared = await environment.declared_variables(container, pod, address, sources)
+        gpus = [self._gpus[position] for position in self._shares[container.name]]
+        env = {
+            **environment.image_variables(pod),
+            "HOSTNAME": hostname(pod),
+            "TMPDIR": str(_PRIVATE_TMP),
+            **declared,
+            **environment.gpu_variables(gpus, declared),
+        }
+        (folder / "tmp").mkdir(parents=True, exist_ok=True)
+        (folder / "termination-log").touch()
+        mounts = [
+            *system_mounts(folder, pod, address, env),
+            Mount(folder / "tmp", _PRIVATE_TMP),
+            Mount(folder / "termination-log", Path(container.termination_message_path)),
+            Mount(self._memory / "shm", Path("/dev/shm")),
+            *self.volumes.mounts(container, declared),
+        ]
+        return Launch(
+            self._host.bwrap,
+            self.network.namespaces,
+            mount_options(mounts, self._host.workdir, _PYTHON, gpus=any(gpus)),
+            [environment.expand(word, declared) for word in (*container.command, *container.args)],
+            env,
+            self._workdir(container, mounts),
+        )
+
+    def _workdir(self, container: ContainerSpec, mounts: list[Mount]) -> Path:
+        wanted = self._host.workdir / container.working_dir
+        for mount in sorted(mounts, key=lambda mount: mount.target, reverse=True):
+            if container.working_dir and wanted.is_relative_to(mount.target):
+                if not mount.read_only:
+                    (mount.source / wanted.relative_to(mount.target)).mkdir(
+                        parents=True, exist_ok=True
+                    )
+                return wanted
+        if os.path.isdir(wanted):  # noqa: PTH112 (Path.is_dir raises where it may not look.)
+            return wanted
+        self._host.notice(
+            f"The workingDir {wanted} is not on this machine, so {self._host.workdir} is used."
+        )
+        return self._host.workdir

@@ -1,0 +1,158 @@
+"""One run of a container's command."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpujob.local import linux
+from gpujob.local.node.logs import Log
+from gpujob.local.node.namespaces import Namespaces
+from gpujob.local.node.system_files import CONTAINER_ID
+from gpujob.local.sandbox import Sandbox
+
+# What root needs to use files as it does outside. For another user, they change nothing.
+_CAPABILITIES = ("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER")
+
+
+class StartError(Exception):
+    """The command could not be started."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    bwrap: Path
+    namespaces: Namespaces
+    mount_options: Sequence[str | Path]
+    command: Sequence[str]
+    env: Mapping[str, str]
+    workdir: Path
+
+
+class Process:
+    """The command is the child of bubblewrap's init, so signals have their usual effect on it."""
+
+    def __init__(self, launch: Launch, log: Log) -> None:
+        """Raises StartError. Otherwise, `wait` must be awaited."""
+        self._launch = launch
+        self._log = log
+        self._command: linux.ProcessHandle | None = None
+        self._ended = False
+        output, their_output = os.pipe()
+        try:
+            self._sandbox = launch.namespaces.run(lambda: _start(launch, their_output))
+        except (OSError, ValueError) as error:
+            os.close(output)
+            raise StartError(str(error)) from error
+        finally:
+            os.close(their_output)
+        self._monitor = linux.ProcessHandle(self._sandbox.monitor.pid)
+        self._recording = asyncio.create_task(log.record(output))
+
+    async def started(self) -> bool:
+        """Wait until the command has taken over from bubblewrap, or the run is over."""
+        while not self._monitor.wait(0):
+            self._command = _command_under(self._sandbox.init.pid)
+            if self._command:
+                return True
+            await asyncio.sleep(0.005)
+        return False
+
+    async def wait(self) -> int:
+        """The exit code, once every process has gone and all output is logged. Or StartError."""
+        await self._monitor.ended()
+        self._sandbox.kill()  # What the command left running.
+        await self._sandbox.init.ended()
+        self._ended = True
+        code = self._sandbox.close()
+        self._monitor.close()
+        if self._command:
+            self._command.close()
+        await self._recording
+        if code is None and self._sandbox.monitor.returncode == 1:
+            raise StartError(self._explain(self._log.last_lines().strip()))
+        return 128 + signal.SIGKILL if code is None else code
+
+    def terminate(self) -> None:
+        if self._command and not self._ended:
+            self._command.send(signal.SIGTERM)
+
+    def kill(self) -> None:
+        if not self._ended:
+            self._sandbox.kill()
+
+    async def execute(self, command: Sequence[str]) -> bool:
+        """Run another command in the container, and say whether it succeeded."""
+        if self._ended or not command:
+            return False
+        try:
+            child = self._launch.namespaces.run(lambda: self._join(command))
+        except (OSError, ValueError, subprocess.SubprocessError):
+            return False
+        with contextlib.closing(linux.ProcessHandle(child.pid)) as handle:
+            try:
+                await handle.ended()
+            finally:
+                child.kill()
+                child.wait()  # The container cannot end until its last process is reaped.
+        return child.returncode == 0
+
+    def _join(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        def enter(kind: str) -> None:
+            linux.setns(namespaces[kind].fileno())
+
+        def enter_the_rest() -> None:
+            # Only a process with a single thread may enter these, so the child does.
+            enter("mnt")
+            enter("user")
+            os.chdir(self._launch.workdir)
+
+        with contextlib.ExitStack() as stack:
+            folder = Path(f"/proc/{self._sandbox.init.pid}/ns")
+            kinds = ("pid", "mnt", "user")
+            namespaces = {kind: stack.enter_context((folder / kind).open("rb")) for kind in kinds}
+            enter("pid")
+            return subprocess.Popen(
+                command,
+                env=self._launch.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                preexec_fn=enter_the_rest,
+            )
+
+    def _explain(self, complaint: str) -> str:
+        program = self._launch.command[0]
+        cause = complaint.removeprefix(f"bwrap: execvp {program}: ")
+        if cause == complaint:
+            return complaint
+        if cause == "No such file or directory" and "/" not in program:
+            cause = "executable file not found in $PATH"
+        return f'exec: "{program}": {cause}'
+
+
+def _command_under(init: int) -> linux.ProcessHandle | None:
+    with contextlib.suppress(OSError, IndexError):
+        child = int(Path(f"/proc/{init}/task/{init}/children").read_text().split()[0])
+        if Path(f"/proc/{child}/comm").read_bytes() != b"bwrap\n":
+            return linux.ProcessHandle(child)
+    return None
+
+
+def _start(launch: Launch, output: int) -> Sandbox:
+    # As options, so that variables such as LD_PRELOAD reach the command and not bubblewrap.
+    variables = [word for pair in launch.env.items() for word in ("--setenv", *pair)]
+    return Sandbox(
+        launch.bwrap,
+        [*_CAPABILITIES, *launch.mount_options, *variables, "--chdir", launch.workdir],
+        launch.command,
+        run_as=CONTAINER_ID,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        env={},
+    )
