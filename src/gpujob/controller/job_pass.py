@@ -124,7 +124,7 @@ class JobPass(Generic[R]):
 
     async def _provision(self, status: Status) -> None:
         tasks = [task.name for task in self.job.tasks.values() if task.replicas]
-        if len(tasks) > 1 and not status.provisioned_generation and not self.pods:
+        if len(tasks) > 1 and status.attempt == 0 and not self.pods:
             # A mistake in the last task must be found before the first task's pods exist.
             for slot in (Slot(task, 0) for task in tasks):
                 await self._pod_writer.rehearse(slot, self._manifest(slot, status))

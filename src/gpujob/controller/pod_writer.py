@@ -43,8 +43,8 @@ class PodWriter:
                 raise blocked from error
 
     async def delete(self, pods: Sequence[Pod], *, force: bool = False) -> None:
-        def delete(pod: Pod) -> Awaitable[Written]:
-            return self._client.delete(
+        async def delete(pod: Pod) -> None:
+            write = self._client.delete(
                 PODS,
                 pod.name,
                 namespace=pod.namespace,
@@ -52,8 +52,9 @@ class PodWriter:
                 grace_seconds=0 if force else None,
                 into=Written,
             )
+            await self._unless_gone(write)
 
-        await _in_batches(pods, lambda pod: self._unless_gone(delete(pod)))
+        await _in_batches(pods, delete)
 
     async def stop(self, pods: Sequence[Pod]) -> None:
         """A deadline in the past makes the kubelet end the containers, and keeps their logs."""
