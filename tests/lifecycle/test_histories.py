@@ -150,7 +150,7 @@ def check_creation(world, pod):
 
 def check_at_rest(world, harm):
     status, plan = world.status, world.plan
-    assert not (plan.status or plan.create or plan.delete or plan.notices)
+    assert not any([plan.status, plan.create, plan.delete, plan.notices])
     assert status.retry_count <= min(harm.failures, world.job.max_retry)
     assert status.disruption_count <= harm.disruptions, "its own deletion was an incident"
     assert status.observed_generation == world.stored.metadata.generation

@@ -108,7 +108,7 @@ class Proxy:
     def __init__(self, upstream_kubeconfig: Path, folder: Path):
         folder = Path(tempfile.mkdtemp(prefix="proxy-", dir=folder))
         self.kubeconfig = folder / "kubeconfig"
-        self._pki = Pki.create(folder / "pki")  # It acts as an administrator, so it asks who calls.
+        self._pki = Pki(folder / "pki")  # It acts as an administrator, so strangers are refused.
         self._upstream = load_config(upstream_kubeconfig, None)
         self._requests = []
         self._connections = set()
