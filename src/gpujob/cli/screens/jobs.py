@@ -1,0 +1,53 @@
+"""The table of jobs, for `list` and `top`."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.text import Text
+
+from gpujob.api.status import Phase
+from gpujob.cli.screens.layout import Width, beside, columns, cut, heading, phase_text, plain, wrap
+from gpujob.sdk.insight import Summary
+from gpujob.sdk.insight.words import duration
+
+_ROOM_FOR_A_MESSAGE = 24
+_INDENT = 2
+
+
+def job_table(
+    jobs: Sequence[Summary], now: datetime, width: Width, *, namespaces: bool, tall: bool = True
+) -> Iterator[Text]:
+    """Unless it may be `tall`, each job takes one line."""
+    first = 0 if namespaces else 1
+    titles = heading("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE")
+    rows = [titles[first:], *(_cells(job, now)[first:] for job in jobs)]
+    header, *lines = columns(rows)
+    used = header.cell_len
+    room = None if width is None else width - used
+    below = tall and room is not None and room < _ROOM_FOR_A_MESSAGE
+    yield header if below else cut(Text.assemble(header, plain("MESSAGE", "bold")), width)
+    for job, line in zip(jobs, lines, strict=True):
+        style = "" if job.phase and job.phase.is_active else "dim"
+        if not tall:
+            yield cut(Text.assemble(line, plain(job.message, style)), width)
+        elif below and width:
+            yield line
+            if job.message:
+                yield from beside(
+                    Text(), wrap(job.message, width - _INDENT, "dim", most=2), _INDENT
+                )
+        else:
+            yield from beside(line, wrap(job.message, room, style, most=3), used)
+
+
+def _cells(job: Summary, now: datetime) -> list[Text]:
+    pods = job.succeeded if job.phase is Phase.SUCCEEDED else job.running
+    return [
+        plain(job.namespace),
+        plain(job.name),
+        plain(job.gpus),
+        phase_text(job.phase),
+        plain(f"{pods}/{job.replicas}"),
+        plain(job.restarts, "yellow" if job.restarts else ""),
+        plain(duration(now - (job.created or now))),
+    ]

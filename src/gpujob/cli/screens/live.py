@@ -1,0 +1,61 @@
+"""Keeps a screen up to date until the user leaves it."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from gpujob.cli.screens.layout import page
+
+T = TypeVar("T")
+
+
+async def keep_showing(
+    console: Console, states: AsyncIterator[T], draw: Callable[[T, int, int], Iterable[Text]]
+) -> None:
+    """`draw` is given a state, and the window's width and height. The key q ends it."""
+    state = await anext(states)  # An error here is printed on the ordinary screen.
+    leave = asyncio.Event()
+    with Live(console=console, screen=True, auto_refresh=False) as live, _on_q(leave.set):
+
+        async def redraw(state: T) -> None:
+            while True:
+                lines = draw(state, console.width, console.height)
+                live.update(page(console, lines), refresh=True)
+                state = await anext(states)
+
+        async with asyncio.TaskGroup() as tasks:
+            drawing = tasks.create_task(redraw(state))
+            await leave.wait()
+            drawing.cancel()
+
+
+@contextmanager
+def _on_q(leave: Callable[[], None]) -> Iterator[None]:
+    """Also keeps other keys from being echoed over the screen."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        yield
+        return
+    import termios
+    import tty
+
+    keyboard, loop = sys.stdin.fileno(), asyncio.get_running_loop()
+
+    def read() -> None:
+        if not (keys := os.read(keyboard, 64)) or b"q" in keys:
+            leave()
+
+    settings = termios.tcgetattr(keyboard)
+    tty.setcbreak(keyboard)
+    loop.add_reader(keyboard, read)
+    try:
+        yield
+    finally:
+        loop.remove_reader(keyboard)
+        termios.tcsetattr(keyboard, termios.TCSAFLUSH, settings)

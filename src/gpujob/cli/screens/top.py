@@ -1,0 +1,127 @@
+"""The cluster at a glance, cut to fit the window."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from gpujob.api.status import Phase
+from gpujob.cli.screens.jobs import job_table
+from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, padded, plain
+from gpujob.sdk.insight import NodeUse, Overview, Summary
+from gpujob.sdk.insight.words import count
+
+_TOTAL_BAR = 24
+_NODE_BAR = 8
+
+
+def top_screen(
+    overview: Overview, width: Width, height: int | None, *, namespaces: bool
+) -> Iterator[Text]:
+    """With no `height`, every node and every unfinished job is shown."""
+    head = [_gpus(overview.nodes), _phases(overview.jobs)]
+    head += [plain(caveat, "yellow") for caveat in overview.caveats]
+    jobs = sorted(overview.jobs, key=_interest)
+    if height is None:
+        jobs = [job for job in jobs if not (job.phase and job.phase.is_final)]
+    room = sys.maxsize if height is None else height - len(head)
+    # Each table has a blank line and a heading. Nodes get half, or what the jobs leave.
+    nodes = list(_nodes(overview.nodes, width, max(room // 2, room - len(jobs) - 2) - 2))
+    lines = [*head, *nodes]
+    if jobs:
+        most = max(room - len(nodes) - 2, 1)
+        shown = jobs if len(jobs) <= most else jobs[: most - 1]
+        lines += [
+            Text(),
+            *job_table(shown, overview.time, width, namespaces=namespaces, tall=False),
+        ]
+        if hidden := len(jobs) - len(shown):
+            lines.append(plain(f"and {count(hidden, 'more job')}", "dim"))
+    return (cut(line, width) for line in lines[:height])
+
+
+def _interest(job: Summary) -> tuple[int, float]:
+    """Running jobs by size, waiting ones by age, and then the newest of the rest."""
+    created = job.created.timestamp() if job.created else 0
+    if job.phase is Phase.RUNNING:
+        return 0, -job.gpus
+    return (1, created) if job.phase is None or job.phase.is_active else (2, -created)
+
+
+def _gpus(nodes: Sequence[NodeUse]) -> Text:
+    label = plain("GPUs  ", "bold")
+    used = sum(node.used for node in nodes)
+    if not (total := sum(node.gpus or 0 for node in nodes)):
+        return Text.assemble(label, f"{used:,} in use" if used else "none")
+    free = sum(_free(node) for node in nodes)
+    down = f", {total - used - free:,} out of service" * (total > used + free)
+    bar = _bar(used, total, _TOTAL_BAR)
+    return Text.assemble(label, bar, f"  {used:,} of {total:,} in use, {free:,} free{down}")
+
+
+def _free(node: NodeUse) -> int:
+    return 0 if node.trouble else max((node.gpus or 0) - node.used, 0)
+
+
+def _phases(jobs: Sequence[Summary]) -> Text:
+    counts = Counter(job.phase for job in jobs)
+    parts = [f"{counts[p]:,} {p or 'unanswered'}".lower() for p in (*Phase, None) if counts[p]]
+    wanted = sum(job.gpus for job in jobs if job.phase is Phase.PENDING)
+    queue = f"; {count(wanted, 'GPU')} waited for" * bool(wanted)
+    return Text.assemble(plain("Jobs  ", "bold"), (", ".join(parts) or "none") + queue)
+
+
+def _bar(used: int, total: int, cells: int) -> Text:
+    """Full or empty only if it really is."""
+    full = round(cells * min(used / total, 1))
+    full = min(max(full, used > 0), cells - (used < total))
+    return Text.assemble(("█" * full, "cyan"), ("░" * (cells - full), "dim"))
+
+
+def _node_cells(node: NodeUse) -> list[Text]:
+    gpus = node.gpus or node.used
+    bar = _bar(node.used, gpus, min(gpus, _NODE_BAR))
+    if node.trouble:
+        bar.stylize("red")
+    share = f"{node.used}/{'?' if node.gpus is None else node.gpus}{'!' * bool(node.trouble)}"
+    return [plain(node.name), bar, plain(share, "red" * bool(node.trouble))]
+
+
+def _nodes(nodes: Sequence[NodeUse], width: Width, rows: int) -> Iterator[Text]:
+    if not nodes or rows < 1:
+        return
+    yield Text()
+    if len(nodes) > rows:
+        yield from _many_nodes(nodes, width or 0, rows + 1)
+        return
+    table = [heading("NODE", "GPUS", "USED", "HELD BY")]
+    for node in nodes:
+        holders = ", ".join(f"{name} ({gpus})" for name, gpus in node.holders.items())
+        trouble = plain(f"{node.trouble}  " * bool(node.trouble), "red")
+        table.append([*_node_cells(node), Text.assemble(trouble, plain(holders))])
+    for line in columns(table):
+        line.rstrip()
+        yield line
+
+
+def _many_nodes(nodes: Sequence[NodeUse], width: int, rows: int) -> Iterator[Text]:
+    """Side by side, without holders. If some must be left out, the full ones are."""
+    size = columns([_node_cells(max(nodes, key=_space))])[0].cell_len + GAP
+    across = max((width + GAP) // size, 1)
+    shown = list(nodes)
+    if len(nodes) > across * rows:
+        shown = sorted(nodes, key=lambda n: (not n.trouble, -_free(n)))[: across * (rows - 1)]
+    cells = columns([_node_cells(node) for node in shown])
+    down = -(-len(cells) // across)
+    for row in range(down):
+        line = Text().join(padded(cell, size) for cell in cells[row::down])
+        line.rstrip()
+        yield line
+    if hidden := len(nodes) - len(shown):
+        free = sum(map(_free, nodes)) - sum(map(_free, shown))
+        yield plain(f"and {count(hidden, 'more node')}, with {count(free, 'free GPU')}", "dim")
+
+
+def _space(node: NodeUse) -> int:
+    return len(node.name) + min(node.gpus or node.used, _NODE_BAR)

@@ -1,0 +1,89 @@
+"""GPU-hours as a table, as records and as CSV."""
+
+import csv
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from rich.text import Text
+
+from gpujob.cli.screens.layout import Width, columns, heading, plain
+from gpujob.sdk.insight import Usage
+from gpujob.sdk.insight.gpu_time import GpuTime
+from gpujob.sdk.text import printable
+
+_HOUR = 3600
+_LONGEST_BAR = 24
+_SHORTEST_BAR = 6
+_NUMBERS = ("jobs", "gpuHours", "usefulGpuHours", "lostGpuHours")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def hours(seconds: int) -> str:
+    """Precise enough that a trial of a few seconds is not zero."""
+    return f"{seconds / _HOUR:,.{1 if seconds >= _HOUR or not seconds else 4}f}"
+
+
+def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Text]:
+    by_job = len(usage.by) > 1
+    first = int(by_job and not namespaces)
+    keys = usage.by[first:]
+    largest = max(row.gpu_time.total for row in usage.rows)
+    decimals = 1 if largest >= 10 * _HOUR else 4 if largest < _HOUR / 10 else 2
+
+    def cells(key: tuple[str, ...], jobs: int, time: GpuTime) -> list[Text]:
+        spent = (f"{s / _HOUR:,.{decimals}f}" for s in (time.total, time.useful, time.lost))
+        share = f"{time.lost / time.total:.0%}" if time.total else "-"
+        return [plain(cell) for cell in (*key, *[jobs][by_job:], *spent, share)]
+
+    names = (key.removeprefix("label:").upper() for key in keys)
+    titles = [*names, *["JOBS"][by_job:], "GPU-HOURS", "USEFUL", "LOST", "LOST%"]
+    rows = [
+        heading(*titles),
+        *(
+            cells(tuple(value or "<none>" for value in row.key[first:]), row.jobs, row.gpu_time)
+            for row in usage.rows
+        ),
+        cells(("TOTAL", "")[: len(keys)], sum(row.jobs for row in usage.rows), usage.total),
+    ]
+    header, *lines, total = columns(rows, right=range(len(keys), len(titles)))
+    room = min((width or 0) - header.cell_len, _LONGEST_BAR)
+    yield header
+    for line, row in zip(lines, usage.rows, strict=True):
+        if room >= _SHORTEST_BAR and largest:
+            whole = round(room * row.gpu_time.total / largest)
+            lost = round(room * row.gpu_time.lost / largest)
+            line.append("█" * (whole - lost), "cyan").append("▒" * lost, "red")
+        yield line
+    if len(lines) > 1:
+        total.stylize("bold")
+        yield total
+
+
+def usage_records(usage: Usage) -> list[dict[str, Any]]:
+
+    return [
+        dict(zip(_field_names(usage), (*row.key, row.jobs, *_in_hours(row.gpu_time)), strict=True))
+        for row in usage.rows
+    ]
+
+
+def write_csv(usage: Usage, stream: TextIO) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(_inert, _field_names(usage)))
+    for row in usage.rows:
+        spent = (f"{value:.4f}" for value in _in_hours(row.gpu_time))
+        writer.writerow([*map(_inert, row.key), row.jobs, *spent])
+
+
+def _field_names(usage: Usage) -> tuple[str, ...]:
+    return *usage.by, *_NUMBERS
+
+
+def _in_hours(time: GpuTime) -> list[float]:
+    return [round(seconds / _HOUR, 4) for seconds in (time.total, time.useful, time.lost)]
+
+
+def _inert(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula."""
+    cell = " ".join(printable(cell).split())
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

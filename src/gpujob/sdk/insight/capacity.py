@@ -1,0 +1,156 @@
+"""Nodes, and the pods that take up room on them, reduced to what placement depends on."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from typing import TypedDict
+
+import msgspec
+
+from gpujob.api.model import Object
+from gpujob.api.names import GPU, JOB_LABEL
+from gpujob.api.resource import Metadata
+from gpujob.api.units import parse_quantity
+from gpujob.api.usage import Amounts, add_up, pod_requests
+
+TENANTS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+"""The field selector of the pods that take up room."""
+
+
+class Taint(msgspec.Struct, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+
+
+class Node(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    allocatable: Amounts
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+    @property
+    def gpus(self) -> int:
+        return int(self.allocatable.get(GPU, 0))
+
+    @property
+    def trouble(self) -> str:
+        return "not ready" if not self.ready else "cordoned" if self.cordoned else ""
+
+
+class Tenant(msgspec.Struct, frozen=True, kw_only=True):
+    """A pod on a node, whoever made it."""
+
+    namespace: str
+    name: str
+    node: str
+    requests: Amounts
+    holder: str
+    """The name of its job, or else its controller or itself as `kind/name`."""
+    owner_uid: str = ""
+    since: datetime | None = None
+    uid: str = ""
+    resource_version: str = ""
+
+    @property
+    def gpus(self) -> int:
+        return int(self.requests.get(GPU, 0))
+
+    def holder_seen_from(self, namespace: str | None) -> str:
+        return self.holder if self.namespace == namespace else f"{self.holder} in {self.namespace}"
+
+
+def in_use(tenants: Iterable[Tenant]) -> dict[str, Amounts]:
+    """By node."""
+    requests = defaultdict(list)
+    for tenant in tenants:
+        requests[tenant.node].append(tenant.requests)
+    return {node: add_up(parts) for node, parts in requests.items()}
+
+
+def requests_of_pod(spec: Object) -> Amounts:
+    """With its place among the node's pods, and without requests for nothing."""
+    return {name: value for name, value in pod_requests(spec).items() if value} | {
+        "pods": Decimal(1)
+    }
+
+
+class _NodeSpec(msgspec.Struct):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _NodeStatus(msgspec.Struct):
+    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
+    conditions: tuple[Object, ...] = ()
+
+
+class _Node(msgspec.Struct):
+    metadata: Metadata
+    spec: _NodeSpec = msgspec.field(default_factory=_NodeSpec)
+    status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
+
+
+def read_node(data: bytes | msgspec.Raw) -> Node:
+    node = msgspec.json.decode(data, type=_Node)
+    return Node(
+        name=node.metadata.name,
+        uid=node.metadata.uid,
+        resource_version=node.metadata.resource_version,
+        labels=node.metadata.labels,
+        allocatable={name: parse_quantity(v) for name, v in node.status.allocatable.items()},
+        taints=node.spec.taints,
+        ready=any(c["type"] == "Ready" and c["status"] == "True" for c in node.status.conditions),
+        cordoned=node.spec.unschedulable,
+    )
+
+
+# Decoding into these skips the rest of each pod, which is nearly all of it.
+class _Container(TypedDict, total=False):
+    resources: Object
+    restartPolicy: str
+
+
+class _PodSpec(TypedDict, total=False):
+    nodeName: str
+    containers: list[_Container]
+    initContainers: list[_Container]
+    resources: Object
+    overhead: Object
+
+
+class _PodStatus(msgspec.Struct, rename="camel"):
+    start_time: datetime | None = None
+
+
+class _Pod(msgspec.Struct):
+    metadata: Metadata
+    spec: _PodSpec
+    status: _PodStatus = msgspec.field(default_factory=_PodStatus)
+
+
+def read_tenant(data: bytes | msgspec.Raw) -> Tenant:
+    pod = msgspec.json.decode(data, type=_Pod)
+    metadata = pod.metadata
+    owner = next((owner for owner in metadata.owner_references if owner.controller), None)
+    stranger = f"{owner.kind.lower()}/{owner.name}" if owner else f"pod/{metadata.name}"
+    return Tenant(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=metadata.uid,
+        resource_version=metadata.resource_version,
+        node=pod.spec.get("nodeName", ""),
+        requests=requests_of_pod(dict(pod.spec)),
+        holder=metadata.labels.get(JOB_LABEL) or stranger,
+        owner_uid=owner.uid if owner else "",
+        since=pod.status.start_time,
+    )

@@ -1,0 +1,78 @@
+"""Why a job is as it is."""
+
+from datetime import datetime
+
+from gpujob.api.status import Failure, Phase
+from gpujob.kube import Client
+from gpujob.sdk.insight import blockers, outcomes, reads
+from gpujob.sdk.insight.evidence import gather
+from gpujob.sdk.insight.findings import Finding, Result, Topic
+from gpujob.sdk.insight.neglect import neglect
+from gpujob.sdk.insight.placement import placement
+from gpujob.sdk.insight.situation import Situation
+from gpujob.sdk.insight.timeline import phase_began
+
+# These can be true of a job that is getting on, and so never explain a wait on their own.
+_ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)
+_NO_POD_EXISTS_YET = (Topic.CLAIM, Topic.QUEUE, Topic.QUOTA, Topic.NAME_CLASH, Topic.REFUSED)
+
+
+class Explanation(Result, frozen=True):
+    namespace: str
+    name: str
+    phase: Phase | None
+    """None until a controller has seen the job."""
+    since: datetime | None
+    time: datetime
+    findings: tuple[Finding, ...]
+    """At least one, the most pressing first."""
+
+    @property
+    def first_cause(self) -> Failure | None:
+        return next((finding.failure for finding in self.findings if finding.failure), None)
+
+
+async def explain(client: Client, name: str, *, namespace: str | None = None) -> Explanation:
+    """Why the job waits, failed or is silent, from as much as the user may read."""
+    stored = await reads.once_answered(client, await reads.job(client, namespace, name))
+    return reason_about(await gather(client, stored))
+
+
+def reason_about(situation: Situation) -> Explanation:
+    stored = situation.job.stored
+    return Explanation(
+        stored.namespace,
+        stored.name,
+        stored.status.phase if stored.status else None,
+        phase_began(stored),
+        situation.now,
+        tuple(_findings(situation)),
+    )
+
+
+def _findings(situation: Situation) -> list[Finding]:
+    if situation.job.stored.metadata.deletion_timestamp:
+        return [Finding(Topic.PHASE, "It is being deleted, and goes when its pods have.")]
+    if neglected := list(neglect(situation)):
+        return neglected  # The status is out of date, so nothing else can be trusted.
+    phase = situation.status.phase
+    cause = list(outcomes.first_cause(situation))
+    standing = outcomes.standing(situation)
+    if phase not in (Phase.PENDING, Phase.RUNNING):
+        # That one failure ends a job which has no retries goes without saying.
+        obvious = cause and phase is Phase.FAILED and "allows no" not in situation.status.message
+        return cause if obvious else [*cause, standing]
+    waits = _waits(situation)
+    if not waits and (situation.status.message or phase is Phase.PENDING):
+        waits = [standing]
+    return [*waits, *outcomes.liveness(situation), *cause] or [standing]
+
+
+def _waits(situation: Situation) -> list[Finding]:
+    before = [*blockers.refusals(situation), *blockers.claims(situation)]
+    placing = list(placement(situation))
+    if any(finding.topic in _NO_POD_EXISTS_YET for finding in before):
+        # Of what would come next, only that which no wait can mend is worth saying now.
+        placing = [f for f in placing if f.topic in (Topic.TOO_LARGE, Topic.SELECTOR, Topic.TAINT)]
+    found = [*before, *placing, *blockers.containers(situation), *blockers.dependencies(situation)]
+    return sorted(found, key=lambda finding: finding.topic in _ROUTINE)

@@ -1,0 +1,107 @@
+"""The reads that several questions share. A user may be allowed only some of them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import msgspec
+
+from gpujob.api.names import JOB_LABEL
+from gpujob.api.pod import Pod
+from gpujob.api.pod_reader import read_pod
+from gpujob.api.resource import GpuJob
+from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
+from gpujob.sdk.insight.capacity import TENANTS, Node, Tenant, read_node, read_tenant
+from gpujob.sdk.insight.neglect import is_unanswered
+from gpujob.sdk.stored import GPUJOBS, Target, as_job, decode_job, not_installed, read_document
+
+T = TypeVar("T")
+
+_ANSWER_SECONDS = 3.0
+_POLL_SECONDS = 0.2
+
+
+async def if_allowed(read: Awaitable[T]) -> T | None:
+    """None if the user may not read it, or the cluster has no such thing."""
+    with suppress(Forbidden, NotFound):
+        return await read
+    return None
+
+
+@contextmanager
+def needing_the_crd() -> Iterator[None]:
+    """Around a list of jobs, which is not found only if their kind is unknown."""
+    try:
+        yield
+    except NotFound:
+        raise not_installed() from None
+
+
+def scope(client: Client, namespace: str | None, all_namespaces: bool) -> str | None:
+    return None if all_namespaces else namespace or client.namespace
+
+
+async def records(
+    client: Client,
+    resource: Resource,
+    read: Callable[[msgspec.Raw], T],
+    namespace: str | None = None,
+    *,
+    labels: str | None = None,
+    fields: str | None = None,
+) -> list[T]:
+    """Only one page of whole objects is held at a time. One that cannot be read is left out."""
+    found = []
+    async for page in client.pages(
+        resource,
+        namespace=namespace,
+        label_selector=labels,
+        field_selector=fields,
+        into=msgspec.Raw,
+    ):
+        for item in page.items:
+            with suppress(msgspec.ValidationError):
+                found.append(read(item))
+    return found
+
+
+async def jobs(client: Client, namespace: str | None, selector: str | None = None) -> list[GpuJob]:
+    with needing_the_crd():
+        return await records(client, GPUJOBS, decode_job, namespace, labels=selector)
+
+
+async def job(client: Client, namespace: str | None, name: str) -> GpuJob:
+    return as_job(await read_document(client, Target(namespace or client.namespace, name)))
+
+
+async def once_answered(client: Client, stored: GpuJob) -> GpuJob:
+    """The job again, after as long as a running controller could need to answer it."""
+    for _ in range(round(_ANSWER_SECONDS / _POLL_SECONDS)):
+        if not is_unanswered(stored):
+            break
+        await asyncio.sleep(_POLL_SECONDS)
+        stored = await job(client, stored.namespace, stored.name)
+    return stored
+
+
+async def pods(client: Client, namespace: str | None, name: str = "") -> list[Pod] | None:
+    """Those of one job, or of all."""
+    labels = f"{JOB_LABEL}={name}" if name else JOB_LABEL
+    return await if_allowed(records(client, PODS, read_pod, namespace, labels=labels))
+
+
+def of_this_attempt(stored: GpuJob, candidates: list[Pod] | None) -> list[Pod] | None:
+    if candidates is None:
+        return None
+    attempt = stored.status.attempt if stored.status else 0
+    own = (p for p in candidates if p.owner and p.owner.uid == stored.uid and p.attempt == attempt)
+    return sorted(own, key=lambda pod: pod.index)
+
+
+async def nodes(client: Client) -> list[Node] | None:
+    return await if_allowed(records(client, NODES, read_node))
+
+
+async def tenants(client: Client, namespace: str | None) -> list[Tenant] | None:
+    return await if_allowed(records(client, PODS, read_tenant, namespace, fields=TENANTS))

@@ -1,0 +1,85 @@
+"""A job's attempts in time."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import SUSPENDED, Phase, Status
+from gpujob.sdk.insight.findings import Result
+
+
+class Outcome(StrEnum):
+    OPEN = "open"
+    """It is going on, or has been stopped and may be resumed."""
+    SUCCEEDED = "succeeded"
+    LOST = "lost"
+
+
+class Span(Result, frozen=True):
+    """One attempt: queued from `start` to `running`, and running from there to `end`."""
+
+    attempt: int
+    start: datetime
+    running: datetime | None
+    end: datetime
+    outcome: Outcome
+    reason: str
+    """What ended it, such as OOMKilled or Suspended. Empty while it goes on."""
+
+
+def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
+    if not (status := job.status):
+        return ()
+    causes = {failure.attempt: failure for failure in status.failures}
+
+    def reason(attempt: int, event: str) -> str:
+        """The first cause says more than the event that it raised."""
+        if not (cause := causes.get(attempt)) or event not in ("PodFailed", "PodEvicted"):
+            return event
+        error = cause.exception.partition(":")[0].rpartition(".")[2] or f"exit {cause.exit_code}"
+        return error if cause.reason == "Error" and cause.exit_code else cause.reason
+
+    earlier = [
+        Span(
+            past.attempt,
+            past.start_time,
+            past.running_time,
+            past.end_time,
+            Outcome.OPEN if past.reason == SUSPENDED else Outcome.LOST,
+            reason(past.attempt, past.reason),
+        )
+        for past in status.attempts
+    ]
+    end = _stop_time(status) or now
+    outcome = Outcome.LOST if status.phase.is_final else Outcome.OPEN
+    current = Span(
+        status.attempt,
+        min(_attempt_began(job, status) or end, end),
+        status.running_time,
+        end,
+        Outcome.SUCCEEDED if status.phase is Phase.SUCCEEDED else outcome,
+        "" if status.phase.is_active else reason(status.attempt, status.reason),
+    )
+    return *earlier, current
+
+
+def phase_began(job: GpuJob) -> datetime | None:
+    """None where the status does not record it."""
+    if not (status := job.status):
+        return job.metadata.creation_timestamp
+    if status.phase is Phase.RUNNING:
+        return status.running_time
+    if status.phase.is_active:
+        return None if status.running_time else _attempt_began(job, status)
+    return _stop_time(status)
+
+
+def _attempt_began(job: GpuJob, status: Status) -> datetime | None:
+    starts = [status.start_time, *(past.end_time for past in status.attempts[-1:])]
+    return max(filter(None, starts), default=job.metadata.creation_timestamp)
+
+
+def _stop_time(status: Status) -> datetime | None:
+    if status.phase is not Phase.ABORTED:
+        return status.completion_time if status.phase.is_final else None
+    return next((c.last_transition_time for c in status.conditions if c.type == "Suspended"), None)

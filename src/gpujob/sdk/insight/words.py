@@ -1,0 +1,52 @@
+"""Numbers and lists, as people say them."""
+
+from collections.abc import Collection
+from datetime import timedelta
+from decimal import Decimal
+from itertools import islice, pairwise
+
+from gpujob.api.names import GPU
+
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_BYTE_UNITS = (("Ti", 1024**4), ("Gi", 1024**3), ("Mi", 1024**2), ("Ki", 1024))
+_COUNTED = {GPU: "GPU", "cpu": "CPU", "pods": "pod"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(length: timedelta) -> str:
+    """Such as 45s, 3m20s or 12h. Clocks differ, so a negative length is 0s."""
+    seconds = max(0, int(length.total_seconds()))
+    for (unit, size), (smaller, part) in pairwise(_TIME_UNITS):
+        whole, rest = divmod(seconds, size)
+        if whole:
+            return f"{whole}{unit}" + (f"{rest // part}{smaller}" * (whole < 10 and rest >= part))
+    return f"{seconds}s"
+
+
+def some(names: Collection[str], most: int = 3) -> str:
+    """Such as `a, b and c`, or `a, b, c and 61 more`."""
+    shown = list(islice(names, most))
+    if len(names) > most:
+        shown.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def quantity(resource: str, value: Decimal) -> str:
+    """Such as 1.5 or 64Gi."""
+    units = _BYTE_UNITS if resource.endswith(("memory", "storage")) or "huge" in resource else ()
+    suffix, size = next((unit for unit in units if value >= unit[1]), ("", 1))
+    return f"{value / size:,.{1 if suffix else 3}f}".rstrip("0").removesuffix(".") + suffix
+
+
+def amount(resource: str, value: Decimal) -> str:
+    """Such as `8 GPUs` or `64Gi of memory`."""
+    if noun := _COUNTED.get(resource):
+        return f"{quantity(resource, value)} {noun}{'' if value == 1 else 's'}"
+    return f"{quantity(resource, value)} of {resource}"
+
+
+def plural(resource: str) -> str:
+    return f"{_COUNTED[resource]}s" if resource in _COUNTED else resource
