@@ -2,18 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 from gpujob.controller.kind import GpuJobKind, Kind
 from gpujob.controller.reconciler import Reconciler
 from gpujob.controller.volcano import VolcanoKind
 from gpujob.kube import Client
 from gpujob.lifecycle import Timings
+from gpujob.runtime import Controller, Informer
 
 logger = logging.getLogger(__name__)
 
 _KINDS: dict[str, type[Kind[Any]]] = {"gpujob": GpuJobKind, "volcano": VolcanoKind}
+
+
+class Served(NamedTuple):
+    kind: str
+    jobs: Informer[Any]
+    controller: Controller
 
 
 async def run(
@@ -24,19 +32,35 @@ async def run(
     gang: str = "auto",
     timings: Timings | None = None,
     ready: asyncio.Event | None = None,
+    watch_silence: float | None = None,
+    follow: Callable[[Sequence[Served]], AbstractContextManager[None]] | None = None,
 ) -> None:
-    """Serve jobs until cancelled. `ready` is set once they and their pods have been listed."""
-    served = [await _KINDS[name].connect(client, namespace) for name in kinds]
-    controllers = [Reconciler(kind, timings or Timings(), gang).controller for kind in served]
+    """Serve jobs until cancelled. `ready` is set once they and their pods have been listed.
+
+    The context that `follow` makes is entered before the controllers start, and left after.
+    """
+    served = []
+    for name in kinds:
+        kind = await _KINDS[name].connect(client, namespace)
+        controller = Reconciler(kind, timings or Timings(), gang).controller
+        for informer in controller.informers:
+            informer.watcher.silence = watch_silence or informer.watcher.silence
+        served.append(Served(name, kind.jobs, controller))
 
     async def announce() -> None:
-        for controller in controllers:
-            await controller.ready.wait()
+        for one in served:
+            await one.controller.ready.wait()
         logger.info("Serving %s at %s", " and ".join(kinds), client.server)
         if ready:
             ready.set()
 
-    tasks = [asyncio.create_task(work) for work in (*(c.run() for c in controllers), announce())]
+    with follow(served) if follow else nullcontext():
+        await _run_all(*(one.controller.run() for one in served), announce())
+
+
+async def _run_all(*work: Coroutine[Any, Any, None]) -> None:
+    """Unlike a TaskGroup, this raises the first error as it is."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         await asyncio.gather(*tasks)
     finally:

@@ -7,6 +7,7 @@ from gpujob.kube.errors import (
     Cause,
     ConfigError,
     Conflict,
+    Fenced,
     Forbidden,
     Gone,
     Invalid,
@@ -16,6 +17,8 @@ from gpujob.kube.errors import (
     Unauthorized,
     Unreachable,
 )
+from gpujob.kube.fence import Fence
+from gpujob.kube.request import Exchange
 from gpujob.kube.resources import (
     CONFIG_MAPS,
     CRDS,
@@ -41,6 +44,9 @@ __all__ = [
     "Client",
     "ConfigError",
     "Conflict",
+    "Exchange",
+    "Fence",
+    "Fenced",
     "Forbidden",
     "Gone",
     "Invalid",

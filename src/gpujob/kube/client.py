@@ -1,7 +1,7 @@
 """The verbs of the Kubernetes API."""
 
 import builtins
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,8 +12,10 @@ import msgspec
 from gpujob.kube import wire
 from gpujob.kube.config import load_config
 from gpujob.kube.errors import NotFound, api_error
+from gpujob.kube.fence import Fence
+from gpujob.kube.request import Exchange, Request
 from gpujob.kube.resources import PODS, Resource, api_path, collection_path, object_path
-from gpujob.kube.transport import REPLY_SECONDS, Request, Transport
+from gpujob.kube.transport import REPLY_SECONDS, Transport
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -74,6 +76,19 @@ class Client:
 
     async def __aexit__(self, *_: object) -> None:
         await self._transport.close()
+
+    @property
+    def in_cluster(self) -> bool:
+        """Whether it acts as the service account of the pod that it runs in."""
+        return self._transport.config.in_cluster
+
+    def fork(self, *, fence: Fence | None = None) -> "Client":
+        """A client with connections of its own, whose writes raise `Fenced` past the fence."""
+        return Client(self._transport.fork(fence), self.server, self.namespace)
+
+    def observe(self, observer: Callable[[Exchange], None]) -> None:
+        """Call `observer` for every request of this client and its forks."""
+        self._transport.observers.append(observer)
 
     async def get(
         self, resource: Resource, name: str, *, namespace: str | None = None, into: type[T] = _DICT

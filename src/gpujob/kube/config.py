@@ -32,6 +32,7 @@ class Config:
     namespace: str
     credentials: CredentialSource
     impersonation: tuple[tuple[str, str], ...] = ()  # Headers.
+    in_cluster: bool = False
 
 
 def load_config(kubeconfig: str | Path | None, context: str | None) -> Config:
@@ -59,7 +60,7 @@ def _in_cluster() -> Config:
         return from_token_file(SERVICE_ACCOUNT / "token")
 
     cluster = Cluster(server, certificate_authority_data=authority)
-    return Config(cluster, namespace.decode().strip(), credentials)
+    return Config(cluster, namespace.decode().strip(), credentials, in_cluster=True)
 
 
 def _from_kubeconfig(paths: Sequence[Path], context: str | None) -> Config:

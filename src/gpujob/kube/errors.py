@@ -15,6 +15,10 @@ class Unreachable(KubeError):
     """No whole reply arrived. If the request was a write, it may have taken effect."""
 
 
+class Fenced(KubeError):
+    """The write was not sent, because the client's fence has closed."""
+
+
 class Cause(msgspec.Struct, frozen=True):
     """One of the server's objections, with the path of the field that it concerns."""
 

@@ -6,17 +6,20 @@ This is the only module that knows aiohttp, and none of its exceptions get past 
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import AsyncGenerator, Callable
 from urllib.parse import urlencode
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from gpujob.kube.config import Config
 from gpujob.kube.credentials import ClientCertificate, CredentialCache, Credentials
-from gpujob.kube.errors import ConfigError, Unreachable, api_error
+from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unreachable, api_error
+from gpujob.kube.fence import Fence
 from gpujob.kube.proxies import proxy_for
+from gpujob.kube.request import Exchange, Request
 from gpujob.kube.tls import tls_context
 
 _CONNECTIONS = 64  # For ordinary requests. Streams have a pool of their own, with no limit.
@@ -28,17 +31,29 @@ _LONGEST_RETRY_AFTER = 30
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    method: str
-    path: str  # Already quoted.
-    query: Mapping[str, str | int | None] = field(default_factory=dict)  # None is left out.
-    body: bytes | None = None
-    content_type: str = "application/json"
+class _FencedBody(aiohttp.BytesPayload):
+    """Checks the fence with nothing left to await before the socket.
+
+    The wait for credentials, a free connection or a handshake can outlast any deadline. The
+    server does nothing for a write until it has the body.
+    """
+
+    def __init__(self, body: bytes, fence: Fence) -> None:
+        super().__init__(body)
+        self._fence = fence
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        self._fence.check()
+        await super().write_with_length(writer, content_length)
 
 
 class Transport:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, fence: Fence | None = None) -> None:
+        self.config = config
+        self.observers: list[Callable[[Exchange], None]] = []
+        self._fence = fence
         self._cluster = config.cluster
         self._server = _parse_server(config.cluster.server)
         self._proxy = proxy_for(self._server, config.cluster.proxy_url)
@@ -48,6 +63,11 @@ class Transport:
         self._pools: dict[int, aiohttp.ClientSession] = {}
         self._closed = False
 
+    def fork(self, fence: Fence | None) -> "Transport":
+        twin = Transport(self.config, fence or self._fence)
+        twin.observers, twin._credentials = self.observers, self._credentials
+        return twin
+
     async def close(self) -> None:
         self._closed = True
         for pool in self._pools.values():
@@ -55,11 +75,17 @@ class Transport:
 
     async def call(self, request: Request) -> bytes:
         """The body of a successful reply."""
+        if self._fence is None or request.body is None:
+            return await self._call(request)
+        self._fence.check()
+        return await self._fence.see_through(self._call(request))
+
+    async def _call(self, request: Request) -> bytes:
         try:
             async with await self._open(request, self._pool(_CONNECTIONS), REPLY_SECONDS) as reply:
                 return await reply.read()
         except _NETWORK_ERRORS as error:
-            raise self._unreachable(error) from error
+            raise self._translate(error) from error
 
     async def stream(self, request: Request, silence: float | None) -> AsyncGenerator[bytes]:
         """The body of a successful reply as it arrives, with at most `silence` between chunks."""
@@ -68,7 +94,7 @@ class Transport:
                 async for chunk in reply.content.iter_any():
                     yield chunk
         except _NETWORK_ERRORS as error:
-            raise self._unreachable(error) from error
+            raise self._translate(error) from error
 
     async def _open(
         self, request: Request, pool: aiohttp.ClientSession, silence: float | None
@@ -77,7 +103,8 @@ class Transport:
         retries, reloaded = 0, False
         while True:
             credentials = await self._credentials.get()
-            reply = await self._send(request, credentials, pool, silence)
+            send = self._send_observed if self.observers else self._send
+            reply = await send(request, credentials, pool, silence)
             if reply.status < 300:
                 return reply
             async with reply:
@@ -90,6 +117,26 @@ class Transport:
                 await asyncio.sleep(delay)
             else:
                 raise api_error(refusal, request.path, reply.status)
+
+    async def _send_observed(
+        self,
+        request: Request,
+        credentials: Credentials,
+        pool: aiohttp.ClientSession,
+        silence: float | None,
+    ) -> aiohttp.ClientResponse:
+        started = time.monotonic()
+        try:
+            reply = await self._send(request, credentials, pool, silence)
+        except Exception:
+            self._report(request.exchange(None, time.monotonic() - started))
+            raise
+        self._report(request.exchange(reply.status, time.monotonic() - started))
+        return reply
+
+    def _report(self, exchange: Exchange) -> None:
+        for observer in self.observers:
+            observer(exchange)
 
     async def _send(
         self,
@@ -104,10 +151,11 @@ class Transport:
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
         query = urlencode({key: value for key, value in request.query.items() if value is not None})
+        body, fence = request.body, self._fence
         return await pool.request(
             request.method,
             URL(f"{self._cluster.server}{request.path}?{query}", encoded=True),
-            data=request.body,
+            data=_FencedBody(body, fence) if body and fence else body,
             headers=headers,
             ssl=self._tls_context(credentials.certificate),
             server_hostname=self._cluster.tls_server_name or None,
@@ -128,7 +176,7 @@ class Transport:
         try:
             return await send(request)
         except _NETWORK_ERRORS as error:
-            raise self._unreachable(error) from error
+            raise self._translate(error) from error
 
     def _pool(self, limit: int) -> aiohttp.ClientSession:
         # Made on first use, because a session needs a running loop and `connect` does not.
@@ -146,7 +194,9 @@ class Transport:
             self._tls = certificate, tls_context(self._cluster, certificate)
         return self._tls[1]
 
-    def _unreachable(self, error: Exception) -> Unreachable:
+    def _translate(self, error: Exception) -> KubeError:
+        if isinstance(error.__cause__, Fenced):  # aiohttp wraps whatever a body raises.
+            return Fenced(str(error.__cause__))
         return Unreachable(f"cannot reach the cluster at {self._cluster.server}: {_cause(error)}")
 
 

@@ -4,7 +4,8 @@ A Watcher streams records into an Informer's Store. A Controller turns each chan
 puts them on a WorkQueue, and calls your `reconcile` with one key at a time.
 """
 
-from gpujob.runtime.controller import Controller
+from gpujob.runtime.controller import Controller, Pass
+from gpujob.runtime.election import LeaderElector, LeaseTimings
 from gpujob.runtime.events import Changed, Deleted, ListComplete, Listed, ListStarted
 from gpujob.runtime.informer import Informer
 from gpujob.runtime.queue import WorkQueue
@@ -19,10 +20,13 @@ __all__ = [
     "Deleted",
     "Informer",
     "Key",
+    "LeaderElector",
+    "LeaseTimings",
     "ListComplete",
     "ListStarted",
     "Listed",
     "Owner",
+    "Pass",
     "Record",
     "Store",
     "Watcher",

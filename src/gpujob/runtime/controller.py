@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,15 @@ from gpujob.runtime.queue import WorkQueue
 from gpujob.runtime.records import Key, R, key_of
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """One call of `reconcile`, as an observer is told of it."""
+
+    waited: float  # Seconds in the queue.
+    seconds: float
+    error: Exception | None
 
 
 class Controller:
@@ -38,9 +49,21 @@ class Controller:
         self._queue: WorkQueue[Key] = WorkQueue()
         self._complaints: dict[Key, str] = {}
         self._informers: list[Informer[Any]] = []
+        self._observers: list[Callable[[Pass], None]] = []
         self._listen(primary, lambda record: (key_of(record),))
         for informer, keys in related:
             self._listen(informer, keys)
+
+    @property
+    def informers(self) -> Sequence[Informer[Any]]:
+        return self._informers
+
+    @property
+    def queue_depth(self) -> int:
+        return len(self._queue)
+
+    def observe(self, observer: Callable[[Pass], None]) -> None:
+        self._observers.append(observer)
 
     async def run(self) -> None:
         """Work until cancelled. If a first list fails, raise its error."""
@@ -96,15 +119,16 @@ class Controller:
         self.ready.set()
         # Not `while True`: a pass can turn its cancellation into an error, as a TaskGroup may.
         while self.ready.is_set():
-            await self._process(await self._queue.get())
-            await asyncio.sleep(
-                0
-            )  # A run of passes that await nothing must not starve the watches.
+            await self._process(*await self._queue.get_timed())
+            # A run of passes that await nothing must not starve the watches.
+            await asyncio.sleep(0)
 
-    async def _process(self, key: Key) -> None:
+    async def _process(self, key: Key, waited: float) -> None:
+        started, failure = time.monotonic(), None
         try:
             delay = await self._reconcile(key)
         except Exception as error:
+            failure = error
             self._complain(key, error)
             self._queue.failed(key)
         else:
@@ -112,14 +136,17 @@ class Controller:
             if delay is not None:
                 self._queue.add_after(key, delay)
             self._queue.done(key)
+        for observer in self._observers:
+            observer(Pass(waited, time.monotonic() - started, failure))
 
     def _complain(self, key: Key, error: Exception) -> None:
         """Log an error, unless the key's last pass ended with the same one."""
         if self._complaints.get(key) == repr(error):
             return
         self._complaints[key] = repr(error)
+        about = {"key": str(key)}
         if isinstance(error, KubeError):
             level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
-            logger.log(level, "Reconciling %s failed, retrying: %s", key, error)
+            logger.log(level, "Reconciling %s failed, retrying: %s", key, error, extra=about)
         else:
-            logger.error("Reconciling %s failed, retrying", key, exc_info=error)
+            logger.error("Reconciling %s failed, retrying", key, exc_info=error, extra=about)

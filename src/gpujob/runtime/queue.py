@@ -1,6 +1,7 @@
 """The keys that need work."""
 
 import asyncio
+import time
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -18,13 +19,17 @@ class WorkQueue(Generic[K]):
 
     def __init__(self) -> None:
         # A key that needs work is in exactly one of these three, and deferred if it is held.
-        self._fresh: OrderedDict[K, None] = OrderedDict()
-        self._backlog: OrderedDict[K, None] = OrderedDict()
+        self._fresh: OrderedDict[K, float] = OrderedDict()  # With the time of joining.
+        self._backlog: OrderedDict[K, float] = OrderedDict()
         self._deferred: set[K] = set()
         self._holds: Counter[K] = Counter()  # A worker that has the key counts as one.
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._backoffs: defaultdict[K, Backoff] = defaultdict(Backoff)
         self._wakeups = asyncio.Semaphore(0)  # At least one for each key that can be had.
+
+    def __len__(self) -> int:
+        """How many keys wait for nothing but a worker."""
+        return len(self._fresh) + len(self._backlog)
 
     def add(self, key: K, *, backlog: bool = False) -> None:
         """Ask for work on a key. One in the backlog waits until no fresh key does."""
@@ -34,7 +39,7 @@ class WorkQueue(Generic[K]):
             if not backlog:
                 self._fresh[key] = self._backlog.pop(key)
         elif key not in self._fresh:
-            (self._backlog if backlog else self._fresh)[key] = None
+            (self._backlog if backlog else self._fresh)[key] = time.monotonic()
             self._wakeups.release()
 
     def add_after(self, key: K, delay: float) -> None:
@@ -43,13 +48,18 @@ class WorkQueue(Generic[K]):
         self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
 
     async def get(self) -> K:
+        key, _ = await self.get_timed()
+        return key
+
+    async def get_timed(self) -> tuple[K, float]:
+        """A key, and the seconds for which it waited for a worker."""
         while True:
             await self._wakeups.acquire()
             if lane := self._fresh or self._backlog:
-                key, _ = lane.popitem(last=False)
+                key, joined = lane.popitem(last=False)
                 self._holds[key] += 1
                 self._cancel_timer(key)
-                return key
+                return key, time.monotonic() - joined
 
     def done(self, key: K) -> None:
         self._backoffs.pop(key, None)

@@ -38,17 +38,23 @@ class Watcher(Generic[R]):
         field_selector: str | None = None,
         silence: float = 60,
     ) -> None:
+        self.resource = resource
+        self.silence = silence  # A change applies from the next connection.
         self.resource_version = ""  # Every change up to this one has been reported.
         self._client = client
-        self._resource = resource
         self._decode = decode
         self._namespace = namespace
         self._label_selector = label_selector
         self._field_selector = field_selector
-        self._silence = silence
         self._known: dict[Key, R] = {}
         self._backoff = Backoff()
         self._complaint: str | None = None
+        self._last_heard: float | None = None
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether nothing has come for so long that a replaced connection has failed too."""
+        return self._last_heard is not None and _now() - self._last_heard > 2 * self.silence
 
     async def __aiter__(self) -> AsyncGenerator[Event[R]]:
         while True:
@@ -61,6 +67,7 @@ class Watcher(Generic[R]):
 
     async def relist(self) -> list[Event[R]]:
         """The first half of the cycle: the server's present state, as one whole list."""
+        self._last_heard = self._last_heard or _now()
         while True:
             try:
                 listed, self.resource_version = await self._list()
@@ -83,21 +90,20 @@ class Watcher(Generic[R]):
 
         None means that `resource_version` moved on with nothing to report.
         """
-        clock = asyncio.get_running_loop().time
         while True:
-            opened = clock()
+            opened = _now()
             failure = None
             try:
                 async with aclosing(self._watch()) as events:
                     async for event in events:
-                        self._complaint = None
+                        self._heard()
                         yield self._digest(event)
             except KubeError as error:
                 failure = error
-            if clock() - opened >= _SHORTEST_WATCH_SECONDS:
+            if _now() - opened >= _SHORTEST_WATCH_SECONDS:
                 self._backoff = Backoff()
                 if failure is None:
-                    self._complaint = None
+                    self._heard()
                     continue
             await self._pause_after(failure)
             # Any other refusal, 410 above all, may be of our version, so we need a new one.
@@ -107,12 +113,13 @@ class Watcher(Generic[R]):
     async def _list(self) -> tuple[dict[Key, R], str]:
         records = {}
         async for page in self._client.pages(
-            self._resource,
+            self.resource,
             namespace=self._namespace,
             label_selector=self._label_selector,
             field_selector=self._field_selector,
             into=Raw,
         ):
+            self._last_heard = _now()
             for item in page.items:
                 if (record := self._read(item)) is not None:
                     records[key_of(record)] = record
@@ -120,15 +127,15 @@ class Watcher(Generic[R]):
 
     def _watch(self) -> AsyncGenerator[WatchEvent[Raw]]:
         return self._client.watch(
-            self._resource,
+            self.resource,
             resource_version=self.resource_version,
             namespace=self._namespace,
             label_selector=self._label_selector,
             field_selector=self._field_selector,
             bookmarks=True,
             # Bookmarks are not promised, so only an early end tells a quiet watch from a dead one.
-            timeout_seconds=max(1, int(self._silence * 0.75)),
-            silence=self._silence,
+            timeout_seconds=max(1, int(self.silence * 0.75)),
+            silence=self.silence,
             into=Raw,
         )
 
@@ -155,14 +162,21 @@ class Watcher(Generic[R]):
             return self._decode(data)
         except Exception as error:
             key = key_of(_metadata(data))
-            logger.warning("Ignoring the unreadable %s %s: %r", self._resource.kind, key, error)
+            logger.warning("Ignoring the unreadable %s %s: %r", self.resource.kind, key, error)
             return None
+
+    def _heard(self) -> None:
+        self._complaint, self._last_heard = None, _now()
 
     async def _pause_after(self, failure: KubeError | None) -> None:
         if failure and not isinstance(failure, Gone) and str(failure) != self._complaint:
             self._complaint = str(failure)
-            logger.warning("Watching %s failed, retrying: %s", self._resource.plural, failure)
+            logger.warning("Watching %s failed, retrying: %s", self.resource.plural, failure)
         await asyncio.sleep(self._backoff.next_delay())
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 class _Metadata(msgspec.Struct, rename="camel"):

@@ -1,0 +1,113 @@
+"""Metrics about jobs, read from their stored status and so never ahead of it."""
+
+from collections import Counter as Tally
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Phase, Status
+
+_WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600)
+_NEW = Status(Phase.PENDING, 0, 0, 0, 0, 0)
+
+# A reason can be any word that a kubelet or a runtime chose, so only these become labels.
+_CAUSES = {
+    "job": ("Error", "OOMKilled", "Evicted", "Stalled", "CrashLoop", "PendingTooLong", "Other"),
+    "cluster": ("Evicted", "Preempted", "NodeLost", "Deleted", "Rejected", "Other"),
+    "user": ("Requested",),
+}
+
+
+class JobCounters:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._waits = Histogram(
+            "gpujob_job_wait_seconds",
+            "Time from a job's creation, or from a restart, until it ran.",
+            ["kind", "attempt"],
+            buckets=_WAIT_BUCKETS,
+            registry=registry,
+        )
+        self._restarts = Counter(
+            "gpujob_job_restarts_total",
+            "Restarts of a job or of some of its pods, by who brought them about and how.",
+            ["kind", "by", "cause"],
+            registry=registry,
+        )
+        self._gpu_seconds = Counter(
+            "gpujob_gpu_seconds_total",
+            "GPU time, counted once it is known to have been useful or lost.",
+            ["kind", "outcome"],
+            registry=registry,
+        )
+
+    def declare(self, kind: str) -> None:
+        """Start every series at zero: `rate` misses the increase with which one first appears."""
+        for attempt in ("first", "later"):
+            self._waits.labels(kind, attempt)
+        for by, causes in _CAUSES.items():
+            for cause in causes:
+                self._restarts.labels(kind, by, cause)
+        for outcome in ("useful", "lost"):
+            self._gpu_seconds.labels(kind, outcome)
+
+    def count(self, kind: str, old: GpuJob | None, new: GpuJob) -> None:
+        """Count what happened between two versions of a job."""
+        before = (old.status if old and old.uid == new.uid else None) or _NEW
+        after = new.status or _NEW
+        if (waited := _wait_that_ended(new, before, after)) is not None:
+            self._waits.labels(kind, "later" if after.attempt else "first").observe(waited)
+        for by, cause, times in _restarts(before, after):
+            self._restarts.labels(kind, by, cause).inc(times)
+        earlier = _gpu_seconds(before)
+        for outcome, seconds in _gpu_seconds(after).items():
+            if seconds > earlier[outcome]:
+                self._gpu_seconds.labels(kind, outcome).inc(seconds - earlier[outcome])
+
+
+def job_gauges(jobs: dict[str, Iterable[GpuJob]]) -> Iterator[GaugeMetricFamily]:
+    labels = ["kind", "phase"]
+    counts = GaugeMetricFamily("gpujob_jobs", "Jobs, by phase.", labels=labels)
+    gpus = GaugeMetricFamily("gpujob_job_gpus", "GPUs that those jobs ask for.", labels=labels)
+    for kind, of_kind in jobs.items():
+        jobs_in, gpus_in = Tally[Phase](), Tally[Phase]()
+        for status in (job.status or _NEW for job in of_kind):
+            jobs_in[status.phase] += 1
+            gpus_in[status.phase] += status.gpus
+        for phase in Phase:
+            counts.add_metric([kind, phase.value], jobs_in[phase])
+            gpus.add_metric([kind, phase.value], gpus_in[phase])
+    yield counts
+    yield gpus
+
+
+def _wait_that_ended(job: GpuJob, before: Status, after: Status) -> float | None:
+    if not after.running_time or (before.running_time and before.attempt == after.attempt):
+        return None
+    starts = [job.metadata.creation_timestamp]
+    if after.attempt:  # Time spent suspended is no wait.
+        starts += [after.start_time, *(ended.end_time for ended in after.attempts[-1:])]
+    since = max(filter(None, starts), default=after.running_time)
+    return max(0.0, (after.running_time - since).total_seconds())
+
+
+def _restarts(before: Status, after: Status) -> Iterator[tuple[str, str, int]]:
+    charged = {
+        "job": max(0, after.retry_count - before.retry_count),
+        "cluster": max(0, after.disruption_count - before.disruption_count),
+    }
+    reasons = [failure.reason for failure in after.failures if failure not in before.failures]
+    for by, times in charged.items():
+        if times:
+            known = (reason for reason in reversed(reasons) if reason in _CAUSES[by])
+            yield by, next(known, "Other"), times
+    # Only a user starts an attempt that is charged to neither count.
+    if (asked_for := after.attempt - before.attempt - sum(charged.values())) > 0:
+        yield "user", "Requested", asked_for
+
+
+def _gpu_seconds(status: Status) -> dict[str, int]:
+    if (held := status.gpu_seconds) is None:
+        return {"useful": 0, "lost": 0}
+    return {"useful": held.total - held.lost - held.undecided, "lost": held.lost}
