@@ -29,5 +29,5 @@ $(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/insta
 	$(PYTHON) -m venv $(FRAMEWORKS)
 	$(FRAMEWORKS)/bin/pip install --quiet --constraint constraints.txt \
 		--constraint constraints-frameworks.txt --editable '.[test,frameworks]'
-	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py $(FRAMEWORKS)/mpi
+	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py
 	touch $@

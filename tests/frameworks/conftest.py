@@ -14,6 +14,7 @@ import yaml
 from gpujob.local.programs import ensure_programs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+GPUJOB = Path(sys.executable).with_name("gpujob")
 RESULT = re.compile(r"rank (\d+) of (\d+) on ([-\w]+)\S*: sum (\d+)")
 
 
@@ -28,16 +29,15 @@ class Example:
     def spec(self):
         return self.document["spec"]
 
-    def run(self, *programs):
+    def run(self, **env):
         """Return the pod of each rank, having checked that every rank got the right sum."""
         (self.folder / "job.yaml").write_text(yaml.safe_dump(self.document))
-        folders = [*programs, Path(sys.executable).parent, os.environ["PATH"]]
         # Ray asks cloud metadata servers where it is, even with its usage statistics off.
         offline = [ensure_programs().path("bwrap"), "--dev-bind", "/", "/", "--unshare-net"]
         result = subprocess.run(
-            [*offline, "--die-with-parent", "gpujob", "run", "--local", "-f", "job.yaml"],
+            [*offline, "--die-with-parent", GPUJOB, "run", "--local", "-f", "job.yaml"],
             cwd=self.folder,
-            env=os.environ | {"PATH": os.pathsep.join(map(str, folders))},
+            env=os.environ | env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

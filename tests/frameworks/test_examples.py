@@ -1,21 +1,14 @@
 """Each real framework reaches a correct collective result on the local cluster."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
-from tests.frameworks.install_mpi import SERIES
+from tests.frameworks.install_mpi import SERIES, environment
 
 pytestmark = pytest.mark.frameworks
 
 
 def workers(job, *indexes):
     return [f"{job}-worker-{index}" for index in indexes]
-
-
-def open_mpi(series):
-    return Path(sys.prefix) / "mpi" / series / "bin"
 
 
 def test_a_bare_torchrun_starts_two_processes_a_pod(example):
@@ -42,7 +35,7 @@ def test_ray(example):
 
 @pytest.mark.parametrize("series", SERIES)
 def test_a_bare_mpirun_fills_the_workers_slots_over_ssh(example, series):
-    assert example("mpi").run(open_mpi(series)) == workers("mpi", 0, 0, 1, 1)
+    assert example("mpi").run(**environment(series)) == workers("mpi", 0, 0, 1, 1)
 
 
 @pytest.mark.parametrize("series", SERIES)
@@ -53,4 +46,12 @@ def test_t24_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example
     master["command"][1:1] = ["--host", "$(MPI_HOST)", "-np", "2"]
     worker["command"] += ["-p", "2222"]
     worker["readinessProbe"]["tcpSocket"]["port"] = 2222
-    assert job.run(open_mpi(series)) == workers("mpi", 0, 1)
+    assert job.run(**environment(series)) == workers("mpi", 0, 1)
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_the_default_hostfile_does_not_limit_a_scripts_own_hosts(example, series):
+    job = example("mpi")
+    master = job.spec["tasks"][0]["template"]["spec"]["containers"][0]
+    master["command"][1:1] = ["--host", "$(VC_MASTER_HOSTS),$(VC_WORKER_HOSTS)", "-np", "3"]
+    assert job.run(**environment(series)) == ["mpi-master-0", *workers("mpi", 0, 1)]

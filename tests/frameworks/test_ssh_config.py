@@ -1,13 +1,11 @@
 """How OpenSSH itself reads the ssh plugin's config. `ssh -G` connects to nothing."""
 
 import subprocess
-import sys
 from base64 import b64decode
-from pathlib import Path
 
 import pytest
 
-from tests.frameworks.install_mpi import SERIES
+from tests.frameworks.install_mpi import FOLDER, SERIES
 from tests.plugins.jobs import Rendered, task
 
 pytestmark = pytest.mark.frameworks
@@ -30,6 +28,6 @@ def test_where_a_name_leads(tmp_path, typed, host, port):
     tasks = [task("a"), task("a-b", subdomain="other"), task("c", hostname="fixed")]
     secret = Rendered({"ssh": ["--ssh-port=2222"]}, *tasks).object("Secret", "demo-ssh")
     (tmp_path / "config").write_bytes(b64decode(secret["data"]["config"]))
-    ssh = Path(sys.prefix) / "mpi" / SERIES[-1] / "bin" / "ssh"
+    ssh = FOLDER / SERIES[-1] / "bin" / "ssh"
     output = subprocess.check_output([ssh, "-G", "-F", tmp_path / "config", typed], text=True)
     assert {f"hostname {host}", f"port {port}"} <= set(output.splitlines())
