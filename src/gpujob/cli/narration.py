@@ -1,14 +1,17 @@
 """Tells the user what happens to a job, between the lines of its log."""
 
+from collections.abc import Iterator
+
 import click
 
 from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase
+from gpujob.api.status import Phase, Status
 from gpujob.cli.terminal import PHASE_COLOURS
 from gpujob.lifecycle.messages import cause_in
 from gpujob.sdk import outcome
 from gpujob.sdk.text import format_failure, printable
 
+_LAST_LINES = 10
 _CONTROLLER_SECONDS = 5
 # Every job passes through these in its first moments. They are news only if they last.
 _ORDINARY_WAITS = ("Creating its pods", "Waiting for its pods to ")
@@ -20,7 +23,9 @@ class Narrator:
         self.job = job
         self.changed_at = now
         """When the phase or the message last changed."""
-        self._told: tuple[Phase, str] | None = None
+        self._phase: Phase | None = None
+        self._message = ""
+        self._failures = job.status.failures if job.status else ()
         self._missed_controller = False
 
     def see(self, job: GpuJob, now: float) -> None:
@@ -33,19 +38,26 @@ class Narrator:
         status, waited = self.job.status, now - self.changed_at
         if not status:
             return self._news_of_controller(waited)
+        return [*self._news_of_phase(status, waited), *self._news_of_failures(status)]
+
+    def _news_of_phase(self, status: Status, waited: float) -> Iterator[str]:
         phase, message = status.phase, status.message
         if waited < _ORDINARY_WAIT_SECONDS:
             message = "" if message.startswith(_ORDINARY_WAITS) else cause_in(message)
-        told, self._told = self._told, (phase, message)
-        if told and told[0] is phase and told[1].startswith(message):
-            self._told = told
-            return []
-        lines = [headline(self.job.name, phase, message)]
-        if outcome.is_over(self.job) and (failure := outcome.fatal_failure(self.job)):
-            # The last lines of a job's only pod are the ones just above.
-            alone = self.job.spec.total_replicas == 1 and failure.reason == "Error"
-            lines.append(format_failure(failure, last_lines=0 if alone else 10))
-        return lines
+        if phase is not self._phase or not self._message.startswith(message):
+            self._phase, self._message = phase, message
+            yield _headline(self.job.name, phase, message)
+
+    def _news_of_failures(self, status: Status) -> Iterator[str]:
+        fatal = outcome.fatal_failure(self.job) if outcome.is_over(self.job) else None
+        told, self._failures = self._failures, status.failures
+        for failure in status.failures:
+            if failure is fatal:
+                # The last lines of a job's only pod are the ones just above.
+                alone = self.job.spec.total_replicas == 1 and failure.reason == "Error"
+                yield format_failure(failure, last_lines=0 if alone else _LAST_LINES)
+            elif failure not in told:
+                yield format_failure(failure, last_lines=0)
 
     def _news_of_controller(self, waited: float) -> list[str]:
         if waited < _CONTROLLER_SECONDS or self._missed_controller:
@@ -57,7 +69,7 @@ class Narrator:
         ]
 
 
-def headline(name: str, phase: Phase, message: str) -> str:
+def _headline(name: str, phase: Phase, message: str) -> str:
     styled = click.style(phase, fg=PHASE_COLOURS.get(phase, "yellow"), bold=True)
     message = message.removeprefix(f"{phase}, because ")
     return f"{name} is {styled}" + (f": {printable(message)}" if message else "")
