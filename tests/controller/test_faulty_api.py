@@ -1,5 +1,7 @@
 """Scenarios in which the API server's answers are late, lost or missing."""
 
+import pytest
+
 from gpujob.kube import PODS
 from tests.support.specs import on, short
 from tests.support.stage import eventually
@@ -88,3 +90,13 @@ async def test_a_cut_watch_misses_nothing(stage):
         return stage.proxy.watching("pods")
 
     await eventually(watching)
+
+
+@pytest.mark.parametrize("write", [("update", "gpujobs/status"), ("delete", "pods")])
+async def test_a_conflict_that_no_change_follows_is_retried(stage, write):
+    await stage.run_job(short(), 1)
+    await stage.quiet(0.3)
+    fault = stage.proxy.fail(*write, status=409, times=2)
+    await stage.edit(suspend=True)
+    await stage.status(phase="Aborted")
+    assert fault.hits == 2

@@ -46,6 +46,7 @@ class Request:
     path: str
     query: dict[str, str]
     body: bytes
+    authorization: str = ""
     status: int | None = None  # The API server's answer; None until then, or if it never saw this.
 
     @property
@@ -102,6 +103,7 @@ class _Connection:
     request: Request
     transport: asyncio.Transport
     silent: bool = False
+    torn: bool = False
 
 
 class Proxy:
@@ -172,6 +174,11 @@ class Proxy:
             watch.silent = True  # At once: the other thread may not run for a while.
             self._loop.call_soon_threadsafe(watch.transport.abort)
 
+    def tear(self, resource=None):
+        """Break the watches that are open now in the middle of their next event."""
+        for watch in self._open(resource):
+            watch.torn = True
+
     def _open(self, resource):
         return [c for c in self._connections.copy() if c.request.matches("watch", resource)]
 
@@ -205,6 +212,7 @@ class Proxy:
         transport = incoming.transport
         body = await incoming.read()
         request = Request(incoming.method, incoming.path, dict(incoming.query), body)
+        request.authorization = incoming.headers.get("Authorization", "")
         connection = _Connection(request, transport)
         self._requests.append(request)
         self._connections.add(connection)
@@ -253,6 +261,10 @@ class Proxy:
                     await asyncio.sleep(0.01)
                 if chunk is None:
                     return await reading
+                if connection.torn:
+                    await outgoing.write(chunk[: len(chunk) // 2])
+                    await asyncio.sleep(0.01)  # Aborting drops whatever has not been sent.
+                    return await _hang_up(connection)
                 await outgoing.write(chunk)
         finally:
             reading.cancel()

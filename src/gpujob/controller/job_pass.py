@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Generic
 
 from gpujob.api.job import Job
@@ -46,7 +46,8 @@ class JobPass(Generic[R]):
         try:
             stored = await self._store(status, plan)
         except (Conflict, NotFound):
-            return None  # The job has changed, so the plan is void. The change brings a new pass.
+            # The job has changed, so the plan is void. The change usually brings a pass sooner.
+            return self.now + timedelta(seconds=1)
         try:
             await self._act(plan, status)
         finally:
@@ -94,7 +95,7 @@ class JobPass(Generic[R]):
         if plan.release:
             await self._release(status)
         if plan.delete_job:
-            with suppress(Conflict, NotFound):  # Its TTL may just have been raised.
+            with suppress(NotFound):  # A conflict is retried: its TTL may have been raised.
                 await self._client.delete(
                     self.kind.resource,
                     self.job.name,

@@ -12,7 +12,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import STOP_DEADLINE_SECONDS
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
 from gpujob.controller.writes import Writes, Written, together
-from gpujob.kube import PODS, AlreadyExists, Client, Conflict, Invalid, KubeError, NotFound
+from gpujob.kube import PODS, AlreadyExists, Client, Invalid, KubeError, NotFound
 from gpujob.lifecycle import Slot
 from gpujob.manifests.pods import field_in_job
 from gpujob.runtime import Informer
@@ -105,7 +105,7 @@ class PodWriter:
         )
 
     async def _unless_gone(self, write: Awaitable[Written]) -> None:
-        with suppress(NotFound, Conflict):  # The watch will bring that news.
+        with suppress(NotFound):  # The watch will bring that news.
             await self._writes.track(self._pods, write)
 
     def _blocked(self, error: KubeError, slot: Slot) -> Blocked:

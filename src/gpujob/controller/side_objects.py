@@ -13,7 +13,7 @@ from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
 from gpujob.controller.writes import together
-from gpujob.kube import AlreadyExists, Client, Conflict, KubeError, NotFound, Resource
+from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
@@ -73,7 +73,7 @@ async def _create(client: Client, resource: Resource, manifest: Object, side: Si
 
 async def _remove(client: Client, job: Job, manifest: Object) -> None:
     name = manifest["metadata"]["name"]
-    with suppress(NotFound, Conflict, Blocked):  # Gone already, or never ours.
+    with suppress(NotFound, Blocked):  # Gone already, or never ours.
         resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
         existing = await client.get(resource, name, namespace=job.namespace)
         require_ownership(job, existing, name)

@@ -22,7 +22,7 @@ from gpujob.controller.volcano.commands import COMMANDS, Command, age_order, rea
 from gpujob.controller.volcano.record import VolcanoJob, read_job
 from gpujob.controller.volcano.status import TAKEN_OVER, with_state, write_status
 from gpujob.controller.writes import Writes, Written
-from gpujob.kube import Client, Conflict, Forbidden, NotFound, Resource
+from gpujob.kube import Client, Forbidden, NotFound, Resource
 from gpujob.runtime import Informer, Key, Watcher
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class VolcanoKind(Kind[VolcanoJob]):
         handled = job.status.last_request_id if job.status else ""
         spent = [c for c in commands if c.uid == handled or not c.as_request()]
         for command in spent:
-            with suppress(NotFound, Conflict):
+            with suppress(NotFound):
                 await self.client.delete(
                     COMMANDS, command.name, namespace=command.namespace, uid=command.uid
                 )
@@ -93,7 +93,7 @@ class VolcanoKind(Kind[VolcanoJob]):
         phase = record.status.get("state", {}).get("phase") or "Failed"
         state = with_state(record.status, phase, "InvalidSpec", record.mistake, datetime.now(UTC))
         if record.status | state != record.status:
-            with suppress(Conflict, NotFound):
+            with suppress(NotFound):
                 await self.store_status(record, record.status | state, writes)
 
     async def _mark_for_forwarding(self, record: VolcanoJob, writes: Writes) -> bool:

@@ -1,0 +1,117 @@
+"""Jobs whose outcome is known in advance, whatever the timing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tests.support.specs import BASIC, on, task
+
+# What the kubelet does with a pod, besides exiting with a code.
+HANG = "run until deleted"
+EVICT = "be evicted by the node"
+DELETE = "be deleted once the job is Running"
+NODE = {"nodeName": "scripted"}  # Bound, so that a pod lingers until the kubelet confirms its end.
+
+
+@dataclass
+class Plot:
+    spec: dict
+    fate: Callable  # Of (task, index, attempt, how many pods of that name came before).
+    phase: str | None = "Succeeded"  # None if the job deletes itself.
+    counts: tuple = (0, 0, 0)  # Attempt, retries, disruptions.
+    runs: dict = field(default_factory=dict)  # For a (task, index) that runs often in one attempt.
+    edits: dict = field(default_factory=dict)  # The user's edit on seeing a (phase, attempt).
+
+
+def _workers(rng, **spec):
+    size = rng.randint(2, 4)
+    return {"tasks": [task("w", size, pod=NODE)], **spec}, rng.randrange(size)
+
+
+def clean(rng):
+    spec, _ = _workers(rng, plugins=rng.choice([{}, {"svc": []}]))
+    return Plot(spec, lambda *_: 0)
+
+
+def _troubled(victim, trouble, attempts):
+    def fate(_task, index, attempt, _earlier):
+        if attempt >= attempts:
+            return 0
+        return trouble if index == victim else HANG
+
+    return fate
+
+
+def flaky(rng):
+    failures, retries = rng.randint(1, 3), rng.randint(0, 2)
+    spec, victim = _workers(rng, maxRetry=retries, plugins={"svc": []})
+    spent = min(failures, retries)
+    phase = "Succeeded" if failures <= retries else "Failed"
+    return Plot(spec, _troubled(victim, 1, failures), phase, (spent, spent, 0))
+
+
+def disrupted(rng):
+    times = rng.randint(1, 3)
+    spec, victim = _workers(rng, policies=[on("PodFailed", "TerminateJob")])
+    return Plot(
+        spec, _troubled(victim, rng.choice([EVICT, DELETE]), times), counts=(times, 0, times)
+    )
+
+
+def one_pod_restarts(rng):
+    times = rng.randint(1, 2)
+    spec, victim = _workers(rng, scheduling=BASIC, policies=[on("PodFailed", "RestartPod")])
+
+    def fate(_task, index, _attempt, earlier):
+        return int(index == victim and earlier < times)
+
+    return Plot(spec, fate, counts=(0, times, 0), runs={("w", victim): times + 1})
+
+
+def terminated(rng):
+    spec, victim = _workers(rng, maxRetry=3, policies=[on(42, "TerminateJob")])
+    return Plot(spec, _troubled(victim, 42, 1), "Terminated")
+
+
+def pipeline(rng):
+    finish = [on("TaskCompleted", "CompleteJob")]
+    tasks = [
+        task("prepare", 2, pod=NODE),
+        task("server", pod=NODE),
+        task(
+            "train",
+            pod=NODE,
+            policies=finish,
+            dependsOn={"name": ["prepare"], "condition": "Succeeded"},
+        ),
+    ]
+    return Plot(
+        {"tasks": tasks, "plugins": {"svc": []}}, lambda name, *_: HANG if name == "server" else 0
+    )
+
+
+def commanded(rng):
+    spec, _ = _workers(rng)
+    edits = {
+        ("Running", 0): {"request": {"id": "1", "action": "RestartJob"}},
+        ("Running", 1): {"suspend": True},
+        ("Aborted", 1): {"suspend": False},
+    }
+    return Plot(spec, _troubled(None, None, 2), counts=(2, 0, 0), edits=edits)
+
+
+def self_deleting(rng):
+    spec, _ = _workers(rng, ttlSecondsAfterFinished=0)
+    return Plot(spec, lambda *_: 0, phase=None)
+
+
+PLOTS = [
+    clean,
+    flaky,
+    flaky,
+    disrupted,
+    one_pod_restarts,
+    terminated,
+    pipeline,
+    commanded,
+    self_deleting,
+]
