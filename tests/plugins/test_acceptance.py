@@ -70,7 +70,8 @@ def test_the_api_server_accepts_every_object(job, control_plane, namespace):
     objects = list(job.render())
     for position, side in enumerate(job.objects):
         if side.generate:
-            objects[position] = side.manifest | {"data": side.manifest["data"] | side.generate()}
+            data = side.manifest.get("data", {}) | side.generate()
+            objects[position] = side.manifest | {"data": data}
     assert len(create(control_plane, namespace, objects)) == len(objects)
 
 

@@ -1,6 +1,8 @@
+from base64 import b64decode
+
 import pytest
 
-from tests.plugins.jobs import Rendered, mistakes, task
+from tests.plugins.jobs import Rendered, mistakes, task, variables
 
 CLUSTER = [task("head"), task("worker", 2)]
 
@@ -32,6 +34,26 @@ def test_only_the_named_containers_change():
         "ray start --block --address=demo-boss-0.demo:7000",
     ]
     assert "command" not in job.container("driver")
+
+
+def test_t25_every_task_shares_a_token_that_only_the_secret_holds():
+    job = Rendered({"ray": []}, *CLUSTER, task("driver"))
+    source = {"secretKeyRef": {"name": "demo-ray", "key": "token"}}
+    for name in ("head", "worker", "driver"):
+        assert {"name": "RAY_AUTH_TOKEN", "valueFrom": source} in job.container(name)["env"]
+    secret = job.side("Secret", "demo-ray")
+    assert "data" not in secret.manifest
+    first, second = (b64decode(secret.generate()["token"]) for _ in range(2))
+    assert len(first) == 64
+    assert first != second
+
+
+@pytest.mark.parametrize("name", ["RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"])
+def test_a_job_that_brings_a_token_gets_no_other(name):
+    job = Rendered({"ray": []}, task("head", 1, variables(**{name: "mine"})), task("worker"))
+    assert "Secret" not in job.kinds()
+    assert job.env("head")[name] == "mine"
+    assert "RAY_AUTH_TOKEN" not in job.env("worker")
 
 
 def test_t24_the_service_finds_ports_declared_under_other_names():

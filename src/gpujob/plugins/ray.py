@@ -1,19 +1,23 @@
 """Starts a Ray cluster, and puts its head behind a Service."""
 
+import secrets
 import shlex
+from base64 import b64encode
 from collections.abc import Iterator
 from functools import cached_property
 
 from gpujob.api.draft import PodDraft, SideObject, literal
+from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH, TASK_LABEL
 from gpujob.api.validation import suggestion
 from gpujob.plugins.base import Plugin
-from gpujob.plugins.edits import add_port
+from gpujob.plugins.edits import add_env, add_port
 from gpujob.plugins.hosts import address, template_spec
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.svc import rendezvous_on
 
 _SERVICE_SUFFIX = "-head-svc"
+_TOKEN = "RAY_AUTH_TOKEN"
 
 
 class RayOptions(Options, frozen=True, rename="camel"):
@@ -54,6 +58,9 @@ class Ray(Plugin):
             )
 
     def edit(self, pod: PodDraft) -> None:
+        if self._needs_token:  # In every task, since a driver needs it too.
+            source = {"secretKeyRef": {"name": self._secret, "key": "token"}}
+            add_env(pod.containers, [{"name": _TOKEN, "valueFrom": source}])
         if pod.task.name not in self._containers:
             return
         _, name = self._containers[pod.task.name]
@@ -78,6 +85,23 @@ class Ray(Plugin):
                 "metadata": {"name": f"{self.job.name}{_SERVICE_SUFFIX}"},
                 "spec": {"type": "ClusterIP", "selector": selector, "ports": ports},
             }
+        )
+        if self._needs_token:
+            secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self._secret}}
+            yield SideObject(secret, generate=_new_token)
+
+    @property
+    def _secret(self) -> str:
+        return f"{self.job.name}-ray"
+
+    @cached_property
+    def _needs_token(self) -> bool:
+        """Recent Ray does not start without one that all nodes share. The user may bring it."""
+        return not any(
+            variable["name"] in (_TOKEN, f"{_TOKEN}_PATH")
+            for task in self.job.tasks
+            for container in template_spec(self.job, task)["containers"]
+            for variable in container.get("env", ())
         )
 
     @cached_property
@@ -109,3 +133,7 @@ class Ray(Plugin):
     def _start_worker(self) -> str:
         head = f"{address(self.job, self.options.head, 0)}:{self.options.port}"
         return literal(f"ray start --block --address={shlex.quote(head)}")
+
+
+def _new_token() -> Object:
+    return {"token": b64encode(secrets.token_hex(32).encode()).decode()}
