@@ -20,6 +20,7 @@ def test_all_of_the_masters_containers_find_the_workers():
         env = job.env_of(container)
         assert env["MPI_HOST"] == "demo-worker-0.demo,demo-worker-1.demo"
         assert env["OMPI_MCA_orte_default_hostfile"] == "/etc/mpi/hostfile"
+        assert env["PRTE_MCA_prte_default_hostfile"] == "/etc/mpi/hostfile"
         assert {"name": "demo-mpi", "mountPath": "/etc/mpi"} in container["volumeMounts"]
         assert container["ports"] == [{"name": "mpijob-port", "containerPort": 22}]
 

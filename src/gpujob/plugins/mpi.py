@@ -17,8 +17,11 @@ from gpujob.plugins.svc import rendezvous_on
 
 _FOLDER = "/etc/mpi"
 _OPEN_MPI = {
+    # Open MPI 4 reads the first, and 5 the second.
     "OMPI_MCA_orte_default_hostfile": f"{_FOLDER}/hostfile",
-    # Otherwise it cuts <pod>.<job> down to <pod>, which does not resolve.
+    "PRTE_MCA_prte_default_hostfile": f"{_FOLDER}/hostfile",
+    # Otherwise 4 cuts <pod>.<job> down to <pod>, which only our ssh config resolves. The like
+    # setting for 5 is left off: with it, mpirun takes its own address for a remote host's.
     "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
     # The keys are root's by default, and mpirun asks root twice.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
