@@ -51,8 +51,7 @@ async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready
     from gpujob.kube import connect
     from gpujob.local import bootstrap
 
-    while not await asyncio.to_thread(plane.api_server_is_ready):  # noqa: ASYNC110
-        await asyncio.sleep(0.05)
+    await _wait_for_api_server(plane)
     async with connect(kubeconfig=plane.kubeconfig) as client, asyncio.TaskGroup() as tasks:
         node_ready, controller_ready = asyncio.Event(), asyncio.Event()
         plane.start_scheduler()
@@ -65,6 +64,14 @@ async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready
         await node_ready.wait()
         await controller_ready.wait()
         messages.report(ready)
+
+
+async def _wait_for_api_server(plane: ControlPlane) -> None:
+    """In short steps, so that a request to stop need not wait for it."""
+    while True:
+        if await asyncio.to_thread(plane.api_server_is_ready):
+            return
+        await asyncio.sleep(0.05)
 
 
 async def _fail_with(plane: ControlPlane) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Mapping
 
+from msgspec.json import Decoder
+
 from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES, KubeError
 from gpujob.local.node import volumes
 from gpujob.local.node.changes import Changes
@@ -12,7 +14,7 @@ from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.dns_server import DnsServer
 from gpujob.local.node.host import Host
 from gpujob.local.node.names import POD_INDEXES, Names
-from gpujob.local.node.objects import Claim, Decoder, Object, Pod, Service
+from gpujob.local.node.objects import Claim, Object, Pod, Service
 from gpujob.local.node.pod_worker import PodWorker
 from gpujob.local.node.unhonoured import decode_pod
 from gpujob.runtime import Changed, Deleted, Informer, Key, Listed, Watcher
@@ -28,7 +30,7 @@ class Agent:
         self._workers: dict[str, PodWorker] = {}  # By UID, for the pods that the API has.
         scheduled = Watcher(host.client, PODS, decode_pod, field_selector="spec.nodeName!=")
         self._pods = Informer(scheduled, POD_INDEXES)
-        self._services = Informer(Watcher(host.client, SERVICES, Decoder(Service)))
+        self._services = Informer(Watcher(host.client, SERVICES, Decoder(Service).decode))
 
     def start(self, *, outside: bool) -> None:
         names_changed = Changes()
@@ -43,7 +45,7 @@ class Agent:
         self._tasks.create_task(self._services.run())
         self._tasks.create_task(self._provide_for_claims())
         for resource in CONFIG_MAPS, SECRETS:
-            sources = Informer(Watcher(self._host.client, resource, Decoder(Object)))
+            sources = Informer(Watcher(self._host.client, resource, Decoder(Object).decode))
             sources.subscribe(self._refresh_volumes)
             self._tasks.create_task(sources.run())
 
@@ -72,7 +74,7 @@ class Agent:
 
     async def _provide_for_claims(self) -> None:
         provisioner = Provisioner(self._host.client, self._host.folder / "claims")
-        async for event in Watcher(self._host.client, CLAIMS, Decoder(Claim)):
+        async for event in Watcher(self._host.client, CLAIMS, Decoder(Claim).decode):
             try:
                 match event:
                     case Listed(claim) | Changed(claim):

@@ -54,17 +54,14 @@ class Provisioner:
             await self._client.delete(_VOLUMES, f"pvc-{claim.uid}")
 
     async def _is_for_an_existing_volume(self, claim: Claim) -> bool:
-        def is_offered(spec: dict[str, Any]) -> bool:
-            if reserved := spec.get("claimRef"):
-                ours = (claim.namespace, claim.name, claim.uid)
-                return ours == (
-                    reserved.get("namespace"),
-                    reserved.get("name"),
-                    reserved.get("uid", claim.uid),
-                )
-            return bool(spec.get("storageClassName", "") == (claim.spec.storage_class_name or ""))
-
         if claim.spec.selector or claim.spec.storage_class_name == "":
             return True  # Both say that the claim wants no new volume.
         volumes = await self._client.list(_VOLUMES)
-        return any(is_offered(volume["spec"]) for volume in volumes.items)
+        return any(_is_offered(volume["spec"], claim) for volume in volumes.items)
+
+
+def _is_offered(volume: dict[str, Any], claim: Claim) -> bool:
+    if reserved := volume.get("claimRef"):
+        identity = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
+        return all(reserved.get(key, value) == value for key, value in identity.items())
+    return bool(volume.get("storageClassName", "") == (claim.spec.storage_class_name or ""))

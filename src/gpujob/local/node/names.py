@@ -70,7 +70,6 @@ class Names:
 
 
 def _publishes(service: Service, pod: Pod) -> bool:
-    leaving = pod.metadata.deletion_grace_period_seconds is not None
-    ready = _READY in pod.status.conditions and not leaving
+    ready = _READY in pod.status.conditions and not pod.is_leaving
     selected = service.spec.selector.items() <= pod.metadata.labels.items()
     return selected and (ready or service.spec.publish_not_ready_addresses)

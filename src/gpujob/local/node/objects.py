@@ -4,11 +4,9 @@ What a pod's types leave out is what the node does not honour: `unhonoured` deri
 from them.
 """
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
-
-T = TypeVar("T")
 
 
 class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -46,14 +44,6 @@ class Object(Fields, frozen=True):
     @property
     def resource_version(self) -> str:
         return self.metadata.resource_version
-
-
-class Decoder(Generic[T]):
-    def __init__(self, into: type[T]) -> None:
-        self._decoder = msgspec.json.Decoder(into)
-
-    def __call__(self, data: msgspec.Raw) -> T:
-        return self._decoder.decode(data)
 
 
 class FieldRef(Fields, frozen=True):
@@ -269,6 +259,10 @@ class Pod(Object, frozen=True):
     spec: PodSpec
     status: PodStatus = PodStatus()
     unhonoured: tuple[str, ...] = ()  # Ours, not the API's: the fields that were left out.
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.metadata.deletion_grace_period_seconds is not None
 
 
 class ServiceSpec(Fields, frozen=True):

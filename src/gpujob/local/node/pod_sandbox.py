@@ -102,7 +102,7 @@ class PodSandbox:
                         parents=True, exist_ok=True
                     )
                 return wanted
-        if os.path.isdir(wanted):  # noqa: PTH112 (Path.is_dir raises where it may not look.)
+        if os.access(wanted, os.X_OK):
             return wanted
         self._host.notice(
             f"The workingDir {wanted} is not on this machine, so {self._host.workdir} is used."

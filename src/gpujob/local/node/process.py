@@ -146,9 +146,17 @@ def _command_under(init: int) -> linux.ProcessHandle | None:
 def _start(launch: Launch, output: int) -> Sandbox:
     # As options, so that variables such as LD_PRELOAD reach the command and not bubblewrap.
     variables = [word for pair in launch.env.items() for word in ("--setenv", *pair)]
+    # In a session of its own, the command's `kill 0` cannot hit the process that reports its end.
     return Sandbox(
         launch.bwrap,
-        [*_CAPABILITIES, *launch.mount_options, *variables, "--chdir", launch.workdir],
+        [
+            "--new-session",
+            *_CAPABILITIES,
+            *launch.mount_options,
+            *variables,
+            "--chdir",
+            launch.workdir,
+        ],
         launch.command,
         run_as=CONTAINER_ID,
         stdin=subprocess.DEVNULL,

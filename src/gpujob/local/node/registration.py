@@ -21,8 +21,8 @@ _RENEW_SECONDS, _LEASE_SECONDS = 10, 40
 # Made up, so that a manifest written for a large machine runs. Only GPUs are counted for real.
 _CAPACITY = {
     "cpu": "1M",
-    "memory": "1Ei",
-    "ephemeral-storage": "1Ei",
+    "memory": "1Pi",
+    "ephemeral-storage": "1Pi",
     "hugepages-1Gi": "1Pi",
     "hugepages-2Mi": "1Pi",
     "pods": "1000",

@@ -1,0 +1,68 @@
+"""What the node writes to the API about one pod."""
+
+import logging
+from collections.abc import Callable
+
+from gpujob.kube import PODS, Client, Conflict, KubeError, NotFound
+from gpujob.local.node.changes import Changes
+from gpujob.local.node.objects import Pod
+from gpujob.local.node.status import PodStatus
+
+logger = logging.getLogger(__name__)
+
+
+class PodWriter:
+    """Every write names the pod's UID, so that none can land on a newer pod of the same name."""
+
+    def __init__(self, client: Client, latest: Callable[[], Pod], changes: Changes) -> None:
+        self.gone = False  # Set by the worker once the API no longer has the pod.
+        self._client = client
+        self._latest = latest
+        self._changes = changes
+
+    async def run(self, status: PodStatus) -> None:
+        """Keep the status current, finish a deletion, and return when the pod has gone."""
+        await self._report(status)
+        await self._changes.until(lambda: self.gone or self._latest().is_leaving)
+        await self._delete()
+        await self._changes.until(lambda: self.gone)  # A finalizer may keep it.
+
+    async def _report(self, status: PodStatus) -> None:
+        """Write each new status, and return once the final one is stored."""
+        written = None
+        while not self.gone:
+            pod, seen, final = self._latest(), self._changes.count, status.ended
+            body = {"metadata": {"uid": pod.uid}, "status": status.to_json(pod.metadata.generation)}
+            try:
+                if body != written:
+                    await self._client.patch(
+                        PODS,
+                        pod.name,
+                        body,
+                        namespace=pod.namespace,
+                        strategy="strategic",
+                        subresource="status",
+                    )
+            except KubeError as error:
+                await self._pause_after(error)
+                continue
+            if final:
+                return
+            written = body
+            await self._changes.since(seen)
+
+    async def _delete(self) -> None:
+        pod = self._latest()
+        while not self.gone:
+            try:
+                await self._client.delete(
+                    PODS, pod.name, namespace=pod.namespace, uid=pod.uid, grace_seconds=0
+                )
+                return
+            except KubeError as error:
+                await self._pause_after(error)
+
+    async def _pause_after(self, error: KubeError) -> None:
+        if not isinstance(error, NotFound | Conflict):
+            logger.warning("A write to the pod %s failed: %s", self._latest().name, error)
+        await self._changes.until(lambda: self.gone, 1)

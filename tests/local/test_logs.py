@@ -1,0 +1,69 @@
+import asyncio
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from gpujob.kube import ApiError
+from tests.local.support import python, sh, wait_for_file, waiting
+
+
+async def test_choosing_lines(pods, local_cluster):
+    script = "echo one; echo two >&2; printf thr; sleep 0.1; echo ee; printf four"
+    await pods.output("a", sh(script), sh("echo other", "other"))
+
+    def logs(*flags):
+        return local_cluster.kubectl("logs", "a", "-n", pods.namespace, *flags).stdout
+
+    assert logs() == logs("--follow") == logs("--since=1h") == "one\ntwo\nthree\nfour"
+    assert logs("--container=other") == "other\n"
+    assert logs("--tail=2") == "three\nfour"
+    assert logs("--tail=0") == ""
+    assert logs("--limit-bytes=6") == "one\ntw"
+    stamp = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z"
+    assert re.fullmatch(f"{stamp} three\n{stamp} four", logs("--timestamps", "--tail=2"))
+
+
+async def test_since_time(pods, tmp_path):
+    await pods.create("a", sh(f"echo early; {wait_for_file(tmp_path / 'go')}; echo late"))
+    await pods.printed("a", "early")
+    await asyncio.sleep(1)  # The API counts whole seconds.
+    between = datetime.now(UTC)
+    (tmp_path / "go").touch()
+    await pods.ended("a")
+    assert await pods.logs("a", since_time=between) == "late\n"
+
+
+async def test_a_follower_gets_all_output_of_a_pod_that_is_deleted_at_once(pods, tmp_path):
+    script = f"""
+import os, time
+print("unbuffered")
+while not os.path.exists("{tmp_path}/go"):
+    time.sleep(0.05)
+for line in range(2000):
+    print(line, "x" * 20000)
+"""
+    await pods.create("a", python(script))
+    await pods.ready("a")
+    chunks = pods.client.logs("a", namespace=pods.namespace, follow=True)
+    output = await anext(chunks)
+    (tmp_path / "go").touch()
+    await pods.ended("a")
+    await pods.delete("a")
+    await pods.gone("a")
+    output += b"".join([chunk async for chunk in chunks])
+    assert output.decode().splitlines() == [
+        "unbuffered",
+        *(f"{n} {'x' * 20000}" for n in range(2000)),
+    ]
+
+
+async def test_refusals_are_a_kubelets(pods, local_cluster):
+    await pods.create("a", sh("true"), volumes=[{"name": "v", "secret": {"secretName": "absent"}}])
+    await pods.until("a", waiting)
+    with pytest.raises(ApiError, match='in pod "a" is waiting to start: ContainerCreating'):
+        await pods.logs("a")
+    with pytest.raises(ApiError, match=r"previous terminated container .* not found"):
+        await pods.logs("a", previous=True)
+    result = local_cluster.kubectl("exec", "a", "-n", pods.namespace, "--", "true", check=False)
+    assert "serves nothing but logs" in result.stderr
