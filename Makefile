@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FRAMEWORKS := $(VENV)-frameworks
 
-.PHONY: demo test test-frameworks lint
+.PHONY: demo test test-frameworks lint bench generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -19,6 +19,13 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python -m benchmarks
+
+generate: $(VENV)/.installed
+	for script in scripts/generate_*.py; do $(BIN)/python $$script || exit; done
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

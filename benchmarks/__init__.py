@@ -1,0 +1,1 @@
+"""gpujob beside Kubernetes' Job controller and a bare client: `make bench`."""

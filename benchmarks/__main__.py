@@ -1,0 +1,59 @@
+"""Runs each measure for each contender in turn, on a fresh control plane."""
+
+import argparse
+import asyncio
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.arena import fresh_arena
+from benchmarks.measures import MEASURES
+
+
+async def run(options):
+    results = defaultdict(lambda: defaultdict(list))
+    for measure, contenders in MEASURES.items():
+        for contender_class in contenders:
+            unwanted = options.only and measure.__name__ not in options.only
+            if unwanted or contender_class.name in options.without:
+                continue
+            async with fresh_arena() as arena:
+                contender = contender_class(arena)
+                contender.start()
+                try:
+                    await warm_up(contender)
+                    async for row, sample in measure(contender, options):
+                        results[row][contender.name].append(sample)
+                        print(f"{row}: {contender.name}: {sample:.4g}", file=sys.stderr, flush=True)
+                finally:
+                    contender.stop()
+    return results
+
+
+async def warm_up(contender):
+    """Start-up, connections and the API server's first-use costs are in no measure."""
+    arena = contender.arena
+    namespace = await arena.new_namespace()
+    await arena.time_until_pods(namespace, 32, lambda: contender.submit_many(namespace, 2, 16))
+    await arena.settle()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--idle-jobs", type=int, default=10_000)
+    parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in MEASURES])
+    parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")
+    parser.add_argument("--output", type=Path, default=Path("build/bench"))
+    options = parser.parse_args()
+    results = asyncio.run(run(options))
+    options.output.mkdir(parents=True, exist_ok=True)
+    (options.output / "samples.json").write_text(json.dumps(results, indent=1))
+    print(report.table(results))
+    report.draw(results, options.output / "performance.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""What is measured. Each measure yields (row, sample) pairs for one contender."""
+
+import asyncio
+import statistics
+import time
+from functools import partial
+
+from benchmarks.arena import cpu_seconds, each, resident_megabytes
+from benchmarks.contenders import BareClient, Gpujob, JobController, TunedJobController
+
+WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
+
+
+async def _launch(contender, jobs, pods, **options):
+    arena = contender.arena
+    namespace = await arena.new_namespace()
+    if jobs == 1:
+        submit = partial(contender.submit, namespace, "job", pods, **options)
+    else:
+        submit = partial(contender.submit_many, namespace, jobs, pods)
+    return namespace, await arena.time_until_pods(namespace, jobs * pods, submit)
+
+
+def _repeats(contender, options):
+    """At its default rate limit the Job controller needs minutes, and always the same."""
+    return 1 if type(contender) is JobController else options.repeats
+
+
+async def one_large_job(contender, options):
+    for _ in range(_repeats(contender, options)):
+        yield "Launch 1 job of 2,048 pods (s)", (await _launch(contender, 1, 2048))[1]
+        await contender.arena.settle()
+
+
+async def many_small_jobs(contender, options):
+    for _ in range(_repeats(contender, options)):
+        yield "Launch 512 jobs of 4 pods (s)", (await _launch(contender, 512, 4))[1]
+        await contender.arena.settle()
+
+
+async def first_pod(contender, options):
+    for _ in range(min(3, _repeats(contender, options))):
+        times = [(await _launch(contender, 1, 1))[1] * 1000 for _ in range(100)]
+        yield "First pod, median (ms)", statistics.median(times)
+        yield (
+            "First pod, 99th percentile (ms)",
+            statistics.quantiles(times, n=100, method="inclusive")[-1],
+        )
+
+
+async def _replacement(contender, pods, replaced, action):
+    arena = contender.arena
+    namespace, _ = await _launch(contender, 1, pods, on_failure=action)
+    names = await arena.pod_names(namespace)
+    await each(names, lambda name: arena.set_phase(namespace, name, "Running"))
+    await arena.settle()
+    return await arena.time_until_pods(
+        namespace, replaced, lambda: contender.fail_one(namespace, names)
+    )
+
+
+async def gang_restart(contender, options):
+    for _ in range(options.repeats):
+        yield "Restart a gang of 1,024 (s)", await _replacement(contender, 1024, 1024, "RestartJob")
+
+
+async def pod_restart(contender, options):
+    for _ in range(min(3, _repeats(contender, options))):
+        yield (
+            "Replace one failed pod (ms)",
+            1000 * await _replacement(contender, 8, 1, "RestartPod"),
+        )
+
+
+async def writes(contender, options):
+    """The pods start over two seconds, and later finish over two seconds."""
+    arena = contender.arena
+    for _ in range(min(3, _repeats(contender, options))):
+        await arena.settle()
+        before = arena.requests()
+        namespace, _ = await _launch(contender, 1, 64)
+        for phase in ("Running", "Succeeded"):
+            for name in await arena.pod_names(namespace):
+                await asyncio.gather(arena.set_phase(namespace, name, phase), asyncio.sleep(2 / 64))
+            await arena.settle()
+        made = arena.requests() - before
+        ours = 1 + made["PATCH", "pods/status"]  # The job itself, and the scripted statuses.
+        total = sum(number for (verb, _), number in made.items() if verb in WRITES)
+        yield "Writes for a job of 64 pods", total - ours
+
+
+async def _small_job_ms(contender):
+    return 1000 * (await _launch(contender, 1, 1))[1]
+
+
+async def behind_a_launch(contender, options):
+    launch = asyncio.create_task(_launch(contender, 1, 10_000))
+    await asyncio.sleep(1)
+    for _ in range(options.repeats):
+        sample = await _small_job_ms(contender)
+        assert not launch.done(), "the launch was over too soon to be in the way"
+        yield "First pod during a 10,000-pod launch (ms)", sample
+    await launch
+
+
+async def cpu_per_event(contender, options):
+    """10,000 pods start, one job after another, as fast as their statuses can be written."""
+    arena = contender.arena
+    for size in (100, 1000, 10_000):
+        namespace, _ = await _launch(contender, 10_000 // size, size)
+        names = await arena.pod_names(namespace)
+        await arena.settle()
+        for part in range(4):
+            before, quarter = cpu_seconds(contender.process), names[part * 2500 :][:2500]
+            await each(quarter, partial(arena.set_phase, namespace, phase="Running"))
+            await asyncio.sleep(1.5)
+            spent = cpu_seconds(contender.process) - before
+            yield f"CPU per pod event, jobs of {size:,} (µs)", spent / len(quarter) * 1e6
+
+
+async def at_scale(contender, options):
+    arena, jobs = contender.arena, options.idle_jobs
+    size = f"{jobs:,} jobs and {jobs * 10:,} pods"
+    for start in range(0, jobs, 1000):
+        await _launch(contender, min(1000, jobs - start), 10)
+    await arena.settle(3)
+    for _ in range(3):
+        requests, cpu, start = arena.requests(), cpu_seconds(contender.process), time.monotonic()
+        await asyncio.sleep(10)
+        spent = (cpu_seconds(contender.process) - cpu) / (time.monotonic() - start)
+        made = arena.requests() - requests
+        yield f"Idle with {size}: CPU (% of a core)", 100 * spent
+        yield (
+            "Idle: requests other than watches",
+            sum(n for (v, _), n in made.items() if v != "WATCH"),
+        )
+        yield f"Memory with {size} (MB)", resident_megabytes(contender.process)
+
+    cpu = cpu_seconds(contender.process)
+    await _launch(BareClient(arena), 1, 2000)
+    yield "CPU per pod of someone else's (µs)", (cpu_seconds(contender.process) - cpu) / 2000 * 1e6
+
+    contender.stop()
+    contender.start()
+    yield (
+        "First pod, submitted as the controller restarts (s)",
+        await _small_job_ms(contender) / 1000,
+    )
+    yield "First pod, submitted once it is serving again (ms)", await _small_job_ms(contender)
+
+
+EVERYONE = (Gpujob, JobController, TunedJobController, BareClient)
+CONTROLLERS = (Gpujob, JobController, TunedJobController)
+QUICK_CONTROLLERS = (Gpujob, TunedJobController)
+MEASURES = {
+    one_large_job: EVERYONE,
+    many_small_jobs: EVERYONE,
+    first_pod: (Gpujob, TunedJobController, BareClient),
+    gang_restart: (Gpujob, BareClient),
+    pod_restart: CONTROLLERS,
+    writes: CONTROLLERS,
+    behind_a_launch: QUICK_CONTROLLERS,
+    cpu_per_event: (Gpujob,),
+    at_scale: QUICK_CONTROLLERS,
+}
