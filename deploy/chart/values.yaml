@@ -16,7 +16,8 @@ gang: auto
 watchNamespace: ""
 # The CRD and the users' roles. Only one installation on a cluster can own them.
 crd: true
-# With watchNamespace, the cluster role only reads nodes and Volcano's queues, and can be left out.
+# With watchNamespace, the cluster role only reads nodes, priority classes and Volcano's queues,
+# and can be left out.
 clusterRole: true
 # More permissions in the served namespaces, for a plugin that makes objects of other kinds.
 extraRules: []

@@ -4723,6 +4723,9 @@ spec:
                 - total
                 - lost
                 description: GPU time that the job has held.
+              scheduler:
+                type: string
+                description: "What places the pods together: native, volcano, coscheduling, yunikorn, kai or none."
               lastRequestId:
                 type: string
                 description: The id of the last spec.request that was handled.
@@ -4766,6 +4769,21 @@ spec:
                 required:
                 - failures
                 description: The wait after repeated quick failures.
+              givenBack:
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int32
+                    description: How often in a row the gang has given its pods back.
+                  retryAt:
+                    type: string
+                    format: date-time
+                    description: It makes no new ones before this time.
+                required:
+                - count
+                - retryAt
+                description: With no gang scheduler, the wait after being only partly placed.
               avoidedNodes:
                 type: array
                 items:

@@ -52,6 +52,13 @@ namespaced:
     - create
     - patch
     - delete
+  - apiGroups:
+    - kueue.x-k8s.io
+    resources:
+    - workloads
+    verbs:
+    - list
+    - watch
   kind=gpujob:
   - apiGroups:
     - gpucloud.dev
@@ -101,7 +108,8 @@ namespaced:
     - podgroups
     - compositepodgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -110,7 +118,8 @@ namespaced:
     resources:
     - podgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -119,7 +128,8 @@ namespaced:
     resources:
     - podgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -128,7 +138,8 @@ namespaced:
     resources:
     - podgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -140,7 +151,8 @@ namespaced:
     - podgroups
     - compositepodgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -150,7 +162,8 @@ namespaced:
     resources:
     - podgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -160,7 +173,8 @@ namespaced:
     resources:
     - podgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -170,7 +184,8 @@ namespaced:
     resources:
     - podgroups
     verbs:
-    - get
+    - list
+    - watch
     - create
     - patch
     - delete
@@ -180,6 +195,13 @@ clusterScoped:
     - ""
     resources:
     - nodes
+    verbs:
+    - get
+    - list
+  - apiGroups:
+    - scheduling.k8s.io
+    resources:
+    - priorityclasses
     verbs:
     - get
   kind=volcano:

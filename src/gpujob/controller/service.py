@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpujob.controller.telemetry import Monitor, endpoints
 from gpujob.controller.wiring import run
 from gpujob.kube import Client, KubeError
-from gpujob.runtime import LeaderElector
+from gpujob.runtime import LeaderElector, Oversight
 from gpujob.runtime.backoff import Backoff
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,8 @@ class Settings:
 
 async def serve(client: Client, settings: Settings, elector: LeaderElector | None) -> None:
     """Serve jobs until cancelled."""
-    monitor = Monitor(client, elector) if settings.listen else None
+    oversight = Oversight(settings.watch_silence)
+    monitor = Monitor(client, oversight, elector) if settings.listen else None
     has_served = asyncio.Event()
 
     async def lead(client: Client) -> None:
@@ -38,11 +39,11 @@ async def serve(client: Client, settings: Settings, elector: LeaderElector | Non
             namespace=settings.namespace,
             gang=settings.gang,
             ready=has_served,
-            watch_silence=settings.watch_silence,
             follow=monitor.following if monitor else None,
         )
 
     async with AsyncExitStack() as stack:
+        stack.enter_context(oversight)
         if monitor and settings.listen:
             await stack.enter_async_context(endpoints(monitor, *settings.listen))
         backoff = Backoff()

@@ -32,7 +32,6 @@ async def run(
     gang: str = "auto",
     timings: Timings | None = None,
     ready: asyncio.Event | None = None,
-    watch_silence: float | None = None,
     follow: Callable[[Sequence[Served]], AbstractContextManager[None]] | None = None,
 ) -> None:
     """Serve jobs until cancelled. `ready` is set once they and their pods have been listed.
@@ -43,8 +42,6 @@ async def run(
     for name in kinds:
         kind = await _KINDS[name].connect(client, namespace)
         controller = Reconciler(kind, timings or Timings(), gang).controller
-        for informer in controller.informers:
-            informer.watcher.silence = watch_silence or informer.watcher.silence
         served.append(Served(name, kind.jobs, controller))
 
     async def announce() -> None:

@@ -7,6 +7,7 @@ _READ = "get list watch"
 _WATCH = "list watch"
 # A job's side objects are read by name and never listed, so no Secret is ever cached.
 _OWN = "get create patch delete"
+_MANAGE = f"{_WATCH} create patch delete"
 
 
 def _rule(group: str, resources: str, verbs: str) -> Object:
@@ -22,10 +23,10 @@ def _serve(group: str, plural: str, verbs: str) -> list[Object]:
 
 
 _GANGS = {
-    "native": [_rule("scheduling.k8s.io", "workloads podgroups compositepodgroups", _OWN)],
-    "volcano": [_rule("scheduling.volcano.sh", "podgroups", _OWN)],
-    "coscheduling": [_rule("scheduling.x-k8s.io", "podgroups", _OWN)],
-    "kai": [_rule("scheduling.run.ai", "podgroups", _OWN)],
+    "native": [_rule("scheduling.k8s.io", "workloads podgroups compositepodgroups", _MANAGE)],
+    "volcano": [_rule("scheduling.volcano.sh", "podgroups", _MANAGE)],
+    "coscheduling": [_rule("scheduling.x-k8s.io", "podgroups", _MANAGE)],
+    "kai": [_rule("scheduling.run.ai", "podgroups", _MANAGE)],
 }
 
 # Both tables are keyed by what calls for the rules: see `features`.
@@ -37,6 +38,7 @@ NAMESPACED: dict[str, list[Object]] = {
         _rule("", "persistentvolumeclaims", "get create"),
         _rule("", "configmaps secrets services", _OWN),
         _rule("networking.k8s.io", "networkpolicies", _OWN),
+        _rule("kueue.x-k8s.io", "workloads", _WATCH),
     ],
     "kind=gpujob": _serve(GROUP, PLURAL, f"{_WATCH} delete"),
     "kind=volcano": [
@@ -47,7 +49,10 @@ NAMESPACED: dict[str, list[Object]] = {
     **{f"gang={name}": rules for name, rules in _GANGS.items()},
 }
 CLUSTER_SCOPED: dict[str, list[Object]] = {
-    "always": [_rule("", "nodes", "get")],
+    "always": [
+        _rule("", "nodes", "get list"),
+        _rule("scheduling.k8s.io", "priorityclasses", "get"),
+    ],
     "kind=volcano": [_rule("scheduling.volcano.sh", "queues", "get")],
 }
 

@@ -55,10 +55,6 @@ class Controller:
             self._listen(informer, keys)
 
     @property
-    def informers(self) -> Sequence[Informer[Any]]:
-        return self._informers
-
-    @property
     def queue_depth(self) -> int:
         return len(self._queue)
 

@@ -7,6 +7,7 @@ from typing import Generic, NoReturn
 
 from gpujob.runtime.events import Changed, Deleted, Event, Listed
 from gpujob.runtime.expectations import Expectations
+from gpujob.runtime.oversight import current_oversight
 from gpujob.runtime.records import R, key_of
 from gpujob.runtime.store import Indexes, Store
 from gpujob.runtime.watcher import Watcher
@@ -18,7 +19,7 @@ class Informer(Generic[R]):
     def __init__(self, watcher: Watcher[R], indexes: Indexes[R] | None = None) -> None:
         self.store = Store(indexes)
         self.synced = asyncio.Event()  # Set once the store holds the first list.
-        self.watcher = watcher
+        self._watcher = watcher
         self._expectations = Expectations()
         self._subscribers: list[Callable[[R], None]] = []
         self._observers: list[Callable[[R | None, R | None], None]] = []
@@ -36,12 +37,16 @@ class Informer(Generic[R]):
         self._expectations.add(resource_version, callback)
 
     async def run(self) -> NoReturn:
+        with current_oversight().including(self._watcher):
+            await self._mirror()
+
+    async def _mirror(self) -> NoReturn:
         while True:
             met_by_list = self._expectations.take_all()
             # Nothing is awaited inside this loop, so no other task sees half a list.
-            for event in await self.watcher.relist():
+            for event in await self._watcher.relist():
                 self._apply(event)
-            self._expectations.advance(self.watcher.resource_version)
+            self._expectations.advance(self._watcher.resource_version)
             for callback in met_by_list:
                 callback()
             self.synced.set()
@@ -50,10 +55,10 @@ class Informer(Generic[R]):
                 await self._follow()
 
     async def _follow(self) -> None:
-        async with aclosing(self.watcher.follow()) as changes:
+        async with aclosing(self._watcher.follow()) as changes:
             async for change in changes:
                 self._apply(change)
-                self._expectations.advance(self.watcher.resource_version)
+                self._expectations.advance(self._watcher.resource_version)
 
     def _apply(self, event: Event[R] | None) -> None:
         match event:

@@ -12,6 +12,7 @@ from msgspec import Raw
 from gpujob.kube import Client, Gone, KubeError, Resource, Throttled, Unreachable, WatchEvent
 from gpujob.runtime.backoff import Backoff
 from gpujob.runtime.events import Changed, Deleted, Event, ListComplete, Listed, ListStarted
+from gpujob.runtime.oversight import current_oversight
 from gpujob.runtime.records import Key, R, key_of
 
 logger = logging.getLogger(__name__)
@@ -36,16 +37,16 @@ class Watcher(Generic[R]):
         namespace: str | None = None,
         label_selector: str | None = None,
         field_selector: str | None = None,
-        silence: float = 60,
+        silence: float | None = None,
     ) -> None:
         self.resource = resource
-        self.silence = silence  # A change applies from the next connection.
         self.resource_version = ""  # Every change up to this one has been reported.
         self._client = client
         self._decode = decode
         self._namespace = namespace
         self._label_selector = label_selector
         self._field_selector = field_selector
+        self._silence = silence or current_oversight().silence
         self._known: dict[Key, R] = {}
         self._backoff = Backoff()
         self._complaint: str | None = None
@@ -54,7 +55,7 @@ class Watcher(Generic[R]):
     @property
     def is_stalled(self) -> bool:
         """Whether nothing has come for so long that a replaced connection has failed too."""
-        return self._last_heard is not None and _now() - self._last_heard > 2 * self.silence
+        return self._last_heard is not None and _now() - self._last_heard > 2 * self._silence
 
     async def __aiter__(self) -> AsyncGenerator[Event[R]]:
         while True:
@@ -134,8 +135,8 @@ class Watcher(Generic[R]):
             field_selector=self._field_selector,
             bookmarks=True,
             # Bookmarks are not promised, so only an early end tells a quiet watch from a dead one.
-            timeout_seconds=max(1, int(self.silence * 0.75)),
-            silence=self.silence,
+            timeout_seconds=max(1, int(self._silence * 0.75)),
+            silence=self._silence,
             into=Raw,
         )
 

@@ -32,7 +32,7 @@ class JobCounters:
         self._restarts = Counter(
             "gpujob_job_restarts_total",
             "Restarts of a job or of some of its pods, by who brought them about and how.",
-            ["kind", "by", "cause"],
+            ["kind", "source", "cause"],
             registry=registry,
         )
         self._gpu_seconds = Counter(
@@ -46,9 +46,9 @@ class JobCounters:
         """Start every series at zero: `rate` misses the increase with which one first appears."""
         for attempt in ("first", "later"):
             self._waits.labels(kind, attempt)
-        for by, causes in _CAUSES.items():
+        for source, causes in _CAUSES.items():
             for cause in causes:
-                self._restarts.labels(kind, by, cause)
+                self._restarts.labels(kind, source, cause)
         for outcome in ("useful", "lost"):
             self._gpu_seconds.labels(kind, outcome)
 
@@ -58,8 +58,8 @@ class JobCounters:
         after = new.status or _NEW
         if (waited := _wait_that_ended(new, before, after)) is not None:
             self._waits.labels(kind, "later" if after.attempt else "first").observe(waited)
-        for by, cause, times in _restarts(before, after):
-            self._restarts.labels(kind, by, cause).inc(times)
+        for source, cause, times in _restarts(before, after):
+            self._restarts.labels(kind, source, cause).inc(times)
         earlier = _gpu_seconds(before)
         for outcome, seconds in _gpu_seconds(after).items():
             if seconds > earlier[outcome]:
@@ -98,10 +98,10 @@ def _restarts(before: Status, after: Status) -> Iterator[tuple[str, str, int]]:
         "cluster": max(0, after.disruption_count - before.disruption_count),
     }
     reasons = [failure.reason for failure in after.failures if failure not in before.failures]
-    for by, times in charged.items():
+    for source, times in charged.items():
         if times:
-            known = (reason for reason in reversed(reasons) if reason in _CAUSES[by])
-            yield by, next(known, "Other"), times
+            known = (reason for reason in reversed(reasons) if reason in _CAUSES[source])
+            yield source, next(known, "Other"), times
     # Only a user starts an attempt that is charged to neither count.
     if (asked_for := after.attempt - before.attempt - sum(charged.values())) > 0:
         yield "user", "Requested", asked_for

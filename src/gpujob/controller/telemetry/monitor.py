@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 
 from gpujob.api.resource import GpuJob
@@ -13,7 +13,7 @@ from gpujob.controller.telemetry.work_metrics import WorkCounters
 from gpujob.controller.volcano.record import VolcanoJob
 from gpujob.controller.wiring import Served
 from gpujob.kube import Client
-from gpujob.runtime import LeaderElector
+from gpujob.runtime import LeaderElector, Oversight
 
 _Record = GpuJob | VolcanoJob
 
@@ -21,8 +21,10 @@ _Record = GpuJob | VolcanoJob
 class Monitor:
     """Lasts as long as the process. Controllers come and go with each term of leadership."""
 
-    def __init__(self, client: Client, elector: LeaderElector | None) -> None:
+    def __init__(self, client: Client, oversight: Oversight, elector: LeaderElector | None) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]  # They add a series to each.
         self.registry = CollectorRegistry()
+        self._oversight = oversight
         self._elector = elector
         self._served: Sequence[Served] = ()
         self._jobs = JobCounters(self.registry)
@@ -47,7 +49,7 @@ class Monitor:
     def why_unhealthy(self) -> list[str]:
         return [
             f"the watch of {resource} has stalled"
-            for resource, stalled in self._watches().items()
+            for resource, stalled in self._oversight.stalled().items()
             if stalled
         ]
 
@@ -70,7 +72,7 @@ class Monitor:
         stalled = GaugeMetricFamily(
             "gpujob_watch_stalled", "Whether a watch has stalled.", labels=["resource"]
         )
-        for resource, is_stalled in self._watches().items():
+        for resource, is_stalled in self._oversight.stalled().items():
             stalled.add_metric([resource], is_stalled)
         yield stalled
 
@@ -81,14 +83,6 @@ class Monitor:
             depth.add_metric([one.kind], one.controller.queue_depth)
         yield depth
         yield from job_gauges({one.kind: map(_job_of, one.jobs.store) for one in ready})
-
-    def _watches(self) -> dict[str, bool]:
-        """Whether any watch of each resource has stalled."""
-        stalled: dict[str, bool] = {}
-        for watcher in (i.watcher for one in self._served for i in one.controller.informers):
-            resource = watcher.resource.plural
-            stalled[resource] = stalled.get(resource, False) or watcher.is_stalled
-        return stalled
 
     def _job_changed(self, served: Served, old: _Record | None, new: _Record | None) -> None:
         # The first list holds history, which an earlier leader has counted.
