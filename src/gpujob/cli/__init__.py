@@ -45,6 +45,16 @@ class _Commands(click.Group):
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for nearest in get_close_matches(args[0], _MODULES, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():
             commands = filter(None, (self.get_command(ctx, name) for name in names))

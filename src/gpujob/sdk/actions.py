@@ -58,12 +58,13 @@ class Order:
     def __call__(self, job: GpuJob, spec: Object) -> None:
         if self._was_sent(job):
             return
-        if self._action is Action.RESUME_JOB and job.spec.suspend:
+        phase = _coming_phase(job)
+        if self._action is Action.RESUME_JOB and job.spec.suspend and phase in _ABORTED:
             spec["suspend"], self._cleared_suspend = False, True
             # An abort by a policy stands, unless the controller has seen the suspension since.
             if not _is_aborted_by_action(job):
                 return
-        elif self._action not in ON_ACTION[_coming_phase(job)]:
+        elif self._action not in ON_ACTION[phase]:
             raise _refusal(_VERBS[self._action], job)
         self._check_room(job)
         spec["request"] = {"id": self._id, "action": self._action.value}

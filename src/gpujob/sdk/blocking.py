@@ -120,6 +120,7 @@ class Client:
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)
     failures = _blocking(AsyncClient.failures)
+    why = _blocking(AsyncClient.why)
     wait = _blocking(AsyncClient.wait)
     watch = _iterating(AsyncClient.watch)
     logs = _iterating(AsyncClient.logs)

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gpujob import kube
 from gpujob.api.model import Object
@@ -21,6 +21,9 @@ from gpujob.sdk.errors import JobError, JobExists, JobFailed, WaitTimeout
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.stored import GPUJOBS, Target, as_job
 from gpujob.sdk.text import printable
+
+if TYPE_CHECKING:
+    from gpujob.sdk.insight.explanation import Explanation
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +92,13 @@ class AsyncClient:
         """The first cause of each of the job's latest incidents, newest last."""
         status = (await self.get(job)).status
         return status.failures if status else ()
+
+    async def why(self, job: JobRef) -> "Explanation":
+        """Why the job waits, failed or is silent, with live numbers and the next step."""
+        from gpujob.sdk.insight.explanation import explain
+
+        found = await self.get(job)
+        return await explain(self.kube, found.name, namespace=found.namespace)
 
     async def watch(self, job: JobRef) -> AsyncGenerator[GpuJob]:
         """The job now and after each change, until it is over."""
