@@ -1,0 +1,92 @@
+"""What a user of kubectl expects of any command, and the examples in docs/cli.md."""
+
+import subprocess
+import sys
+
+import click
+import pytest
+
+from gpujob.cli import main
+from tests.support.commands import REPOSITORY, User, code_blocks, environment, invoke, script
+
+# Any one of these takes longer to import than all the rest of `--help`.
+HEAVY = {"aiohttp", "asyncio", "cryptography", "msgspec", "rattler", "rich", "yaml"}
+DOCUMENTED_HERE = ["run", "logs", "wait", "watch", "suspend", "scale", "delete"]
+
+
+@pytest.fixture
+def user(local_cluster, tmp_path):
+    with User(local_cluster, tmp_path) as user:
+        yield user
+
+
+def bash(text, kubeconfig):
+    result = subprocess.run(
+        ["bash", "-e", "-c", text],
+        env=environment(kubeconfig),
+        cwd=kubeconfig.parent,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def complete(line, kubeconfig):
+    [setup] = code_blocks("cli.md", "bash")
+    words = f"COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}"
+    result = bash(
+        f'{setup}{words}; _gpujob_completion gpujob; echo "${{COMPREPLY[@]}}"', kubeconfig
+    )
+    assert result.stderr == ""
+    return result.stdout.split()
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "gpujob", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in imported
+    assert imported & HEAVY == set()
+
+
+def test_it_is_a_kubectl_plugin(tmp_path):
+    assert "Run jobs and follow their logs" in bash("kubectl gpujob -h", tmp_path / "none").stdout
+
+
+def test_a_misspelt_command_gets_a_suggestion(tmp_path):
+    result = invoke(tmp_path / "none", "supsend", "job")
+    assert result.exit_code == 2
+    assert "Did you mean suspend?" in result.stderr
+
+
+def test_the_shell_completes_the_names_of_jobs(user, tmp_path):
+    for name in "train", "tune", "other":
+        user.create(script("true", name, suspend=True))
+    line = f"gpujob -n {user.namespace} logs t"
+    assert complete(line, user.cluster.kubeconfig) == ["train", "tune"]
+    assert complete(line, tmp_path / "none") == []
+
+
+def test_flags_go_before_or_after_the_command(user, tmp_path):
+    user.create(script("true", suspend=True))
+    flags = ["--kubeconfig", str(user.cluster.kubeconfig), "-n", user.namespace]
+    for args in [*flags, "suspend", "gj/job"], ["suspend", "job", *flags]:
+        assert invoke(tmp_path / "none", *args).stdout == "gpujob.gpucloud.dev/job suspended\n"
+    assert "elsewhere" in user.gpujob("suspend", "job", "--context=elsewhere").stderr
+
+
+@pytest.mark.parametrize("name", DOCUMENTED_HERE)
+def test_every_flag_is_documented(name):
+    page = (REPOSITORY / "docs/cli.md").read_text(encoding="utf-8")
+    command = main.get_command(click.Context(main), name)
+    options = [p.opts for p in command.params if isinstance(p, click.Option)]
+    assert [flags for flags in options if not any(flag in page for flag in flags)] == []
+
+
+def test_the_page(user):
+    result = bash("".join(code_blocks("cli.md", "sh")), user.kubeconfig)
+    lines = result.stdout.splitlines()
+    assert {"[worker-1] rank 1 of 2", "[worker-3] hello-worker-3", "train is Running"} <= set(lines)
+    assert lines[-1] == "gpujob.gpucloud.dev/hello deleted"
+    assert "\x1b" not in result.stdout + result.stderr

@@ -1,0 +1,164 @@
+"""The clients against a whole local cluster."""
+
+import gc
+import inspect
+import json
+import pickle
+import signal
+import threading
+
+import pytest
+
+import gpujob
+from gpujob.api.crd import crd
+from gpujob.kube import Unreachable
+from tests.support.commands import User, eventually, script
+from tests.support.control_plane import start_control_plane
+from tests.support.proxy import Proxy
+from tests.support.specs import job_document, task
+from tests.support.stage import install_crd
+
+SLEEPER = gpujob.job(["sh", "-c", "echo up; exec sleep 600"], name="job")
+
+
+@pytest.fixture
+def proxy(user, tmp_path):
+    with Proxy(user.cluster.kubeconfig, tmp_path) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxied(user, proxy):
+    with gpujob.Client(kubeconfig=proxy.kubeconfig, namespace=user.namespace) as client:
+        yield client
+
+
+def test_both_clients_have_the_same_methods():
+    def methods(kind):
+        found = inspect.getmembers(kind, inspect.isfunction)
+        return {name: inspect.signature(f) for name, f in found if not name.startswith("_")}
+
+    assert methods(gpujob.Client) == methods(gpujob.AsyncClient)
+
+
+async def test_a_failure_raises_its_first_cause_even_inside_a_running_loop(client):
+    job = client.submit(gpujob.job(["python", "-c", "raise KeyError('lr')"], name="job"))
+    with pytest.raises(gpujob.JobFailed, match="job is Failed") as caught:
+        client.wait(job)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.exit_code, error.failure.pod) == (1, "job")
+    assert "KeyError: 'lr'" in str(error)
+    assert client.failures("job") == (error.failure,)
+    assert client.why(job).first_cause == error.failure
+
+
+def test_watch_ends_with_the_job(client):
+    versions = list(client.watch(client.submit(script("true"))))
+    assert [v.status.phase for v in versions if v.status].count(gpujob.Phase.SUCCEEDED) == 1
+    assert versions[-1] == client.wait("job", timeout=0)
+
+
+def test_a_namesake_is_another_job(client):
+    first = client.submit(script("true", suspend=True))
+    with pytest.raises(gpujob.JobExists):
+        client.submit(first)
+    versions = client.watch(first)
+    next(versions)
+    client.delete(first)
+    second = client.submit(first)
+    for method in client.get, client.resume, client.delete, lambda _: list(versions):
+        with pytest.raises(gpujob.JobNotFound, match="was deleted"):
+            method(first)
+    assert [job.uid for job in client.list()] == [second.uid]
+
+
+def test_a_timeout_says_why_the_job_waits(client):
+    job = client.wait(client.submit(script("true", suspend=True)), until="Aborted")
+    with pytest.raises(TimeoutError, match="job is Aborted: Suspended"):
+        client.wait(job, timeout=0.05)
+
+
+def test_a_volcano_job_is_converted_and_another_kind_is_refused(client):
+    volcano = job_document({"tasks": [task("worker")]}) | {
+        "apiVersion": "batch.volcano.sh/v1alpha1",
+        "kind": "Job",
+    }
+    assert client.submit(volcano, dry_run=True).kind == "GpuJob"
+    assert client.list() == []
+    with pytest.raises(gpujob.InvalidJob, match="apiVersion and kind"):
+        client.submit(volcano | {"apiVersion": "batch/v1"})
+
+
+def test_an_update_that_meets_a_conflict_loses_neither_change(client, user):
+    job = client.wait(client.submit(script("true", suspend=True, maxRetry=0)), until="Aborted")
+    seen = []
+
+    def add_one(spec):
+        if not seen:
+            user.kubectl("patch", "gj", "job", "--type=merge", '-p={"spec":{"maxRetry":10}}')
+        seen.append(spec["maxRetry"])
+        spec["maxRetry"] += 1
+
+    assert client.update(job, add_one).spec.max_retry == 11
+    assert seen[:2] == [0, 10]
+    assert client.update(job, lambda spec: spec.pop("maxRetry")).spec.max_retry is None
+
+
+def test_a_lost_reply_does_not_repeat_an_action(proxied, proxy):
+    job = proxied.wait(proxied.submit(SLEEPER), until="Running")
+    stored = proxy.lose_reply("patch", "gpujobs", where=lambda request: request.status == 200)
+    proxied.restart(job)
+    assert stored.hits == 1
+    assert proxied.wait(job, until="Running").status.attempt == 1
+
+    proxy.lose_reply("patch", "gpujobs", where=lambda request: request.status == 200)
+    with pytest.raises(Unreachable):
+        proxied.update(job, lambda spec: spec.update(maxRetry=spec.get("maxRetry", 0) + 1))
+    assert proxied.get(job).spec.max_retry == 1
+
+
+def test_fields_of_a_newer_release_survive(tmp_path):
+    definition = json.loads(json.dumps(crd()))
+    spec = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    for holder in spec, spec["properties"]["tasks"]["items"]:
+        holder["properties"]["novelty"] = {"type": "string"}
+    with start_control_plane(tmp_path) as cluster:
+        install_crd(cluster, definition)
+        user = User(cluster, tmp_path)
+        user.create(job_document({"novelty": "a", "tasks": [task("worker", novelty="b")]}))
+        with gpujob.Client(kubeconfig=user.kubeconfig) as client:
+            client.scale("job", 2)
+        after = user.job()["spec"]
+    assert (after["novelty"], after["tasks"][0]["novelty"]) == ("a", "b")
+    assert after["tasks"][0]["replicas"] == 2
+
+
+def test_leaving_a_stream_closes_its_connections(proxied, proxy):
+    for line in proxied.logs(proxied.submit(SLEEPER), follow=True):
+        assert (str(line), line.source.attempt) == ("[worker-0] up", 0)
+        break
+    eventually(lambda: not proxy.watching())
+
+
+def test_an_interrupted_call_stops_and_leaves_the_client_usable(proxied, proxy):
+    def interrupt():
+        eventually(proxy.watching)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    job = proxied.submit(SLEEPER)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        proxied.wait(job)
+    eventually(lambda: not proxy.watching())
+    assert proxied.get(job).uid == job.uid
+
+
+def test_a_client_leaves_no_thread_behind(user):
+    before = set(threading.enumerate())
+    with gpujob.Client(kubeconfig=user.kubeconfig) as closed:
+        closed.list()
+    gpujob.Client(kubeconfig=user.kubeconfig).list()
+    gc.collect()
+    assert set(threading.enumerate()) <= before
+    with pytest.raises(gpujob.JobError, match="closed"):
+        closed.list()
