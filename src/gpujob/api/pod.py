@@ -8,6 +8,7 @@ import msgspec
 from gpujob.api.resource import OwnerReference
 
 PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
+KUEUE_PREFIX = "kueue.x-k8s.io/"
 
 
 class Cause(msgspec.Struct, frozen=True, gc=False):
@@ -18,6 +19,15 @@ class Cause(msgspec.Struct, frozen=True, gc=False):
     time: datetime | None = None
     exit_codes: tuple[int, ...] = ()  # Of the containers that failed, earliest first.
     container: str = ""  # The earliest.
+
+
+class Queued(msgspec.Struct, frozen=True, gc=False):
+    """What a pod that Kueue manages says of that."""
+
+    group: str = ""
+    size: int = 0
+    held: bool = False  # By Kueue's finalizer.
+    last: bool = False  # Whether it tells Kueue that its group gets no more replacements.
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -37,6 +47,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     node: str = ""
     restarts: int = 0
     created: datetime
+    placed: datetime | None = None
     started: datetime | None = None
     running_since: datetime | None = None  # When the last of its containers started.
     ended: datetime | None = None
@@ -54,6 +65,19 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     grace_seconds: int = 0
     has_finalizers: bool = False
     told_to_stop: bool = False
+
+    grouped: bool = False
+    """Whether it is in a group of Kubernetes' Workload API."""
+    queued: Queued | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return self.unplaced is not None and self.unplaced.reason == "SchedulingGated"
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether a scheduler has looked for a node for it, in vain."""
+        return self.unplaced is not None and not self.is_gated
 
     @property
     def has_ended(self) -> bool:

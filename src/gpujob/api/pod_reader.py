@@ -6,12 +6,13 @@ from sys import intern
 import msgspec
 
 from gpujob.api import names
-from gpujob.api.pod import Cause, Pod, PodPhase
+from gpujob.api.pod import KUEUE_PREFIX, Cause, Pod, PodPhase, Queued
 from gpujob.api.resource import OwnerReference
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
 
+_KUEUE_MARK = f"{KUEUE_PREFIX}managed"  # Its label, and its finalizer too.
 _MAX_MESSAGE = 2048
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 
@@ -63,6 +64,8 @@ class _Spec(_Part):
     node_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
+    scheduling_group: _Part | None = None
+    workload_ref: _Part | None = None
 
 
 class _Detail(_Part):
@@ -120,6 +123,7 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
     exits = [c.state.terminated for c in containers if c.state.terminated]
     runs = [c.state.running for c in status.container_statuses if c.state.running]
     conditions = {condition.type: condition for condition in status.conditions}
+    scheduled = conditions.get("PodScheduled")
     grace = metadata.deletion_grace_period_seconds
     deadline = metadata.deletion_timestamp
     return Pod(
@@ -137,17 +141,29 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
         node=intern(pod.spec.node_name),
         restarts=sum(container.restart_count for container in containers),
         created=metadata.creation_timestamp,
+        placed=scheduled.last_transition_time if scheduled and pod.spec.node_name else None,
         started=status.start_time,
         running_since=max((run.started_at for run in runs if run.started_at), default=None),
         ended=max((exit.finished_at for exit in exits if exit.finished_at), default=None),
         failure=_failure(pod) if exits or status.phase == "Failed" else None,
-        disruption=_disruption(status, conditions.get("DisruptionTarget")),
-        unplaced=None if pod.spec.node_name else _unplaced(conditions.get("PodScheduled")),
+        disruption=_disruption(status, conditions),
+        unplaced=None if pod.spec.node_name else _unplaced(scheduled),
         waiting=_waiting(containers),
         deleted=deadline - timedelta(seconds=grace) if deadline else None,
         grace_seconds=grace,
         has_finalizers=bool(metadata.finalizers),
         told_to_stop=pod.spec.active_deadline_seconds == STOP_DEADLINE_SECONDS,
+        grouped=bool(pod.spec.scheduling_group or pod.spec.workload_ref),
+        queued=_queued(metadata) if _KUEUE_MARK in metadata.labels else None,
+    )
+
+
+def _queued(metadata: _Metadata) -> Queued:
+    return Queued(
+        group=intern(metadata.labels.get(f"{KUEUE_PREFIX}pod-group-name", "")),
+        size=_number(metadata.annotations.get(f"{KUEUE_PREFIX}pod-group-total-count", "0")),
+        held=_KUEUE_MARK in metadata.finalizers,
+        last=metadata.annotations.get(f"{KUEUE_PREFIX}retriable-in-group") == "false",
     )
 
 
@@ -192,10 +208,13 @@ def _failure(pod: _Pod) -> Cause | None:
     )
 
 
-def _disruption(status: _Status, target: _Condition | None) -> Cause | None:
+def _disruption(status: _Status, conditions: dict[str, _Condition]) -> Cause | None:
     if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
         return None  # The pod outgrew its own storage limit, and would do so again.
-    if target and target.status == "True":
+    if (by_kueue := conditions.get("TerminationTarget")) and by_kueue.status == "True":
+        reason = "Preempted" if "Preempted" in by_kueue.reason + by_kueue.message else "Evicted"
+        return Cause(reason, by_kueue.message[:_MAX_MESSAGE], by_kueue.last_transition_time)
+    if (target := conditions.get("DisruptionTarget")) and target.status == "True":
         reason = _DISRUPTIONS.get(target.reason, "Evicted")
         return Cause(reason, target.message[:_MAX_MESSAGE], target.last_transition_time)
     by_kubelet = (

@@ -99,6 +99,11 @@ class Backoff(Model, frozen=True):
     until: Annotated[datetime | None, doc("No pod is created before this time.")] = None
 
 
+class GivenBack(Model, frozen=True):
+    count: Annotated[int, doc("How often in a row the gang has given its pods back.")]
+    retry_at: Annotated[datetime, doc("It makes no new ones before this time.")]
+
+
 class GpuSeconds(Model, frozen=True):
     total: Annotated[int, doc("Held by pods that have ended.", format="int64")]
     lost: Annotated[int, doc("The part held by attempts that did not finish.", format="int64")]
@@ -131,11 +136,18 @@ class Status(Model, frozen=True):
     failures: Annotated[tuple[Failure, ...], doc("The latest incidents, newest last.")] = ()
     attempts: Annotated[tuple[Attempt, ...], doc("The latest earlier attempts, newest last.")] = ()
     gpu_seconds: Annotated[GpuSeconds | None, doc("GPU time that the job has held.")] = None
+    scheduler: Annotated[
+        str,
+        doc("What places the pods together: native, volcano, coscheduling, yunikorn, kai or none."),
+    ] = ""
     last_request_id: Annotated[str, doc("The id of the last spec.request that was handled.")] = ""
 
     revision: Annotated[str, doc("A hash of the short form's image, command and gpus.")] = ""
     timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
     backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
+    given_back: Annotated[
+        GivenBack | None, doc("With no gang scheduler, the wait after being only partly placed.")
+    ] = None
     avoided_nodes: Annotated[
         tuple[str, ...], doc("Nodes that were lost under the job, which new pods avoid.")
     ] = ()

@@ -1,7 +1,7 @@
 """One pass over one job: observe, decide, store the status, act."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Generic
 
@@ -13,6 +13,7 @@ from gpujob.controller import nodes, notices, quota, side_objects
 from gpujob.controller.kind import Kind
 from gpujob.controller.memory import Memory
 from gpujob.controller.obstacles import Blocked
+from gpujob.controller.placement import Placer, Placing
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.controller.writes import Writes
 from gpujob.kube import Conflict, NotFound
@@ -29,17 +30,19 @@ class JobPass(Generic[R]):
     memory: Memory
     writes: Writes
     timings: Timings
+    placer: Placer
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def __post_init__(self) -> None:
         self._client = self.kind.client
         self._pod_writer = PodWriter(self._client, self.job, self.kind.pods, self.writes)
+        self._placing = Placing(self.placer, self.job, self.pods, self.writes, self.now)
         self._version = self.record.resource_version
         self._wake_times: list[datetime | None] = []
 
     async def run(self) -> datetime | None:
         """Returns when the job wants its next pass, if nothing changes before then."""
-        plan = decide(self.job, await self._observe(), self.now, self.timings)
+        plan = await self._decide()
         status = plan.status or self.job.stored.status
         if status is None or self.job.stored.metadata.deletion_timestamp:
             return None
@@ -53,7 +56,21 @@ class JobPass(Generic[R]):
         finally:
             for notice in plan.notices if stored else ():
                 await notices.post(self._client, self.job, notice, self.now)
-        return min(filter(None, [plan.wake_at, *self._wake_times]), default=None)
+        times = [plan.wake_at, *self._wake_times, *self._placing.wake_times]
+        return min(filter(None, times), default=None)
+
+    async def _decide(self) -> Plan:
+        """The scheduler is consulted only for a job that wants pods, or is about to."""
+        job, observed = self.job, await self._observe()
+        if self.memory.blueprint.mistakes or job.stored.metadata.deletion_timestamp:
+            self._placing.withdraw()
+            return decide(job, observed, self.now, self.timings)
+        if job.stored.status and not job.stored.status.phase.is_active:
+            plan = decide(job, observed, self.now, self.timings)
+            if not (plan.status and plan.status.phase.is_active):
+                return plan
+        placement = await self._placing.observe(blocked=observed.obstacle is not None)
+        return decide(job, replace(observed, placement=placement), self.now, self.timings)
 
     async def _observe(self) -> Observed:
         memory = self.memory
@@ -92,6 +109,8 @@ class JobPass(Generic[R]):
         await self._pod_writer.delete(plan.force_delete, force=True)
         await self._pod_writer.stop(plan.stop)
         await self._build(plan, status)
+        if not status.phase.is_active:
+            await self._placing.release(status)
         if plan.release:
             await self._release(status)
         if plan.delete_job:
@@ -111,6 +130,7 @@ class JobPass(Generic[R]):
         if obstacle and not (obstacle.retry_at and obstacle.retry_at <= self.now):
             return
         try:
+            await self._placing.prepare(status, {slot.task for slot in plan.create})
             if plan.provision and memory.provisioned_for != status.attempt:
                 await self._provision(status)
             await self._create(list(plan.create), status)
@@ -153,4 +173,5 @@ class JobPass(Generic[R]):
         blueprint = self.memory.blueprint
         pod = blueprint.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
         self.kind.edit(self.job, status, pod)
+        self._placing.join(pod)
         return blueprint.manifest(pod)

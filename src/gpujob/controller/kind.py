@@ -21,6 +21,9 @@ from gpujob.runtime import Informer, Key, Watcher, owned_by
 from gpujob.runtime.records import R
 
 BY_JOB = "job"
+# These find a job's few special pods without a look at all the others.
+REFUSED = "refused"
+QUEUED = "queued"
 
 
 class Kind(ABC, Generic[R]):
@@ -29,13 +32,19 @@ class Kind(ABC, Generic[R]):
 
     def __init__(self, client: Client, namespace: str | None) -> None:
         self.client = client
+        self.namespace = namespace
+        job_of = owned_by(self.resource)
         self.jobs = Informer(Watcher(client, self.resource, self.decode, namespace=namespace))
         self.pods = Informer(
             Watcher(client, PODS, read_pod, namespace=namespace, label_selector=self.pod_selector),
-            indexes={BY_JOB: owned_by(self.resource)},
+            indexes={
+                BY_JOB: job_of,
+                REFUSED: lambda pod: job_of(pod) if pod.is_refused else (),
+                QUEUED: lambda pod: job_of(pod) if pod.queued else (),
+            },
         )
         self.related: list[tuple[Informer[Any], Callable[[Any], Iterable[Key]]]] = [
-            (self.pods, owned_by(self.resource))
+            (self.pods, job_of)
         ]
 
     @classmethod

@@ -7,6 +7,7 @@ from gpujob.api.model import InvalidJob
 from gpujob.api.resource import GpuJob
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.obstacles import Blocked
+from gpujob.gang.kueue import QUEUE_LABEL
 from gpujob.lifecycle import Obstacle
 from gpujob.manifests import Blueprint
 
@@ -20,6 +21,7 @@ class Memory:
 
     uid: str
     generation: int
+    queue: str  # Kueue's, which is a label and so changes within a generation.
     blueprint: Blueprint
     unstored_since: datetime | None = None
     provisioned_for: int | None = None  # The attempt for which the side objects were checked.
@@ -32,8 +34,12 @@ class Memory:
 
     @classmethod
     def of(cls, stored: GpuJob, earlier: "Memory | None") -> "Memory":
-        identity = (stored.uid, stored.metadata.generation)
-        if earlier and (earlier.uid, earlier.generation) == identity:
+        identity = (
+            stored.uid,
+            stored.metadata.generation,
+            stored.metadata.labels.get(QUEUE_LABEL, ""),
+        )
+        if earlier and (earlier.uid, earlier.generation, earlier.queue) == identity:
             return earlier
         memory = cls(*identity, Blueprint(stored))
         if mistakes := memory.blueprint.mistakes:

@@ -17,7 +17,10 @@ def conditions(ledger: Ledger) -> tuple[Condition, ...]:
     """One appears when it first holds, and stays as False when it no longer does."""
     status = ledger.status
     result = {condition.type: condition for condition in status.conditions}
-    fresh = list(ledger.observed.conditions)
+    placement = ledger.observed.placement
+    fresh = list(placement.conditions)
+    for kind in set(placement.condition_types) - {condition.type for condition in fresh}:
+        result.pop(kind, None)
     for kind, phases in _TRUE_IN.items():
         if status.phase in phases:
             fresh.append(Condition(kind, "True", status.reason, status.message))

@@ -2,10 +2,10 @@
 
 from gpujob.api.pod import Pod
 from gpujob.api.policies import Action
-from gpujob.api.status import Phase
+from gpujob.api.status import GivenBack, Phase
 from gpujob.lifecycle import dependencies
 from gpujob.lifecycle.ledger import Ledger
-from gpujob.lifecycle.plan import Slot
+from gpujob.lifecycle.plan import Notice, Slot
 from gpujob.lifecycle.roster import Roster
 
 
@@ -21,6 +21,33 @@ def heed_obstacle(ledger: Ledger) -> None:
         if not whole and not ledger.status.running_time:
             for roster in rosters:
                 ledger.replace_pods(roster, roster.open)
+
+
+def heed_placement(ledger: Ledger) -> None:
+    """Pods that are given back are replaced within the attempt: finished ones keep their result."""
+    placement, rosters = ledger.observed.placement, ledger.rosters.values()
+    ledger.update(scheduler=placement.scheduler or ledger.status.scheduler)
+    for pod in placement.stranded:
+        if (roster := ledger.rosters.get(pod.task)) and roster.is_open(pod.index):
+            ledger.replace_pods(roster, [pod.index])
+    if not placement.give_back:
+        return
+    pods = [pod for roster in rosters for pod in roster.open_pods()]
+    # A failure whose policy has yet to act must not vanish with its pod.
+    if not pods or any(pod.failure for pod in pods):
+        return
+    for roster in rosters:
+        ledger.replace_pods(roster, roster.open)
+    count = (ledger.status.given_back.count if ledger.status.given_back else 0) + 1
+    retry_at = ledger.now + ledger.timings.after_give_back(count)
+    ledger.update(given_back=GivenBack(count, retry_at), running_time=None)
+    ledger.notices.append(Notice("Normal", "GaveBack", placement.give_back))
+
+
+def awaits_placement(ledger: Ledger) -> bool:
+    """New pods wait for all that were given back, or they might meet those as their peers."""
+    leaving = any(roster.replacing for roster in ledger.rosters.values())
+    return bool(ledger.observed.placement.hold or (ledger.status.given_back and leaving))
 
 
 def forget_replaced(ledger: Ledger) -> None:

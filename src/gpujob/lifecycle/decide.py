@@ -44,6 +44,7 @@ def decide(
 
 
 def _run(ledger: Ledger) -> tuple[Plan, str | None]:
+    creation.heed_placement(ledger)
     creation.forget_replaced(ledger)
     held = bool(creation.old_pods(ledger)) | creation.is_backing_off(ledger)
     replacing = any(roster.replacing for roster in ledger.rosters.values())
@@ -52,7 +53,7 @@ def _run(ledger: Ledger) -> tuple[Plan, str | None]:
     generation = ledger.job.stored.metadata.generation
     if ledger.observed.provisioned:
         ledger.update(provisioned_generation=generation)
-    slots = [] if held else creation.wanted(ledger)
+    slots = [] if held or creation.awaits_placement(ledger) else creation.wanted(ledger)
     namesake = creation.namesake_in_the_way(ledger, slots)
     if namesake or creation.is_blocked(ledger):
         return Plan(), namesake
@@ -78,6 +79,8 @@ def _conclude(ledger: Ledger, plan: Plan, namesake: str | None) -> Plan:
     to_stop, unstoppable = teardown.half_failed(ledger)
     overdue = teardown.overdue(ledger)
     stranded = teardown.stranded(ledger, overdue)
+    if ledger.phase not in (Phase.PENDING, Phase.RESTARTING):
+        ledger.update(given_back=None)
     ledger.update(message=messages.explain(ledger, overdue, namesake)[:_MAX_MESSAGE])
     ledger.update(
         gpus=job.gpus,

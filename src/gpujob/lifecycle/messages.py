@@ -43,6 +43,9 @@ def _reasons(ledger: Ledger, namesake: str | None) -> Iterator[str]:
         yield ledger.observed.obstacle.message
     if namesake:
         yield f"Waiting for pod {namesake}, of an earlier job with this name, to go"
+    placement = ledger.observed.placement
+    if placement.hold and any(len(r.created) < r.replicas for r in ledger.rosters.values()):
+        yield placement.hold
     if ledger.delayed_action:
         yield ledger.delayed_action
     if not ledger.job.replicas:
@@ -52,13 +55,24 @@ def _reasons(ledger: Ledger, namesake: str | None) -> Iterator[str]:
     for pod in pods:
         if pod.waiting:
             yield _stuck_container(ledger, pod.name, pod.waiting.reason, pod.waiting.message)
-    for pod in pods:
-        if pod.unplaced:
-            yield f"Pod {pod.name} cannot be placed: {pod.unplaced.message or pod.unplaced.reason}"
+    yield from _unplaced(pods, placement.waiting)
     if ledger.phase is Phase.PENDING and (pending := [p for p in pods if p.phase == "Pending"]):
         step = "start" if all(pod.node for pod in pending) else "be placed by the scheduler"
         yield f"Waiting for its pods to {step}"
     yield from _missing_pods(ledger)
+
+
+def _unplaced(pods: list[Pod], of_group: str) -> Iterator[str]:
+    """What is said of the whole group, then the scheduler's words for one pod if they add to it."""
+    for pod in pods:
+        if pod.unplaced:
+            words = pod.unplaced.message or pod.unplaced.reason
+            if not of_group:
+                yield f"Pod {pod.name} cannot be placed: {words}"
+            elif pod.is_refused and words not in of_group:
+                yield f"{of_group.rstrip('.')}; pod {pod.name} cannot be placed: {words}"
+    if of_group and any(pod.phase == "Pending" and not pod.node for pod in pods):
+        yield of_group
 
 
 def _stuck_container(ledger: Ledger, pod: str, reason: str, detail: str) -> str:

@@ -30,6 +30,24 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """What the job's scheduler, or the lack of one, means for it now."""
+
+    scheduler: str = ""
+    conditions: tuple[Condition, ...] = ()
+    condition_types: tuple[str, ...] = ()
+    """A stored condition of one of these types goes, unless it is among `conditions`."""
+    hold: str = ""
+    """Why no pod may be created yet."""
+    waiting: str = ""
+    """Why the pods are not placed."""
+    give_back: str = ""
+    """Why the gang must give up the pods that it has."""
+    stranded: tuple[Pod, ...] = ()
+    """Pods that wait for a quorum that cannot be had, and are to be made again."""
+
+
+@dataclass(frozen=True)
 class Observed:
     """The world around a job. The controller can find all of it out again after a restart."""
 
@@ -46,7 +64,7 @@ class Observed:
     """Whether the side objects are known to match this generation of the spec."""
     released: bool = True
     """Whether they are known to be gone."""
-    conditions: tuple[Condition, ...] = ()
+    placement: Placement = Placement()
 
 
 @dataclass(frozen=True)

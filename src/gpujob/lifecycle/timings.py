@@ -19,6 +19,14 @@ class Timings:
     partly_placed: timedelta = timedelta(seconds=5)
     """How long some pods may run while others cannot be placed, before the event Unknown."""
 
+    gang_grace: timedelta = timedelta(seconds=3)
+    """How long a partly placed gang may keep a senior job waiting, with no gang scheduler."""
+    gang_turn: timedelta = timedelta(seconds=20)
+    """The same for juniors, the first time."""
+    gang_patience: timedelta = timedelta(minutes=10)
+    """The same when it keeps no job waiting. An autoscaler needs minutes to add a node."""
+    longest_give_back: timedelta = timedelta(seconds=30)
+
     overdue: timedelta = timedelta(seconds=60)
     """How long past its grace period a pod may be terminating, before its node is suspected."""
     node_recheck: timedelta = timedelta(seconds=30)
@@ -27,6 +35,10 @@ class Timings:
 
     gather_successes: timedelta = timedelta(milliseconds=250)
     gather_counts: timedelta = timedelta(seconds=1)
+
+    def after_give_back(self, count: int) -> timedelta:
+        """2, 4, 8… seconds."""
+        return min(self.backoff(count + 2), self.longest_give_back)
 
     def backoff(self, quick_failures: int) -> timedelta:
         """0, 1, 2, 4… seconds."""

@@ -1,6 +1,6 @@
 """Everything that one version of a job's spec produces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
+from gpujob.gang import Scene, choose_offline, kueue
 from gpujob.manifests import pods, volumes
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
@@ -28,7 +29,10 @@ class Blueprint:
             self.mistakes += invalid.mistakes
         self.mistakes += self._plugin_problems()
         # An edit that cannot be carried out must not cost the pods that are running.
-        fixed = not self.mistakes and any(p.fixes_membership for p in self._plugins.values())
+        fixed = not self.mistakes and (
+            any(plugin.fixes_membership for plugin in self._plugins.values())
+            or kueue.fixes_membership(job)
+        )
         self.job = replace(job, fixed_membership=fixed)
 
     def draft(
@@ -59,11 +63,25 @@ class Blueprint:
                 raise InvalidJob(_crash(name, error)) from error
         return [replace(side, manifest=owned(self.job, side.manifest)) for side in found]
 
-    def render(self) -> Iterator[Object]:
-        """Every object of the first attempt, less generated data such as keys."""
+    def render(self, gang: str | None = None) -> Iterator[Object]:
+        """Every object of the first attempt, less generated data such as keys.
+
+        With `gang`, a value of `--gang`, that includes what the scheduler and Kueue need.
+        """
+        job = self.job
+        joins: list[Callable[[PodDraft], None]] = []
+        if gang:
+            arrangement = choose_offline(job, gang).arrange(job, Scene())
+            yield from (owned(job, group) for group in arrangement.objects)
+            joins.append(arrangement.join)
+            if kueue.queue_of(job):
+                joins.append(kueue.joiner(job, None, (), starting=job.tasks))
         yield from (side.manifest for side in self.objects)
-        for task in self.job.tasks.values():
-            yield from (self.manifest(self.draft(task.name, i)) for i in range(task.replicas))
+        for task in job.tasks.values():
+            for pod in (self.draft(task.name, index) for index in range(task.replicas)):
+                for join in joins:
+                    join(pod)
+                yield self.manifest(pod)
 
     def _plugin_problems(self) -> Iterator[Mistake]:
         for name, plugin in self._plugins.items():

@@ -1,0 +1,130 @@
+"""Facts about the cluster that are not watched. Each is asked for only when a job needs it."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Collection
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from time import monotonic
+
+import msgspec
+
+from gpujob.api.model import Object
+from gpujob.api.units import parse_quantity
+from gpujob.controller.writes import together
+from gpujob.gang import Kind
+from gpujob.gang.capacity import Census, Node
+from gpujob.kube import NODES, Client, Forbidden, KubeError, NotFound, Resource
+
+logger = logging.getLogger(__name__)
+
+_PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
+_PRIORITY_SECONDS = 300
+_REST = 50  # Times as long as listing the nodes took, so that a large cluster is asked seldom.
+
+
+class Discovery:
+    """Which schedulers' kinds the cluster serves."""
+
+    def __init__(self, client: Client, namespace: str | None) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._answers: dict[Kind, tuple[float, bool]] = {}
+        self._asking = asyncio.Lock()
+
+    async def served(self, kinds: Collection[Kind], max_age: float) -> set[Kind]:
+        oldest = monotonic() - max_age
+        if self._stale(kinds, oldest):
+            async with self._asking:  # Jobs that arrive together share one round of requests.
+                await together(self._ask(kind) for kind in self._stale(kinds, oldest))
+        return {kind for kind in kinds if self._answers[kind][1]}
+
+    def _stale(self, kinds: Collection[Kind], oldest: float) -> list[Kind]:
+        return [k for k in kinds if k not in self._answers or self._answers[k][0] < oldest]
+
+    async def _ask(self, kind: Kind) -> None:
+        served = True
+        try:
+            resource = await self._client.resource_for(*kind)
+            if kind in self._answers:  # The client remembers a kind for ever, but its CRD may go.
+                pages = self._client.pages(resource, namespace=self._namespace, page_size=1)
+                async with aclosing(pages):
+                    await anext(pages)
+        except NotFound:
+            served = False
+        except Forbidden:
+            pass  # It is there. A job that needs it will say what the controller may not do.
+        self._answers[kind] = (monotonic(), served)
+
+
+class Priorities:
+    """The values of priority classes. One that cannot be read counts as 0."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._values: dict[str, int] = {}
+        self._since = -math.inf
+
+    async def of(self, names: Collection[str]) -> dict[str, int]:
+        if monotonic() - self._since > _PRIORITY_SECONDS:
+            self._values, self._since = {}, monotonic()
+        values = self._values
+        for name in set(names) - values.keys():
+            try:
+                values[name] = (await self._client.get(_PRIORITY_CLASSES, name))["value"]
+            except (NotFound, Forbidden):
+                values[name] = 0
+        return {name: values[name] for name in names}
+
+
+class _NodePart(msgspec.Struct):
+    """The metadata, spec or status, less the long lists of images and managed fields."""
+
+    name: str = ""
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    taints: tuple[Object, ...] = ()
+    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _Node(msgspec.Struct):
+    metadata: _NodePart
+    spec: _NodePart
+    status: _NodePart
+
+
+class Nodes:
+    """A census, taken when a gang is stuck."""
+
+    def __init__(self, client: Client) -> None:
+        self.census = Census(None, datetime.min.replace(tzinfo=UTC))
+        self.rested_at = self.census.taken
+        self._client = client
+        self._listing = asyncio.Lock()
+
+    async def recount(self, unless_since: datetime) -> bool:
+        """Says whether it did. It does not before `rested_at`."""
+        async with self._listing:
+            start = datetime.now(UTC)
+            if self.census.taken >= unless_since or start < self.rested_at:
+                return False
+            self.census = Census(await self._list(), start)
+            took = datetime.now(UTC) - start
+            self.rested_at = start + min(took * _REST, timedelta(minutes=5))
+            return True
+
+    async def _list(self) -> list[Node] | None:
+        try:
+            nodes = (await self._client.list(NODES, into=_Node)).items
+        except KubeError as error:
+            logger.debug("Cannot list nodes, so every gang counts as fitting: %s", error)
+            return None
+        return [
+            Node(
+                node.metadata.name,
+                {name: parse_quantity(amount) for name, amount in node.status.allocatable.items()},
+                node.metadata.labels,
+                node.spec.taints,
+            )
+            for node in nodes
+        ]

@@ -1,0 +1,96 @@
+"""What every scheduler's module is given, and what it answers."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.model import Object, fingerprint
+from gpujob.api.names import MAX_NAME_LENGTH
+from gpujob.api.status import Status
+
+
+class Kind(NamedTuple):
+    api_version: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What is known around one job. By default, nothing has happened yet."""
+
+    kinds: tuple[Kind, ...] = ()
+    """The one of the back end's `kinds` that the cluster serves."""
+    status: Status | None = None
+    found: Sequence[Object] = ()
+    """The objects of those kinds that the job controls, oldest first."""
+    inherited: Sequence[Object] = ()
+    """The Workloads that refer to the job's parent, oldest first."""
+    starting: Collection[str] = ()
+    """The tasks whose pods are about to be created."""
+    occupied: bool = False
+    """Whether the job has pods that have not ended, and so pin their groups."""
+    priorities: Mapping[str, int] = field(default_factory=dict)
+    """The values of the priority classes that the job names."""
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """What a job needs from one scheduler, and what that scheduler says of it."""
+
+    join: Callable[[PodDraft], None] = lambda pod: None
+    """Makes a pod a member."""
+    objects: Sequence[Object] = ()
+    """To exist before any pod, in this order. The job's other groups are to go."""
+    hold: str = ""
+    """Why no pod may be created yet."""
+    waiting: str = ""
+    """Why the scheduler has not placed the pods, if it says."""
+    ignored: Sequence[str] = ()
+    """The job's fields that have no effect here."""
+    atomic: bool = True
+    """Whether the scheduler places all of a gang or none."""
+    stranded: Collection[str] = ()
+    """The tasks whose group can never have its quorum again. New pods do not join it."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    """As `--gang` and the status spell it."""
+    title: str
+    arrange: Callable[[Job, Scene], Arrangement]
+    kinds: tuple[tuple[Kind, ...], ...] = ((),)
+    """The sets of kinds that it can work with, best first."""
+    scheduler_name: str = ""
+    """For pods that name none."""
+    reserves: Callable[[Object], bool] = lambda group: True
+    """Whether an object holds on to capacity, and so must go when its job finishes."""
+    survives_suspension: bool = False
+    ranks_tasks: bool = False
+    """Whether it reads `Scene.priorities`, which cost a request."""
+
+    def usable_kinds(self, served: Collection[Kind]) -> tuple[Kind, ...] | None:
+        return next((kinds for kinds in self.kinds if all(k in served for k in kinds)), None)
+
+
+def priority_classes(job: Job) -> set[str]:
+    pods = (task.template["spec"] for task in job.tasks.values())
+    names = (pod.get("priorityClassName") or job.spec.priority_class_name for pod in pods)
+    return set(filter(None, names))
+
+
+def manifest(kind: Kind, name: str, spec: Object) -> Object:
+    return {
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": {"name": name},
+        "spec": {key: value for key, value in spec.items() if value},
+    }
+
+
+def unique_name(job: Job, *parts: object, stem: str = "") -> str:
+    """A name that fits in a label, and that no other job has, even a namesake."""
+    digest = fingerprint([job.uid, *parts])
+    return f"{(stem or job.name)[: MAX_NAME_LENGTH - len(digest) - 1].rstrip('-.')}-{digest}"

@@ -1,0 +1,85 @@
+"""Which back end serves a job, and how its pods are handed to that one's scheduler."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.gang import blocks, coscheduling, kai, native, stock, volcano, yunikorn
+from gpujob.gang.backend import Arrangement, Backend, Kind, Scene
+
+AUTO = "auto"
+BACKENDS = {
+    module.BACKEND.name: module.BACKEND
+    for module in (native, volcano, coscheduling, yunikorn, kai, stock)
+}
+STOCK = stock.BACKEND
+_DEFAULT_SCHEDULER = "default-scheduler"
+_VOLCANO = volcano.BACKEND.scheduler_name
+
+
+@dataclass(frozen=True)
+class Choice:
+    backend: Backend
+    kinds: tuple[Kind, ...] | None
+    """None if the cluster does not serve what a back end that `--gang` demands needs."""
+
+    def arrange(self, job: Job, scene: Scene) -> Arrangement:
+        backend = self.backend
+        if self.kinds is None:
+            needed = backend.kinds[-1][0]
+            return Arrangement(
+                hold=f"Waiting for the cluster to serve {needed.kind} in "
+                f"{needed.api_version.partition('/')[0]}, which --gang {backend.name} needs"
+            )
+        arrangement = backend.arrange(job, replace(scene, kinds=self.kinds))
+
+        def join(pod: PodDraft) -> None:
+            if self.replaces_volcano(job) and pod.spec.get("schedulerName") == _VOLCANO:
+                del pod.spec["schedulerName"]
+            if backend.scheduler_name:
+                pod.spec.setdefault("schedulerName", backend.scheduler_name)
+            arrangement.join(pod)
+            blocks.add_claims(pod, blocks.claims_of(job, pod.task.name))
+
+        return replace(arrangement, join=join)
+
+    def replaces_volcano(self, job: Job) -> bool:
+        return self.backend is not volcano.BACKEND and _VOLCANO in scheduler_names(job)
+
+
+def scheduler_names(job: Job) -> list[str]:
+    pods = (task.template.get("spec", {}) for task in job.tasks.values())
+    names = (pod.get("schedulerName") or job.spec.scheduler_name for pod in pods)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def candidates(job: Job, mode: str) -> list[Backend]:
+    """Best first. The last is used whatever the cluster serves."""
+    if mode != AUTO:
+        return [BACKENDS[mode]]
+    names = scheduler_names(job)
+    named = [b for name in names for b in BACKENDS.values() if b.scheduler_name == name]
+    if native.names_own_group(job) or names == [_DEFAULT_SCHEDULER]:
+        return [native.BACKEND, stock.BACKEND]
+    if set(names) - {_VOLCANO}:
+        # Coscheduling runs under whatever name it was installed with.
+        return [*(named or [coscheduling.BACKEND, native.BACKEND]), stock.BACKEND]
+    queued = [volcano.BACKEND, kai.BACKEND] if job.spec.queue or job.spec.network_topology else []
+    # One pod needs no gang, so it is not sent to a scheduler that it did not ask for.
+    others = [volcano.BACKEND, kai.BACKEND, coscheduling.BACKEND] if job.is_gang else []
+    if names:
+        return [volcano.BACKEND, native.BACKEND, stock.BACKEND]
+    return [*queued, native.BACKEND, *others, stock.BACKEND]
+
+
+def choose(backends: list[Backend], served: Collection[Kind]) -> Choice:
+    choices = [Choice(backend, backend.usable_kinds(served)) for backend in backends]
+    return next((choice for choice in choices if choice.kinds is not None), choices[-1])
+
+
+def choose_offline(job: Job, mode: str) -> Choice:
+    """As on a cluster that has only what `mode` or the job's `schedulerName` asks for."""
+    backends, names = candidates(job, mode), scheduler_names(job)
+    asked = (b for b in backends if b.name == mode or b.scheduler_name in names)
+    return choose(backends, [kind for backend in asked for kind in backend.kinds[0]])

@@ -1,0 +1,98 @@
+"""How many of a job's pods must be placed together."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Self
+
+from gpujob.api.job import Job, dependencies
+from gpujob.api.model import Object
+from gpujob.api.spec import TaskSpec
+from gpujob.api.status import Status
+from gpujob.api.units import format_quantity
+from gpujob.api.usage import Amounts, add_up
+
+
+@dataclass(frozen=True)
+class Quorum:
+    size: int
+    minimums: dict[str, int]
+    """Of the tasks that start with the gang."""
+    unfinished: dict[str, int]
+    """The pods that could still count: not finished, and not held back by `dependsOn`."""
+
+    @classmethod
+    def of(cls, job: Job, status: Status | None = None, starting: Collection[str] = ()) -> Self:
+        """A finished pod never comes back, so no count exceeds the pods that remain."""
+        stored = {task.name: task for task in status.tasks} if status else {}
+        unfinished = {}
+        for name, task in job.tasks.items():
+            seen = stored.get(name)
+            begun = name in starting or (seen and (seen.created_indexes or seen.replacing_indexes))
+            finished = seen.succeeded + seen.failed if seen else 0
+            released = begun or not dependencies(task)
+            unfinished[name] = max(0, task.replicas - finished) if released else 0
+        minimums = {
+            name: min(task_minimum(task), unfinished[name])
+            for name, task in job.tasks.items()
+            if not dependencies(task)
+        }
+        size = _full_size(job)
+        if has_finished_pods(status):
+            size = max(1, min(size, sum(unfinished.values())))
+        return cls(size, minimums if job.is_gang else {}, unfinished)
+
+    @property
+    def binds_tasks(self) -> bool:
+        """As in Volcano, a size below the tasks' minimums says that any pods will do."""
+        return self.size >= sum(self.minimums.values())
+
+    def is_met(self, placed: Mapping[str, int]) -> bool:
+        short = any(placed.get(task, 0) < count for task, count in self.minimums.items())
+        return sum(placed.values()) >= self.size and not (short and self.binds_tasks)
+
+    def members(self, order: Collection[str] | None = None) -> dict[str, int]:
+        """`size` pods: the tasks' minimums if those bind, then spare pods of tasks in `order`."""
+        counts = dict(self.minimums) if self.binds_tasks else {}
+        for task in order or self.unfinished:
+            room = self.size - sum(counts.values())
+            counts[task] = min(self.unfinished[task], counts.get(task, 0) + room)
+        return {task: count for task, count in counts.items() if count}
+
+
+def has_finished_pods(status: Status | None) -> bool:
+    return status is not None and any(task.succeeded or task.failed for task in status.tasks)
+
+
+def is_composite(job: Job) -> bool:
+    return any(task.scheduling or task.min_available is not None for task in job.spec.tasks)
+
+
+def task_minimum(task: TaskSpec) -> int:
+    if task.scheduling and task.scheduling.is_basic:
+        return 0
+    gang = task.scheduling.gang if task.scheduling else None
+    return (gang and gang.min_count) or task.minimum
+
+
+def total(counts: Mapping[str, int], per_pod: Mapping[str, Amounts], before: Object) -> Object:
+    """The pods' needs as quantities. A key of `before` becomes 0: an apply cannot remove it."""
+    amounts = add_up(
+        {name: amount * count for name, amount in per_pod[task].items()}
+        for task, count in counts.items()
+    )
+    return quantities(dict.fromkeys(before, Decimal()) | amounts)
+
+
+def quantities(amounts: Amounts) -> Object:
+    return {name: format_quantity(amount) for name, amount in amounts.items()}
+
+
+def _full_size(job: Job) -> int:
+    if not job.is_gang:
+        return 1
+    gang = job.spec.scheduling.gang if job.spec.scheduling else None
+    stated = job.spec.min_available or (gang and gang.min_count)
+    if stated or not any(task.scheduling for task in job.spec.tasks):
+        return job.gang_size
+    return max(1, sum(task_minimum(task) for task in job.spec.tasks if not dependencies(task)))

@@ -1,0 +1,174 @@
+"""With no gang scheduler: what fits, and who yields."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from gpujob.api.pod import Cause
+from gpujob.api.status import GivenBack
+from gpujob.gang.capacity import Census, Demand, Node
+from gpujob.gang.quorum import Quorum
+from gpujob.gang.turns import Pace, advise, contender
+from gpujob.lifecycle import Placement
+from tests.gang.scenes import START, at, make_job, make_pod, make_status
+from tests.lifecycle.world import World
+from tests.support.specs import BASIC, on, short, task
+
+PACE = Pace(*(timedelta(seconds=s) for s in (3, 20, 600)))
+TWO_GPUS = {"nvidia.com/gpu": Decimal(2)}
+CENSUS = Census([Node(name, TWO_GPUS, {"pool": name}) for name in "ab"], START)
+
+
+def in_pool(pool, replicas):
+    return {"tasks": [task("worker", replicas, gpus=1, pod={"nodeSelector": {"pool": pool}})]}
+
+
+def waiting(born, nodes="", spec=None, *, priority=0, given_back=0, retry_at=None):
+    """A gang of 3 with a pod on each of `nodes`, or with no pods if it has a time to retry."""
+    given = GivenBack(given_back, at(retry_at or 0)) if given_back else None
+    job = make_job(spec or short(3, 1), f"job-{born}", make_status(given_back=given), born)
+    pods = [make_pod(index, nodes[index : index + 1]) for index in range(job.replicas)]
+    return contender(job, [] if retry_at else pods, priority)
+
+
+def holds_for(me, *others, census=CENSUS):
+    """Seconds, less the one that allows for rounded timestamps."""
+    deadline = advise(me, others, census, START, PACE).wake_at
+    assert advise(me, others, census, deadline, PACE).give_back
+    return (deadline - at(1)).total_seconds()
+
+
+def test_a_gang_in_nobodys_way_is_patient():
+    assert holds_for(waiting(0, "aa")) == 600
+    assert holds_for(waiting(0, "aabb", short(5, 1))) == 600
+
+
+def test_of_two_partly_placed_gangs_the_younger_yields_first():
+    old, young = waiting(0, "aa"), waiting(1, "bb", given_back=9)
+    assert (holds_for(old, young), holds_for(young, old)) == (20, 3)
+
+
+def test_priority_comes_before_age():
+    assert holds_for(waiting(0, "aa"), waiting(1, "bb", priority=1)) == 3
+
+
+def test_turns_grow_so_that_juniors_cannot_starve_a_senior():
+    turns = [holds_for(waiting(0, "aa", given_back=n), waiting(1)) for n in (1, 2, 99)]
+    assert turns == [40, 80, 600]
+
+
+def test_a_senior_that_is_stuck_for_its_own_reasons_costs_less_and_less():
+    assert [holds_for(waiting(1, "aa", given_back=n), waiting(0)) for n in (0, 3)] == [3, 24]
+
+
+def test_gangs_in_different_pools_are_no_rivals():
+    assert holds_for(waiting(1, "b", in_pool("b", 2)), waiting(0, "a", in_pool("a", 2))) == 600
+
+
+def test_a_gang_that_can_never_fit_yields_to_anyone_and_nobody_to_it():
+    giant = waiting(0, "aab", short(5, 1), given_back=5)
+    assert "can never fit" in advise(giant, [], CENSUS, START, PACE).waiting
+    assert holds_for(giant, waiting(1, spec=short(1, 2))) == 3
+    assert holds_for(waiting(1, "b"), giant) == 600
+
+
+def test_with_no_view_of_the_nodes_a_giant_still_has_only_its_turn():
+    giant = waiting(0, "aabb", short(5, 1))
+    assert holds_for(giant, waiting(1), census=Census(None, START)) == 20
+
+
+def test_a_gang_that_holds_nothing_keeps_its_pods_pending():
+    advice = advise(waiting(1), [waiting(0, "aa")], CENSUS, at(10_000), PACE)
+    assert (advice.give_back, advice.wake_at) == ("", None)
+
+
+@pytest.mark.parametrize(
+    ("others", "now", "held"),
+    [
+        ([], 9, True),
+        ([], 10, False),
+        ([waiting(0, "aa")], 10, True),
+        ([waiting(0, "aa")], 610, False),
+        ([waiting(2, "aa")], 10, False),
+        ([waiting(0)], 10, False),
+        ([waiting(0, given_back=1, retry_at=5)], 10, True),
+        ([waiting(0, given_back=1, retry_at=15)], 10, False),
+        ([waiting(0, "aabb", short(5, 1))], 10, False),
+    ],
+)
+def test_a_gang_returns_after_its_backoff_and_behind_its_seniors(others, now, held):
+    me = waiting(1, given_back=1, retry_at=10)
+    assert bool(advise(me, others, CENSUS, at(now), PACE).hold) == held
+
+
+@pytest.mark.parametrize(
+    ("spec", "status"),
+    [
+        (short(3, 1, minAvailable=2), make_status()),
+        (short(3, 1, scheduling=BASIC), make_status()),
+        (short(3, 1), make_status(running_time=at(5))),
+    ],
+)
+def test_pods_that_can_work_are_never_given_back(spec, status):
+    pods = [make_pod(0, "a"), make_pod(1, "a"), make_pod(2, created=9)]
+    assert not contender(make_job(spec, status=status), pods, 0).nodes
+
+
+def test_a_gang_that_waits_for_quota_is_no_contender():
+    pods = [make_pod(0, unplaced=Cause("SchedulingGated"))]
+    status = make_status(given_back=GivenBack(1, START))
+    assert contender(make_job(short(2, 1), status=status), pods, 0) is None
+
+
+def requiring(operator, *values):
+    terms = [{"matchExpressions": [{"key": "pool", "operator": operator, "values": list(values)}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+def taint(key, effect="NoSchedule"):
+    return [{"key": key, "value": "x", "effect": effect}]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "taints", "too_small"),
+    [
+        ([task("a", 4, gpus=1)], [], False),
+        ([task("a", 5, gpus=1)], [], True),
+        ([task("a", 5, gpus=1, minAvailable=4)], [], False),
+        ([task("a", 1, gpus=3), task("b")], [], True),
+        ([task("a", 3, gpus=1), task("b", 2, gpus=1)], [], True),
+        ([task("a", 3, gpus=1, pod=requiring("In", "a"))], [], True),
+        ([task("a", 3, gpus=1, pod=requiring("NotIn", "c"))], [], False),
+        ([task("a", 3, gpus=1, pod=requiring("Gt", "1"))], [], False),
+        ([task("a", 3, gpus=1)], taint("team"), True),
+        ([task("a", 3, gpus=1)], taint("team", "PreferNoSchedule"), False),
+        ([task("a", 3, gpus=1)], taint("node.kubernetes.io/not-ready"), False),
+        ([task("a", 3, gpus=1)], taint("nvidia.com/gpu"), False),
+        ([task("a", 3, gpus=1, pod={"tolerations": taint("team")})], taint("team"), False),
+    ],
+)
+def test_a_cluster_is_too_small_only_if_that_is_certain(tasks, taints, too_small):
+    nodes = [Node("a", TWO_GPUS, {"pool": "a"}), Node("b", TWO_GPUS, {"pool": "b"}, taints)]
+    job = make_job({"tasks": tasks})
+    assert Census(nodes, START).is_too_small(Demand.of(job, Quorum.of(job))) == too_small
+
+
+def give_back(world):
+    world.surroundings["placement"] = Placement(give_back="in the way", hold="aside")
+    world.settle()
+
+
+def test_giving_back_is_no_incident_and_keeps_finished_work():
+    world = World(short(4, 1, minSuccess=3, policies=[on("PodEvicted", "AbortJob")]))
+    world.succeed("worker-0")
+    world.start("worker-1")
+    give_back(world)
+    assert (world.phase, world.status.message, world.names) == ("Pending", "aside", ["worker-0"])
+    world.surroundings.clear()
+    world.reap()
+    assert len(world.names) == 4
+    assert [pod.index for pod in world.created].count(0) == 1
+    assert (world.counts, world.status.failures) == ((0, 0, 0), ())
+    assert world.status.given_back.count == 1
