@@ -30,6 +30,8 @@ _BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
     **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
 }
+# Go would read a leading zero as octal, which nobody means by a port.
+_SPELLINGS = {"boolean": "true or false", "integer": "a whole number with no leading zero"}
 
 
 class Arguments:
@@ -88,6 +90,9 @@ class Arguments:
             self._values.setdefault(name, []).append(value)
 
     def _problems(self, value: Any, schema: Object) -> Iterator[str]:
+        if isinstance(value, str) and schema["type"] != "string":
+            yield f"must be {_SPELLINGS[schema['type']]}, not {value[:63]!r}"
+            return
         yield from (mistake.message for mistake in check(value, schema))
         if schema.get("format") == "task" and value not in (*self._tasks, schema.get("default")):
             yield f"the job has no task {value[:63]!r}{suggestion(value, self._tasks)}"
@@ -107,7 +112,7 @@ def _schemas(kind: type[Options]) -> dict[str, Object]:
 
 
 def _typed(text: str, type_name: str) -> str | int | bool:
-    """The value that the text spells, or else the text, for the schema to refuse."""
+    """The value that the text spells, or the text itself if it spells none."""
     if type_name == "boolean":
         return _BOOLEANS.get(text, text)
     if type_name == "integer":
