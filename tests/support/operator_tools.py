@@ -1,4 +1,4 @@
-"""Helm and promtool, installed from conda-forge on first use."""
+"""Helm and Prometheus, installed from conda-forge on first use."""
 
 import asyncio
 import fcntl
@@ -17,8 +17,8 @@ def helm():
     return _program("helm", "kubernetes-helm")
 
 
-def promtool():
-    return _program("promtool", "prometheus")
+def prometheus():
+    return _program("prometheus", "prometheus")
 
 
 def _program(name, package):

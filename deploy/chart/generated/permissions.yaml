@@ -223,7 +223,6 @@ election:
   resources:
   - leases
   verbs:
-  - get
   - list
   - watch
   - update

@@ -59,7 +59,7 @@ CLUSTER_SCOPED: dict[str, list[Object]] = {
 LEASE = "gpujob-controller"
 ELECTION = [
     _rule("coordination.k8s.io", "leases", "create"),  # RBAC cannot limit a create by name.
-    _rule("coordination.k8s.io", "leases", f"{_READ} update") | {"resourceNames": [LEASE]},
+    _rule("coordination.k8s.io", "leases", f"{_WATCH} update") | {"resourceNames": [LEASE]},
 ]
 
 # Keyed by the built-in role that takes them in. Kubernetes passes view on to edit and admin.
