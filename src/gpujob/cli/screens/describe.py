@@ -10,7 +10,9 @@ from gpujob.cli.screens.grid import rank_grid
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.cli.screens.timeline import timeline
 from gpujob.cli.screens.usage import hours
+from gpujob.gang import CONDITION_TYPES
 from gpujob.sdk.insight import Description
+from gpujob.sdk.insight.summaries import summary_of
 from gpujob.sdk.insight.words import count, duration, some
 from gpujob.sdk.text import format_failure
 
@@ -18,6 +20,7 @@ _MARGIN = len("Namespace") + GAP
 _WIDTH_IN_A_PIPE = 80  # Of the drawings, which must have one.
 _WIDEST = 120
 _MOST_TASKS = 4
+_NOT_ATOMIC = "Not atomic: if only some pods are placed, it gives them back"
 
 
 def describe_screen(descriptions: Sequence[Description], width: Width) -> Iterator[Text]:
@@ -52,14 +55,14 @@ def _job(description: Description, width: Width) -> Iterator[Text]:
 def _fields(description: Description) -> Iterator[tuple[str, str]]:
     stored, time = description.job, description.gpu_time
     job, spec, status = Job(stored), stored.spec, stored.status
-    yield "Message", status.message if status else "No controller has answered yet"
+    yield "Message", summary_of(stored).message
     yield "Namespace", stored.namespace
     if created := stored.metadata.creation_timestamp:
         yield "Created", f"{created:%Y-%m-%d %H:%M} UTC, {duration(description.time - created)} ago"
     yield "Labels", " ".join(f"{key}={value}" for key, value in stored.metadata.labels.items())
     containers = [c for task in job.tasks.values() for c in task.template["spec"]["containers"]]
     yield "Image", some(list(dict.fromkeys(c.get("image", "") for c in containers)))
-    yield "Command", shlex.join(spec.command)
+    yield "Command", shlex.join(word.replace("$$", "$") for word in spec.command)  # As run.
     yield "Plugins", ", ".join(spec.plugins)
     yield "Size", _size(job)
     yield "Nodes", some(description.nodes)
@@ -78,8 +81,10 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
         lost = f", of which {hours(time.lost)} lost ({time.lost / time.total:.0%})"
         yield "GPU-hours", hours(time.total) + lost * bool(time.lost)
     for condition in status.conditions:
-        if condition.type not in ("Complete", "Failed", "Suspended", "Finished"):
-            yield "Condition", f"{condition.type}={condition.status}: {condition.message}"
+        if condition.type == "AtomicPlacement":
+            yield "Gang", condition.message if condition.status == "True" else _NOT_ATOMIC
+        elif condition.type in CONDITION_TYPES:
+            yield "Warning", condition.message
 
 
 def _size(job: Job) -> str:
@@ -94,11 +99,12 @@ def _size(job: Job) -> str:
 
 def _failures(description: Description, width: Width) -> Iterator[Text]:
     status = description.job.status
-    for failure in status.failures if status else ():
+    failures = status.failures if status else ()
+    ages = [f"{duration(description.time - failure.time)} ago" for failure in failures]
+    indent = max(map(len, ages), default=0) + GAP
+    room = less(width, indent)
+    for when, failure in zip(ages, failures, strict=True):
         first, *rest = format_failure(failure, last_lines=0).split("\n")
-        when = f"{duration(description.time - failure.time)} ago"
-        indent = len("00m00s ago") + GAP
-        room = less(width, indent)
         lines = wrap(first.removeprefix("First cause: "), room)
         lines += [cut(plain(line.strip(), "red"), room) for line in rest]
         yield from beside(plain(when, "dim"), lines, indent)

@@ -14,6 +14,7 @@ from gpujob.sdk.insight.words import count
 
 _TOTAL_BAR = 24
 _NODE_BAR = 8
+_WIDEST_USE = len("  ████████  8/8!  ")
 
 
 def top_screen(
@@ -34,7 +35,7 @@ def top_screen(
         shown = jobs if len(jobs) <= most else jobs[: most - 1]
         lines += [
             Text(),
-            *job_table(shown, overview.time, width, namespaces=namespaces, tall=False),
+            *job_table(shown, overview.time, width, namespaces=namespaces, tall=height is None),
         ]
         if hidden := len(jobs) - len(shown):
             lines.append(plain(f"and {count(hidden, 'more job')}", "dim"))
@@ -107,7 +108,7 @@ def _nodes(nodes: Sequence[NodeUse], width: Width, rows: int) -> Iterator[Text]:
 
 def _many_nodes(nodes: Sequence[NodeUse], width: int, rows: int) -> Iterator[Text]:
     """Side by side, without holders. If some must be left out, the full ones are."""
-    size = columns([_node_cells(max(nodes, key=_space))])[0].cell_len + GAP
+    size = max(len(node.name) for node in nodes) + _WIDEST_USE
     across = max((width + GAP) // size, 1)
     shown = list(nodes)
     if len(nodes) > across * rows:
@@ -121,7 +122,3 @@ def _many_nodes(nodes: Sequence[NodeUse], width: int, rows: int) -> Iterator[Tex
     if hidden := len(nodes) - len(shown):
         free = sum(map(_free, nodes)) - sum(map(_free, shown))
         yield plain(f"and {count(hidden, 'more node')}, with {count(free, 'free GPU')}", "dim")
-
-
-def _space(node: NodeUse) -> int:
-    return len(node.name) + min(node.gpus or node.used, _NODE_BAR)

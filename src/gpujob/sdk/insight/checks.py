@@ -1,14 +1,15 @@
 """What `doctor` makes of what it has read."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from gpujob.api.crd import crd
 from gpujob.api.model import Object
 from gpujob.api.names import GPU
 from gpujob.api.resource import GpuJob
+from gpujob.gang import BACKENDS, Kind
 from gpujob.sdk.insight.capacity import Node
 from gpujob.sdk.insight.findings import Result, Step
 from gpujob.sdk.insight.words import count, duration, some
@@ -19,6 +20,7 @@ _INSTALL_CRD = "gpujob crd | kubectl apply -f -"
 _START_ONE = Step(
     "Install one, or run `gpujob controller` on any machine.", "gpujob install --help"
 )
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _DEFAULT_LEASE_SECONDS = 15
 _CLOCK_SKEW = timedelta(seconds=30)
 
@@ -110,6 +112,36 @@ def check_permissions(namespace: str, denied: Mapping[str, str], *, essential: b
         return Check("Permissions", "warning", summary)
     binding = f"kubectl -n {namespace} create rolebinding NAME --clusterrole edit --user NAME"
     return Check("Permissions", "failed", summary, Step("Ask an administrator for it.", binding))
+
+
+def check_gangs(served: Collection[Kind], jobs: Sequence[GpuJob]) -> Check:
+    """The cluster shows what is on offer. Only jobs show what the controller was told to use."""
+    offered = [b.title for b in BACKENDS.values() if b.usable_kinds(served)]
+    newest = sorted(jobs, key=lambda job: job.metadata.creation_timestamp or _LONG_AGO)[::-1]
+    conditions = [(job, c) for job in newest if job.status for c in job.status.conditions]
+    placed = next((c for _, c in conditions if c.type == "AtomicPlacement"), None)
+    dropped = [
+        job.name
+        for job, condition in conditions
+        if (condition.type, condition.status) == ("SchedulingHonored", "False")
+        and job.status
+        and job.status.phase.is_active
+    ]
+    if placed and placed.status == "True":
+        health: Health = "ok"
+        summary = f"{placed.message}."
+    elif offered and not placed:
+        health, summary = "ok", f"The cluster offers {some(offered)}."
+    else:
+        health = "warning"
+        opening = f"The newest gang did not use {some(offered)}" if offered else "No gang scheduler"
+        summary = f"{opening}, so a gang that is partly placed gives its pods back and tries again."
+    if dropped:
+        summary += f" Some scheduling fields of {some(dropped)} have no effect."
+        return Check(
+            "Gangs", "warning", summary, Step("See which.", f"gpujob describe {dropped[0]}")
+        )
+    return Check("Gangs", health, summary)
 
 
 def check_gpus(nodes: Sequence[Node] | None) -> Check:

@@ -32,6 +32,6 @@ async def describe(client: Client, name: str, *, namespace: str | None = None) -
 
 def description_of(stored: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Description:
     job = Job(stored)
-    nodes = tuple(dict.fromkeys(pod.node for pod in pods or () if pod.node and not pod.has_ended))
+    nodes = tuple(sorted({pod.node for pod in pods or () if pod.node and not pod.has_ended}))
     time = gpu_time(job, pods, now)
     return Description(stored, now, spans(stored, now), ranks(job, pods), nodes, time)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpujob.api.model import Object
 from gpujob.api.names import API_VERSION, GROUP, KIND, PLURAL
 from gpujob.api.resource import GpuJob
+from gpujob.gang import BACKENDS, Kind
 from gpujob.install.deployment import NAME as CONTROLLER
 from gpujob.install.permissions import LEASE
 from gpujob.kube import CRDS, Client, KubeError, Resource
@@ -65,11 +66,18 @@ async def check_cluster(client: Client, *, namespace: str | None = None) -> list
         await _controller(client, jobs),
         await _permissions(client, namespace),
         checks.check_gpus(nodes),
+        checks.check_gangs(await _gang_kinds(client), jobs),
     ]
 
 
 async def _visible_jobs(client: Client, namespace: str, *, served: bool) -> list[GpuJob]:
     return (await reads.if_allowed(reads.jobs(client, namespace)) or []) if served else []
+
+
+async def _gang_kinds(client: Client) -> list[Kind]:
+    kinds = list({kind for b in BACKENDS.values() for choice in b.kinds for kind in choice})
+    found = await asyncio.gather(*(reads.if_allowed(client.resource_for(*kind)) for kind in kinds))
+    return [kind for kind, resource in zip(kinds, found, strict=True) if resource]
 
 
 async def _controller(client: Client, jobs: list[GpuJob]) -> Check:

@@ -14,10 +14,15 @@ from gpujob.api.status import Phase
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.blockers import claims_of, quota_in_the_way
+from gpujob.sdk.insight.queues import queued
 from gpujob.sdk.insight.situation import LastLine, Situation
 
 _QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_QUEUE_VERSIONS = {
+    "Kueue": ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"),
+    "Volcano": ("scheduling.volcano.sh/v1beta1",),
+}
 
 _MOST_LOGS = 64
 _LOG_SECONDS = 5
@@ -31,7 +36,14 @@ async def gather(client: Client, stored: GpuJob) -> Situation:
     pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
     situation = Situation(Job(stored), datetime.now(UTC), client.namespace, pods)
     if stored.status and stored.status.phase.is_active:
-        for step in (_add_quota, _add_cluster, _add_claims, _add_events, _add_last_lines):
+        for step in (
+            _add_quota,
+            _add_queue,
+            _add_cluster,
+            _add_claims,
+            _add_events,
+            _add_last_lines,
+        ):
             situation = await step(client, situation)
     return replace(situation, now=datetime.now(UTC))
 
@@ -41,6 +53,27 @@ async def _add_quota(client: Client, situation: Situation) -> Situation:
         return situation
     read = client.get(_QUOTAS, name, namespace=situation.job.namespace)
     return replace(situation, quota=await reads.if_allowed(read))
+
+
+async def _add_queue(client: Client, situation: Situation) -> Situation:
+    if not (entry := queued(situation.status.message)):
+        return situation
+    kind = "LocalQueue" if entry.keeper == "Kueue" else "Queue"
+    for version in _QUEUE_VERSIONS[entry.keeper]:
+        if resource := await reads.if_allowed(client.resource_for(version, kind)):
+            break
+    else:
+        return situation
+    try:
+        queue = await client.get(resource, entry.queue, namespace=situation.job.namespace)
+    except (Forbidden, NotFound) as error:
+        return replace(situation, queue_is_missing=isinstance(error, NotFound))
+    if parent := queue.get("spec", {}).get("clusterQueue"):
+        parents = Resource(version, "ClusterQueue", "clusterqueues", namespaced=False)
+        situation = replace(
+            situation, cluster_queue=await reads.if_allowed(client.get(parents, parent))
+        )
+    return replace(situation, queue=queue)
 
 
 async def _add_cluster(client: Client, situation: Situation) -> Situation:

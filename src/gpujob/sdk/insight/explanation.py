@@ -9,12 +9,13 @@ from gpujob.sdk.insight.evidence import gather
 from gpujob.sdk.insight.findings import Finding, Result, Topic
 from gpujob.sdk.insight.neglect import neglect
 from gpujob.sdk.insight.placement import placement
+from gpujob.sdk.insight.queues import queues
 from gpujob.sdk.insight.situation import Situation
 from gpujob.sdk.insight.timeline import phase_began
 
-# These can be true of a job that is getting on, and so never explain a wait on their own.
+# These are true of many a job that is getting on, and so come last.
 _ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)
-_NO_POD_EXISTS_YET = (Topic.CLAIM, Topic.QUEUE, Topic.QUOTA, Topic.NAME_CLASH, Topic.REFUSED)
+_LASTING = (Topic.TOO_LARGE, Topic.SELECTOR, Topic.TAINT)
 
 
 class Explanation(Result, frozen=True):
@@ -69,10 +70,14 @@ def _findings(situation: Situation) -> list[Finding]:
 
 
 def _waits(situation: Situation) -> list[Finding]:
-    before = [*blockers.refusals(situation), *blockers.claims(situation)]
+    before = [*queues(situation), *blockers.refusals(situation), *blockers.claims(situation)]
+    status = situation.status
+    no_pods = not any(situation.created.values()) and not situation.pods and not status.given_back
+    if no_pods and not before and status.message and not situation.scheduler_says:
+        before = [outcomes.standing(situation)]  # Free GPUs would not help it yet.
     placing = list(placement(situation))
-    if any(finding.topic in _NO_POD_EXISTS_YET for finding in before):
+    if before:
         # Of what would come next, only that which no wait can mend is worth saying now.
-        placing = [f for f in placing if f.topic in (Topic.TOO_LARGE, Topic.SELECTOR, Topic.TAINT)]
+        placing = [finding for finding in placing if finding.topic in _LASTING]
     found = [*before, *placing, *blockers.containers(situation), *blockers.dependencies(situation)]
     return sorted(found, key=lambda finding: finding.topic in _ROUTINE)

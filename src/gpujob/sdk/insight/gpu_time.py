@@ -44,9 +44,7 @@ def _held(job: Job, status: Status, pods: Sequence[Pod], now: datetime) -> float
         job.gpus_per_pod[pod.task]
         * _seconds(pod.started, pod.ended if pod.has_ended else None, now)
         for pod in pods
-        if pod.task in job.tasks
-        and pod.index < job.tasks[pod.task].replicas
-        and pod.index not in counted.get(pod.task, ())
+        if pod.index < job.tasks[pod.task].replicas and pod.index not in counted.get(pod.task, ())
     )
 
 

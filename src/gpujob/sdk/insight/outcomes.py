@@ -1,7 +1,7 @@
 """What to say of a job that is not waiting for anything: it failed, runs, or was stopped."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from gpujob.api.pod import Pod
 from gpujob.api.status import SUSPENDED, Failure, Phase
@@ -28,10 +28,12 @@ def first_cause(situation: Situation) -> Iterator[Finding]:
     failure = next(recent, None) if status.phase.is_active else fatal_failure(situation.job.stored)
     if not failure or status.phase is Phase.COMPLETING:
         return
-    current = failure.attempt == status.attempt
+    summary = _what_happened(failure, among_others=situation.job.replicas > 1)
+    if failure.attempt != status.attempt:
+        summary = f"In attempt {failure.attempt}, {_lower_first(summary)}"
     yield Finding(
         Topic.FAILURE,
-        _what_happened(failure) if current else _in_the_past(failure),
+        summary,
         (
             *facts("Raised", failure.exception),
             *facts("Pod", " on ".join(filter(None, [failure.pod, failure.node]))),
@@ -47,7 +49,7 @@ def first_cause(situation: Situation) -> Iterator[Finding]:
     )
 
 
-def _what_happened(failure: Failure) -> str:
+def _what_happened(failure: Failure, *, among_others: bool) -> str:
     if failure.reason == "Stalled":
         return f"It hung: {_lower_first(failure.message)}."
     who = f"Pod {failure.pod}" if failure.rank is None else f"Rank {failure.rank}"
@@ -56,11 +58,7 @@ def _what_happened(failure: Failure) -> str:
     how = "ran out of memory" if failure.reason == "OOMKilled" else "failed"
     if failure.tied_with:
         return f"{who} {how}, in a tie for first."
-    return f"{who} {how} first." if how == "failed" else f"{who} {how}."
-
-
-def _in_the_past(failure: Failure) -> str:
-    return f"In attempt {failure.attempt}, {_lower_first(_what_happened(failure))}"
+    return f"{who} {how} first." if how == "failed" and among_others else f"{who} {how}."
 
 
 def _lower_first(text: str) -> str:
@@ -127,10 +125,10 @@ def liveness(situation: Situation) -> Iterator[Finding]:
     heard = sorted(
         ((line.time, line) for line in situation.last_lines if line.time), key=lambda pair: pair[0]
     )
-    shown = _voices(situation, [line for _, line in heard])
     last = heard[-1][0] if heard else status.running_time
     if situation.now - last < min(timeout / 2 or _SUSPICIOUS_SILENCE, _SUSPICIOUS_SILENCE):
-        yield Finding(Topic.PHASE, summary, shown)
+        lagging = heard and last - heard[0][0] >= _SUSPICIOUS_SILENCE
+        yield Finding(Topic.PHASE, summary, _voices(situation, heard if lagging else heard[-1:]))
         return
     # In a collective, the rank that the others wait for is the one that stopped talking first.
     suspect = (heard[0][1] if heard else situation.last_lines[0]).pod
@@ -140,25 +138,24 @@ def liveness(situation: Situation) -> Iterator[Finding]:
         situation.command(f"gpujob restart {job.name}"),
     )
     if timeout:
-        remedy = Step(f"The controller acts after {job.spec.stall_timeout} of silence.")
+        remedy = Step(f"After {job.spec.stall_timeout} of silence, the controller raises Stalled.")
     yield Finding(
         Topic.SILENT,
         f"It may be hung: no pod has logged for {situation.since(last)}.",
-        shown,
+        _voices(situation, heard),
         (Step("Start with the pod that went quiet first.", look), remedy),
     )
 
 
-def _voices(situation: Situation, heard: list[LastLine]) -> tuple[Fact, ...]:
-    def quote(label: str, line: LastLine) -> tuple[Fact, ...]:
-        when = f"{situation.since(line.time or situation.now)} ago"
-        return facts(label, f"{line.pod.name}, {when}:", line.text)
+def _voices(situation: Situation, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
+    def quote(label: str, time: datetime, line: LastLine) -> tuple[Fact, ...]:
+        return facts(label, f"{line.pod.name}, {situation.since(time)} ago:", line.text)
 
     mute = [line.pod.name for line in situation.last_lines if not line.time]
     asked, running = len(situation.last_lines), len(situation.running)
     return (
-        *(quote("Latest", heard[-1]) if heard else ()),
-        *(quote("Quietest", heard[0]) if len(heard) > 1 else ()),
+        *(quote("Latest", *heard[-1]) if heard else ()),
+        *(quote("Quietest", *heard[0]) if len(heard) > 1 else ()),
         *facts("No output", some(mute, 2)),
         *facts("Note", f"The logs of {asked} of {running:,} pods were read." * (asked < running)),
     )

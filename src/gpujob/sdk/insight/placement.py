@@ -14,11 +14,11 @@ from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.misfits import misfits, shape
 from gpujob.sdk.insight.room import Demand, demands, free, needed, pool, scarce
 from gpujob.sdk.insight.situation import Situation
-from gpujob.sdk.insight.verdict import in_brief, read_verdict
+from gpujob.sdk.insight.verdict import NEVER_FITS, in_brief, read_verdict
 from gpujob.sdk.insight.words import amount, count, plural, quantity, some
 
 _SCHEDULER_PATIENCE = timedelta(seconds=10)
-_NO_NODES = "You may not list nodes, so this goes by the scheduler's words alone."
+_NO_NODES = "You may not list nodes, so what is free is unknown."
 _NO_TENANTS = "You may not list other namespaces' pods, so less may be free than shown."
 
 
@@ -28,6 +28,8 @@ def placement(situation: Situation) -> Iterator[Finding]:
     found = [] if situation.nodes is None else list(misfits(situation, wanted))
     if not found and situation.nodes is not None:
         found += _busy(situation, wanted)
+    if situation.nodes is None:
+        found += _from_controller(situation, wanted)
     if not found and (situation.unplaced or situation.scheduler_says):
         found.append(_held_up(situation, wanted) or _from_verdict(situation, wanted))
     if found:
@@ -70,7 +72,7 @@ def _busy(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Finding]:
     if not situation.sees_all_tenants:
         line = f"at most {line}"
     elif supply >= needed(wanted, resource):
-        summary = f"The free {plural(resource)} cannot be put together on the right nodes."
+        summary = "What is free is too scattered for its pods."
         sizes = sorted(Counter(filter(None, spare.values())).items(), reverse=True)
         line += ": " + some([f"{quantity(resource, n)} on {count(k, 'node')}" for n, k in sizes])
     yield Finding(
@@ -111,11 +113,26 @@ def _waiting_longer(situation: Situation) -> tuple[Fact, ...]:
 
 def _wait_or_shrink(situation: Situation, wanted: Sequence[Demand], room: int) -> tuple[Step, ...]:
     name = situation.job.name
-    wait = Step("Wait: it starts by itself.", situation.command(f"gpujob watch {name}"))
+    wait = Step(
+        "Wait: it starts by itself.", situation.command(f"gpujob wait {name} --for Running")
+    )
     if len(situation.job.tasks) > 1 or not situation.job.is_gang or not 0 < room < wanted[0].count:
         return (wait,)
     scale = situation.command(f"gpujob scale {name} --replicas {room}")
-    return wait, Step(f"Or run it with the {count(room, 'pod')} that there is room for.", scale)
+    return wait, Step(f"Or run it with {count(room, 'pod')}, for which there is room now.", scale)
+
+
+def _from_controller(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Finding]:
+    """With no gang scheduler, the controller measures gangs against the nodes itself."""
+    needs = facts("Needs", shape(situation, wanted, GPU) if situation.job.gpus else "")
+    if NEVER_FITS in situation.status.message:
+        summary = "It would not fit even in an empty cluster."
+        step = Step("Make the job smaller, or ask for more or larger nodes.")
+        yield Finding(Topic.TOO_LARGE, summary, (*needs, *facts("Note", _NO_NODES)), (step,))
+    elif situation.status.given_back and not situation.scheduler_says:
+        shown = (*needs, *holders(situation, situation.tenants, GPU), *facts("Note", _NO_NODES))
+        summary = "There is room for only some of its pods."
+        yield Finding(Topic.BUSY, summary, shown, _wait_or_shrink(situation, wanted, 0))
 
 
 def _held_up(situation: Situation, wanted: Sequence[Demand]) -> Finding | None:
@@ -173,4 +190,14 @@ def _from_verdict(situation: Situation, wanted: Sequence[Demand]) -> Finding:
 
 def _from_cluster(situation: Situation) -> tuple[Fact, ...]:
     event = situation.events.get(f"Pod/{situation.unplaced[0].name}") if situation.unplaced else ""
-    return *facts("Scheduler", in_brief(situation.scheduler_says)), *facts("Event", event or "")
+    turns = ""
+    if given := situation.status.given_back:
+        turns = f"its pods {count(given.count, 'time')}, as only some could be placed"
+        turns += f"; next try in {situation.until(given.retry_at)}" * (
+            given.retry_at > situation.now
+        )
+    return (
+        *facts("Scheduler", in_brief(situation.scheduler_says)),
+        *facts("Gave back", turns),
+        *facts("Event", event or ""),
+    )

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import read_pod
@@ -96,7 +97,8 @@ def of_this_attempt(stored: GpuJob, candidates: list[Pod] | None) -> list[Pod] |
         return None
     attempt = stored.status.attempt if stored.status else 0
     own = (p for p in candidates if p.owner and p.owner.uid == stored.uid and p.attempt == attempt)
-    return sorted(own, key=lambda pod: pod.index)
+    tasks = Job(stored).tasks  # Anyone who may edit a pod can spoil its labels.
+    return sorted((p for p in own if p.task in tasks and p.index >= 0), key=lambda pod: pod.index)
 
 
 async def nodes(client: Client) -> list[Node] | None:

@@ -1,5 +1,6 @@
 """Everything that `why` knows about a job and its surroundings, at one moment."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,6 +16,8 @@ from gpujob.sdk.insight.capacity import Node, Tenant
 from gpujob.sdk.insight.words import duration
 
 NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
+
+_RELAYED = re.compile(r" cannot (?:be placed|place the job): (.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,10 @@ class Situation:
     events: Mapping[str, str] = field(default_factory=dict)
     """The latest message about a pod or claim, by `Kind/name`."""
     last_lines: Sequence[LastLine] = ()
-    queue_entry: Object | None = None
-    """The job's Kueue Workload."""
     queue: Object | None = None
+    """Volcano's Queue, or Kueue's LocalQueue."""
+    cluster_queue: Object | None = None
+    queue_is_missing: bool = False
 
     @property
     def status(self) -> Status:
@@ -71,7 +75,8 @@ class Situation:
     def scheduler_says(self) -> str:
         """From a pod if possible, or else as the controller last relayed it."""
         said = (pod.unplaced.message for pod in self.unplaced if pod.unplaced)
-        return next(said, self.status.message.partition(" cannot be placed: ")[2])
+        relayed = _RELAYED.search(self.status.message)
+        return next(said, relayed[1] if relayed else "")
 
     @cached_property
     def wanted(self) -> dict[str, int]:
@@ -91,7 +96,8 @@ class Situation:
     def seeks_nodes(self) -> bool:
         """Whether pods are unplaced, or would be if they were created."""
         all_exist = all(self.created.get(t, 0) >= self.job.tasks[t].replicas for t in self.wanted)
-        to_come = self.status.phase is Phase.PENDING and not all_exist and not self.pods
+        has_pods = any(not pod.deleted for pod in self.pods or ())
+        to_come = self.status.phase is Phase.PENDING and not all_exist and not has_pods
         return self.status.phase.is_active and bool(self.unplaced or self.scheduler_says or to_come)
 
     def awaited(self, task: TaskSpec) -> dict[str, int]:

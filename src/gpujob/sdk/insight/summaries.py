@@ -13,7 +13,7 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.neglect import is_unanswered
 from gpujob.sdk.insight.situation import NO_STATUS
-from gpujob.sdk.insight.verdict import in_brief
+from gpujob.sdk.insight.verdict import NEVER_FITS, in_brief, read_verdict
 from gpujob.sdk.stored import GPUJOBS, decode_job
 
 _QUOTA = re.compile(r"exceeded quota: ([^,\s]+), .*limited: (.*)")
@@ -96,4 +96,8 @@ def _message(status: Status) -> str:
         cause = status.failures[-1]
         who = cause.pod if cause.rank is None else f"Rank {cause.rank}"
         return f"{who}: {cause.exception}"
+    if (verdict := read_verdict(status.message)) and verdict.hopeless and verdict.short_of:
+        return f"Too large for any node ({', '.join(verdict.short_of)})"
+    if NEVER_FITS in status.message:
+        return "Too large for the cluster"
     return in_brief(status.message)

@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+NEVER_FITS = " can never fit "
+"""In the controller's message, once it has measured the job against the nodes."""
+
 _OPENING = re.compile(r"0/(\d+) nodes are available: (.*)", re.DOTALL)
 # Later sentences come from plugins that tried to make room, and say nothing about the pod.
 _AFTERTHOUGHT = re.compile(r"\.,? +(?:no new claims|preemption:)|\.$")
