@@ -6,7 +6,7 @@ metadata:
   name: train
 spec:
   image: example/pytorch:1
-  command: [python, train.py, --checkpoint, /checkpoints/model.pt, --crash-at, "250"]
+  command: [python, train.py, --checkpoint, /checkpoints/model.pt, --crash-at, "125"]
   replicas: 3
   gpus: 0
   plugins:

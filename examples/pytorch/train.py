@@ -17,12 +17,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 CONTEXT = 12
 BATCH = 128
-CHECKPOINT_EVERY = 100
+CHECKPOINT_EVERY = 50
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--checkpoint", type=Path, help="a file that all ranks can read")
     parser.add_argument("--crash-at", type=int, help="lose the last rank at this step, once")
     return parser.parse_args()
