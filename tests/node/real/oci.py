@@ -1,0 +1,123 @@
+"""Writes a one-layer OCI image from files of this machine."""
+
+import hashlib
+import io
+import json
+import os
+import platform
+import re
+import subprocess
+import tarfile
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_MEDIA = "application/vnd.oci.image"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_BUFFER = 1 << 20
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+@dataclass
+class Image:
+    config: dict
+    # By path in the image: a file to copy, a text, a link, or None for an empty folder.
+    files: dict[Path, Path | str | Link | None] = field(default_factory=dict)
+
+    def copy(self, paths):
+        """Put each file where it is on this machine, so that no path inside one needs changing."""
+        self.files |= {path: path for path in paths if path.is_file()}
+
+    def copy_libraries(self):
+        """Add the shared libraries that the files so far need."""
+        loadable = [
+            str(source)
+            for source in self.files.values()
+            if isinstance(source, Path) and (".so" in source.suffixes or source.match("*bin/*"))
+        ]
+        # ldd fails for scripts and static programs, and carries on.
+        listing = subprocess.run(["ldd", *loadable], capture_output=True, text=True).stdout
+        found = {Path(os.path.normpath(path)) for path in re.findall(r"(/\S+) \(0x", listing)}
+        self.copy(found - self.files.keys())
+
+    def write(self, name, stream):
+        """Write an archive that `ctr images import` stores under `name`."""
+        with (
+            tempfile.TemporaryFile() as layer,
+            tarfile.open(fileobj=stream, mode="w|", bufsize=_BUFFER, copybufsize=_BUFFER) as tar,
+        ):
+            self._write_layer(layer)
+            layers = [_add_blob(tar, "layer.v1.tar", layer)]
+            config = {
+                "os": "linux",
+                "architecture": _ARCHITECTURES[platform.machine()],
+                "config": self.config,
+                "rootfs": {"type": "layers", "diff_ids": [layers[0]["digest"]]},
+            }
+            manifest = {
+                "schemaVersion": 2,
+                "config": _add_blob(tar, "config.v1+json", _json(config)),
+                "layers": layers,
+            }
+            entry = _add_blob(tar, "manifest.v1+json", _json(manifest))
+            entry["annotations"] = {"io.containerd.image.name": name}
+            _add(tar, "index.json", _json({"schemaVersion": 2, "manifests": [entry]}))
+            _add(tar, "oci-layout", _json({"imageLayoutVersion": "1.0.0"}))
+
+    def _write_layer(self, stream):
+        folders = dict.fromkeys(parent for path in self.files for parent in path.parents[:-1])
+        copied = {}
+        with tarfile.open(fileobj=stream, mode="w", copybufsize=_BUFFER) as tar:
+            for path, content in sorted((folders | self.files).items()):
+                name = str(path).lstrip("/")
+                if content is None:
+                    mode = 0o1777 if name == "tmp" else 0o755
+                    tar.addfile(_entry(name, type=tarfile.DIRTYPE, mode=mode))
+                elif isinstance(content, Link):
+                    tar.addfile(_entry(name, type=tarfile.SYMTYPE, linkname=content.target))
+                elif isinstance(content, str):
+                    _add(tar, name, io.BytesIO(content.encode()))
+                else:
+                    _add_copy(tar, name, content, copied)
+
+
+def _add_copy(tar, name, source, copied):
+    with source.open("rb") as file:
+        status = os.fstat(file.fileno())
+        # Python trusts its compiled files only if their sources keep their times.
+        fields = {"mode": 0o755, "mtime": int(status.st_mtime)}
+        # A library has several names, and must still be loaded only once.
+        first = copied.setdefault((status.st_dev, status.st_ino), name)
+        if first == name:
+            _add(tar, name, file, **fields)
+        else:
+            tar.addfile(_entry(name, type=tarfile.LNKTYPE, linkname=first, **fields))
+
+
+def _add_blob(tar, kind, file):
+    file.seek(0)
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
+    size = _add(tar, f"blobs/sha256/{digest}", file)
+    return {"mediaType": f"{_MEDIA}.{kind}", "digest": f"sha256:{digest}", "size": size}
+
+
+def _add(tar, name, file, **fields):
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    tar.addfile(_entry(name, size=size, **fields), file)
+    return size
+
+
+def _entry(name, **fields):
+    entry = tarfile.TarInfo(name)
+    for key, value in fields.items():
+        setattr(entry, key, value)
+    return entry
+
+
+def _json(value):
+    return io.BytesIO(json.dumps(value).encode())

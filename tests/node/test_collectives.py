@@ -1,0 +1,35 @@
+"""The examples, unchanged, reach the right sum across pods."""
+
+import re
+
+import pytest
+
+pytestmark = pytest.mark.node
+
+# Four processes, two in each pod, each adding its rank plus one.
+PODS = (0, 0, 1, 1)
+
+
+def results(logs):
+    return sorted(re.findall(r"rank (\d) of (\d) on ([-\w]+)\S*: sum (\d+)", logs))
+
+
+def expected(job):
+    return [(str(rank), "4", f"{job}-worker-{pod}", "10") for rank, pod in enumerate(PODS)]
+
+
+def test_two_pytorch_pods_meet_through_the_clusters_names(jobs, example):
+    jobs.apply("torchrun", example("torchrun"))
+    status = jobs.final_status("torchrun")
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 0)
+    logs = jobs.logs("torchrun-worker-0") + jobs.logs("torchrun-worker-1")
+    assert results(logs) == expected("torchrun")
+
+
+def test_mpirun_reaches_its_workers_over_ssh(jobs, example):
+    jobs.apply("mpi", example("mpi"))
+    status = jobs.final_status("mpi")
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 0)
+    assert results(jobs.logs("mpi-master-0")) == expected("mpi")
+    # sshd would run for ever, and hold the workers' GPUs.
+    jobs.kubectl("wait", "--for=delete", "pod/mpi-worker-0", "pod/mpi-worker-1", "--timeout=120s")

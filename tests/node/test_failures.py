@@ -1,0 +1,78 @@
+"""The job's own failures, as a node reports them."""
+
+import pytest
+
+from tests.node.jobs import jobs_on, shell, task
+from tests.node.real.node import RealNode
+
+pytestmark = pytest.mark.node
+
+SMALL = {"limits": {"memory": "32Mi"}}
+
+
+def test_an_out_of_memory_kill_is_the_first_cause(jobs, node):
+    if not isinstance(node, RealNode):
+        pytest.skip("A memory limit needs a cgroup, which the process node may not make")
+    # The bystander fails as a rank does when its peer vanishes, and so in the same second.
+    bystander = "nc -l -p 5000 -e cat; echo Connection closed by peer; exit 1"
+    # dd holds the connection, and its buffer is bounded even where no limit is enforced.
+    eat = "dd if=/dev/zero of=/dev/null bs=128M count=1"
+    glutton = (
+        f"until nc oom-bystander-0.oom 5000 -e {eat} || [ $? = 137 ]; do sleep 1; done; exit 137"
+    )
+    tasks = [
+        task("bystander", shell("main", bystander)),
+        task("glutton", shell("main", glutton, resources=SMALL)),
+    ]
+    jobs.apply("oom", {"plugins": {"svc": []}, "tasks": tasks})
+
+    status = jobs.final_status("oom")
+    assert status["phase"] == "Failed"
+    [cause] = status["failures"]
+    assert (cause["pod"], cause["reason"], cause["exitCode"]) == ("oom-glutton-0", "OOMKilled", 137)
+    assert "OOMKilled" in status["message"]
+
+
+def test_the_process_node_warns_that_it_enforces_no_memory_limit(process, notices):
+    with jobs_on(process) as jobs:
+        jobs.apply("limited", {"tasks": [task("main", shell("main", "true", resources=SMALL))]})
+        assert jobs.final_status("limited")["phase"] == "Succeeded"
+    assert [notice for notice in notices if "limits" in notice]
+
+
+def test_the_last_lines_of_the_log_reach_the_status(jobs):
+    script = "seq 1 500; echo 'ValueError: the loss is nan'; exit 7"
+    jobs.apply("crash", {"tasks": [task("worker", shell("main", script))]})
+
+    status = jobs.final_status("crash")
+    assert status["phase"] == "Failed"
+    [cause] = status["failures"]
+    assert (cause["reason"], cause["exitCode"]) == ("Error", 7)
+    assert cause["exception"] == "ValueError: the loss is nan"
+    # A kubelet keeps 80 lines.
+    assert cause["message"].splitlines() == [*map(str, range(422, 501)), cause["exception"]]
+
+
+def test_a_pod_that_failed_beside_a_live_container_is_stopped_and_keeps_its_logs(jobs):
+    main = shell("main", "until [ -e /shared/up ]; do sleep 1; done; echo broken; exit 3")
+    script = "trap 'echo stopped; exit 0' TERM; touch /shared/up; while :; do sleep 1; done"
+    helper = shell("helper", script)
+    for container in (main, helper):
+        container["volumeMounts"] = [{"name": "shared", "mountPath": "/shared"}]
+    volumes = [{"name": "shared", "emptyDir": {}}]
+    jobs.apply("half", {"tasks": [task("worker", main, helper, volumes=volumes)]})
+
+    def has_stopped(pod):
+        states = [container["state"] for container in pod["status"].get("containerStatuses", ())]
+        return pod["status"]["phase"] == "Failed" and all("terminated" in s for s in states)
+
+    pod = jobs.pods.wait("half-worker-0", has_stopped)
+    assert (pod["spec"]["activeDeadlineSeconds"], pod["status"]["reason"]) == (
+        1,
+        "DeadlineExceeded",
+    )
+    status = jobs.final_status("half")
+    assert status["phase"] == "Failed"
+    assert [(f["reason"], f["exitCode"]) for f in status["failures"]] == [("Error", 3)]
+    assert jobs.logs("half-worker-0", "--container=main") == "broken\n"
+    assert jobs.logs("half-worker-0", "--container=helper") == "stopped\n"
