@@ -102,6 +102,14 @@ def test_a_gang_returns_after_its_backoff_and_behind_its_seniors(others, now, he
     assert bool(advise(me, others, CENSUS, at(now), PACE).hold) == held
 
 
+def test_a_gang_that_can_never_fit_stays_out_while_others_wait_and_looks_for_new_nodes():
+    giant = waiting(0, spec=short(5, 1), given_back=1, retry_at=10)
+    advice = advise(giant, [waiting(1)], CENSUS, at(10), PACE)
+    assert ("can never fit" in advice.hold, advice.wake_at) == (True, at(30))
+    grown = Census([Node(name, TWO_GPUS) for name in "abc"], at(30))
+    assert not advise(giant, [waiting(1)], grown, at(30), PACE).hold
+
+
 @pytest.mark.parametrize(
     ("spec", "status"),
     [

@@ -20,6 +20,10 @@ from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import Observed, Plan, Slot, Timings, decide, suspect_nodes
 from gpujob.runtime.records import R
 
+# Ranks that never met their peers have nothing to save, and one that runs as process 1 ignores
+# SIGTERM. Another gang is waiting for their GPUs.
+_GIVE_BACK_GRACE_SECONDS = 3
+
 
 @dataclass
 class JobPass(Generic[R]):
@@ -105,8 +109,9 @@ class JobPass(Generic[R]):
         return True
 
     async def _act(self, plan: Plan, status: Status) -> None:
-        await self._pod_writer.delete(plan.delete)
-        await self._pod_writer.delete(plan.force_delete, force=True)
+        grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else None
+        await self._pod_writer.delete(plan.delete, grace_seconds=grace)
+        await self._pod_writer.delete(plan.force_delete, grace_seconds=0)
         await self._pod_writer.stop(plan.stop)
         await self._build(plan, status)
         if not status.phase.is_active:

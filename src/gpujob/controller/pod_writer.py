@@ -42,14 +42,14 @@ class PodWriter:
             if (blocked := self._blocked(error, slot)).kind == "mistake":
                 raise blocked from error
 
-    async def delete(self, pods: Sequence[Pod], *, force: bool = False) -> None:
+    async def delete(self, pods: Sequence[Pod], *, grace_seconds: int | None = None) -> None:
         async def delete(pod: Pod) -> None:
             write = self._client.delete(
                 PODS,
                 pod.name,
                 namespace=pod.namespace,
                 uid=pod.uid,
-                grace_seconds=0 if force else None,
+                grace_seconds=grace_seconds,
                 into=Written,
             )
             await self._unless_gone(write)

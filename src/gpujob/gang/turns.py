@@ -141,15 +141,14 @@ def _return(
         return Advice(hold=hold, wake_at=me.since)
     # A senior may be stuck on something that nobody here can see, so the wait has a bound.
     limit = me.since + pace.patience
-    if now < limit and any(_goes_first(other, me, bool(verdict), census, now) for other in viable):
-        return Advice(hold=hold, wake_at=limit)
+    if now < limit and any(verdict or _goes_first(other, me, census, now) for other in viable):
+        # New nodes announce themselves only to pods, and a gang that needs them has none now.
+        return Advice(hold=hold, wake_at=min(limit, now + pace.turn) if verdict else limit)
     return Advice(waiting=verdict)
 
 
-def _goes_first(
-    other: Contender, me: Contender, too_big: bool, census: Census, now: datetime
-) -> bool:
-    if not (too_big or other.seniority < me.seniority):
+def _goes_first(other: Contender, me: Contender, census: Census, now: datetime) -> bool:
+    if other.seniority > me.seniority:
         return False
     if other.nodes:
         return census.could_use(me.demand, other.nodes)

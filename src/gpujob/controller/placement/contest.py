@@ -12,7 +12,7 @@ from gpujob.controller.placement.lookups import Nodes
 from gpujob.gang.turns import Advice, Contender, Pace, advise
 from gpujob.kube import Client
 
-_CENSUS_LIFE = timedelta(minutes=1)
+_CENSUS_LIFE = timedelta(seconds=15)
 
 
 class Contest:

@@ -167,8 +167,12 @@ class Placing:
         return await self._among(candidates, _ASKED_SECONDS if asked else _UNASKED_SECONDS)
 
     async def _among(self, backends: list[gang.Backend], max_age: float) -> gang.Choice:
-        kinds = {kind for backend in backends for kinds in backend.kinds for kind in kinds}
-        return gang.choose(backends, await self.placer.discovery.served(kinds, max_age))
+        served = partial(self.placer.discovery.served, max_age=max_age)
+        sets = [kinds for backend in backends for kinds in backend.kinds if kinds]
+        # A set's other kinds are asked about only if its first is served, which it rarely is.
+        firsts = await served({kinds[0] for kinds in sets})
+        likely = {kind for kinds in sets if kinds[0] in firsts for kind in kinds}
+        return gang.choose(backends, await served(likely))
 
     async def _scene(self, choice: gang.Choice) -> gang.Scene:
         if not choice.kinds:

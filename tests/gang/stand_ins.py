@@ -1,0 +1,96 @@
+"""CRDs in place of other schedulers', on a control plane that no other test sees."""
+
+import json
+from contextlib import contextmanager
+
+from gpujob.api.crd import crd
+from gpujob.kube import Resource
+from gpujob.local.control_plane import ControlPlane
+from gpujob.local.programs import ensure_programs
+from tests.support.cluster import Cluster
+from tests.support.stage import eventually
+
+VOLCANO = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
+COSCHEDULING = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+KAI = Resource("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups")
+KUEUE = Resource("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
+
+
+def native(kind, version):
+    return Resource(f"scheduling.k8s.io/{version}", kind, f"{kind.lower()}s")
+
+
+def stand_in(resource):
+    """It takes any spec, and has no status subresource, so that a plain patch scripts a status."""
+    group, version = resource.api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"{resource.plural}.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
+        },
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def install(cluster, *definitions):
+    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": definitions})
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f-", stdin=items)
+
+
+async def served(client, *resources):
+    """Wait until discovery lists these kinds, as it does a moment after their CRDs are made."""
+    for resource in resources:
+        await eventually(lambda r=resource: client.resource_for(r.api_version, r.kind))
+
+
+class _OpenToStandIns(ControlPlane):
+    """The built-in group would answer 404 for CRDs in scheduling.k8s.io."""
+
+    def _start(self, name, *flags):
+        if name == "kube-apiserver":
+            flags += (
+                "--runtime-config=scheduling.k8s.io/v1=false",
+                "--disable-admission-plugins=Priority",
+            )
+        super()._start(name, *flags)
+
+
+@contextmanager
+def own_cluster(folder, *resources, native_api=False):
+    with (_OpenToStandIns if native_api else ControlPlane)(ensure_programs(), folder) as plane:
+        plane.start_api_server()
+        plane.wait_for_api_server()
+        cluster = Cluster(plane.kubeconfig)
+        install(cluster, crd(), *map(stand_in, resources))
+        yield cluster
+
+
+async def only(stage, resource, where=lambda item: True):
+    """Wait until the namespace has one such object, and it passes `where`."""
+
+    async def there():
+        items = list((await stage.all(resource)).values())
+        return len(items) == 1 and where(items[0]) and items[0]
+
+    there.__doc__ = f"one suitable {resource.kind}"
+    return await eventually(there)
+
+
+async def gone(stage, resource):
+    async def empty():
+        return not await stage.all(resource)
+
+    empty.__doc__ = f"no {resource.kind}"
+    assert await eventually(empty)
+
+
+def condition(status, kind):
+    return next((c for c in status.get("conditions", ()) if c["type"] == kind), None)
