@@ -65,6 +65,15 @@ def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+def test_killing_up_before_it_returns_leaves_nothing(tmp_path, env):
+    with subprocess.Popen(gpujob_command("local", "up"), cwd=tmp_path, env=env) as up:
+        wait_until(lambda: list(tmp_path.glob("tmp/*/node.log")))
+        processes = descendants(up.pid)
+        up.kill()
+    wait_until(lambda: not any(map(is_running, processes)))
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
 def test_a_part_that_dies_takes_the_cluster_down_and_is_named(tmp_path):
     (tmp_path / "asyncio.py").write_text("raise SystemExit('the user has a file of this name')")
     notices = []
@@ -126,16 +135,19 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
     assert local("down").returncode == 0
 
 
-def test_killing_the_supervisor_kills_every_part(tmp_path):
-    with LocalCluster(workdir=tmp_path) as cluster:
+def test_a_notice_comes_once_and_killing_the_supervisor_kills_every_part(tmp_path):
+    notices = []
+    with LocalCluster(workdir=tmp_path, notify=notices.append) as cluster:
         kubectl = Cluster(cluster.kubeconfig).kubectl
-        kubectl("run", "idle", "--image=ignored", "--command", "--", *IDLE, "started")
-        wait_until((tmp_path / "started").exists)
+        for name in "a", "b":
+            kubectl("run", name, "--image=ignored", "--privileged", "--command", "--", *IDLE, name)
+            wait_until((tmp_path / name).exists)
         supervisor = folders.supervisor_of(cluster.kubeconfig.parent)
         processes = descendants(supervisor)
         os.kill(supervisor, signal.SIGKILL)
         wait_until(lambda: not any(map(is_running, processes)))
     assert not cluster.kubeconfig.parent.exists()
+    assert sum("`spec.containers[].securityContext`" in notice for notice in notices) == 1
 
 
 def test_a_record_from_a_later_release_is_not_misread(tmp_path, env):

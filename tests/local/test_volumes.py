@@ -119,3 +119,10 @@ async def test_a_claim_of_any_class_binds_and_outlasts_its_pods(pods):
     assert await pods.output("a", container, volumes=volumes) == ["ran"]
     await pods.delete("a")
     assert await pods.output("b", container, volumes=volumes) == ["ran", "ran"]
+
+
+async def test_a_mount_in_a_crowded_folder(pods, tmp_path):
+    for number in range(4000):
+        (tmp_path / str(number)).touch()
+    container = sh(f"ls {tmp_path} | wc -l", volumeMounts=[mount("v", tmp_path / "new")])
+    assert await pods.output("a", container, volumes=[{"name": "v", "emptyDir": {}}]) == ["4001"]

@@ -36,26 +36,17 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
 def up(nodes: int, gpus_per_node: int | None, notify: Callable[[str], None]) -> StandingCluster:
     """Start the cluster, unless just such a one is up already."""
     cluster = LocalCluster(nodes, gpus_per_node, notify=notify)
+    shape = _text(cluster.workdir), nodes, gpus_per_node
     with _locked() as record:
         if running := find():
-            if (running.nodes, running.gpus_per_node, running.workdir) != (
-                nodes,
-                gpus_per_node,
-                _text(cluster.workdir),
-            ):
+            if (running.workdir, running.nodes, running.gpus_per_node) != shape:
                 raise LocalClusterError(
                     f"A local cluster with other settings is already up, in {running.workdir}. "
                     "Stop it first with `gpujob local down`."
                 )
             return running
         with cluster:
-            started = StandingCluster(
-                _FORMAT,
-                str(cluster.kubeconfig.parent),
-                _text(cluster.workdir),
-                nodes,
-                gpus_per_node,
-            )
+            started = StandingCluster(_FORMAT, str(cluster.kubeconfig.parent), *shape)
             draft = record.with_suffix(".new")
             draft.write_bytes(msgspec.json.encode(started))
             draft.replace(record)

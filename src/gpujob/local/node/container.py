@@ -26,15 +26,14 @@ class Container:
     def __init__(
         self, spec: ContainerSpec, sandbox: PodSandbox, changes: Changes, *, init: bool
     ) -> None:
-        self.status = ContainerStatus(
-            spec.name, spec.image, init and spec.restart_policy == "Always"
-        )
+        sidecar = init and spec.restart_policy == "Always"
+        self.status = ContainerStatus(spec.name, spec.image, sidecar)
         self.done = False  # It will not run again.
         self._spec = spec
         self._sandbox = sandbox
         self._changes = changes
         self._policy = spec.restart_policy or sandbox.pod.spec.restart_policy
-        self._one_off = init and not self.status.sidecar
+        self._one_off = init and not sidecar
         self._logs: list[Log] = []  # Of the last two runs.
         self._process: Process | None = None
         self._stopping = False
@@ -167,7 +166,8 @@ class Container:
         self.status.ready = probe is None and not self._one_off
         self._changes.announce()
         if probe:
-            async for self.status.ready in prober.verdicts(probe, eager=True):
+            async for passed in prober.verdicts(probe, eager=True):
+                self.status.ready = passed
                 self._changes.announce()
 
     def _message(self, folder: Path, log: Log, code: int) -> str:

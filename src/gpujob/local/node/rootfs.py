@@ -5,16 +5,17 @@ is unfolded: replaced by a private one, into which each of its entries is bound.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-_ROOT, _DEV, _PROC = Path("/"), Path("/dev"), Path("/proc")
+_ROOT, _DEV, _PROC, _HOME = Path("/"), Path("/dev"), Path("/proc"), Path("/root")
 # Images let their root write here, and no container should do so on the host.
 _ALWAYS_UNFOLDED = {_ROOT, Path("/etc"), Path("/run")}
 # Through its socket, the C library would get the host's answers about names and users.
 _HIDDEN = {Path("/run/nscd"), _DEV, _PROC}
-_GPU_DEVICES = ("nvidia*", "dxg")
+_GPU_DEVICES = ("nvidia*", "dxg")  # The second is WSL's.
+_MOST_ENTRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -27,30 +28,26 @@ class Mount:
 def mount_options(
     mounts: Sequence[Mount], workdir: Path, needed: Iterable[Path], *, gpus: bool
 ) -> list[str | Path]:
-    """bubblewrap's options. `workdir` and `needed` stay visible under a mount above them."""
+    """bubblewrap's options. `workdir` and `needed` stay visible, whatever is above them."""
+    visible = [workdir, *needed]
     by_target = {_resolved(mount.target): mount for mount in mounts}
-    for path in workdir, *needed:
-        if any(parent in by_target or parent == _DEV for parent in path.parents):
+    for path in visible:
+        if _is_covered(path, by_target):
             by_target.setdefault(path, Mount(path, path))
     placed = [replace(by_target[target], target=target) for target in sorted(by_target)]
 
     unfolded = set(_ALWAYS_UNFOLDED)
-    if not os.access("/root", os.X_OK):
-        unfolded.add(Path("/root"))
+    if not os.access(_HOME, os.X_OK):
+        unfolded.add(_HOME)
     for mount in placed:
-        covered = any(parent in by_target or parent == _DEV for parent in mount.target.parents)
-        if not covered and not _has_mount_point(mount):
+        if not _is_covered(mount.target, by_target) and not _has_mount_point(mount):
             unfolded.add(next(filter(os.path.isdir, mount.target.parents)))
-    # What a pod creates in an unfolded folder is lost, which must not happen to its results.
-    unfolded = {folder for folder in unfolded if not _holds_results(folder, workdir)}
+    unfolded = {folder for folder in unfolded if not _stays_whole(folder, workdir)}
 
     options: list[str | Path] = [] if _ROOT in unfolded else ["--dev-bind", _ROOT, _ROOT]
     for folder in sorted(unfolded):
-        options += _unfold(folder, skipped={*by_target, *unfolded, *_HIDDEN})
-    options += ["--proc", _PROC, "--dev", _DEV]
-    for pattern in _GPU_DEVICES if gpus else ():
-        for device in _DEV.glob(pattern):
-            options += ["--dev-bind-try", device, device]
+        options += _unfold(folder, _entries(folder, visible) - {*by_target, *unfolded, *_HIDDEN})
+    options += _special_folders(gpus=gpus)
     for mount in placed:
         options += ["--dev-bind", mount.source, mount.target]
     # Last, because a nested mount may have to make its mount point inside a read-only one.
@@ -58,6 +55,10 @@ def mount_options(
         if mount.read_only:
             options += ["--remount-ro", mount.target]
     return options
+
+
+def _is_covered(path: Path, targets: Collection[Path]) -> bool:
+    return any(parent in targets or parent == _DEV for parent in path.parents)
 
 
 def _resolved(target: Path) -> Path:
@@ -72,23 +73,36 @@ def _has_mount_point(mount: Mount) -> bool:
     return mount.target.is_dir() == mount.source.is_dir()
 
 
-def _holds_results(folder: Path, workdir: Path) -> bool:
-    inside = folder == workdir or (workdir != _ROOT and workdir in folder.parents)
-    return inside and os.access(folder, os.W_OK)
+def _stays_whole(folder: Path, workdir: Path) -> bool:
+    """Whether to make the mount point on the host after all.
+
+    What a pod creates in an unfolded folder is lost, which must not happen to its results. And
+    bubblewrap cannot bind all of a crowded folder, as /tmp can be.
+    """
+    holds_results = folder == workdir or (workdir != _ROOT and workdir in folder.parents)
+    crowded = folder not in _ALWAYS_UNFOLDED and len(_entries(folder, ())) > _MOST_ENTRIES
+    return (holds_results or crowded) and os.access(folder, os.W_OK)
 
 
-def _unfold(folder: Path, skipped: set[Path]) -> Iterator[str | Path]:
+def _entries(folder: Path, known: Iterable[Path]) -> set[Path]:
+    try:
+        return set(folder.iterdir())
+    except OSError:  # A folder such as /home may let the user through, but not look around.
+        return {step for path in known for step in (path, *path.parents) if step.parent == folder}
+
+
+def _unfold(folder: Path, entries: set[Path]) -> Iterator[str | Path]:
     if folder != _ROOT:  # bubblewrap's own root is private already.
         yield from ("--tmpfs", folder)
-    try:
-        entries = list(os.scandir(folder))
-    except OSError:
-        return  # What the user cannot list, the container need not see.
-    for entry in entries:
-        path = Path(entry.path)
-        if path in skipped:
-            continue
-        if entry.is_symlink():
+    for path in sorted(entries):
+        if path.is_symlink():
             yield from ("--symlink", path.readlink(), path)
         else:
             yield from ("--dev-bind-try", path, path)
+
+
+def _special_folders(*, gpus: bool) -> Iterator[str | Path]:
+    yield from ("--proc", _PROC, "--dev", _DEV)
+    for pattern in _GPU_DEVICES if gpus else ():
+        for device in _DEV.glob(pattern):
+            yield from ("--dev-bind-try", device, device)
