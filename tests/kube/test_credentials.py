@@ -100,10 +100,10 @@ async def test_in_a_pod_the_service_account_is_used(admin, token, namespace, tmp
     (tmp_path / "namespace").write_text(namespace)
     (tmp_path / "token").write_text(token)
     monkeypatch.setattr(config, "SERVICE_ACCOUNT", tmp_path)
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBECONFIG", "~a-user-with-no-home/.kube/config")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", admin[0]["server"].split(":")[-1])
-    assert connect().namespace == namespace
+    assert (connect().namespace, connect().in_cluster) == (namespace, True)
     assert (await whoami())["username"] == f"system:serviceaccount:{namespace}:default"
 
 

@@ -8,6 +8,7 @@ from tests.operate.helpers import Jobs, eventually, gpujob, kubeconfig_of
 from tests.support.specs import job_document, on, short, task
 
 VOLCANO = "batch.volcano.sh/v1alpha1"
+SCHEDULING = "scheduling.volcano.sh/v1beta1"
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
 
@@ -111,7 +112,7 @@ def test_a_whole_life_meets_no_refusal_and_logs_no_secret(scope, jobs, installed
 @pytest.mark.usefixtures("volcano")
 def test_a_volcano_job_its_group_and_its_command_meet_no_refusal(cluster, jobs, installed):
     queue = {
-        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "apiVersion": SCHEDULING,
         "kind": "Queue",
         "metadata": {"name": "wide"},
         "spec": {"extendClusters": [{"name": "other"}]},
@@ -126,9 +127,11 @@ def test_a_volcano_job_its_group_and_its_command_meet_no_refusal(cluster, jobs, 
         "ttlSecondsAfterFinished": 0,
     }
     job = jobs.submit(job_document(spec) | {"apiVersion": VOLCANO, "kind": "Job"})
+    [group] = eventually(lambda: jobs.items("podgroups", SCHEDULING), lambda: controller.log)
+    admitted = {"status": {"phase": "Inqueue"}}
+    jobs.call("PATCH", f"podgroups/{group['metadata']['name']}/status", admitted, SCHEDULING)
     jobs.pods(2)
     assert controller.metric("gpujob_jobs", kind="volcano") == 1
-    assert jobs.items("podgroups", "scheduling.volcano.sh/v1beta1")
     assert 'gpujob_watch_stalled{resource="podgroups"} 0' in controller.get("/metrics")[1]
     target = {"apiVersion": VOLCANO, "kind": "Job", "name": "job", "uid": job["metadata"]["uid"]}
     command = {"apiVersion": "bus.volcano.sh/v1alpha1", "kind": "Command", "target": target}

@@ -38,15 +38,20 @@ class Config:
 def load_config(kubeconfig: str | Path | None, context: str | None) -> Config:
     """Look where kubectl looks: the given file, KUBECONFIG, ~/.kube/config, then the pod."""
     if kubeconfig:
-        return _from_kubeconfig([Path(kubeconfig).expanduser()], context)
+        return _from_kubeconfig([_expanded(kubeconfig)], context)
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(path).expanduser() for path in listed.split(os.pathsep) if path]
+    paths = [_expanded(path) for path in listed.split(os.pathsep) if path]
     # Unlike Path.exists, this does not raise for a home folder that cannot be entered.
     if found := [path for path in paths if os.access(path, os.F_OK)]:
         return _from_kubeconfig(found, context)
     if not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster()
     raise ConfigError(f"no cluster is configured: there is no kubeconfig at {listed}")
+
+
+def _expanded(path: str | Path) -> Path:
+    # Path.expanduser raises for a user with no home, as a container's user often is.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _in_cluster() -> Config:
