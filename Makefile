@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FRAMEWORKS := $(VENV)-frameworks
 
-.PHONY: demo test test-frameworks lint bench generate
+.PHONY: demo test test-frameworks test-node lint bench generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -13,6 +13,9 @@ test: $(VENV)/.installed
 
 test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks
+
+test-node: $(VENV)/mpi/.installed
+	$(BIN)/pytest -m node tests/node
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -37,4 +40,8 @@ $(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/insta
 	$(FRAMEWORKS)/bin/pip install --quiet --constraint constraints.txt \
 		--constraint constraints-frameworks.txt --editable '.[test,frameworks]'
 	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py
+	touch $@
+
+$(VENV)/mpi/.installed: $(VENV)/.installed tests/frameworks/install_mpi.py
+	$(BIN)/python tests/frameworks/install_mpi.py
 	touch $@
