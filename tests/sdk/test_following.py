@@ -1,14 +1,15 @@
 """Following logs over a network that keeps failing."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from yarl import URL
 
 import gpujob
-from gpujob.sdk.logs import Selection
+from gpujob.sdk.logs import Selection, connection
 from gpujob.sdk.logs.pods import list_pods
 from gpujob.sdk.logs.reader import Reader
+from tests.support.proxy import Proxy
 
 # Each burst is half printed when it pauses, and repeats its lines within one second.
 BURSTS = """
@@ -62,6 +63,30 @@ async def test_cut_connections_lose_and_repeat_no_line(user, tmp_path):
                 (tmp_path / str(heard.count("pause"))).touch()
             heard.append(line.text)
     assert heard == [*map(str, range(1, 501)), "same", "same", "pause", "half and half"] * 3
+
+
+async def test_a_connection_that_dies_without_a_sign_is_replaced(user, monkeypatch):
+    monkeypatch.setattr(connection, "_SILENCE_SECONDS", 2)
+    async with gpujob.AsyncClient(kubeconfig=user.kubeconfig) as client:
+        real = client.kube.logs
+
+        async def dead(*_, **__):
+            monkeypatch.setattr(client.kube, "logs", real)
+            yield await asyncio.Future()
+
+        monkeypatch.setattr(client.kube, "logs", dead)
+        job = await client.submit(gpujob.job(["sh", "-c", "echo up; exec sleep 600"]))
+        async with aclosing(client.logs(job, follow=True)) as lines:
+            assert (await anext(lines)).text == "up"
+
+
+async def test_a_log_that_is_missing_for_a_moment_is_asked_for_again(user, tmp_path):
+    with Proxy(user.cluster.kubeconfig, tmp_path) as proxy:
+        fault = proxy.fail("get", "pods/log", status=404, times=2)
+        async with gpujob.AsyncClient(kubeconfig=user.through(proxy.kubeconfig)) as client:
+            job = await client.submit(gpujob.job(["echo", "hi"]))
+            assert [line.text async for line in client.logs(job, follow=True)] == ["hi"]
+    assert fault.hits == 2
 
 
 async def test_a_reader_does_not_take_the_next_attempts_log_for_its_own(user):

@@ -37,7 +37,7 @@ async def attach(
     """Returns the exit code of the first job to fail, or 0."""
     clock = asyncio.get_running_loop().time
     narrators = {job.uid: Narrator(job, clock()) for job in jobs}
-    exit_code, last_change = 0, clock()
+    exit_code, last_change, last_gap = 0, clock(), ""
     streams = (_events(client, job, selection) for job in jobs)
     try:
         async with Merger[_Item](printer.ticks(), *streams) as items:
@@ -46,7 +46,9 @@ async def attach(
                     case LogLine():
                         printer.print(item)
                     case Gap():
-                        warn(item)
+                        if item.reason != last_gap:  # An outage hits every rank alike.
+                            warn(item)
+                        last_gap = item.reason
                     case GpuJob():
                         narrator = narrators[item.uid]
                         narrator.see(item, clock())

@@ -1,7 +1,7 @@
 """A job's output and its changes, as they happen, until the job is over."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from gpujob.api.job import Job
@@ -67,8 +67,7 @@ class _Follower:
                     case Listed(pod) | Changed(pod) if self._job.uid in pod.owners:
                         self._notice(pod)
                     case Deleted(pod):
-                        for reader in self._readers.get(pod.uid, {}).values():
-                            reader.pod_deleted()
+                        self._close(pod.uid)
                     case ListComplete() if not self._listed:
                         self._listed = True
                         self._items.add(self._track_job())
@@ -86,7 +85,8 @@ class _Follower:
                     for failure in fresh:
                         yield await self._missed_lines(job, failure)
                     if outcome.is_over(job):
-                        await _drain(self._all_readers())
+                        for gap in await _drain(self._all_readers()):
+                            yield gap
                     yield job
                     self._forget_before(job.status.attempt - 1 if job.status else 0)
         except JobNotFound:
@@ -106,9 +106,17 @@ class _Follower:
 
     async def _catch_up_with_pods(self) -> None:
         """The two watches are not in step, so the job can know of a pod that we have not seen."""
+        vanished = set(self._readers)
         with suppress(KubeError):
             for pod in await list_pods(self._client, self._job):
                 self._notice(pod)
+                vanished.discard(pod.uid)
+            for uid in vanished:
+                self._close(uid)
+
+    def _close(self, uid: str) -> None:
+        for reader in self._readers.get(uid, {}).values():
+            reader.close()
 
     async def _missed_lines(self, job: GpuJob, failure: Failure) -> list[LogLine]:
         """A restart deletes the failed pod at once. Its last lines survive in the status."""
@@ -120,13 +128,15 @@ class _Follower:
             if (reader.pod.name, reader.source.attempt) == (failure.pod, failure.attempt)
             and (reader.pod.created or failure.time) <= failure.time
         ]
-        stopped = [reader for reader in readers if reader.progress.stopped or reader.is_gone]
+        stopped = [reader for reader in readers if reader.progress.stopped or reader.is_closed]
         await _drain(stopped)
-        if readers and all(reader.reached_end and reader.recent for reader in stopped):
+        if readers and all(reader.has_read_all for reader in stopped):
             return []
         source = readers[-1].source if readers else _source_of(job, failure)
         if not source or not self._selection.has_source(source):
             return []
+        for reader in stopped:
+            reader.close()  # If it got through later, it would repeat these lines.
         shown = {text for reader in readers for text in reader.recent}
         texts = printable(failure.message).splitlines()
         last_shown = max((n for n, text in enumerate(texts) if text and text in shown), default=-1)
@@ -140,19 +150,19 @@ class _Follower:
         self._readers = {
             uid: readers
             for uid, readers in self._readers.items()
-            if any(not r.is_gone or r.source.attempt >= attempt for r in readers.values())
+            if any(not r.is_closed or r.source.attempt >= attempt for r in readers.values())
         }
 
 
-async def _drain(readers: Iterable[Reader]) -> None:
-    await asyncio.gather(
-        *(
-            reader.drain(
-                _STOPPED_PATIENCE_SECONDS if reader.progress.stopped else _RUNNING_PATIENCE_SECONDS
-            )
-            for reader in readers
-        )
-    )
+async def _drain(readers: list[Reader]) -> list[Gap]:
+    async def drain(reader: Reader) -> Gap | None:
+        if not reader.progress.stopped:
+            await reader.drain(_RUNNING_PATIENCE_SECONDS)
+        if reader.progress.stopped and not await reader.drain(_STOPPED_PATIENCE_SECONDS):
+            return Gap(reader.source, "its node does not answer")
+        return None
+
+    return list(filter(None, await asyncio.gather(*map(drain, readers))))
 
 
 def _source_of(stored: GpuJob, failure: Failure) -> Source | None:

@@ -1,0 +1,96 @@
+"""One request for a container's log, which takes up where the last one left off."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from gpujob.kube import Client, NotFound, Unreachable
+from gpujob.sdk.logs.cursor import Cursor, Line
+from gpujob.sdk.logs.pods import LoggingPod, get_pod
+
+# A log has no heartbeat, so only a new connection tells a quiet pod from a dead route.
+_SILENCE_SECONDS = 120
+_END_SECONDS = 5
+
+
+class PodGone(Exception):
+    def __init__(self) -> None:
+        super().__init__("it was deleted")
+
+
+class Silence(Unreachable):
+    """Nothing came for a long time, which is no fault if the pod had nothing to say."""
+
+
+class Connector:
+    def __init__(self, client: Client, pod: LoggingPod, container: str, tail: int | None) -> None:
+        self.cursor = Cursor()
+        self.chunks_read = 0
+        self.awaits_consumer = False
+        self.ended_cleanly = False
+        """Whether the last connection that brought anything was ended by the server."""
+        self._client = client
+        self._pod = pod
+        self._container = container
+        self._tail = tail
+        self._deadline: asyncio.Timeout | None = None
+
+    def expect_end(self) -> None:
+        """The container has stopped, so a connection that stays silent is dead."""
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + _END_SECONDS)
+
+    async def read(
+        self, *, follow: bool = False, previous: bool = False
+    ) -> AsyncGenerator[list[Line]]:
+        """The lines that are new. Raises `PodGone` or a `KubeError`."""
+        since = self.cursor.since
+        stream = self._client.logs(
+            self._pod.name,
+            namespace=self._pod.namespace,
+            container=self._container,
+            follow=follow,
+            previous=previous,
+            timestamps=True,
+            since_time=since,
+            tail_lines=None if since else self._tail,
+        )
+        opened = False
+        async with aclosing(stream):
+            while (chunk := await self._next(stream)) is not None:
+                if not opened:
+                    await self._rule_out_successor()
+                    opened, self.ended_cleanly = True, False
+                    self.cursor.rewind()
+                self.chunks_read += 1
+                self.awaits_consumer = True
+                yield self.cursor.feed(chunk, asyncio.get_running_loop().time())
+                self.awaits_consumer = False
+        self.ended_cleanly = self.ended_cleanly or opened
+
+    async def _next(self, stream: AsyncGenerator[bytes]) -> bytes | None:
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS) as self._deadline:
+                return await anext(stream, None)
+        except TimeoutError:
+            raise Silence("the connection fell silent") from None
+        except NotFound:
+            # A node that has just restarted gives the same answer for a pod that it does have.
+            holder = await self._holder_of_name()
+            if not holder or holder.uid != self._pod.uid:
+                raise PodGone from None
+            raise
+        finally:
+            self._deadline = None
+
+    async def _rule_out_successor(self) -> None:
+        """A log is asked for by name, and the next attempt's pod has the same one."""
+        holder = await self._holder_of_name()
+        if holder and holder.uid != self._pod.uid and holder.containers:
+            raise PodGone
+
+    async def _holder_of_name(self) -> LoggingPod | None:
+        try:
+            return await get_pod(self._client, self._pod)
+        except NotFound:
+            return None
