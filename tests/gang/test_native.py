@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpujob.lifecycle import Placement
 from gpujob.manifests.ownership import owned
 from tests.gang.scenes import (
     AFTER_WORKERS,
@@ -15,6 +16,7 @@ from tests.gang.scenes import (
     make_status,
     member,
 )
+from tests.lifecycle.world import World
 from tests.support.specs import BASIC, short, task
 from tests.workloadbuilder.support import assert_valid
 
@@ -180,6 +182,20 @@ def test_a_pod_stays_out_of_a_frozen_group_whose_quorum_is_impossible(spec, vari
     assert {"schedulingGroup", "workloadRef"}.isdisjoint(
         member(make_job(spec), arrangement)["spec"]
     )
+
+
+def test_a_pod_that_already_waits_in_such_a_group_is_made_again_for_free():
+    world = World(short(2))
+    world.succeed("worker-0")
+    before = world.uids()
+    world.surroundings["placement"] = Placement(stranded=(world.pods["worker-1"],))
+    plan = world.decide()
+    assert plan.delete == (world.pods["worker-1"],)
+    world.store(plan)
+    world.surroundings.clear()
+    world.settle()
+    assert [name for name, uid in world.uids().items() if uid != before[name]] == ["worker-1"]
+    assert world.counts == (0, 0, 0)
 
 
 def parents_workload(uid="s-uid"):

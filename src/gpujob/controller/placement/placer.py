@@ -21,14 +21,15 @@ from gpujob.controller.placement.lookups import Discovery, Priorities
 from gpujob.controller.placement.watches import Watches, child_of
 from gpujob.controller.writes import Writes
 from gpujob.gang import kueue, turns
-from gpujob.kube import KubeError
+from gpujob.kube import Forbidden, KubeError
 from gpujob.lifecycle import Placement, Timings
 from gpujob.runtime import Key
 
 # How old an answer of discovery may be, for a job that asks for a scheduler and for any other.
 _ASKED_SECONDS = 1.0
 _UNASKED_SECONDS = 15.0
-_RETRY = timedelta(seconds=15)
+_RETRY = timedelta(seconds=15)  # For what takes an administrator to mend.
+_SOON = timedelta(seconds=2)
 
 
 class Placer:
@@ -94,7 +95,7 @@ class Placing:
             arrangement = await self._with_quota(choice.arrange(self.job, scene))
         except KubeError as error:
             self.withdraw()
-            self.wake_times.append(self.now + _RETRY)
+            self.wake_times.append(self.now + (_RETRY if isinstance(error, Forbidden) else _SOON))
             return Placement(hold=f"Cannot read the scheduler's objects: {error}")
         self._seen = choice, scene, arrangement
         if choice.kinds is None:

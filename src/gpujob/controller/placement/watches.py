@@ -14,7 +14,7 @@ from gpujob.kube import Client
 from gpujob.runtime import Informer, Key, Watcher
 
 _BY_TOPIC = "topic"
-_RETRY_SECONDS = 5
+_RETRY_SECONDS = 1  # Jobs that ask meanwhile share a failed list's error.
 
 
 class Group(msgspec.Struct, frozen=True):
