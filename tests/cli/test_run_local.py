@@ -1,5 +1,6 @@
 """`gpujob run --local`, which brings its own cluster."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -51,6 +52,17 @@ def test_ctrl_c_stops_everything(tmp_path):
         assert run.finish() == 130
     assert not any("Traceback" in line or "Reattach" in line for line in run.lines)
     eventually(lambda: not processes_in(tmp_path))
+
+
+def test_it_ends_when_its_cluster_dies(tmp_path):
+    command = ["run", "--local", "--", "sh", "-c", "echo up; sleep 600"]
+    with started(tmp_path / "none", *command, cwd=tmp_path) as run:
+        run.expect("[worker-0] up")
+        pid = run.process.pid
+        [supervisor] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        os.kill(int(supervisor), signal.SIGKILL)
+        assert run.finish() == 1
+    assert run.lines[-1] == "Error: the local cluster has stopped, and its jobs with it"
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """What `gpujob run` does with its jobs."""
 
+import asyncio
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import click
 import msgspec
@@ -24,8 +26,10 @@ from gpujob.sdk.build import LOCAL_IMAGE
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError, JobExists
 from gpujob.sdk.logs import Selection
+from gpujob.sdk.streams import Merger
 
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+_MOST_MISSES = 3
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,9 @@ def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int
                 await client.kube.create(_NAMESPACES, {"metadata": {"name": name}})
         submitted: list[GpuJob] = []
         await _submit(client, jobs, submitted)
-        return await _follow(client, submitted, style, fitting.check_progress)
+        following = _follow(client, submitted, style, fitting.check_progress)
+        async with Merger(_result_of(following), _result_of(_fail_with_cluster(client))) as results:
+            return await anext(results)
 
     def notify(message: str) -> None:
         if not (jobs[0].spec.image == LOCAL_IMAGE and message.startswith("`image` is ignored")):
@@ -104,6 +110,23 @@ async def _follow(
 ) -> int:
     printer = LogPrinter(jobs, prefix=style.prefix, folded=style.folded)
     return await attach(client, jobs, printer, Selection(), check)
+
+
+async def _fail_with_cluster(client: AsyncClient) -> NoReturn:
+    """Watches retry for ever, but a local cluster that has died will not come back."""
+    misses = 0
+    while misses < _MOST_MISSES:
+        await asyncio.sleep(1)
+        try:
+            await client.kube.get(_NAMESPACES, "default")
+            misses = 0
+        except KubeError:
+            misses += 1
+    raise click.ClickException("the local cluster has stopped, and its jobs with it")
+
+
+async def _result_of(work: Awaitable[int]) -> AsyncGenerator[int]:
+    yield await work
 
 
 def _how_to_return(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> str:
