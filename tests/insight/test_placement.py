@@ -281,3 +281,12 @@ def test_a_full_cluster_is_not_blamed_for_pods_that_something_else_holds_back():
     stored = job(short(1, 8), message="Waiting for the cluster to serve PodGroup")
     [finding] = why(stored, pods=[], nodes=nodes(1), tenants=[tenant("other", "node-0", 8)])
     assert finding.summary == "Waiting for the cluster to serve PodGroup."
+
+
+def test_no_size_is_suggested_that_the_jobs_own_minimum_forbids():
+    assert commands_of(waiting(short(8, 8, minAvailable=8), nodes=nodes(7))) == []
+
+
+def test_a_full_cluster_does_not_hide_a_scheduler_that_is_missing():
+    known = {"nodes": nodes(1), "tenants": [tenant("other", "node-0", 8)]}
+    assert [f.topic for f in why(job(short(1, 8)), pods=[pod()], **known)] == ["Busy", "Scheduler"]

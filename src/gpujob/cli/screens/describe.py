@@ -79,7 +79,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
         yield "Restarts", f"{status.retry_count} of {job.max_retry} retries, {disruptions}"
     if time.total:
         lost = f", of which {hours(time.lost)} lost ({time.lost / time.total:.0%})"
-        yield "GPU-hours", hours(time.total) + lost * bool(time.lost)
+        yield "GPU-hours", hours(time.total) + (lost if time.lost else "")
     for condition in status.conditions:
         if condition.type == "AtomicPlacement":
             yield "Gang", condition.message if condition.status == "True" else _NOT_ATOMIC
@@ -90,10 +90,10 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
 def _size(job: Job) -> str:
     def pods(task: str) -> str:
         name = "" if len(job.tasks) == 1 else f"{task} "
-        each = f" of {count(job.gpus_per_pod[task], 'GPU')}" * bool(job.gpus_per_pod[task])
+        each = f" of {count(gpus, 'GPU')}" if (gpus := job.gpus_per_pod[task]) else ""
         return count(job.tasks[task].replicas, f"{name}pod") + each
 
-    total = f", {count(job.gpus, 'GPU')} in all" * (job.gpus > 0 and job.replicas > 1)
+    total = f", {count(job.gpus, 'GPU')} in all" if job.gpus and job.replicas > 1 else ""
     return some([pods(task) for task in job.tasks], _MOST_TASKS) + total
 
 

@@ -60,7 +60,9 @@ def _power_of_two_up_to(number: int) -> int:
 def _row(cells: Sequence[RankState]) -> Text:
     row = Text()
     for position, state in enumerate(cells):
-        row.append(" " * (position % _GROUP == 0)).append(*_GLYPHS[state])
+        if position % _GROUP == 0:
+            row.append(" ")
+        row.append(*_GLYPHS[state])
     return row
 
 
@@ -72,7 +74,7 @@ def _legend(tasks: Sequence[TaskRanks], counts: Counter[RankState], width: int) 
         line = Text.assemble(_GLYPHS[state], f" {counts[state]:{digits},} {state}")
         if len(counts) > 1 and (state is not commonest or state is RankState.FIRST_CAUSE):
             which = (
-                f"{task.task} " * (len(tasks) > 1) + task.indexes[state]
+                f"{task.task} {task.indexes[state]}" if len(tasks) > 1 else task.indexes[state]
                 for task in tasks
                 if state in task.indexes
             )

@@ -92,9 +92,8 @@ def beside(label: Text, lines: Iterable[Text], indent: int) -> Iterator[Text]:
         yield Text.assemble(padded(margin or Text(), indent), line or "")
 
 
-def padded(text: Text, width: int, *, right: bool = False) -> Text:
-    space = " " * (width - text.cell_len)
-    return Text.assemble(space, text) if right else Text.assemble(text, space)
+def padded(text: Text, width: int) -> Text:
+    return Text.assemble(text, " " * (width - text.cell_len))
 
 
 def columns(rows: Sequence[Sequence[Text]], right: Sequence[int] = ()) -> list[Text]:

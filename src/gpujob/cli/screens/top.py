@@ -56,7 +56,7 @@ def _gpus(nodes: Sequence[NodeUse]) -> Text:
     if not (total := sum(node.gpus or 0 for node in nodes)):
         return Text.assemble(label, f"{used:,} in use" if used else "none")
     free = sum(_free(node) for node in nodes)
-    down = f", {total - used - free:,} out of service" * (total > used + free)
+    down = f", {total - used - free:,} out of service" if total > used + free else ""
     bar = _bar(used, total, _TOTAL_BAR)
     return Text.assemble(label, bar, f"  {used:,} of {total:,} in use, {free:,} free{down}")
 
@@ -69,7 +69,7 @@ def _phases(jobs: Sequence[Summary]) -> Text:
     counts = Counter(job.phase for job in jobs)
     parts = [f"{counts[p]:,} {p or 'unanswered'}".lower() for p in (*Phase, None) if counts[p]]
     wanted = sum(job.gpus for job in jobs if job.phase is Phase.PENDING)
-    queue = f"; {count(wanted, 'GPU')} waited for" * bool(wanted)
+    queue = f"; {count(wanted, 'GPU')} waited for" if wanted else ""
     return Text.assemble(plain("Jobs  ", "bold"), (", ".join(parts) or "none") + queue)
 
 
@@ -83,10 +83,10 @@ def _bar(used: int, total: int, cells: int) -> Text:
 def _node_cells(node: NodeUse) -> list[Text]:
     gpus = node.gpus or node.used
     bar = _bar(node.used, gpus, min(gpus, _NODE_BAR))
+    share = f"{node.used}/{'?' if node.gpus is None else node.gpus}"
     if node.trouble:
         bar.stylize("red")
-    share = f"{node.used}/{'?' if node.gpus is None else node.gpus}{'!' * bool(node.trouble)}"
-    return [plain(node.name), bar, plain(share, "red" * bool(node.trouble))]
+    return [plain(node.name), bar, plain(f"{share}!", "red") if node.trouble else plain(share)]
 
 
 def _nodes(nodes: Sequence[NodeUse], width: Width, rows: int) -> Iterator[Text]:
@@ -99,7 +99,7 @@ def _nodes(nodes: Sequence[NodeUse], width: Width, rows: int) -> Iterator[Text]:
     table = [heading("NODE", "GPUS", "USED", "HELD BY")]
     for node in nodes:
         holders = ", ".join(f"{name} ({gpus})" for name, gpus in node.holders.items())
-        trouble = plain(f"{node.trouble}  " * bool(node.trouble), "red")
+        trouble = plain(f"{node.trouble}  " if node.trouble else "", "red")
         table.append([*_node_cells(node), Text.assemble(trouble, plain(holders))])
     for line in columns(table):
         line.rstrip()

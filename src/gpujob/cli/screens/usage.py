@@ -25,7 +25,7 @@ def hours(seconds: int) -> str:
 
 def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Text]:
     by_job = len(usage.by) > 1
-    first = int(by_job and not namespaces)
+    first = 1 if by_job and not namespaces else 0
     keys = usage.by[first:]
     largest = max(row.gpu_time.total for row in usage.rows)
     decimals = 1 if largest >= 10 * _HOUR else 4 if largest < _HOUR / 10 else 2
@@ -33,10 +33,10 @@ def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Tex
     def cells(key: tuple[str, ...], jobs: int, time: GpuTime) -> list[Text]:
         spent = (f"{s / _HOUR:,.{decimals}f}" for s in (time.total, time.useful, time.lost))
         share = f"{time.lost / time.total:.0%}" if time.total else "-"
-        return [plain(cell) for cell in (*key, *[jobs][by_job:], *spent, share)]
+        return [plain(cell) for cell in (*key, *([] if by_job else [jobs]), *spent, share)]
 
     names = (key.removeprefix("label:").upper() for key in keys)
-    titles = [*names, *["JOBS"][by_job:], "GPU-HOURS", "USEFUL", "LOST", "LOST%"]
+    titles = [*names, *([] if by_job else ["JOBS"]), "GPU-HOURS", "USEFUL", "LOST", "LOST%"]
     rows = [
         heading(*titles),
         *(

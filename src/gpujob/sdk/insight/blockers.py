@@ -10,8 +10,8 @@ from gpujob.api.pod import Cause, Pod
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import Amounts, add_up, quota_usage
 from gpujob.manifests.volumes import claim_name
+from gpujob.sdk.insight.contention import holders
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
-from gpujob.sdk.insight.placement import holders
 from gpujob.sdk.insight.situation import Situation
 from gpujob.sdk.insight.words import amount, count, quantity, some
 

@@ -24,7 +24,8 @@ class Taint(msgspec.Struct, frozen=True):
     value: str = ""
 
     def __str__(self) -> str:
-        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+        pair = f"{self.key}={self.value}" if self.value else self.key
+        return f"{pair}:{self.effect}"
 
 
 class Node(msgspec.Struct, frozen=True, kw_only=True):

@@ -70,7 +70,7 @@ def check_controller(
         look = Step("See why, and whether it serves this namespace.", command)
     if unanswered:
         summary = f"No controller has answered {some(unanswered)}."
-        return Check("Controller", "failed", summary + f" {leader}." * bool(leader), look)
+        return Check("Controller", "failed", f"{summary} {leader}." if leader else summary, look)
     if leader:
         return Check("Controller", "ok", f"{leader}.")
     if home:

@@ -153,10 +153,7 @@ def _gang_too_large(situation: Situation, wanted: Sequence[Demand]) -> Iterator[
     barred = [n for n in situation.nodes or () if n.allocatable.get(resource)]
     barred = [node for node in barred if node.name not in usable]
     fits = f", with room for {count(room, 'pod')}" if room < gang else ""
-    smaller = Step("Make the job smaller.")
-    if len(situation.job.tasks) == 1:
-        scale = f"gpujob scale {situation.job.name} --replicas {room}"
-        smaller = Step(smaller.advice, situation.command(scale))
+    smaller = Step("Make the job smaller.", situation.scale_command(room))
     yield Finding(
         Topic.TOO_LARGE,
         f"{gang:,} pods must start together, and would not fit even in an empty cluster.",

@@ -40,7 +40,7 @@ def first_cause(situation: Situation) -> Iterator[Finding]:
             *facts("Exit code", _exit_code(failure)),
             *facts("When", f"{situation.since(failure.time)} ago, in attempt {failure.attempt}"),
             *facts(
-                "Tied with", some(failure.tied_with) + " (same second)" * bool(failure.tied_with)
+                "Tied with", f"{some(failure.tied_with)} (same second)" if failure.tied_with else ""
             ),
             *facts("Pattern", _pattern(situation, failure)),
         ),
@@ -105,9 +105,8 @@ def _logs_of(situation: Situation, pod: Pod) -> str:
     job = situation.job
     if len(job.tasks) > 1:  # A plugin may number the ranks across tasks.
         return situation.command(f"kubectl logs {pod.name}")
-    return situation.command(
-        f"gpujob logs {job.name}" + f" --rank {pod.index}" * (job.replicas > 1)
-    )
+    rank = f" --rank {pod.index}" if job.replicas > 1 else ""
+    return situation.command(f"gpujob logs {job.name}{rank}")
 
 
 def liveness(situation: Situation) -> Iterator[Finding]:
@@ -157,7 +156,7 @@ def _voices(situation: Situation, heard: list[tuple[datetime, LastLine]]) -> tup
         *(quote("Latest", *heard[-1]) if heard else ()),
         *(quote("Quietest", *heard[0]) if len(heard) > 1 else ()),
         *facts("No output", some(mute, 2)),
-        *facts("Note", f"The logs of {asked} of {running:,} pods were read." * (asked < running)),
+        *facts("Note", f"{asked} of {running:,} pods' logs were read." if asked < running else ""),
     )
 
 

@@ -121,6 +121,16 @@ class Situation:
     def until(self, time: datetime) -> str:
         return duration(time - self.now)
 
+    def scale_command(self, replicas: int) -> str:
+        """Empty unless that one number would make the job a smaller gang."""
+        job = self.job
+        [task, *others] = job.tasks.values()
+        gang = job.spec.scheduling.gang if job.spec.scheduling else None
+        pinned = job.spec.min_available or task.min_available or task.partition_policy
+        if not replicas or not job.is_gang or others or pinned or (gang and gang.min_count):
+            return ""
+        return self.command(f"gpujob scale {job.name} --replicas {replicas}")
+
     def command(self, text: str) -> str:
         """A command line that acts in the job's namespace."""
         if self.job.namespace == self.context_namespace:

@@ -22,7 +22,8 @@ def duration(length: timedelta) -> str:
     for (unit, size), (smaller, part) in pairwise(_TIME_UNITS):
         whole, rest = divmod(seconds, size)
         if whole:
-            return f"{whole}{unit}" + (f"{rest // part}{smaller}" * (whole < 10 and rest >= part))
+            detail = f"{rest // part}{smaller}" if whole < 10 and rest >= part else ""
+            return f"{whole}{unit}{detail}"
     return f"{seconds}s"
 
 
