@@ -17,7 +17,7 @@ spec:
               env: &env
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
               readinessProbe:
-                tcpSocket: {port: 8265}
+                tcpSocket: {port: 10001} # Where the driver connects. The dashboard opens earlier.
                 periodSeconds: 1
     - name: worker
       replicas: 2
