@@ -58,6 +58,14 @@ def test_the_cause_is_blamed_even_if_its_victims_die_first():
     assert (failure.pod, failure.exit_code, failure.rank) == ("job-worker-2", 3, 2)
 
 
+@pytest.mark.parametrize("second_container", [False, True])
+def test_a_victim_waits_though_its_pod_is_still_called_running(second_container):
+    world = World(short(2)).start()
+    world.change("worker-0", running_since=world.now if second_container else None)
+    world.fail("worker-0", message=LOST_PEER, phase="Running").wait(2).fail("worker-1", code=3)
+    assert [failure.pod for failure in world.status.failures] == ["job-worker-1"]
+
+
 def test_an_eviction_that_shows_late_still_spends_no_retry():
     world = World(short(2)).start().fail("worker-0", message=LOST_PEER).wait(2).evict("worker-1")
     assert world.counts == (1, 0, 1)

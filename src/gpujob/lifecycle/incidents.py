@@ -108,9 +108,11 @@ def _time(ending: Success | Incident) -> datetime:
 
 def _has_waited(ledger: Ledger, victim: Incident) -> bool:
     """Whether a policy may already be waiting: for its timeout, or for the pod to end."""
-    if victim.pod and not victim.pod.has_ended:
+    if ledger.timers.is_stored(Event.POD_FAILED, victim.roster.name, victim.index):
         return True
-    return ledger.timers.is_stored(Event.POD_FAILED, victim.roster.name, victim.index)
+    # The phase would not do: a kubelet reports a container's end some time before the pod's.
+    lives_on = victim.pod is not None and victim.pod.running_since is not None
+    return lives_on and ledger.has_come(victim.time + ledger.timings.first_cause)
 
 
 def _failure(ledger: Ledger, roster: Roster, pod: Pod, cause: Cause) -> Incident:
