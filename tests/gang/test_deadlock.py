@@ -40,6 +40,7 @@ async def stage(local_cluster):
         yield stage
         for job in await stage.all(GPUJOBS):
             await stage.delete(GPUJOBS, job)
+        local_cluster.kubectl("delete", "pods", "--all", "-n", stage.namespace, "--grace-period=1")
         await gone(stage, PODS)
 
 
