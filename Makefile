@@ -15,7 +15,7 @@ test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks
 
 test-node: $(VENV)/mpi/.installed
-	$(BIN)/pytest -m node tests/node
+	$(BIN)/pytest -m node --timeout=600 tests/node
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
