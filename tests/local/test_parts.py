@@ -98,6 +98,12 @@ def test_fields_that_are_not_honoured_are_found_at_any_depth():
     }
 
 
+def test_limits_that_nothing_enforces_are_not_honoured():
+    resources = {"limits": {"memory": "1Gi", "nvidia.com/gpu": "1"}, "requests": {"cpu": "1"}}
+    pod = pod_with(containers=[{"name": "main", "resources": resources}])
+    assert pod.unhonoured == ("spec.containers[].resources.limits.memory",)
+
+
 def test_id_maps():
     assert swapped_ids("0 4242 1\n", own=0, inner=1000) == "1000 0 1\n"
     assert swapped_ids("0 0 2000\n", own=0, inner=0) == "0 0 1\n1 1 1999\n"

@@ -31,6 +31,12 @@ _NOT_FOR_THE_NODE = frozenset(
         "topologySpreadConstraints",
     }
 )
+# These are decoded, for the downward API. Enforcing them takes a cgroup or a disk quota.
+_NOT_ENFORCED = frozenset(
+    f"spec.{containers}[].resources.limits.{resource}"
+    for containers in ("containers", "initContainers")
+    for resource in ("cpu", "memory", "ephemeral-storage")
+)
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
@@ -43,7 +49,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
 
 
 def _dropped(given: Any, kept: Any, path: str) -> Iterator[str]:
-    """The paths of the fields that decoding left out, but for empty ones."""
+    """The paths of the fields that decoding left out or nothing enforces, but for empty ones."""
     if isinstance(given, list):
         for given_item, kept_item in zip(given, kept, strict=True):
             yield from _dropped(given_item, kept_item, f"{path}[]")
@@ -51,7 +57,7 @@ def _dropped(given: Any, kept: Any, path: str) -> Iterator[str]:
         if path == "spec.volumes[]" and given["name"].startswith(TOKEN_VOLUME_PREFIX):
             return
         for key, value in given.items():
-            if key in kept:
+            if key in kept and f"{path}.{key}" not in _NOT_ENFORCED:
                 yield from _dropped(value, kept[key], f"{path}.{key}")
             elif value and key not in _NOT_FOR_THE_NODE:
                 yield f"{path}.{key}"
