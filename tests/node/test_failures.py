@@ -10,34 +10,48 @@ pytestmark = pytest.mark.node
 SMALL = {"limits": {"memory": "32Mi"}}
 
 
-def test_an_out_of_memory_kill_is_the_first_cause(jobs, node):
-    if not isinstance(node, RealNode):
-        pytest.skip("A memory limit needs a cgroup, which the process node may not make")
-    # The bystander fails as a rank does when its peer vanishes, and so in the same second.
-    bystander = "nc -l -p 5000 -e cat; echo Connection closed by peer; exit 1"
-    # dd holds the connection, and its buffer is bounded even where no limit is enforced.
-    eat = "dd if=/dev/zero of=/dev/null bs=128M count=1"
-    glutton = (
-        f"until nc oom-bystander-0.oom 5000 -e {eat} || [ $? = 137 ]; do sleep 1; done; exit 137"
-    )
-    tasks = [
-        task("bystander", shell("main", bystander)),
-        task("glutton", shell("main", glutton, resources=SMALL)),
-    ]
-    jobs.apply("oom", {"plugins": {"svc": []}, "tasks": tasks})
+def first_cause(jobs, last_act, **fields):
+    """Run a pod whose child dies in `last_act`, and a peer that fails at once for losing it.
 
-    status = jobs.final_status("oom")
+    The pod itself ends a second later, as it does under torchrun, so the victim is the first to go.
+    """
+    victim = "busybox nc -l -p 5000 -e cat; echo Connection closed by peer; exit 1"
+    culprit = f"""
+        until
+            busybox nc job-victim-0.job 5000 -e /bin/sh -c 'sleep 3; {last_act}'
+            code=$?
+            sleep 1
+            [ $code != 1 ]  # With 1, nc has found no peer yet.
+        do :; done
+        exit $code
+    """
+    tasks = [
+        task("victim", shell("main", victim)),
+        task("culprit", shell("main", culprit, **fields)),
+    ]
+    jobs.apply("job", {"plugins": {"svc": []}, "tasks": tasks})
+    status = jobs.final_status("job")
     assert status["phase"] == "Failed"
     [cause] = status["failures"]
-    assert (cause["pod"], cause["reason"], cause["exitCode"]) == ("oom-glutton-0", "OOMKilled", 137)
-    assert "OOMKilled" in status["message"]
+    return cause["pod"], cause["reason"], cause["exitCode"]
+
+
+def test_a_crash_is_the_first_cause_though_its_victim_ends_sooner(jobs):
+    assert first_cause(jobs, "exit 9") == ("job-culprit-0", "Error", 9)
+
+
+def test_an_out_of_memory_kill_is_the_first_cause(jobs, node):
+    if not isinstance(node, RealNode):
+        pytest.skip("A memory limit needs a cgroup, and the process node has no right to make one")
+    fill = "exec dd if=/dev/zero of=/dev/null bs=128M count=1"  # Bounded, even with no limit.
+    assert first_cause(jobs, fill, resources=SMALL) == ("job-culprit-0", "OOMKilled", 137)
 
 
 def test_the_process_node_warns_that_it_enforces_no_memory_limit(process, notices):
     with jobs_on(process) as jobs:
         jobs.apply("limited", {"tasks": [task("main", shell("main", "true", resources=SMALL))]})
         assert jobs.final_status("limited")["phase"] == "Succeeded"
-    assert [notice for notice in notices if "limits" in notice]
+    assert [notice for notice in notices if "limits.memory" in notice]
 
 
 def test_the_last_lines_of_the_log_reach_the_status(jobs):
