@@ -80,3 +80,15 @@ def test_ties_are_reported():
     world.at_once(lambda: world.fail("worker-1", "worker-2").wait(1).fail("worker-0"))
     (failure,) = world.status.failures
     assert (failure.pod, failure.tied_with) == ("job-worker-1", ("job-worker-2",))
+
+
+def test_a_tie_that_is_reported_late_is_added_but_not_a_pod_that_we_killed():
+    world = World(short(4)).start().fail("worker-1").fail("worker-2").fail("worker-0", code=143)
+    world.wait(1).fail("worker-3")
+    assert [(f.pod, f.tied_with) for f in world.status.failures] == [
+        ("job-worker-1", ("job-worker-2",))
+    ]
+
+
+def test_a_progress_bar_shows_its_last_state():
+    assert read_postmortem("10%\r20%\r\ndone\n").excerpt == "20%\ndone\n"

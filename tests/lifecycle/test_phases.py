@@ -111,9 +111,9 @@ def test_a_policy_that_does_nothing_leaves_the_pod_failed(phase, action):
 @pytest.mark.parametrize("phase", ["Aborting", "Terminating", "Completing", "Failed"])
 def test_a_pod_that_fails_while_the_job_stops_is_no_incident(phase, action):
     world = world_in(phase)
-    before = world.counts, world.status.failures
+    before = world.counts, len(world.status.failures)
     world.fail("a-0", code=CODES[action])
-    assert (world.phase, world.counts, world.status.failures) == (phase, *before)
+    assert (world.phase, world.counts, len(world.status.failures)) == (phase, *before)
 
 
 @pytest.mark.parametrize(

@@ -3953,13 +3953,13 @@ spec:
                   - name
                   - template
                   x-kubernetes-validations:
-                  - rule: "!has(self.policies) || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
+                  - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
                     message: an event may appear in only one policy
                     fieldPath: ".policies"
                   - rule: "!has(self.policies) || !self.policies.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.policies.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
                     message: the event * cannot be used together with other events
                     fieldPath: ".policies"
-                  - rule: "!has(self.policies) || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
+                  - rule: "!has(self.policies) || size(self.policies) < 2 || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
                     message: an exit code may appear in only one policy
                     fieldPath: ".policies"
                   - rule: "!has(self.minAvailable) || self.minAvailable <= self.replicas"
@@ -4418,13 +4418,13 @@ spec:
                 - rule: "!(has(self.highestTierAllowed) && has(self.highestTierName))"
                   message: set at most one of highestTierAllowed and highestTierName
             x-kubernetes-validations:
-            - rule: "!has(self.policies) || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
+            - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
               fieldPath: ".policies"
             - rule: "!has(self.policies) || !self.policies.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.policies.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
               message: the event * cannot be used together with other events
               fieldPath: ".policies"
-            - rule: "!has(self.policies) || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
+            - rule: "!has(self.policies) || size(self.policies) < 2 || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
               message: an exit code may appear in only one policy
               fieldPath: ".policies"
             - rule: "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas) || has(self.resources) || has(self.command) && size(self.command) > 0 || has(self.env) && size(self.env) > 0)"

@@ -1,6 +1,7 @@
 """Reads a pod's JSON into its record, skipping all that no decision needs."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from sys import intern
 
 import msgspec
@@ -131,7 +132,7 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
         name=metadata.name,
         uid=metadata.uid,
         resource_version=metadata.resource_version,
-        owner=next((owner for owner in metadata.owner_references if owner.controller), None),
+        owner=next((_shared(o) for o in metadata.owner_references if o.controller), None),
         task=intern(metadata.labels.get(names.TASK_LABEL, "")),
         index=_number(metadata.labels.get(names.INDEX_LABEL, "")),
         attempt=_number(metadata.labels.get(names.ATTEMPT_LABEL, "")),
@@ -165,6 +166,12 @@ def _queued(metadata: _Metadata) -> Queued:
         held=_KUEUE_MARK in metadata.finalizers,
         last=metadata.annotations.get(f"{KUEUE_PREFIX}retriable-in-group") == "false",
     )
+
+
+@lru_cache(maxsize=4096)
+def _shared(owner: OwnerReference) -> OwnerReference:
+    """One copy for all of a job's pods."""
+    return owner
 
 
 def _number(label: str) -> int:

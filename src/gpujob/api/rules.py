@@ -48,6 +48,8 @@ def _cel_names(policy: str, event: str) -> str:
 
 
 _CEL_EVENTS = str([str(event) for event in Event])
+# The server evaluates every rule on every status write too, so the common case leaves early.
+_CEL_ONE_POLICY = "!has(self.policies) || size(self.policies) < 2"
 _CEL_ANY = "'*'"
 
 
@@ -59,7 +61,7 @@ _POLICY_LIST = [
     Rule(
         "policies",
         "an event may appear in only one policy",
-        f"!has(self.policies) || {_CEL_EVENTS}.all(e,"
+        f"{_CEL_ONE_POLICY} || {_CEL_EVENTS}.all(e,"
         f" self.policies.filter(p, {_cel_names('p', 'e')}).size() <= 1)",
         lambda owner: _unique(_events(owner.policies)),
     ),
@@ -74,7 +76,7 @@ _POLICY_LIST = [
     Rule(
         "policies",
         "an exit code may appear in only one policy",
-        "!has(self.policies) || self.policies.all(p, !has(p.exitCode)"
+        f"{_CEL_ONE_POLICY} || self.policies.all(p, !has(p.exitCode)"
         " || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))",
         lambda owner: _unique(p.exit_code for p in owner.policies if p.exit_code is not None),
     ),

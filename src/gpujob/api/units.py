@@ -1,7 +1,7 @@
 """Go's durations, Kubernetes' quantities and ranges of indexes, to and from text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import timedelta
 from decimal import Decimal
 from itertools import groupby
@@ -49,7 +49,9 @@ def parse_indexes(text: str) -> set[int]:
     return indexes
 
 
-def format_indexes(indexes: Iterable[int]) -> str:
+def format_indexes(indexes: Collection[int]) -> str:
+    if len(indexes) > 1 and max(indexes) - min(indexes) + 1 == len(indexes):
+        return f"{min(indexes)}-{max(indexes)}"  # The usual case, and several times quicker.
     spans = []
     for _, pairs in groupby(enumerate(sorted(indexes)), key=lambda pair: pair[1] - pair[0]):
         run = [index for _, index in pairs]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpujob.cli.options import files_option, given, namespace_option, output_option
+from gpujob.cli.options import GANG_BACK_ENDS, files_option, given, namespace_option, output_option
 from gpujob.cli.output import print_objects
 
 if TYPE_CHECKING:
@@ -24,7 +24,14 @@ def validate(files: tuple[str, ...]) -> None:
 @files_option()
 @namespace_option
 @output_option("yaml")
-def render(files: tuple[str, ...], output: str) -> None:
+@click.option(
+    "--gang",
+    type=GANG_BACK_ENDS,
+    default="none",
+    show_default=True,
+    help="The scheduler to render groups for. With auto, the one that a job names.",
+)
+def render(files: tuple[str, ...], output: str, gang: str) -> None:
     """Print every object that jobs would produce.
 
     Generated data, such as SSH keys, is left out. A generated name ends in xxxxx.
@@ -32,7 +39,7 @@ def render(files: tuple[str, ...], output: str) -> None:
     from gpujob.manifests import Blueprint
 
     jobs = [_as_stored(loaded.job, given("namespace")) for loaded in _read(files)]
-    print_objects((item for job in jobs for item in Blueprint(job).render()), output)
+    print_objects((item for job in jobs for item in Blueprint(job).render(gang)), output)
 
 
 @click.command()

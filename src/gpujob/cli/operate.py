@@ -5,14 +5,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from gpujob.cli.options import Command, connection_options, given, output_option
+from gpujob.cli.options import GANG_BACK_ENDS, Command, connection_options, given, output_option
 
 if TYPE_CHECKING:
     from gpujob.kube import Client
     from gpujob.runtime import LeaderElector
 
 _KINDS = ("gpujob", "volcano")
-_GANGS = click.Choice(["auto", "native", "volcano", "coscheduling", "yunikorn", "kai", "none"])
 _KINDS_HELP = "The kinds of job to serve, with commas between: gpujob, volcano."
 _GANG_HELP = "The scheduler whose groups place a job's pods together."
 _INSTALL_NAMESPACE = "gpujob-system"
@@ -49,7 +48,7 @@ def _parse_address(
 
 @click.command(context_settings={"show_default": True})
 @click.option("--kinds", default="gpujob", callback=_parse_kinds, help=_KINDS_HELP)
-@click.option("--gang", type=_GANGS, default="auto", help=_GANG_HELP)
+@click.option("--gang", type=GANG_BACK_ENDS, default="auto", help=_GANG_HELP)
 @click.option("--leader-elect", is_flag=True, help="Serve only while holding a Lease.")
 @click.option("--lease-name", default="gpujob-controller", help="The Lease's name.")
 @click.option("--lease-namespace", help="Where it is.  [default: -n, else the context's]")
@@ -84,6 +83,10 @@ def controller(**flags: Any) -> None:
 
     It serves every namespace, unless -n names one.
     """
+    import gc
+
+    import uvloop
+
     from gpujob.controller.service import Settings, serve
     from gpujob.controller.telemetry import CannotListen, configure_logging
     from gpujob.kube import connect
@@ -102,9 +105,12 @@ def controller(**flags: Any) -> None:
             )
             await serve(client, settings, _elector(client, flags))
 
+    # The caches are large and have no cycles, so frequent collections would scan them in vain.
+    gc.freeze()
+    gc.set_threshold(20_000)
     configure_logging(flags["log_format"], flags["log_level"])
     try:
-        run_until_signalled(main())
+        run_until_signalled(main(), loop_factory=uvloop.new_event_loop)
     except CannotListen as error:
         raise click.ClickException(str(error)) from error
 
@@ -140,7 +146,7 @@ def crd() -> None:
 @click.option("--image", help="The controller's image. None is published, so build one.")
 @click.option("--replicas", type=click.IntRange(0), help="One leads and the rest stand by.")
 @click.option("--kinds", callback=_parse_kinds, help=_KINDS_HELP)
-@click.option("--gang", type=_GANGS, help=_GANG_HELP)
+@click.option("--gang", type=GANG_BACK_ENDS, help=_GANG_HELP)
 @click.option("--watch-namespace", "watchNamespace", help="Serve only this namespace.")
 @click.option("--crd/--no-crd", default=None, help="Include the CRD and the users' roles.")
 @click.option(

@@ -7,6 +7,10 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+GANG_BACK_ENDS = click.Choice(
+    ["auto", "native", "volcano", "coscheduling", "yunikorn", "kai", "none"]
+)
+
 
 def _remember(ctx: click.Context, parameter: click.Parameter, value: str | None) -> None:
     if value is not None:

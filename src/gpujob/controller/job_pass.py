@@ -15,14 +15,17 @@ from gpujob.controller.memory import Memory
 from gpujob.controller.obstacles import Blocked
 from gpujob.controller.placement import Placer, Placing
 from gpujob.controller.pod_writer import PodWriter
+from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import Observed, Plan, Slot, Timings, decide, suspect_nodes
+from gpujob.manifests import Blueprint
 from gpujob.runtime.records import R
 
 # Ranks that never met their peers have nothing to save, and one that runs as process 1 ignores
 # SIGTERM. Another gang is waiting for their GPUs.
 _GIVE_BACK_GRACE_SECONDS = 3
+_LONGEST_SILENCE = timedelta(seconds=8)
 
 
 @dataclass
@@ -35,11 +38,14 @@ class JobPass(Generic[R]):
     writes: Writes
     timings: Timings
     placer: Placer
+    throttle: Throttle
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def __post_init__(self) -> None:
         self._client = self.kind.client
-        self._pod_writer = PodWriter(self._client, self.job, self.kind.pods, self.writes)
+        self._pod_writer = PodWriter(
+            self._client, self.job, self.kind.pods, self.writes, self.throttle
+        )
         self._placing = Placing(self.placer, self.job, self.pods, self.writes, self.now)
         self._version = self.record.resource_version
         self._wake_times: list[datetime | None] = []
@@ -60,13 +66,26 @@ class JobPass(Generic[R]):
         finally:
             for notice in plan.notices if stored else ():
                 await notices.post(self._client, self.job, notice, self.now)
+        if not plan.create:
+            self.memory.blueprint = None
         times = [plan.wake_at, *self._wake_times, *self._placing.wake_times]
         return min(filter(None, times), default=None)
+
+    async def create_first_pods(self) -> None:
+        """The one step that needs no view of the pods: a pod that exists is not made twice."""
+        plan = await self._decide()
+        if plan.status and plan.store_within:
+            await self._build(plan, plan.status)
+
+    @property
+    def _blueprint(self) -> Blueprint:
+        self.memory.blueprint = self.memory.blueprint or Blueprint(self.job.stored)
+        return self.memory.blueprint
 
     async def _decide(self) -> Plan:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
         job, observed = self.job, await self._observe()
-        if self.memory.blueprint.mistakes or job.stored.metadata.deletion_timestamp:
+        if not self.memory.is_valid or job.stored.metadata.deletion_timestamp:
             self._placing.withdraw()
             return decide(job, observed, self.now, self.timings)
         if job.stored.status and not job.stored.status.phase.is_active:
@@ -103,6 +122,12 @@ class JobPass(Generic[R]):
         memory.unstored_since = min(memory.unstored_since or self.now, self.now)
         if (due := memory.unstored_since + plan.store_within) > self.now:
             self._wake_times.append(due)
+            return False
+        latest = memory.unstored_since + _LONGEST_SILENCE
+        # A status costs the server as much as three pods, and other jobs are waiting for theirs.
+        if plan.says_only_pending and self.throttle.in_flight and self.now < latest:
+            self.throttle.when_idle(self.job.uid, self.writes.ask_for_a_pass)
+            self._wake_times.append(latest)
             return False
         self._version = await self.kind.store_status(self.record, body, self.writes)
         memory.unstored_since = None
@@ -154,7 +179,7 @@ class JobPass(Generic[R]):
             # A mistake in the last task must be found before the first task's pods exist.
             for slot in (Slot(task, 0) for task in tasks):
                 await self._pod_writer.rehearse(slot, self._manifest(slot, status))
-        await side_objects.provision(self._client, self.job, self.memory.blueprint.objects)
+        await side_objects.provision(self._client, self.job, self._blueprint.objects)
         self.memory.provisioned_for = status.attempt
         self._wake_times.append(self.now)
 
@@ -168,14 +193,14 @@ class JobPass(Generic[R]):
 
     async def _release(self, status: Status) -> None:
         # A job that was never valid has no objects, and its plugins may be unable to list them.
-        if status.provisioned_generation or not self.memory.blueprint.mistakes:
+        if status.provisioned_generation or self.memory.is_valid:
             with suppress(InvalidJob):
-                await side_objects.release(self._client, self.job, self.memory.blueprint.objects)
+                await side_objects.release(self._client, self.job, self._blueprint.objects)
         self.memory.released = True
         self._wake_times.append(self.now)
 
     def _manifest(self, slot: Slot, status: Status) -> Object:
-        blueprint = self.memory.blueprint
+        blueprint = self._blueprint
         pod = blueprint.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
         self.kind.edit(self.job, status, pod)
         self._placing.join(pod)

@@ -64,6 +64,10 @@ class Kind(ABC, Generic[R]):
     ) -> Status | Object | None:
         """The status in this kind's own shape, or None if the record has it already."""
 
+    def is_new(self, record: R) -> bool:
+        """Whether the job has been neither served nor edited, if this kind can be sure of that."""
+        return False
+
     def edit(self, job: Job, status: Status, pod: PodDraft) -> None:
         """Add what this kind's users expect to find on a pod."""
 
@@ -96,6 +100,9 @@ class GpuJobKind(Kind[GpuJob]):
 
     def decode(self, data: bytes | msgspec.Raw) -> GpuJob:
         return self._decoder.decode(data)
+
+    def is_new(self, record: GpuJob) -> bool:
+        return record.status is None and record.metadata.generation == 1
 
     async def as_gpujob(self, record: GpuJob, writes: Writes) -> GpuJob:
         return record

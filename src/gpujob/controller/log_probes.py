@@ -20,7 +20,7 @@ _TAIL_LINES = 400
 _TAIL_BYTES = 64 * 1024
 
 
-@dataclass
+@dataclass(slots=True)
 class SilenceProbe:
     """Asks for the time of one last line, from the pod that spoke last time.
 
@@ -78,7 +78,7 @@ class SilenceProbe:
         return max(heard)[0] if heard else None
 
 
-@dataclass
+@dataclass(slots=True)
 class FailureLogs:
     """More of the log of each pod that torchrun failed, fetched once."""
 

@@ -15,14 +15,17 @@ _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 15.0
 
 
-@dataclass
+@dataclass(slots=True)
 class Memory:
     """Valid for one generation of one job."""
 
     uid: str
     generation: int
     queue: str  # Kueue's, which is a label and so changes within a generation.
-    blueprint: Blueprint
+    fixed_membership: bool
+    is_valid: bool
+    blueprint: Blueprint | None
+    """Dropped while the job needs no pods: it holds a copy of the job, and its host lists."""
     unstored_since: datetime | None = None
     provisioned_for: int | None = None  # The attempt for which the side objects were checked.
     released: bool = False
@@ -41,8 +44,9 @@ class Memory:
         )
         if earlier and (earlier.uid, earlier.generation, earlier.queue) == identity:
             return earlier
-        memory = cls(*identity, Blueprint(stored))
-        if mistakes := memory.blueprint.mistakes:
+        blueprint = Blueprint(stored)
+        memory = cls(*identity, blueprint.job.fixed_membership, not blueprint.mistakes, blueprint)
+        if mistakes := blueprint.mistakes:
             memory.obstacle = Obstacle("mistake", str(InvalidJob(*mistakes)))
         return memory
 

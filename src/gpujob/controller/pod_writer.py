@@ -2,8 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from time import monotonic
-from typing import TypeVar
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -11,28 +9,26 @@ from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
 from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import STOP_DEADLINE_SECONDS
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
-from gpujob.controller.writes import Writes, Written, together
+from gpujob.controller.throttle import Throttle
+from gpujob.controller.writes import Writes, Written
 from gpujob.kube import PODS, AlreadyExists, Client, Invalid, KubeError, NotFound
 from gpujob.lifecycle import Slot
 from gpujob.manifests.pods import field_in_job
 from gpujob.runtime import Informer
 
-T = TypeVar("T")
-
-_MOST_AT_ONCE = 32
-_PASS_SECONDS = 0.5  # Then the job is looked at anew, so a large one is never deaf for long.
-
 
 class PodWriter:
-    def __init__(self, client: Client, job: Job, pods: Informer[Pod], writes: Writes) -> None:
+    def __init__(
+        self, client: Client, job: Job, pods: Informer[Pod], writes: Writes, throttle: Throttle
+    ) -> None:
+        self._spread = throttle.spread
         self._client = client
         self._job = job
         self._pods = pods
         self._writes = writes
 
     async def create(self, slots: Sequence[Slot], manifest: Callable[[Slot], Object]) -> None:
-        """One pod first, then more at a time: what refuses one is likely to refuse them all."""
-        await _in_batches(slots, lambda slot: self._create(slot, manifest(slot)), first=1)
+        await self._spread(slots, lambda slot: self._create(slot, manifest(slot)))
 
     async def rehearse(self, slot: Slot, manifest: Object) -> None:
         """Raises if the API server finds the pod malformed. Other objections can wait."""
@@ -54,12 +50,12 @@ class PodWriter:
             )
             await self._unless_gone(write)
 
-        await _in_batches(pods, delete)
+        await self._spread(pods, delete)
 
     async def stop(self, pods: Sequence[Pod]) -> None:
         """A deadline in the past makes the kubelet end the containers, and keeps their logs."""
         change = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
-        await _in_batches(pods, lambda pod: self._patch(pod.name, pod.uid, change))
+        await self._spread(pods, lambda pod: self._patch(pod.name, pod.uid, change))
 
     async def _create(self, slot: Slot, manifest: Object) -> None:
         try:
@@ -117,14 +113,3 @@ class PodWriter:
             )
             return Blocked("mistake", "; ".join(mistakes), slot)
         return blocked
-
-
-async def _in_batches(
-    items: Sequence[T], write: Callable[[T], Awaitable[None]], first: int = _MOST_AT_ONCE
-) -> None:
-    """Stops early when the pass has run its time. The writes made so far bring on the next."""
-    deadline = monotonic() + _PASS_SECONDS
-    done, size = 0, first
-    while done < len(items) and monotonic() < deadline:
-        await together([write(item) for item in items[done : done + size]])
-        done, size = done + size, min(size * 4, _MOST_AT_ONCE)

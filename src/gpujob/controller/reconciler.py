@@ -1,36 +1,29 @@
 """Finds what a key stands for, and gives it one pass."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Generic
 
 from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, Kind
 from gpujob.controller.memory import Memory
 from gpujob.controller.placement import Placer, settle_queued_pods
+from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.lifecycle import Timings
 from gpujob.runtime import Controller, Key
-from gpujob.runtime.records import R
+from gpujob.runtime.records import R, key_of
 
-_WORKERS = 16
-
-
-class _Controller(Controller):
-    """Also ends the watches that placement has started on the way."""
-
-    def __init__(
-        self, reconcile: Callable[[Key], Awaitable[float | None]], kind: Kind[Any], placer: Placer
-    ) -> None:
-        super().__init__(reconcile, kind.jobs, related=kind.related, workers=_WORKERS)
-        self._placer = placer
-
-    async def run(self) -> None:
-        try:
-            await super().run()
-        finally:
-            await self._placer.close()
+_WORKERS = 32
+# A pass reads all of a job's pods. Resting in proportion keeps the cost of one event the same
+# in a job of any size. The limit leaves time to store a success within a second.
+_REST_PER_POD = 50e-6
+_LONGEST_REST = 0.35
+_SMALL_JOB = 32
 
 
 class Reconciler(Generic[R]):
@@ -38,26 +31,81 @@ class Reconciler(Generic[R]):
         self._kind = kind
         self._timings = timings
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
+        self._throttle = Throttle()
         self._memories: dict[Key, Memory] = {}
-        self.controller: Controller = _Controller(self._reconcile, kind, self._placer)
+        self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
+        self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
+        kind.client.observe(self._throttle.observe)
+        kind.jobs.subscribe(self._greet)
 
     async def _reconcile(self, key: Key) -> float | None:
         record = self._kind.jobs.store.get(key)
-        writes = Writes(self.controller, key)
-        stored = await self._kind.as_gpujob(record, writes) if record else None
-        if record is None or stored is None:
-            self._memories.pop(key, None)
-            self._placer.forget(key)
-            if record is None:
-                await settle_queued_pods(self._kind, key, None, writes)
-            return None
-        memory = self._memories[key] = Memory.of(stored, self._memories.get(key))
-        job = Job(stored, memory.blueprint.job.fixed_membership)
-        pods = self._kind.pods.store.by_index(BY_JOB, key)
-        wake_at = await JobPass(
-            self._kind, record, job, pods, memory, writes, self._timings, self._placer
-        ).run()
-        status = stored.status
-        attempt = 0 if status is None else status.attempt if status.phase.is_active else None
-        await settle_queued_pods(self._kind, key, attempt, writes)
+        with Writes(self.controller, key) as writes:
+            stored = await self._kind.as_gpujob(record, writes) if record else None
+            if record is None or stored is None:
+                self._memories.pop(key, None)
+                self._placer.forget(key)
+                if record is None:
+                    await settle_queued_pods(self._kind, key, None, writes)
+                return None
+            job_pass = self._pass(key, record, stored, writes)
+            wake_at = await job_pass.run()
+            status = stored.status
+            attempt = 0 if status is None else status.attempt if status.phase.is_active else None
+            await settle_queued_pods(self._kind, key, attempt, writes)
+        if len(job_pass.pods) > _SMALL_JOB and self._kind.pods not in writes.newest:
+            self.controller.rest(key, min(len(job_pass.pods) * _REST_PER_POD, _LONGEST_REST))
         return None if wake_at is None else max(0.0, (wake_at - datetime.now(UTC)).total_seconds())
+
+    def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
+        memory = self._memories[key] = Memory.of(stored, self._memories.get(key))
+        job = Job(stored, memory.fixed_membership)
+        pods = self._kind.pods.store.by_index(BY_JOB, key)
+        shared = (self._timings, self._placer, self._throttle)
+        return JobPass(self._kind, record, job, pods, memory, writes, *shared)
+
+    def _greet(self, record: R) -> None:
+        """At start-up, a job that has never been served goes ahead of all the others."""
+        if not self.controller.ready.is_set() and self._kind.is_new(record):
+            self.controller.enqueue(key_of(record))
+            self._newcomers.put_nowait(key_of(record))
+
+    async def _beside_workers(self) -> None:
+        """Listing a large cluster's pods takes many seconds, which new jobs need not wait for."""
+        try:
+            while True:
+                key = await self._newcomers.get()
+                if not self._kind.pods.synced.is_set():
+                    # The ordinary pass that follows meets any trouble again, and reports it.
+                    with self.controller.holding(key), suppress(Exception):
+                        await self._create_first_pods(key)
+        finally:
+            await self._placer.close()
+
+    async def _create_first_pods(self, key: Key) -> None:
+        record = self._kind.jobs.store.get(key)
+        if record and self._kind.is_new(record):
+            with Writes(self.controller, key) as writes:
+                if stored := await self._kind.as_gpujob(record, writes):
+                    await self._pass(key, record, stored, writes).create_first_pods()
+
+
+class _Controller(Controller):
+    """One with a companion task, which starts and ends with it."""
+
+    def __init__(
+        self,
+        reconcile: Callable[[Key], Awaitable[float | None]],
+        kind: Kind[Any],
+        companion: Callable[[], Coroutine[Any, Any, None]],
+    ) -> None:
+        super().__init__(reconcile, kind.jobs, related=kind.related, workers=_WORKERS)
+        self._companion = companion
+
+    async def run(self) -> None:
+        companion = asyncio.create_task(self._companion())
+        try:
+            await super().run()
+        finally:
+            companion.cancel()
+            await asyncio.gather(companion, return_exceptions=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -26,9 +26,21 @@ class Writes:
     def __init__(self, controller: Controller, key: Key) -> None:
         self._controller = controller
         self._key = key
+        self.newest: dict[Informer[Any], int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Hold the job's next pass until each informer shows the newest write."""
+        for informer, version in self.newest.items():
+            self._controller.expect(self._key, informer, str(version))
+
+    def ask_for_a_pass(self) -> None:
+        self._controller.enqueue(self._key)
 
     async def track(self, informer: Informer[Any], write: Awaitable[Written]) -> str:
-        """Make a write, and hold the job's next pass until the informer shows it."""
+        """Make a write that this informer will show, and return its resource version."""
         try:
             version = (await write).metadata.resource_version
         except (Unreachable, ApiError) as error:
@@ -36,7 +48,7 @@ class Writes:
                 self._controller.resync(self._key, informer)  # It may have taken effect.
             raise
         if version:
-            self._controller.expect(self._key, informer, version)
+            self.newest[informer] = max(int(version), self.newest.get(informer, 0))
         return version
 
 

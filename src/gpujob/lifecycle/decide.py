@@ -11,7 +11,8 @@ from gpujob.lifecycle import creation, messages, progress, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits
-from gpujob.lifecycle.gathering import store_within
+from gpujob.lifecycle.gathering import says_only_pending, store_within
+from gpujob.lifecycle.incidents import note_late_ties
 from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.plan import Notice, Observed, Plan
@@ -76,6 +77,7 @@ def _wind_down(ledger: Ledger) -> Plan:
 def _conclude(ledger: Ledger, plan: Plan, namesake: str | None) -> Plan:
     """Add what every phase does about unwanted pods, and write the status out."""
     job, old = ledger.job, ledger.job.stored.status
+    note_late_ties(ledger)
     to_stop, unstoppable = teardown.half_failed(ledger)
     overdue = teardown.overdue(ledger)
     stranded = teardown.stranded(ledger, overdue)
@@ -97,6 +99,7 @@ def _conclude(ledger: Ledger, plan: Plan, namesake: str | None) -> Plan:
         plan,
         status=None if new == old else new,
         store_within=store_within(old, new, ledger.timings, creating=bool(plan.create)),
+        says_only_pending=old is None and says_only_pending(new, ledger.pods),
         notices=tuple(ledger.notices[-_MOST_NOTICES:]),
         delete=(*(pod for pod in teardown.unwanted(ledger) if not pod.deleted), *unstoppable),
         force_delete=tuple(stranded),

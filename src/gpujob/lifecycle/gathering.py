@@ -1,9 +1,11 @@
 """How long a new status may wait, so that one write can carry many pods' news."""
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from msgspec.structs import replace
 
+from gpujob.api.pod import Pod
 from gpujob.api.status import Phase, Status, TaskStatus
 from gpujob.api.units import parse_indexes
 from gpujob.lifecycle.timings import Timings
@@ -14,8 +16,7 @@ _AT_ONCE = timedelta()
 def store_within(old: Status | None, new: Status, timings: Timings, *, creating: bool) -> timedelta:
     if old is None:
         # A job's first pods go first. Their names and labels are the same whoever asks, and when.
-        plain = new.phase is Phase.PENDING and new.attempt == 0
-        return timings.gather_counts if creating and plain else _AT_ONCE
+        return timings.gather_counts if creating and _is_plain(new) else _AT_ONCE
     if _decisions(old) != _decisions(new):
         return _AT_ONCE
     pairs = list(zip(old.tasks, new.tasks, strict=True))
@@ -26,6 +27,16 @@ def store_within(old: Status | None, new: Status, timings: Timings, *, creating:
     if any(a.succeeded_indexes != b.succeeded_indexes for a, b in pairs):
         return _AT_ONCE if creating else timings.gather_successes  # `dependsOn` may rest on it.
     return timings.gather_counts
+
+
+def says_only_pending(first: Status, pods: Collection[Pod]) -> bool:
+    """A pod that vanishes unrecorded is simply made again, which is right if none has started."""
+    untouched = all(pod.phase == "Pending" and not pod.deleted and not pod.unplaced for pod in pods)
+    return _is_plain(first) and untouched and all(t.pending == t.replicas for t in first.tasks)
+
+
+def _is_plain(first: Status) -> bool:
+    return first.phase is Phase.PENDING and first.attempt == 0 and not first.last_request_id
 
 
 def _must_store(old: TaskStatus, new: TaskStatus, creating: bool) -> bool:

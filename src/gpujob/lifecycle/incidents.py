@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from msgspec import structs
+
 from gpujob.api.pod import Cause, Pod
 from gpujob.api.policies import Event
 from gpujob.api.status import Failure
 from gpujob.lifecycle.ledger import Ledger
-from gpujob.lifecycle.postmortem import Postmortem, read_postmortem
+from gpujob.lifecycle.postmortem import Postmortem, is_torchrun_summary, read_postmortem
 from gpujob.lifecycle.roster import Roster
 
 _MOST_TIES = 5
+_BY_OUR_SIGNALS = {137, 143}
 _NO_LOG = Postmortem()
 _DISRUPTED = {
     "Deleted": "was deleted",
@@ -132,6 +135,27 @@ def _with_ties(failures: list[Incident]) -> list[Incident]:
         if failure.pod and len(names_at[failure.time]) <= _MOST_TIES:
             names_at[failure.time].append(failure.pod.name)
     return [replace(failure, same_second=tuple(names_at[failure.time])) for failure in failures]
+
+
+def note_late_ties(ledger: Ledger) -> None:
+    """Kubelets report at their own pace, so a pod being stopped may prove to have failed too."""
+    if not ledger.status.failures or (last := ledger.status.failures[-1]).exit_code is None:
+        return
+    late = [
+        pod.name
+        for pod in ledger.pods
+        if pod.deleted
+        and pod.attempt == last.attempt
+        and pod.name not in (last.pod, *last.tied_with)
+        and (cause := pod.failure)
+        and cause.time
+        and cause.time <= last.time
+        and _BY_OUR_SIGNALS.isdisjoint(cause.exit_codes)
+        and not read_postmortem(cause.message).lost_a_peer
+        and not is_torchrun_summary(cause.message)  # It hides whether it was a victim.
+    ]
+    tied = structs.replace(last, tied_with=(*last.tied_with, *sorted(late))[:_MOST_TIES])
+    ledger.update(failures=(*ledger.status.failures[:-1], tied))
 
 
 def _disruptions(ledger: Ledger, first_failure: datetime | None) -> Iterator[Incident]:

@@ -149,7 +149,7 @@ class Ledger:
         for roster in self.rosters.values():
             still_open = roster.open
             self._count_gpu_time(roster, still_open, lost=False)
-            for pod in list(roster.open_pods()):
+            for pod in roster.open_pods():
                 if pod.failure or (pod.disruption and pod.has_ended):
                     roster.failed.add(pod.index)
                 elif pod.phase == "Succeeded":

@@ -85,6 +85,8 @@ class Plan:
     """None if the stored one is still right."""
     store_within: timedelta = timedelta()
     """Zero means before anything else. Otherwise nothing here depends on the new status."""
+    says_only_pending: bool = False
+    """The status is a job's first, and no pod has started, so it may wait for a quieter moment."""
     notices: tuple[Notice, ...] = ()
     """To be posted when the status is stored, so that each is posted at most once."""
 

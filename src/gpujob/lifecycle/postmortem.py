@@ -39,7 +39,9 @@ def is_torchrun_summary(text: str) -> bool:
 
 
 def read_postmortem(log_tail: str) -> Postmortem:
-    text = _UNPRINTABLE.sub("", log_tail)
+    # A progress bar redraws its line after a carriage return, and only its last state shows.
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in log_tail.split("\n"))
+    text = _UNPRINTABLE.sub("", "\n".join(lines))
     lines_of: dict[int, list[str]] = {}
     for number, line in _RANKED_LINE.findall(text):
         lines_of.setdefault(int(number), []).append(line)

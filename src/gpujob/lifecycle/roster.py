@@ -1,7 +1,5 @@
 """One task's pods: what the status says became of each, beside what is there now."""
 
-from collections.abc import Iterator
-
 from gpujob.api.pod import Pod
 from gpujob.api.spec import TaskSpec
 from gpujob.api.status import TaskStatus
@@ -38,10 +36,9 @@ class Roster:
     def is_open(self, index: int) -> bool:
         return index in self.created and index not in self.succeeded and index not in self.failed
 
-    def open_pods(self) -> Iterator[Pod]:
+    def open_pods(self) -> list[Pod]:
         """In order of index."""
-        pods = (self.pods.get(index) for index in sorted(self.open))
-        return (pod for pod in pods if pod and not pod.deleted)
+        return [pod for pod in map(self.pods.get, sorted(self.open)) if pod and not pod.deleted]
 
     def missing(self) -> list[int]:
         """The indexes that have no pod and need one."""

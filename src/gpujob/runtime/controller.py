@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -79,6 +80,20 @@ class Controller:
 
     def enqueue(self, key: Key) -> None:
         self._queue.add(key)
+
+    @contextmanager
+    def holding(self, key: Key) -> Iterator[None]:
+        """Give `key` to no worker during the block. One that has it already carries on."""
+        self._queue.hold(key)
+        try:
+            yield
+        finally:
+            self._queue.release(key)
+
+    def rest(self, key: Key, seconds: float) -> None:
+        """Do not reconcile `key` again for this long, so that one pass covers many changes."""
+        self._queue.hold(key)
+        asyncio.get_running_loop().call_later(seconds, self._queue.release, key)
 
     def expect(self, key: Key, informer: Informer[Any], resource_version: str) -> None:
         """After a write: do not reconcile `key` until the informer has the reply's version.

@@ -1,0 +1,103 @@
+"""Keeps enough pod writes in flight to busy the API server, and fewer if it says so."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from http import HTTPStatus
+from time import monotonic
+from typing import TypeVar
+
+from gpujob.kube import Exchange
+
+T = TypeVar("T")
+
+_WIDEST = 32
+_SECOND_WAVE = 4
+_LULL_SECONDS = 0.02
+_PASS_SECONDS = 0.5  # Then the job is looked at anew, so a large one is never deaf for long.
+
+
+class Throttle:
+    """One window for all jobs. A 429 halves it, and each window of successes adds one."""
+
+    def __init__(self) -> None:
+        self.window = float(_WIDEST)
+        self.in_flight = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._narrowed_at = float("-inf")
+        self._when_idle: dict[Hashable, Callable[[], None]] = {}
+
+    def when_idle(self, who: Hashable, callback: Callable[[], None]) -> None:
+        """Call back when the writes in flight have ended, and no others have followed at once."""
+        self._when_idle[who] = callback
+
+    def observe(self, exchange: Exchange) -> None:
+        if exchange.status == HTTPStatus.TOO_MANY_REQUESTS:
+            # All the requests that were in flight meet one overload, which counts once.
+            if monotonic() - exchange.seconds > self._narrowed_at:
+                self.window, self._narrowed_at = max(1.0, self.window / 2), monotonic()
+        elif exchange.status and exchange.status < HTTPStatus.MULTIPLE_CHOICES:
+            self.window = min(_WIDEST, self.window + 1 / self.window)
+
+    async def spread(self, items: Sequence[T], write: Callable[[T], Awaitable[None]]) -> None:
+        """Write items until one fails or the pass has run its time. Their events bring the next.
+
+        The first goes alone, because what refuses one is likely to refuse them all. It also skips
+        the line, so that a small job does not wait behind a large one.
+        """
+        if not items:
+            return
+        deadline = monotonic() + _PASS_SECONDS
+        await self._send(write, items[0])
+        todo = deque(items[1:])
+        errors: list[Exception] = []
+        lanes: list[asyncio.Task[None]] = []
+
+        async def lane() -> None:
+            while todo and not errors and monotonic() < deadline:
+                item = todo.popleft()
+                await self._wait_for_room()
+                try:
+                    await self._send(write, item)
+                except Exception as error:  # The other lanes finish, so every write is tracked.
+                    errors.append(error)
+                widen(1)
+
+        def widen(more: int) -> None:
+            for _ in range(min(more, len(todo), int(self.window) - len(lanes))):
+                lanes.append(asyncio.create_task(lane()))
+
+        widen(_SECOND_WAVE)
+        try:
+            for task in lanes:  # It grows meanwhile.
+                await task
+        finally:
+            for task in lanes:
+                task.cancel()
+        if errors:
+            raise errors[0]
+
+    async def _wait_for_room(self) -> None:
+        if self._waiting or self.in_flight >= self.window:
+            self._waiting.append(turn := asyncio.get_running_loop().create_future())
+            await turn
+
+    async def _send(self, write: Callable[[T], Awaitable[None]], item: T) -> None:
+        self.in_flight += 1
+        try:
+            await write(item)
+        finally:
+            self.in_flight -= 1
+            room = int(self.window) - self.in_flight
+            while room > 0 and self._waiting:
+                if not (turn := self._waiting.popleft()).done():
+                    turn.set_result(None)
+                    room -= 1
+            if self._when_idle and not self.in_flight:
+                asyncio.get_running_loop().call_later(_LULL_SECONDS, self._report_if_idle)
+
+    def _report_if_idle(self) -> None:
+        if not self.in_flight:
+            callbacks, self._when_idle = self._when_idle, {}
+            for callback in callbacks.values():
+                callback()
