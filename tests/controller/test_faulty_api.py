@@ -3,6 +3,7 @@
 import pytest
 
 from gpujob.kube import PODS
+from gpujob.runtime import Oversight
 from tests.support.specs import on, short
 from tests.support.stage import eventually
 
@@ -100,3 +101,15 @@ async def test_a_conflict_that_no_change_follows_is_retried(stage, write):
     await stage.edit(suspend=True)
     await stage.status(phase="Aborted")
     assert fault.hits == 2
+
+
+async def test_a_silent_watch_is_replaced_and_what_it_hid_is_handled(stage):
+    with Oversight(silence=2):
+        await stage.restart_controller()
+    await stage.run_job(short(), 1)
+    stage.proxy.silence()
+    await stage.delete(stage.resource, "job")
+    await stage.submit(short(), "second")
+    await stage.status("second", phase="Pending")
+    await stage.quiet(0.5)
+    assert creations(stage) == ["job", "second"]

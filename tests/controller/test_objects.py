@@ -1,8 +1,11 @@
 """What the controller makes, and what it leaves alone."""
 
+from datetime import timedelta
+
 import pytest
 
 from gpujob.kube import CONFIG_MAPS, EVENTS, PODS, SECRETS, SERVICES, Resource
+from gpujob.lifecycle import Timings
 from tests.support.specs import short, task
 from tests.support.stage import eventually
 
@@ -169,3 +172,12 @@ async def test_kubectl_wait_works(stage, control_plane):
         ["NAME", "GPUS", "PHASE"],
         ["job", "2", "Aborted"],
     )
+
+
+async def test_a_volume_whose_secret_is_missing_fails_the_job_in_the_end(stage, monkeypatch):
+    monkeypatch.setattr("gpujob.controller.mount_probe.LOOK_EVERY", timedelta(seconds=0.1))
+    await stage.restart_controller(timings=Timings(cannot_start=timedelta(seconds=0.1)))
+    volumes = [{"name": "keys", "secret": {"secretName": "keys"}}]
+    await stage.submit({"tasks": [task("a", pod={"nodeName": "node", "volumes": volumes})]})
+    status = await stage.status(phase="Failed", reason="CannotStart")
+    assert status["message"].endswith("Secret keys does not exist")

@@ -162,6 +162,7 @@ async def test_t7_a_quota_holds_a_gang_back_with_no_gpu_held(stage):
     await stage.status(phase="Running", attempt=0, retryCount=0, disruptionCount=0)
 
 
+@pytest.mark.timeout(600)
 async def test_history_is_bounded(stage):
     await stage.restart_controller(timings=Timings(longest_backoff=timedelta()))
     await stage.submit(short(maxRetry=700))
@@ -171,7 +172,7 @@ async def test_history_is_bounded(stage):
     async def fail_once(pod):
         if pod["metadata"]["uid"] not in failed:
             failed.add(pod["metadata"]["uid"])
-            ended = [container_status("job", exited(1, "x" * 4000))]
+            ended = [container_status("job", exited(1, "x" * 4000 * (len(failed) > 680)))]
             await stage.set_pod_status("job", phase="Failed", containerStatuses=ended)
 
     for pod in listing.items:

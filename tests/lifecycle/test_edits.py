@@ -128,3 +128,34 @@ def test_a_namesakes_pod_is_waited_for_and_never_touched():
     world.at_once(lambda: world.pods.update(job=theirs))
     assert (world.phase, world.pods["job"]) == ("Pending", theirs)
     assert "earlier job with this name" in world.status.message
+
+
+def test_a_refused_size_is_never_taken_on():
+    world = World(short(2), fixed_membership=True).start()
+    world.surroundings["obstacle"] = Obstacle("mistake", "too many hosts")
+    assert world.scale("worker", 9000).phase == "Running"
+    world.surroundings.clear()
+    assert (world.scale("worker", 2).phase, world.counts) == ("Running", (0, 0, 0))
+
+
+def test_a_success_at_another_size_does_not_count_after_resuming():
+    world = World(short(2)).start().succeed("worker-0").edit(suspend=True).reap()
+    assert world.scale("worker", 1).edit(suspend=False).names == ["job"]
+
+
+def test_suspending_a_job_whose_work_is_done_does_not_run_it_again():
+    world = World(short(2)).start()
+    world.at_once(lambda: world.succeed("worker-0", "worker-1").edit(suspend=True))
+    assert world.phase == "Succeeded"
+
+
+def test_a_later_stage_that_is_refused_part_of_the_way_gives_its_pods_back():
+    train = task("train", 4, dependsOn={"name": ["prepare"], "condition": "Succeeded"})
+    world = World({"tasks": [task("prepare"), train]}).start()
+    world.automatic = False
+    plan = world.succeed("prepare-0").decide()
+    world.store(plan)
+    for step in world.steps(plan)[:2]:
+        step()
+    quota = Obstacle("refusal", "exceeded quota", world.now + timedelta(seconds=1))
+    assert world.at_once(lambda: world.observe(obstacle=quota)).names == ["prepare-0"]

@@ -61,7 +61,7 @@ def test_the_cause_is_blamed_even_if_its_victims_die_first():
 @pytest.mark.parametrize("second_container", [False, True])
 def test_a_victim_waits_though_its_pod_is_still_called_running(second_container):
     world = World(short(2)).start()
-    world.change("worker-0", running_since=world.now if second_container else None)
+    world.change("worker-0", is_busy=second_container)
     world.fail("worker-0", message=LOST_PEER, phase="Running").wait(2).fail("worker-1", code=3)
     assert [failure.pod for failure in world.status.failures] == ["job-worker-1"]
 

@@ -172,7 +172,7 @@ def test_a_pod_that_cannot_start_fails_the_job_after_five_minutes():
 
 
 def test_a_failed_pod_with_a_live_sidecar_is_stopped_and_kept():
-    world = World(short()).start().fail("job", phase="Running")
+    world = World(short()).start().change("job", is_busy=True).fail("job", phase="Running")
     assert (world.phase, world.pods["job"].told_to_stop, world.names) == ("Failed", True, ["job"])
     assert world.wait(90).names == []  # No kubelet obeyed.
 
@@ -212,3 +212,28 @@ def test_700_restarts_keep_exact_totals_in_a_small_status():
         world.start().wait(1).fail("worker-0", message='"\x01é' * 2000).reap().wait(60)
     assert (world.counts, world.status.gpu_seconds.lost) == ((700, 700, 0), 1400)
     assert len(msgspec.json.encode(world.status)) < 64 * 1024
+
+
+def test_a_slow_sidecar_gets_its_whole_grace_period():
+    world = World({"tasks": [task("a", pod={"terminationGracePeriodSeconds": 600})]}).start()
+    assert world.fail("a-0", phase="Running").wait(650).names == ["a-0"]
+
+
+def test_an_ignored_failure_beside_a_live_container_is_explained():
+    world = (
+        World(short(policies=[on("PodFailed", "Ignore")]))
+        .start()
+        .change("job", is_busy=True)
+        .fail("job", phase="Running")
+    )
+    assert world.status.message.startswith("A container of pod job has failed")
+
+
+def test_restarting_a_task_ends_the_timers_of_its_other_pods():
+    world = World(short(3, policies=[on("PodEvicted", "RestartTask", timeout="30s")])).start()
+    world.vanish("worker-0").wait(10).vanish("worker-1").wait(20).reap()
+    assert world.uids() == world.wait(600).uids()
+
+
+def test_a_pod_whose_phase_only_lags_is_not_told_to_stop():
+    assert not World(short()).start().fail("job", phase="Running").pods["job"].told_to_stop

@@ -139,3 +139,16 @@ def test_the_ttl_deletes_a_finished_job_but_not_an_aborted_one():
     world = World(short(ttlSecondsAfterFinished=30)).start().request("AbortJob").reap().wait(100)
     assert not world.request("TerminateJob").wait(29).job_deleted
     assert world.wait(1).job_deleted
+
+
+def test_pods_do_not_wait_for_ever_for_a_task_that_can_never_start():
+    tasks = [task("worker", 2), task("master", dependsOn={"name": ["worker"]})]
+    world = World({"tasks": tasks, "policies": IGNORE}).start("worker-0").fail("worker-1")
+    assert (world.phase, world.status.reason) == ("Failed", "DependencyFailed")
+
+
+@pytest.mark.parametrize(("deleted_after", "phase"), [(600, "Succeeded"), (5, "Restarting")])
+def test_a_success_that_is_still_visible_counts_if_it_clearly_came_first(deleted_after, phase):
+    world = World(short()).start()
+    world.at_once(lambda: world.succeed("job").wait(deleted_after).change("job", deleted=world.now))
+    assert world.phase == phase

@@ -141,10 +141,10 @@ class Proxy:
         """Whether a watch is open and has not been silenced."""
         return any(not watch.silent and watch.request.status for watch in self._open(resource))
 
-    def fail(self, verb=None, resource=None, *, status=500, times=1, where=None):
+    def fail(self, verb=None, resource=None, *, status=500, times=1, where=None, retry_after=None):
         """Answer with an error, or for `status=None` hang up. The API server sees nothing."""
         fault = Fault(verb, resource, where, times)
-        self._failures.append((fault, status))
+        self._failures.append((fault, status, retry_after))
         return fault
 
     def lose_reply(self, verb=None, resource=None, *, times=1, where=None):
@@ -217,9 +217,9 @@ class Proxy:
         self._requests.append(request)
         self._connections.add(connection)
         try:
-            for fault, status in self._failures:
+            for fault, status, retry_after in self._failures:
                 if _hit(fault, request):
-                    return _refusal(status) if status else await _hang_up(connection)
+                    return _refusal(status, retry_after) if status else await _hang_up(connection)
             return await self._forward(incoming, connection)
         except (aiohttp.ClientError, OSError):
             return await _hang_up(connection)
@@ -287,10 +287,11 @@ def _forwarded(headers):
     return [(name, value) for name, value in headers.items() if _FORWARDED.fullmatch(name)]
 
 
-def _refusal(status):
+def _refusal(status, retry_after):
     message = f"the test's proxy refused this with HTTP {status}"
     body = {"apiVersion": "v1", "kind": "Status", "code": status, "message": message}
-    return web.json_response(body, status=status)
+    headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
+    return web.json_response(body, status=status, headers=headers)
 
 
 async def _hang_up(connection):

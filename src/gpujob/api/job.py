@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import GPU, SHORT_FORM_CONTAINER, SHORT_FORM_TASK
 from gpujob.api.resource import GpuJob
@@ -97,6 +99,16 @@ class Job:
     def pod_revision(self) -> str:
         """Changes with the edits that replace every pod."""
         return fingerprint([self.revision, self.layout([t.replicas for t in self.tasks.values()])])
+
+    def resized(self, replicas: dict[str, int]) -> "Job":
+        """The same job with these sizes for its tasks."""
+        spec = self.spec
+        if self.is_short_form:
+            spec = replace(spec, replicas=replicas[SHORT_FORM_TASK])
+        else:
+            tasks = (replace(t, replicas=replicas.get(t.name, t.replicas)) for t in spec.tasks)
+            spec = replace(spec, tasks=tuple(tasks))
+        return Job(replace(self.stored, spec=spec), self.fixed_membership)
 
     def layout(self, replicas: list[int]) -> list[int]:
         """As much of the tasks' sizes as a pod's name or variables depend on."""

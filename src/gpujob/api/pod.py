@@ -1,6 +1,6 @@
 """As much of a pod as decisions read. A controller holds one of these for every pod."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import msgspec
@@ -44,6 +44,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     phase: PodPhase = "Pending"
     ready: bool = False
+    is_busy: bool = False  # Whether a container runs. The phase says Running for a while longer.
     node: str = ""
     restarts: int = 0
     created: datetime
@@ -78,6 +79,14 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def is_refused(self) -> bool:
         """Whether a scheduler has looked for a node for it, in vain."""
         return self.unplaced is not None and not self.is_gated
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether it was deleted before it had ended. Its node's clock gets a minute's doubt."""
+        if self.deleted is None:
+            return False
+        ended = self.ended if self.has_ended else None
+        return not (ended and self.created <= ended < self.deleted - timedelta(minutes=1))
 
     @property
     def has_ended(self) -> bool:

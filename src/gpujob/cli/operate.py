@@ -85,8 +85,6 @@ def controller(**flags: Any) -> None:
     """
     import gc
 
-    import uvloop
-
     from gpujob.controller.service import Settings, serve
     from gpujob.controller.telemetry import CannotListen, configure_logging
     from gpujob.kube import connect
@@ -110,7 +108,7 @@ def controller(**flags: Any) -> None:
     gc.set_threshold(20_000)
     configure_logging(flags["log_format"], flags["log_level"])
     try:
-        run_until_signalled(main(), loop_factory=uvloop.new_event_loop)
+        run_until_signalled(main())
     except CannotListen as error:
         raise click.ClickException(str(error)) from error
 

@@ -100,10 +100,11 @@ class JobPass(Generic[R]):
         suspects = suspect_nodes(self.pods, self.now, self.timings)
         await memory.failure_logs.fetch(self._client, self.job, self.pods)
         await memory.silence.look(self._client, self.job, self.pods, self.now)
-        self._wake_times.append(memory.silence.next_look)
+        pods = await memory.mounts.explain(self._client, self.job, self.pods, self.now)
+        self._wake_times += [memory.silence.next_look, memory.mounts.next_look]
         bare = not self.job.spec.plugins and not self.job.spec.volumes
         return Observed(
-            pods=self.pods,
+            pods=pods,
             obstacle=memory.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
             stalled=memory.silence.stalled,
@@ -185,7 +186,8 @@ class JobPass(Generic[R]):
 
     async def _create(self, slots: list[Slot], status: Status) -> None:
         if (blocked := self.memory.blocked) and blocked.slot in slots:
-            gang = slots[: self.job.gang_size] if self.job.is_gang and not self.pods else []
+            idle = all(pod.has_ended for pod in self.pods)
+            gang = slots[: self.job.gang_size] if self.job.is_gang and idle else []
             if gang and await quota.still_too_small(self._client, self.job, blocked.message, gang):
                 raise blocked.with_traceback(None)
             slots.sort(key=lambda slot: slot != blocked.slot)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from gpujob.api.model import InvalidJob
 from gpujob.api.resource import GpuJob
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
+from gpujob.controller.mount_probe import MountProbe
 from gpujob.controller.obstacles import Blocked
 from gpujob.gang.kueue import QUEUE_LABEL
 from gpujob.lifecycle import Obstacle
@@ -33,6 +34,7 @@ class Memory:
     obstacle: Obstacle | None = None
     silence: SilenceProbe = field(default_factory=SilenceProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
+    mounts: MountProbe = field(default_factory=MountProbe)
     _tries: int = 0
 
     @classmethod

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _WIDEST = 32
 _SECOND_WAVE = 4
+_FEWEST_WAVES = 6
 _LULL_SECONDS = 0.02
 _PASS_SECONDS = 0.5  # Then the job is looked at anew, so a large one is never deaf for long.
 
@@ -47,8 +48,11 @@ class Throttle:
         """
         if not items:
             return
-        deadline = monotonic() + _PASS_SECONDS
+        started = monotonic()
+        self.in_flight += 1
         await self._send(write, items[0])
+        # Behind a slow webhook, a pass must last several round trips for the window to open.
+        deadline = monotonic() + max(_PASS_SECONDS, _FEWEST_WAVES * (monotonic() - started))
         todo = deque(items[1:])
         errors: list[Exception] = []
         lanes: list[asyncio.Task[None]] = []
@@ -56,7 +60,7 @@ class Throttle:
         async def lane() -> None:
             while todo and not errors and monotonic() < deadline:
                 item = todo.popleft()
-                await self._wait_for_room()
+                await self._take_a_place()
                 try:
                     await self._send(write, item)
                 except Exception as error:  # The other lanes finish, so every write is tracked.
@@ -77,22 +81,23 @@ class Throttle:
         if errors:
             raise errors[0]
 
-    async def _wait_for_room(self) -> None:
-        if self._waiting or self.in_flight >= self.window:
+    async def _take_a_place(self) -> None:
+        if self._waiting or self.in_flight >= int(self.window):
             self._waiting.append(turn := asyncio.get_running_loop().create_future())
-            await turn
+            await turn  # Whoever grants the place counts it, so that it is not granted twice.
+        else:
+            self.in_flight += 1
 
     async def _send(self, write: Callable[[T], Awaitable[None]], item: T) -> None:
-        self.in_flight += 1
+        """Use a place that has been taken, and pass it on."""
         try:
             await write(item)
         finally:
             self.in_flight -= 1
-            room = int(self.window) - self.in_flight
-            while room > 0 and self._waiting:
+            while self._waiting and self.in_flight < int(self.window):
                 if not (turn := self._waiting.popleft()).done():
                     turn.set_result(None)
-                    room -= 1
+                    self.in_flight += 1
             if self._when_idle and not self.in_flight:
                 asyncio.get_running_loop().call_later(_LULL_SECONDS, self._report_if_idle)
 

@@ -71,7 +71,7 @@ def _groups(
             sizes[_stage(job, pod.task)] -= 1
     # A replacement takes its predecessor's place and quota. With no member left, the Workload is
     # on its way out, and would take newcomers with it.
-    run = [0, 0, 0, None]
+    run: list[object] = [0, 0, 0, None]
     if status:
         given = status.given_back.retry_at if status.given_back else None
         run = [status.attempt, status.retry_count, status.disruption_count, given]

@@ -116,7 +116,9 @@ def _why_not_admitted(status: Object, group: Object) -> str:
 def _objection(status: Object) -> str:
     """Volcano leaves old conditions standing, so only the newest true one counts."""
     standing = [c for c in status.get("conditions", ()) if c.get("status") == "True"]
-    newest = max(reversed(standing), key=lambda c: c.get("lastTransitionTime", ""), default={})
+    newest: Object = max(
+        reversed(standing), key=lambda c: c.get("lastTransitionTime", ""), default={}
+    )
     if newest.get("type") != "Unschedulable":
         return ""
     return str(newest.get("message") or newest.get("reason", ""))

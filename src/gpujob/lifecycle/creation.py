@@ -1,5 +1,7 @@
 """Which pods to create, and when a gang gives back the ones it has."""
 
+from datetime import timedelta
+
 from gpujob.api.pod import Pod
 from gpujob.api.policies import Action
 from gpujob.api.status import GivenBack, Phase
@@ -7,6 +9,8 @@ from gpujob.lifecycle import dependencies
 from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.plan import Notice, Slot
 from gpujob.lifecycle.roster import Roster
+
+_JUST_CREATED = timedelta(minutes=1)
 
 
 def heed_obstacle(ledger: Ledger) -> None:
@@ -21,6 +25,18 @@ def heed_obstacle(ledger: Ledger) -> None:
         if not whole and not ledger.status.running_time:
             for roster in rosters:
                 ledger.replace_pods(roster, roster.open)
+        for roster in rosters:
+            if _is_half_begun_stage(ledger, roster):
+                ledger.replace_pods(roster, roster.open)
+
+
+def _is_half_begun_stage(ledger: Ledger, roster: Roster) -> bool:
+    """A task that follows another is a gang of its own. Older pods are at work, and stay."""
+    depends_on = roster.spec.depends_on
+    if not depends_on or depends_on.condition != "Succeeded":
+        return False
+    young = all(ledger.now - pod.created < _JUST_CREATED for pod in roster.open_pods())
+    return young and len(roster.created) < roster.spec.minimum
 
 
 def heed_placement(ledger: Ledger) -> None:

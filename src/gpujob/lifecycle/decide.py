@@ -7,10 +7,10 @@ from typing import Literal
 from gpujob.api.job import Job
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import creation, messages, progress, teardown
+from gpujob.lifecycle import creation, messages, progress, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
-from gpujob.lifecycle.edits import follow_edits
+from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
 from gpujob.lifecycle.gathering import says_only_pending, store_within
 from gpujob.lifecycle.incidents import note_late_ties
 from gpujob.lifecycle.ledger import Ledger
@@ -28,11 +28,13 @@ def decide(
 ) -> Plan:
     if job.stored.metadata.deletion_timestamp:
         return Plan()  # The garbage collector takes it from here.
-    ledger = Ledger(job, observed, now, timings)
+    ledger = Ledger(without_refused_scaling(job, observed.obstacle), observed, now, timings)
     if ledger.phase.is_active:
         progress.take_roll(ledger)
     # The user's word comes first: a pod that dies as its job is suspended is no incident.
     follow_edits(ledger)
+    if job.spec.suspend and ledger.phase.is_active and job.stored.status:
+        success.finish_if_done(ledger)
     follow_commands(ledger)
     if ledger.phase.is_active:
         ledger.update(start_time=ledger.status.start_time or ledger.second)

@@ -1,7 +1,16 @@
 """What an edit to the spec does to a job."""
 
+from gpujob.api.job import Job
 from gpujob.lifecycle.ledger import Ledger
-from gpujob.lifecycle.plan import Notice
+from gpujob.lifecycle.plan import Notice, Obstacle
+
+
+def without_refused_scaling(job: Job, obstacle: Obstacle | None) -> Job:
+    """A size that cannot be had is not taken on, so that undoing the edit changes nothing."""
+    status = job.stored.status
+    if obstacle and obstacle.kind == "mistake" and status and status.tasks:
+        return job.resized({task.name: task.replicas for task in status.tasks})
+    return job
 
 
 def follow_edits(ledger: Ledger) -> None:
@@ -12,6 +21,9 @@ def follow_edits(ledger: Ledger) -> None:
         return
     elif ledger.phase.is_active and _pods_are_outdated(ledger):
         _restart(ledger, "Scaled", "Restarting, because every pod depends on the job's size")
+    elif _pods_are_outdated(ledger):  # What succeeded at another size has not done this work.
+        for roster in ledger.rosters.values():
+            roster.forget(set(roster.succeeded))
     for roster in ledger.rosters.values():
         ledger.resize(roster)
 

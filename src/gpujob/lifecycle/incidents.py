@@ -114,7 +114,7 @@ def _has_waited(ledger: Ledger, victim: Incident) -> bool:
     if ledger.timers.is_stored(Event.POD_FAILED, victim.roster.name, victim.index):
         return True
     # The phase would not do: a kubelet reports a container's end some time before the pod's.
-    lives_on = victim.pod is not None and victim.pod.running_since is not None
+    lives_on = victim.pod is not None and victim.pod.is_busy
     return lives_on and ledger.has_come(victim.time + ledger.timings.first_cause)
 
 
@@ -162,7 +162,7 @@ def _disruptions(ledger: Ledger, first_failure: datetime | None) -> Iterator[Inc
     for roster in ledger.rosters.values():
         for index in sorted(roster.open):
             pod = roster.pods.get(index)
-            if pod and not pod.deleted:
+            if pod and not (pod.deleted and pod.is_cut_short):
                 # A mere threat may be withdrawn, but it does explain a peer's failure.
                 carried_out = pod.has_ended or pod.failure or first_failure
                 if not (pod.disruption and carried_out):

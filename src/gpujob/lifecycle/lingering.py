@@ -19,6 +19,7 @@ CANNOT_START = {
     "InvalidImageName",
     "CreateContainerConfigError",
     "CreateContainerError",
+    "FailedMount",
 }
 
 
@@ -76,7 +77,8 @@ def replacements_late(ledger: Ledger, roster: Roster) -> None:
     for task, index in ledger.timers.stored_for(Event.POD_EVICTED):
         pod = roster.pods.get(index) if roster.is_open(index) else None
         recovered = pod.phase != "Pending" if pod else index in roster.created
-        if task != roster.name or index >= roster.replicas or recovered:
+        cancelled = not ledger.timers.is_stored(Event.POD_EVICTED, task, index)
+        if task != roster.name or index >= roster.replicas or recovered or cancelled:
             continue
         what = f"pod {ledger.job.pod_name(task, index)} was disrupted and is not running again"
         incident = Incident(Event.POD_EVICTED, roster, index, Cause(""), ledger.now, what, True)

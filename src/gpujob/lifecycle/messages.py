@@ -55,6 +55,9 @@ def _reasons(ledger: Ledger, namesake: str | None) -> Iterator[str]:
     for pod in pods:
         if pod.waiting:
             yield _stuck_container(ledger, pod.name, pod.waiting.reason, pod.waiting.message)
+    for pod in pods:
+        if pod.failure and pod.is_busy:
+            yield f"A container of pod {pod.name} has failed, and its others are still running"
     yield from _unplaced(pods, placement.waiting)
     if ledger.phase is Phase.PENDING and (pending := [p for p in pods if p.phase == "Pending"]):
         step = "start" if all(pod.node for pod in pending) else "be placed by the scheduler"

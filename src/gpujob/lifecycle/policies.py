@@ -129,4 +129,6 @@ def _restart(ledger: Ledger, action: Action, incident: Incident) -> None:
         size = roster.spec.partition_policy.partition_size
     first = index - index % size
     ledger.replace_pods(roster, range(first, first + size))
+    if action is not Action.RESTART_POD:  # That one may be the replacement which a timer waits for.
+        ledger.timers.cancel(roster.name, range(first, first + size))
     ledger.enter(Phase.RESTARTING, incident.event, message)

@@ -42,8 +42,9 @@ def follow_pods(ledger: Ledger) -> None:
             if ledger.is_in(attempt):
                 check(ledger, roster)
     lingering.stalled(ledger)
-    if ledger.is_in(attempt):
-        success.judge(ledger)
+    for verdict in (success.succeed_early, success.judge, success.fail_if_stuck):
+        if ledger.is_in(attempt):
+            verdict(ledger)
     if ledger.phase.is_active and deadline and ledger.has_come(deadline):
         limit = ledger.job.spec.active_deadline_seconds
         ledger.stop(Phase.FAILED, "DeadlineExceeded", f"Ran past activeDeadlineSeconds ({limit})")

@@ -38,7 +38,8 @@ class Roster:
 
     def open_pods(self) -> list[Pod]:
         """In order of index."""
-        return [pod for pod in map(self.pods.get, sorted(self.open)) if pod and not pod.deleted]
+        pods = map(self.pods.get, sorted(self.open))
+        return [pod for pod in pods if pod and not (pod.deleted and pod.is_cut_short)]
 
     def missing(self) -> list[int]:
         """The indexes that have no pod and need one."""

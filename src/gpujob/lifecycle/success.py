@@ -19,16 +19,43 @@ def is_enough(job: Job, successes: dict[str, int]) -> bool:
     return total >= job.min_available
 
 
-def survives_loss_of(ledger: Ledger, loser: Roster) -> bool:
+def survives_loss_of(ledger: Ledger, loser: Roster | None) -> bool:
     """Whether success is still within reach if one more of this task's pods fails."""
-    at_best = {
-        name: roster.replicas - len(roster.failed) - (roster is loser)
-        for name, roster in ledger.rosters.items()
-    }
+    at_best = _at_best(ledger, loser)
     for name in dependencies.never_released(ledger.job, at_best):
         roster = ledger.rosters[name]
         at_best[name] = len(roster.created - roster.failed) - (roster is loser)
     return is_enough(ledger.job, at_best)
+
+
+def _at_best(ledger: Ledger, loser: Roster | None = None) -> dict[str, int]:
+    rosters = ledger.rosters.items()
+    return {name: r.replicas - len(r.failed) - (r is loser) for name, r in rosters}
+
+
+def finish_if_done(ledger: Ledger) -> None:
+    """Before suspending a job: work that is complete must not be thrown away and run again."""
+    for roster in ledger.rosters.values():
+        for pod in roster.open_pods():
+            if pod.phase == "Succeeded" and not pod.disruption:
+                ledger.close(roster, pod.index, roster.succeeded)
+    succeed_early(ledger)
+    if ledger.phase.is_active and all(
+        r.is_complete or not r.replicas for r in ledger.rosters.values()
+    ):
+        judge(ledger)
+
+
+def fail_if_stuck(ledger: Ledger) -> None:
+    """Even under Ignore: pods that wait for a task which can never start would run for ever."""
+    rosters = ledger.rosters
+    if not any(roster.failed for roster in rosters.values()):
+        return
+    never = dependencies.never_released(ledger.job, _at_best(ledger))
+    stuck = [name for name, roster in rosters.items() if name in never and roster.missing()]
+    if stuck and not survives_loss_of(ledger, None):
+        message = f"Task {stuck[0]} can never start, because pods that it depends on have failed"
+        ledger.stop(Phase.FAILED, "DependencyFailed", message)
 
 
 def succeed_early(ledger: Ledger) -> None:

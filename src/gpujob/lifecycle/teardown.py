@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from gpujob.api.pod import Pod
+from gpujob.api.units import seconds
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.timings import Timings
+
+_USUAL_GRACE = 30
 
 
 def unwanted(ledger: Ledger) -> list[Pod]:
@@ -31,9 +34,11 @@ def half_failed(ledger: Ledger) -> tuple[list[Pod], list[Pod]]:
             pod = roster.pods.get(index)
             if not pod or pod.has_ended or pod.deleted:
                 continue
-            if ledger.timers.expired("Stopping", roster.name, index, ledger.timings.stopping):
+            grace = roster.spec.template["spec"].get("terminationGracePeriodSeconds", _USUAL_GRACE)
+            patience = seconds(max(0, grace)) + ledger.timings.overdue
+            if ledger.timers.expired("Stopping", roster.name, index, patience):
                 to_delete.append(pod)
-            elif not pod.told_to_stop:
+            elif pod.is_busy and not pod.told_to_stop:
                 to_stop.append(pod)
     return to_stop, to_delete
 

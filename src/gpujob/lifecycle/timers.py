@@ -5,7 +5,7 @@ for, and so is not stored again: there is no cancelling to forget.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
 
 from gpujob.api.status import Timer
@@ -40,6 +40,11 @@ class Timers:
 
     def stored_for(self, cause: str) -> list[tuple[str, int]]:
         return sorted((task, index) for kind, task, index in self._stored if kind == cause)
+
+    def cancel(self, task: str, indexes: Container[int]) -> None:
+        for timers in (self._stored, self._running):
+            for key in [key for key in timers if key[1] == task and key[2] in indexes]:
+                del timers[key]
 
     def clear(self) -> None:
         self._stored.clear()

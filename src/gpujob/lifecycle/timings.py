@@ -28,10 +28,8 @@ class Timings:
     longest_give_back: timedelta = timedelta(seconds=30)
 
     overdue: timedelta = timedelta(seconds=60)
-    """How long past its grace period a pod may be terminating, before its node is suspected."""
+    """How long past its grace period a pod may be ending, before more is done about it."""
     node_recheck: timedelta = timedelta(seconds=30)
-    stopping: timedelta = timedelta(seconds=90)
-    """How long a failed pod's other containers may take to stop, before it is deleted."""
 
     gather_successes: timedelta = timedelta(milliseconds=250)
     gather_counts: timedelta = timedelta(seconds=1)

@@ -2,17 +2,13 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-def run_until_signalled(
-    main: Coroutine[Any, Any, T],
-    *,
-    loop_factory: Callable[[], asyncio.AbstractEventLoop] | None = None,
-) -> T | None:
+def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
     """Like `asyncio.run`, but SIGINT or SIGTERM cancels `main`, and the result is then None.
 
     Its clean-up runs to the end, unless a second signal cancels that too.
@@ -25,5 +21,4 @@ def run_until_signalled(
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    with asyncio.Runner(loop_factory=loop_factory) as runner:
-        return runner.run(supervise())
+    return asyncio.run(supervise())
