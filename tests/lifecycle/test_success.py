@@ -150,5 +150,6 @@ def test_pods_do_not_wait_for_ever_for_a_task_that_can_never_start():
 @pytest.mark.parametrize(("deleted_after", "phase"), [(600, "Succeeded"), (5, "Restarting")])
 def test_a_success_that_is_still_visible_counts_if_it_clearly_came_first(deleted_after, phase):
     world = World(short()).start()
+    world.change("job", has_finalizers=True)
     world.at_once(lambda: world.succeed("job").wait(deleted_after).change("job", deleted=world.now))
     assert world.phase == phase

@@ -82,7 +82,7 @@ def _conclude(ledger: Ledger, plan: Plan, namesake: str | None) -> Plan:
     note_late_ties(ledger)
     to_stop, unstoppable = teardown.half_failed(ledger)
     overdue = teardown.overdue(ledger)
-    stranded = teardown.stranded(ledger, overdue)
+    stranded, half_deleted = teardown.stranded(ledger, overdue), teardown.half_deleted(ledger)
     if ledger.phase not in (Phase.PENDING, Phase.RESTARTING):
         ledger.update(given_back=None)
     ledger.update(message=messages.explain(ledger, overdue, namesake)[:_MAX_MESSAGE])
@@ -104,7 +104,7 @@ def _conclude(ledger: Ledger, plan: Plan, namesake: str | None) -> Plan:
         says_only_pending=old is None and says_only_pending(new, ledger.pods),
         notices=tuple(ledger.notices[-_MOST_NOTICES:]),
         delete=(*(pod for pod in teardown.unwanted(ledger) if not pod.deleted), *unstoppable),
-        force_delete=tuple(stranded),
+        force_delete=(*stranded, *half_deleted),
         stop=tuple(to_stop),
         wake_at=min(
             filter(None, [*ledger.wake_times, ledger.timers.next_deadline()]), default=None

@@ -10,6 +10,7 @@ from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.timings import Timings
 
 _USUAL_GRACE = 30
+_SECOND_WRITE = timedelta(seconds=5)
 
 
 def unwanted(ledger: Ledger) -> list[Pod]:
@@ -66,6 +67,17 @@ def stranded(ledger: Ledger, overdue_pods: list[Pod]) -> list[Pod]:
         else:
             ledger.wake_times.append(ledger.now + ledger.timings.node_recheck)
     return pods
+
+
+def half_deleted(ledger: Ledger) -> list[Pod]:
+    """A deletion is two writes in the API server. A request that is cut off may make only one."""
+    return [
+        pod
+        for pod in ledger.pods
+        if pod.deleted
+        and not (pod.grace_seconds or pod.has_finalizers)
+        and ledger.has_come(pod.deleted + _SECOND_WRITE)
+    ]
 
 
 def _awaits_kubelet(pod: Pod) -> bool:
