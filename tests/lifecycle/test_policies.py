@@ -239,8 +239,8 @@ def test_a_pod_whose_phase_only_lags_is_not_told_to_stop():
     assert not World(short()).start().fail("job", phase="Running").pods["job"].told_to_stop
 
 
-@pytest.mark.parametrize(("has_finalizers", "attempt"), [(False, 1), (True, 0)])
-def test_a_deletion_that_was_cut_off_half_way_is_repeated(has_finalizers, attempt):
+@pytest.mark.parametrize(("has_finalizers", "made"), [(False, 2), (True, 1)])
+def test_a_deletion_that_was_cut_off_half_way_is_repeated(has_finalizers, made):
     world = World(short())
     world.change("job", deleted=world.now, has_finalizers=has_finalizers).wait(5)
-    assert world.pods["job"].attempt == attempt
+    assert len(world.created) == made
