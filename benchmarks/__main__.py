@@ -12,8 +12,7 @@ from benchmarks.arena import fresh_arena
 from benchmarks.measures import MEASURES
 
 
-async def run(options):
-    results = defaultdict(lambda: defaultdict(list))
+async def run(options, results):
     for measure, contenders in MEASURES.items():
         for contender_class in contenders:
             unwanted = options.only and measure.__name__ not in options.only
@@ -29,7 +28,6 @@ async def run(options):
                         print(f"{row}: {contender.name}: {sample:.4g}", file=sys.stderr, flush=True)
                 finally:
                     contender.stop()
-    return results
 
 
 async def warm_up(contender):
@@ -42,17 +40,20 @@ async def warm_up(contender):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--idle-jobs", type=int, default=10_000)
     parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in MEASURES])
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     options = parser.parse_args()
-    results = asyncio.run(run(options))
     options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / "samples.json").write_text(json.dumps(results, indent=1))
-    print(report.table(results))
-    report.draw(results, options.output / "performance.svg")
+    results = defaultdict(lambda: defaultdict(list))
+    try:
+        asyncio.run(run(options, results))
+    finally:  # An interrupted run keeps what it has measured.
+        (options.output / "samples.json").write_text(json.dumps(results, indent=1))
+        print(report.table(results))
+        report.draw(results, options.output / "performance.svg")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from gpujob.api.pod_reader import read_pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.units import parse_indexes
 from gpujob.kube import PODS, ApiError, Conflict, NotFound, Unreachable
-from gpujob.runtime import Changed, Deleted, Listed, Watcher
+from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher
 from tests.faults.plots import DELETE, EVICT, HANG
 from tests.support.stage import GPUJOBS, container_status, exited
 
@@ -77,7 +77,12 @@ class Cast:
         async for event in Watcher(self.client, GPUJOBS, decode, namespace=self.namespace):
             match event:
                 case Listed(job) | Changed(job) if job.status and job.name in self.plots:
+                    self.gone.discard(job.name)
                     self._react(job.name, job.status)
+                case ListComplete():
+                    # A job may have come and gone while the API server was restarting.
+                    ran = {name for name, *_ in self._runs}
+                    self.gone |= {n for n in ran - self.statuses.keys() if not self.plots[n].phase}
                 case Deleted(job):
                     self.gone.add(job.name)
 

@@ -35,15 +35,11 @@ class Metadata(Model, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class GpuJob(Model, frozen=True, kw_only=True):
-    """A GPU or distributed training job: its pods start, restart and finish together."""
+class Identified:
+    """Gives an object with `metadata` what the runtime asks of a record."""
 
-    # Factories, because a field that equals a plain default would be left out when encoding.
-    api_version: str = field(default_factory=lambda: API_VERSION)
-    kind: str = field(default_factory=lambda: KIND)
+    __slots__ = ()
     metadata: Metadata
-    spec: Annotated[Spec, doc("What to run: either the short form or tasks.")]
-    status: Annotated[Status | None, doc("What became of the job.")] = None
 
     @property
     def namespace(self) -> str:
@@ -60,3 +56,14 @@ class GpuJob(Model, frozen=True, kw_only=True):
     @property
     def resource_version(self) -> str:
         return self.metadata.resource_version
+
+
+class GpuJob(Model, Identified, frozen=True, kw_only=True):
+    """A GPU or distributed training job: its pods start, restart and finish together."""
+
+    # Factories, because a field that equals a plain default would be left out when encoding.
+    api_version: str = field(default_factory=lambda: API_VERSION)
+    kind: str = field(default_factory=lambda: KIND)
+    metadata: Metadata
+    spec: Annotated[Spec, doc("What to run: either the short form or tasks.")]
+    status: Annotated[Status | None, doc("What became of the job.")] = None

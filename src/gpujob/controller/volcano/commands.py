@@ -11,33 +11,17 @@ import msgspec
 
 from gpujob.api import volcano
 from gpujob.api.policies import JobAction, Request
-from gpujob.api.resource import Metadata, OwnerReference
+from gpujob.api.resource import Identified, Metadata, OwnerReference
 from gpujob.kube import Resource
 from gpujob.runtime import Key
 
 COMMANDS = Resource("bus.volcano.sh/v1alpha1", "Command", "commands")
 
 
-class Command(msgspec.Struct, frozen=True):
+class Command(msgspec.Struct, Identified, frozen=True):
     metadata: Metadata
     action: str = ""
     target: OwnerReference | None = None
-
-    @property
-    def namespace(self) -> str:
-        return self.metadata.namespace
-
-    @property
-    def name(self) -> str:
-        return self.metadata.name
-
-    @property
-    def uid(self) -> str:
-        return self.metadata.uid
-
-    @property
-    def resource_version(self) -> str:
-        return self.metadata.resource_version
 
     def as_request(self) -> Request | None:
         """None if its action does not apply to a whole job."""
