@@ -146,7 +146,7 @@ async def at_scale(contender, options):
         "First pod, submitted as the controller restarts (s)",
         await _small_job_ms(contender) / 1000,
     )
-    yield "First pod, submitted once it is serving again (ms)", await _small_job_ms(contender)
+    yield "First pod of the job after that (ms)", await _small_job_ms(contender)
 
 
 EVERYONE = (Gpujob, JobController, TunedJobController, BareClient)

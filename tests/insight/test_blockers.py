@@ -187,3 +187,12 @@ def test_so_has_a_job_whose_status_misses_an_old_result(seconds, topic):
 def test_a_wait_that_no_rule_knows_is_given_in_the_controllers_words():
     [finding] = why(job(short(), message="Waiting for something new"))
     assert finding.summary == "Waiting for something new."
+
+
+def test_a_missing_secret_that_only_the_controller_sees_is_named():
+    message = "Pod train-worker-0 cannot start (FailedMount): Secret keys does not exist"
+    [finding] = why(job(short(2), message=message), pods=[pod(node="node-0")])
+    assert (finding.topic, facts_of(finding)["Node says"]) == (
+        "Container",
+        "Secret keys does not exist",
+    )

@@ -61,3 +61,8 @@ def test_whose_fault_a_kubelets_verdict_is(reason, message, disruption):
 
 def test_spoilt_labels_belong_to_no_attempt():
     assert (read({}).index, read({}).attempt) == (-1, -1)
+
+
+def test_a_pod_whose_init_container_runs_has_begun_but_is_not_yet_busy():
+    pod = read({"initContainerStatuses": [{"name": "init", "state": {"running": {}}}]})
+    assert (pod.has_begun, pod.is_busy, read({}).has_begun) == (True, False, False)

@@ -44,6 +44,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     phase: PodPhase = "Pending"
     ready: bool = False
+    has_begun: bool = False  # Whether any container has run, and so its volumes are mounted.
     is_busy: bool = False  # Whether a container runs. The phase says Running for a while longer.
     node: str = ""
     restarts: int = 0

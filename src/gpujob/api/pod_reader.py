@@ -139,6 +139,7 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
         revision=intern(metadata.annotations.get(names.REVISION_ANNOTATION, "")),
         phase=status.phase,
         ready=_is_ready(status, conditions),
+        has_begun=bool(exits) or any(container.state.running for container in containers),
         is_busy=bool(runs),
         node=intern(pod.spec.node_name),
         restarts=sum(container.restart_count for container in containers),

@@ -50,7 +50,8 @@ class MountProbe:
 
 
 def _is_starting(pod: Pod) -> bool:
-    return pod.phase == "Pending" and bool(pod.node) and not (pod.waiting or pod.deleted)
+    is_placed = pod.phase == "Pending" and bool(pod.node)
+    return is_placed and not (pod.has_begun or pod.waiting or pod.deleted)
 
 
 def _sources(pod_spec: Object) -> Iterator[tuple[Resource, Object]]:

@@ -20,6 +20,7 @@ _QUOTA = re.compile(r"exceeded quota: ([^,\s]+), (.*)")
 _CLASH = re.compile(r"Cannot create (\S+) (\S+): one with that name exists, and (.*)")
 _NAMESAKE = re.compile(r"Waiting for (\S+) (\S+), of an earlier job with this name")
 _REFUSED = re.compile(r"Cannot (create|read) (\S+ [^\s:]+): (.*)", re.DOTALL)
+_FAILED_MOUNT = re.compile(r"Pod (\S+) cannot start \(FailedMount\): (.*)")
 _MISSING_CLAIM = re.compile(r"Waiting for PersistentVolumeClaim (\S+) to exist")
 
 
@@ -167,10 +168,15 @@ def dependencies(situation: Situation) -> Iterator[Finding]:
 def containers(situation: Situation) -> Iterator[Finding]:
     """One finding for each way in which containers are stuck, however many pods share it."""
     stuck: dict[str, list[tuple[Pod, Cause]]] = {}
+    # A pod's own status does not show a missing Secret or ConfigMap, but the controller looks.
+    unmounted = _FAILED_MOUNT.match(situation.status.message)
     for pod in situation.pods or ():
-        if pod.waiting and not pod.deleted:
-            kind = "Image" if "Image" in pod.waiting.reason else pod.waiting.reason
-            stuck.setdefault(kind, []).append((pod, pod.waiting))
+        waiting = pod.waiting
+        if unmounted and unmounted[1] == pod.name:
+            waiting = Cause("FailedMount", unmounted[2])
+        if waiting and not pod.deleted:
+            kind = "Image" if "Image" in waiting.reason else waiting.reason
+            stuck.setdefault(kind, []).append((pod, waiting))
     for kind, cases in stuck.items():
         pod, cause = cases[0]
         shown = (
