@@ -6,6 +6,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from yarl import URL
 
 import gpujob
+from gpujob.kube import NotFound
 from gpujob.sdk.logs import Selection, connection
 from gpujob.sdk.logs.pods import list_pods
 from gpujob.sdk.logs.reader import Reader
@@ -87,6 +88,21 @@ async def test_a_log_that_is_missing_for_a_moment_is_asked_for_again(user, tmp_p
             job = await client.submit(gpujob.job(["echo", "hi"]))
             assert [line.text async for line in client.logs(job, follow=True)] == ["hi"]
     assert fault.hits == 2
+
+
+async def test_a_container_may_stop_at_any_moment_of_a_refused_request(user, tmp_path):
+    with Proxy(user.cluster.kubeconfig, tmp_path) as proxy:
+        async with gpujob.AsyncClient(kubeconfig=user.through(proxy.kubeconfig)) as client:
+            [pod] = await list_pods(
+                client.kube, await client.wait(await client.submit(gpujob.job(["true"])))
+            )
+            proxy.fail("get", "pods/log", status=404)
+            connector = connection.Connector(client.kube, pod, pod.containers[0].name, None)
+            reading = asyncio.ensure_future(anext(connector.read()))
+            while not reading.done():
+                connector.expect_end()
+                await asyncio.sleep(0)
+            assert isinstance(reading.exception(), NotFound)
 
 
 async def test_a_reader_does_not_take_the_next_attempts_log_for_its_own(user):

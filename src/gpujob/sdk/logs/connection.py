@@ -70,18 +70,22 @@ class Connector:
 
     async def _next(self, stream: AsyncGenerator[bytes]) -> bytes | None:
         try:
-            async with asyncio.timeout(_SILENCE_SECONDS) as self._deadline:
-                return await anext(stream, None)
-        except TimeoutError:
-            raise Silence("the connection fell silent") from None
+            return await self._before_silence(stream)
         except NotFound:
             # A node that has just restarted gives the same answer for a pod that it does have.
             holder = await self._holder_of_name()
             if not holder or holder.uid != self._pod.uid:
                 raise PodGone from None
             raise
+
+    async def _before_silence(self, stream: AsyncGenerator[bytes]) -> bytes | None:
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS) as self._deadline:
+                return await anext(stream, None)
+        except TimeoutError:
+            raise Silence("the connection fell silent") from None
         finally:
-            self._deadline = None
+            self._deadline = None  # Before any other await: a finished timeout cannot be moved.
 
     async def _rule_out_successor(self) -> None:
         """A log is asked for by name, and the next attempt's pod has the same one."""
