@@ -1,6 +1,7 @@
 """Real clusters, each started once for a test process."""
 
 import contextlib
+import signal
 
 import pytest
 
@@ -18,6 +19,12 @@ CONTROLLERS_WITHOUT_NODES = (
     "resourcequota-controller",
     "serviceaccount-controller",
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_works():
+    """A shell's background job ignores SIGINT, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

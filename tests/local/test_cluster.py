@@ -45,8 +45,6 @@ def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
             cwd=tmp_path,
             env=env,
             start_new_session=True,
-            # A shell starts background commands with Ctrl-C ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         for ending in endings
     ]
