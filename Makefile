@@ -3,13 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FRAMEWORKS := $(VENV)-frameworks
 
-.PHONY: demo test test-frameworks test-node lint bench generate
+# Tests start hundreds of Python processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-frameworks test-node lint bench generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: $(VENV)/.installed
+	$(BIN)/pytest -n 2 -m slow
 
 test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks

@@ -162,6 +162,7 @@ async def test_t7_a_quota_holds_a_gang_back_with_no_gpu_held(stage):
     await stage.status(phase="Running", attempt=0, retryCount=0, disruptionCount=0)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_history_is_bounded(stage):
     await stage.restart_controller(timings=Timings(longest_backoff=timedelta()))

@@ -14,6 +14,7 @@ def final_weights(output):
     return set(re.findall(r"final weights (\w+)", output))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_resumed_run_ends_with_the_weights_of_an_undisturbed_one(local_cluster, tmp_path):
     files = set(EXAMPLE.rglob("*"))

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.commands import REPOSITORY
 
-pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def test_the_wheel_runs_a_local_job_from_another_folder(tmp_path):

@@ -1,6 +1,10 @@
 """A short version of the fault trial."""
 
+import pytest
+
 from tests.faults.trial import trial
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 async def test_every_job_ends_as_expected_under_every_kind_of_fault(tmp_path):

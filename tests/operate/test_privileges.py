@@ -110,6 +110,7 @@ def test_a_whole_life_meets_no_refusal_and_logs_no_secret(scope, jobs, installed
 
 
 @pytest.mark.usefixtures("volcano")
+@pytest.mark.slow
 def test_a_volcano_job_its_group_and_its_command_meet_no_refusal(cluster, jobs, installed):
     queue = {
         "apiVersion": SCHEDULING,
