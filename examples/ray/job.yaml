@@ -16,6 +16,8 @@ spec:
               image: example/ray:1
               env: &env
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+                # Ray forks a server for each client, and gRPC's fork handlers can abort it.
+                - {name: GRPC_ENABLE_FORK_SUPPORT, value: "0"}
               readinessProbe:
                 tcpSocket: {port: 10001} # Where the driver connects. The dashboard opens earlier.
                 periodSeconds: 1
@@ -30,7 +32,9 @@ spec:
               env: *env
     - name: driver
       dependsOn: {name: [head, worker]}
-      policies: [{event: TaskCompleted, action: CompleteJob}]
+      policies:
+        - {event: TaskCompleted, action: CompleteJob}
+        - {event: PodFailed, action: RestartPod} # The Ray cluster outlives its driver.
       template:
         spec:
           containers:
