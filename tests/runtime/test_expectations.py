@@ -43,6 +43,14 @@ async def test_an_overdue_version_calls_for_a_list_and_is_not_met_by_time():
     assert expectations.take_all() == []
 
 
+@on_virtual_time
+async def test_a_write_made_during_a_long_list_leaves_the_watch_its_full_time():
+    expectations = Expectations()
+    expectations.add("5", lambda: None)
+    await asyncio.sleep(60)
+    assert await end_of_watch(expectations) == 60 + PATIENCE_SECONDS
+
+
 @pytest.mark.parametrize("version", [None, "", "opaque"])
 @on_virtual_time
 async def test_no_usable_version_calls_for_a_list_at_once(version):

@@ -31,6 +31,7 @@ class Expectations:
         self._by_version: list[_Expectation] = []  # A heap.
         self._unversioned: list[Callback] = []  # Only a new list can meet these.
         self._alarm: asyncio.Timeout | None = None
+        self._earliest_deadline = 0.0
 
     def add(self, resource_version: str | None, met: Callback) -> None:
         version = _ordinal(resource_version)
@@ -59,6 +60,8 @@ class Expectations:
     @asynccontextmanager
     async def until_overdue(self) -> AsyncIterator[None]:
         """Cut the block short as soon as an expectation calls for a new list."""
+        # Time spent listing is no fault of the watch's, or each long list would call for the next.
+        self._earliest_deadline = asyncio.get_running_loop().time() + PATIENCE_SECONDS
         alarm = asyncio.timeout(None)
         try:
             async with alarm:
@@ -78,7 +81,8 @@ class Expectations:
         if self._unversioned:
             deadline = 0.0
         elif self._by_version:
-            deadline = self._by_version[0].deadline  # No later version can be met before it.
+            first = self._by_version[0]  # No later version can be met before it.
+            deadline = max(first.deadline, self._earliest_deadline)
         if deadline != self._alarm.when():
             self._alarm.reschedule(deadline)
 
