@@ -22,7 +22,7 @@ _WORKERS = 32
 # A pass reads all of a job's pods. Resting in proportion keeps the cost of one event the same
 # in a job of any size. The limit leaves time to store a success within a second.
 _REST_PER_POD = 50e-6
-_LONGEST_REST = 0.35
+_LONGEST_REST = 0.3
 _SMALL_JOB = 32
 
 
@@ -53,9 +53,11 @@ class Reconciler(Generic[R]):
             status = stored.status
             attempt = 0 if status is None else status.attempt if status.phase.is_active else None
             await settle_queued_pods(self._kind, key, attempt, writes)
+        delay = None if wake_at is None else max(0.0, (wake_at - datetime.now(UTC)).total_seconds())
         if len(job_pass.pods) > _SMALL_JOB and self._kind.pods not in writes.newest:
-            self.controller.rest(key, min(len(job_pass.pods) * _REST_PER_POD, _LONGEST_REST))
-        return None if wake_at is None else max(0.0, (wake_at - datetime.now(UTC)).total_seconds())
+            rest = min(len(job_pass.pods) * _REST_PER_POD, _LONGEST_REST)
+            self.controller.rest(key, rest if delay is None else min(rest, delay))
+        return delay
 
     def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
         memory = self._memories[key] = Memory.of(stored, self._memories.get(key))

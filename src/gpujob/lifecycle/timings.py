@@ -31,7 +31,7 @@ class Timings:
     """How long past its grace period a pod may be ending, before more is done about it."""
     node_recheck: timedelta = timedelta(seconds=30)
 
-    gather_successes: timedelta = timedelta(milliseconds=250)
+    gather_successes: timedelta = timedelta(milliseconds=600)
     gather_counts: timedelta = timedelta(seconds=1)
 
     def after_give_back(self, count: int) -> timedelta:
