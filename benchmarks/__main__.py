@@ -1,4 +1,4 @@
-"""Runs each measure for each contender in turn, on a fresh control plane."""
+"""Runs each measure for each contender in turn, each time on a fresh control plane."""
 
 import argparse
 import asyncio
@@ -12,35 +12,41 @@ from benchmarks.arena import fresh_arena
 from benchmarks.measures import MEASURES
 
 
+def schedule(options):
+    """A machine's speed drifts, so contenders alternate and do not run in blocks."""
+    for measure, (contenders, rounds) in MEASURES.items():
+        if not options.only or measure.__name__ in options.only:
+            for done in range(min(rounds, options.rounds)):
+                for contender in contenders:
+                    if contender.name not in options.without and done < contender.most_rounds:
+                        yield measure, contender
+
+
 async def run(options, results):
-    for measure, contenders in MEASURES.items():
-        for contender_class in contenders:
-            unwanted = options.only and measure.__name__ not in options.only
-            if unwanted or contender_class.name in options.without:
-                continue
-            async with fresh_arena() as arena:
-                contender = contender_class(arena)
-                contender.start()
-                try:
-                    await warm_up(contender)
-                    async for row, sample in measure(contender, options):
-                        results[row][contender.name].append(sample)
-                        print(f"{row}: {contender.name}: {sample:.4g}", file=sys.stderr, flush=True)
-                finally:
-                    contender.stop()
+    for measure, contender_class in schedule(options):
+        async with fresh_arena() as arena:
+            contender = contender_class(arena)
+            contender.start()
+            try:
+                await warm_up(contender)
+                async for row, sample in measure(contender, options):
+                    results[row][contender.name].append(sample)
+                    print(f"{row}: {contender.name}: {sample:.4g}", file=sys.stderr, flush=True)
+            finally:
+                contender.stop()
 
 
 async def warm_up(contender):
     """Start-up, connections and the API server's first-use costs are in no measure."""
     arena = contender.arena
     namespace = await arena.new_namespace()
-    await arena.time_until_pods(namespace, 32, lambda: contender.submit_many(namespace, 2, 16))
+    await arena.time_until_pods(namespace, 128, lambda: contender.submit_many(namespace, 2, 64))
     await arena.settle()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7, help="the most for any measure")
     parser.add_argument("--idle-jobs", type=int, default=10_000)
     parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in MEASURES])
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")

@@ -46,8 +46,9 @@ async def each(items, call):
 
 
 class Arena:
-    def __init__(self, cluster, client):
-        self.cluster, self.client = cluster, client
+    def __init__(self, plane, client):
+        self.cluster, self.client = Cluster(plane.kubeconfig), client
+        self._processes = plane.processes
         self._serial = count()
 
     async def new_namespace(self):
@@ -91,6 +92,10 @@ class Arena:
             PODS, name, body, namespace=namespace, subresource="status", into=Slim
         )
 
+    def cpu_seconds(self):
+        """Of the API server and etcd together."""
+        return sum(map(cpu_seconds, self._processes.values()))
+
     def requests(self):
         """By verb and resource, as the API server has counted them."""
         totals = Counter()
@@ -115,7 +120,7 @@ async def fresh_arena():
         plane.start_api_server()
         plane.wait_for_api_server()
         async with connect(kubeconfig=plane.kubeconfig) as client:
-            yield Arena(Cluster(plane.kubeconfig), client)
+            yield Arena(plane, client)
 
 
 def cpu_seconds(process: subprocess.Popen):

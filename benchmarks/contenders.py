@@ -1,12 +1,18 @@
-"""Four ways to get the same pods made."""
+"""The ways of getting pods made that are compared."""
 
+import math
 import subprocess
 import sys
+from functools import partial
+
+import msgspec
 
 from benchmarks.arena import Slim, each
+from gpujob.api.resource import GpuJob
 from gpujob.kube import PODS, Resource
 from gpujob.local.linux import die_with_parent
 from gpujob.local.programs import ensure_programs
+from gpujob.manifests import Blueprint
 from tests.support.specs import job_document, on
 from tests.support.stage import GPUJOBS, install_crd
 
@@ -27,8 +33,15 @@ TEMPLATE = {
 }
 
 
+def _gpujob(name, pods, on_failure="RestartJob", **metadata):
+    tasks = [{"name": "w", "replicas": pods, "template": TEMPLATE}]
+    spec = {"tasks": tasks, "policies": [on("PodFailed", on_failure)]}
+    return job_document(spec, name, **metadata)
+
+
 class Contender:
     name = ""
+    most_rounds = math.inf
     process = None
 
     def __init__(self, arena):
@@ -66,14 +79,14 @@ class Gpujob(Contender):
         return [sys.executable, "-m", "gpujob", "controller", kubeconfig]
 
     async def submit(self, namespace, name, pods, on_failure="RestartJob"):
-        tasks = [{"name": "w", "replicas": pods, "template": TEMPLATE}]
-        job = job_document({"tasks": tasks, "policies": [on("PodFailed", on_failure)]}, name)
+        job = _gpujob(name, pods, on_failure)
         await self.client.create(GPUJOBS, job, namespace=namespace, into=Slim)
 
 
 class JobController(Contender):
     name = "Job controller"
     flags = ()
+    most_rounds = 1  # Its rate limit makes it take minutes, and always the same.
 
     def command(self):
         return [
@@ -95,6 +108,7 @@ class JobController(Contender):
 class TunedJobController(JobController):
     name = "Job controller, tuned"
     flags = ("--kube-api-qps=100000", "--kube-api-burst=100000")
+    most_rounds = math.inf
 
 
 class BareClient(Contender):
@@ -115,17 +129,28 @@ class BareClient(Contender):
         )
         await self._create(namespace, names)
 
-    async def _create(self, namespace, names):
-        def create(name):
-            # Any controller must be able to tell its pods, and their ranks, from others.
-            job, _, index = name.rpartition("-w-")
-            owner = {"apiVersion": "example.com/v1", "kind": "Job", "name": job, "uid": job}
-            metadata = {
-                "name": name,
-                "labels": {"job": job, "index": index},
-                "ownerReferences": [owner],
-            }
-            pod = {"metadata": metadata, **TEMPLATE}
-            return self.client.create(PODS, pod, namespace=namespace, into=Slim)
+    def _pod(self, name):
+        # Any controller must be able to tell its pods, and their ranks, from others.
+        job, _, index = name.rpartition("-w-")
+        owner = {"apiVersion": "example.com/v1", "kind": "Job", "name": job, "uid": job}
+        labels = {"job": job, "index": index}
+        return {"metadata": {"name": name, "labels": labels, "ownerReferences": [owner]}} | TEMPLATE
 
-        await each(names, create)
+    async def _create(self, namespace, names):
+        create = partial(self.client.create, PODS, namespace=namespace, into=Slim)
+        await each(names, lambda name: create(self._pod(name)))
+
+
+class SamePodsClient(BareClient):
+    """Shows how much of gpujob's cost is the labels, variables and tolerations in its pods."""
+
+    name = "bare client, gpujob's pods"
+
+    def __init__(self, arena):
+        super().__init__(arena)
+        blueprint = Blueprint(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
+        self._model = blueprint.manifest(blueprint.draft("w", 0))
+        self._model["metadata"].pop("namespace", None)
+
+    def _pod(self, name):
+        return self._model | {"metadata": self._model["metadata"] | {"name": name}}

@@ -6,7 +6,13 @@ import time
 from functools import partial
 
 from benchmarks.arena import cpu_seconds, each, resident_megabytes
-from benchmarks.contenders import BareClient, Gpujob, JobController, TunedJobController
+from benchmarks.contenders import (
+    BareClient,
+    Gpujob,
+    JobController,
+    SamePodsClient,
+    TunedJobController,
+)
 
 WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
 
@@ -21,31 +27,45 @@ async def _launch(contender, jobs, pods, **options):
     return namespace, await arena.time_until_pods(namespace, jobs * pods, submit)
 
 
-def _repeats(contender, options):
-    """At its default rate limit the Job controller needs minutes, and always the same."""
-    return 1 if type(contender) is JobController else options.repeats
+async def _profiled_launch(contender, title, jobs, pods):
+    def spent():
+        own = cpu_seconds(contender.process) if contender.process else 0
+        return contender.arena.cpu_seconds(), own
+
+    before = spent()
+    _, seconds = await _launch(contender, jobs, pods)
+    server, own = (
+        (end - start) / (jobs * pods) for start, end in zip(before, spent(), strict=True)
+    )
+    yield f"Launch {title} (s)", seconds
+    yield f"API server and etcd CPU per pod, {title} (ms)", 1000 * server
+    if contender.process:
+        yield f"Controller CPU per pod, {title} (ms)", 1000 * own
 
 
-async def one_large_job(contender, options):
-    for _ in range(_repeats(contender, options)):
-        yield "Launch 1 job of 2,048 pods (s)", (await _launch(contender, 1, 2048))[1]
-        await contender.arena.settle()
+def one_large_job(contender, options):
+    return _profiled_launch(contender, "1 job of 2,048 pods", 1, 2048)
 
 
-async def many_small_jobs(contender, options):
-    for _ in range(_repeats(contender, options)):
-        yield "Launch 512 jobs of 4 pods (s)", (await _launch(contender, 512, 4))[1]
-        await contender.arena.settle()
+def many_small_jobs(contender, options):
+    return _profiled_launch(contender, "512 jobs of 4 pods", 512, 4)
 
 
 async def first_pod(contender, options):
-    for _ in range(min(3, _repeats(contender, options))):
-        times = [(await _launch(contender, 1, 1))[1] * 1000 for _ in range(100)]
-        yield "First pod, median (ms)", statistics.median(times)
-        yield (
-            "First pod, 99th percentile (ms)",
-            statistics.quantiles(times, n=100, method="inclusive")[-1],
-        )
+    arena, submits, totals = contender.arena, [], []
+
+    async def submit(namespace):
+        start = time.perf_counter()
+        await contender.submit(namespace, "job", 1)
+        submits.append(time.perf_counter() - start)
+
+    for _ in range(100):
+        namespace = await arena.new_namespace()
+        totals.append(await arena.time_until_pods(namespace, 1, partial(submit, namespace)))
+    percentiles = statistics.quantiles(totals, n=100, method="inclusive")
+    yield "First pod, median (ms)", 1000 * statistics.median(totals)
+    yield "First pod, 99th percentile (ms)", 1000 * percentiles[-1]
+    yield "The submitting call alone, median (ms)", 1000 * statistics.median(submits)
 
 
 async def _replacement(contender, pods, replaced, action):
@@ -60,33 +80,26 @@ async def _replacement(contender, pods, replaced, action):
 
 
 async def gang_restart(contender, options):
-    for _ in range(options.repeats):
-        yield "Restart a gang of 1,024 (s)", await _replacement(contender, 1024, 1024, "RestartJob")
+    yield "Restart a gang of 1,024 (s)", await _replacement(contender, 1024, 1024, "RestartJob")
 
 
 async def pod_restart(contender, options):
-    for _ in range(min(3, _repeats(contender, options))):
-        yield (
-            "Replace one failed pod (ms)",
-            1000 * await _replacement(contender, 8, 1, "RestartPod"),
-        )
+    yield "Replace one failed pod (ms)", 1000 * await _replacement(contender, 8, 1, "RestartPod")
 
 
 async def writes(contender, options):
     """The pods start over two seconds, and later finish over two seconds."""
     arena = contender.arena
-    for _ in range(min(3, _repeats(contender, options))):
+    before = arena.requests()
+    namespace, _ = await _launch(contender, 1, 64)
+    for phase in ("Running", "Succeeded"):
+        for name in await arena.pod_names(namespace):
+            await asyncio.gather(arena.set_phase(namespace, name, phase), asyncio.sleep(2 / 64))
         await arena.settle()
-        before = arena.requests()
-        namespace, _ = await _launch(contender, 1, 64)
-        for phase in ("Running", "Succeeded"):
-            for name in await arena.pod_names(namespace):
-                await asyncio.gather(arena.set_phase(namespace, name, phase), asyncio.sleep(2 / 64))
-            await arena.settle()
-        made = arena.requests() - before
-        ours = 1 + made["PATCH", "pods/status"]  # The job itself, and the scripted statuses.
-        total = sum(number for (verb, _), number in made.items() if verb in WRITES)
-        yield "Writes for a job of 64 pods", total - ours
+    made = arena.requests() - before
+    ours = 1 + made["PATCH", "pods/status"]  # The job itself, and the scripted statuses.
+    total = sum(number for (verb, _), number in made.items() if verb in WRITES)
+    yield "Writes for a job of 64 pods", total - ours
 
 
 async def _small_job_ms(contender):
@@ -95,12 +108,11 @@ async def _small_job_ms(contender):
 
 async def behind_a_launch(contender, options):
     launch = asyncio.create_task(_launch(contender, 1, 10_000))
-    await asyncio.sleep(1)
-    for _ in range(options.repeats):
+    while not (await asyncio.wait([launch], timeout=1))[0]:
         sample = await _small_job_ms(contender)
-        assert not launch.done(), "the launch was over too soon to be in the way"
-        yield "First pod during a 10,000-pod launch (ms)", sample
-    await launch
+        if not launch.done():
+            yield "First pod during a 10,000-pod launch (ms)", sample
+    yield "That launch (s)", launch.result()[1]
 
 
 async def cpu_per_event(contender, options):
@@ -140,26 +152,26 @@ async def at_scale(contender, options):
     await _launch(BareClient(arena), 1, 2000)
     yield "CPU per pod of someone else's (µs)", (cpu_seconds(contender.process) - cpu) / 2000 * 1e6
 
-    contender.stop()
-    contender.start()
-    yield (
-        "First pod, submitted as the controller restarts (s)",
-        await _small_job_ms(contender) / 1000,
-    )
-    yield "First pod of the job after that (ms)", await _small_job_ms(contender)
+    for _ in range(3):
+        contender.stop()
+        contender.start()
+        first = await _small_job_ms(contender)
+        yield "First pod, submitted as the controller restarts (s)", first / 1000
+        yield "First pod of the job after that (ms)", await _small_job_ms(contender)
 
 
-EVERYONE = (Gpujob, JobController, TunedJobController, BareClient)
-CONTROLLERS = (Gpujob, JobController, TunedJobController)
 QUICK_CONTROLLERS = (Gpujob, TunedJobController)
+CONTROLLERS = (Gpujob, JobController, TunedJobController)
+EVERYONE = (*CONTROLLERS, BareClient, SamePodsClient)
+# Who takes part in each, and for how many rounds.
 MEASURES = {
-    one_large_job: EVERYONE,
-    many_small_jobs: EVERYONE,
-    first_pod: (Gpujob, TunedJobController, BareClient),
-    gang_restart: (Gpujob, BareClient),
-    pod_restart: CONTROLLERS,
-    writes: CONTROLLERS,
-    behind_a_launch: QUICK_CONTROLLERS,
-    cpu_per_event: (Gpujob,),
-    at_scale: QUICK_CONTROLLERS,
+    one_large_job: (EVERYONE, 7),
+    many_small_jobs: ((*CONTROLLERS, BareClient), 5),
+    first_pod: ((*QUICK_CONTROLLERS, BareClient), 3),
+    gang_restart: ((Gpujob, BareClient), 5),
+    pod_restart: (CONTROLLERS, 3),
+    writes: (CONTROLLERS, 2),
+    behind_a_launch: (QUICK_CONTROLLERS, 1),
+    cpu_per_event: ((Gpujob,), 1),
+    at_scale: (QUICK_CONTROLLERS, 1),
 }

@@ -4,9 +4,8 @@ from statistics import median
 
 from benchmarks.measures import EVERYONE
 
-_COLOURS = dict(
-    zip((c.name for c in EVERYONE), ["#1f6feb", "#c9ccd1", "#8b949e", "#3fb950"], strict=True)
-)
+_PALETTE = ("#1f6feb", "#c9ccd1", "#8b949e", "#3fb950", "#a2dfac")
+_COLOURS = {contender.name: colour for contender, colour in zip(EVERYONE, _PALETTE, strict=True)}
 _CHARTED = ("Launch", "First pod, median", "Restart", "Replace", "Writes", "Memory")
 
 
