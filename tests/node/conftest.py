@@ -71,7 +71,7 @@ def example(node):
         folder = images.REPOSITORY / "examples" / name
         if isinstance(node, RealNode):
             image = images.mpi(folder, OPEN_MPI) if name == "mpi" else images.pytorch(folder)
-            node.load(f"docker.io/example/{name}:1", image)
+            node.load(f"example/{name}:1", image)
         else:
             shutil.copytree(folder, node.workdir, dirs_exist_ok=True)
         return yaml.safe_load((folder / "job.yaml").read_text())["spec"]

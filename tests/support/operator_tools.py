@@ -14,14 +14,14 @@ CHART = Path(__file__).parents[2] / "deploy" / "chart"
 
 
 def helm():
-    return _program("helm", "kubernetes-helm")
+    return installed("kubernetes-helm") / "bin" / "helm"
 
 
 def prometheus():
-    return _program("prometheus", "prometheus")
+    return installed("prometheus") / "bin" / "prometheus"
 
 
-def _program(name, package):
+def installed(package):
     prefix = cache_folder() / "test-tools" / package
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with (prefix.parent / "lock").open("w") as lock:
@@ -30,7 +30,7 @@ def _program(name, package):
             # On a thread of its own, because the caller may have an event loop running.
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(asyncio.run, _install(package, prefix)).result()
-    return prefix / "bin" / name
+    return prefix
 
 
 async def _install(package, prefix):

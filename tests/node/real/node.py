@@ -12,7 +12,7 @@ from gpujob.local.programs import ensure_programs
 from tests.node.real import cgroups, images
 from tests.node.real.settings import NODE_NAME, SANDBOX_IMAGE
 from tests.support.cluster import Cluster
-from tests.support.operator_tools import _program
+from tests.support.operator_tools import installed
 
 _NEEDED = ("containerd", "ctr", "runc", "iptables", "ip", "unshare", "nsenter", images.BUSYBOX)
 _DEBIAN_PACKAGES = "busybox-static containerd iproute2 iptables runc"
@@ -60,8 +60,8 @@ def obstacle():
 @contextmanager
 def real_node(folder):
     """Ready for pods of the image busybox:1.37. Each program leaves its log in `folder`."""
-    cni_programs = _program("", "cni-plugins").parent / "lib" / "cni"
-    programs = (ensure_programs().prefix, cni_programs, _program("coredns", "coredns"))
+    cni_programs = installed("cni-plugins") / "lib" / "cni"
+    programs = (ensure_programs().prefix, cni_programs, installed("coredns") / "bin" / "coredns")
     init = (sys.executable, "-m", "tests.node.real.init", folder, *programs)
     # Leaving this block closes the supervisor's input, and so does the death of this process.
     with subprocess.Popen(
@@ -77,7 +77,7 @@ def real_node(folder):
             assert started, f"The node did not start: see the error output, and {folder}/*.log"
             node = RealNode(folder / "kubeconfig", supervisor=supervisor, member=int(member))
             node.load(SANDBOX_IMAGE, images.sandbox())
-            node.load("docker.io/library/busybox:1.37", images.busybox())
+            node.load("busybox:1.37", images.busybox())
             node._wait("create")
             node._wait("condition=Ready")
             yield node

@@ -1,4 +1,4 @@
-"""Writes a one-layer OCI image from files of this machine."""
+"""Writes a one-layer image from files of this machine, in the format of `docker save`."""
 
 import hashlib
 import io
@@ -12,7 +12,6 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_MEDIA = "application/vnd.oci.image"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _BUFFER = 1 << 20
 
@@ -51,22 +50,18 @@ class Image:
             tarfile.open(fileobj=stream, mode="w|", bufsize=_BUFFER, copybufsize=_BUFFER) as tar,
         ):
             self._write_layer(layer)
-            layers = [_add_blob(tar, "layer.v1.tar", layer)]
+            layer.seek(0)
+            digest = hashlib.file_digest(layer, "sha256").hexdigest()
+            _add(tar, "layer.tar", layer)
             config = {
                 "os": "linux",
                 "architecture": _ARCHITECTURES[platform.machine()],
                 "config": self.config,
-                "rootfs": {"type": "layers", "diff_ids": [layers[0]["digest"]]},
+                "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
             }
-            manifest = {
-                "schemaVersion": 2,
-                "config": _add_blob(tar, "config.v1+json", _json(config)),
-                "layers": layers,
-            }
-            entry = _add_blob(tar, "manifest.v1+json", _json(manifest))
-            entry["annotations"] = {"io.containerd.image.name": name}
-            _add(tar, "index.json", _json({"schemaVersion": 2, "manifests": [entry]}))
-            _add(tar, "oci-layout", _json({"imageLayoutVersion": "1.0.0"}))
+            _add(tar, "config.json", _json(config))
+            manifest = {"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}
+            _add(tar, "manifest.json", _json([manifest]))
 
     def _write_layer(self, stream):
         folders = dict.fromkeys(parent for path in self.files for parent in path.parents[:-1])
@@ -98,18 +93,10 @@ def _add_copy(tar, name, source, copied):
             tar.addfile(_entry(name, type=tarfile.LNKTYPE, linkname=first, **fields))
 
 
-def _add_blob(tar, kind, file):
-    file.seek(0)
-    digest = hashlib.file_digest(file, "sha256").hexdigest()
-    size = _add(tar, f"blobs/sha256/{digest}", file)
-    return {"mediaType": f"{_MEDIA}.{kind}", "digest": f"sha256:{digest}", "size": size}
-
-
 def _add(tar, name, file, **fields):
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     tar.addfile(_entry(name, size=size, **fields), file)
-    return size
 
 
 def _entry(name, **fields):

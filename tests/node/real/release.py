@@ -12,7 +12,7 @@ NAMESPACE = "gpujob-system"
 
 def install_chart(node):
     image = yaml.safe_load((CHART / "values.yaml").read_text())["image"]
-    node.load(f"docker.io/library/{image}", images.controller())
+    node.load(image, images.controller())
     node.kubectl("create", "namespace", NAMESPACE)
     node.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
     command = (helm(), "install", "gpujob", CHART, f"--namespace={NAMESPACE}")

@@ -7,7 +7,7 @@ NODE_ADDRESS = "10.200.0.1"
 POD_RANGE = "10.244.0.0/24"
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_ADDRESS = "10.96.0.1"
-SANDBOX_IMAGE = "docker.io/example/pause:1"
+SANDBOX_IMAGE = "example/pause:1"
 
 
 def containerd(cni_programs, cni_settings):
