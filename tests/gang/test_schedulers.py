@@ -46,7 +46,7 @@ def test_volcano_counts_the_tasks_of_higher_priority_first():
     assert spec["minResources"]["cpu"] == "4"
 
 
-def test_volcano_counts_gpus_that_are_only_a_limit():
+def test_t22_volcano_counts_gpus_that_are_only_a_limit():
     assert group_spec("volcano", short(3, 8))["minResources"]["requests.nvidia.com/gpu"] == "24"
 
 
