@@ -15,7 +15,7 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks

@@ -11,6 +11,8 @@ import pytest
 from tests.support.commands import PATIENCE, REPOSITORY, User, eventually, invoke, script
 from tests.support.specs import job_document, on, task
 
+pytestmark = pytest.mark.slow
+
 PAGE = (REPOSITORY / "docs/troubleshooting.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^##+ ([^\n]+)\n(.*?)(?=^##+ |\Z)", PAGE, re.MULTILINE | re.DOTALL))
 VARYING = {
