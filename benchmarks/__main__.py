@@ -3,13 +3,14 @@
 import argparse
 import asyncio
 import json
+import math
 import sys
 from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import report
 from benchmarks.arena import fresh_arena
-from benchmarks.measures import MEASURES
+from benchmarks.measures import MEASURES, launch
 
 
 def schedule(options):
@@ -38,15 +39,13 @@ async def run(options, results):
 
 async def warm_up(contender):
     """Start-up, connections and the API server's first-use costs are in no measure."""
-    arena = contender.arena
-    namespace = await arena.new_namespace()
-    await arena.time_until_pods(namespace, 128, lambda: contender.submit_many(namespace, 2, 64))
-    await arena.settle()
+    await launch(contender, 2, 64)
+    await contender.arena.settle()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7, help="the most for any measure")
+    parser.add_argument("--rounds", type=int, default=math.inf, help="the most for any measure")
     parser.add_argument("--idle-jobs", type=int, default=10_000)
     parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in MEASURES])
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")

@@ -150,7 +150,6 @@ class SamePodsClient(BareClient):
         super().__init__(arena)
         blueprint = Blueprint(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
         self._model = blueprint.manifest(blueprint.draft("w", 0))
-        self._model["metadata"].pop("namespace", None)
 
     def _pod(self, name):
         return self._model | {"metadata": self._model["metadata"] | {"name": name}}

@@ -17,7 +17,7 @@ from benchmarks.contenders import (
 WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
 
 
-async def _launch(contender, jobs, pods, **options):
+async def launch(contender, jobs, pods, **options):
     arena = contender.arena
     namespace = await arena.new_namespace()
     if jobs == 1:
@@ -33,7 +33,7 @@ async def _profiled_launch(contender, title, jobs, pods):
         return contender.arena.cpu_seconds(), own
 
     before = spent()
-    _, seconds = await _launch(contender, jobs, pods)
+    _, seconds = await launch(contender, jobs, pods)
     server, own = (
         (end - start) / (jobs * pods) for start, end in zip(before, spent(), strict=True)
     )
@@ -70,7 +70,7 @@ async def first_pod(contender, options):
 
 async def _replacement(contender, pods, replaced, action):
     arena = contender.arena
-    namespace, _ = await _launch(contender, 1, pods, on_failure=action)
+    namespace, _ = await launch(contender, 1, pods, on_failure=action)
     names = await arena.pod_names(namespace)
     await each(names, lambda name: arena.set_phase(namespace, name, "Running"))
     await arena.settle()
@@ -91,7 +91,7 @@ async def writes(contender, options):
     """The pods start over two seconds, and later finish over two seconds."""
     arena = contender.arena
     before = arena.requests()
-    namespace, _ = await _launch(contender, 1, 64)
+    namespace, _ = await launch(contender, 1, 64)
     for phase in ("Running", "Succeeded"):
         for name in await arena.pod_names(namespace):
             await asyncio.gather(arena.set_phase(namespace, name, phase), asyncio.sleep(2 / 64))
@@ -103,23 +103,23 @@ async def writes(contender, options):
 
 
 async def _small_job_ms(contender):
-    return 1000 * (await _launch(contender, 1, 1))[1]
+    return 1000 * (await launch(contender, 1, 1))[1]
 
 
 async def behind_a_launch(contender, options):
-    launch = asyncio.create_task(_launch(contender, 1, 10_000))
-    while not (await asyncio.wait([launch], timeout=1))[0]:
+    large = asyncio.create_task(launch(contender, 1, 10_000))
+    while not (await asyncio.wait([large], timeout=1))[0]:
         sample = await _small_job_ms(contender)
-        if not launch.done():
+        if not large.done():
             yield "First pod during a 10,000-pod launch (ms)", sample
-    yield "That launch (s)", launch.result()[1]
+    yield "That launch (s)", large.result()[1]
 
 
 async def cpu_per_event(contender, options):
     """10,000 pods start, one job after another, as fast as their statuses can be written."""
     arena = contender.arena
     for size in (100, 1000, 10_000):
-        namespace, _ = await _launch(contender, 10_000 // size, size)
+        namespace, _ = await launch(contender, 10_000 // size, size)
         names = await arena.pod_names(namespace)
         await arena.settle()
         for part in range(4):
@@ -134,7 +134,7 @@ async def at_scale(contender, options):
     arena, jobs = contender.arena, options.idle_jobs
     size = f"{jobs:,} jobs and {jobs * 10:,} pods"
     for start in range(0, jobs, 1000):
-        await _launch(contender, min(1000, jobs - start), 10)
+        await launch(contender, min(1000, jobs - start), 10)
     await arena.settle(3)
     for _ in range(3):
         requests, cpu, start = arena.requests(), cpu_seconds(contender.process), time.monotonic()
@@ -149,7 +149,7 @@ async def at_scale(contender, options):
         yield f"Memory with {size} (MB)", resident_megabytes(contender.process)
 
     cpu = cpu_seconds(contender.process)
-    await _launch(BareClient(arena), 1, 2000)
+    await launch(BareClient(arena), 1, 2000)
     yield "CPU per pod of someone else's (µs)", (cpu_seconds(contender.process) - cpu) / 2000 * 1e6
 
     for _ in range(3):
