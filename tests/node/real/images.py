@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 import gpujob
-from tests.node.real.oci import Image, Link
+from tests.node.real.archive import Image, Link
 
 REPOSITORY = Path(__file__).parents[3]
 BUSYBOX = Path("/bin/busybox")
