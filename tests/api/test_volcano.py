@@ -6,7 +6,7 @@ import pytest
 
 from gpujob.api.job import Job
 from gpujob.api.validation import parse_job
-from gpujob.api.volcano import convert
+from gpujob.convert.volcano import convert
 from gpujob.files import FileError, read_jobs, to_yaml
 from tests.api.cases import CLAIM, SHARED
 from tests.api.support import CONTAINER, POD, TASK, mistakes_of, on, task, volcano_job

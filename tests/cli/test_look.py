@@ -12,7 +12,7 @@ import termios
 import pytest
 import yaml
 
-from gpujob.gang import kueue
+from gpujob.gang.admission import kueue
 from gpujob.install import Values, objects
 from gpujob.sdk.insight import reads
 from tests.support.commands import PATIENCE, SCRIPTS, User, environment, invoke

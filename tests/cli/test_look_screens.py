@@ -11,11 +11,11 @@ from gpujob.cli.screens.top import top_screen
 from gpujob.cli.screens.usage import usage_table, write_csv
 from gpujob.cli.screens.why import why_screen
 from gpujob.sdk.insight import Overview, Usage
-from gpujob.sdk.insight.description import description_of
-from gpujob.sdk.insight.gpu_time import GpuTime
-from gpujob.sdk.insight.overview import node_use
-from gpujob.sdk.insight.summaries import summary_of
-from gpujob.sdk.insight.usage import UsageRow
+from gpujob.sdk.insight.reports.description import description_of
+from gpujob.sdk.insight.reports.gpu_time import GpuTime
+from gpujob.sdk.insight.reports.overview import node_use
+from gpujob.sdk.insight.reports.summaries import summary_of
+from gpujob.sdk.insight.reports.usage import UsageRow
 from tests.insight.scenes import (
     NOW,
     ago,

@@ -2,7 +2,7 @@
 
 from gpujob import gang
 from gpujob.api.pod import Queued
-from gpujob.gang import kueue
+from gpujob.gang.admission import kueue
 from gpujob.manifests import Blueprint
 from tests.gang.scenes import AFTER_WORKERS, START, make_job, make_pod, make_status, member
 from tests.support.specs import BASIC, short, task

@@ -6,10 +6,10 @@ from decimal import Decimal
 import pytest
 
 from gpujob.api.pod import Cause
+from gpujob.api.quorum import Quorum
 from gpujob.api.status import GivenBack
 from gpujob.gang.capacity import Census, Demand, Node
-from gpujob.gang.quorum import Quorum
-from gpujob.gang.turns import Pace, advise, contender
+from gpujob.gang.give_back import Pace, advise, contender
 from gpujob.lifecycle import Placement
 from tests.gang.scenes import START, at, make_job, make_pod, make_status
 from tests.lifecycle.world import World

@@ -10,10 +10,10 @@ from gpujob.api.job import Job
 from gpujob.api.names import GPU
 from gpujob.api.pod import Cause, Pod
 from gpujob.api.resource import GpuJob, OwnerReference
+from gpujob.capacity.nodes import Node, Tenant
 from gpujob.cli import main
-from gpujob.sdk.insight.capacity import Node, Tenant
-from gpujob.sdk.insight.explanation import reason_about
-from gpujob.sdk.insight.situation import Situation
+from gpujob.sdk.insight.why.explanation import reason_about
+from gpujob.sdk.insight.why.snapshot import Situation
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 GIB = 1024**3

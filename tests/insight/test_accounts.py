@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.pod import Cause
-from gpujob.sdk.insight.description import description_of
-from gpujob.sdk.insight.gpu_time import GpuTime
-from gpujob.sdk.insight.summaries import read_summary, summary_of
-from gpujob.sdk.insight.usage import usage_of
-from gpujob.sdk.insight.words import duration
+from gpujob.sdk.insight.formatting import duration
+from gpujob.sdk.insight.reports.description import description_of
+from gpujob.sdk.insight.reports.gpu_time import GpuTime
+from gpujob.sdk.insight.reports.summaries import read_summary, summary_of
+from gpujob.sdk.insight.reports.usage import usage_of
 from tests.insight.scenes import BUSY, NOW, TOO_LARGE, ago, counts, failure, job, pod, running
 from tests.support.specs import short
 

@@ -5,8 +5,8 @@ import pytest
 from gpujob.api.job import Job
 from gpujob.api.pod import Cause
 from gpujob.controller.obstacles import Blocked, require_ownership
-from gpujob.gang import kueue
-from gpujob.sdk.insight.queues import queued
+from gpujob.gang.admission import kueue
+from gpujob.sdk.insight.why.queues import queued
 from tests.insight.scenes import (
     NOW,
     ago,

@@ -3,7 +3,7 @@ import pytest
 from gpujob.api.crd import crd
 from gpujob.gang import Kind
 from gpujob.install import Values, objects
-from gpujob.sdk.insight import checks
+from gpujob.sdk.insight.doctor import checks
 from tests.insight.scenes import NOW, ago, job, node, nodes
 from tests.support.specs import short
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.pod import Cause
-from gpujob.sdk.insight.situation import LastLine
+from gpujob.sdk.insight.why.snapshot import LastLine
 from tests.insight.scenes import (
     NOW,
     ago,

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpujob.api.job import Job
-from gpujob.sdk.insight.capacity import Taint
-from gpujob.sdk.insight.matching import admits
-from gpujob.sdk.insight.verdict import in_brief, read_verdict
+from gpujob.capacity.matching import admits
+from gpujob.capacity.nodes import Taint
+from gpujob.capacity.scheduler_message import in_brief, read_verdict
 from tests.insight.scenes import (
     BUSY,
     GIB,

@@ -1,6 +1,6 @@
 import pytest
 
-from gpujob.lifecycle.postmortem import read_postmortem
+from gpujob.lifecycle.tracebacks import read_postmortem
 from tests.lifecycle.world import World
 from tests.support.specs import short
 

@@ -25,10 +25,10 @@ def up(nodes: int, gpus_per_node: int | None) -> None:
 
     Its pods run in the current folder, with the current environment.
     """
-    from gpujob.local import standing
+    from gpujob.local import persistent
     from gpujob.local.programs import ensure_programs
 
-    cluster = standing.up(nodes, gpus_per_node, lambda notice: click.echo(notice, err=True))
+    cluster = persistent.up(nodes, gpus_per_node, lambda notice: click.echo(notice, err=True))
     kubectl = ensure_programs().path("kubectl")
     click.echo(f"The local cluster is up. If you have no kubectl, there is {kubectl}", err=True)
     click.echo(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
@@ -37,19 +37,19 @@ def up(nodes: int, gpus_per_node: int | None) -> None:
 @local.command()
 def down() -> None:
     """Stop the cluster, and delete its jobs and volumes."""
-    from gpujob.local import standing
+    from gpujob.local import persistent
 
     click.echo(
-        "The local cluster is down." if standing.down() else "No local cluster is up.", err=True
+        "The local cluster is down." if persistent.down() else "No local cluster is up.", err=True
     )
 
 
 @local.command()
 def kubeconfig() -> None:
     """Print the cluster's kubeconfig."""
-    from gpujob.local import standing
+    from gpujob.local import persistent
 
-    cluster = standing.find()
+    cluster = persistent.find()
     if cluster is None:
         raise click.ClickException("No local cluster is up. Start one with `gpujob local up`.")
     click.echo(cluster.kubeconfig.read_text(), nl=False)

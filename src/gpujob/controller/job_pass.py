@@ -9,9 +9,9 @@ from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Status
-from gpujob.controller import nodes, notices, quota, side_objects
+from gpujob.controller import events, nodes, quota, side_objects
+from gpujob.controller.job_cache import Memory
 from gpujob.controller.kind import Kind
-from gpujob.controller.memory import Memory
 from gpujob.controller.obstacles import Blocked
 from gpujob.controller.placement import Placer, Placing
 from gpujob.controller.pod_writer import PodWriter
@@ -65,7 +65,7 @@ class JobPass(Generic[R]):
             await self._act(plan, status)
         finally:
             for notice in plan.notices if stored else ():
-                await notices.post(self._client, self.job, notice, self.now)
+                await events.post(self._client, self.job, notice, self.now)
         if not plan.create:
             self.memory.blueprint = None
         times = [plan.wake_at, *self._wake_times, *self._placing.wake_times]

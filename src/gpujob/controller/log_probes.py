@@ -11,7 +11,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.kube import Client, KubeError
-from gpujob.lifecycle.postmortem import is_torchrun_summary
+from gpujob.lifecycle.tracebacks import is_torchrun_summary
 
 _REPLY_SECONDS = 5
 _RECHECK = timedelta(seconds=30)

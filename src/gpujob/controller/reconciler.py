@@ -8,9 +8,9 @@ from typing import Any, Generic
 
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
+from gpujob.controller.job_cache import Memory
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, Kind
-from gpujob.controller.memory import Memory
 from gpujob.controller.placement import Placer, settle_queued_pods
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes

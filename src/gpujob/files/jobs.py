@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from gpujob.api import volcano
 from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path, as_submitted, parse_job
+from gpujob.convert import volcano
 from gpujob.files.limits import MAX_JOB_BYTES, MIB
 from gpujob.manifests import Blueprint
 

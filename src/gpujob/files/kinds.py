@@ -2,9 +2,10 @@
 
 from difflib import SequenceMatcher
 
-from gpujob.api import names, volcano
+from gpujob.api import names
 from gpujob.api.model import Mistake, Object
 from gpujob.api.validation import check, suggestion
+from gpujob.convert import volcano
 
 _JOBS = {names.API_VERSION: names.KIND, volcano.API_VERSION: volcano.KIND}
 _NEIGHBOURS = ("CronJob", "HyperJob")  # Other kinds in the group of Volcano's Job.

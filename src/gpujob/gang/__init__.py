@@ -5,7 +5,9 @@ joins them, and why the job waits. `kueue` adds quota to any of them. `turns` st
 scheduler knows no gangs.
 """
 
+from gpujob.api.quorum import has_finished_pods
 from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, priority_classes
+from gpujob.gang.backends.native import parent_of
 from gpujob.gang.choice import (
     AUTO,
     BACKENDS,
@@ -16,8 +18,6 @@ from gpujob.gang.choice import (
     choose_offline,
     scheduler_names,
 )
-from gpujob.gang.native import parent_of
-from gpujob.gang.quorum import has_finished_pods
 from gpujob.gang.report import CONDITION_TYPES, conditions
 
 __all__ = [

@@ -8,8 +8,8 @@ import msgspec
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
+from gpujob.api.quorum import Quorum
 from gpujob.api.scheduling import Scheduling
-from gpujob.gang.quorum import Quorum
 
 
 class Feature(Enum):

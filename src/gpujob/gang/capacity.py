@@ -7,8 +7,8 @@ from typing import Self
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
+from gpujob.api.quorum import Quorum
 from gpujob.api.usage import Amounts, add_up, pod_requests
-from gpujob.gang.quorum import Quorum
 
 # A node with these taints is starting, or may come back.
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")

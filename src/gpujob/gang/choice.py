@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
-from gpujob.gang import blocks, coscheduling, kai, native, stock, volcano, yunikorn
+from gpujob.gang import blocks
 from gpujob.gang.backend import Arrangement, Backend, Kind, Scene
+from gpujob.gang.backends import coscheduling, kai, native, none, volcano, yunikorn
 
 AUTO = "auto"
 BACKENDS = {
     module.BACKEND.name: module.BACKEND
-    for module in (native, volcano, coscheduling, yunikorn, kai, stock)
+    for module in (native, volcano, coscheduling, yunikorn, kai, none)
 }
-STOCK = stock.BACKEND
+STOCK = none.BACKEND
 _DEFAULT_SCHEDULER = "default-scheduler"
 _VOLCANO = volcano.BACKEND.scheduler_name
 
@@ -61,16 +62,16 @@ def candidates(job: Job, mode: str) -> list[Backend]:
     names = scheduler_names(job)
     named = [b for name in names for b in BACKENDS.values() if b.scheduler_name == name]
     if native.names_own_group(job) or names == [_DEFAULT_SCHEDULER]:
-        return [native.BACKEND, stock.BACKEND]
+        return [native.BACKEND, none.BACKEND]
     if set(names) - {_VOLCANO}:
         # Coscheduling runs under whatever name it was installed with.
-        return [*(named or [coscheduling.BACKEND, native.BACKEND]), stock.BACKEND]
+        return [*(named or [coscheduling.BACKEND, native.BACKEND]), none.BACKEND]
     queued = [volcano.BACKEND, kai.BACKEND] if job.spec.queue or job.spec.network_topology else []
     # One pod needs no gang, so it is not sent to a scheduler that it did not ask for.
     others = [volcano.BACKEND, kai.BACKEND, coscheduling.BACKEND] if job.is_gang else []
     if names:
-        return [volcano.BACKEND, native.BACKEND, stock.BACKEND]
-    return [*queued, native.BACKEND, *others, stock.BACKEND]
+        return [volcano.BACKEND, native.BACKEND, none.BACKEND]
+    return [*queued, native.BACKEND, *others, none.BACKEND]
 
 
 def choose(backends: list[Backend], served: Collection[Kind]) -> Choice:

@@ -2,9 +2,9 @@
 
 from gpujob.api.policies import Action
 from gpujob.api.status import SUSPENDED, Phase
-from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.lifecycle.plan import Notice
+from gpujob.lifecycle.status_draft import Ledger
 
 _MESSAGES = {
     Action.RESTART_JOB: "Restarting on request",

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpujob.api.status import Condition, Phase
-from gpujob.lifecycle.ledger import Ledger
+from gpujob.lifecycle.status_draft import Ledger
 
 _TRUE_IN = {
     "Complete": {Phase.SUCCEEDED},

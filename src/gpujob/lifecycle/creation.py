@@ -6,9 +6,9 @@ from gpujob.api.pod import Pod
 from gpujob.api.policies import Action
 from gpujob.api.status import GivenBack, Phase
 from gpujob.lifecycle import dependencies
-from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.plan import Notice, Slot
-from gpujob.lifecycle.roster import Roster
+from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.task_state import Roster
 
 _JUST_CREATED = timedelta(minutes=1)
 

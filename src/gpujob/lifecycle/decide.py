@@ -11,11 +11,11 @@ from gpujob.lifecycle import creation, messages, progress, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
-from gpujob.lifecycle.gathering import says_only_pending, store_within
 from gpujob.lifecycle.incidents import note_late_ties
-from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.plan import Notice, Observed, Plan
+from gpujob.lifecycle.status_batching import says_only_pending, store_within
+from gpujob.lifecycle.status_draft import Ledger
 from gpujob.lifecycle.timings import Timings
 
 _MOST_NOTICES = 3

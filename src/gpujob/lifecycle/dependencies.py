@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from gpujob.api.job import Job
 from gpujob.api.spec import TaskSpec
-from gpujob.lifecycle.ledger import Ledger
-from gpujob.lifecycle.roster import Roster
+from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.task_state import Roster
 
 
 def awaited(ledger: Ledger, roster: Roster) -> list[str]:

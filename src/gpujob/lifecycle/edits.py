@@ -1,8 +1,8 @@
 """What an edit to the spec does to a job."""
 
 from gpujob.api.job import Job
-from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.plan import Notice, Obstacle
+from gpujob.lifecycle.status_draft import Ledger
 
 
 def without_refused_scaling(job: Job, obstacle: Obstacle | None) -> Job:

@@ -10,9 +10,9 @@ from msgspec import structs
 from gpujob.api.pod import Cause, Pod
 from gpujob.api.policies import Event
 from gpujob.api.status import Failure
-from gpujob.lifecycle.ledger import Ledger
-from gpujob.lifecycle.postmortem import Postmortem, is_torchrun_summary, read_postmortem
-from gpujob.lifecycle.roster import Roster
+from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.task_state import Roster
+from gpujob.lifecycle.tracebacks import Postmortem, is_torchrun_summary, read_postmortem
 
 _MOST_TIES = 5
 _BY_OUR_SIGNALS = {137, 143}

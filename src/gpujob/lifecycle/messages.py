@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from gpujob.api.pod import Pod
 from gpujob.api.status import Phase
 from gpujob.lifecycle import creation, dependencies
-from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
+from gpujob.lifecycle.status_draft import Ledger
 
 _WAITING = "; waiting "
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")

@@ -6,9 +6,9 @@ from gpujob.api.spec import TaskSpec
 from gpujob.api.status import Phase
 from gpujob.lifecycle import success
 from gpujob.lifecycle.incidents import Incident, lifetime
-from gpujob.lifecycle.ledger import Ledger
 from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.lifecycle.plan import Notice
+from gpujob.lifecycle.status_draft import Ledger
 
 _VERBS = {
     Action.ABORT_JOB: "Aborted",

@@ -5,9 +5,9 @@ from datetime import datetime
 from gpujob.api.policies import Event
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import dependencies, lingering, policies, success
+from gpujob.lifecycle import dependencies, policies, success, timeouts
 from gpujob.lifecycle.incidents import Success, endings
-from gpujob.lifecycle.ledger import Ledger
+from gpujob.lifecycle.status_draft import Ledger
 
 
 def take_roll(ledger: Ledger) -> None:
@@ -31,17 +31,17 @@ def follow_pods(ledger: Ledger) -> None:
             continue  # An earlier incident's action has taken it along.
         if isinstance(ending, Success):
             ledger.close(ending.roster, ending.index, ending.roster.succeeded)
-            lingering.task_completed(ledger, ending.roster)
+            timeouts.task_completed(ledger, ending.roster)
             success.succeed_early(ledger)
         elif ending.event is Event.POD_FAILED:
             policies.on_failure(ledger, ending)
         else:
             policies.on_disruption(ledger, ending)
-    for check in lingering.CHECKS:
+    for check in timeouts.CHECKS:
         for roster in ledger.rosters.values():
             if ledger.is_in(attempt):
                 check(ledger, roster)
-    lingering.stalled(ledger)
+    timeouts.stalled(ledger)
     for verdict in (success.succeed_early, success.judge, success.fail_if_stuck):
         if ledger.is_in(attempt):
             verdict(ledger)

@@ -3,8 +3,8 @@
 from gpujob.api.job import Job
 from gpujob.api.status import Phase
 from gpujob.lifecycle import dependencies
-from gpujob.lifecycle.ledger import Ledger
-from gpujob.lifecycle.roster import Roster
+from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.task_state import Roster
 
 
 def is_enough(job: Job, successes: dict[str, int]) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from gpujob.api.pod import Pod
 from gpujob.api.units import seconds
 from gpujob.lifecycle import creation
-from gpujob.lifecycle.ledger import Ledger
+from gpujob.lifecycle.status_draft import Ledger
 from gpujob.lifecycle.timings import Timings
 
 _USUAL_GRACE = 30

@@ -9,7 +9,8 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
-from gpujob.gang import Scene, choose_offline, kueue
+from gpujob.gang import Scene, choose_offline
+from gpujob.gang.admission import kueue
 from gpujob.manifests import pods, volumes
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin

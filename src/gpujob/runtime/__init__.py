@@ -8,11 +8,11 @@ from gpujob.runtime.controller import Controller, Pass
 from gpujob.runtime.election import LeaderElector, LeaseTimings
 from gpujob.runtime.events import Changed, Deleted, ListComplete, Listed, ListStarted
 from gpujob.runtime.informer import Informer
-from gpujob.runtime.oversight import Oversight
 from gpujob.runtime.queue import WorkQueue
 from gpujob.runtime.records import Key, Owner, Record, owned_by
 from gpujob.runtime.signals import run_until_signalled
 from gpujob.runtime.store import Store
+from gpujob.runtime.watch_health import Oversight
 from gpujob.runtime.watcher import Watcher
 
 __all__ = [

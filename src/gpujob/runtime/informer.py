@@ -7,9 +7,9 @@ from typing import Generic, NoReturn
 
 from gpujob.runtime.events import Changed, Deleted, Event, Listed
 from gpujob.runtime.expectations import Expectations
-from gpujob.runtime.oversight import current_oversight
 from gpujob.runtime.records import R, key_of
 from gpujob.runtime.store import Indexes, Store
+from gpujob.runtime.watch_health import current_oversight
 from gpujob.runtime.watcher import Watcher
 
 

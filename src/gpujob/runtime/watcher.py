@@ -12,8 +12,8 @@ from msgspec import Raw
 from gpujob.kube import Client, Gone, KubeError, Resource, Throttled, Unreachable, WatchEvent
 from gpujob.runtime.backoff import Backoff
 from gpujob.runtime.events import Changed, Deleted, Event, ListComplete, Listed, ListStarted
-from gpujob.runtime.oversight import current_oversight
 from gpujob.runtime.records import Key, R, key_of
+from gpujob.runtime.watch_health import current_oversight
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from gpujob.api import names
 from gpujob.api.draft import literal
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
-from gpujob.api.volcano import API_VERSION as VOLCANO_API_VERSION
+from gpujob.convert.volcano import API_VERSION as VOLCANO_API_VERSION
 from gpujob.files import read_jobs
 from gpujob.files.jobs import load as load_document
 

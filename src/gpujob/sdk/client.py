@@ -23,7 +23,7 @@ from gpujob.sdk.stored import GPUJOBS, Target, as_job
 from gpujob.sdk.text import printable
 
 if TYPE_CHECKING:
-    from gpujob.sdk.insight.explanation import Explanation
+    from gpujob.sdk.insight.why.explanation import Explanation
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class AsyncClient:
 
     async def why(self, job: JobRef) -> "Explanation":
         """Why the job waits, failed or is silent, with live numbers and the next step."""
-        from gpujob.sdk.insight.explanation import explain
+        from gpujob.sdk.insight.why.explanation import explain
 
         found = await self.get(job)
         return await explain(self.kube, found.name, namespace=found.namespace)

@@ -12,8 +12,8 @@ from gpujob.cli.screens.timeline import timeline
 from gpujob.cli.screens.usage import hours
 from gpujob.gang import CONDITION_TYPES
 from gpujob.sdk.insight import Description
-from gpujob.sdk.insight.summaries import summary_of
-from gpujob.sdk.insight.words import count, duration, some
+from gpujob.sdk.insight.formatting import count, duration, some
+from gpujob.sdk.insight.reports.summaries import summary_of
 from gpujob.sdk.text import format_failure
 
 _MARGIN = len("Namespace") + GAP

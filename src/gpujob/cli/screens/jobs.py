@@ -8,7 +8,7 @@ from rich.text import Text
 from gpujob.api.status import Phase
 from gpujob.cli.screens.layout import Width, beside, columns, cut, heading, phase_text, plain, wrap
 from gpujob.sdk.insight import Summary
-from gpujob.sdk.insight.words import duration
+from gpujob.sdk.insight.formatting import duration
 
 _ROOM_FOR_A_MESSAGE = 24
 _INDENT = 2

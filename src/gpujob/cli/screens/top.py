@@ -10,7 +10,7 @@ from gpujob.api.status import Phase
 from gpujob.cli.screens.jobs import job_table
 from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, padded, plain
 from gpujob.sdk.insight import NodeUse, Overview, Summary
-from gpujob.sdk.insight.words import count
+from gpujob.sdk.insight.formatting import count
 
 _TOTAL_BAR = 24
 _NODE_BAR = 8

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from gpujob.cli.screens.layout import Width, columns, heading, plain
 from gpujob.sdk.insight import Usage
-from gpujob.sdk.insight.gpu_time import GpuTime
+from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.text import printable
 
 _HOUR = 3600

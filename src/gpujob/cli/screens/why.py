@@ -6,7 +6,7 @@ from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.sdk.insight import Explanation, Finding, Step, Topic
-from gpujob.sdk.insight.words import duration
+from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.text import printable
 
 _LOG_LINES = 8

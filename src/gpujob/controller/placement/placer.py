@@ -15,12 +15,13 @@ from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Phase, Status
 from gpujob.controller.kind import REFUSED, Kind
-from gpujob.controller.placement.contest import Contest
 from gpujob.controller.placement.group_writer import GroupWriter
 from gpujob.controller.placement.lookups import Discovery, Priorities
+from gpujob.controller.placement.waiting_gangs import Contest
 from gpujob.controller.placement.watches import Watches, child_of
 from gpujob.controller.writes import Writes
-from gpujob.gang import kueue, turns
+from gpujob.gang import give_back
+from gpujob.gang.admission import kueue
 from gpujob.kube import Forbidden, KubeError
 from gpujob.lifecycle import Placement, Timings
 from gpujob.runtime import Key
@@ -40,7 +41,7 @@ class Placer:
     ) -> None:
         self.kind = kind
         self.mode = mode
-        self.pace = turns.Pace(timings.gang_grace, timings.gang_turn, timings.gang_patience)
+        self.pace = give_back.Pace(timings.gang_grace, timings.gang_turn, timings.gang_patience)
         self.wake = wake
         self.discovery = Discovery(kind.client, kind.namespace)
         self.priorities = Priorities(kind.client)
@@ -48,7 +49,7 @@ class Placer:
         self.contest = Contest.on(kind.client)
         self._entered: dict[Key, str] = {}
 
-    def enter(self, key: Key, uid: str, contender: turns.Contender) -> None:
+    def enter(self, key: Key, uid: str, contender: give_back.Contender) -> None:
         if self._entered.get(key, uid) != uid:
             self.withdraw(key)
         self._entered[key] = uid
@@ -215,7 +216,7 @@ class Placing:
                 workloads = await self.placer.watches.find(self._key, kind, topic)
         return replace(arrangement, waiting=kueue.why_waiting(queue, next(iter(workloads), None)))
 
-    async def _take_turns(self, arrangement: gang.Arrangement, blocked: bool) -> turns.Advice:
+    async def _take_turns(self, arrangement: gang.Arrangement, blocked: bool) -> give_back.Advice:
         placer, job, status = self.placer, self.job, self.job.stored.status
         contender = None
         # This is all that a job costs here unless it is stuck.
@@ -224,13 +225,15 @@ class Placing:
         )
         if stuck and not arrangement.atomic:
             values = await placer.priorities.of(gang.priority_classes(job))
-            contender = turns.contender(job, list(self._live()), max(values.values(), default=0))
+            contender = give_back.contender(
+                job, list(self._live()), max(values.values(), default=0)
+            )
         if contender is None or (blocked and contender.aside):
             self.withdraw()
-            return turns.Advice()
+            return give_back.Advice()
         placer.enter(self._key, job.uid, contender)
         if not job.is_gang:
-            return turns.Advice()
+            return give_back.Advice()
         advice, recount_at = await placer.contest.advise(job.uid, self.now, placer.pace)
         self.wake_times.append(recount_at)
         return advice

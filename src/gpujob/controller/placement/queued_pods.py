@@ -8,7 +8,7 @@ from gpujob.api.names import FIELD_MANAGER
 from gpujob.api.pod import Pod
 from gpujob.controller.kind import QUEUED, Kind
 from gpujob.controller.writes import Writes, Written, together
-from gpujob.gang import kueue
+from gpujob.gang.admission import kueue
 from gpujob.kube import PODS, Conflict, NotFound
 from gpujob.runtime import Key
 

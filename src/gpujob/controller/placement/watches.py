@@ -9,7 +9,8 @@ import msgspec
 
 from gpujob.api.model import Object
 from gpujob.api.resource import OwnerReference
-from gpujob.gang import Kind, kueue
+from gpujob.gang import Kind
+from gpujob.gang.admission import kueue
 from gpujob.kube import Client
 from gpujob.runtime import Informer, Key, Watcher
 

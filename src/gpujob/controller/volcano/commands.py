@@ -9,9 +9,9 @@ from typing import get_args
 
 import msgspec
 
-from gpujob.api import volcano
 from gpujob.api.policies import JobAction, Request
 from gpujob.api.resource import Identified, Metadata, OwnerReference
+from gpujob.convert import volcano
 from gpujob.kube import Resource
 from gpujob.runtime import Key
 

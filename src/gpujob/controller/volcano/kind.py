@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from gpujob.api import names, volcano
+from gpujob.api import names
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -22,6 +22,7 @@ from gpujob.controller.volcano.commands import COMMANDS, Command, age_order, rea
 from gpujob.controller.volcano.record import VolcanoJob, read_job
 from gpujob.controller.volcano.status import TAKEN_OVER, with_state, write_status
 from gpujob.controller.writes import Writes, Written
+from gpujob.convert import volcano
 from gpujob.kube import Client, Forbidden, NotFound, Resource
 from gpujob.runtime import Informer, Key, Watcher
 

@@ -2,12 +2,12 @@
 
 import msgspec
 
-from gpujob.api import volcano
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.resource import GpuJob, Metadata
 from gpujob.api.spec import Spec
 from gpujob.api.validation import parse_job
 from gpujob.controller.volcano.status import read_status
+from gpujob.convert import volcano
 
 
 class VolcanoJob(msgspec.Struct, frozen=True):

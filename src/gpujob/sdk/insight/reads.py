@@ -12,9 +12,9 @@ from gpujob.api.names import JOB_LABEL
 from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import read_pod
 from gpujob.api.resource import GpuJob
+from gpujob.capacity.nodes import TENANTS, Node, Tenant, read_node, read_tenant
 from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
-from gpujob.sdk.insight.capacity import TENANTS, Node, Tenant, read_node, read_tenant
-from gpujob.sdk.insight.neglect import is_unanswered
+from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.stored import GPUJOBS, Target, as_job, decode_job, not_installed, read_document
 
 T = TypeVar("T")

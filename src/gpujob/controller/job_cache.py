@@ -1,0 +1,64 @@
+"""What the controller keeps about a job between passes. Losing it costs a few requests, no more."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from gpujob.api.model import InvalidJob
+from gpujob.api.resource import GpuJob
+from gpujob.controller.log_probes import FailureLogs, SilenceProbe
+from gpujob.controller.mount_probe import MountProbe
+from gpujob.controller.obstacles import Blocked
+from gpujob.gang.admission.kueue import QUEUE_LABEL
+from gpujob.lifecycle import Obstacle
+from gpujob.manifests import Blueprint
+
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 15.0
+
+
+@dataclass(slots=True)
+class Memory:
+    """Valid for one generation of one job."""
+
+    uid: str
+    generation: int
+    queue: str  # Kueue's, which is a label and so changes within a generation.
+    fixed_membership: bool
+    is_valid: bool
+    blueprint: Blueprint | None
+    """Dropped while the job needs no pods: it holds a copy of the job, and its host lists."""
+    unstored_since: datetime | None = None
+    provisioned_for: int | None = None  # The attempt for which the side objects were checked.
+    released: bool = False
+    blocked: Blocked | None = None
+    obstacle: Obstacle | None = None
+    silence: SilenceProbe = field(default_factory=SilenceProbe)
+    failure_logs: FailureLogs = field(default_factory=FailureLogs)
+    mounts: MountProbe = field(default_factory=MountProbe)
+    _tries: int = 0
+
+    @classmethod
+    def of(cls, stored: GpuJob, earlier: "Memory | None") -> "Memory":
+        identity = (
+            stored.uid,
+            stored.metadata.generation,
+            stored.metadata.labels.get(QUEUE_LABEL, ""),
+        )
+        if earlier and (earlier.uid, earlier.generation, earlier.queue) == identity:
+            return earlier
+        blueprint = Blueprint(stored)
+        memory = cls(*identity, blueprint.job.fixed_membership, not blueprint.mistakes, blueprint)
+        if mistakes := blueprint.mistakes:
+            memory.obstacle = Obstacle("mistake", str(InvalidJob(*mistakes)))
+        return memory
+
+    def block(self, blocked: Blocked, now: datetime) -> None:
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._tries, 10), _LONGEST_RETRY_SECONDS)
+        retry_at = None if blocked.kind == "mistake" else now + timedelta(seconds=wait)
+        self._tries += 1
+        self.blocked = blocked
+        self.obstacle = Obstacle(blocked.kind, blocked.message, retry_at)
+
+    def unblock(self) -> None:
+        self._tries = 0
+        self.blocked = self.obstacle = None

@@ -1,0 +1,1 @@
+"""Other kinds of job, as GpuJobs that mean the same."""

@@ -1,0 +1,35 @@
+"""Turns Volcano's Job into a GpuJob.
+
+Every field keeps its path, so a later mistake in the GpuJob also points into the original.
+"""
+
+from dataclasses import dataclass
+
+from gpujob.api import names
+from gpujob.api.model import Mistake, Object
+from gpujob.convert.volcano.admission import admit
+from gpujob.convert.volcano.policies import carry_policies
+from gpujob.convert.volcano.templates import carry_templates
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    document: Object
+    """A GpuJob that the schema accepts: no status, and no metadata that a server set."""
+    warnings: list[Mistake]
+    """What could not be carried over."""
+
+
+def convert(document: Object) -> Conversion:
+    """Takes a job as written or as stored, and leaves it unchanged. Raises `InvalidJob`."""
+    job, warnings = admit(document)
+    spec = job["spec"]
+    warnings += carry_policies(spec)
+    warnings += carry_templates(job)
+    if spec.pop("runningEstimate", None):
+        warnings.append(Mistake(("spec", "runningEstimate"), "dropped: a GpuJob has no such field"))
+
+    # For the reader: the tasks come last, and each starts with its name.
+    spec["tasks"] = [{"name": t["name"], "replicas": t["replicas"]} | t for t in spec.pop("tasks")]
+    header = {"apiVersion": names.API_VERSION, "kind": names.KIND}
+    return Conversion(header | {"metadata": job["metadata"], "spec": spec}, warnings)

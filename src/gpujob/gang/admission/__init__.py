@@ -1,0 +1,1 @@
+"""One module for each system that admits jobs against a quota."""

@@ -1,0 +1,39 @@
+"""The coscheduling plugin of scheduler-plugins: one PodGroup, which pods join by a label."""
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.quorum import Quorum, total
+from gpujob.api.usage import pod_requests
+from gpujob.gang import blocks
+from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, manifest, unique_name
+
+_POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup")
+
+
+def _arrange(job: Job, scene: Scene) -> Arrangement:
+    found = next(iter(scene.found), {})
+    name = found["metadata"]["name"] if found else unique_name(job)
+    quorum = Quorum.of(job, scene.status, scene.starting)
+    requests = {name: pod_requests(task.template["spec"]) for name, task in job.tasks.items()}
+    before = found.get("spec", {}).get("minResources", {})
+    spec = {"minMember": quorum.size, "minResources": total(quorum.members(), requests, before)}
+
+    def join(pod: PodDraft) -> None:
+        pod.labels["scheduling.x-k8s.io/pod-group"] = name
+
+    return Arrangement(
+        join,
+        [manifest(_POD_GROUP, name, spec)],
+        # The group's status only counts pods. The scheduler gives its reasons on them.
+        waiting=f"Waiting for coscheduling to place PodGroup {name}",
+        ignored=blocks.ignored(job, ()),
+    )
+
+
+BACKEND = Backend(
+    "coscheduling",
+    "Coscheduling",
+    _arrange,
+    ((_POD_GROUP,),),
+    scheduler_name="scheduler-plugins-scheduler",
+)

@@ -1,0 +1,75 @@
+"""NVIDIA's KAI: one PodGroup, with a sub-group for each task if tasks have their own minimums."""
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job, dependencies
+from gpujob.api.model import Object
+from gpujob.api.quorum import Quorum, is_composite, task_minimum
+from gpujob.gang import blocks
+from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, manifest, unique_name
+from gpujob.gang.blocks import Feature
+
+_POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup")
+_PREFIX = "kai.scheduler/"
+_OPTIONAL_FIELDS = {"subGroups": Feature.TASK_MINIMUM, "topologyConstraint": Feature.TOPOLOGY}
+
+
+def _arrange(job: Job, scene: Scene) -> Arrangement:
+    found = next(iter(scene.found), None)
+    name = found["metadata"]["name"] if found else unique_name(job)
+    queue = job.spec.queue or job.stored.metadata.labels.get(f"{_PREFIX}queue", "default-queue")
+    quorum = Quorum.of(job, scene.status, scene.starting)
+    # Pods carry their sub-group's name, so a group that exists keeps its shape.
+    divided = "subGroups" in found["spec"] if found else _suits_sub_groups(job)
+    sub_groups = [
+        {"name": task, "minMember": max(1, count)} for task, count in quorum.minimums.items()
+    ]
+    spec = {
+        "queue": queue,
+        "minMember": quorum.size,
+        "priorityClassName": job.spec.priority_class_name,
+        "subGroups": sub_groups if divided else None,
+        "topologyConstraint": _topology(job),
+    }
+    group = manifest(_POD_GROUP, name, spec)
+
+    def join(pod: PodDraft) -> None:
+        pod.annotations["pod-group-name"] = name
+        pod.annotations[f"{_PREFIX}skip-podgrouper"] = "true"
+        pod.labels[f"{_PREFIX}queue"] = queue
+        if divided:
+            pod.labels[f"{_PREFIX}subgroup-name"] = pod.task.name
+
+    sent = {feature for field, feature in _OPTIONAL_FIELDS.items() if field in group["spec"]}
+    honoured = {Feature.QUEUE, *sent} - blocks.pruned(group, found, _OPTIONAL_FIELDS)
+    words = _objection((found or {}).get("status", {}))
+    waiting = f"KAI cannot place the job: {words}" if words else ""
+    return Arrangement(join, [group], waiting=waiting, ignored=blocks.ignored(job, honoured))
+
+
+def _suits_sub_groups(job: Job) -> bool:
+    """Every pod needs a sub-group, and the gang waits for every sub-group."""
+    needed = all(task_minimum(task) and not dependencies(task) for task in job.tasks.values())
+    return is_composite(job) and needed and bool(blocks.task_minimums_if_kept(job))
+
+
+def _topology(job: Job) -> Object | None:
+    """A level means something only within one of the cluster's Topology objects."""
+    constraints = job.spec.scheduling.scheduling_constraints if job.spec.scheduling else None
+    topology = job.stored.metadata.annotations.get(f"{_PREFIX}topology")
+    if not (topology and constraints and constraints.topology):
+        return None
+    return {"topology": topology, "requiredTopologyLevel": constraints.topology[0].key}
+
+
+def _objection(status: Object) -> str:
+    for condition in reversed(status.get("schedulingConditions", ())):
+        if (
+            condition.get("type") == "UnschedulableOnNodePool"
+            and condition.get("status") != "False"
+        ):
+            reasons = condition.get("reasons") or [condition]  # Older releases have one, inline.
+            return "; ".join(r.get("message") or r.get("reason", "") for r in reasons).strip()
+    return ""
+
+
+BACKEND = Backend("kai", "KAI", _arrange, ((_POD_GROUP,),), scheduler_name="kai-scheduler")

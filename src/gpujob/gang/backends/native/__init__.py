@@ -1,0 +1,169 @@
+"""Kubernetes' own Workload API, from 1.35 to 1.37: whose Workload applies, and what is lost."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+
+from gpujob import workloadbuilder as wb
+from gpujob.api.job import Job
+from gpujob.api.model import InvalidJob, Object, fingerprint
+from gpujob.api.names import GROUP
+from gpujob.api.resource import OwnerReference
+from gpujob.gang import blocks
+from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, unique_name
+from gpujob.gang.backends.native.pod_groups import PodGroups, policy_of, templates
+from gpujob.gang.backends.native.workload import Compiled, compile_job
+from gpujob.gang.blocks import Feature
+
+_TEMPLATE = "scheduling.k8s.io/group-template-name"
+_PARENT_GROUP = (  # The proposals disagree on the spelling.
+    "scheduling.k8s.io/parent-compositepodgroup",
+    "scheduling.k8s.io/parent-composite-podgroup",
+)
+_SHAPE = f"{GROUP}/shape"
+_GATED_BLOCKS = ("schedulingConstraints", "disruptionMode", "resourceClaims")
+_COMPOSITE = Kind(wb.ApiVersion.V1ALPHA3, "CompositePodGroup")
+
+
+def parent_of(job: Job) -> OwnerReference | None:
+    return next((o for o in job.stored.metadata.owner_references if o.controller), None)
+
+
+def names_own_group(job: Job) -> bool:
+    pods = (task.template.get("spec", {}) for task in job.tasks.values())
+    return any(pod.get("schedulingGroup") or pod.get("workloadRef") for pod in pods)
+
+
+def _arrange(job: Job, scene: Scene) -> Arrangement:
+    if names_own_group(job):
+        return Arrangement(ignored=_overridden(job))
+    if not (parent := parent_of(job)):
+        try:
+            return _alone(job, scene)
+        except InvalidJob as invalid:
+            return Arrangement(objects=scene.found, hold=f"Cannot make a Workload: {invalid}")
+    if template := job.stored.metadata.annotations.get(_TEMPLATE):
+        return _delegated(job, scene, parent, template)
+    # The groups are the parent's to make, and it has put these pods in none.
+    return Arrangement(ignored=blocks.ignored(job, blocks.task_minimums_if_kept(job)), atomic=False)
+
+
+def _alone(job: Job, scene: Scene) -> Arrangement:
+    version = wb.ApiVersion(scene.kinds[0].api_version)
+    compiled = compile_job(job, composites=_COMPOSITE in scene.kinds)
+    fresh = wb.convert(compiled.workload, version) or {}
+    resizable = version in (wb.ApiVersion.V1BETA1, wb.ApiVersion.V1ALPHA3)
+    # An edit to anything frozen gives a new name, so the new objects need not wait for the old.
+    shape = fingerprint(_without_counts(fresh) if resizable else fresh)
+    fresh["metadata"] = {"name": unique_name(job, shape), "annotations": {_SHAPE: shape}}
+
+    ours = [w for w in scene.found if w["kind"] == "Workload" and _refers_to(w, job.name)]
+    current = next((workload for workload in ours if _shape_of(workload, shape) == shape), None)
+    ignored = compiled.ignored + _lost(compiled, version)
+    if current:
+        workload = _resized(current, fresh) if resizable else current
+        ignored += _dropped(compiled, fresh, current)
+    elif ours and scene.occupied:
+        workload = ours[0]
+        ignored.append("the last edit to the gang's size, policy or priority (until a restart)")
+    else:
+        workload = fresh
+    arrangement = PodGroups(job, scene, workload).of_own_workload()
+    return replace(arrangement, objects=[workload, *arrangement.objects], ignored=ignored)
+
+
+def _delegated(job: Job, scene: Scene, parent: OwnerReference, template: str) -> Arrangement:
+    whose = f"the Workload of {parent.kind} {parent.name}"
+    # A reference has no UID, and the Workload of a deleted namesake may linger.
+    inherited = (w for w in scene.inherited if _owner_uid(w) in (parent.uid, None))
+    if (workload := next(inherited, None)) is None:
+        return Arrangement(objects=scene.found, hold=f"Waiting for {whose} to exist")
+    annotations = job.stored.metadata.annotations
+    above = next(filter(None, map(annotations.get, _PARENT_GROUP)), None)
+    try:
+        arrangement = PodGroups(job, scene, workload).of_template(template, above)
+    except wb.BuildError as error:
+        return Arrangement(objects=scene.found, hold=f"Cannot use {whose}: {error}")
+    return replace(arrangement, ignored=_overridden(job))
+
+
+def _overridden(job: Job) -> list[str]:
+    """Someone else's group decides, whatever the job's own blocks say."""
+    owners = [("spec", job.spec), *((f"spec.tasks[{i}]", t) for i, t in enumerate(job.spec.tasks))]
+    stated = [f"{path}.scheduling" for path, owner in owners if getattr(owner, "scheduling", None)]
+    others = blocks.ignored(job, {Feature.TASK_MINIMUM})
+    return stated + [path for path in others if ".scheduling." not in path]
+
+
+def _owner_uid(workload: Object) -> str | None:
+    owners = workload["metadata"].get("ownerReferences", ())
+    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+
+
+def _refers_to(workload: Object, name: str) -> bool:
+    return bool(workload["spec"].get("controllerRef", {}).get("name") == name)
+
+
+def _shape_of(workload: Object, default: str) -> object:
+    return workload["metadata"].get("annotations", {}).get(_SHAPE, default)
+
+
+def _gangs(workload: Object) -> Iterator[tuple[str, Object]]:
+    for template in templates(workload["spec"]):
+        if "minCount" in (gang := policy_of(template).get("gang", {})):
+            yield template["name"], gang
+
+
+def _without_counts(workload: Object) -> Object:
+    copy = deepcopy(workload)
+    for _, gang in _gangs(copy):
+        del gang["minCount"]
+    return copy
+
+
+def _resized(current: Object, fresh: Object) -> Object:
+    """Built on the stored spec, so that what the server filled in or dropped is no difference."""
+    counts = dict(_gangs(fresh))
+    resized = current | {"spec": deepcopy(current["spec"])}
+    for name, gang in _gangs(resized):
+        gang.update(counts.get(name, {}))
+    return resized
+
+
+def _lost(compiled: Compiled, version: wb.ApiVersion) -> list[str]:
+    lost = wb.lost_blocks(compiled.workload, version)
+    # Pods keep their priority class where a group cannot have one.
+    return [f"{compiled.paths[name]}.{block}" for name, block in lost if block in _GATED_BLOCKS]
+
+
+def _dropped(compiled: Compiled, sent: Object, stored: Object) -> list[str]:
+    """A server drops a field whose feature gate is off, and says nothing."""
+    kept = {template["name"]: template for template in templates(stored["spec"])}
+    return [
+        f"{compiled.paths[template['name']]}.{block}"
+        for template in templates(sent["spec"])
+        for block in _GATED_BLOCKS
+        if template.get(block) not in (None, "Pod", {"single": {}})
+        and block not in kept.get(template["name"], {})
+    ]
+
+
+def _both(version: wb.ApiVersion) -> tuple[Kind, ...]:
+    return Kind(version, "Workload"), Kind(version, "PodGroup")
+
+
+BACKEND = Backend(
+    "native",
+    "Kubernetes' Workload API",
+    _arrange,
+    kinds=(
+        (*_both(wb.ApiVersion.V1BETA1), _COMPOSITE),
+        _both(wb.ApiVersion.V1BETA1),
+        (*_both(wb.ApiVersion.V1ALPHA3), _COMPOSITE),
+        _both(wb.ApiVersion.V1ALPHA3),
+        _both(wb.ApiVersion.V1ALPHA2),
+        (Kind(wb.ApiVersion.V1ALPHA1, "Workload"),),
+    ),
+    reserves=lambda group: bool(group["spec"].get("resourceClaims")),
+    survives_suspension=True,
+)

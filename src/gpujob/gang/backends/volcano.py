@@ -1,0 +1,129 @@
+"""Volcano: one PodGroup, which its scheduler must admit before any pod is created."""
+
+import msgspec
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job, dependencies
+from gpujob.api.model import Object
+from gpujob.api.names import PARTITION_LABEL
+from gpujob.api.quorum import Quorum, total
+from gpujob.api.scheduling import NetworkTopology
+from gpujob.api.spec import TaskSpec
+from gpujob.api.usage import quota_usage
+from gpujob.gang import blocks
+from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, manifest
+from gpujob.gang.blocks import Feature
+
+_POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup")
+_TASK = "volcano.sh/task-spec"
+_PARTITION = "volcano.sh/partition-id"
+_NEWER_FIELDS = {"networkTopology": Feature.NETWORK_TOPOLOGY, "subGroupPolicy": Feature.PARTITIONS}
+_HONOURED = {Feature.QUEUE, Feature.NUMA, *_NEWER_FIELDS.values()}
+
+
+def _arrange(job: Job, scene: Scene) -> Arrangement:
+    found = next(iter(scene.found), None)
+    group = _pod_group(job, scene, found)
+    name = group["metadata"]["name"]
+
+    def join(pod: PodDraft) -> None:
+        pod.annotations["scheduling.k8s.io/group-name"] = name
+        pod.annotations["volcano.sh/queue-name"] = group["spec"]["queue"]
+        pod.labels[_TASK] = pod.annotations[_TASK] = pod.task.name
+        if PARTITION_LABEL in pod.labels:
+            pod.labels[_PARTITION] = pod.labels[PARTITION_LABEL]
+
+    status = (found or {}).get("status", {})
+    honoured = _HONOURED - blocks.pruned(group, found, _NEWER_FIELDS)
+    return Arrangement(
+        join,
+        [group],
+        hold=_why_not_admitted(status, group),
+        waiting=f"Volcano cannot place the job: {words}" if (words := _objection(status)) else "",
+        ignored=blocks.ignored(job, honoured | blocks.task_minimums_if_kept(job)),
+    )
+
+
+def _pod_group(job: Job, scene: Scene, found: Object | None) -> Object:
+    quorum = Quorum.of(job, scene.status, scene.starting)
+    usage = {name: quota_usage(task.template["spec"]) for name, task in job.tasks.items()}
+    by_priority = sorted(job.tasks.values(), key=lambda task: -_priority(job, task, scene))
+    members = quorum.members([task.name for task in by_priority])
+    spec = {
+        "minMember": quorum.size,
+        "minTaskMember": quorum.minimums,
+        "minResources": total(
+            members, usage, (found or {}).get("spec", {}).get("minResources", {})
+        ),
+        "queue": job.spec.queue or "default",
+        "priorityClassName": job.spec.priority_class_name,
+        "networkTopology": _topology(job.spec.network_topology),
+        "subGroupPolicy": list(filter(None, (_sub_group(t, quorum) for t in job.tasks.values()))),
+    }
+    name = found["metadata"]["name"] if found else f"{job.name}-{job.uid or 'xxxxx'}"
+    group = manifest(_POD_GROUP, name, spec)
+    # Volcano's plugins take their settings, such as a waiting time, from the group's metadata.
+    given = job.stored.metadata
+    group["metadata"]["labels"] = _for_volcano(given.labels)
+    group["metadata"]["annotations"] = _for_volcano(given.annotations)
+    return group
+
+
+def _for_volcano(marks: dict[str, str]) -> dict[str, str]:
+    """Not all of them: tools such as Argo CD would take a copy of theirs for an object to prune."""
+    return {key: value for key, value in marks.items() if "volcano.sh/" in key or "/" not in key}
+
+
+def _priority(job: Job, task: TaskSpec, scene: Scene) -> int:
+    name = task.template["spec"].get("priorityClassName") or job.spec.priority_class_name
+    return scene.priorities.get(name or "", 0)
+
+
+def _sub_group(task: TaskSpec, quorum: Quorum) -> Object | None:
+    if not (partitions := task.partition_policy):
+        return None
+    possible = (
+        0 if dependencies(task) else quorum.unfinished[task.name] // partitions.partition_size
+    )
+    policy = {
+        "name": task.name,
+        "subGroupSize": partitions.partition_size,
+        "minSubGroups": min(partitions.min_partitions, possible),
+        "labelSelector": {"matchLabels": {_TASK: task.name}},
+        "matchLabelKeys": [_PARTITION],
+        "networkTopology": _topology(partitions.network_topology),
+    }
+    return {key: value for key, value in policy.items() if value is not None}
+
+
+def _topology(topology: NetworkTopology | None) -> Object | None:
+    return {"mode": "hard", **msgspec.to_builtins(topology)} if topology else None
+
+
+def _why_not_admitted(status: Object, group: Object) -> str:
+    if status.get("phase") not in (None, "", "Pending"):
+        return ""
+    queue = group["spec"]["queue"]
+    if words := _objection(status):
+        return f"Waiting for Volcano to admit the job to queue {queue}: {words}"
+    # The CRD says nothing of whether a scheduler runs, and only a scheduler would answer.
+    return (
+        f"Waiting for Volcano's scheduler to admit PodGroup {group['metadata']['name']} to queue "
+        f"{queue}; if that scheduler is not running, start the controller with --gang none"
+    )
+
+
+def _objection(status: Object) -> str:
+    """Volcano leaves old conditions standing, so only the newest true one counts."""
+    standing = [c for c in status.get("conditions", ()) if c.get("status") == "True"]
+    newest: Object = max(
+        reversed(standing), key=lambda c: c.get("lastTransitionTime", ""), default={}
+    )
+    if newest.get("type") != "Unschedulable":
+        return ""
+    return str(newest.get("message") or newest.get("reason", ""))
+
+
+BACKEND = Backend(
+    "volcano", "Volcano", _arrange, ((_POD_GROUP,),), scheduler_name="volcano", ranks_tasks=True
+)

@@ -1,0 +1,53 @@
+"""Apache YuniKorn: no object. Every pod describes the gang, and placeholders reserve its room."""
+
+from functools import cache
+
+import msgspec
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.quorum import Quorum, quantities
+from gpujob.api.usage import pod_requests
+from gpujob.gang import blocks
+from gpujob.gang.backend import Arrangement, Backend, Scene, unique_name
+from gpujob.gang.blocks import Feature
+
+_PREFIX = "yunikorn.apache.org/"
+# A placeholder is of use only on a node that the real pod accepts.
+_PLACEMENT = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
+
+
+def _arrange(job: Job, scene: Scene) -> Arrangement:
+    members = Quorum.of(job, scene.status, scene.starting).members() if job.is_gang else {}
+
+    @cache
+    def task_groups() -> str:
+        groups = [_task_group(job, task, count) for task, count in members.items()]
+        return msgspec.json.encode(groups).decode()
+
+    def join(pod: PodDraft) -> None:
+        # An application gets placeholders once, so each attempt is a new one.
+        pod.labels[f"{_PREFIX}app-id"] = unique_name(job, pod.attempt)
+        if job.spec.queue:
+            pod.labels[f"{_PREFIX}queue"] = job.spec.queue
+        if members:
+            pod.annotations[f"{_PREFIX}task-groups"] = task_groups()
+            # The default, Soft, gives up the gang after a timeout and places pods one by one.
+            parameters = f"{_PREFIX}schedulingPolicyParameters"
+            pod.annotations.setdefault(parameters, "gangSchedulingStyle=Hard")
+        if pod.task.name in members:
+            pod.annotations[f"{_PREFIX}task-group-name"] = pod.task.name
+
+    honoured = {Feature.QUEUE, *blocks.task_minimums_if_kept(job)}
+    return Arrangement(join, ignored=blocks.ignored(job, honoured))
+
+
+def _task_group(job: Job, task: str, count: int) -> Object:
+    pod = job.tasks[task].template["spec"]
+    placement = {field: pod[field] for field in _PLACEMENT if pod.get(field)}
+    resources = quantities(pod_requests(pod))
+    return {"name": task, "minMember": count, "minResource": resources, **placement}
+
+
+BACKEND = Backend("yunikorn", "YuniKorn", _arrange, scheduler_name="yunikorn")

@@ -1,0 +1,162 @@
+"""Who yields, when a scheduler without gangs has placed parts of several.
+
+A gang holds its part for as long as that harms nobody, because an autoscaler adds nodes only for
+pods that stay pending. Otherwise it gives all its pods back, and returns behind its seniors.
+
+    In the way of                   It holds for
+    nobody                          `patience`
+    juniors only                    `turn`, doubled each time
+    a senior that holds nothing     `grace`, doubled each time
+    a senior that holds a part      `grace`
+
+So the most senior gang that fits soon has the room to itself, and its turns grow until it goes
+through. A gang that is too big for the cluster yields to anyone after `grace`, and nobody to it.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from gpujob.api.job import Job
+from gpujob.api.pod import Pod
+from gpujob.api.quorum import Quorum
+from gpujob.gang.capacity import Census, Demand
+
+_ROUNDING = timedelta(seconds=1)  # Kubernetes rounds its timestamps down.
+
+# One wording throughout, so that waiting in line costs no status write.
+_ASIDE = "Gave its pods back, as only some could be placed, and waits for its turn to try again"
+
+
+class Pace(NamedTuple):
+    grace: timedelta
+    turn: timedelta
+    patience: timedelta
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A job that waits for room. All of this is read from its status and its pods."""
+
+    name: str
+    seniority: tuple[int, datetime, str]
+    """Lower goes first: by priority, then by age."""
+    demand: Demand
+    nodes: frozenset[str]
+    """Where it holds room that is of no use until its gang is whole."""
+    refused: bool
+    """Whether the scheduler has found no node for one of its pods."""
+    since: datetime
+    """When it last made progress, or else when it may return."""
+    give_backs: int
+    aside: bool
+    """Whether it gave its pods back, and has made no new ones."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    give_back: str = ""
+    """Why the gang must give its pods back now."""
+    hold: str = ""
+    """Why it may not make new ones yet."""
+    waiting: str = ""
+    wake_at: datetime | None = None
+
+
+def contender(job: Job, pods: Collection[Pod], priority: int) -> Contender | None:
+    """`pods` are the live ones of this attempt. None if the job does not wait for room."""
+    status, born = job.stored.status, job.stored.metadata.creation_timestamp
+    if status is None or born is None or any(pod.is_gated for pod in pods):
+        return None
+    if status.given_back and any(task.replacing_indexes for task in status.tasks):
+        pods = ()  # They are as good as gone.
+    quorum = Quorum.of(job, status)
+    placed = [pod for pod in pods if pod.node]
+    refused = any(pod.is_refused for pod in pods)
+    # Pods that have been at work are never given back for the sake of a replacement.
+    at_work = status.running_time and any(pod.created <= status.running_time for pod in placed)
+    forming = job.is_gang and not at_work and not quorum.is_met(Counter(p.task for p in placed))
+    given = status.given_back if forming else None
+    if not (refused or given):
+        return None
+    progress = max((pod.placed or pod.created for pod in pods), default=born) + _ROUNDING
+    name = f"{job.namespace}/{job.name}"
+    return Contender(
+        name=name,
+        seniority=(-priority, born, name),
+        demand=Demand.of(job, quorum),
+        nodes=frozenset(pod.node for pod in placed) if forming else frozenset(),
+        refused=refused,
+        since=given.retry_at if given and not pods else progress,
+        give_backs=given.count if given else 0,
+        aside=bool(given and not pods),
+    )
+
+
+def advise(
+    me: Contender, others: Iterable[Contender], census: Census, now: datetime, pace: Pace
+) -> Advice:
+    too_big = census.is_too_small(me.demand)
+    verdict = _verdict(me) if too_big else ""
+    viable = (other for other in others if not census.is_too_small(other.demand))
+    if me.aside:
+        return _return(me, viable, verdict, census, now, pace)
+    if not (me.nodes and me.refused):
+        return Advice(waiting=verdict)
+    holds = _claims_on(me, viable, too_big, census, pace)
+    wait, why = min(holds, default=(pace.patience, "it stayed partly placed"))
+    if (deadline := me.since + min(wait, pace.patience)) > now:
+        return Advice(waiting=verdict, wake_at=deadline)
+    return Advice(give_back=f"Gave its pods back, because {why}", hold=verdict or _ASIDE)
+
+
+def _claims_on(
+    me: Contender, viable: Iterable[Contender], too_big: bool, census: Census, pace: Pace
+) -> Iterator[tuple[timedelta, str]]:
+    """For each job that the gang keeps waiting: how long it may, and the reason to stop."""
+    doubling = 1 << min(me.give_backs, 16)
+    for other in viable:
+        if not census.could_use(other.demand, me.nodes):
+            continue
+        senior = other.seniority < me.seniority
+        if too_big or (senior and other.nodes):
+            wait = pace.grace
+        else:
+            wait = (pace.grace if senior else pace.turn) * doubling
+        yield wait, "it was partly placed and in the way of another job"
+
+
+def _return(
+    me: Contender,
+    viable: Iterable[Contender],
+    verdict: str,
+    census: Census,
+    now: datetime,
+    pace: Pace,
+) -> Advice:
+    hold = verdict or _ASIDE
+    if me.since > now:
+        return Advice(hold=hold, wake_at=me.since)
+    # A senior may be stuck on something that nobody here can see, so the wait has a bound.
+    limit = me.since + pace.patience
+    if now < limit and any(verdict or _goes_first(other, me, census, now) for other in viable):
+        # New nodes announce themselves only to pods, and a gang that needs them has none now.
+        return Advice(hold=hold, wake_at=min(limit, now + pace.turn) if verdict else limit)
+    return Advice(waiting=verdict)
+
+
+def _goes_first(other: Contender, me: Contender, census: Census, now: datetime) -> bool:
+    if other.seniority > me.seniority:
+        return False
+    if other.nodes:
+        return census.could_use(me.demand, other.nodes)
+    # It is on its way back. One that was refused everywhere is no reason to wait.
+    return not other.refused and not (other.aside and other.since > now)
+
+
+def _verdict(me: Contender) -> str:
+    size = me.demand.quorum.size
+    what = f"The gang of {size} pods" if size > 1 else "The job"
+    return f"{what} can never fit on the present nodes, even empty, and waits for more capacity"

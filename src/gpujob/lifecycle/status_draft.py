@@ -1,0 +1,181 @@
+"""The next status, while a decision drafts it, and the few moves that change it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from gpujob.api.job import Job
+from gpujob.api.pod import Pod
+from gpujob.api.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
+from gpujob.lifecycle.plan import Notice, Observed
+from gpujob.lifecycle.task_state import Roster
+from gpujob.lifecycle.timers import Timers
+from gpujob.lifecycle.timings import Timings
+
+_MOST_FAILURES = 10
+_MOST_ATTEMPTS = 10
+_MOST_AVOIDED_NODES = 16
+
+
+class Ledger:
+    """Lives for one call of `decide`, and is the only thing there that changes."""
+
+    def __init__(self, job: Job, observed: Observed, now: datetime, timings: Timings) -> None:
+        self.job = job
+        self.observed = observed
+        self.now = now
+        self.timings = timings
+        self.status = job.stored.status or Status(
+            Phase.PENDING, 0, 0, 0, 0, 0, revision=job.revision
+        )
+        stored_tasks = {task.name: task for task in self.status.tasks}
+        self.rosters = {name: Roster(t, stored_tasks.get(name)) for name, t in job.tasks.items()}
+        self.timers = Timers(self.status.timers, now)
+        self.notices: list[Notice] = []
+        self.wake_times: list[datetime] = []
+        self.delayed_action = ""  # What a running timer will do, for the message.
+        self._backed_off = False
+
+        self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
+        self.leftovers: list[Pod] = []  # Of earlier attempts.
+        for pod in self.pods:
+            roster = self.rosters.get(pod.task)
+            if roster and pod.attempt == self.status.attempt and pod.index >= 0:
+                roster.pods[pod.index] = pod
+            else:
+                self.leftovers.append(pod)
+
+    @property
+    def phase(self) -> Phase:
+        return self.status.phase
+
+    @property
+    def second(self) -> datetime:
+        """Now, as precise as Kubernetes' own timestamps."""
+        return self.now.replace(microsecond=0)
+
+    def is_in(self, attempt: int) -> bool:
+        """Whether that attempt is still going on."""
+        return self.phase.is_active and self.status.attempt == attempt
+
+    def update(self, **fields: object) -> None:
+        self.status = replace(self.status, **fields)
+
+    def has_come(self, time: datetime) -> bool:
+        """Whether it is that late. If not, the job is looked at again then."""
+        if time > self.now:
+            self.wake_times.append(time)
+        return time <= self.now
+
+    def record(self, failure: Failure) -> None:
+        self.update(failures=(*self.status.failures, failure)[-_MOST_FAILURES:])
+
+    def avoid(self, node: str) -> None:
+        if node and node not in self.status.avoided_nodes:
+            self.update(avoided_nodes=(*self.status.avoided_nodes, node)[-_MOST_AVOIDED_NODES:])
+
+    def back_off(self, *, quick: bool) -> None:
+        """Make the coming restart wait if it follows others closely. Once for each decision."""
+        if not self._backed_off:
+            self._backed_off = True
+            before = self.status.backoff.failures if self.status.backoff and quick else 0
+            wait = self.timings.backoff(before + 1)
+            self.update(backoff=Backoff(before + 1, self.now + wait if wait else None))
+
+    def close(self, roster: Roster, index: int, fate: set[int]) -> None:
+        """Give an open index its result: `fate` is the roster's `succeeded` or `failed`."""
+        self._count_gpu_time(roster, [index], lost=False)
+        fate.add(index)
+
+    def replace_pods(self, roster: Roster, indexes: Iterable[int]) -> None:
+        """Have these pods deleted and made again, within the same attempt."""
+        doomed = set(indexes)
+        self._count_gpu_time(roster, filter(roster.is_open, doomed), lost=True)
+        roster.forget(doomed)
+        roster.replacing |= doomed
+
+    def resize(self, roster: Roster) -> None:
+        surplus = set(range(roster.spec.replicas, roster.replicas))
+        self._count_gpu_time(roster, surplus & roster.open, lost=False)
+        roster.replicas = roster.spec.replicas
+        roster.forget(surplus)
+
+    def start_attempt(self, reason: str, message: str, *, keep_successes: bool = False) -> None:
+        """Disown every pod. The number changes now, so that from here on they are leftovers."""
+        self._remember_attempt(reason)
+        self._close_all()
+        if not keep_successes:
+            self._settle_gpu_time(lost=True)
+        for roster in self.rosters.values():
+            roster.forget(roster.failed | (set() if keep_successes else roster.succeeded))
+            self.leftovers += roster.pods.values()
+            roster.pods = {}
+        self.timers.clear()
+        self.update(attempt=self.status.attempt + 1, running_time=None)
+        self.enter(Phase.RESTARTING, reason, message)
+
+    def stop(self, phase: Phase, reason: str, message: str) -> None:
+        """Want no more pods, for now or for good."""
+        if self.phase.is_active:
+            self._close_all()
+            self.timers.clear()
+        self.update(backoff=None)
+        self.enter(phase, reason, message)
+
+    def enter(self, phase: Phase, reason: str, message: str) -> None:
+        self.update(phase=phase, reason=reason, message=message)
+        if phase.is_final:
+            self._settle_gpu_time(lost=phase is not Phase.SUCCEEDED)
+            self.update(completion_time=self.second)
+
+    def _remember_attempt(self, reason: str) -> None:
+        status = self.status
+        end = self.second
+        if not status.phase.is_active:  # It ended earlier, and for another reason.
+            aborted = [c for c in status.conditions if (c.type, c.status) == ("Suspended", "True")]
+            end = (
+                status.completion_time
+                or (aborted[0].last_transition_time if aborted else end)
+                or end
+            )
+            reason = status.reason
+        starts = [status.start_time, *(earlier.end_time for earlier in status.attempts[-1:])]
+        start = min(max(filter(None, starts), default=end), end)
+        ended = Attempt(status.attempt, start, end, reason, status.running_time)
+        self.update(attempts=(*status.attempts, ended)[-_MOST_ATTEMPTS:])
+
+    def _close_all(self) -> None:
+        for roster in self.rosters.values():
+            still_open = roster.open
+            self._count_gpu_time(roster, still_open, lost=False)
+            for pod in roster.open_pods():
+                if pod.failure or (pod.disruption and pod.has_ended):
+                    roster.failed.add(pod.index)
+                elif pod.phase == "Succeeded":
+                    roster.succeeded.add(pod.index)
+            roster.forget(roster.open | roster.replacing)
+
+    def _count_gpu_time(self, roster: Roster, indexes: Iterable[int], *, lost: bool) -> None:
+        if not (gpus := self.job.gpus_per_pod[roster.name]):
+            return
+        held = 0
+        for index in indexes:
+            pod = roster.pods.get(index)
+            start = (
+                pod.started if pod else self.status.running_time
+            )  # The best guess, if it is gone.
+            end = pod.ended if pod and pod.has_ended and pod.ended else self.now
+            held += gpus * max(0, round((end - start).total_seconds())) if start else 0
+        so_far = self.status.gpu_seconds or GpuSeconds(0, 0)
+        lost_now, undecided = (held, 0) if lost else (0, held)
+        if held:
+            self.update(
+                gpu_seconds=GpuSeconds(
+                    so_far.total + held, so_far.lost + lost_now, so_far.undecided + undecided
+                )
+            )
+
+    def _settle_gpu_time(self, *, lost: bool) -> None:
+        if so_far := self.status.gpu_seconds:
+            self.update(gpu_seconds=GpuSeconds(so_far.total, so_far.lost + so_far.undecided * lost))

@@ -1,0 +1,1 @@
+"""Whether a cluster is ready to run jobs."""

@@ -1,0 +1,1 @@
+"""What `list`, `describe`, `top` and `usage` show."""

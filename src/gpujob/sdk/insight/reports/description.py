@@ -1,0 +1,37 @@
+"""One job in full."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from gpujob.api.job import Job
+from gpujob.api.pod import Pod
+from gpujob.api.resource import GpuJob
+from gpujob.kube import Client
+from gpujob.sdk.insight import reads
+from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
+from gpujob.sdk.insight.reports.ranks import TaskRanks, ranks
+from gpujob.sdk.insight.reports.timeline import Span, spans
+
+
+class Description(Result, frozen=True):
+    job: GpuJob
+    time: datetime
+    attempts: tuple[Span, ...]
+    ranks: tuple[TaskRanks, ...]
+    nodes: tuple[str, ...]
+    gpu_time: GpuTime
+
+
+async def describe(client: Client, name: str, *, namespace: str | None = None) -> Description:
+    """The job with its attempts, the state of each rank, and its GPU time so far."""
+    stored = await reads.job(client, namespace, name)
+    pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, name))
+    return description_of(stored, pods, datetime.now(UTC))
+
+
+def description_of(stored: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Description:
+    job = Job(stored)
+    nodes = tuple(sorted({pod.node for pod in pods or () if pod.node and not pod.has_ended}))
+    time = gpu_time(job, pods, now)
+    return Description(stored, now, spans(stored, now), ranks(job, pods), nodes, time)

@@ -1,0 +1,129 @@
+"""The cluster at a glance: its jobs, and the GPUs in use on each node."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import AsyncExitStack, aclosing
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from gpujob.capacity.nodes import TENANTS, Node, Tenant, read_node, read_tenant
+from gpujob.kube import NODES, PODS, Client, KubeError
+from gpujob.runtime import Informer, Watcher
+from gpujob.sdk.insight import reads
+from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.reports.summaries import Summary, read_summary
+from gpujob.sdk.stored import GPUJOBS
+
+_HEARTBEAT_SECONDS = 5
+
+
+class NodeUse(Result, frozen=True):
+    name: str
+    gpus: int | None
+    """None if the user may not list nodes."""
+    used: int
+    holders: dict[str, int]
+    """GPUs by job or other owner, the most first."""
+    trouble: str = ""
+
+
+class Overview(Result, frozen=True):
+    time: datetime
+    jobs: tuple[Summary, ...]
+    nodes: tuple[NodeUse, ...]
+    """Those that have GPUs."""
+    caveats: tuple[str, ...] = ()
+    """Why the numbers may be incomplete or old."""
+
+
+async def follow_overview(
+    client: Client,
+    *,
+    namespace: str | None = None,
+    all_namespaces: bool = False,
+    selector: str | None = None,
+    interval: float = 1.0,
+) -> AsyncGenerator[Overview]:
+    """One at once, and then one every `interval` seconds. Watches keep them up to date."""
+    scope = reads.scope(client, namespace, all_namespaces)
+    home = scope or client.namespace
+    async with AsyncExitStack() as running:
+
+        async def follow(watcher: Watcher[Any]) -> Informer[Any]:
+            return await _start(Informer(watcher), running)
+
+        def pods_in(namespace: str | None) -> Watcher[Tenant]:
+            return Watcher(client, PODS, read_tenant, namespace=namespace, field_selector=TENANTS)
+
+        with reads.needing_the_crd():
+            jobs = await follow(
+                Watcher(client, GPUJOBS, read_summary, namespace=scope, label_selector=selector)
+            )
+        caveats = []
+        if not (nodes := await reads.if_allowed(follow(Watcher(client, NODES, read_node)))):
+            caveats.append("You may not list nodes, so free GPUs are unknown.")
+        if not (pods := await reads.if_allowed(follow(pods_in(None)))):
+            pods = await reads.if_allowed(follow(pods_in(home)))
+            seen = f"only the pods in {home} are" if pods else "none are"
+            caveats.append(f"You may not list all pods, so {seen} counted.")
+        outage: list[str] = []
+        heartbeat = asyncio.create_task(_listen_for_outage(client, scope, outage))
+        running.push_async_callback(_stop, heartbeat)
+        while True:
+            use = node_use(nodes.store if nodes else (), pods.store if pods else (), home)
+            listed = sorted(jobs.store, key=lambda job: (job.namespace, job.name))
+            yield Overview(datetime.now(UTC), tuple(listed), use, (*outage, *caveats))
+            await asyncio.sleep(interval)
+
+
+def node_use(nodes: Iterable[Node], tenants: Iterable[Tenant], home: str) -> tuple[NodeUse, ...]:
+    held: dict[str, Counter[str]] = defaultdict(Counter)
+    for tenant in tenants:
+        if tenant.gpus:
+            held[tenant.node][tenant.holder_seen_from(home)] += tenant.gpus
+    known = {node.name: node for node in nodes}
+    names = {name for name, node in known.items() if node.gpus} | held.keys()
+    return tuple(
+        NodeUse(
+            name,
+            known[name].gpus if name in known else None,
+            held[name].total(),
+            dict(held[name].most_common()),
+            known[name].trouble if name in known else "",
+        )
+        # Shorter names first, so that node-9 comes before node-10.
+        for name in sorted(names, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+    )
+
+
+async def _start(informer: Informer[Any], running: AsyncExitStack) -> Informer[Any]:
+    """Returns once it holds its first list, or raises what kept it from that."""
+    task: asyncio.Task[Any] = asyncio.create_task(informer.run())
+    synced = asyncio.create_task(informer.synced.wait())
+    running.push_async_callback(_stop, task, synced)
+    await asyncio.wait([task, synced], return_when=asyncio.FIRST_COMPLETED)
+    if task.done():
+        task.result()
+    return informer
+
+
+async def _stop(*tasks: asyncio.Task[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _listen_for_outage(client: Client, scope: str | None, outage: list[str]) -> None:
+    """A watcher retries in silence, and old numbers must not pass for live ones."""
+    while True:
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+        pages = client.pages(GPUJOBS, namespace=scope, page_size=1, into=msgspec.Raw)
+        try:
+            async with asyncio.timeout(_HEARTBEAT_SECONDS), aclosing(pages):
+                await anext(pages)
+            outage.clear()
+        except (KubeError, TimeoutError) as error:
+            outage[:] = [f"Out of date: {str(error) or 'the cluster does not answer'}"]

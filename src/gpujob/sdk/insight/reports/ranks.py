@@ -1,0 +1,89 @@
+"""The state of each of a job's pods, from the status and from the pods that still exist."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import StrEnum
+
+from gpujob.api.job import Job
+from gpujob.api.pod import Pod
+from gpujob.api.status import Status, TaskStatus
+from gpujob.api.units import format_indexes, parse_indexes
+from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.why.snapshot import NO_STATUS
+
+
+class RankState(StrEnum):
+    """The most noteworthy first."""
+
+    FIRST_CAUSE = "first cause"
+    FAILED = "failed"
+    STUCK = "stuck"
+    WAITING = "waiting"
+    STARTING = "starting"
+    ABSENT = "no pod"
+    UNKNOWN = "unknown"
+    STOPPED = "stopped"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+
+
+class TaskRanks(Result, frozen=True):
+    task: str
+    replicas: int
+    gpus_per_pod: int
+    indexes: dict[RankState, str]
+    """As ranges, such as 0-6,9."""
+
+    def states(self) -> list[RankState]:
+        """By index."""
+        found = {i: state for state, text in self.indexes.items() for i in parse_indexes(text)}
+        return [found[index] for index in range(self.replicas)]
+
+
+def ranks(job: Job, pods: Sequence[Pod] | None) -> tuple[TaskRanks, ...]:
+    """`pods` are those of the current attempt, or None if the user may not list them."""
+    status = job.stored.status or NO_STATUS
+    stored = {task.name: task for task in status.tasks}
+    causes = {failure.pod for failure in status.failures if failure.attempt == status.attempt}
+    result = []
+    for name, task in job.tasks.items():
+        states = _from_status(status, stored.get(name), guess=pods is None)
+        for pod in pods or ():
+            if pod.task == name and pod.index not in states:
+                states[pod.index] = _from_pod(pod, status)
+        ran = not status.phase.is_active and status.running_time
+        indexes = defaultdict(list)
+        for index in range(task.replicas):
+            state = states.get(index, RankState.STOPPED if ran else RankState.ABSENT)
+            blamed = state in (RankState.FAILED, RankState.STOPPED)
+            if blamed and job.pod_name(name, index) in causes:
+                state = RankState.FIRST_CAUSE
+            indexes[state].append(index)
+        ranges = {state: format_indexes(indexes[state]) for state in RankState if state in indexes}
+        result.append(TaskRanks(name, task.replicas, job.gpus_per_pod[name], ranges))
+    return tuple(result)
+
+
+def _from_status(status: Status, task: TaskStatus | None, *, guess: bool) -> dict[int, RankState]:
+    if task is None:
+        return {}
+    states = {}
+    if guess and status.phase.is_active:
+        # The status counts the open pods in each phase, but does not say which is which.
+        alike = RankState.WAITING if task.pending else RankState.RUNNING
+        state = RankState.UNKNOWN if task.pending and task.running else alike
+        states = dict.fromkeys(parse_indexes(task.created_indexes), state)
+    states |= dict.fromkeys(parse_indexes(task.succeeded_indexes), RankState.SUCCEEDED)
+    return states | dict.fromkeys(parse_indexes(task.failed_indexes), RankState.FAILED)
+
+
+def _from_pod(pod: Pod, status: Status) -> RankState:
+    if pod.deleted or not status.phase.is_active:
+        return RankState.STOPPED
+    if pod.failure:
+        return RankState.FAILED
+    if pod.waiting:
+        return RankState.STUCK
+    if pod.phase == "Pending":
+        return RankState.STARTING if pod.node else RankState.WAITING
+    return RankState.SUCCEEDED if pod.phase == "Succeeded" else RankState.RUNNING

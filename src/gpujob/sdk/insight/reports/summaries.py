@@ -1,0 +1,103 @@
+"""Many jobs, one line each."""
+
+import re
+from datetime import datetime
+
+import msgspec
+
+from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob, Metadata
+from gpujob.api.status import Phase, Status
+from gpujob.capacity.scheduler_message import NEVER_FITS, in_brief, read_verdict
+from gpujob.kube import Client
+from gpujob.sdk.insight import reads
+from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.why.no_controller import is_unanswered
+from gpujob.sdk.insight.why.snapshot import NO_STATUS
+from gpujob.sdk.stored import GPUJOBS, decode_job
+
+_QUOTA = re.compile(r"exceeded quota: ([^,\s]+), .*limited: (.*)")
+
+
+class Summary(Result, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    created: datetime | None
+    phase: Phase | None = None
+    """None until a controller has seen the job."""
+    gpus: int = 0
+    replicas: int = 0
+    running: int = 0
+    succeeded: int = 0
+    restarts: int = 0
+    message: str = ""
+    """Why it waits or ended, in fewer words than the status has."""
+
+
+class _Named(msgspec.Struct):
+    metadata: Metadata
+
+
+async def summarize(
+    client: Client,
+    *,
+    namespace: str | None = None,
+    all_namespaces: bool = False,
+    selector: str | None = None,
+) -> list[Summary]:
+    """By namespace and name."""
+    scope = reads.scope(client, namespace, all_namespaces)
+    with reads.needing_the_crd():
+        return await reads.records(client, GPUJOBS, read_summary, scope, labels=selector)
+
+
+def read_summary(data: msgspec.Raw) -> Summary:
+    """A job that cannot be decoded is listed too: its owner has no other way to learn of it."""
+    try:
+        return summary_of(decode_job(data))
+    except msgspec.ValidationError as error:
+        named = _identity(msgspec.json.decode(data, type=_Named).metadata)
+        return msgspec.structs.replace(named, message=f"Cannot be read: {error}")
+
+
+def summary_of(stored: GpuJob) -> Summary:
+    job, status = Job(stored), stored.status or NO_STATUS
+    unanswered = is_unanswered(stored)
+    return msgspec.structs.replace(
+        _identity(stored.metadata),
+        phase=stored.status.phase if stored.status else None,
+        gpus=job.gpus if unanswered else status.gpus,
+        replicas=job.replicas,
+        running=sum(task.running for task in status.tasks),
+        succeeded=sum(task.succeeded for task in status.tasks),
+        restarts=status.retry_count + status.disruption_count,
+        message="No controller has answered yet" if unanswered else _message(status),
+    )
+
+
+def _identity(metadata: Metadata) -> Summary:
+    return Summary(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=metadata.uid,
+        resource_version=metadata.resource_version,
+        created=metadata.creation_timestamp,
+    )
+
+
+def _message(status: Status) -> str:
+    if status.phase is Phase.SUCCEEDED:
+        return ""
+    if quota := _QUOTA.search(status.message):
+        return f"Over the quota {quota[1]} ({quota[2]})"
+    if status.reason == "PodFailed" and status.failures and status.failures[-1].exception:
+        cause = status.failures[-1]
+        who = cause.pod if cause.rank is None else f"Rank {cause.rank}"
+        return f"{who}: {cause.exception}"
+    if (verdict := read_verdict(status.message)) and verdict.hopeless and verdict.short_of:
+        return f"Too large for any node ({', '.join(verdict.short_of)})"
+    if NEVER_FITS in status.message:
+        return "Too large for the cluster"
+    return in_brief(status.message)

@@ -1,0 +1,174 @@
+"""Gathers a job's situation, reading only what its state gives cause to read."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pod import Pod
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Phase
+from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.sdk.insight import reads
+from gpujob.sdk.insight.why.blockers import claims_of, quota_in_the_way
+from gpujob.sdk.insight.why.queues import queued
+from gpujob.sdk.insight.why.snapshot import LastLine, Situation
+
+_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+_QUEUE_VERSIONS = {
+    "Kueue": ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"),
+    "Volcano": ("scheduling.volcano.sh/v1beta1",),
+}
+
+_MOST_LOGS = 64
+_LOG_SECONDS = 5
+_MAX_LINE_BYTES = 16 * 1024
+_MAX_QUOTE = 200
+# What these say is in the pod's status already.
+_REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
+
+
+async def gather(client: Client, stored: GpuJob) -> Situation:
+    pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
+    situation = Situation(Job(stored), datetime.now(UTC), client.namespace, pods)
+    if stored.status and stored.status.phase.is_active:
+        for step in (
+            _add_quota,
+            _add_queue,
+            _add_cluster,
+            _add_claims,
+            _add_events,
+            _add_last_lines,
+        ):
+            situation = await step(client, situation)
+    return replace(situation, now=datetime.now(UTC))
+
+
+async def _add_quota(client: Client, situation: Situation) -> Situation:
+    if not (name := quota_in_the_way(situation.status.message)):
+        return situation
+    read = client.get(_QUOTAS, name, namespace=situation.job.namespace)
+    return replace(situation, quota=await reads.if_allowed(read))
+
+
+async def _add_queue(client: Client, situation: Situation) -> Situation:
+    if not (entry := queued(situation.status.message)):
+        return situation
+    kind = "LocalQueue" if entry.keeper == "Kueue" else "Queue"
+    for version in _QUEUE_VERSIONS[entry.keeper]:
+        if resource := await reads.if_allowed(client.resource_for(version, kind)):
+            break
+    else:
+        return situation
+    try:
+        queue = await client.get(resource, entry.queue, namespace=situation.job.namespace)
+    except (Forbidden, NotFound) as error:
+        return replace(situation, queue_is_missing=isinstance(error, NotFound))
+    if parent := queue.get("spec", {}).get("clusterQueue"):
+        parents = Resource(version, "ClusterQueue", "clusterqueues", namespaced=False)
+        situation = replace(
+            situation, cluster_queue=await reads.if_allowed(client.get(parents, parent))
+        )
+    return replace(situation, queue=queue)
+
+
+async def _add_cluster(client: Client, situation: Situation) -> Situation:
+    if not (situation.seeks_nodes or situation.quota):
+        return situation
+    namespace = situation.job.namespace
+    nodes, tenants, jobs = await asyncio.gather(
+        reads.nodes(client), reads.tenants(client, None), reads.if_allowed(reads.jobs(client, None))
+    )
+    sees_all = tenants is not None
+    if tenants is None:
+        tenants = await reads.tenants(client, namespace)
+    if jobs is None:
+        jobs = await reads.if_allowed(reads.jobs(client, namespace))
+    specs = {}
+    for task, pod in {pod.task: pod for pod in reversed(situation.unplaced)}.items():
+        if found := await reads.if_allowed(client.get(PODS, pod.name, namespace=namespace)):
+            specs[task] = {**found["spec"], "nodeName": ""}  # It may have been placed meanwhile.
+    return replace(
+        situation,
+        nodes=nodes,
+        tenants=tenants or (),
+        sees_all_tenants=sees_all,
+        waiting_jobs=[Job(j) for j in jobs or () if j.status and j.status.phase is Phase.PENDING],
+        pod_specs=specs,
+    )
+
+
+async def _add_claims(client: Client, situation: Situation) -> Situation:
+    claims: dict[str, Object | None] = {}
+    for name in claims_of(situation.job) if situation.seeks_nodes else ():
+        try:
+            claims[name] = await client.get(_CLAIMS, name, namespace=situation.job.namespace)
+        except NotFound:
+            claims[name] = None
+        except Forbidden:
+            break
+    return replace(situation, claims=claims)
+
+
+async def _add_events(client: Client, situation: Situation) -> Situation:
+    starting = [pod for pod in situation.pending if pod.node]
+    subjects = {f"Pod/{pod.name}": pod.uid for pod in (*situation.unplaced[:1], *starting[:1])}
+    for name, claim in situation.claims.items():
+        if claim and claim.get("status", {}).get("phase") != "Bound":
+            subjects[f"PersistentVolumeClaim/{name}"] = claim["metadata"]["uid"]
+    messages = await asyncio.gather(
+        *(_latest_event(client, situation.job.namespace, uid) for uid in subjects.values())
+    )
+    return replace(situation, events=dict(zip(subjects, messages, strict=True)))
+
+
+async def _latest_event(client: Client, namespace: str, uid: str) -> str:
+    read = client.list(EVENTS, namespace=namespace, field_selector=f"involvedObject.uid={uid}")
+    listing = await reads.if_allowed(read)
+    dated = [
+        (
+            event.get("lastTimestamp") or event.get("eventTime") or "",
+            order,
+            event.get("message", ""),
+        )
+        for order, event in enumerate(listing.items if listing else ())
+        if event.get("reason") not in _REDUNDANT_EVENTS
+    ]
+    return str(max(dated)[2]) if dated else ""
+
+
+async def _add_last_lines(client: Client, situation: Situation) -> Situation:
+    if situation.status.phase is not Phase.RUNNING:
+        return situation
+    asked = (_last_line(client, situation.job, pod) for pod in _spread(situation.running))
+    return replace(situation, last_lines=[line for line in await asyncio.gather(*asked) if line])
+
+
+def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:
+    """An even sample, with the first and the last rank, which are the ones that usually log."""
+    if len(pods) <= _MOST_LOGS:
+        return pods
+    return [pods[step * (len(pods) - 1) // (_MOST_LOGS - 1)] for step in range(_MOST_LOGS)]
+
+
+async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
+    """None if the log cannot be had, which is not the same as silence."""
+    container = job.tasks[pod.task].template["spec"]["containers"][0]["name"]
+    logs = client.logs(
+        pod.name, namespace=pod.namespace, container=container, tail_lines=1, timestamps=True
+    )
+    line = b""
+    with suppress(KubeError, TimeoutError, ValueError):
+        async with asyncio.timeout(_LOG_SECONDS), aclosing(logs) as chunks:
+            async for chunk in chunks:
+                if len(line := line + chunk) > _MAX_LINE_BYTES:
+                    break
+        stamp, _, text = line.decode(errors="replace").partition(" ")
+        # A progress bar redraws itself after a carriage return.
+        shown = text.strip().rpartition("\r")[2][:_MAX_QUOTE]
+        return LastLine(pod, datetime.fromisoformat(stamp) if line else None, shown)
+    return None

@@ -1,0 +1,54 @@
+"""Signs in a job that no controller is running. One that is run by hand leaves no other."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+
+from gpujob.api.pod import Pod
+from gpujob.api.resource import GpuJob
+from gpujob.api.units import parse_indexes
+from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
+from gpujob.sdk.insight.why.snapshot import Situation
+
+_RESULT_PATIENCE = timedelta(seconds=30)
+
+
+def is_unanswered(job: GpuJob) -> bool:
+    """Whether the status is missing or is about an older spec. A deleted job gets no answer."""
+    seen = job.status.observed_generation if job.status else -1
+    return seen < job.metadata.generation and not job.metadata.deletion_timestamp
+
+
+def neglect(situation: Situation) -> Iterator[Finding]:
+    job = situation.job.stored
+    if not job.status:
+        summary, sign = "No controller has seen this job.", "it has no status"
+    elif is_unanswered(job):
+        summary = "No controller has seen the latest change to this job."
+        sign = (
+            f"its spec is at generation {job.metadata.generation}, "
+            f"and its status at {job.status.observed_generation}"
+        )
+    elif late := next(_unnoticed(job, situation.pods or (), situation.now), None):
+        summary = "No controller is following this job."
+        sign = f"pod {late[0]} ended {situation.since(late[1])} ago, which the status does not say"
+    else:
+        return
+    step = Step(
+        f"Check that one is running, and serves the namespace {job.namespace}.",
+        situation.command("gpujob doctor"),
+    )
+    yield Finding(Topic.NO_CONTROLLER, summary, facts("Because", sign), (step,))
+
+
+def _unnoticed(job: GpuJob, pods: Iterable[Pod], now: datetime) -> Iterator[tuple[str, datetime]]:
+    # A timer may be holding a result back on purpose.
+    if not job.status or not job.status.phase.is_active or job.status.timers:
+        return
+    noted = {
+        task.name: parse_indexes(f"{task.succeeded_indexes},{task.failed_indexes}")
+        for task in job.status.tasks
+    }
+    for pod in pods:
+        long_over = pod.has_ended and pod.ended and now - pod.ended > _RESULT_PATIENCE
+        if long_over and pod.ended and not pod.deleted and pod.index not in noted.get(pod.task, ()):
+            yield pod.name, pod.ended

@@ -1,0 +1,139 @@
+"""Everything that `why` knows about a job and its surroundings, at one moment."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pod import Pod
+from gpujob.api.spec import TaskSpec
+from gpujob.api.status import Phase, Status
+from gpujob.api.units import parse_indexes
+from gpujob.capacity.nodes import Node, Tenant
+from gpujob.sdk.insight.formatting import duration
+
+NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
+
+_RELAYED = re.compile(r" cannot (?:be placed|place the job): (.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class LastLine:
+    pod: Pod
+    time: datetime | None
+    """None if the pod has logged nothing."""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What the user may not read, or what does not matter to this job, is None or empty."""
+
+    job: Job
+    now: datetime
+    context_namespace: str = "default"
+    pods: Sequence[Pod] | None = None
+    """Those of the current attempt."""
+    pod_specs: Mapping[str, Object] = field(default_factory=dict)
+    """By task: the spec of an unplaced pod, with what admission has added to the template."""
+    nodes: Sequence[Node] | None = None
+    tenants: Sequence[Tenant] = ()
+    sees_all_tenants: bool = False
+    waiting_jobs: Sequence[Job] = ()
+    quota: Object | None = None
+    """The one that refused its pods."""
+    claims: Mapping[str, Object | None] = field(default_factory=dict)
+    """By name. None for one that does not exist."""
+    events: Mapping[str, str] = field(default_factory=dict)
+    """The latest message about a pod or claim, by `Kind/name`."""
+    last_lines: Sequence[LastLine] = ()
+    queue: Object | None = None
+    """Volcano's Queue, or Kueue's LocalQueue."""
+    cluster_queue: Object | None = None
+    queue_is_missing: bool = False
+
+    @property
+    def status(self) -> Status:
+        return self.job.stored.status or NO_STATUS
+
+    @cached_property
+    def pending(self) -> list[Pod]:
+        return [pod for pod in self.pods or () if pod.phase == "Pending" and not pod.deleted]
+
+    @cached_property
+    def unplaced(self) -> list[Pod]:
+        return [pod for pod in self.pending if not pod.node]
+
+    @cached_property
+    def running(self) -> list[Pod]:
+        return [pod for pod in self.pods or () if pod.phase == "Running" and not pod.deleted]
+
+    @cached_property
+    def scheduler_says(self) -> str:
+        """From a pod if possible, or else as the controller last relayed it."""
+        said = (pod.unplaced.message for pod in self.unplaced if pod.unplaced)
+        relayed = _RELAYED.search(self.status.message)
+        return next(said, relayed[1] if relayed else "")
+
+    @cached_property
+    def wanted(self) -> dict[str, int]:
+        """By task, how many pods should be running now."""
+        ended = {task.name: task.succeeded + task.failed for task in self.status.tasks}
+        return {
+            name: left
+            for name, task in self.job.tasks.items()
+            if (left := task.replicas - ended.get(name, 0)) > 0 and not self.awaited(task)
+        }
+
+    @cached_property
+    def created(self) -> dict[str, int]:
+        return {task.name: len(parse_indexes(task.created_indexes)) for task in self.status.tasks}
+
+    @property
+    def seeks_nodes(self) -> bool:
+        """Whether pods are unplaced, or would be if they were created."""
+        all_exist = all(self.created.get(t, 0) >= self.job.tasks[t].replicas for t in self.wanted)
+        has_pods = any(not pod.deleted for pod in self.pods or ())
+        to_come = self.status.phase is Phase.PENDING and not all_exist and not has_pods
+        return self.status.phase.is_active and bool(self.unplaced or self.scheduler_says or to_come)
+
+    def awaited(self, task: TaskSpec) -> dict[str, int]:
+        """The tasks that hold this one back, each with how many of its pods meet the condition."""
+        if not (rule := task.depends_on) or self.created.get(task.name):
+            return {}
+        good = {name: self._good_pods(name, rule.condition) for name in rule.name}
+        unmet = {name: n for name, n in good.items() if n < self.job.tasks[name].minimum}
+        return {} if rule.iteration == "any" and len(unmet) < len(good) else unmet
+
+    def _good_pods(self, task: str, condition: str) -> int:
+        stored = next((stored for stored in self.status.tasks if stored.name == task), None)
+        if not stored or condition == "Succeeded":
+            return stored.succeeded if stored else 0
+        ready = sum(pod.ready for pod in self.running if pod.task == task)
+        return stored.succeeded + (stored.running if self.pods is None else ready)
+
+    def since(self, time: datetime) -> str:
+        return duration(self.now - time)
+
+    def until(self, time: datetime) -> str:
+        return duration(time - self.now)
+
+    def scale_command(self, replicas: int) -> str:
+        """Empty unless that one number would make the job a smaller gang."""
+        job = self.job
+        [task, *others] = job.tasks.values()
+        gang = job.spec.scheduling.gang if job.spec.scheduling else None
+        pinned = job.spec.min_available or task.min_available or task.partition_policy
+        if not replicas or not job.is_gang or others or pinned or (gang and gang.min_count):
+            return ""
+        return self.command(f"gpujob scale {job.name} --replicas {replicas}")
+
+    def command(self, text: str) -> str:
+        """A command line that acts in the job's namespace."""
+        if self.job.namespace == self.context_namespace:
+            return text
+        program, _, arguments = text.partition(" ")
+        return f"{program} -n {self.job.namespace} {arguments}"
