@@ -12,7 +12,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.kube import PODS, Resource
 from gpujob.local.linux import die_with_parent
 from gpujob.local.programs import ensure_programs
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from tests.support.specs import job_document, on
 from tests.support.stage import GPUJOBS, install_crd
 
@@ -148,8 +148,8 @@ class SamePodsClient(BareClient):
 
     def __init__(self, arena):
         super().__init__(arena)
-        blueprint = Blueprint(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
-        self._model = blueprint.manifest(blueprint.draft("w", 0))
+        manifests = JobManifests(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
+        self._model = manifests.manifest(manifests.draft("w", 0))
 
     def _pod(self, name):
         return self._model | {"metadata": self._model["metadata"] | {"name": name}}

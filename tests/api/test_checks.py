@@ -6,7 +6,7 @@ import pytest
 from gpujob.api.checks import late_mistakes
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from tests.api.support import CONTAINER, POD, TASK, short_job, task, task_job
 
 GPU = "nvidia.com/gpu"
@@ -74,8 +74,8 @@ PODS = {
 @pytest.mark.parametrize(("changes", "field"), PODS.values(), ids=PODS)
 def test_a_template_is_refused_only_if_its_pod_would_be(server, changes, field):
     assert fields(task_job(changes)) == ([field] if field else [])
-    blueprint = Blueprint(stored(task_job(changes)))
-    assert bool(server.on_create(blueprint.manifest(blueprint.draft("worker", 0)))) is bool(field)
+    manifests = JobManifests(stored(task_job(changes)))
+    assert bool(server.on_create(manifests.manifest(manifests.draft("worker", 0)))) is bool(field)
 
 
 def test_another_partys_plugin_may_add_any_volume():
@@ -115,5 +115,5 @@ def test_numa_alignment_needs_whole_cpus(policy, requests, limits, valid):
 
 @pytest.mark.parametrize("plugin", ["nccl", "mpi"])
 def test_a_plugin_must_exist_and_find_its_tasks(plugin):
-    blueprint = Blueprint(stored(task_job({f"spec.plugins.{plugin}": []})))
-    assert {mistake.path[:3] for mistake in blueprint.mistakes} == {("spec", "plugins", plugin)}
+    manifests = JobManifests(stored(task_job({f"spec.plugins.{plugin}": []})))
+    assert {mistake.path[:3] for mistake in manifests.mistakes} == {("spec", "plugins", plugin)}

@@ -6,11 +6,11 @@ import msgspec
 
 from gpujob import gang
 from gpujob.api.job import Job
-from gpujob.api.pod import Cause, Pod
+from gpujob.api.pod import Pod, PodReason
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Phase, Status, TaskStatus
 from gpujob.api.validation import parse_job
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from tests.support.specs import job_document
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -46,7 +46,7 @@ def make_status(*tasks, **fields):
 
 
 def make_pod(index=0, node="", *, task="worker", attempt=0, created=0, **fields):
-    unplaced = None if node else Cause("Unschedulable", "no room")
+    unplaced = None if node else PodReason("Unschedulable", "no room")
     return Pod(
         namespace="ns",
         name=f"job-{task}-{index}",
@@ -66,12 +66,12 @@ def choice_of(name, variant=0):
 
 
 def arrange(name, job, variant=0, **scene):
-    return choice_of(name, variant).arrange(job, gang.Scene(**scene))
+    return choice_of(name, variant).arrange(job, gang.GroupState(**scene))
 
 
 def member(job, arrangement, task="worker", index=0, attempt=0):
     """The manifest of a pod that has joined."""
-    blueprint = Blueprint(job.stored)
-    pod = blueprint.draft(task, index, attempt)
+    manifests = JobManifests(job.stored)
+    pod = manifests.draft(task, index, attempt)
     arrangement.join(pod)
-    return blueprint.manifest(pod)
+    return manifests.manifest(pod)

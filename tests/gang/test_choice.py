@@ -1,7 +1,7 @@
 import pytest
 
 from gpujob import gang
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from tests.gang.scenes import ALL, RACK, SHARED, TEMPLATED, arrange, choice_of, make_job, member
 from tests.support.specs import short, task
 
@@ -42,7 +42,7 @@ def test_auto_picks_from_what_is_served_and_what_the_job_names(spec, served, exp
 
 
 def test_a_forced_back_end_that_is_not_served_holds_the_job():
-    hold = chosen(short(2), "native", "kai").arrange(make_job(short(2)), gang.Scene()).hold
+    hold = chosen(short(2), "native", "kai").arrange(make_job(short(2)), gang.GroupState()).hold
     assert "PodGroup in scheduling.run.ai, which --gang kai needs" in hold
 
 
@@ -127,5 +127,5 @@ def test_a_named_claim_is_shared_under_any_scheduler(name):
     ],
 )
 def test_render_shows_the_groups_before_the_pods(spec, mode, groups):
-    rendered = Blueprint(make_job(spec).stored).render(mode)
+    rendered = JobManifests(make_job(spec).stored).render(mode)
     assert [item["kind"] for item in rendered] == [*groups, "Pod", "Pod"]

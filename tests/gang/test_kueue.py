@@ -3,7 +3,7 @@
 from gpujob import gang
 from gpujob.api.pod import Queued
 from gpujob.gang.admission import kueue
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from tests.gang.scenes import AFTER_WORKERS, START, make_job, make_pod, make_status, member
 from tests.support.specs import BASIC, short, task
 
@@ -14,7 +14,7 @@ MEMBER = Queued("old", 3, held=True)
 def joined(spec, status=None, pods=(), name="worker"):
     job = make_job(spec, labels=LABELS | {"team": "ml"})
     join = kueue.joiner(job, status, pods, starting=[name])
-    metadata = member(job, gang.Arrangement(join), name)["metadata"]
+    metadata = member(job, gang.GroupPlan(join), name)["metadata"]
     assert LABELS.items() <= metadata["labels"].items()
     assert "team" not in metadata["labels"]
     size = metadata["annotations"].get("kueue.x-k8s.io/pod-group-total-count")
@@ -24,7 +24,7 @@ def joined(spec, status=None, pods=(), name="worker"):
 def test_only_a_gang_is_a_group_and_scaling_one_replaces_its_pods():
     for spec, size in [(short(3), "3"), (short(3, scheduling=BASIC), None), (short(1), None)]:
         assert joined(spec)[1] == size
-        assert Blueprint(make_job(spec, labels=LABELS).stored).job.fixed_membership == bool(size)
+        assert JobManifests(make_job(spec, labels=LABELS).stored).job.fixed_membership == bool(size)
 
 
 def test_a_task_that_waits_is_a_group_of_its_own():

@@ -8,12 +8,12 @@ import msgspec
 
 from gpujob.api.job import Job
 from gpujob.api.names import GPU
-from gpujob.api.pod import Cause, Pod
+from gpujob.api.pod import Pod, PodReason
 from gpujob.api.resource import GpuJob, OwnerReference
-from gpujob.capacity.nodes import Node, Tenant
+from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.cli import main
 from gpujob.sdk.insight.why.explanation import reason_about
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 GIB = 1024**3
@@ -75,7 +75,7 @@ def running(index=0, task="worker", **fields):
 
 
 def unplaced(index=0, task="worker", says=BUSY):
-    return pod(index, task, unplaced=Cause("Unschedulable", says))
+    return pod(index, task, unplaced=PodReason("Unschedulable", says))
 
 
 def node(name, gpus=8, *, cpu=64, memory=512 * GIB, **fields):
@@ -87,9 +87,9 @@ def nodes(count, gpus=8, **fields):
     return [node(f"node-{number}", gpus, **fields) for number in range(count)]
 
 
-def tenant(holder, on, gpus, namespace="default", **requests):
+def placed(holder, on, gpus, namespace="default", **requests):
     amounts = {GPU: gpus, "pods": 1, **requests}
-    return Tenant(
+    return PlacedPod(
         namespace=namespace,
         name=f"{holder}-{on}",
         node=on,
@@ -102,7 +102,7 @@ def tenant(holder, on, gpus, namespace="default", **requests):
 
 def explained(stored, **known):
     """Also fails if a suggested command is not one that gpujob takes."""
-    answer = reason_about(Situation(Job(stored), NOW, **{"sees_all_tenants": True, **known}))
+    answer = reason_about(Snapshot(Job(stored), NOW, **{"sees_all_pods": True, **known}))
     for command in (command for finding in answer.findings for command in commands_of(finding)):
         program, *args = shlex.split(command)
         if program == "gpujob":

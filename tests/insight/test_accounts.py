@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from gpujob.api.pod import Cause
+from gpujob.api.pod import PodReason
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
@@ -20,7 +20,7 @@ def ranks(stored, pods):
 
 def test_ranks_come_from_the_status_and_the_pods_together():
     stored = job(short(8), tasks=[counts(8, succeededIndexes="0", failedIndexes="1")])
-    stuck = pod(5, node="n", waiting=Cause("ErrImagePull"))
+    stuck = pod(5, node="n", waiting=PodReason("ErrImagePull"))
     assert ranks(stored, [running(2), pod(3, node="n"), pod(4), stuck]) == {
         "succeeded": "0",
         "failed": "1",

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Cause
+from gpujob.api.pod import PodReason
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.gang.admission import kueue
 from gpujob.sdk.insight.why.queues import queued
@@ -15,9 +15,9 @@ from tests.insight.scenes import (
     facts_of,
     job,
     nodes,
+    placed,
     pod,
     running,
-    tenant,
     unplaced,
     why,
 )
@@ -32,8 +32,8 @@ QUOTA = {"spec": {"hard": {KEY: "32", "pods": "100"}}, "status": {"used": {KEY: 
 
 
 def test_a_quota_is_measured_against_the_whole_gang():
-    tenants = [tenant("ours", "node-0", 24), tenant("theirs", "node-1", 8, "elsewhere")]
-    [finding] = why(job(short(2, 8), message=OVER_QUOTA), quota=QUOTA, tenants=tenants)
+    placed_pods = [placed("ours", "node-0", 24), placed("theirs", "node-1", 8, "elsewhere")]
+    [finding] = why(job(short(2, 8), message=OVER_QUOTA), quota=QUOTA, placed_pods=placed_pods)
     assert facts_of(finding) == {
         "Needs": "16 GPUs",
         "Left": f"8 of 32 ({KEY})",
@@ -53,7 +53,7 @@ def test_a_quota_that_may_not_be_read_is_quoted():
 
 
 def test_behind_a_quota_only_what_no_wait_can_mend_is_mentioned():
-    known = {"nodes": nodes(2), "tenants": [tenant("other", "node-0", 8)]}
+    known = {"nodes": nodes(2), "placed_pods": [placed("other", "node-0", 8)]}
     assert [f.topic for f in why(job(short(2, 8), message=OVER_QUOTA), **known)] == ["Quota"]
     topics = [f.topic for f in why(job(short(1, 9), message=OVER_QUOTA), **known)]
     assert topics == ["Quota", "TooLarge"]
@@ -101,7 +101,7 @@ def test_a_dependency_says_how_far_it_has_got():
 def test_a_task_that_waits_for_another_needs_no_gpus_yet():
     after = {"name": ["prepare"], "condition": "Succeeded"}
     spec = {"tasks": [task("prepare", gpus=8), task("fit", gpus=8, dependsOn=after)]}
-    known = {"nodes": nodes(1), "tenants": [tenant("other", "node-0", 8)]}
+    known = {"nodes": nodes(1), "placed_pods": [placed("other", "node-0", 8)]}
     busy, dependency = why(job(spec), pods=[unplaced(0, "prepare")], **known)
     assert (facts_of(busy)["Needs"], dependency.topic) == ("8 GPUs", "Dependency")
 
@@ -109,7 +109,7 @@ def test_a_task_that_waits_for_another_needs_no_gpus_yet():
 def test_an_image_that_64_pods_cannot_pull_is_one_finding_with_its_deadline():
     reasons = ["ErrImagePull", "ImagePullBackOff"] * 32
     pods = [
-        pod(i, node="n", waiting=Cause(reason, "not found")) for i, reason in enumerate(reasons)
+        pod(i, node="n", waiting=PodReason(reason, "not found")) for i, reason in enumerate(reasons)
     ]
     timer = {"cause": "CannotStart", "deadline": NOW + timedelta(minutes=3)}
     [finding] = why(job(short(64), timers=[timer]), pods=pods)
@@ -123,7 +123,7 @@ def test_an_image_that_64_pods_cannot_pull_is_one_finding_with_its_deadline():
 
 @pytest.mark.parametrize("reason", ["CrashLoopBackOff", "CreateContainerConfigError"])
 def test_a_stuck_container_points_at_its_pod(reason):
-    [finding] = why(job(short(2)), pods=[pod(1, node="n", waiting=Cause(reason))])
+    [finding] = why(job(short(2)), pods=[pod(1, node="n", waiting=PodReason(reason))])
     assert finding.topic == "Container"
     assert "train-worker-1" in commands_of(finding)[0]
 

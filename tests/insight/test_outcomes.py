@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from gpujob.api.pod import Cause
+from gpujob.api.pod import PodReason
 from gpujob.sdk.insight.why.snapshot import LastLine
 from tests.insight.scenes import (
     NOW,
@@ -39,7 +39,7 @@ def test_the_first_cause_is_the_headline(fields, summary):
 
 
 def test_the_log_is_offered_only_while_the_pod_exists():
-    kept = running(5, phase="Failed", failure=Cause("Error"))
+    kept = running(5, phase="Failed", failure=PodReason("Error"))
     assert commands_of(why(failed(failure()), pods=[kept])[0]) == ["gpujob logs train --rank 5"]
     assert commands_of(why(failed(failure()), pods=[])[0]) == []
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from gpujob.api.job import Job
 from gpujob.capacity.matching import admits
 from gpujob.capacity.nodes import Taint
-from gpujob.capacity.scheduler_message import in_brief, read_verdict
+from gpujob.capacity.scheduler_message import in_brief, read_scheduler_message
 from tests.insight.scenes import (
     BUSY,
     GIB,
@@ -16,8 +16,8 @@ from tests.insight.scenes import (
     job,
     node,
     nodes,
+    placed,
     pod,
-    tenant,
     unplaced,
     why,
 )
@@ -88,10 +88,10 @@ def test_a_busy_cluster_names_who_holds_it_and_who_came_earlier():
     finding = waiting(
         short(3, 8),
         nodes=nodes(4),
-        tenants=[
-            tenant("pretrain", "node-0", 8),
-            tenant("deployment/serve", "node-1", 2, "web"),
-            tenant("train", "node-2", 8),
+        placed_pods=[
+            placed("pretrain", "node-0", 8),
+            placed("deployment/serve", "node-1", 2, "web"),
+            placed("train", "node-2", 8),
         ],
         waiting_jobs=[Job(later), Job(earlier)],
     )
@@ -106,15 +106,15 @@ def test_a_busy_cluster_names_who_holds_it_and_who_came_earlier():
 
 
 def test_enough_gpus_in_the_wrong_places_are_called_scattered():
-    busy = [tenant("other", f"node-{number}", 4) for number in range(3)]
-    finding = waiting(short(1, 8), nodes=nodes(3), tenants=busy)
+    busy = [placed("other", f"node-{number}", 4) for number in range(3)]
+    finding = waiting(short(1, 8), nodes=nodes(3), placed_pods=busy)
     assert "scattered" in finding.summary
     assert facts_of(finding)["Free"] == "12 of 24: 4 on 3 nodes"
 
 
 def test_free_gpus_are_no_use_without_cpus():
     spec = short(gpus=1, resources={"requests": {"cpu": 8}})
-    finding = waiting(spec, nodes=nodes(1), tenants=[tenant("other", "node-0", 0, cpu=60)])
+    finding = waiting(spec, nodes=nodes(1), placed_pods=[placed("other", "node-0", 0, cpu=60)])
     assert finding.summary == "Not enough CPUs are free."
     assert facts_of(finding)["Free"] == "4 of 64"
 
@@ -132,8 +132,8 @@ def test_the_answer_agrees_with_placing_the_pods_one_by_one(free, replicas, gpus
             room[-1] -= gpus
         return min(room) >= 0
 
-    tenants = [tenant("other", f"node-{number}", 8 - left) for number, left in enumerate(free)]
-    finding = waiting(short(replicas, gpus), nodes=nodes(len(free)), tenants=tenants)
+    placed_pods = [placed("other", f"node-{number}", 8 - left) for number, left in enumerate(free)]
+    finding = waiting(short(replicas, gpus), nodes=nodes(len(free)), placed_pods=placed_pods)
     expected = "Scheduler" if fits(list(free)) else "Busy" if fits([8] * len(free)) else "TooLarge"
     assert finding.topic == expected
 
@@ -237,7 +237,7 @@ def test_a_user_who_may_not_even_list_pods_gets_them_from_the_status():
 
 
 def test_gpus_that_hidden_pods_may_hold_are_not_promised():
-    finding = waiting(short(2, 8), nodes=nodes(2), sees_all_tenants=False)
+    finding = waiting(short(2, 8), nodes=nodes(2), sees_all_pods=False)
     assert facts_of(finding)["Free"] == "at most 16 of 16"
     assert not any("scale" in command for command in commands_of(finding))
 
@@ -261,7 +261,7 @@ def test_the_schedulers_objections_are_counted_and_its_afterthoughts_dropped():
         " preemption: 0/9 nodes are available: 1 Preemption is not helpful for scheduling, 8 No"
         " preemption victims found for incoming pod."
     )
-    assert not read_verdict(words).hopeless
+    assert not read_scheduler_message(words).hopeless
     assert in_brief(words) == (
         "Insufficient cpu (8 of 9 nodes); had untolerated taint {a.io/b: c} (1 of 9 nodes)"
     )
@@ -272,14 +272,14 @@ def test_a_gang_that_gave_its_pods_back_is_still_explained():
     given = {"count": 2, "retryAt": ago(seconds=-4)}
     stored = job(short(2, 8), message="Gave its pods back", givenBack=given)
     for cluster in (nodes(2), None):
-        [finding] = why(stored, pods=[], nodes=cluster, tenants=[tenant("other", "node-0", 8)])
+        [finding] = why(stored, pods=[], nodes=cluster, placed_pods=[placed("other", "node-0", 8)])
         assert finding.topic == "Busy"
         assert facts_of(finding)["Gave back"].endswith("next try in 4s")
 
 
 def test_a_full_cluster_is_not_blamed_for_pods_that_something_else_holds_back():
     stored = job(short(1, 8), message="Waiting for the cluster to serve PodGroup")
-    [finding] = why(stored, pods=[], nodes=nodes(1), tenants=[tenant("other", "node-0", 8)])
+    [finding] = why(stored, pods=[], nodes=nodes(1), placed_pods=[placed("other", "node-0", 8)])
     assert finding.summary == "Waiting for the cluster to serve PodGroup."
 
 
@@ -288,5 +288,5 @@ def test_no_size_is_suggested_that_the_jobs_own_minimum_forbids():
 
 
 def test_a_full_cluster_does_not_hide_a_scheduler_that_is_missing():
-    known = {"nodes": nodes(1), "tenants": [tenant("other", "node-0", 8)]}
+    known = {"nodes": nodes(1), "placed_pods": [placed("other", "node-0", 8)]}
     assert [f.topic for f in why(job(short(1, 8)), pods=[pod()], **known)] == ["Busy", "Scheduler"]

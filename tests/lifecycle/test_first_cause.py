@@ -1,6 +1,6 @@
 import pytest
 
-from gpujob.lifecycle.tracebacks import read_postmortem
+from gpujob.lifecycle.tracebacks import read_crash_report
 from tests.lifecycle.world import World
 from tests.support.specs import short
 
@@ -42,12 +42,12 @@ def torchrun_report(rank):
     ],
 )
 def test_reading_a_log(log, exception, rank, lost_a_peer):
-    found = read_postmortem(log)
+    found = read_crash_report(log)
     assert (found.exception, found.rank, found.lost_a_peer) == (exception, rank, lost_a_peer)
 
 
 def test_an_excerpt_cannot_drive_a_terminal():
-    assert read_postmortem("\x1b[31mred\x1b[0m\x07\x9b\n").excerpt == "red\n"
+    assert read_crash_report("\x1b[31mred\x1b[0m\x07\x9b\n").excerpt == "red\n"
 
 
 def test_the_cause_is_blamed_even_if_its_victims_die_first():
@@ -91,4 +91,4 @@ def test_a_tie_that_is_reported_late_is_added_but_not_a_pod_that_we_killed():
 
 
 def test_a_progress_bar_shows_its_last_state():
-    assert read_postmortem("10%\r20%\r\ndone\n").excerpt == "20%\ndone\n"
+    assert read_crash_report("10%\r20%\r\ndone\n").excerpt == "20%\ndone\n"

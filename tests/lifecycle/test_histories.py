@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.pod import Cause
+from gpujob.api.pod import PodReason
 from gpujob.api.units import parse_indexes
 from tests.lifecycle.world import World
 from tests.support.specs import BASIC, on, short, task
@@ -150,7 +150,7 @@ def check_creation(world, pod):
 
 def check_at_rest(world, harm):
     status, plan = world.status, world.plan
-    assert not any([plan.status, plan.create, plan.delete, plan.notices])
+    assert not any([plan.status, plan.create, plan.delete, plan.events])
     assert status.retry_count <= min(harm.failures, world.job.max_retry)
     assert status.disruption_count <= harm.disruptions, "its own deletion was an incident"
     assert status.observed_generation == world.stored.metadata.generation
@@ -234,7 +234,7 @@ def test_lingering_incidents_settle_too():
                 if world.pods[name].phase == "Running":
                     world.change(name, restarts=3)
                 elif rng.random() < 0.5:
-                    world.change(name, unplaced=Cause("Unschedulable"))
+                    world.change(name, unplaced=PodReason("Unschedulable"))
                 else:
                     world.start(name)
             world.wait(rng.choice([5, 30])).reap()

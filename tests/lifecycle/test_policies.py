@@ -1,11 +1,11 @@
 import msgspec
 import pytest
 
-from gpujob.api.pod import Cause
+from gpujob.api.pod import PodReason
 from tests.lifecycle.world import World
 from tests.support.specs import BASIC, on, short, task
 
-NO_ROOM = Cause("Unschedulable", "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.")
+NO_ROOM = PodReason("Unschedulable", "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.")
 
 
 @pytest.mark.parametrize(("max_retry", "runs"), [(0, 1), (1, 2), (3, 4), (None, 4)])
@@ -44,7 +44,7 @@ def test_a_task_policy_comes_before_the_jobs_and_list_order_decides():
 
 def test_t11_any_containers_exit_code_matches():
     world = World(short(policies=[on(42, "TerminateJob")])).start()
-    world.change("job", phase="Failed", failure=Cause("Error", exit_codes=(1, 42)))
+    world.change("job", phase="Failed", failure=PodReason("Error", exit_codes=(1, 42)))
     assert world.phase == "Terminated"
 
 
@@ -147,12 +147,12 @@ def test_ignore_recreates_an_evicted_pod_as_volcano_does():
 
 def test_t12_a_pod_that_exits_0_while_evicted_has_not_succeeded():
     world = World(short()).start()
-    world.change("job", phase="Succeeded", disruption=Cause("Evicted"))
+    world.change("job", phase="Succeeded", disruption=PodReason("Evicted"))
     assert (world.phase, world.counts) == ("Pending", (0, 0, 1))
 
 
 def test_a_threat_of_eviction_is_no_incident_yet():
-    assert World(short()).start().change("job", disruption=Cause("Evicted")).counts == (0, 0, 0)
+    assert World(short()).start().change("job", disruption=PodReason("Evicted")).counts == (0, 0, 0)
 
 
 def test_ranks_that_die_of_a_peers_eviction_spend_no_retry():
@@ -164,9 +164,9 @@ def test_ranks_that_die_of_a_peers_eviction_spend_no_retry():
 
 def test_a_pod_that_cannot_start_fails_the_job_after_five_minutes():
     world = World(short(2, maxRetry=3)).start("worker-0")
-    world.change("worker-1", waiting=Cause("ErrImagePull", "not found")).wait(100)
+    world.change("worker-1", waiting=PodReason("ErrImagePull", "not found")).wait(100)
     message = world.status.message
-    world.change("worker-1", waiting=Cause("ImagePullBackOff", "backing off")).wait(199)
+    world.change("worker-1", waiting=PodReason("ImagePullBackOff", "backing off")).wait(199)
     assert (world.phase, world.status.message) == ("Pending", message)
     assert (world.wait(1).phase, world.status.reason, world.names) == ("Failed", "CannotStart", [])
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Cause, Pod
+from gpujob.api.pod import Pod, PodReason
 from gpujob.api.resource import GpuJob, OwnerReference
 from gpujob.lifecycle import Observed, Timings, decide, suspect_nodes
 from tests.support.specs import job_document
@@ -31,7 +31,7 @@ class World:
         self.job_deleted = False
         self.created = []
         self.statuses = []
-        self.notices = []
+        self.events = []
         self._serial = count()
         self.automatic = settle
         self.settle()
@@ -73,7 +73,7 @@ class World:
         assert plan.status != self.status, "the same status was written twice"
         self.stored = replace(self.stored, status=plan.status)
         self.statuses.append(plan.status)
-        self.notices += plan.notices
+        self.events += plan.events
 
     def steps(self, plan, stored=None):
         """The plan's writes other than the status, each as a function."""
@@ -153,11 +153,11 @@ class World:
         return self.change(*names, phase="Succeeded", ready=False, ended=self.now)
 
     def fail(self, *names, code=1, message="", phase="Failed"):
-        failure = Cause("Error", message, self.now, (code,))
+        failure = PodReason("Error", message, self.now, (code,))
         return self.change(*names, phase=phase, ready=False, ended=self.now, failure=failure)
 
     def evict(self, name, reason="Evicted"):
-        cause = Cause(reason, "", self.now)
+        cause = PodReason(reason, "", self.now)
         return self.change(name, disruption=cause, deleted=self.now, grace_seconds=30)
 
     def vanish(self, *names):

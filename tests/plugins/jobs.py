@@ -3,7 +3,7 @@
 import re
 
 from gpujob.api.validation import parse_job
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 
 
 def task(name, replicas=1, container=None, **pod_spec):
@@ -21,7 +21,7 @@ def variables(**values):
     return {"env": [{"name": name, "value": value} for name, value in values.items()]}
 
 
-def blueprint(plugins, *tasks, name="demo", **short_form):
+def manifests(plugins, *tasks, name="demo", **short_form):
     """With neither tasks nor short-form fields, the job has one master and two workers."""
     if short_form:
         spec = {"image": "example/image", "gpus": 0, **short_form}
@@ -33,27 +33,27 @@ def blueprint(plugins, *tasks, name="demo", **short_form):
         "metadata": {"name": name},
         "spec": {**spec, "plugins": plugins},
     }
-    return Blueprint(parse_job(document))
+    return JobManifests(parse_job(document))
 
 
 def mistakes(*args, **kwargs):
-    return [str(mistake) for mistake in blueprint(*args, **kwargs).mistakes]
+    return [str(mistake) for mistake in manifests(*args, **kwargs).mistakes]
 
 
 class Rendered:
     """A job that must have no mistakes. Its pods are made on demand, so it may be large."""
 
     def __init__(self, *args, **kwargs):
-        self.blueprint = blueprint(*args, **kwargs)
-        assert self.blueprint.mistakes == []
+        self.manifests = manifests(*args, **kwargs)
+        assert self.manifests.mistakes == []
 
     def kinds(self):
-        return [side.manifest["kind"] for side in self.blueprint.objects]
+        return [side.manifest["kind"] for side in self.manifests.objects]
 
     def side(self, kind, name):
         (found,) = (
             side
-            for side in self.blueprint.objects
+            for side in self.manifests.objects
             if (side.manifest["kind"], side.manifest["metadata"]["name"]) == (kind, name)
         )
         return found
@@ -62,7 +62,7 @@ class Rendered:
         return self.side(kind, name).manifest
 
     def pod(self, task, index=0):
-        return self.blueprint.draft(task, index)
+        return self.manifests.draft(task, index)
 
     def container(self, task, index=0):
         return self.pod(task, index).containers[0]

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from gpujob.api.validation import parse_job
-from gpujob.manifests import Blueprint
-from tests.plugins.jobs import blueprint, gpus, task
+from gpujob.manifests import JobManifests
+from tests.plugins.jobs import gpus, manifests, task
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMES = ["env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "jax", "hcclrank"]
@@ -27,20 +27,20 @@ def crowded(name, **pod_spec):
 
 
 def example(name):
-    return Blueprint(parse_job(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text())))
+    return JobManifests(parse_job(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text())))
 
 
 ROLES = ["master", "head", "worker"]
 JOBS = {
-    "every-plugin": lambda: blueprint(EVERY_PLUGIN, *map(crowded, ROLES)),
-    "host-network": lambda: blueprint(EVERY_PLUGIN, *(crowded(r, hostNetwork=True) for r in ROLES)),
-    "own-keys": lambda: blueprint({"mpi": [], "ssh": ["--ssh-secret=mine"]}),
-    "longest-name": lambda: blueprint({"pytorch": [], "ssh": []}, name="n" * 63, replicas=1),
-    "longest-ray-name": lambda: blueprint({"ray": []}, task("head"), name="n" * 54),
-    "longest-mpi-name": lambda: blueprint(
+    "every-plugin": lambda: manifests(EVERY_PLUGIN, *map(crowded, ROLES)),
+    "host-network": lambda: manifests(EVERY_PLUGIN, *(crowded(r, hostNetwork=True) for r in ROLES)),
+    "own-keys": lambda: manifests({"mpi": [], "ssh": ["--ssh-secret=mine"]}),
+    "longest-name": lambda: manifests({"pytorch": [], "ssh": []}, name="n" * 63, replicas=1),
+    "longest-ray-name": lambda: manifests({"ray": []}, task("head"), name="n" * 54),
+    "longest-mpi-name": lambda: manifests(
         {"mpi": ["--master=m", "--worker=w"]}, task("m"), task("w"), name="n" * 59
     ),
-    "dotted-name": lambda: blueprint({"ssh": []}, name="1." + "n" * 56 + ".rest", replicas=1),
+    "dotted-name": lambda: manifests({"ssh": []}, name="1." + "n" * 56 + ".rest", replicas=1),
     **{
         f"example-{name}": lambda name=name: example(name)
         for name in ("torchrun", "tensorflow", "mpi", "ray", "jax")
@@ -76,7 +76,7 @@ def test_the_api_server_accepts_every_object(job, control_plane, namespace):
 
 
 def test_the_api_server_accepts_the_longest_host_list(control_plane, namespace):
-    largest, too_large = (blueprint({"svc": []}, replicas=count) for count in (46_072, 46_073))
+    largest, too_large = (manifests({"svc": []}, replicas=count) for count in (46_072, 46_073))
     assert (largest.mistakes, len(too_large.mistakes)) == ([], 1)
     objects = [side.manifest for side in largest.objects]
     assert "configmap/demo-svc" in create(control_plane, namespace, objects)

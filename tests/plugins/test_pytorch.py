@@ -9,7 +9,7 @@ SHM = {"name": "gpujob-shm", "mountPath": "/dev/shm"}
 
 
 def ranks(job):
-    tasks = job.blueprint.job.tasks.values()
+    tasks = job.manifests.job.tasks.values()
     return [job.env(t.name, index).get("RANK") for t in tasks for index in range(t.replicas)]
 
 

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from gpujob.api.validation import parse_job
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from gpujob.plugins import registry
-from tests.plugins.jobs import Rendered, blueprint, mistakes, task
+from tests.plugins.jobs import Rendered, manifests, mistakes, task
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 EVERY_ROLE = [task("master"), task("head"), task("worker", 2)]
@@ -49,20 +49,20 @@ def install(tmp_path, monkeypatch):
     ],
 )
 def test_what_each_plugin_implies(name, loaded, fixes_membership):
-    job = Rendered({name: []}, *EVERY_ROLE).blueprint.job
+    job = Rendered({name: []}, *EVERY_ROLE).manifests.job
     assert list(registry.load_plugins(job)) == loaded
     assert job.fixed_membership == fixes_membership
 
 
 @pytest.mark.parametrize("name", ["pytorch", "tensorflow", "jax"])
 def test_t17_scaling_replaces_pods_that_were_told_the_size(name):
-    small, large = (blueprint({name: []}, task("worker", count)).job for count in (2, 3))
+    small, large = (manifests({name: []}, task("worker", count)).job for count in (2, 3))
     assert small.pod_revision != large.pod_revision
 
 
 def test_t18_the_order_of_names_changes_nothing():
     renders = [
-        list(Rendered({name: [] for name in names}).blueprint.render())
+        list(Rendered({name: [] for name in names}).manifests.render())
         for names in itertools.permutations(["hcclrank", "pytorch", "env", "mpi"])
     ]
     assert all(render == renders[0] for render in renders)
@@ -93,7 +93,7 @@ def test_the_example_plugin_works_through_its_entry_point(install, monkeypatch):
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
     install(project["entry-points"]["gpujob.plugins"])
     monkeypatch.syspath_prepend(EXAMPLE)
-    example = Blueprint(parse_job(yaml.safe_load((EXAMPLE / "job.yaml").read_text())))
+    example = JobManifests(parse_job(yaml.safe_load((EXAMPLE / "job.yaml").read_text())))
     assert example.mistakes == []
     env = example.draft("worker", 1).containers[0]["env"]
     assert {"name": "NCCL_DEBUG", "value": "INFO"} in env

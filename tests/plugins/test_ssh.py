@@ -54,7 +54,7 @@ def test_the_generated_keys_are_a_fresh_pair():
 def test_t25_rendering_makes_no_key():
     job = Rendered({"ssh": []})
     assert set(job.object("Secret", "demo-ssh")["data"]) == {"config"}
-    assert "PRIVATE" not in json.dumps(list(job.blueprint.render()))
+    assert "PRIVATE" not in json.dumps(list(job.manifests.render()))
 
 
 @pytest.mark.parametrize("path", ["/root/.ssh", "/home/user/.ssh"])

@@ -76,7 +76,7 @@ def test_t17_host_lists_follow_scaling_and_pods_stay():
     small, large = (Rendered({"svc": []}, task("worker", count)) for count in (2, 3))
     assert large.object("ConfigMap", "demo-svc")["data"]["worker.host"].endswith("worker-2.demo")
     assert small.pod("worker").spec == large.pod("worker").spec
-    assert small.blueprint.job.pod_revision == large.blueprint.job.pod_revision
+    assert small.manifests.job.pod_revision == large.manifests.job.pod_revision
 
 
 @pytest.mark.parametrize("plugin", ["pytorch", "tensorflow", "mpi", "ray", "jax"])

@@ -11,7 +11,7 @@ PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
 KUEUE_PREFIX = "kueue.x-k8s.io/"
 
 
-class Cause(msgspec.Struct, frozen=True, gc=False):
+class PodReason(msgspec.Struct, frozen=True, gc=False):
     """Why a pod failed, was disrupted or waits, in Kubernetes' words."""
 
     reason: str
@@ -54,12 +54,12 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     running_since: datetime | None = None  # When the last of its containers started.
     ended: datetime | None = None
 
-    failure: Cause | None = None
+    failure: PodReason | None = None
     """Set as soon as a container has failed for good, though others may still be running."""
-    disruption: Cause | None = None
+    disruption: PodReason | None = None
     """Set once the cluster means to end the pod, which it may yet decide against."""
-    unplaced: Cause | None = None
-    waiting: Cause | None = None
+    unplaced: PodReason | None = None
+    waiting: PodReason | None = None
     """Why a container does not start, unless that is only the ordinary course of things."""
 
     deleted: datetime | None = None

@@ -7,7 +7,7 @@ from sys import intern
 import msgspec
 
 from gpujob.api import names
-from gpujob.api.pod import KUEUE_PREFIX, Cause, Pod, PodPhase, Queued
+from gpujob.api.pod import KUEUE_PREFIX, Pod, PodPhase, PodReason, Queued
 from gpujob.api.resource import OwnerReference
 
 STOP_DEADLINE_SECONDS = 1
@@ -189,7 +189,7 @@ def _is_ready(status: _Status, conditions: dict[str, _Condition]) -> bool:
     return "Ready" in conditions and conditions["Ready"].status == "True"
 
 
-def _failure(pod: _Pod) -> Cause | None:
+def _failure(pod: _Pod) -> PodReason | None:
     spec, status = pod.spec, pod.status
     # A native sidecar is killed when the work is over, so its exit code means nothing.
     excused = {c.name for c in spec.init_containers if c.restart_policy == "Always"}
@@ -208,7 +208,7 @@ def _failure(pod: _Pod) -> Cause | None:
         return None
     exits.sort(key=lambda named: named[1].finished_at or datetime.max.replace(tzinfo=UTC))
     name, first = exits[0] if exits else ("", _Detail())
-    return Cause(
+    return PodReason(
         status.reason or first.reason or "Error",
         (status.message or first.message)[-_MAX_MESSAGE:],
         first.finished_at,
@@ -217,32 +217,32 @@ def _failure(pod: _Pod) -> Cause | None:
     )
 
 
-def _disruption(status: _Status, conditions: dict[str, _Condition]) -> Cause | None:
+def _disruption(status: _Status, conditions: dict[str, _Condition]) -> PodReason | None:
     if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
         return None  # The pod outgrew its own storage limit, and would do so again.
     if (by_kueue := conditions.get("TerminationTarget")) and by_kueue.status == "True":
         reason = "Preempted" if "Preempted" in by_kueue.reason + by_kueue.message else "Evicted"
-        return Cause(reason, by_kueue.message[:_MAX_MESSAGE], by_kueue.last_transition_time)
+        return PodReason(reason, by_kueue.message[:_MAX_MESSAGE], by_kueue.last_transition_time)
     if (target := conditions.get("DisruptionTarget")) and target.status == "True":
         reason = _DISRUPTIONS.get(target.reason, "Evicted")
-        return Cause(reason, target.message[:_MAX_MESSAGE], target.last_transition_time)
+        return PodReason(reason, target.message[:_MAX_MESSAGE], target.last_transition_time)
     by_kubelet = (
         "Rejected" if status.reason.startswith("OutOf") else _DISRUPTIONS.get(status.reason)
     )
     if by_kubelet and status.phase == "Failed":
-        return Cause(by_kubelet, status.message[:_MAX_MESSAGE])
+        return PodReason(by_kubelet, status.message[:_MAX_MESSAGE])
     return None
 
 
-def _unplaced(scheduled: _Condition | None) -> Cause | None:
+def _unplaced(scheduled: _Condition | None) -> PodReason | None:
     if scheduled and scheduled.status == "False":
         # Every pod of a gang carries the same long message.
-        return Cause(intern(scheduled.reason), intern(scheduled.message[:_MAX_MESSAGE]))
+        return PodReason(intern(scheduled.reason), intern(scheduled.message[:_MAX_MESSAGE]))
     return None
 
 
-def _waiting(containers: tuple[_ContainerStatus, ...]) -> Cause | None:
+def _waiting(containers: tuple[_ContainerStatus, ...]) -> PodReason | None:
     for container in containers:
         if (waiting := container.state.waiting) and waiting.reason not in _ORDINARY_WAITS:
-            return Cause(intern(waiting.reason), waiting.message[:_MAX_MESSAGE])
+            return PodReason(intern(waiting.reason), waiting.message[:_MAX_MESSAGE])
     return None

@@ -14,7 +14,7 @@ from gpujob.api.resource import Metadata
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import Amounts, add_up, pod_requests
 
-TENANTS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+PLACED_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 """The field selector of the pods that take up room."""
 
 
@@ -48,7 +48,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return "not ready" if not self.ready else "cordoned" if self.cordoned else ""
 
 
-class Tenant(msgspec.Struct, frozen=True, kw_only=True):
+class PlacedPod(msgspec.Struct, frozen=True, kw_only=True):
     """A pod on a node, whoever made it."""
 
     namespace: str
@@ -70,11 +70,11 @@ class Tenant(msgspec.Struct, frozen=True, kw_only=True):
         return self.holder if self.namespace == namespace else f"{self.holder} in {self.namespace}"
 
 
-def in_use(tenants: Iterable[Tenant]) -> dict[str, Amounts]:
+def in_use(placed_pods: Iterable[PlacedPod]) -> dict[str, Amounts]:
     """By node."""
     requests = defaultdict(list)
-    for tenant in tenants:
-        requests[tenant.node].append(tenant.requests)
+    for placed in placed_pods:
+        requests[placed.node].append(placed.requests)
     return {node: add_up(parts) for node, parts in requests.items()}
 
 
@@ -139,12 +139,12 @@ class _Pod(msgspec.Struct):
     status: _PodStatus = msgspec.field(default_factory=_PodStatus)
 
 
-def read_tenant(data: bytes | msgspec.Raw) -> Tenant:
+def read_placed_pod(data: bytes | msgspec.Raw) -> PlacedPod:
     pod = msgspec.json.decode(data, type=_Pod)
     metadata = pod.metadata
     owner = next((owner for owner in metadata.owner_references if owner.controller), None)
     stranger = f"{owner.kind.lower()}/{owner.name}" if owner else f"pod/{metadata.name}"
-    return Tenant(
+    return PlacedPod(
         namespace=metadata.namespace,
         name=metadata.name,
         uid=metadata.uid,

@@ -14,7 +14,7 @@ _NO_USE = re.compile(r"(\d+) Preemption is not helpful")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SchedulerMessage:
     nodes: int
     objections: dict[str, int]
     """How many nodes each applies to, the commonest first."""
@@ -30,7 +30,7 @@ class Verdict:
         return any(words in objection for objection in self.objections)
 
 
-def read_verdict(message: str) -> Verdict | None:
+def read_scheduler_message(message: str) -> SchedulerMessage | None:
     """None for words that are not kube-scheduler's."""
     if not (opening := _OPENING.search(message)):
         return None
@@ -40,7 +40,7 @@ def read_verdict(message: str) -> Verdict | None:
     if whole:  # Found before any node was looked at, such as a missing claim.
         objections[whole] = nodes
     no_use = _NO_USE.search(message)
-    return Verdict(
+    return SchedulerMessage(
         nodes,
         dict(sorted(objections.items(), key=lambda item: -item[1])),
         hopeless=no_use is not None and int(no_use[1]) == nodes,
@@ -49,7 +49,7 @@ def read_verdict(message: str) -> Verdict | None:
 
 def in_brief(message: str) -> str:
     """A message with the scheduler's objections, if it has them, and nothing else."""
-    if not (verdict := read_verdict(message)):
+    if not (verdict := read_scheduler_message(message)):
         return message
     texts = (
         f"{text} ({nodes} of {verdict.nodes} nodes)" for text, nodes in verdict.objections.items()

@@ -36,10 +36,10 @@ def render(files: tuple[str, ...], output: str, gang: str) -> None:
 
     Generated data, such as SSH keys, is left out. A generated name ends in xxxxx.
     """
-    from gpujob.manifests import Blueprint
+    from gpujob.manifests import JobManifests
 
     jobs = [_as_stored(loaded.job, given("namespace")) for loaded in _read(files)]
-    print_objects((item for job in jobs for item in Blueprint(job).render(gang)), output)
+    print_objects((item for job in jobs for item in JobManifests(job).render(gang)), output)
 
 
 @click.command()

@@ -7,17 +7,17 @@ from gpujob.api.job import Job
 from gpujob.api.names import FIELD_MANAGER
 from gpujob.controller.writes import Written
 from gpujob.kube import EVENTS, Client, KubeError
-from gpujob.lifecycle import Notice
+from gpujob.lifecycle import JobEvent
 from gpujob.manifests.ownership import owned
 
 logger = logging.getLogger(__name__)
 
 
-async def post(client: Client, job: Job, notice: Notice, now: datetime) -> None:
+async def post(client: Client, job: Job, event: JobEvent, now: datetime) -> None:
     """At most once: the status holds the same facts, so a lost Event is not worth a retry."""
-    logger.info("%s/%s: %s", job.namespace, job.name, notice.message)
+    logger.info("%s/%s: %s", job.namespace, job.name, event.message)
     time = now.replace(microsecond=0)
-    event = {
+    body = {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": f"{job.name}-"},
@@ -28,15 +28,15 @@ async def post(client: Client, job: Job, notice: Notice, now: datetime) -> None:
             "name": job.name,
             "uid": job.uid,
         },
-        "type": notice.type,
-        "reason": notice.reason,
-        "message": notice.message,
+        "type": event.type,
+        "reason": event.reason,
+        "message": event.message,
         "source": {"component": FIELD_MANAGER},
         "firstTimestamp": time,
         "lastTimestamp": time,
         "count": 1,
     }
     try:
-        await client.create(EVENTS, owned(job, event), field_manager=FIELD_MANAGER, into=Written)
+        await client.create(EVENTS, owned(job, body), field_manager=FIELD_MANAGER, into=Written)
     except KubeError as error:
         logger.warning("Cannot post an Event for %s/%s: %s", job.namespace, job.name, error)

@@ -10,14 +10,14 @@ from gpujob.controller.mount_probe import MountProbe
 from gpujob.controller.obstacles import Blocked
 from gpujob.gang.admission.kueue import QUEUE_LABEL
 from gpujob.lifecycle import Obstacle
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 15.0
 
 
 @dataclass(slots=True)
-class Memory:
+class JobCache:
     """Valid for one generation of one job."""
 
     uid: str
@@ -25,7 +25,7 @@ class Memory:
     queue: str  # Kueue's, which is a label and so changes within a generation.
     fixed_membership: bool
     is_valid: bool
-    blueprint: Blueprint | None
+    manifests: JobManifests | None
     """Dropped while the job needs no pods: it holds a copy of the job, and its host lists."""
     unstored_since: datetime | None = None
     provisioned_for: int | None = None  # The attempt for which the side objects were checked.
@@ -38,7 +38,7 @@ class Memory:
     _tries: int = 0
 
     @classmethod
-    def of(cls, stored: GpuJob, earlier: "Memory | None") -> "Memory":
+    def of(cls, stored: GpuJob, earlier: "JobCache | None") -> "JobCache":
         identity = (
             stored.uid,
             stored.metadata.generation,
@@ -46,11 +46,11 @@ class Memory:
         )
         if earlier and (earlier.uid, earlier.generation, earlier.queue) == identity:
             return earlier
-        blueprint = Blueprint(stored)
-        memory = cls(*identity, blueprint.job.fixed_membership, not blueprint.mistakes, blueprint)
-        if mistakes := blueprint.mistakes:
-            memory.obstacle = Obstacle("mistake", str(InvalidJob(*mistakes)))
-        return memory
+        manifests = JobManifests(stored)
+        cache = cls(*identity, manifests.job.fixed_membership, not manifests.mistakes, manifests)
+        if mistakes := manifests.mistakes:
+            cache.obstacle = Obstacle("mistake", str(InvalidJob(*mistakes)))
+        return cache
 
     def block(self, blocked: Blocked, now: datetime) -> None:
         wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._tries, 10), _LONGEST_RETRY_SECONDS)

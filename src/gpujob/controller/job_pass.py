@@ -10,7 +10,7 @@ from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Status
 from gpujob.controller import events, nodes, quota, side_objects
-from gpujob.controller.job_cache import Memory
+from gpujob.controller.job_cache import JobCache
 from gpujob.controller.kind import Kind
 from gpujob.controller.obstacles import Blocked
 from gpujob.controller.placement import Placer, Placing
@@ -19,7 +19,7 @@ from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import Observed, Plan, Slot, Timings, decide, suspect_nodes
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 from gpujob.runtime.records import R
 
 # Ranks that never met their peers have nothing to save, and one that runs as process 1 ignores
@@ -34,7 +34,7 @@ class JobPass(Generic[R]):
     record: R
     job: Job
     pods: list[Pod]
-    memory: Memory
+    cache: JobCache
     writes: Writes
     timings: Timings
     placer: Placer
@@ -64,10 +64,10 @@ class JobPass(Generic[R]):
         try:
             await self._act(plan, status)
         finally:
-            for notice in plan.notices if stored else ():
-                await events.post(self._client, self.job, notice, self.now)
+            for event in plan.events if stored else ():
+                await events.post(self._client, self.job, event, self.now)
         if not plan.create:
-            self.memory.blueprint = None
+            self.cache.manifests = None
         times = [plan.wake_at, *self._wake_times, *self._placing.wake_times]
         return min(filter(None, times), default=None)
 
@@ -78,14 +78,14 @@ class JobPass(Generic[R]):
             await self._build(plan, plan.status)
 
     @property
-    def _blueprint(self) -> Blueprint:
-        self.memory.blueprint = self.memory.blueprint or Blueprint(self.job.stored)
-        return self.memory.blueprint
+    def _manifests(self) -> JobManifests:
+        self.cache.manifests = self.cache.manifests or JobManifests(self.job.stored)
+        return self.cache.manifests
 
     async def _decide(self) -> Plan:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
         job, observed = self.job, await self._observe()
-        if not self.memory.is_valid or job.stored.metadata.deletion_timestamp:
+        if not self.cache.is_valid or job.stored.metadata.deletion_timestamp:
             self._placing.withdraw()
             return decide(job, observed, self.now, self.timings)
         if job.stored.status and not job.stored.status.phase.is_active:
@@ -96,42 +96,42 @@ class JobPass(Generic[R]):
         return decide(job, replace(observed, placement=placement), self.now, self.timings)
 
     async def _observe(self) -> Observed:
-        memory = self.memory
+        cache = self.cache
         suspects = suspect_nodes(self.pods, self.now, self.timings)
-        await memory.failure_logs.fetch(self._client, self.job, self.pods)
-        await memory.silence.look(self._client, self.job, self.pods, self.now)
-        pods = await memory.mounts.explain(self._client, self.job, self.pods, self.now)
-        self._wake_times += [memory.silence.next_look, memory.mounts.next_look]
+        await cache.failure_logs.fetch(self._client, self.job, self.pods)
+        await cache.silence.look(self._client, self.job, self.pods, self.now)
+        pods = await cache.mounts.explain(self._client, self.job, self.pods, self.now)
+        self._wake_times += [cache.silence.next_look, cache.mounts.next_look]
         bare = not self.job.spec.plugins and not self.job.spec.volumes
         return Observed(
             pods=pods,
-            obstacle=memory.obstacle,
+            obstacle=cache.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
-            stalled=memory.silence.stalled,
-            log_tails=memory.failure_logs.tails,
-            provisioned=bare or memory.provisioned_for is not None,
-            released=bare or memory.released,
+            stalled=cache.silence.stalled,
+            log_tails=cache.failure_logs.tails,
+            provisioned=bare or cache.provisioned_for is not None,
+            released=bare or cache.released,
         )
 
     async def _store(self, status: Status, plan: Plan) -> bool:
         """Write the status if it is due, and say whether it was."""
-        memory = self.memory
+        cache = self.cache
         body = self.kind.status_to_store(self.record, self.job, status, self.pods, self.now)
         if body is None:
-            memory.unstored_since = None
+            cache.unstored_since = None
             return False
-        memory.unstored_since = min(memory.unstored_since or self.now, self.now)
-        if (due := memory.unstored_since + plan.store_within) > self.now:
+        cache.unstored_since = min(cache.unstored_since or self.now, self.now)
+        if (due := cache.unstored_since + plan.store_within) > self.now:
             self._wake_times.append(due)
             return False
-        latest = memory.unstored_since + _LONGEST_SILENCE
+        latest = cache.unstored_since + _LONGEST_SILENCE
         # A status costs the server as much as three pods, and other jobs are waiting for theirs.
         if plan.says_only_pending and self.throttle.in_flight and self.now < latest:
             self.throttle.when_idle(self.job.uid, self.writes.ask_for_a_pass)
             self._wake_times.append(latest)
             return False
         self._version = await self.kind.store_status(self.record, body, self.writes)
-        memory.unstored_since = None
+        cache.unstored_since = None
         return True
 
     async def _act(self, plan: Plan, status: Status) -> None:
@@ -157,21 +157,21 @@ class JobPass(Generic[R]):
 
     async def _build(self, plan: Plan, status: Status) -> None:
         """Make side objects and pods. What stands in the way goes into the next decision."""
-        memory, obstacle = self.memory, self.memory.obstacle
+        cache, obstacle = self.cache, self.cache.obstacle
         if obstacle and not (obstacle.retry_at and obstacle.retry_at <= self.now):
             return
         try:
             await self._placing.prepare(status, {slot.task for slot in plan.create})
-            if plan.provision and memory.provisioned_for != status.attempt:
+            if plan.provision and cache.provisioned_for != status.attempt:
                 await self._provision(status)
             await self._create(list(plan.create), status)
         except InvalidJob as invalid:
-            memory.block(Blocked("mistake", str(invalid)), self.now)
+            cache.block(Blocked("mistake", str(invalid)), self.now)
         except Blocked as blocked:
-            memory.block(blocked, datetime.now(UTC))
+            cache.block(blocked, datetime.now(UTC))
         else:
-            memory.unblock()
-        if memory.obstacle != obstacle:
+            cache.unblock()
+        if cache.obstacle != obstacle:
             self._wake_times.append(self.now)
 
     async def _provision(self, status: Status) -> None:
@@ -180,12 +180,12 @@ class JobPass(Generic[R]):
             # A mistake in the last task must be found before the first task's pods exist.
             for slot in (Slot(task, 0) for task in tasks):
                 await self._pod_writer.rehearse(slot, self._manifest(slot, status))
-        await side_objects.provision(self._client, self.job, self._blueprint.objects)
-        self.memory.provisioned_for = status.attempt
+        await side_objects.provision(self._client, self.job, self._manifests.objects)
+        self.cache.provisioned_for = status.attempt
         self._wake_times.append(self.now)
 
     async def _create(self, slots: list[Slot], status: Status) -> None:
-        if (blocked := self.memory.blocked) and blocked.slot in slots:
+        if (blocked := self.cache.blocked) and blocked.slot in slots:
             idle = all(pod.has_ended for pod in self.pods)
             gang = slots[: self.job.gang_size] if self.job.is_gang and idle else []
             if gang and await quota.still_too_small(self._client, self.job, blocked.message, gang):
@@ -195,15 +195,15 @@ class JobPass(Generic[R]):
 
     async def _release(self, status: Status) -> None:
         # A job that was never valid has no objects, and its plugins may be unable to list them.
-        if status.provisioned_generation or self.memory.is_valid:
+        if status.provisioned_generation or self.cache.is_valid:
             with suppress(InvalidJob):
-                await side_objects.release(self._client, self.job, self._blueprint.objects)
-        self.memory.released = True
+                await side_objects.release(self._client, self.job, self._manifests.objects)
+        self.cache.released = True
         self._wake_times.append(self.now)
 
     def _manifest(self, slot: Slot, status: Status) -> Object:
-        blueprint = self._blueprint
-        pod = blueprint.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
+        manifests = self._manifests
+        pod = manifests.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
         self.kind.edit(self.job, status, pod)
         self._placing.join(pod)
-        return blueprint.manifest(pod)
+        return manifests.manifest(pod)

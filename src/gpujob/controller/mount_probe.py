@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Cause, Pod
+from gpujob.api.pod import Pod, PodReason
 from gpujob.kube import CONFIG_MAPS, SECRETS, Client, KubeError, NotFound, Resource
 
 LOOK_EVERY = timedelta(seconds=30)
@@ -42,7 +42,7 @@ class MountProbe:
             }
         missing = self._missing or {}
         return [
-            replace(pod, waiting=Cause("FailedMount", missing[pod.task]))
+            replace(pod, waiting=PodReason("FailedMount", missing[pod.task]))
             if missing.get(pod.task) and _is_starting(pod)
             else pod
             for pod in pods

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
-from gpujob.controller.job_cache import Memory
+from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, Kind
 from gpujob.controller.placement import Placer, settle_queued_pods
@@ -32,7 +32,7 @@ class Reconciler(Generic[R]):
         self._timings = timings
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
-        self._memories: dict[Key, Memory] = {}
+        self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
         kind.client.observe(self._throttle.observe)
@@ -43,7 +43,7 @@ class Reconciler(Generic[R]):
         with Writes(self.controller, key) as writes:
             stored = await self._kind.as_gpujob(record, writes) if record else None
             if record is None or stored is None:
-                self._memories.pop(key, None)
+                self._caches.pop(key, None)
                 self._placer.forget(key)
                 if record is None:
                     await settle_queued_pods(self._kind, key, None, writes)
@@ -60,11 +60,11 @@ class Reconciler(Generic[R]):
         return delay
 
     def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
-        memory = self._memories[key] = Memory.of(stored, self._memories.get(key))
-        job = Job(stored, memory.fixed_membership)
+        cache = self._caches[key] = JobCache.of(stored, self._caches.get(key))
+        job = Job(stored, cache.fixed_membership)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle)
-        return JobPass(self._kind, record, job, pods, memory, writes, *shared)
+        return JobPass(self._kind, record, job, pods, cache, writes, *shared)
 
     def _greet(self, record: R) -> None:
         """At start-up, a job that has never been served goes ahead of all the others."""

@@ -11,7 +11,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path, as_submitted, parse_job
 from gpujob.convert import volcano
 from gpujob.files.limits import MAX_JOB_BYTES, MIB
-from gpujob.manifests import Blueprint
+from gpujob.manifests import JobManifests
 
 _ESSENTIAL = ((), ("apiVersion",), ("spec",))
 _TEMPLATE_DEPTH = len(("spec", "tasks", 0, "template"))
@@ -44,7 +44,7 @@ def _parse(document: Object) -> tuple[GpuJob, Object, list[Mistake]]:
 
 
 def _late_mistakes(job: GpuJob) -> list[Mistake]:
-    return Blueprint(with_example_name(job)).mistakes
+    return JobManifests(with_example_name(job)).mistakes
 
 
 def _hidden_by(mistakes: Sequence[Mistake], document: Object) -> list[Mistake]:

@@ -1,17 +1,17 @@
 """How a job's pods are placed together: one module for each scheduler, and no I/O.
 
-`choose` picks a back end, whose `arrange(job, scene)` says which objects must exist, how a pod
+`choose` picks a back end, whose `arrange(job, state)` says which objects must exist, how a pod
 joins them, and why the job waits. `kueue` adds quota to any of them. `turns` stands in where the
 scheduler knows no gangs.
 """
 
 from gpujob.api.quorum import has_finished_pods
-from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, priority_classes
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, priority_classes
 from gpujob.gang.backends.native import parent_of
 from gpujob.gang.choice import (
     AUTO,
     BACKENDS,
-    STOCK,
+    NO_GANGS,
     Choice,
     candidates,
     choose,
@@ -24,12 +24,12 @@ __all__ = [
     "AUTO",
     "BACKENDS",
     "CONDITION_TYPES",
-    "STOCK",
-    "Arrangement",
+    "NO_GANGS",
     "Backend",
     "Choice",
+    "GroupPlan",
+    "GroupState",
     "Kind",
-    "Scene",
     "candidates",
     "choose",
     "choose_offline",

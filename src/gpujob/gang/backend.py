@@ -17,7 +17,7 @@ class Kind(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class GroupState:
     """What is known around one job. By default, nothing has happened yet."""
 
     kinds: tuple[Kind, ...] = ()
@@ -36,7 +36,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class GroupPlan:
     """What a job needs from one scheduler, and what that scheduler says of it."""
 
     join: Callable[[PodDraft], None] = lambda pod: None
@@ -60,7 +60,7 @@ class Backend:
     name: str
     """As `--gang` and the status spell it."""
     title: str
-    arrange: Callable[[Job, Scene], Arrangement]
+    arrange: Callable[[Job, GroupState], GroupPlan]
     kinds: tuple[tuple[Kind, ...], ...] = ((),)
     """The sets of kinds that it can work with, best first."""
     scheduler_name: str = ""
@@ -69,7 +69,7 @@ class Backend:
     """Whether an object holds on to capacity, and so must go when its job finishes."""
     survives_suspension: bool = False
     ranks_tasks: bool = False
-    """Whether it reads `Scene.priorities`, which cost a request."""
+    """Whether it reads `GroupState.priorities`, which cost a request."""
 
     def usable_kinds(self, served: Collection[Kind]) -> tuple[Kind, ...] | None:
         return next((kinds for kinds in self.kinds if all(k in served for k in kinds)), None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Kind, Scene
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind
 from gpujob.gang.backends import coscheduling, kai, native, none, volcano, yunikorn
 
 AUTO = "auto"
@@ -14,7 +14,7 @@ BACKENDS = {
     module.BACKEND.name: module.BACKEND
     for module in (native, volcano, coscheduling, yunikorn, kai, none)
 }
-STOCK = none.BACKEND
+NO_GANGS = none.BACKEND
 _DEFAULT_SCHEDULER = "default-scheduler"
 _VOLCANO = volcano.BACKEND.scheduler_name
 
@@ -25,25 +25,25 @@ class Choice:
     kinds: tuple[Kind, ...] | None
     """None if the cluster does not serve what a back end that `--gang` demands needs."""
 
-    def arrange(self, job: Job, scene: Scene) -> Arrangement:
+    def arrange(self, job: Job, state: GroupState) -> GroupPlan:
         backend = self.backend
         if self.kinds is None:
             needed = backend.kinds[-1][0]
-            return Arrangement(
+            return GroupPlan(
                 hold=f"Waiting for the cluster to serve {needed.kind} in "
                 f"{needed.api_version.partition('/')[0]}, which --gang {backend.name} needs"
             )
-        arrangement = backend.arrange(job, replace(scene, kinds=self.kinds))
+        group_plan = backend.arrange(job, replace(state, kinds=self.kinds))
 
         def join(pod: PodDraft) -> None:
             if self.replaces_volcano(job) and pod.spec.get("schedulerName") == _VOLCANO:
                 del pod.spec["schedulerName"]
             if backend.scheduler_name:
                 pod.spec.setdefault("schedulerName", backend.scheduler_name)
-            arrangement.join(pod)
+            group_plan.join(pod)
             blocks.add_claims(pod, blocks.claims_of(job, pod.task.name))
 
-        return replace(arrangement, join=join)
+        return replace(group_plan, join=join)
 
     def replaces_volcano(self, job: Job) -> bool:
         return self.backend is not volcano.BACKEND and _VOLCANO in scheduler_names(job)

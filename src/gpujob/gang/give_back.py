@@ -37,7 +37,7 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contender:
+class WaitingGang:
     """A job that waits for room. All of this is read from its status and its pods."""
 
     name: str
@@ -65,7 +65,7 @@ class Advice:
     wake_at: datetime | None = None
 
 
-def contender(job: Job, pods: Collection[Pod], priority: int) -> Contender | None:
+def waiting_gang(job: Job, pods: Collection[Pod], priority: int) -> WaitingGang | None:
     """`pods` are the live ones of this attempt. None if the job does not wait for room."""
     status, born = job.stored.status, job.stored.metadata.creation_timestamp
     if status is None or born is None or any(pod.is_gated for pod in pods):
@@ -83,7 +83,7 @@ def contender(job: Job, pods: Collection[Pod], priority: int) -> Contender | Non
         return None
     progress = max((pod.placed or pod.created for pod in pods), default=born) + _ROUNDING
     name = f"{job.namespace}/{job.name}"
-    return Contender(
+    return WaitingGang(
         name=name,
         seniority=(-priority, born, name),
         demand=Demand.of(job, quorum),
@@ -96,7 +96,7 @@ def contender(job: Job, pods: Collection[Pod], priority: int) -> Contender | Non
 
 
 def advise(
-    me: Contender, others: Iterable[Contender], census: Census, now: datetime, pace: Pace
+    me: WaitingGang, others: Iterable[WaitingGang], census: Census, now: datetime, pace: Pace
 ) -> Advice:
     too_big = census.is_too_small(me.demand)
     verdict = _verdict(me) if too_big else ""
@@ -113,7 +113,7 @@ def advise(
 
 
 def _claims_on(
-    me: Contender, viable: Iterable[Contender], too_big: bool, census: Census, pace: Pace
+    me: WaitingGang, viable: Iterable[WaitingGang], too_big: bool, census: Census, pace: Pace
 ) -> Iterator[tuple[timedelta, str]]:
     """For each job that the gang keeps waiting: how long it may, and the reason to stop."""
     doubling = 1 << min(me.give_backs, 16)
@@ -129,8 +129,8 @@ def _claims_on(
 
 
 def _return(
-    me: Contender,
-    viable: Iterable[Contender],
+    me: WaitingGang,
+    viable: Iterable[WaitingGang],
     verdict: str,
     census: Census,
     now: datetime,
@@ -147,7 +147,7 @@ def _return(
     return Advice(waiting=verdict)
 
 
-def _goes_first(other: Contender, me: Contender, census: Census, now: datetime) -> bool:
+def _goes_first(other: WaitingGang, me: WaitingGang, census: Census, now: datetime) -> bool:
     if other.seniority > me.seniority:
         return False
     if other.nodes:
@@ -156,7 +156,7 @@ def _goes_first(other: Contender, me: Contender, census: Census, now: datetime) 
     return not other.refused and not (other.aside and other.since > now)
 
 
-def _verdict(me: Contender) -> str:
+def _verdict(me: WaitingGang) -> str:
     size = me.demand.quorum.size
     what = f"The gang of {size} pods" if size > 1 else "The job"
     return f"{what} can never fit on the present nodes, even empty, and waits for more capacity"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpujob.api.job import Job
 from gpujob.api.status import Condition
-from gpujob.gang.backend import Arrangement
+from gpujob.gang.backend import GroupPlan
 from gpujob.gang.choice import Choice
 
 _ATOMIC = "AtomicPlacement"
@@ -14,10 +14,10 @@ CONDITION_TYPES = (_ATOMIC, _HONOURED, _SUBSTITUTED)
 _MOST_FIELDS = 8
 
 
-def conditions(job: Job, choice: Choice, arrangement: Arrangement) -> Iterator[Condition]:
+def conditions(job: Job, choice: Choice, group_plan: GroupPlan) -> Iterator[Condition]:
     """They depend on the spec and the cluster alone, so they travel with the first status."""
     backend = choice.backend
-    if job.is_gang and arrangement.atomic:
+    if job.is_gang and group_plan.atomic:
         message = f"{backend.title} places all of the gang or none"
         yield Condition(_ATOMIC, "True", backend.name.capitalize(), message)
     elif job.is_gang:
@@ -35,7 +35,7 @@ def conditions(job: Job, choice: Choice, arrangement: Arrangement) -> Iterator[C
         instead = backend.scheduler_name or "the default scheduler"
         message = f"Volcano's scheduler is not in use, so schedulerName volcano means {instead}"
         yield Condition(_SUBSTITUTED, "True", "NoVolcano", message)
-    if fields := list(dict.fromkeys(arrangement.ignored)):
+    if fields := list(dict.fromkeys(group_plan.ignored)):
         more = f" and {len(fields) - _MOST_FIELDS} more" if len(fields) > _MOST_FIELDS else ""
         message = f"Not honored with scheduler {backend.name}: {', '.join(fields[:_MOST_FIELDS])}"
         yield Condition(_HONOURED, "False", "Unsupported", message + more)

@@ -3,8 +3,8 @@
 from gpujob.api.policies import Action
 from gpujob.api.status import SUSPENDED, Phase
 from gpujob.lifecycle.phases import ON_ACTION
-from gpujob.lifecycle.plan import Notice
-from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.plan import JobEvent
+from gpujob.lifecycle.status_draft import StatusDraft
 
 _MESSAGES = {
     Action.RESTART_JOB: "Restarting on request",
@@ -15,41 +15,41 @@ _MESSAGES = {
 }
 
 
-def follow_commands(ledger: Ledger) -> None:
-    spec = ledger.job.spec
-    aborted = ledger.phase in (Phase.ABORTING, Phase.ABORTED)
-    if spec.suspend and (ledger.phase.is_active or aborted):
+def follow_commands(draft: StatusDraft) -> None:
+    spec = draft.job.spec
+    aborted = draft.phase in (Phase.ABORTING, Phase.ABORTED)
+    if spec.suspend and (draft.phase.is_active or aborted):
         # This takes over an abort too, so that unsetting `suspend` resumes the job either way.
-        phase = ledger.phase if aborted else Phase.ABORTING
-        ledger.stop(phase, SUSPENDED, "Suspended, until spec.suspend is false")
-    elif aborted and ledger.status.reason == SUSPENDED:
-        _resume(ledger, "Resuming after suspension")
+        phase = draft.phase if aborted else Phase.ABORTING
+        draft.stop(phase, SUSPENDED, "Suspended, until spec.suspend is false")
+    elif aborted and draft.status.reason == SUSPENDED:
+        _resume(draft, "Resuming after suspension")
 
-    if spec.request and spec.request.id != ledger.status.last_request_id:
+    if spec.request and spec.request.id != draft.status.last_request_id:
         # The acknowledgement and the effect are one write, so a request takes effect once.
-        ledger.update(last_request_id=spec.request.id)
-        _carry_out(ledger, Action(spec.request.action))
+        draft.update(last_request_id=spec.request.id)
+        _carry_out(draft, Action(spec.request.action))
 
 
-def _carry_out(ledger: Ledger, action: Action) -> None:
-    phase = ON_ACTION[ledger.phase].get(action)
-    if phase is None or (action is Action.RESUME_JOB and ledger.job.spec.suspend):
-        message = f"{action} does nothing to a job that is {ledger.phase}"
-        ledger.notices.append(Notice("Warning", "RequestIgnored", message))
+def _carry_out(draft: StatusDraft, action: Action) -> None:
+    phase = ON_ACTION[draft.phase].get(action)
+    if phase is None or (action is Action.RESUME_JOB and draft.job.spec.suspend):
+        message = f"{action} does nothing to a job that is {draft.phase}"
+        draft.events.append(JobEvent("Warning", "RequestIgnored", message))
     elif action is Action.RESUME_JOB:
-        _resume(ledger, _MESSAGES[action])
+        _resume(draft, _MESSAGES[action])
     elif action is Action.RESTART_JOB:
-        ledger.start_attempt("Requested", _MESSAGES[action])
-        ledger.update(backoff=None)
-        ledger.notices.append(Notice("Normal", "Restarting", _MESSAGES[action]))
+        draft.start_attempt("Requested", _MESSAGES[action])
+        draft.update(backoff=None)
+        draft.events.append(JobEvent("Normal", "Restarting", _MESSAGES[action]))
     else:
-        ledger.stop(phase, "Requested", _MESSAGES[action])
+        draft.stop(phase, "Requested", _MESSAGES[action])
 
 
-def _resume(ledger: Ledger, message: str) -> None:
-    if ledger.status.start_time or ledger.pods:
-        ledger.start_attempt("Resumed", message, keep_successes=not ledger.job.is_gang)
+def _resume(draft: StatusDraft, message: str) -> None:
+    if draft.status.start_time or draft.pods:
+        draft.start_attempt("Resumed", message, keep_successes=not draft.job.is_gang)
     else:  # It was born suspended, and its first attempt is still to come.
-        ledger.enter(Phase.PENDING, "", "")
-    ledger.update(start_time=None)
-    ledger.notices.append(Notice("Normal", "Resumed", message))
+        draft.enter(Phase.PENDING, "", "")
+    draft.update(start_time=None)
+    draft.events.append(JobEvent("Normal", "Resumed", message))

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpujob.api.status import Condition, Phase
-from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.status_draft import StatusDraft
 
 _TRUE_IN = {
     "Complete": {Phase.SUCCEEDED},
@@ -13,11 +13,11 @@ _TRUE_IN = {
 }
 
 
-def conditions(ledger: Ledger) -> tuple[Condition, ...]:
+def conditions(draft: StatusDraft) -> tuple[Condition, ...]:
     """One appears when it first holds, and stays as False when it no longer does."""
-    status = ledger.status
+    status = draft.status
     result = {condition.type: condition for condition in status.conditions}
-    placement = ledger.observed.placement
+    placement = draft.observed.placement
     fresh = list(placement.conditions)
     for kind in set(placement.condition_types) - {condition.type for condition in fresh}:
         result.pop(kind, None)
@@ -29,6 +29,6 @@ def conditions(ledger: Ledger) -> tuple[Condition, ...]:
     for condition in fresh:
         before = result.get(condition.type)
         same = before and before.status == condition.status
-        since = before.last_transition_time if before and same else ledger.second
+        since = before.last_transition_time if before and same else draft.second
         result[condition.type] = replace(condition, last_transition_time=since)
     return tuple(result.values())

@@ -4,22 +4,22 @@ from collections.abc import Callable
 
 from gpujob.api.job import Job
 from gpujob.api.spec import TaskSpec
-from gpujob.lifecycle.status_draft import Ledger
-from gpujob.lifecycle.task_state import Roster
+from gpujob.lifecycle.status_draft import StatusDraft
+from gpujob.lifecycle.task_state import TaskState
 
 
-def awaited(ledger: Ledger, roster: Roster) -> list[str]:
+def awaited(draft: StatusDraft, task_state: TaskState) -> list[str]:
     """The tasks that hold this one back. Empty if it is free."""
-    depends_on = roster.spec.depends_on
+    depends_on = task_state.spec.depends_on
 
     def is_met(name: str) -> bool:
-        other = ledger.rosters[name]
+        other = draft.task_states[name]
         count = len(other.succeeded)
         if depends_on and depends_on.condition == "Ready":
             count += sum(pod.ready for pod in other.open_pods())
         return count >= other.spec.minimum
 
-    return _unmet(roster.spec, is_met)
+    return _unmet(task_state.spec, is_met)
 
 
 def never_released(job: Job, at_best: dict[str, int]) -> set[str]:
@@ -34,12 +34,12 @@ def never_released(job: Job, at_best: dict[str, int]) -> set[str]:
     return stuck
 
 
-def later_stages(ledger: Ledger) -> set[str]:
+def later_stages(draft: StatusDraft) -> set[str]:
     """The tasks that wait for another to finish, directly or through those that they wait for."""
-    waits = {name: awaited(ledger, roster) for name, roster in ledger.rosters.items()}
+    waits = {name: awaited(draft, task_state) for name, task_state in draft.task_states.items()}
     later = {
         name
-        for name, task in ledger.job.tasks.items()
+        for name, task in draft.job.tasks.items()
         if waits[name] and task.depends_on and task.depends_on.condition == "Succeeded"
     }
     while more := {name for name, others in waits.items() if later.intersection(others)} - later:

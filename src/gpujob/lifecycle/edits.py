@@ -1,8 +1,8 @@
 """What an edit to the spec does to a job."""
 
 from gpujob.api.job import Job
-from gpujob.lifecycle.plan import Notice, Obstacle
-from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.plan import JobEvent, Obstacle
+from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def without_refused_scaling(job: Job, obstacle: Obstacle | None) -> Job:
@@ -13,25 +13,25 @@ def without_refused_scaling(job: Job, obstacle: Obstacle | None) -> Job:
     return job
 
 
-def follow_edits(ledger: Ledger) -> None:
-    job = ledger.job
-    if ledger.status.revision != job.revision:
-        _start_new_run(ledger)
-    elif ledger.phase.is_final:
+def follow_edits(draft: StatusDraft) -> None:
+    job = draft.job
+    if draft.status.revision != job.revision:
+        _start_new_run(draft)
+    elif draft.phase.is_final:
         return
-    elif ledger.phase.is_active and _pods_are_outdated(ledger):
-        _restart(ledger, "Scaled", "Restarting, because every pod depends on the job's size")
-    elif _pods_are_outdated(ledger):  # What succeeded at another size has not done this work.
-        for roster in ledger.rosters.values():
-            roster.forget(set(roster.succeeded))
-    for roster in ledger.rosters.values():
-        ledger.resize(roster)
+    elif draft.phase.is_active and _pods_are_outdated(draft):
+        _restart(draft, "Scaled", "Restarting, because every pod depends on the job's size")
+    elif _pods_are_outdated(draft):  # What succeeded at another size has not done this work.
+        for task_state in draft.task_states.values():
+            task_state.forget(set(task_state.succeeded))
+    for task_state in draft.task_states.values():
+        draft.resize(task_state)
 
 
-def _start_new_run(ledger: Ledger) -> None:
-    _restart(ledger, "Edited", "Starting a new run, because image, command or gpus changed")
-    ledger.update(
-        revision=ledger.job.revision,
+def _start_new_run(draft: StatusDraft) -> None:
+    _restart(draft, "Edited", "Starting a new run, because image, command or gpus changed")
+    draft.update(
+        revision=draft.job.revision,
         retry_count=0,
         disruption_count=0,
         start_time=None,
@@ -42,15 +42,15 @@ def _start_new_run(ledger: Ledger) -> None:
     )
 
 
-def _pods_are_outdated(ledger: Ledger) -> bool:
-    job, rosters = ledger.job, ledger.rosters.values()
+def _pods_are_outdated(draft: StatusDraft) -> bool:
+    job, task_states = draft.job, draft.task_states.values()
     if job.stored.status is None:
         # The first pods were made with no record, so only they can say what they were made for.
-        return any(pod.revision != job.pod_revision for pod in ledger.pods)
-    before = job.layout([roster.replicas for roster in rosters])
-    return before != job.layout([roster.spec.replicas for roster in rosters])
+        return any(pod.revision != job.pod_revision for pod in draft.pods)
+    before = job.layout([task_state.replicas for task_state in task_states])
+    return before != job.layout([task_state.spec.replicas for task_state in task_states])
 
 
-def _restart(ledger: Ledger, reason: str, message: str) -> None:
-    ledger.start_attempt(reason, message)
-    ledger.notices.append(Notice("Normal", reason, message))
+def _restart(draft: StatusDraft, reason: str, message: str) -> None:
+    draft.start_attempt(reason, message)
+    draft.events.append(JobEvent("Normal", reason, message))

@@ -6,7 +6,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.status import Phase
 from gpujob.lifecycle import creation, dependencies
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
-from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.status_draft import StatusDraft
 
 _WAITING = "; waiting "
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
@@ -17,52 +17,52 @@ def cause_in(message: str) -> str:
     return message.partition(_WAITING)[0]
 
 
-def explain(ledger: Ledger, overdue: list[Pod], namesake: str | None) -> str:
-    message = ledger.status.message
-    if ledger.phase is Phase.RESTARTING or ledger.phase in ONCE_PODS_STOP:
-        return cause_in(message) + _WAITING + _pods_or_backoff(ledger, overdue)
-    if ledger.phase.is_active:
-        return next(_reasons(ledger, namesake), "")
+def explain(draft: StatusDraft, overdue: list[Pod], namesake: str | None) -> str:
+    message = draft.status.message
+    if draft.phase is Phase.RESTARTING or draft.phase in ONCE_PODS_STOP:
+        return cause_in(message) + _WAITING + _pods_or_backoff(draft, overdue)
+    if draft.phase.is_active:
+        return next(_reasons(draft, namesake), "")
     return message
 
 
-def _pods_or_backoff(ledger: Ledger, overdue: list[Pod]) -> str:
+def _pods_or_backoff(draft: StatusDraft, overdue: list[Pod]) -> str:
     if overdue:
         pod = overdue[0]
         holder = f"on node {pod.node}" if pod.grace_seconds else "behind a finalizer"
         return f"for pod {pod.name}, which is stuck terminating {holder}"
-    if (backoff := ledger.status.backoff) and creation.is_backing_off(ledger):
-        wait = ledger.timings.backoff(backoff.failures).total_seconds()
+    if (backoff := draft.status.backoff) and creation.is_backing_off(draft):
+        wait = draft.timings.backoff(backoff.failures).total_seconds()
         return f"{wait:g} s after repeated quick failures"
     return "for its pods to stop"
 
 
-def _reasons(ledger: Ledger, namesake: str | None) -> Iterator[str]:
+def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[str]:
     """The most telling first."""
-    if ledger.observed.obstacle:
-        yield ledger.observed.obstacle.message
+    if draft.observed.obstacle:
+        yield draft.observed.obstacle.message
     if namesake:
         yield f"Waiting for pod {namesake}, of an earlier job with this name, to go"
-    placement = ledger.observed.placement
-    if placement.hold and any(len(r.created) < r.replicas for r in ledger.rosters.values()):
+    placement = draft.observed.placement
+    if placement.hold and any(len(r.created) < r.replicas for r in draft.task_states.values()):
         yield placement.hold
-    if ledger.delayed_action:
-        yield ledger.delayed_action
-    if not ledger.job.replicas:
+    if draft.delayed_action:
+        yield draft.delayed_action
+    if not draft.job.replicas:
         yield "Scaled to zero"
 
-    pods = [pod for roster in ledger.rosters.values() for pod in roster.open_pods()]
+    pods = [pod for task_state in draft.task_states.values() for pod in task_state.open_pods()]
     for pod in pods:
         if pod.waiting:
-            yield _stuck_container(ledger, pod.name, pod.waiting.reason, pod.waiting.message)
+            yield _stuck_container(draft, pod.name, pod.waiting.reason, pod.waiting.message)
     for pod in pods:
         if pod.failure and pod.is_busy:
             yield f"A container of pod {pod.name} has failed, and its others are still running"
     yield from _unplaced(pods, placement.waiting)
-    if ledger.phase is Phase.PENDING and (pending := [p for p in pods if p.phase == "Pending"]):
+    if draft.phase is Phase.PENDING and (pending := [p for p in pods if p.phase == "Pending"]):
         step = "start" if all(pod.node for pod in pending) else "be placed by the scheduler"
         yield f"Waiting for its pods to {step}"
-    yield from _missing_pods(ledger)
+    yield from _missing_pods(draft)
 
 
 def _unplaced(pods: list[Pod], of_group: str) -> Iterator[str]:
@@ -78,25 +78,25 @@ def _unplaced(pods: list[Pod], of_group: str) -> Iterator[str]:
         yield of_group
 
 
-def _stuck_container(ledger: Ledger, pod: str, reason: str, detail: str) -> str:
+def _stuck_container(draft: StatusDraft, pod: str, reason: str, detail: str) -> str:
     if reason == "CrashLoopBackOff":
         return f"A container of pod {pod} keeps crashing"
     if reason not in _PULL_ERRORS:
         return f"Pod {pod} cannot start ({reason}): {detail}"
     # The kubelet alternates between two wordings of one problem. The first seen stays.
     opening = f"Pod {pod} cannot pull its image: "
-    return ledger.status.message if ledger.status.message.startswith(opening) else opening + detail
+    return draft.status.message if draft.status.message.startswith(opening) else opening + detail
 
 
-def _missing_pods(ledger: Ledger) -> Iterator[str]:
-    for roster in ledger.rosters.values():
-        if len(roster.created) == roster.replicas:
+def _missing_pods(draft: StatusDraft) -> Iterator[str]:
+    for task_state in draft.task_states.values():
+        if len(task_state.created) == task_state.replicas:
             continue
-        if (others := dependencies.awaited(ledger, roster)) and roster.spec.depends_on:
-            joint = " or " if roster.spec.depends_on.iteration == "any" else " and "
-            goal = "be ready" if roster.spec.depends_on.condition == "Ready" else "succeed"
-            yield f"Task {roster.name} waits for {joint.join(others)} to {goal}"
-        elif any(index not in roster.created for index in roster.pods):
-            yield f"Waiting for old pods of task {roster.name} to stop"
-        elif ledger.phase is Phase.PENDING:
+        if (others := dependencies.awaited(draft, task_state)) and task_state.spec.depends_on:
+            joint = " or " if task_state.spec.depends_on.iteration == "any" else " and "
+            goal = "be ready" if task_state.spec.depends_on.condition == "Ready" else "succeed"
+            yield f"Task {task_state.name} waits for {joint.join(others)} to {goal}"
+        elif any(index not in task_state.created for index in task_state.pods):
+            yield f"Waiting for old pods of task {task_state.name} to stop"
+        elif draft.phase is Phase.PENDING:
             yield "Creating its pods"

@@ -68,7 +68,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Notice:
+class JobEvent:
     """A Kubernetes Event about the job."""
 
     type: Literal["Normal", "Warning"]
@@ -87,7 +87,7 @@ class Plan:
     """Zero means before anything else. Otherwise nothing here depends on the new status."""
     says_only_pending: bool = False
     """The status is a job's first, and no pod has started, so it may wait for a quieter moment."""
-    notices: tuple[Notice, ...] = ()
+    events: tuple[JobEvent, ...] = ()
     """To be posted when the status is stored, so that each is posted at most once."""
 
     delete: tuple[Pod, ...] = ()

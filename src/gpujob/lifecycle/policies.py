@@ -7,8 +7,8 @@ from gpujob.api.status import Phase
 from gpujob.lifecycle import success
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.phases import ON_ACTION
-from gpujob.lifecycle.plan import Notice
-from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.plan import JobEvent
+from gpujob.lifecycle.status_draft import StatusDraft
 
 _VERBS = {
     Action.ABORT_JOB: "Aborted",
@@ -37,98 +37,98 @@ def does_nothing(policy: Policy, task: TaskSpec) -> bool:
     return policy.action in (Action.IGNORE, Action.RESUME_JOB)
 
 
-def on_failure(ledger: Ledger, incident: Incident) -> None:
-    roster, index = incident.roster, incident.index
-    policy = find_policy(ledger.job, roster.spec, incident.event, incident.cause.exit_codes)
+def on_failure(draft: StatusDraft, incident: Incident) -> None:
+    task_state, index = incident.task_state, incident.index
+    policy = find_policy(draft.job, task_state.spec, incident.event, incident.cause.exit_codes)
     if policy is None:
-        ledger.record(incident.as_failure(ledger))
-        if success.survives_loss_of(ledger, roster):
-            ledger.close(roster, index, roster.failed)
+        draft.record(incident.as_failure(draft))
+        if success.survives_loss_of(draft, task_state):
+            draft.close(task_state, index, task_state.failed)
         else:
-            perform(ledger, Action.RESTART_JOB, incident)
-    elif does_nothing(policy, roster.spec):
+            perform(draft, Action.RESTART_JOB, incident)
+    elif does_nothing(policy, task_state.spec):
         if incident.pod and incident.pod.has_ended:  # Until then its other containers may work on.
-            ledger.record(incident.as_failure(ledger))
-            ledger.close(roster, index, roster.failed)
-    elif is_due(ledger, policy, incident, index):
-        ledger.record(incident.as_failure(ledger))
-        perform(ledger, policy.action, incident)
+            draft.record(incident.as_failure(draft))
+            draft.close(task_state, index, task_state.failed)
+    elif is_due(draft, policy, incident, index):
+        draft.record(incident.as_failure(draft))
+        perform(draft, policy.action, incident)
 
 
-def on_disruption(ledger: Ledger, incident: Incident) -> None:
-    policy = find_policy(ledger.job, incident.roster.spec, incident.event)
-    ledger.record(incident.as_failure(ledger))
+def on_disruption(draft: StatusDraft, incident: Incident) -> None:
+    policy = find_policy(draft.job, incident.task_state.spec, incident.event)
+    draft.record(incident.as_failure(draft))
     if incident.pod and incident.cause.reason in ("NodeLost", "Rejected"):
-        ledger.avoid(incident.pod.node)
+        draft.avoid(incident.pod.node)
     if policy is None:
-        action = Action.RESTART_JOB if ledger.job.is_gang else Action.RESTART_POD
-    elif does_nothing(policy, incident.roster.spec):
+        action = Action.RESTART_JOB if draft.job.is_gang else Action.RESTART_POD
+    elif does_nothing(policy, incident.task_state.spec):
         action = Action.RESTART_POD
     else:
         # While the timer runs, a replacement gets its chance to start.
-        due = is_due(ledger, policy, incident, incident.index)
+        due = is_due(draft, policy, incident, incident.index)
         action = policy.action if due else Action.RESTART_POD
-    perform(ledger, action, incident)
+    perform(draft, action, incident)
 
 
-def is_due(ledger: Ledger, policy: Policy, incident: Incident, timer_index: int) -> bool:
-    due = ledger.timers.expired(incident.event, incident.roster.name, timer_index, policy.delay)
-    if not due and not ledger.delayed_action:
-        ledger.delayed_action = f"{policy.action} follows {policy.timeout} after {incident.what}"
+def is_due(draft: StatusDraft, policy: Policy, incident: Incident, timer_index: int) -> bool:
+    due = draft.timers.expired(incident.event, incident.task_state.name, timer_index, policy.delay)
+    if not due and not draft.delayed_action:
+        draft.delayed_action = f"{policy.action} follows {policy.timeout} after {incident.what}"
     return due
 
 
-def perform(ledger: Ledger, action: Action, incident: Incident, *, paid: bool = False) -> None:
+def perform(draft: StatusDraft, action: Action, incident: Incident, *, paid: bool = False) -> None:
     """`paid` is for a delayed action whose incident was charged when it happened."""
     if not action.restarts:
         message = f"{_VERBS[action]} by policy, because {incident.what}"
-        ledger.stop(ON_ACTION[ledger.phase][action], incident.event, message)
-    elif paid or _charge(ledger, incident):
-        _restart(ledger, action, incident)
+        draft.stop(ON_ACTION[draft.phase][action], incident.event, message)
+    elif paid or _charge(draft, incident):
+        _restart(draft, action, incident)
 
 
-def _charge(ledger: Ledger, incident: Incident) -> bool:
+def _charge(draft: StatusDraft, incident: Incident) -> bool:
     """Take one restart from the right budget, or fail the job if there is none left."""
-    job, status = ledger.job, ledger.status
+    job, status = draft.job, draft.status
     what = incident.what[0].upper() + incident.what[1:]
     if incident.by_cluster:
         if (most := job.spec.max_disruptions) is not None and status.disruption_count >= most:
             message = f"{what}, and maxDisruptions ({most}) allows no further restart"
-            ledger.stop(Phase.FAILED, "TooManyDisruptions", message)
+            draft.stop(Phase.FAILED, "TooManyDisruptions", message)
             return False
-        ledger.update(disruption_count=status.disruption_count + 1)
+        draft.update(disruption_count=status.disruption_count + 1)
     elif status.retry_count >= job.max_retry:
         spent = f", and maxRetry ({job.max_retry}) allows no further restart"
-        ledger.stop(Phase.FAILED, incident.event, what + (spent if job.max_retry else ""))
+        draft.stop(Phase.FAILED, incident.event, what + (spent if job.max_retry else ""))
         return False
     else:
-        ledger.update(retry_count=status.retry_count + 1)
+        draft.update(retry_count=status.retry_count + 1)
     # An eviction says nothing about the next try. A node that turns pods away may do so for ever.
     if incident.event is not Event.POD_EVICTED or incident.cause.reason == "Rejected":
-        ledger.back_off(quick=lifetime(incident) < ledger.timings.quick_failure)
+        draft.back_off(quick=lifetime(incident) < draft.timings.quick_failure)
     return True
 
 
-def _restart(ledger: Ledger, action: Action, incident: Incident) -> None:
-    roster, index = incident.roster, incident.index
+def _restart(draft: StatusDraft, action: Action, incident: Incident) -> None:
+    task_state, index = incident.task_state, incident.index
     scope = {
         Action.RESTART_JOB: "",
-        Action.RESTART_TASK: f" task {roster.name}",
+        Action.RESTART_TASK: f" task {task_state.name}",
         Action.RESTART_PARTITION: " one partition",
         Action.RESTART_POD: " one pod",
     }[action]
     message = f"Restarting{scope}, because {incident.what}"
     if not incident.by_cluster:
-        message += f" (retry {ledger.status.retry_count} of {ledger.job.max_retry})"
-    ledger.notices.append(Notice("Warning", "Restarting", message))
+        message += f" (retry {draft.status.retry_count} of {draft.job.max_retry})"
+    draft.events.append(JobEvent("Warning", "Restarting", message))
     if action is Action.RESTART_JOB:
-        ledger.start_attempt(incident.event, message)
+        draft.start_attempt(incident.event, message)
         return
-    size = roster.replicas if action is Action.RESTART_TASK else 1
-    if action is Action.RESTART_PARTITION and roster.spec.partition_policy:
-        size = roster.spec.partition_policy.partition_size
+    size = task_state.replicas if action is Action.RESTART_TASK else 1
+    if action is Action.RESTART_PARTITION and task_state.spec.partition_policy:
+        size = task_state.spec.partition_policy.partition_size
     first = index - index % size
-    ledger.replace_pods(roster, range(first, first + size))
+    draft.replace_pods(task_state, range(first, first + size))
     if action is not Action.RESTART_POD:  # That one may be the replacement which a timer waits for.
-        ledger.timers.cancel(roster.name, range(first, first + size))
-    ledger.enter(Phase.RESTARTING, incident.event, message)
+        draft.timers.cancel(task_state.name, range(first, first + size))
+    draft.enter(Phase.RESTARTING, incident.event, message)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from gpujob.api.job import Job
 from gpujob.api.pod import Pod
 from gpujob.api.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
-from gpujob.lifecycle.plan import Notice, Observed
-from gpujob.lifecycle.task_state import Roster
+from gpujob.lifecycle.plan import JobEvent, Observed
+from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import Timers
 from gpujob.lifecycle.timings import Timings
 
@@ -18,7 +18,7 @@ _MOST_ATTEMPTS = 10
 _MOST_AVOIDED_NODES = 16
 
 
-class Ledger:
+class StatusDraft:
     """Lives for one call of `decide`, and is the only thing there that changes."""
 
     def __init__(self, job: Job, observed: Observed, now: datetime, timings: Timings) -> None:
@@ -30,9 +30,11 @@ class Ledger:
             Phase.PENDING, 0, 0, 0, 0, 0, revision=job.revision
         )
         stored_tasks = {task.name: task for task in self.status.tasks}
-        self.rosters = {name: Roster(t, stored_tasks.get(name)) for name, t in job.tasks.items()}
+        self.task_states = {
+            name: TaskState(t, stored_tasks.get(name)) for name, t in job.tasks.items()
+        }
         self.timers = Timers(self.status.timers, now)
-        self.notices: list[Notice] = []
+        self.events: list[JobEvent] = []
         self.wake_times: list[datetime] = []
         self.delayed_action = ""  # What a running timer will do, for the message.
         self._backed_off = False
@@ -40,9 +42,9 @@ class Ledger:
         self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
         self.leftovers: list[Pod] = []  # Of earlier attempts.
         for pod in self.pods:
-            roster = self.rosters.get(pod.task)
-            if roster and pod.attempt == self.status.attempt and pod.index >= 0:
-                roster.pods[pod.index] = pod
+            task_state = self.task_states.get(pod.task)
+            if task_state and pod.attempt == self.status.attempt and pod.index >= 0:
+                task_state.pods[pod.index] = pod
             else:
                 self.leftovers.append(pod)
 
@@ -83,23 +85,23 @@ class Ledger:
             wait = self.timings.backoff(before + 1)
             self.update(backoff=Backoff(before + 1, self.now + wait if wait else None))
 
-    def close(self, roster: Roster, index: int, fate: set[int]) -> None:
-        """Give an open index its result: `fate` is the roster's `succeeded` or `failed`."""
-        self._count_gpu_time(roster, [index], lost=False)
+    def close(self, task_state: TaskState, index: int, fate: set[int]) -> None:
+        """Give an open index its result: `fate` is the task_state's `succeeded` or `failed`."""
+        self._count_gpu_time(task_state, [index], lost=False)
         fate.add(index)
 
-    def replace_pods(self, roster: Roster, indexes: Iterable[int]) -> None:
+    def replace_pods(self, task_state: TaskState, indexes: Iterable[int]) -> None:
         """Have these pods deleted and made again, within the same attempt."""
         doomed = set(indexes)
-        self._count_gpu_time(roster, filter(roster.is_open, doomed), lost=True)
-        roster.forget(doomed)
-        roster.replacing |= doomed
+        self._count_gpu_time(task_state, filter(task_state.is_open, doomed), lost=True)
+        task_state.forget(doomed)
+        task_state.replacing |= doomed
 
-    def resize(self, roster: Roster) -> None:
-        surplus = set(range(roster.spec.replicas, roster.replicas))
-        self._count_gpu_time(roster, surplus & roster.open, lost=False)
-        roster.replicas = roster.spec.replicas
-        roster.forget(surplus)
+    def resize(self, task_state: TaskState) -> None:
+        surplus = set(range(task_state.spec.replicas, task_state.replicas))
+        self._count_gpu_time(task_state, surplus & task_state.open, lost=False)
+        task_state.replicas = task_state.spec.replicas
+        task_state.forget(surplus)
 
     def start_attempt(self, reason: str, message: str, *, keep_successes: bool = False) -> None:
         """Disown every pod. The number changes now, so that from here on they are leftovers."""
@@ -107,10 +109,12 @@ class Ledger:
         self._close_all()
         if not keep_successes:
             self._settle_gpu_time(lost=True)
-        for roster in self.rosters.values():
-            roster.forget(roster.failed | (set() if keep_successes else roster.succeeded))
-            self.leftovers += roster.pods.values()
-            roster.pods = {}
+        for task_state in self.task_states.values():
+            task_state.forget(
+                task_state.failed | (set() if keep_successes else task_state.succeeded)
+            )
+            self.leftovers += task_state.pods.values()
+            task_state.pods = {}
         self.timers.clear()
         self.update(attempt=self.status.attempt + 1, running_time=None)
         self.enter(Phase.RESTARTING, reason, message)
@@ -146,22 +150,22 @@ class Ledger:
         self.update(attempts=(*status.attempts, ended)[-_MOST_ATTEMPTS:])
 
     def _close_all(self) -> None:
-        for roster in self.rosters.values():
-            still_open = roster.open
-            self._count_gpu_time(roster, still_open, lost=False)
-            for pod in roster.open_pods():
+        for task_state in self.task_states.values():
+            still_open = task_state.open
+            self._count_gpu_time(task_state, still_open, lost=False)
+            for pod in task_state.open_pods():
                 if pod.failure or (pod.disruption and pod.has_ended):
-                    roster.failed.add(pod.index)
+                    task_state.failed.add(pod.index)
                 elif pod.phase == "Succeeded":
-                    roster.succeeded.add(pod.index)
-            roster.forget(roster.open | roster.replacing)
+                    task_state.succeeded.add(pod.index)
+            task_state.forget(task_state.open | task_state.replacing)
 
-    def _count_gpu_time(self, roster: Roster, indexes: Iterable[int], *, lost: bool) -> None:
-        if not (gpus := self.job.gpus_per_pod[roster.name]):
+    def _count_gpu_time(self, task_state: TaskState, indexes: Iterable[int], *, lost: bool) -> None:
+        if not (gpus := self.job.gpus_per_pod[task_state.name]):
             return
         held = 0
         for index in indexes:
-            pod = roster.pods.get(index)
+            pod = task_state.pods.get(index)
             start = (
                 pod.started if pod else self.status.running_time
             )  # The best guess, if it is gone.

@@ -3,8 +3,8 @@
 from gpujob.api.job import Job
 from gpujob.api.status import Phase
 from gpujob.lifecycle import dependencies
-from gpujob.lifecycle.status_draft import Ledger
-from gpujob.lifecycle.task_state import Roster
+from gpujob.lifecycle.status_draft import StatusDraft
+from gpujob.lifecycle.task_state import TaskState
 
 
 def is_enough(job: Job, successes: dict[str, int]) -> bool:
@@ -19,71 +19,76 @@ def is_enough(job: Job, successes: dict[str, int]) -> bool:
     return total >= job.min_available
 
 
-def survives_loss_of(ledger: Ledger, loser: Roster | None) -> bool:
+def survives_loss_of(draft: StatusDraft, loser: TaskState | None) -> bool:
     """Whether success is still within reach if one more of this task's pods fails."""
-    at_best = _at_best(ledger, loser)
-    for name in dependencies.never_released(ledger.job, at_best):
-        roster = ledger.rosters[name]
-        at_best[name] = len(roster.created - roster.failed) - (roster is loser)
-    return is_enough(ledger.job, at_best)
+    at_best = _at_best(draft, loser)
+    for name in dependencies.never_released(draft.job, at_best):
+        task_state = draft.task_states[name]
+        at_best[name] = len(task_state.created - task_state.failed) - (task_state is loser)
+    return is_enough(draft.job, at_best)
 
 
-def _at_best(ledger: Ledger, loser: Roster | None = None) -> dict[str, int]:
-    rosters = ledger.rosters.items()
-    return {name: r.replicas - len(r.failed) - (r is loser) for name, r in rosters}
+def _at_best(draft: StatusDraft, loser: TaskState | None = None) -> dict[str, int]:
+    task_states = draft.task_states.items()
+    return {name: r.replicas - len(r.failed) - (r is loser) for name, r in task_states}
 
 
-def finish_if_done(ledger: Ledger) -> None:
+def finish_if_done(draft: StatusDraft) -> None:
     """Before suspending a job: work that is complete must not be thrown away and run again."""
-    for roster in ledger.rosters.values():
-        for pod in roster.open_pods():
+    for task_state in draft.task_states.values():
+        for pod in task_state.open_pods():
             if pod.phase == "Succeeded" and not pod.disruption:
-                ledger.close(roster, pod.index, roster.succeeded)
-    succeed_early(ledger)
-    if ledger.phase.is_active and all(
-        r.is_complete or not r.replicas for r in ledger.rosters.values()
+                draft.close(task_state, pod.index, task_state.succeeded)
+    succeed_early(draft)
+    if draft.phase.is_active and all(
+        r.is_complete or not r.replicas for r in draft.task_states.values()
     ):
-        judge(ledger)
+        judge(draft)
 
 
-def fail_if_stuck(ledger: Ledger) -> None:
+def fail_if_stuck(draft: StatusDraft) -> None:
     """Even under Ignore: pods that wait for a task which can never start would run for ever."""
-    rosters = ledger.rosters
-    if not any(roster.failed for roster in rosters.values()):
+    task_states = draft.task_states
+    if not any(task_state.failed for task_state in task_states.values()):
         return
-    never = dependencies.never_released(ledger.job, _at_best(ledger))
-    stuck = [name for name, roster in rosters.items() if name in never and roster.missing()]
-    if stuck and not survives_loss_of(ledger, None):
+    never = dependencies.never_released(draft.job, _at_best(draft))
+    stuck = [
+        name for name, task_state in task_states.items() if name in never and task_state.missing()
+    ]
+    if stuck and not survives_loss_of(draft, None):
         message = f"Task {stuck[0]} can never start, because pods that it depends on have failed"
-        ledger.stop(Phase.FAILED, "DependencyFailed", message)
+        draft.stop(Phase.FAILED, "DependencyFailed", message)
 
 
-def succeed_early(ledger: Ledger) -> None:
+def succeed_early(draft: StatusDraft) -> None:
     """`minSuccess` does not wait for the other pods."""
-    needed = ledger.job.spec.min_success
-    successes = sum(len(roster.succeeded) for roster in ledger.rosters.values())
-    if needed and successes >= needed and ledger.phase.is_active:
-        ledger.stop(Phase.SUCCEEDED, "MinSuccess", f"Reached minSuccess ({needed})")
+    needed = draft.job.spec.min_success
+    successes = sum(len(task_state.succeeded) for task_state in draft.task_states.values())
+    if needed and successes >= needed and draft.phase.is_active:
+        draft.stop(Phase.SUCCEEDED, "MinSuccess", f"Reached minSuccess ({needed})")
 
 
-def judge(ledger: Ledger) -> None:
+def judge(draft: StatusDraft) -> None:
     """Finish a job that has nothing running and nothing left that could start."""
-    job, rosters = ledger.job, ledger.rosters.values()
+    job, task_states = draft.job, draft.task_states.values()
     if not job.replicas or any(
-        roster.open
-        or roster.replacing
-        or (len(roster.created) < roster.replicas and not dependencies.awaited(ledger, roster))
-        for roster in rosters
+        task_state.open
+        or task_state.replacing
+        or (
+            len(task_state.created) < task_state.replicas
+            and not dependencies.awaited(draft, task_state)
+        )
+        for task_state in task_states
     ):
         return
-    successes = {roster.name: len(roster.succeeded) for roster in rosters}
+    successes = {task_state.name: len(task_state.succeeded) for task_state in task_states}
     tally = f"{sum(successes.values())} of {job.replicas} pod{'s' * (job.replicas > 1)} succeeded"
     if is_enough(job, successes):
-        ledger.stop(Phase.SUCCEEDED, "PodsSucceeded", tally)
+        draft.stop(Phase.SUCCEEDED, "PodsSucceeded", tally)
         return
-    short = next((r for r in rosters if len(r.succeeded) < r.spec.minimum), None)
+    short = next((r for r in task_states if len(r.succeeded) < r.spec.minimum), None)
     if job.spec.min_success or job.is_short_form or not short:
         need = f"the job needs {job.spec.min_success or job.min_available}"
     else:
         need = f"task {short.name} has {len(short.succeeded)} of the {short.spec.minimum} it needs"
-    ledger.stop(Phase.FAILED, "TooFewSucceeded", f"{tally}, and {need}")
+    draft.stop(Phase.FAILED, "TooFewSucceeded", f"{tally}, and {need}")

@@ -6,7 +6,7 @@ from gpujob.api.status import TaskStatus
 from gpujob.api.units import format_indexes, parse_indexes
 
 
-class Roster:
+class TaskState:
     """An index is *open* from its pod's creation until it is succeeded, failed or replacing.
 
     Only an open index can have an incident, and the response to one closes it. That is how an

@@ -6,38 +6,40 @@ from datetime import datetime, timedelta
 from gpujob.api.pod import Pod
 from gpujob.api.units import seconds
 from gpujob.lifecycle import creation
-from gpujob.lifecycle.status_draft import Ledger
+from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
 
 _USUAL_GRACE = 30
 _SECOND_WRITE = timedelta(seconds=5)
 
 
-def unwanted(ledger: Ledger) -> list[Pod]:
+def unwanted(draft: StatusDraft) -> list[Pod]:
     """The pods that should not exist, whether or not their deletion has begun."""
     pods = [
         pod
-        for roster in ledger.rosters.values()
-        for index, pod in roster.pods.items()
-        if index not in roster.created
+        for task_state in draft.task_states.values()
+        for index, pod in task_state.pods.items()
+        if index not in task_state.created
     ]
-    if ledger.phase.is_active:
-        return creation.old_pods(ledger) + pods
+    if draft.phase.is_active:
+        return creation.old_pods(draft) + pods
     # Pods that have ended hold no GPU, and their logs are what the user will look for.
-    return [pod for pod in ledger.leftovers + pods if not pod.has_ended]
+    return [pod for pod in draft.leftovers + pods if not pod.has_ended]
 
 
-def half_failed(ledger: Ledger) -> tuple[list[Pod], list[Pod]]:
+def half_failed(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
     """Failed pods with a container still running: those to stop, and those that would not stop."""
     to_stop, to_delete = [], []
-    for roster in ledger.rosters.values():
-        for index in sorted(roster.failed):
-            pod = roster.pods.get(index)
+    for task_state in draft.task_states.values():
+        for index in sorted(task_state.failed):
+            pod = task_state.pods.get(index)
             if not pod or pod.has_ended or pod.deleted:
                 continue
-            grace = roster.spec.template["spec"].get("terminationGracePeriodSeconds", _USUAL_GRACE)
-            patience = seconds(max(0, grace)) + ledger.timings.overdue
-            if ledger.timers.expired("Stopping", roster.name, index, patience):
+            grace = task_state.spec.template["spec"].get(
+                "terminationGracePeriodSeconds", _USUAL_GRACE
+            )
+            patience = seconds(max(0, grace)) + draft.timings.overdue
+            if draft.timers.expired("Stopping", task_state.name, index, patience):
                 to_delete.append(pod)
             elif pod.is_busy and not pod.told_to_stop:
                 to_stop.append(pod)
@@ -49,34 +51,34 @@ def suspect_nodes(pods: Iterable[Pod], now: datetime, timings: Timings) -> set[s
     return {pod.node for pod in pods if _awaits_kubelet(pod) and _due(pod, timings) <= now}
 
 
-def overdue(ledger: Ledger) -> list[Pod]:
+def overdue(draft: StatusDraft) -> list[Pod]:
     """The pods that should have gone by now."""
-    pods = (pod for pod in ledger.pods if pod.deleted)
+    pods = (pod for pod in draft.pods if pod.deleted)
     return sorted(
-        (pod for pod in pods if ledger.has_come(_due(pod, ledger.timings))), key=lambda p: p.name
+        (pod for pod in pods if draft.has_come(_due(pod, draft.timings))), key=lambda p: p.name
     )
 
 
-def stranded(ledger: Ledger, overdue_pods: list[Pod]) -> list[Pod]:
+def stranded(draft: StatusDraft, overdue_pods: list[Pod]) -> list[Pod]:
     """Those that no kubelet will ever confirm. On a healthy node, a pod may still be at work."""
     pods = []
     for pod in filter(_awaits_kubelet, overdue_pods):
-        if pod.node in ledger.observed.lost_nodes:
-            ledger.avoid(pod.node)
+        if pod.node in draft.observed.lost_nodes:
+            draft.avoid(pod.node)
             pods.append(pod)
         else:
-            ledger.wake_times.append(ledger.now + ledger.timings.node_recheck)
+            draft.wake_times.append(draft.now + draft.timings.node_recheck)
     return pods
 
 
-def half_deleted(ledger: Ledger) -> list[Pod]:
+def half_deleted(draft: StatusDraft) -> list[Pod]:
     """A deletion is two writes in the API server. A request that is cut off may make only one."""
     return [
         pod
-        for pod in ledger.pods
+        for pod in draft.pods
         if pod.deleted
         and not (pod.grace_seconds or pod.has_finalizers)
-        and ledger.has_come(pod.deleted + _SECOND_WRITE)
+        and draft.has_come(pod.deleted + _SECOND_WRITE)
     ]
 
 

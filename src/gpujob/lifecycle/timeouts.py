@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from gpujob.api.pod import Cause, Pod
+from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Action, Event, Policy
 from gpujob.api.status import Failure, Phase
 from gpujob.lifecycle.incidents import Incident
 from gpujob.lifecycle.policies import does_nothing, find_policy, is_due, perform
-from gpujob.lifecycle.status_draft import Ledger
-from gpujob.lifecycle.task_state import Roster
+from gpujob.lifecycle.status_draft import StatusDraft
+from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import WHOLE_TASK
 
 CANNOT_START = {
@@ -23,134 +23,134 @@ CANNOT_START = {
 }
 
 
-def task_completed(ledger: Ledger, roster: Roster) -> None:
-    if not roster.is_complete or roster.completion_handled:
+def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
+    if not task_state.is_complete or task_state.completion_handled:
         return
-    if policy := _policy(ledger, roster, Event.TASK_COMPLETED):
-        last = roster.replicas - 1
-        what = f"task {roster.name} completed"
-        incident = Incident(Event.TASK_COMPLETED, roster, last, Cause(""), ledger.now, what)
-        if is_due(ledger, policy, incident, WHOLE_TASK):
-            roster.completion_handled = True
-            perform(ledger, policy.action, incident)
+    if policy := _policy(draft, task_state, Event.TASK_COMPLETED):
+        last = task_state.replicas - 1
+        what = f"task {task_state.name} completed"
+        incident = Incident(Event.TASK_COMPLETED, task_state, last, PodReason(""), draft.now, what)
+        if is_due(draft, policy, incident, WHOLE_TASK):
+            task_state.completion_handled = True
+            perform(draft, policy.action, incident)
 
 
-def task_failed(ledger: Ledger, roster: Roster) -> None:
+def task_failed(draft: StatusDraft, task_state: TaskState) -> None:
     """Containers that restart in place never fail their pod, so their restarts are counted."""
-    if not (policy := _policy(ledger, roster, Event.TASK_FAILED)):
+    if not (policy := _policy(draft, task_state, Event.TASK_FAILED)):
         return
-    pods = [pod for pod in roster.open_pods() if not pod.has_ended]
+    pods = [pod for pod in task_state.open_pods() if not pod.has_ended]
     restarts = sum(pod.restarts for pod in pods)
-    if restarts >= max(1, roster.spec.max_retry):
+    if restarts >= max(1, task_state.spec.max_retry):
         worst = max(pods, key=lambda pod: pod.restarts)
-        cause = Cause("CrashLoop", worst.waiting.message if worst.waiting else "")
-        what = f"the containers of task {roster.name} kept restarting"
-        incident = Incident(Event.TASK_FAILED, roster, worst.index, cause, ledger.now, what)
-        if is_due(ledger, policy, incident, WHOLE_TASK):
-            _act(ledger, policy, incident)
+        cause = PodReason("CrashLoop", worst.waiting.message if worst.waiting else "")
+        what = f"the containers of task {task_state.name} kept restarting"
+        incident = Incident(Event.TASK_FAILED, task_state, worst.index, cause, draft.now, what)
+        if is_due(draft, policy, incident, WHOLE_TASK):
+            _act(draft, policy, incident)
 
 
-def pods_pending(ledger: Ledger, roster: Roster) -> None:
-    if not (policy := _policy(ledger, roster, Event.POD_PENDING)):
+def pods_pending(draft: StatusDraft, task_state: TaskState) -> None:
+    if not (policy := _policy(draft, task_state, Event.POD_PENDING)):
         return
     # The pod's own timestamp is the stored deadline, and no namesake can inherit it. It is
     # rounded down, hence the extra second.
     patience = policy.delay + timedelta(seconds=1)
-    for pod in roster.open_pods():
-        overdue = pod.phase == "Pending" and ledger.has_come(pod.created + patience)
-        if overdue and roster.is_open(pod.index):
+    for pod in task_state.open_pods():
+        overdue = pod.phase == "Pending" and draft.has_come(pod.created + patience)
+        if overdue and task_state.is_open(pod.index):
             waiting = pod.unplaced or pod.waiting
-            cause = Cause("PendingTooLong", waiting.message if waiting else "")
+            cause = PodReason("PendingTooLong", waiting.message if waiting else "")
             what = f"pod {pod.name} was pending for {policy.timeout}"
             no_room = pod.unplaced is not None
             incident = Incident(
-                Event.POD_PENDING, roster, pod.index, cause, ledger.now, what, no_room
+                Event.POD_PENDING, task_state, pod.index, cause, draft.now, what, no_room
             )
-            _act(ledger, policy, incident)
+            _act(draft, policy, incident)
 
 
-def replacements_late(ledger: Ledger, roster: Roster) -> None:
+def replacements_late(draft: StatusDraft, task_state: TaskState) -> None:
     """A delayed PodEvicted policy acts if the pod's replacement has not started by then."""
-    if not (policy := _policy(ledger, roster, Event.POD_EVICTED)):
+    if not (policy := _policy(draft, task_state, Event.POD_EVICTED)):
         return
-    attempt = ledger.status.attempt
-    for task, index in ledger.timers.stored_for(Event.POD_EVICTED):
-        pod = roster.pods.get(index) if roster.is_open(index) else None
-        recovered = pod.phase != "Pending" if pod else index in roster.created
-        cancelled = not ledger.timers.is_stored(Event.POD_EVICTED, task, index)
-        if task != roster.name or index >= roster.replicas or recovered or cancelled:
+    attempt = draft.status.attempt
+    for task, index in draft.timers.stored_for(Event.POD_EVICTED):
+        pod = task_state.pods.get(index) if task_state.is_open(index) else None
+        recovered = pod.phase != "Pending" if pod else index in task_state.created
+        cancelled = not draft.timers.is_stored(Event.POD_EVICTED, task, index)
+        if task != task_state.name or index >= task_state.replicas or recovered or cancelled:
             continue
-        what = f"pod {ledger.job.pod_name(task, index)} was disrupted and is not running again"
-        incident = Incident(Event.POD_EVICTED, roster, index, Cause(""), ledger.now, what, True)
-        if is_due(ledger, policy, incident, index):
-            perform(ledger, policy.action, incident, paid=True)
-        if not ledger.is_in(attempt):
+        what = f"pod {draft.job.pod_name(task, index)} was disrupted and is not running again"
+        incident = Incident(
+            Event.POD_EVICTED, task_state, index, PodReason(""), draft.now, what, True
+        )
+        if is_due(draft, policy, incident, index):
+            perform(draft, policy.action, incident, paid=True)
+        if not draft.is_in(attempt):
             return
 
 
-def partly_placed(ledger: Ledger, roster: Roster) -> None:
+def partly_placed(draft: StatusDraft, task_state: TaskState) -> None:
     """Volcano's Unknown: some pods run, and the gang cannot be completed."""
-    if not (policy := _policy(ledger, roster, Event.UNKNOWN)):
+    if not (policy := _policy(draft, task_state, Event.UNKNOWN)):
         return
-    stuck = next((pod for pod in roster.open_pods() if pod.unplaced), None)
+    stuck = next((pod for pod in task_state.open_pods() if pod.unplaced), None)
     if not stuck or not stuck.unplaced:
         return
-    rosters = ledger.rosters.values()
-    placed = [pod for r in rosters for pod in r.open_pods() if not pod.unplaced]
-    short = len(placed) + sum(len(r.succeeded) for r in rosters) < ledger.job.gang_size
+    task_states = draft.task_states.values()
+    placed = [pod for r in task_states for pod in r.open_pods() if not pod.unplaced]
+    short = len(placed) + sum(len(r.succeeded) for r in task_states) < draft.job.gang_size
     if not short or all(pod.phase != "Running" for pod in placed):
         return
-    delay = max(policy.delay, ledger.timings.partly_placed)
-    if ledger.timers.expired(Event.UNKNOWN, roster.name, WHOLE_TASK, delay):
-        cause = Cause("Unschedulable", stuck.unplaced.message)
+    delay = max(policy.delay, draft.timings.partly_placed)
+    if draft.timers.expired(Event.UNKNOWN, task_state.name, WHOLE_TASK, delay):
+        cause = PodReason("Unschedulable", stuck.unplaced.message)
         what = f"pod {stuck.name} could not be placed while others ran"
         _act(
-            ledger,
+            draft,
             policy,
-            Incident(Event.UNKNOWN, roster, stuck.index, cause, ledger.now, what, True),
+            Incident(Event.UNKNOWN, task_state, stuck.index, cause, draft.now, what, True),
         )
 
 
-def cannot_start(ledger: Ledger, roster: Roster) -> None:
+def cannot_start(draft: StatusDraft, task_state: TaskState) -> None:
     """No retry would mend a wrong image name, and the rest of the gang holds its GPUs meanwhile."""
-    patience = ledger.timings.cannot_start
-    for pod in roster.open_pods():
-        if (cause := _cannot_start(pod)) and ledger.timers.expired(
-            "CannotStart", roster.name, pod.index, patience
+    patience = draft.timings.cannot_start
+    for pod in task_state.open_pods():
+        if (cause := _cannot_start(pod)) and draft.timers.expired(
+            "CannotStart", task_state.name, pod.index, patience
         ):
-            incident = Incident(Event.POD_FAILED, roster, pod.index, cause, ledger.now, "")
-            ledger.record(incident.as_failure(ledger))
+            incident = Incident(Event.POD_FAILED, task_state, pod.index, cause, draft.now, "")
+            draft.record(incident.as_failure(draft))
             message = f"Pod {pod.name} could not start ({cause.reason}): {cause.message}"
-            ledger.stop(Phase.FAILED, "CannotStart", message)
+            draft.stop(Phase.FAILED, "CannotStart", message)
             return
 
 
-def stalled(ledger: Ledger) -> None:
+def stalled(draft: StatusDraft) -> None:
     """No pod is to blame for silence, so the incident goes to the first that a policy covers."""
-    if not ledger.observed.stalled or ledger.phase is not Phase.RUNNING:
+    if not draft.observed.stalled or draft.phase is not Phase.RUNNING:
         return
-    job = ledger.job
+    job = draft.job
     running = [
-        (roster, pod, find_policy(job, roster.spec, Event.STALLED))
-        for roster in ledger.rosters.values()
-        if (pod := next((p for p in roster.open_pods() if p.phase == "Running"), None))
+        (task_state, pod, find_policy(job, task_state.spec, Event.STALLED))
+        for task_state in draft.task_states.values()
+        if (pod := next((p for p in task_state.open_pods() if p.phase == "Running"), None))
     ]
     if not running:
         return
-    roster, pod, policy = min(running, key=lambda entry: entry[2] is None)
+    task_state, pod, policy = min(running, key=lambda entry: entry[2] is None)
     what = f"no pod logged anything for {job.spec.stall_timeout}"
-    incident = Incident(Event.STALLED, roster, pod.index, Cause("Stalled"), ledger.now, what)
+    incident = Incident(Event.STALLED, task_state, pod.index, PodReason("Stalled"), draft.now, what)
     if policy and (
-        does_nothing(policy, roster.spec) or not is_due(ledger, policy, incident, WHOLE_TASK)
+        does_nothing(policy, task_state.spec) or not is_due(draft, policy, incident, WHOLE_TASK)
     ):
         return
-    ledger.record(
-        Failure(ledger.status.attempt, "Stalled", ledger.second, message=what.capitalize())
-    )
-    perform(ledger, policy.action if policy else Action.RESTART_JOB, incident)
+    draft.record(Failure(draft.status.attempt, "Stalled", draft.second, message=what.capitalize()))
+    perform(draft, policy.action if policy else Action.RESTART_JOB, incident)
 
 
-CHECKS: tuple[Callable[[Ledger, Roster], None], ...] = (
+CHECKS: tuple[Callable[[StatusDraft, TaskState], None], ...] = (
     task_completed,
     task_failed,
     replacements_late,
@@ -160,15 +160,15 @@ CHECKS: tuple[Callable[[Ledger, Roster], None], ...] = (
 )
 
 
-def _cannot_start(pod: Pod) -> Cause | None:
+def _cannot_start(pod: Pod) -> PodReason | None:
     return pod.waiting if pod.waiting and pod.waiting.reason in CANNOT_START else None
 
 
-def _policy(ledger: Ledger, roster: Roster, event: Event) -> Policy | None:
-    policy = find_policy(ledger.job, roster.spec, event)
-    return None if policy is None or does_nothing(policy, roster.spec) else policy
+def _policy(draft: StatusDraft, task_state: TaskState, event: Event) -> Policy | None:
+    policy = find_policy(draft.job, task_state.spec, event)
+    return None if policy is None or does_nothing(policy, task_state.spec) else policy
 
 
-def _act(ledger: Ledger, policy: Policy, incident: Incident) -> None:
-    ledger.record(incident.as_failure(ledger))
-    perform(ledger, policy.action, incident)
+def _act(draft: StatusDraft, policy: Policy, incident: Incident) -> None:
+    draft.record(incident.as_failure(draft))
+    perform(draft, policy.action, incident)

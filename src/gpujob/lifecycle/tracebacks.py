@@ -26,7 +26,7 @@ _LOST_A_PEER = re.compile(
 
 
 @dataclass(frozen=True)
-class Postmortem:
+class CrashReport:
     excerpt: str = ""
     exception: str = ""
     rank: int | None = None
@@ -38,7 +38,7 @@ def is_torchrun_summary(text: str) -> bool:
     return bool(_TORCHRUN_ROOT.search(text))
 
 
-def read_postmortem(log_tail: str) -> Postmortem:
+def read_crash_report(log_tail: str) -> CrashReport:
     # A progress bar redraws its line after a carriage return, and only its last state shows.
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in log_tail.split("\n"))
     text = _UNPRINTABLE.sub("", "\n".join(lines))
@@ -56,7 +56,7 @@ def read_postmortem(log_tail: str) -> Postmortem:
     return min(suspects, key=lambda found: found.lost_a_peer, default=None) or _read(text, None)
 
 
-def _read(text: str, rank: int | None) -> Postmortem:
+def _read(text: str, rank: int | None) -> CrashReport:
     raised = [
         line
         for pattern in (_EXCEPTION, _AFTER_TRACEBACK)  # The surer one last.
@@ -67,4 +67,4 @@ def _read(text: str, rank: int | None) -> Postmortem:
     last_words = exception or "\n".join(text.strip().splitlines()[-5:])
     excerpt = text.encode(errors="replace")[-_MAX_EXCERPT_BYTES:].decode(errors="ignore")
     lost_a_peer = bool(_LOST_A_PEER.search(last_words))
-    return Postmortem(excerpt, exception[:_MAX_EXCEPTION], rank, lost_a_peer)
+    return CrashReport(excerpt, exception[:_MAX_EXCEPTION], rank, lost_a_peer)

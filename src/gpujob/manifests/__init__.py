@@ -1,5 +1,5 @@
 """A job's pods, and the objects that go with them."""
 
-from gpujob.manifests.blueprint import Blueprint
+from gpujob.manifests.job_manifests import JobManifests
 
-__all__ = ["Blueprint"]
+__all__ = ["JobManifests"]

@@ -17,7 +17,7 @@ from gpujob.api.status import Phase, Status
 from gpujob.controller.kind import REFUSED, Kind
 from gpujob.controller.placement.group_writer import GroupWriter
 from gpujob.controller.placement.lookups import Discovery, Priorities
-from gpujob.controller.placement.waiting_gangs import Contest
+from gpujob.controller.placement.waiting_gangs import WaitingGangs
 from gpujob.controller.placement.watches import Watches, child_of
 from gpujob.controller.writes import Writes
 from gpujob.gang import give_back
@@ -46,18 +46,18 @@ class Placer:
         self.discovery = Discovery(kind.client, kind.namespace)
         self.priorities = Priorities(kind.client)
         self.watches = Watches(kind.client, kind.namespace, wake)
-        self.contest = Contest.on(kind.client)
+        self.waiting_gangs = WaitingGangs.on(kind.client)
         self._entered: dict[Key, str] = {}
 
-    def enter(self, key: Key, uid: str, contender: give_back.Contender) -> None:
+    def enter(self, key: Key, uid: str, waiting_gang: give_back.WaitingGang) -> None:
         if self._entered.get(key, uid) != uid:
             self.withdraw(key)
         self._entered[key] = uid
-        self.contest.enter(uid, contender, partial(self.wake, key))
+        self.waiting_gangs.enter(uid, waiting_gang, partial(self.wake, key))
 
     def withdraw(self, key: Key) -> None:
         if uid := self._entered.pop(key, None):
-            self.contest.leave(uid)
+            self.waiting_gangs.leave(uid)
 
     def forget(self, key: Key) -> None:
         self.withdraw(key)
@@ -84,7 +84,7 @@ class Placing:
         placer, job = self.placer, self.job
         self._key = Key(job.namespace, job.name)
         self._writer = GroupWriter(placer.kind.client, job, placer.watches, self.writes)
-        self._seen: tuple[gang.Choice, gang.Scene, gang.Arrangement] | None = None
+        self._seen: tuple[gang.Choice, gang.GroupState, gang.GroupPlan] | None = None
         self._joins: list[Callable[[PodDraft], None]] = []
         placer.watches.forget(self._key)
 
@@ -92,45 +92,45 @@ class Placing:
         """For a job that wants pods. `blocked` says that something else keeps it from them."""
         try:
             choice = await self._choose()
-            scene = await self._scene(choice)
-            arrangement = await self._with_quota(choice.arrange(self.job, scene))
+            state = await self._group_state(choice)
+            group_plan = await self._with_quota(choice.arrange(self.job, state))
         except KubeError as error:
             self.withdraw()
             self.wake_times.append(self.now + (_RETRY if isinstance(error, Forbidden) else _SOON))
             return Placement(hold=f"Cannot read the scheduler's objects: {error}")
-        self._seen = choice, scene, arrangement
+        self._seen = choice, state, group_plan
         if choice.kinds is None:
             self.wake_times.append(self.now + _RETRY)
-        advice = await self._take_turns(arrangement, blocked)
+        advice = await self._take_turns(group_plan, blocked)
         self.wake_times.append(advice.wake_at)
         unplaced = (
-            (p for p in self._live() if p.grouped and not p.node) if arrangement.stranded else ()
+            (p for p in self._live() if p.grouped and not p.node) if group_plan.stranded else ()
         )
         return Placement(
             scheduler=choice.backend.name,
-            conditions=tuple(gang.conditions(self.job, choice, arrangement)),
+            conditions=tuple(gang.conditions(self.job, choice, group_plan)),
             condition_types=gang.CONDITION_TYPES,
-            hold=arrangement.hold or advice.hold,
-            waiting=arrangement.waiting or advice.waiting,
+            hold=group_plan.hold or advice.hold,
+            waiting=group_plan.waiting or advice.waiting,
             give_back=advice.give_back,
-            stranded=tuple(pod for pod in unplaced if pod.task in arrangement.stranded),
+            stranded=tuple(pod for pod in unplaced if pod.task in group_plan.stranded),
         )
 
     async def prepare(self, status: Status, starting: Collection[str]) -> None:
         """Bring the groups in line with the new status, before any pod. Raises `Blocked`."""
         if not (self._seen and status.phase.is_active):
             return
-        choice, scene, arrangement = self._seen
-        if choice.backend is not gang.STOCK:
-            arrangement = choice.arrange(self.job, replace(scene, status=status, starting=starting))
+        choice, state, group_plan = self._seen
+        if choice.backend is not gang.NO_GANGS:
+            group_plan = choice.arrange(self.job, replace(state, status=status, starting=starting))
             # A quorum is lowered for the pods that wait for it, not after every success.
             waits = starting or any(task.pending for task in status.tasks)
             update = bool(waits) or not gang.has_finished_pods(status)
-            wanted = arrangement.objects
+            wanted = group_plan.objects
             if not self.job.replicas and not choice.backend.survives_suspension:
                 wanted = []
-            await self._writer.converge(scene.found, wanted, update=update)
-        self._joins = [arrangement.join]
+            await self._writer.converge(state.found, wanted, update=update)
+        self._joins = [group_plan.join]
         if starting and kueue.queue_of(self.job):
             pods = [pod for pod in self._own() if pod.attempt == status.attempt]
             self._joins.append(kueue.joiner(self.job, status, pods, starting))
@@ -176,15 +176,15 @@ class Placing:
         likely = {kind for kinds in sets if kinds[0] in firsts for kind in kinds}
         return gang.choose(backends, await served(likely))
 
-    async def _scene(self, choice: gang.Choice) -> gang.Scene:
+    async def _group_state(self, choice: gang.Choice) -> gang.GroupState:
         if not choice.kinds:
-            return gang.Scene(status=self.job.stored.status)
+            return gang.GroupState(status=self.job.stored.status)
         inherited: list[Object] = []
         if parent := gang.parent_of(self.job):
             topic = child_of(self.job.namespace, parent)
             inherited = await self.placer.watches.find(self._key, choice.kinds[0], topic)
         classes = gang.priority_classes(self.job)
-        return gang.Scene(
+        return gang.GroupState(
             status=self.job.stored.status,
             found=await self._owned(choice),
             inherited=inherited,
@@ -198,43 +198,43 @@ class Placing:
         find = partial(self.placer.watches.find, self._key)
         return [group for kind in choice.kinds or () for group in await find(kind, self.job.uid)]
 
-    async def _with_quota(self, arrangement: gang.Arrangement) -> gang.Arrangement:
+    async def _with_quota(self, group_plan: gang.GroupPlan) -> gang.GroupPlan:
         """Add Kueue's reason for waiting, or that the job's queue has no effect."""
         if not (queue := kueue.queue_of(self.job)):
-            return arrangement
+            return group_plan
         pod = next(self._live(), None)
         if pod and not pod.queued:  # Kueue's webhook has not seen it, or has let it pass.
-            return replace(arrangement, ignored=[*arrangement.ignored, kueue.UNMANAGED])
+            return replace(group_plan, ignored=[*group_plan.ignored, kueue.UNMANAGED])
         gated = next((pod for pod in self._live() if pod.is_gated and pod.queued), None)
         if not (gated and gated.queued):
-            return arrangement
+            return group_plan
         topic = Key(gated.namespace, gated.queued.group) if gated.queued.group else gated.uid
         workloads: list[Object] = []
         with suppress(KubeError):  # Only its words are missing then.
             served = await self.placer.discovery.served(kueue.WORKLOADS, _UNASKED_SECONDS)
             if kind := next((kind for kind in kueue.WORKLOADS if kind in served), None):
                 workloads = await self.placer.watches.find(self._key, kind, topic)
-        return replace(arrangement, waiting=kueue.why_waiting(queue, next(iter(workloads), None)))
+        return replace(group_plan, waiting=kueue.why_waiting(queue, next(iter(workloads), None)))
 
-    async def _take_turns(self, arrangement: gang.Arrangement, blocked: bool) -> give_back.Advice:
+    async def _take_turns(self, group_plan: gang.GroupPlan, blocked: bool) -> give_back.Advice:
         placer, job, status = self.placer, self.job, self.job.stored.status
-        contender = None
+        waiting_gang = None
         # This is all that a job costs here unless it is stuck.
         stuck = (status and status.given_back) or placer.kind.pods.store.by_index(
             REFUSED, self._key
         )
-        if stuck and not arrangement.atomic:
+        if stuck and not group_plan.atomic:
             values = await placer.priorities.of(gang.priority_classes(job))
-            contender = give_back.contender(
+            waiting_gang = give_back.waiting_gang(
                 job, list(self._live()), max(values.values(), default=0)
             )
-        if contender is None or (blocked and contender.aside):
+        if waiting_gang is None or (blocked and waiting_gang.aside):
             self.withdraw()
             return give_back.Advice()
-        placer.enter(self._key, job.uid, contender)
+        placer.enter(self._key, job.uid, waiting_gang)
         if not job.is_gang:
             return give_back.Advice()
-        advice, recount_at = await placer.contest.advise(job.uid, self.now, placer.pace)
+        advice, recount_at = await placer.waiting_gangs.advise(job.uid, self.now, placer.pace)
         self.wake_times.append(recount_at)
         return advice
 

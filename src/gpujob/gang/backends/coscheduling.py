@@ -5,15 +5,15 @@ from gpujob.api.job import Job
 from gpujob.api.quorum import Quorum, total
 from gpujob.api.usage import pod_requests
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, manifest, unique_name
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unique_name
 
 _POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup")
 
 
-def _arrange(job: Job, scene: Scene) -> Arrangement:
-    found = next(iter(scene.found), {})
+def _arrange(job: Job, state: GroupState) -> GroupPlan:
+    found = next(iter(state.found), {})
     name = found["metadata"]["name"] if found else unique_name(job)
-    quorum = Quorum.of(job, scene.status, scene.starting)
+    quorum = Quorum.of(job, state.status, state.starting)
     requests = {name: pod_requests(task.template["spec"]) for name, task in job.tasks.items()}
     before = found.get("spec", {}).get("minResources", {})
     spec = {"minMember": quorum.size, "minResources": total(quorum.members(), requests, before)}
@@ -21,7 +21,7 @@ def _arrange(job: Job, scene: Scene) -> Arrangement:
     def join(pod: PodDraft) -> None:
         pod.labels["scheduling.x-k8s.io/pod-group"] = name
 
-    return Arrangement(
+    return GroupPlan(
         join,
         [manifest(_POD_GROUP, name, spec)],
         # The group's status only counts pods. The scheduler gives its reasons on them.

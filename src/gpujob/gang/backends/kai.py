@@ -5,7 +5,7 @@ from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, is_composite, task_minimum
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, manifest, unique_name
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unique_name
 from gpujob.gang.blocks import Feature
 
 _POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup")
@@ -13,11 +13,11 @@ _PREFIX = "kai.scheduler/"
 _OPTIONAL_FIELDS = {"subGroups": Feature.TASK_MINIMUM, "topologyConstraint": Feature.TOPOLOGY}
 
 
-def _arrange(job: Job, scene: Scene) -> Arrangement:
-    found = next(iter(scene.found), None)
+def _arrange(job: Job, state: GroupState) -> GroupPlan:
+    found = next(iter(state.found), None)
     name = found["metadata"]["name"] if found else unique_name(job)
     queue = job.spec.queue or job.stored.metadata.labels.get(f"{_PREFIX}queue", "default-queue")
-    quorum = Quorum.of(job, scene.status, scene.starting)
+    quorum = Quorum.of(job, state.status, state.starting)
     # Pods carry their sub-group's name, so a group that exists keeps its shape.
     divided = "subGroups" in found["spec"] if found else _suits_sub_groups(job)
     sub_groups = [
@@ -43,7 +43,7 @@ def _arrange(job: Job, scene: Scene) -> Arrangement:
     honoured = {Feature.QUEUE, *sent} - blocks.pruned(group, found, _OPTIONAL_FIELDS)
     words = _objection((found or {}).get("status", {}))
     waiting = f"KAI cannot place the job: {words}" if words else ""
-    return Arrangement(join, [group], waiting=waiting, ignored=blocks.ignored(job, honoured))
+    return GroupPlan(join, [group], waiting=waiting, ignored=blocks.ignored(job, honoured))
 
 
 def _suits_sub_groups(job: Job) -> bool:

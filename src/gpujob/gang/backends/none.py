@@ -2,12 +2,12 @@
 
 from gpujob.api.job import Job
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Scene
+from gpujob.gang.backend import Backend, GroupPlan, GroupState
 
 
-def _arrange(job: Job, scene: Scene) -> Arrangement:
+def _arrange(job: Job, state: GroupState) -> GroupPlan:
     honoured = blocks.task_minimums_if_kept(job)
-    return Arrangement(ignored=blocks.ignored(job, honoured), atomic=False)
+    return GroupPlan(ignored=blocks.ignored(job, honoured), atomic=False)
 
 
 BACKEND = Backend("none", "A scheduler without gangs", _arrange)

@@ -11,7 +11,7 @@ from gpujob.api.scheduling import NetworkTopology
 from gpujob.api.spec import TaskSpec
 from gpujob.api.usage import quota_usage
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, manifest
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest
 from gpujob.gang.blocks import Feature
 
 _POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup")
@@ -21,9 +21,9 @@ _NEWER_FIELDS = {"networkTopology": Feature.NETWORK_TOPOLOGY, "subGroupPolicy": 
 _HONOURED = {Feature.QUEUE, Feature.NUMA, *_NEWER_FIELDS.values()}
 
 
-def _arrange(job: Job, scene: Scene) -> Arrangement:
-    found = next(iter(scene.found), None)
-    group = _pod_group(job, scene, found)
+def _arrange(job: Job, state: GroupState) -> GroupPlan:
+    found = next(iter(state.found), None)
+    group = _pod_group(job, state, found)
     name = group["metadata"]["name"]
 
     def join(pod: PodDraft) -> None:
@@ -35,7 +35,7 @@ def _arrange(job: Job, scene: Scene) -> Arrangement:
 
     status = (found or {}).get("status", {})
     honoured = _HONOURED - blocks.pruned(group, found, _NEWER_FIELDS)
-    return Arrangement(
+    return GroupPlan(
         join,
         [group],
         hold=_why_not_admitted(status, group),
@@ -44,10 +44,10 @@ def _arrange(job: Job, scene: Scene) -> Arrangement:
     )
 
 
-def _pod_group(job: Job, scene: Scene, found: Object | None) -> Object:
-    quorum = Quorum.of(job, scene.status, scene.starting)
+def _pod_group(job: Job, state: GroupState, found: Object | None) -> Object:
+    quorum = Quorum.of(job, state.status, state.starting)
     usage = {name: quota_usage(task.template["spec"]) for name, task in job.tasks.items()}
-    by_priority = sorted(job.tasks.values(), key=lambda task: -_priority(job, task, scene))
+    by_priority = sorted(job.tasks.values(), key=lambda task: -_priority(job, task, state))
     members = quorum.members([task.name for task in by_priority])
     spec = {
         "minMember": quorum.size,
@@ -74,9 +74,9 @@ def _for_volcano(marks: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in marks.items() if "volcano.sh/" in key or "/" not in key}
 
 
-def _priority(job: Job, task: TaskSpec, scene: Scene) -> int:
+def _priority(job: Job, task: TaskSpec, state: GroupState) -> int:
     name = task.template["spec"].get("priorityClassName") or job.spec.priority_class_name
-    return scene.priorities.get(name or "", 0)
+    return state.priorities.get(name or "", 0)
 
 
 def _sub_group(task: TaskSpec, quorum: Quorum) -> Object | None:

@@ -10,7 +10,7 @@ from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, quantities
 from gpujob.api.usage import pod_requests
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Scene, unique_name
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, unique_name
 from gpujob.gang.blocks import Feature
 
 _PREFIX = "yunikorn.apache.org/"
@@ -18,8 +18,8 @@ _PREFIX = "yunikorn.apache.org/"
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 
 
-def _arrange(job: Job, scene: Scene) -> Arrangement:
-    members = Quorum.of(job, scene.status, scene.starting).members() if job.is_gang else {}
+def _arrange(job: Job, state: GroupState) -> GroupPlan:
+    members = Quorum.of(job, state.status, state.starting).members() if job.is_gang else {}
 
     @cache
     def task_groups() -> str:
@@ -40,7 +40,7 @@ def _arrange(job: Job, scene: Scene) -> Arrangement:
             pod.annotations[f"{_PREFIX}task-group-name"] = pod.task.name
 
     honoured = {Feature.QUEUE, *blocks.task_minimums_if_kept(job)}
-    return Arrangement(join, ignored=blocks.ignored(job, honoured))
+    return GroupPlan(join, ignored=blocks.ignored(job, honoured))
 
 
 def _task_group(job: Job, task: str, count: int) -> Object:

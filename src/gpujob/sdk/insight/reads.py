@@ -12,7 +12,7 @@ from gpujob.api.names import JOB_LABEL
 from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import read_pod
 from gpujob.api.resource import GpuJob
-from gpujob.capacity.nodes import TENANTS, Node, Tenant, read_node, read_tenant
+from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.stored import GPUJOBS, Target, as_job, decode_job, not_installed, read_document
@@ -105,5 +105,5 @@ async def nodes(client: Client) -> list[Node] | None:
     return await if_allowed(records(client, NODES, read_node))
 
 
-async def tenants(client: Client, namespace: str | None) -> list[Tenant] | None:
-    return await if_allowed(records(client, PODS, read_tenant, namespace, fields=TENANTS))
+async def placed_pods(client: Client, namespace: str | None) -> list[PlacedPod] | None:
+    return await if_allowed(records(client, PODS, read_placed_pod, namespace, fields=PLACED_PODS))

@@ -10,7 +10,7 @@ from gpujob.api.model import InvalidJob, Object, fingerprint
 from gpujob.api.names import GROUP
 from gpujob.api.resource import OwnerReference
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Backend, Kind, Scene, unique_name
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, unique_name
 from gpujob.gang.backends.native.pod_groups import PodGroups, policy_of, templates
 from gpujob.gang.backends.native.workload import Compiled, compile_job
 from gpujob.gang.blocks import Feature
@@ -34,57 +34,57 @@ def names_own_group(job: Job) -> bool:
     return any(pod.get("schedulingGroup") or pod.get("workloadRef") for pod in pods)
 
 
-def _arrange(job: Job, scene: Scene) -> Arrangement:
+def _arrange(job: Job, state: GroupState) -> GroupPlan:
     if names_own_group(job):
-        return Arrangement(ignored=_overridden(job))
+        return GroupPlan(ignored=_overridden(job))
     if not (parent := parent_of(job)):
         try:
-            return _alone(job, scene)
+            return _alone(job, state)
         except InvalidJob as invalid:
-            return Arrangement(objects=scene.found, hold=f"Cannot make a Workload: {invalid}")
+            return GroupPlan(objects=state.found, hold=f"Cannot make a Workload: {invalid}")
     if template := job.stored.metadata.annotations.get(_TEMPLATE):
-        return _delegated(job, scene, parent, template)
+        return _delegated(job, state, parent, template)
     # The groups are the parent's to make, and it has put these pods in none.
-    return Arrangement(ignored=blocks.ignored(job, blocks.task_minimums_if_kept(job)), atomic=False)
+    return GroupPlan(ignored=blocks.ignored(job, blocks.task_minimums_if_kept(job)), atomic=False)
 
 
-def _alone(job: Job, scene: Scene) -> Arrangement:
-    version = wb.ApiVersion(scene.kinds[0].api_version)
-    compiled = compile_job(job, composites=_COMPOSITE in scene.kinds)
+def _alone(job: Job, state: GroupState) -> GroupPlan:
+    version = wb.ApiVersion(state.kinds[0].api_version)
+    compiled = compile_job(job, composites=_COMPOSITE in state.kinds)
     fresh = wb.convert(compiled.workload, version) or {}
     resizable = version in (wb.ApiVersion.V1BETA1, wb.ApiVersion.V1ALPHA3)
     # An edit to anything frozen gives a new name, so the new objects need not wait for the old.
     shape = fingerprint(_without_counts(fresh) if resizable else fresh)
     fresh["metadata"] = {"name": unique_name(job, shape), "annotations": {_SHAPE: shape}}
 
-    ours = [w for w in scene.found if w["kind"] == "Workload" and _refers_to(w, job.name)]
+    ours = [w for w in state.found if w["kind"] == "Workload" and _refers_to(w, job.name)]
     current = next((workload for workload in ours if _shape_of(workload, shape) == shape), None)
     ignored = compiled.ignored + _lost(compiled, version)
     if current:
         workload = _resized(current, fresh) if resizable else current
         ignored += _dropped(compiled, fresh, current)
-    elif ours and scene.occupied:
+    elif ours and state.occupied:
         workload = ours[0]
         ignored.append("the last edit to the gang's size, policy or priority (until a restart)")
     else:
         workload = fresh
-    arrangement = PodGroups(job, scene, workload).of_own_workload()
-    return replace(arrangement, objects=[workload, *arrangement.objects], ignored=ignored)
+    group_plan = PodGroups(job, state, workload).of_own_workload()
+    return replace(group_plan, objects=[workload, *group_plan.objects], ignored=ignored)
 
 
-def _delegated(job: Job, scene: Scene, parent: OwnerReference, template: str) -> Arrangement:
+def _delegated(job: Job, state: GroupState, parent: OwnerReference, template: str) -> GroupPlan:
     whose = f"the Workload of {parent.kind} {parent.name}"
     # A reference has no UID, and the Workload of a deleted namesake may linger.
-    inherited = (w for w in scene.inherited if _owner_uid(w) in (parent.uid, None))
+    inherited = (w for w in state.inherited if _owner_uid(w) in (parent.uid, None))
     if (workload := next(inherited, None)) is None:
-        return Arrangement(objects=scene.found, hold=f"Waiting for {whose} to exist")
+        return GroupPlan(objects=state.found, hold=f"Waiting for {whose} to exist")
     annotations = job.stored.metadata.annotations
     above = next(filter(None, map(annotations.get, _PARENT_GROUP)), None)
     try:
-        arrangement = PodGroups(job, scene, workload).of_template(template, above)
+        group_plan = PodGroups(job, state, workload).of_template(template, above)
     except wb.BuildError as error:
-        return Arrangement(objects=scene.found, hold=f"Cannot use {whose}: {error}")
-    return replace(arrangement, ignored=_overridden(job))
+        return GroupPlan(objects=state.found, hold=f"Cannot use {whose}: {error}")
+    return replace(group_plan, ignored=_overridden(job))
 
 
 def _overridden(job: Job) -> list[str]:

@@ -9,7 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, has_finished_pods
 from gpujob.gang import blocks
-from gpujob.gang.backend import Arrangement, Scene, unique_name
+from gpujob.gang.backend import GroupPlan, GroupState, unique_name
 
 _SCHEDULED = ("PodGroupInitiallyScheduled", "PodGroupScheduled")  # 1.37, and 1.36.
 _TEMPLATE_LISTS = ("podGroupTemplates", "compositePodGroupTemplates", "podGroups")
@@ -30,16 +30,16 @@ def policy_of(fields: Object) -> Object:
 class PodGroups:
     """Groups are built as 1.37 spells them, and converted last."""
 
-    def __init__(self, job: Job, scene: Scene, workload: Object) -> None:
+    def __init__(self, job: Job, state: GroupState, workload: Object) -> None:
         self._job = job
-        self._scene = scene
-        self._version = wb.ApiVersion(scene.kinds[0].api_version)
+        self._group_state = state
+        self._version = wb.ApiVersion(state.kinds[0].api_version)
         self._workload_name = workload["metadata"]["name"]
         self._builder = wb.Builder.from_existing(workload)
-        self._unfinished = Quorum.of(job, scene.status, scene.starting).unfinished
-        self._found = {_reference(group): group for group in reversed(scene.found)}
+        self._unfinished = Quorum.of(job, state.status, state.starting).unfinished
+        self._found = {_reference(group): group for group in reversed(state.found)}
 
-    def of_own_workload(self) -> Arrangement:
+    def of_own_workload(self) -> GroupPlan:
         groups = self._builder.groups(self._name_for)
         leaves = {_reference(g)[1]: g for g in groups if g["kind"] == "PodGroup"}
         if len(groups) == 1:
@@ -50,7 +50,7 @@ class PodGroups:
                 del leaves[name]["spec"]["parentCompositePodGroupName"]
         return self._arrange(groups, leaves)
 
-    def of_template(self, template: str, parent: str | None) -> Arrangement:
+    def of_template(self, template: str, parent: str | None) -> GroupPlan:
         group = self._builder.pod_group(template, name=self._name_for(template), parent=parent)
         return self._arrange([group], dict.fromkeys(self._job.tasks, group))
 
@@ -63,7 +63,7 @@ class PodGroups:
     def _existing(self, template: str) -> Object | None:
         return self._found.get((self._workload_name, template))
 
-    def _arrange(self, groups: list[Object], by_task: Mapping[str, Object]) -> Arrangement:
+    def _arrange(self, groups: list[Object], by_task: Mapping[str, Object]) -> GroupPlan:
         stranded = self._lower_quorums(groups, by_task)
 
         def join(pod: PodDraft) -> None:
@@ -75,12 +75,12 @@ class PodGroups:
                 _take_priority(pod, group["spec"].get("priorityClassName"))
 
         objects = [wanted for group in groups if (wanted := self._as_served(group))]
-        waiting = next(filter(None, map(_objection, self._scene.found)), "")
-        return Arrangement(join, objects, waiting=waiting, stranded=stranded)
+        waiting = next(filter(None, map(_objection, self._group_state.found)), "")
+        return GroupPlan(join, objects, waiting=waiting, stranded=stranded)
 
     def _lower_quorums(self, groups: list[Object], by_task: Mapping[str, Object]) -> set[str]:
         """Finished pods do not count toward a quorum. Returns the tasks of the frozen ones."""
-        if not has_finished_pods(self._scene.status):
+        if not has_finished_pods(self._group_state.status):
             return set()
         stranded: set[str] = set()
         for group in groups:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpujob.capacity.nodes import TENANTS, Node, Tenant, read_node, read_tenant
+from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, KubeError
 from gpujob.runtime import Informer, Watcher
 from gpujob.sdk.insight import reads
@@ -55,8 +55,10 @@ async def follow_overview(
         async def follow(watcher: Watcher[Any]) -> Informer[Any]:
             return await _start(Informer(watcher), running)
 
-        def pods_in(namespace: str | None) -> Watcher[Tenant]:
-            return Watcher(client, PODS, read_tenant, namespace=namespace, field_selector=TENANTS)
+        def pods_in(namespace: str | None) -> Watcher[PlacedPod]:
+            return Watcher(
+                client, PODS, read_placed_pod, namespace=namespace, field_selector=PLACED_PODS
+            )
 
         with reads.needing_the_crd():
             jobs = await follow(
@@ -79,11 +81,13 @@ async def follow_overview(
             await asyncio.sleep(interval)
 
 
-def node_use(nodes: Iterable[Node], tenants: Iterable[Tenant], home: str) -> tuple[NodeUse, ...]:
+def node_use(
+    nodes: Iterable[Node], placed_pods: Iterable[PlacedPod], home: str
+) -> tuple[NodeUse, ...]:
     held: dict[str, Counter[str]] = defaultdict(Counter)
-    for tenant in tenants:
-        if tenant.gpus:
-            held[tenant.node][tenant.holder_seen_from(home)] += tenant.gpus
+    for placed in placed_pods:
+        if placed.gpus:
+            held[placed.node][placed.holder_seen_from(home)] += placed.gpus
     known = {node.name: node for node in nodes}
     names = {name for name, node in known.items() if node.gpus} | held.keys()
     return tuple(

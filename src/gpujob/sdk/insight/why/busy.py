@@ -8,22 +8,22 @@ from decimal import Decimal
 from gpujob.api.job import Job
 from gpujob.api.names import GPU
 from gpujob.api.usage import Amounts
-from gpujob.capacity.nodes import Tenant, in_use
-from gpujob.capacity.scheduler_message import read_verdict
+from gpujob.capacity.nodes import PlacedPod, in_use
+from gpujob.capacity.scheduler_message import read_scheduler_message
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
 from gpujob.sdk.insight.why.room import Demand, free, needed, pool, scarce
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.too_large import shape
 
-_NO_TENANTS = "You may not list other namespaces' pods, so less may be free than shown."
+_OTHER_PODS_HIDDEN = "You may not list other namespaces' pods, so less may be free than shown."
 
 
-def contention(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Finding]:
-    used = in_use(t for t in situation.tenants if t.owner_uid != situation.job.uid)
-    verdict = read_verdict(situation.scheduler_says)
+def busy(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
+    used = in_use(t for t in snapshot.placed_pods if t.owner_uid != snapshot.job.uid)
+    verdict = read_scheduler_message(snapshot.scheduler_says)
     # The scheduler sees the pods that this user may not.
-    hidden = verdict.short_of if verdict and not situation.sees_all_tenants else []
+    hidden = verdict.short_of if verdict and not snapshot.sees_all_pods else []
     asked = (name for name in hidden if needed(wanted, name))
     if not (resource := scarce(wanted, used) or next(asked, None)):
         return
@@ -32,11 +32,11 @@ def contention(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Findi
     total = sum((node.allocatable[resource] for node in nodes.values()), Decimal())
     supply = sum(spare.values(), Decimal())
     line = f"{quantity(resource, supply)} of {quantity(resource, total)}"
-    own = (t for t in situation.tenants if t.owner_uid == situation.job.uid)
-    if has := sum(tenant.requests.get(resource, Decimal()) for tenant in own):
+    own = (t for t in snapshot.placed_pods if t.owner_uid == snapshot.job.uid)
+    if has := sum(placed.requests.get(resource, Decimal()) for placed in own):
         line += f", counting {quantity(resource, has)} that it holds"
     summary = too_few(resource)
-    if not situation.sees_all_tenants:
+    if not snapshot.sees_all_pods:
         line = f"at most {line}"
     elif supply >= needed(wanted, resource):
         summary = "What is free is too scattered for its pods."
@@ -46,27 +46,29 @@ def contention(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Findi
         Topic.BUSY,
         summary,
         (
-            *facts("Needs", shape(situation, wanted, resource)),
+            *facts("Needs", shape(snapshot, wanted, resource)),
             *facts("Free", line),
-            *holders(situation, (t for t in situation.tenants if t.node in nodes), resource),
-            *_waiting_longer(situation),
-            *facts("Note", "" if situation.sees_all_tenants else _NO_TENANTS),
+            *holders(snapshot, (t for t in snapshot.placed_pods if t.node in nodes), resource),
+            *_waiting_longer(snapshot),
+            *facts("Note", "" if snapshot.sees_all_pods else _OTHER_PODS_HIDDEN),
         ),
-        (wait_step(situation), *_shrink(situation, wanted[0], used)),
+        (wait_step(snapshot), *_shrink(snapshot, wanted[0], used)),
     )
 
 
-def holders(situation: Situation, tenants: Iterable[Tenant], resource: str) -> tuple[Fact, ...]:
+def holders(
+    snapshot: Snapshot, placed_pods: Iterable[PlacedPod], resource: str
+) -> tuple[Fact, ...]:
     """Who else has the resource, the largest first."""
     held: Amounts = {}
     starts: dict[str, datetime] = {}
-    for tenant in tenants:
-        if resource in tenant.requests and tenant.owner_uid != situation.job.uid:
-            name = tenant.holder_seen_from(situation.job.namespace)
-            held[name] = held.get(name, Decimal()) + tenant.requests[resource]
-            starts[name] = min(starts.get(name, situation.now), tenant.since or situation.now)
+    for placed in placed_pods:
+        if resource in placed.requests and placed.owner_uid != snapshot.job.uid:
+            name = placed.holder_seen_from(snapshot.job.namespace)
+            held[name] = held.get(name, Decimal()) + placed.requests[resource]
+            starts[name] = min(starts.get(name, snapshot.now), placed.since or snapshot.now)
     lines = (
-        f"{name}: {amount(resource, held[name])} for {situation.since(starts[name])}"
+        f"{name}: {amount(resource, held[name])} for {snapshot.since(starts[name])}"
         for name in sorted(held, key=lambda name: (-held[name], name))
     )
     return facts("Held by", *lines)
@@ -78,26 +80,26 @@ def too_few(resource: str) -> str:
     return f"Not enough {plural(resource)} {'are' if resource in (GPU, 'cpu') else 'is'} free."
 
 
-def wait_step(situation: Situation) -> Step:
-    command = situation.command(f"gpujob wait {situation.job.name} --for Running")
+def wait_step(snapshot: Snapshot) -> Step:
+    command = snapshot.command(f"gpujob wait {snapshot.job.name} --for Running")
     return Step("Wait: it starts by itself.", command)
 
 
-def _shrink(situation: Situation, demand: Demand, used: dict[str, Amounts]) -> Iterator[Step]:
-    room = demand.room(used) if situation.sees_all_tenants else 0
-    if room < demand.count and (command := situation.scale_command(room)):
+def _shrink(snapshot: Snapshot, demand: Demand, used: dict[str, Amounts]) -> Iterator[Step]:
+    room = demand.room(used) if snapshot.sees_all_pods else 0
+    if room < demand.count and (command := snapshot.scale_command(room)):
         yield Step(f"Or run it with {count(room, 'pod')}, for which there is room now.", command)
 
 
-def _waiting_longer(situation: Situation) -> tuple[Fact, ...]:
+def _waiting_longer(snapshot: Snapshot) -> tuple[Fact, ...]:
     def submitted(job: Job) -> datetime:
-        return job.stored.metadata.creation_timestamp or situation.now
+        return job.stored.metadata.creation_timestamp or snapshot.now
 
     def line(job: Job) -> str:
-        where = "" if job.namespace == situation.job.namespace else f" in {job.namespace}"
-        age = situation.since(submitted(job))
+        where = "" if job.namespace == snapshot.job.namespace else f" in {job.namespace}"
+        age = snapshot.since(submitted(job))
         return f"{job.name}{where}: waits for {count(job.gpus, 'GPU')}, submitted {age} ago"
 
-    ours = submitted(situation.job)
-    older = (job for job in situation.waiting_jobs if job.gpus and submitted(job) < ours)
+    ours = submitted(snapshot.job)
+    older = (job for job in snapshot.waiting_jobs if job.gpus and submitted(job) < ours)
     return facts("Older", *map(line, sorted(older, key=submitted)), most=3)

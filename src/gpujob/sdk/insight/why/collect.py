@@ -1,4 +1,4 @@
-"""Gathers a job's situation, reading only what its state gives cause to read."""
+"""Gathers a job's snapshot, reading only what its state gives cause to read."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Re
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.why.blockers import claims_of, quota_in_the_way
 from gpujob.sdk.insight.why.queues import queued
-from gpujob.sdk.insight.why.snapshot import LastLine, Situation
+from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 
 _QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
@@ -32,9 +32,9 @@ _MAX_QUOTE = 200
 _REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
 
 
-async def gather(client: Client, stored: GpuJob) -> Situation:
+async def gather(client: Client, stored: GpuJob) -> Snapshot:
     pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
-    situation = Situation(Job(stored), datetime.now(UTC), client.namespace, pods)
+    snapshot = Snapshot(Job(stored), datetime.now(UTC), client.namespace, pods)
     if stored.status and stored.status.phase.is_active:
         for step in (
             _add_quota,
@@ -44,86 +44,88 @@ async def gather(client: Client, stored: GpuJob) -> Situation:
             _add_events,
             _add_last_lines,
         ):
-            situation = await step(client, situation)
-    return replace(situation, now=datetime.now(UTC))
+            snapshot = await step(client, snapshot)
+    return replace(snapshot, now=datetime.now(UTC))
 
 
-async def _add_quota(client: Client, situation: Situation) -> Situation:
-    if not (name := quota_in_the_way(situation.status.message)):
-        return situation
-    read = client.get(_QUOTAS, name, namespace=situation.job.namespace)
-    return replace(situation, quota=await reads.if_allowed(read))
+async def _add_quota(client: Client, snapshot: Snapshot) -> Snapshot:
+    if not (name := quota_in_the_way(snapshot.status.message)):
+        return snapshot
+    read = client.get(_QUOTAS, name, namespace=snapshot.job.namespace)
+    return replace(snapshot, quota=await reads.if_allowed(read))
 
 
-async def _add_queue(client: Client, situation: Situation) -> Situation:
-    if not (entry := queued(situation.status.message)):
-        return situation
+async def _add_queue(client: Client, snapshot: Snapshot) -> Snapshot:
+    if not (entry := queued(snapshot.status.message)):
+        return snapshot
     kind = "LocalQueue" if entry.keeper == "Kueue" else "Queue"
     for version in _QUEUE_VERSIONS[entry.keeper]:
         if resource := await reads.if_allowed(client.resource_for(version, kind)):
             break
     else:
-        return situation
+        return snapshot
     try:
-        queue = await client.get(resource, entry.queue, namespace=situation.job.namespace)
+        queue = await client.get(resource, entry.queue, namespace=snapshot.job.namespace)
     except (Forbidden, NotFound) as error:
-        return replace(situation, queue_is_missing=isinstance(error, NotFound))
+        return replace(snapshot, queue_is_missing=isinstance(error, NotFound))
     if parent := queue.get("spec", {}).get("clusterQueue"):
         parents = Resource(version, "ClusterQueue", "clusterqueues", namespaced=False)
-        situation = replace(
-            situation, cluster_queue=await reads.if_allowed(client.get(parents, parent))
+        snapshot = replace(
+            snapshot, cluster_queue=await reads.if_allowed(client.get(parents, parent))
         )
-    return replace(situation, queue=queue)
+    return replace(snapshot, queue=queue)
 
 
-async def _add_cluster(client: Client, situation: Situation) -> Situation:
-    if not (situation.seeks_nodes or situation.quota):
-        return situation
-    namespace = situation.job.namespace
-    nodes, tenants, jobs = await asyncio.gather(
-        reads.nodes(client), reads.tenants(client, None), reads.if_allowed(reads.jobs(client, None))
+async def _add_cluster(client: Client, snapshot: Snapshot) -> Snapshot:
+    if not (snapshot.seeks_nodes or snapshot.quota):
+        return snapshot
+    namespace = snapshot.job.namespace
+    nodes, placed_pods, jobs = await asyncio.gather(
+        reads.nodes(client),
+        reads.placed_pods(client, None),
+        reads.if_allowed(reads.jobs(client, None)),
     )
-    sees_all = tenants is not None
-    if tenants is None:
-        tenants = await reads.tenants(client, namespace)
+    sees_all = placed_pods is not None
+    if placed_pods is None:
+        placed_pods = await reads.placed_pods(client, namespace)
     if jobs is None:
         jobs = await reads.if_allowed(reads.jobs(client, namespace))
     specs = {}
-    for task, pod in {pod.task: pod for pod in reversed(situation.unplaced)}.items():
+    for task, pod in {pod.task: pod for pod in reversed(snapshot.unplaced)}.items():
         if found := await reads.if_allowed(client.get(PODS, pod.name, namespace=namespace)):
             specs[task] = {**found["spec"], "nodeName": ""}  # It may have been placed meanwhile.
     return replace(
-        situation,
+        snapshot,
         nodes=nodes,
-        tenants=tenants or (),
-        sees_all_tenants=sees_all,
+        placed_pods=placed_pods or (),
+        sees_all_pods=sees_all,
         waiting_jobs=[Job(j) for j in jobs or () if j.status and j.status.phase is Phase.PENDING],
         pod_specs=specs,
     )
 
 
-async def _add_claims(client: Client, situation: Situation) -> Situation:
+async def _add_claims(client: Client, snapshot: Snapshot) -> Snapshot:
     claims: dict[str, Object | None] = {}
-    for name in claims_of(situation.job) if situation.seeks_nodes else ():
+    for name in claims_of(snapshot.job) if snapshot.seeks_nodes else ():
         try:
-            claims[name] = await client.get(_CLAIMS, name, namespace=situation.job.namespace)
+            claims[name] = await client.get(_CLAIMS, name, namespace=snapshot.job.namespace)
         except NotFound:
             claims[name] = None
         except Forbidden:
             break
-    return replace(situation, claims=claims)
+    return replace(snapshot, claims=claims)
 
 
-async def _add_events(client: Client, situation: Situation) -> Situation:
-    starting = [pod for pod in situation.pending if pod.node]
-    subjects = {f"Pod/{pod.name}": pod.uid for pod in (*situation.unplaced[:1], *starting[:1])}
-    for name, claim in situation.claims.items():
+async def _add_events(client: Client, snapshot: Snapshot) -> Snapshot:
+    starting = [pod for pod in snapshot.pending if pod.node]
+    subjects = {f"Pod/{pod.name}": pod.uid for pod in (*snapshot.unplaced[:1], *starting[:1])}
+    for name, claim in snapshot.claims.items():
         if claim and claim.get("status", {}).get("phase") != "Bound":
             subjects[f"PersistentVolumeClaim/{name}"] = claim["metadata"]["uid"]
     messages = await asyncio.gather(
-        *(_latest_event(client, situation.job.namespace, uid) for uid in subjects.values())
+        *(_latest_event(client, snapshot.job.namespace, uid) for uid in subjects.values())
     )
-    return replace(situation, events=dict(zip(subjects, messages, strict=True)))
+    return replace(snapshot, events=dict(zip(subjects, messages, strict=True)))
 
 
 async def _latest_event(client: Client, namespace: str, uid: str) -> str:
@@ -141,11 +143,11 @@ async def _latest_event(client: Client, namespace: str, uid: str) -> str:
     return str(max(dated)[2]) if dated else ""
 
 
-async def _add_last_lines(client: Client, situation: Situation) -> Situation:
-    if situation.status.phase is not Phase.RUNNING:
-        return situation
-    asked = (_last_line(client, situation.job, pod) for pod in _spread(situation.running))
-    return replace(situation, last_lines=[line for line in await asyncio.gather(*asked) if line])
+async def _add_last_lines(client: Client, snapshot: Snapshot) -> Snapshot:
+    if snapshot.status.phase is not Phase.RUNNING:
+        return snapshot
+    asked = (_last_line(client, snapshot.job, pod) for pod in _spread(snapshot.running))
+    return replace(snapshot, last_lines=[line for line in await asyncio.gather(*asked) if line])
 
 
 def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:

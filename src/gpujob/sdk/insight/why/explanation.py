@@ -9,10 +9,10 @@ from gpujob.sdk.insight.findings import Finding, Result, Topic
 from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why import blockers, failures
 from gpujob.sdk.insight.why.collect import gather
-from gpujob.sdk.insight.why.no_controller import neglect
+from gpujob.sdk.insight.why.no_controller import no_controller
 from gpujob.sdk.insight.why.placement import placement
 from gpujob.sdk.insight.why.queues import queues
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 
 # These are true of many a job that is getting on, and so come last.
 _ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)
@@ -40,45 +40,45 @@ async def explain(client: Client, name: str, *, namespace: str | None = None) ->
     return reason_about(await gather(client, stored))
 
 
-def reason_about(situation: Situation) -> Explanation:
-    stored = situation.job.stored
+def reason_about(snapshot: Snapshot) -> Explanation:
+    stored = snapshot.job.stored
     return Explanation(
         stored.namespace,
         stored.name,
         stored.status.phase if stored.status else None,
         phase_began(stored),
-        situation.now,
-        tuple(_findings(situation)),
+        snapshot.now,
+        tuple(_findings(snapshot)),
     )
 
 
-def _findings(situation: Situation) -> list[Finding]:
-    if situation.job.stored.metadata.deletion_timestamp:
+def _findings(snapshot: Snapshot) -> list[Finding]:
+    if snapshot.job.stored.metadata.deletion_timestamp:
         return [Finding(Topic.PHASE, "It is being deleted, and goes when its pods have.")]
-    if neglected := list(neglect(situation)):
+    if neglected := list(no_controller(snapshot)):
         return neglected  # The status is out of date, so nothing else can be trusted.
-    phase = situation.status.phase
-    cause = list(failures.first_cause(situation))
-    standing = failures.standing(situation)
+    phase = snapshot.status.phase
+    cause = list(failures.first_cause(snapshot))
+    standing = failures.standing(snapshot)
     if phase not in (Phase.PENDING, Phase.RUNNING):
         # That one failure ends a job which has no retries goes without saying.
-        obvious = cause and phase is Phase.FAILED and "allows no" not in situation.status.message
+        obvious = cause and phase is Phase.FAILED and "allows no" not in snapshot.status.message
         return cause if obvious else [*cause, standing]
-    waits = _waits(situation)
-    if not waits and (situation.status.message or phase is Phase.PENDING):
+    waits = _waits(snapshot)
+    if not waits and (snapshot.status.message or phase is Phase.PENDING):
         waits = [standing]
-    return [*waits, *failures.liveness(situation), *cause] or [standing]
+    return [*waits, *failures.liveness(snapshot), *cause] or [standing]
 
 
-def _waits(situation: Situation) -> list[Finding]:
-    before = [*queues(situation), *blockers.refusals(situation), *blockers.claims(situation)]
-    status = situation.status
-    no_pods = not any(situation.created.values()) and not situation.pods and not status.given_back
-    if no_pods and not before and status.message and not situation.scheduler_says:
-        before = [failures.standing(situation)]  # Free GPUs would not help it yet.
-    placing = list(placement(situation))
+def _waits(snapshot: Snapshot) -> list[Finding]:
+    before = [*queues(snapshot), *blockers.refusals(snapshot), *blockers.claims(snapshot)]
+    status = snapshot.status
+    no_pods = not any(snapshot.created.values()) and not snapshot.pods and not status.given_back
+    if no_pods and not before and status.message and not snapshot.scheduler_says:
+        before = [failures.standing(snapshot)]  # Free GPUs would not help it yet.
+    placing = list(placement(snapshot))
     if before:
         # Of what would come next, only that which no wait can mend is worth saying now.
         placing = [finding for finding in placing if finding.topic in _LASTING]
-    found = [*before, *placing, *blockers.containers(situation), *blockers.dependencies(situation)]
+    found = [*before, *placing, *blockers.containers(snapshot), *blockers.dependencies(snapshot)]
     return sorted(found, key=lambda finding: finding.topic in _ROUTINE)

@@ -7,7 +7,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.units import parse_indexes
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 
 _RESULT_PATIENCE = timedelta(seconds=30)
 
@@ -18,8 +18,8 @@ def is_unanswered(job: GpuJob) -> bool:
     return seen < job.metadata.generation and not job.metadata.deletion_timestamp
 
 
-def neglect(situation: Situation) -> Iterator[Finding]:
-    job = situation.job.stored
+def no_controller(snapshot: Snapshot) -> Iterator[Finding]:
+    job = snapshot.job.stored
     if not job.status:
         summary, sign = "No controller has seen this job.", "it has no status"
     elif is_unanswered(job):
@@ -28,14 +28,14 @@ def neglect(situation: Situation) -> Iterator[Finding]:
             f"its spec is at generation {job.metadata.generation}, "
             f"and its status at {job.status.observed_generation}"
         )
-    elif late := next(_unnoticed(job, situation.pods or (), situation.now), None):
+    elif late := next(_unnoticed(job, snapshot.pods or (), snapshot.now), None):
         summary = "No controller is following this job."
-        sign = f"pod {late[0]} ended {situation.since(late[1])} ago, which the status does not say"
+        sign = f"pod {late[0]} ended {snapshot.since(late[1])} ago, which the status does not say"
     else:
         return
     step = Step(
         f"Check that one is running, and serves the namespace {job.namespace}.",
-        situation.command("gpujob doctor"),
+        snapshot.command("gpujob doctor"),
     )
     yield Finding(Topic.NO_CONTROLLER, summary, facts("Because", sign), (step,))
 

@@ -11,7 +11,7 @@ from gpujob.api.units import parse_quantity
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count
 from gpujob.sdk.insight.why.room import demands
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.too_large import shape
 
 _QUEUED = re.compile(
@@ -30,38 +30,38 @@ def queued(message: str) -> Queued | None:
     return Queued(match[1], match[2], match[3] or "") if match else None
 
 
-def queues(situation: Situation) -> Iterator[Finding]:
-    if not (entry := queued(situation.status.message)):
+def queues(snapshot: Snapshot) -> Iterator[Finding]:
+    if not (entry := queued(snapshot.status.message)):
         return
     kueue = entry.keeper == "Kueue"
     kind = "localqueue" if kueue else "queue.scheduling.volcano.sh"
-    if situation.queue_is_missing:
+    if snapshot.queue_is_missing:
         step = Step(
             "Create it, or submit the job to one that exists.",
-            situation.command(f"kubectl get {kind}"),
+            snapshot.command(f"kubectl get {kind}"),
         )
         yield Finding(Topic.QUEUE, f"{entry.keeper} has no queue {entry.queue}.", steps=(step,))
         return
     advice = "Wait: it starts by itself when the queue has room."
     if not entry.objection:
         advice = f"{entry.keeper} has given no reason. If this lasts, check that it is running."
-    wanted = demands(situation)
-    numbers = _kueue_numbers(situation) if kueue else _volcano_numbers(situation.queue or {})
+    wanted = demands(snapshot)
+    numbers = _kueue_numbers(snapshot) if kueue else _volcano_numbers(snapshot.queue or {})
     yield Finding(
         Topic.QUEUE,
         f"{entry.keeper} has not admitted it from the queue {entry.queue}.",
         (
-            *facts("Needs", shape(situation, wanted, GPU) if situation.job.gpus else ""),
+            *facts("Needs", shape(snapshot, wanted, GPU) if snapshot.job.gpus else ""),
             *numbers,
             *facts(entry.keeper, entry.objection),
         ),
-        (Step(advice, situation.command(f"kubectl describe {kind} {entry.queue}")),),
+        (Step(advice, snapshot.command(f"kubectl describe {kind} {entry.queue}")),),
     )
 
 
-def _kueue_numbers(situation: Situation) -> tuple[Fact, ...]:
+def _kueue_numbers(snapshot: Snapshot) -> tuple[Fact, ...]:
     """The quota is the cluster queue's. Without that, the local one has its own share."""
-    if not (queue := situation.cluster_queue or situation.queue):
+    if not (queue := snapshot.cluster_queue or snapshot.queue):
         return ()
     status = queue.get("status", {})
     flavors = (f for group in queue["spec"].get("resourceGroups", ()) for f in group["flavors"])

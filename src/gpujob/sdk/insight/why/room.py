@@ -13,7 +13,7 @@ from gpujob.api.names import GPU
 from gpujob.api.usage import Amounts
 from gpujob.capacity.matching import admits
 from gpujob.capacity.nodes import Node, requests_of_pod
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 
 _NOTHING = Decimal()
 
@@ -48,10 +48,10 @@ class Demand:
         )
 
 
-def demands(situation: Situation) -> list[Demand]:
+def demands(snapshot: Snapshot) -> list[Demand]:
     return [
-        Demand(task, count, _spec(situation, task), situation.nodes or ())
-        for task, count in situation.wanted.items()
+        Demand(task, count, _spec(snapshot, task), snapshot.nodes or ())
+        for task, count in snapshot.wanted.items()
     ]
 
 
@@ -84,10 +84,10 @@ def scarce(wanted: Sequence[Demand], used: Mapping[str, Amounts]) -> str | None:
     return next((name for d in cramped for name in resources if name in d.requests), None)
 
 
-def _spec(situation: Situation, task: str) -> Object:
-    if admitted := situation.pod_specs.get(task):
+def _spec(snapshot: Snapshot, task: str) -> Object:
+    if admitted := snapshot.pod_specs.get(task):
         return admitted
-    spec = situation.job.tasks[task].template.get("spec") or {}
+    spec = snapshot.job.tasks[task].template.get("spec") or {}
     # Many clusters add these on admission. Without a pod to look at, assume that this one does.
     added = [{"key": name, "operator": "Exists"} for name in requests_of_pod(spec) if "/" in name]
     return {**spec, "tolerations": [*(spec.get("tolerations") or ()), *added]}

@@ -12,7 +12,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.spec import TaskSpec
 from gpujob.api.status import Phase, Status
 from gpujob.api.units import parse_indexes
-from gpujob.capacity.nodes import Node, Tenant
+from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.sdk.insight.formatting import duration
 
 NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
@@ -29,7 +29,7 @@ class LastLine:
 
 
 @dataclass(frozen=True)
-class Situation:
+class Snapshot:
     """What the user may not read, or what does not matter to this job, is None or empty."""
 
     job: Job
@@ -40,8 +40,8 @@ class Situation:
     pod_specs: Mapping[str, Object] = field(default_factory=dict)
     """By task: the spec of an unplaced pod, with what admission has added to the template."""
     nodes: Sequence[Node] | None = None
-    tenants: Sequence[Tenant] = ()
-    sees_all_tenants: bool = False
+    placed_pods: Sequence[PlacedPod] = ()
+    sees_all_pods: bool = False
     waiting_jobs: Sequence[Job] = ()
     quota: Object | None = None
     """The one that refused its pods."""

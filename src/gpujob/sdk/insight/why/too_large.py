@@ -10,39 +10,39 @@ from gpujob.capacity.nodes import Node
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
 from gpujob.sdk.insight.why.room import Demand, needed, pool, scarce
-from gpujob.sdk.insight.why.snapshot import Situation
+from gpujob.sdk.insight.why.snapshot import Snapshot
 
 _ADD_NODES = Step("Or add nodes. If an autoscaler does that here, the job starts by itself.")
 
 
-def misfits(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Finding]:
-    if not situation.nodes:
+def too_large(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
+    if not snapshot.nodes:
         yield Finding(Topic.NODES_DOWN, "The cluster has no nodes.", steps=(Step("Add one."),))
     elif homeless := [demand for demand in wanted if not demand.usable_nodes]:
-        yield from (_no_node_for(situation, demand) for demand in homeless)
-    elif situation.job.is_gang:
-        yield from _gang_too_large(situation, wanted)
+        yield from (_no_node_for(snapshot, demand) for demand in homeless)
+    elif snapshot.job.is_gang:
+        yield from _gang_too_large(snapshot, wanted)
 
 
-def shape(situation: Situation, wanted: Sequence[Demand], resource: str) -> str:
+def shape(snapshot: Snapshot, wanted: Sequence[Demand], resource: str) -> str:
     """Such as `16 GPUs: 2 pods of 8`."""
     asking = [demand for demand in wanted if resource in demand.requests]
     total = amount(resource, needed(asking, resource))
     if resource == "pods" or sum(demand.count for demand in asking) == 1:
         return total
     parts = (
-        f"{count(d.count, 'pod' if len(situation.job.tasks) == 1 else f'{d.task} pod')} "
+        f"{count(d.count, 'pod' if len(snapshot.job.tasks) == 1 else f'{d.task} pod')} "
         f"of {quantity(resource, d.requests[resource])}"
         for d in asking
     )
     return f"{total}: {', '.join(parts)}"
 
 
-def _no_node_for(situation: Situation, demand: Demand) -> Finding:
+def _no_node_for(snapshot: Snapshot, demand: Demand) -> Finding:
     """Narrows the nodes down, and blames the rule that rules out the last of them."""
-    whose = "its pods" if len(situation.job.tasks) == 1 else f"the pods of task {demand.task}"
+    whose = "its pods" if len(snapshot.job.tasks) == 1 else f"the pods of task {demand.task}"
     if not (large := [node for node in demand.nodes if not demand.outgrows(node)]):
-        return _too_large(situation, demand, whose)
+        return _too_large(snapshot, demand, whose)
     if not (selected := [node for node in large if not unmet_selectors(demand.spec, node)]):
         return _unselected(demand, large, whose)
     if not (working := [node for node in selected if not node.trouble]):
@@ -55,7 +55,7 @@ def _no_node_for(situation: Situation, demand: Demand) -> Finding:
     return _tainted(demand, working, whose)
 
 
-def _too_large(situation: Situation, demand: Demand, whose: str) -> Finding:
+def _too_large(snapshot: Snapshot, demand: Demand, whose: str) -> Finding:
     shortfalls = Counter(name for node in demand.nodes for name in demand.outgrows(node))
     lacking = [name for name, nodes in shortfalls.items() if nodes == len(demand.nodes)]
     if not lacking:
@@ -82,13 +82,13 @@ def _too_large(situation: Situation, demand: Demand, whose: str) -> Finding:
         Topic.TOO_LARGE,
         f"No node is large enough for {whose}, even when empty.",
         (*needs, *facts("Cluster", *census, most=3)),
-        (_smaller_pods(situation, demand, resource, largest), _ADD_NODES),
+        (_smaller_pods(snapshot, demand, resource, largest), _ADD_NODES),
     )
 
 
-def _smaller_pods(situation: Situation, demand: Demand, resource: str, largest: Decimal) -> Step:
+def _smaller_pods(snapshot: Snapshot, demand: Demand, resource: str, largest: Decimal) -> Step:
     advice = f"Ask for at most {amount(resource, largest)} in each pod"
-    if resource != GPU or not situation.job.is_short_form:
+    if resource != GPU or not snapshot.job.is_short_form:
         return Step(f"{advice}, and submit the job again.")
     total = int(needed([demand], GPU))
     pods = -(-total // int(largest))
@@ -96,8 +96,8 @@ def _smaller_pods(situation: Situation, demand: Demand, resource: str, largest: 
     if pods <= sum(int(node.gpus // largest) for node in demand.nodes):
         advice += f". {count(pods, 'pod')} of {largest} would fit, if your code can span nodes"
         spec += f',"replicas":{pods}'
-    patch = f"kubectl patch gj {situation.job.name} --type merge -p '{{\"spec\":{{{spec}}}}}'"
-    return Step(f"{advice}.", situation.command(patch))
+    patch = f"kubectl patch gj {snapshot.job.name} --type merge -p '{{\"spec\":{{{spec}}}}}'"
+    return Step(f"{advice}.", snapshot.command(patch))
 
 
 def _unselected(demand: Demand, large: Sequence[Node], whose: str) -> Finding:
@@ -141,24 +141,24 @@ def _tainted(demand: Demand, nodes: Sequence[Node], whose: str) -> Finding:
     )
 
 
-def _gang_too_large(situation: Situation, wanted: Sequence[Demand]) -> Iterator[Finding]:
+def _gang_too_large(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
     pods = sum(demand.count for demand in wanted)
-    gang = min(situation.job.gang_size, pods)
+    gang = min(snapshot.job.gang_size, pods)
     room = sum(min(demand.count, demand.room({})) for demand in wanted)
     if not (resource := scarce(wanted, {})) or (gang < pods and room >= gang):
         return
     nodes = pool(wanted, resource)
     total = sum((node.allocatable[resource] for node in nodes), Decimal())
     usable = {node.name for node in nodes}
-    barred = [n for n in situation.nodes or () if n.allocatable.get(resource)]
+    barred = [n for n in snapshot.nodes or () if n.allocatable.get(resource)]
     barred = [node for node in barred if node.name not in usable]
     fits = f", with room for {count(room, 'pod')}" if room < gang else ""
-    smaller = Step("Make the job smaller.", situation.scale_command(room))
+    smaller = Step("Make the job smaller.", snapshot.scale_command(room))
     yield Finding(
         Topic.TOO_LARGE,
         f"{gang:,} pods must start together, and would not fit even in an empty cluster.",
         (
-            *facts("Needs", shape(situation, wanted, resource)),
+            *facts("Needs", shape(snapshot, wanted, resource)),
             *facts("Cluster", f"{amount(resource, total)} on {count(len(nodes), 'node')}{fits}"),
             *facts("Unusable", *(f"{node.name} {_bar(wanted, resource, node)}" for node in barred)),
         ),

@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import pytest
 
-from gpujob.api.pod import Cause
+from gpujob.api.pod import PodReason
 from gpujob.api.quorum import Quorum
 from gpujob.api.status import GivenBack
 from gpujob.gang.capacity import Census, Demand, Node
-from gpujob.gang.give_back import Pace, advise, contender
+from gpujob.gang.give_back import Pace, advise, waiting_gang
 from gpujob.lifecycle import Placement
 from tests.gang.scenes import START, at, make_job, make_pod, make_status
 from tests.lifecycle.world import World
@@ -29,7 +29,7 @@ def waiting(born, nodes="", spec=None, *, priority=0, given_back=0, retry_at=Non
     given = GivenBack(given_back, at(retry_at or 0)) if given_back else None
     job = make_job(spec or short(3, 1), f"job-{born}", make_status(given_back=given), born)
     pods = [make_pod(index, nodes[index : index + 1]) for index in range(job.replicas)]
-    return contender(job, [] if retry_at else pods, priority)
+    return waiting_gang(job, [] if retry_at else pods, priority)
 
 
 def holds_for(me, *others, census=CENSUS):
@@ -120,13 +120,13 @@ def test_a_gang_that_can_never_fit_stays_out_while_others_wait_and_looks_for_new
 )
 def test_pods_that_can_work_are_never_given_back(spec, status):
     pods = [make_pod(0, "a"), make_pod(1, "a"), make_pod(2, created=9)]
-    assert not contender(make_job(spec, status=status), pods, 0).nodes
+    assert not waiting_gang(make_job(spec, status=status), pods, 0).nodes
 
 
 def test_a_gang_that_waits_for_quota_is_no_contender():
-    pods = [make_pod(0, unplaced=Cause("SchedulingGated"))]
+    pods = [make_pod(0, unplaced=PodReason("SchedulingGated"))]
     status = make_status(given_back=GivenBack(1, START))
-    assert contender(make_job(short(2, 1), status=status), pods, 0) is None
+    assert waiting_gang(make_job(short(2, 1), status=status), pods, 0) is None
 
 
 def requiring(operator, *values):

@@ -9,7 +9,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
-from gpujob.gang import Scene, choose_offline
+from gpujob.gang import GroupState, choose_offline
 from gpujob.gang.admission import kueue
 from gpujob.manifests import pods, volumes
 from gpujob.manifests.ownership import owned
@@ -17,7 +17,7 @@ from gpujob.plugins.base import Plugin
 from gpujob.plugins.registry import load_plugins
 
 
-class Blueprint:
+class JobManifests:
     """Made from a job that the schema accepts. Ask for pods only if it has no `mistakes`."""
 
     def __init__(self, stored: GpuJob) -> None:
@@ -72,9 +72,9 @@ class Blueprint:
         job = self.job
         joins: list[Callable[[PodDraft], None]] = []
         if gang:
-            arrangement = choose_offline(job, gang).arrange(job, Scene())
-            yield from (owned(job, group) for group in arrangement.objects)
-            joins.append(arrangement.join)
+            group_plan = choose_offline(job, gang).arrange(job, GroupState())
+            yield from (owned(job, group) for group in group_plan.objects)
+            joins.append(group_plan.join)
             if kueue.queue_of(job):
                 joins.append(kueue.joiner(job, None, (), starting=job.tasks))
         yield from (side.manifest for side in self.objects)
