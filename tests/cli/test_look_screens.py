@@ -25,8 +25,8 @@ from tests.insight.scenes import (
     job,
     node,
     nodes,
+    placed,
     running,
-    tenant,
 )
 from tests.support.specs import short
 
@@ -145,10 +145,10 @@ def test_a_message_wraps_in_a_terminal_and_stays_whole_in_a_pipe(name):
 
 def overview(node_count, job_count):
     cluster = [*nodes(node_count), node("node-down", ready=False)]
-    tenants = [tenant("pretrain", f"node-{number}", 8) for number in range(node_count - 1)]
+    placed_pods = [placed("pretrain", f"node-{number}", 8) for number in range(node_count - 1)]
     jobs = [job(short(1, 8), name=f"sweep-{number}", gpus=8) for number in range(job_count)]
     jobs.append(job(short(), "Running", name="pretrain", gpus=8))
-    return Overview(NOW, tuple(map(summary_of, jobs)), node_use(cluster, tenants, "default"))
+    return Overview(NOW, tuple(map(summary_of, jobs)), node_use(cluster, placed_pods, "default"))
 
 
 @pytest.mark.parametrize("size", [(2, 2), (16, 5), (1000, 3000)])
