@@ -4417,6 +4417,11 @@ spec:
                 x-kubernetes-validations:
                 - rule: "!(has(self.highestTierAllowed) && has(self.highestTierName))"
                   message: set at most one of highestTierAllowed and highestTierName
+              gpuResource:
+                type: string
+                description: "Short form: the resource that gpus asks for. By default nvidia.com/gpu."
+                pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"
+                maxLength: 317
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -4427,8 +4432,8 @@ spec:
             - rule: "!has(self.policies) || size(self.policies) < 2 || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
               message: an exit code may appear in only one policy
               fieldPath: ".policies"
-            - rule: "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas) || has(self.resources) || has(self.command) && size(self.command) > 0 || has(self.env) && size(self.env) > 0)"
-              message: a job has either tasks or the short form (image, command, gpus, replicas, env, resources), never both
+            - rule: "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas) || has(self.resources) || has(self.command) && size(self.command) > 0 || has(self.env) && size(self.env) > 0 || has(self.gpuResource))"
+              message: a job has either tasks or the short form (image, command, gpus, replicas, env, resources, gpuResource), never both
               fieldPath: ".tasks"
             - rule: has(self.tasks) || has(self.image)
               message: required, unless the job has tasks
@@ -4487,6 +4492,9 @@ spec:
             - rule: has(self.networkTopology) == has(oldSelf.networkTopology) && (!has(self.networkTopology) || self.networkTopology == oldSelf.networkTopology)
               message: cannot be changed after the job is created
               fieldPath: ".networkTopology"
+            - rule: has(self.gpuResource) == has(oldSelf.gpuResource) && (!has(self.gpuResource) || self.gpuResource == oldSelf.gpuResource)
+              message: cannot be changed after the job is created
+              fieldPath: ".gpuResource"
           status:
             type: object
             properties:
@@ -4668,6 +4676,12 @@ spec:
                       items:
                         type: string
                       description: Some pods that failed in the same second, and may have been first.
+                    diagnosis:
+                      type: string
+                      description: A known fault that the log lines show, such as GpuOutOfMemory.
+                    memoryAsked:
+                      type: string
+                      description: With GpuOutOfMemory, the size that did not fit.
                   required:
                   - attempt
                   - reason
@@ -4796,6 +4810,11 @@ spec:
               released:
                 type: boolean
                 description: Whether the finished job's plugin objects are gone.
+              gpuResources:
+                type: array
+                items:
+                  type: string
+                description: Resources of no known vendor that were counted as GPUs.
             required:
             - phase
             - attempt

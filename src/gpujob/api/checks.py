@@ -28,6 +28,7 @@ _KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "j
 
 def late_mistakes(job: Job) -> Iterator[Mistake]:
     yield from _dependency_cycle(job)
+    yield from _unreachable_gang(job)
     if job.is_short_form:
         yield from _short_form(job)
     for position, task in enumerate(job.spec.tasks):
@@ -43,12 +44,22 @@ def _dependency_cycle(job: Job) -> Iterator[Mistake]:
         yield Mistake(path, f"the tasks wait for each other in a cycle: {' -> '.join(cycle)}")
 
 
+def _unreachable_gang(job: Job) -> Iterator[Mistake]:
+    first = sum(task.replicas for task in job.tasks.values() if not dependencies(task))
+    if job.gang_size > first > 0:
+        path = ("spec", "scheduling", "schedulingPolicy", "gang", "minCount")
+        yield Mistake(path, f"must be at most {first}: the other pods wait for those in dependsOn")
+
+
 def _short_form(job: Job) -> Iterator[Mistake]:
     yield from _image(job.spec.image, ("spec", "image"))
     resources = job.spec.resources or {}
-    gpus = [side for side in ("limits", "requests") if GPU in (resources.get(side) or {})]
+    gpu = job.spec.gpu_resource or GPU
+    if not _is_device(gpu):
+        yield Mistake(("spec", "gpuResource"), "must be a device, not one of Kubernetes' own")
+    gpus = [side for side in ("limits", "requests") if gpu in (resources.get(side) or {})]
     for side in gpus:
-        yield Mistake(("spec", "resources", side, GPU), "ask for GPUs with spec.gpus")
+        yield Mistake(("spec", "resources", side, gpu), "ask for GPUs with spec.gpus")
     if not gpus:
         yield from _resources(resources, ("spec", "resources"))
 

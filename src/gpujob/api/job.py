@@ -5,11 +5,12 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from gpujob.api.gpus import count_gpus, is_gpu
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import GPU, SHORT_FORM_CONTAINER, SHORT_FORM_TASK
 from gpujob.api.resource import GpuJob
 from gpujob.api.spec import Spec, TaskSpec
-from gpujob.api.usage import pod_gpus
+from gpujob.api.usage import pod_requests
 
 _DEFAULT_RETRIES = 3
 
@@ -21,6 +22,8 @@ class Job:
     stored: GpuJob
     fixed_membership: bool = False
     """Whether each pod is told the job's size at birth, so that scaling must replace them all."""
+    operator_gpus: tuple[str, ...] | None = None
+    """The resources that the controller counts as GPUs too. Others go by what it has stored."""
 
     @property
     def name(self) -> str:
@@ -57,9 +60,24 @@ class Job:
 
     @cached_property
     def gpus_per_pod(self) -> dict[str, int]:
-        return {
-            name: pod_gpus(task.template.get("spec") or {}) for name, task in self.tasks.items()
-        }
+        return {name: self.gpus_in(t.template.get("spec") or {}) for name, t in self.tasks.items()}
+
+    def gpus_in(self, pod_spec: Object) -> int:
+        return count_gpus(pod_requests(pod_spec), self.added_gpus)
+
+    @cached_property
+    def added_gpus(self) -> tuple[str, ...]:
+        """The resources that this job asks for, and that are GPUs only because someone said so."""
+        declared = self.operator_gpus
+        if declared is None:
+            declared = self.stored.status.gpu_resources if self.stored.status else ()
+        if self.spec.gpu_resource:
+            declared = (*declared, self.spec.gpu_resource)
+        if not declared:
+            return ()
+        pods = (task.template.get("spec") or {} for task in self.tasks.values())
+        asked = {resource for pod in pods for resource in pod_requests(pod)}
+        return tuple(sorted(name for name in asked.intersection(declared) if not is_gpu(name)))
 
     @cached_property
     def min_available(self) -> int:
@@ -82,12 +100,17 @@ class Job:
 
     @cached_property
     def gang_size(self) -> int:
-        """How many pods must be placed together. Pods that wait for the gang cannot be in it."""
+        """How many pods must be placed together, before any has finished: see `Quorum`."""
+        if not self.is_gang:
+            return 1
         gang = self.spec.scheduling.gang if self.spec.scheduling else None
         if gang and gang.min_count:
             return gang.min_count
-        unheld = sum(task.replicas for task in self.tasks.values() if not dependencies(task))
-        return max(1, min(self.min_available, unheld))
+        first = [task for task in self.tasks.values() if not dependencies(task)]
+        if not self.spec.min_available and any(task.scheduling for task in self.spec.tasks):
+            return max(1, sum(task.gang_minimum for task in first))
+        # Pods that wait for the gang cannot be in it.
+        return max(1, min(self.min_available, sum(task.replicas for task in first)))
 
     @cached_property
     def revision(self) -> str:
@@ -108,7 +131,7 @@ class Job:
         else:
             tasks = (replace(t, replicas=replicas.get(t.name, t.replicas)) for t in spec.tasks)
             spec = replace(spec, tasks=tuple(tasks))
-        return Job(replace(self.stored, spec=spec), self.fixed_membership)
+        return Job(replace(self.stored, spec=spec), self.fixed_membership, self.operator_gpus)
 
     def layout(self, replicas: list[int]) -> list[int]:
         """As much of the tasks' sizes as a pod's name or variables depend on."""
@@ -134,7 +157,8 @@ def _short_form_task(spec: Spec) -> TaskSpec:
         container["env"] = list(spec.env)
     resources = dict(spec.resources or {})
     if spec.gpus:
-        resources["limits"] = {**(resources.get("limits") or {}), GPU: str(spec.gpus)}
+        gpus = {spec.gpu_resource or GPU: str(spec.gpus)}
+        resources["limits"] = (resources.get("limits") or {}) | gpus
     if resources:
         container["resources"] = resources
     template = {"spec": {"containers": [container]}}

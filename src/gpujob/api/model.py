@@ -13,6 +13,7 @@ DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 DNS_SUBDOMAIN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 LABEL_VALUE = r"^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$"
 LABEL_KEY = r"^([-.A-Za-z0-9]+/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$"
+RESOURCE_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"
 DURATION = r"^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
 
 PATTERN_NAMES = {
@@ -20,6 +21,7 @@ PATTERN_NAMES = {
     DNS_SUBDOMAIN: "lower-case letters and digits, with hyphens and dots between them",
     LABEL_VALUE: "letters and digits, with hyphens, underscores and dots between them",
     LABEL_KEY: "a key such as team or example.com/team, of at most 63 characters after the slash",
+    RESOURCE_NAME: "a device's resource name, such as amd.com/gpu",
     DURATION: "a duration such as 90s or 1h30m",
 }
 

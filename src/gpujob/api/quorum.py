@@ -7,7 +7,6 @@ from typing import Self
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
-from gpujob.api.spec import TaskSpec
 from gpujob.api.status import Status
 from gpujob.api.units import format_quantity
 from gpujob.api.usage import Amounts, add_up
@@ -33,11 +32,11 @@ class Quorum:
             released = begun or not dependencies(task)
             unfinished[name] = max(0, task.replicas - finished) if released else 0
         minimums = {
-            name: min(task_minimum(task), unfinished[name])
+            name: min(task.gang_minimum, unfinished[name])
             for name, task in job.tasks.items()
             if not dependencies(task)
         }
-        size = _full_size(job)
+        size = job.gang_size
         if has_finished_pods(status):
             size = max(1, min(size, sum(unfinished.values())))
         return cls(size, minimums if job.is_gang else {}, unfinished)
@@ -68,13 +67,6 @@ def is_composite(job: Job) -> bool:
     return any(task.scheduling or task.min_available is not None for task in job.spec.tasks)
 
 
-def task_minimum(task: TaskSpec) -> int:
-    if task.scheduling and task.scheduling.is_basic:
-        return 0
-    gang = task.scheduling.gang if task.scheduling else None
-    return (gang and gang.min_count) or task.minimum
-
-
 def total(counts: Mapping[str, int], per_pod: Mapping[str, Amounts], before: Object) -> Object:
     """The pods' needs as quantities. A key of `before` becomes 0: an apply cannot remove it."""
     amounts = add_up(
@@ -86,13 +78,3 @@ def total(counts: Mapping[str, int], per_pod: Mapping[str, Amounts], before: Obj
 
 def quantities(amounts: Amounts) -> Object:
     return {name: format_quantity(amount) for name, amount in amounts.items()}
-
-
-def _full_size(job: Job) -> int:
-    if not job.is_gang:
-        return 1
-    gang = job.spec.scheduling.gang if job.spec.scheduling else None
-    stated = job.spec.min_available or (gang and gang.min_count)
-    if stated or not any(task.scheduling for task in job.spec.tasks):
-        return job.gang_size
-    return max(1, sum(task_minimum(task) for task in job.spec.tasks if not dependencies(task)))

@@ -170,7 +170,13 @@ _TASK = [
 ]
 
 _CEL_TOTAL = "(has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
-_SHORT_FORM = ("image", "command", "gpus", "replicas", "env", "resources")
+_SHORT_FORM = ("image", "command", "gpus", "replicas", "env", "resources", "gpuResource")
+
+
+def _short_form_fields(spec: Spec) -> list[str]:
+    names = zip(spec.__struct_fields__, spec.__struct_encode_fields__, strict=True)
+    return [n for attr, n in names if n in _SHORT_FORM and getattr(spec, attr) not in (None, ())]
+
 
 _SPEC = [
     *_POLICY_LIST,
@@ -179,8 +185,8 @@ _SPEC = [
         f"a job has either tasks or the short form ({', '.join(_SHORT_FORM)}), never both",
         "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas)"
         " || has(self.resources) || has(self.command) && size(self.command) > 0"
-        " || has(self.env) && size(self.env) > 0)",
-        lambda spec: not spec.tasks or all(getattr(spec, n) in (None, ()) for n in _SHORT_FORM),
+        " || has(self.env) && size(self.env) > 0 || has(self.gpuResource))",
+        lambda spec: not spec.tasks or not _short_form_fields(spec),
     ),
     Rule(
         "image",

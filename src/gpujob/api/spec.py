@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import field
 
-from gpujob.api.model import Duration, Label, Model, Object, Subdomain, core, doc
+from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
 from gpujob.api.policies import Policy, Request
 from gpujob.api.scheduling import NetworkTopology, Scheduling
 
@@ -87,6 +87,14 @@ class TaskSpec(Model, frozen=True):
         if (partitions := self.partition_policy) and partitions.min_partitions:
             return partitions.min_partitions * partitions.partition_size
         return self.replicas
+
+    @property
+    def gang_minimum(self) -> int:
+        """How many of its pods must be placed together."""
+        if self.scheduling and self.scheduling.is_basic:
+            return 0
+        gang = self.scheduling.gang if self.scheduling else None
+        return (gang and gang.min_count) or self.minimum
 
 
 class Volume(Model, frozen=True):
@@ -207,6 +215,16 @@ class Spec(Model, frozen=True):
     ] = None
     network_topology: Annotated[
         NetworkTopology | None, doc("How far apart Volcano's scheduler may place the pods.")
+    ] = None
+
+    # New fields go last: a released program may give the others by position.
+    gpu_resource: Annotated[
+        str | None,
+        doc(
+            "Short form: the resource that gpus asks for. By default nvidia.com/gpu.",
+            pattern=RESOURCE_NAME,
+            maxLength=317,
+        ),
     ] = None
 
     @property

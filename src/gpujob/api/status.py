@@ -8,6 +8,7 @@ from gpujob.api.model import Model, doc
 
 SUSPENDED = "Suspended"
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
+GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
 
 
 class Phase(StrEnum):
@@ -73,6 +74,10 @@ class Failure(Model, frozen=True):
     tied_with: Annotated[
         tuple[str, ...], doc("Some pods that failed in the same second, and may have been first.")
     ] = ()
+    diagnosis: Annotated[
+        str, doc("A known fault that the log lines show, such as GpuOutOfMemory.")
+    ] = ""
+    memory_asked: Annotated[str, doc("With GpuOutOfMemory, the size that did not fit.")] = ""
 
 
 class Attempt(Model, frozen=True):
@@ -155,3 +160,6 @@ class Status(Model, frozen=True):
         int, doc("The generation that the plugins' objects were last made for.", format="int64")
     ] = 0
     released: Annotated[bool, doc("Whether the finished job's plugin objects are gone.")] = False
+    gpu_resources: Annotated[
+        tuple[str, ...], doc("Resources of no known vendor that were counted as GPUs.")
+    ] = ()

@@ -6,7 +6,6 @@ from contextlib import suppress
 from decimal import Decimal
 
 from gpujob.api.model import Object
-from gpujob.api.names import GPU
 from gpujob.api.units import parse_quantity
 
 Amounts = dict[str, Decimal]
@@ -16,10 +15,6 @@ _LIMITED = ("cpu", "memory", "ephemeral-storage")
 
 def pod_requests(pod_spec: Object) -> Amounts:
     return _pod_total(pod_spec, requests_of)
-
-
-def pod_gpus(pod_spec: Object) -> int:
-    return min(int(pod_requests(pod_spec).get(GPU, 0)), 2**31)
 
 
 def quota_usage(pod_spec: Object) -> Amounts:

@@ -29,9 +29,10 @@ def load(document: Object) -> tuple[GpuJob, Object, list[Mistake]]:
         # JSON, unlike deepcopy, gives each use of an anchor a copy of its own.
         hidden = _hidden_by(invalid.mistakes, msgspec.json.decode(text))
         raise InvalidJob(*invalid.mistakes, *hidden) from None
-    if mistakes := _late_mistakes(job):
-        raise InvalidJob(*mistakes)
-    return job, submitted, warnings
+    manifests = JobManifests(with_example_name(job))
+    if manifests.mistakes:
+        raise InvalidJob(*manifests.mistakes)
+    return job, submitted, warnings + manifests.warnings
 
 
 def _parse(document: Object) -> tuple[GpuJob, Object, list[Mistake]]:
@@ -41,10 +42,6 @@ def _parse(document: Object) -> tuple[GpuJob, Object, list[Mistake]]:
     else:
         submitted, warnings = as_submitted(document), []
     return parse_job(submitted), submitted, warnings
-
-
-def _late_mistakes(job: GpuJob) -> list[Mistake]:
-    return JobManifests(with_example_name(job)).mistakes
 
 
 def _hidden_by(mistakes: Sequence[Mistake], document: Object) -> list[Mistake]:
@@ -63,7 +60,7 @@ def _hidden_by(mistakes: Sequence[Mistake], document: Object) -> list[Mistake]:
             if not mistake.message.startswith("unknown field")
         ]
         try:
-            late = _late_mistakes(_parse(document)[0])
+            late = JobManifests(with_example_name(_parse(document)[0])).mistakes
         except InvalidJob as invalid:
             mistakes = invalid.mistakes
         else:

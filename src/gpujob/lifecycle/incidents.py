@@ -57,6 +57,8 @@ class Incident:
             rank=self.crash.rank,
             exception=self.crash.exception,
             tied_with=tuple(other for other in self.same_second if other != name)[:_MOST_TIES],
+            diagnosis=self.crash.diagnosis,
+            memory_asked=self.crash.memory_asked,
         )
 
 

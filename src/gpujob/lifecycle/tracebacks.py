@@ -31,6 +31,8 @@ class CrashReport:
     exception: str = ""
     rank: int | None = None
     lost_a_peer: bool = False
+    diagnosis: str = ""
+    memory_asked: str = ""
 
 
 def is_torchrun_summary(text: str) -> bool:

@@ -1,6 +1,6 @@
 """Everything that one version of a job's spec produces."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,21 +20,26 @@ from gpujob.plugins.registry import load_plugins
 class JobManifests:
     """Made from a job that the schema accepts. Ask for pods only if it has no `mistakes`."""
 
-    def __init__(self, stored: GpuJob) -> None:
-        job = Job(stored)
+    def __init__(self, stored: GpuJob, operator_gpus: tuple[str, ...] | None = None) -> None:
+        job = Job(stored, operator_gpus=operator_gpus)
         self.mistakes = list(late_mistakes(job))
         self._plugins: dict[str, Plugin] = {}
         try:
             self._plugins = load_plugins(job)
         except InvalidJob as invalid:
             self.mistakes += invalid.mistakes
-        self.mistakes += self._plugin_problems()
+        self.mistakes += self._ask_plugins(lambda plugin: plugin.problems())
         # An edit that cannot be carried out must not cost the pods that are running.
         fixed = not self.mistakes and (
             any(plugin.fixes_membership for plugin in self._plugins.values())
             or kueue.fixes_membership(job)
         )
         self.job = replace(job, fixed_membership=fixed)
+
+    @cached_property
+    def warnings(self) -> list[Mistake]:
+        """What will not go as the user may expect, in a job that has no `mistakes`."""
+        return list(self._ask_plugins(lambda plugin: plugin.warnings()))
 
     def draft(
         self, task: str, index: int, attempt: int = 0, avoided_nodes: Sequence[str] = ()
@@ -84,10 +89,10 @@ class JobManifests:
                     join(pod)
                 yield self.manifest(pod)
 
-    def _plugin_problems(self) -> Iterator[Mistake]:
+    def _ask_plugins(self, ask: Callable[[Plugin], Iterable[str]]) -> Iterator[Mistake]:
         for name, plugin in self._plugins.items():
             try:
-                yield from (Mistake(("spec", "plugins", name), text) for text in plugin.problems())
+                yield from (Mistake(("spec", "plugins", name), text) for text in ask(plugin))
             except Exception as error:
                 yield _crash(name, error)
 

@@ -29,6 +29,10 @@ class Plugin:
         """Why the plugin cannot serve this job. If there are any, no pod is made."""
         return ()
 
+    def warnings(self) -> Iterable[str]:
+        """What the user should hear about a job that can run all the same."""
+        return ()
+
     def edit(self, pod: PodDraft) -> None:
         """Change one pod."""
 

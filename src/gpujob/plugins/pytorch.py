@@ -7,7 +7,6 @@ from typing import Annotated
 from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, literal
-from gpujob.api.usage import pod_gpus
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.edits import add_port, set_env
 from gpujob.plugins.hosts import Ranks, template_spec
@@ -78,7 +77,7 @@ class PyTorch(Plugin):
     def _processes(self) -> dict[tuple[str, str], int]:
         """By task and container: a container sees only the GPUs that it asked for itself."""
         return {
-            (task, container["name"]): pod_gpus({"containers": [container]}) or 1
+            (task, container["name"]): self.job.gpus_in({"containers": [container]}) or 1
             for task in self.job.tasks
             for container in template_spec(self.job, task)["containers"]
         }

@@ -3,7 +3,7 @@
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
-from gpujob.api.quorum import Quorum, is_composite, task_minimum
+from gpujob.api.quorum import Quorum, is_composite
 from gpujob.gang import blocks
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unique_name
 from gpujob.gang.blocks import Feature
@@ -48,7 +48,7 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
 
 def _suits_sub_groups(job: Job) -> bool:
     """Every pod needs a sub-group, and the gang waits for every sub-group."""
-    needed = all(task_minimum(task) and not dependencies(task) for task in job.tasks.values())
+    needed = all(task.gang_minimum and not dependencies(task) for task in job.tasks.values())
     return is_composite(job) and needed and bool(blocks.task_minimums_if_kept(job))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gpujob import workloadbuilder as wb
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.quorum import Quorum, is_composite, task_minimum
+from gpujob.api.quorum import Quorum, is_composite
 from gpujob.api.scheduling import Scheduling
 from gpujob.api.spec import TaskSpec
 from gpujob.gang import blocks
@@ -119,7 +119,7 @@ def _leaf(task: TaskSpec, path: str, defaults: wb.Config, parent: Scheduling) ->
         path=path,
         defaults=defaults,
         input=_leaf_input(given),
-        callbacks=[wb.default_min_count(max(1, task_minimum(task)))],
+        callbacks=[wb.default_min_count(max(1, task.gang_minimum))],
     )
 
 
