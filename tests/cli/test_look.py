@@ -224,6 +224,6 @@ def test_colour_is_for_terminals_that_want_it(user, no_color):
 
 
 def test_loading_the_commands_loads_nothing_heavy():
-    code = "import sys, gpujob.cli.look; print(*sys.modules)"
+    code = "import sys, gpujob.cli.commands.top; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"rich", "msgspec", "aiohttp", "asyncio"}.isdisjoint(loaded)

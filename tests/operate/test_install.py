@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from gpujob.cli.operate import controller
+from gpujob.cli.commands.controller import controller
 from gpujob.install import objects, read_values
 from tests.operate.helpers import eventually, gpujob, run_helm
 from tests.support.operator_tools import CHART

@@ -8,19 +8,20 @@ import click
 
 from gpujob.cli.options import connection_options
 
+_ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
+# To add a command, write `commands/NAME.py` and name it here.
 _SECTIONS = {
-    "Run": {"run": "run", "local": "local"},
-    "Look": {
-        **{name: name for name in ["watch", "logs", "wait"]},
-        **dict.fromkeys(["list", "describe", "why", "top", "usage", "doctor"], "look"),
-    },
-    "Act": dict.fromkeys(
-        ["suspend", "resume", "restart", "terminate", "complete", "scale", "delete"], "act"
-    ),
-    "Without a cluster": dict.fromkeys(["validate", "render", "convert"], "offline"),
-    "Operate": dict.fromkeys(["controller", "crd", "install"], "operate"),
+    "Run": ["run", "local"],
+    "Look": ["watch", "logs", "wait", "list", "describe", "why", "top", "usage", "doctor"],
+    "Act": [*_ACTIONS, "scale", "delete"],
+    "Without a cluster": ["validate", "render", "convert"],
+    "Operate": ["controller", "crd", "install"],
 }
-_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+_MODULES = {
+    name: "actions" if name in _ACTIONS else name.replace("-", "_")
+    for names in _SECTIONS.values()
+    for name in names
+}
 
 # Errors that say all a user needs. They are named, not imported, to keep start-up quick.
 _EXPECTED_ERRORS = {
@@ -41,7 +42,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = import_module(f"gpujob.cli.{_MODULES[cmd_name]}")
+        module = import_module(f"gpujob.cli.commands.{_MODULES[cmd_name]}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 

@@ -1,8 +1,8 @@
-"""The commands that change jobs."""
+"""What the commands that change jobs share."""
 
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Act = Callable[["AsyncClient", "JobRef"], Awaitable["GpuJob | None"]]
 
 
-def _acts_on_jobs(command: Command) -> Command:
+def acts_on_jobs(command: Command) -> Command:
     for option in (
         connection_options,
         output_option(),
@@ -39,72 +39,7 @@ def _acts_on_jobs(command: Command) -> Command:
     return command
 
 
-@click.command()
-@_acts_on_jobs
-def suspend(**choice: Any) -> None:
-    """Stop the pods of jobs and free their GPUs, until resumed."""
-    _for_each(lambda client, job: client.suspend(job), "suspended", **choice)
-
-
-@click.command()
-@_acts_on_jobs
-def resume(**choice: Any) -> None:
-    """Start suspended or aborted jobs again."""
-    _for_each(lambda client, job: client.resume(job), "resumed", **choice)
-
-
-@click.command()
-@_acts_on_jobs
-def restart(**choice: Any) -> None:
-    """Replace all pods of jobs, without spending a retry."""
-    _for_each(lambda client, job: client.restart(job), "restarted", **choice)
-
-
-@click.command()
-@_acts_on_jobs
-def terminate(**choice: Any) -> None:
-    """Stop jobs for good, and keep their status."""
-    _for_each(lambda client, job: client.terminate(job), "terminated", **choice)
-
-
-@click.command()
-@_acts_on_jobs
-def complete(**choice: Any) -> None:
-    """Stop jobs for good, and count them as Succeeded."""
-    _for_each(lambda client, job: client.complete(job), "completed", **choice)
-
-
-@click.command()
-@click.option("--replicas", type=click.IntRange(min=0), required=True, help="How many pods.")
-@click.option("--task", help="The task to scale, in a job that has several.")
-@_acts_on_jobs
-def scale(replicas: int, task: str | None, **choice: Any) -> None:
-    """Change how many pods jobs have."""
-    _for_each(lambda client, job: client.scale(job, replicas, task=task), "scaled", **choice)
-
-
-@click.command()
-@click.option("--ignore-not-found", is_flag=True, help="Pass over a job that does not exist.")
-@_acts_on_jobs
-def delete(ignore_not_found: bool, **choice: Any) -> None:
-    """Delete jobs, with their pods and logs."""
-
-    async def act(client: "AsyncClient", job: "JobRef") -> "GpuJob | None":
-        from gpujob.sdk.errors import JobNotFound
-
-        try:
-            found = await client.get(job)
-            await client.delete(found)
-        except JobNotFound:
-            if ignore_not_found:
-                return None
-            raise
-        return found
-
-    _for_each(act, "deleted", **choice)
-
-
-def _for_each(
+def for_each(
     act: Act,
     done: str,
     *,

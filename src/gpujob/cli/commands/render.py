@@ -1,4 +1,4 @@
-"""The commands that need no cluster."""
+"""`gpujob render`."""
 
 from typing import TYPE_CHECKING
 
@@ -6,18 +6,10 @@ import click
 
 from gpujob.cli.options import GANG_BACK_ENDS, files_option, given, namespace_option, output_option
 from gpujob.cli.output import print_objects
+from gpujob.cli.reading import read_loaded
 
 if TYPE_CHECKING:
     from gpujob.api.resource import GpuJob
-    from gpujob.files import LoadedJob
-
-
-@click.command()
-@files_option()
-def validate(files: tuple[str, ...]) -> None:
-    """Check jobs, and report every mistake with its line."""
-    for loaded in _read(files):
-        click.echo(f"{loaded.job.name or loaded.job.metadata.generate_name} is valid")
 
 
 @click.command()
@@ -38,29 +30,8 @@ def render(files: tuple[str, ...], output: str, gang: str) -> None:
     """
     from gpujob.manifests import JobManifests
 
-    jobs = [_as_stored(loaded.job, given("namespace")) for loaded in _read(files)]
+    jobs = [_as_stored(loaded.job, given("namespace")) for loaded in read_loaded(files)]
     print_objects((item for job in jobs for item in JobManifests(job).render(gang)), output)
-
-
-@click.command()
-@files_option()
-@output_option("yaml")
-def convert(files: tuple[str, ...], output: str) -> None:
-    """Print Volcano Jobs as GpuJobs that mean the same.
-
-    What cannot be carried over is a warning on standard error. A GpuJob passes through.
-    """
-    print_objects((loaded.document for loaded in _read(files)), output)
-
-
-def _read(files: tuple[str, ...]) -> "list[LoadedJob]":
-    from gpujob.files import read_jobs
-
-    jobs = read_jobs(files)
-    for loaded in jobs:
-        for warning in loaded.warnings:
-            click.echo(f"Warning: {warning}", err=True)
-    return jobs
 
 
 def _as_stored(job: "GpuJob", namespace: str | None) -> "GpuJob":

@@ -1,0 +1,47 @@
+"""What the commands that answer questions share."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from gpujob.cli.options import (
+    Command,
+    given,
+)
+from gpujob.cli.output import print_objects
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from gpujob.sdk.client import AsyncClient
+
+
+def format_option(*formats: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=click.Choice(formats), help="The output format.")
+
+
+def none_found(client: "AsyncClient", all_namespaces: bool) -> None:
+    where = "any namespace" if all_namespaces else f"the namespace {client.namespace}"
+    click.echo(f"No jobs found in {where}.", err=True)
+
+
+def print_data(result: object, output: str) -> None:
+    import msgspec
+
+    print_objects([msgspec.json.decode(msgspec.json.encode(result))], output)
+
+
+def show_screen(screen: "Callable[[int | None], Iterable[Text]]") -> None:
+    from gpujob.cli.screens.layout import show, terminal, width_of
+
+    console = terminal()
+    show(console, screen(width_of(console)))
+
+
+def cluster_flags() -> str:
+    """What a suggested command needs, so as not to act on another cluster than this one."""
+    import shlex
+
+    flags = {flag: given(flag) for flag in ("kubeconfig", "context")}
+    return "".join(f" --{flag} {shlex.quote(value)}" for flag, value in flags.items() if value)

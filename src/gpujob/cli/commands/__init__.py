@@ -1,0 +1,1 @@
+"""A module for each command, named after it. `--help` imports them all, so they import lazily."""

@@ -1,0 +1,64 @@
+"""`gpujob usage`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from gpujob.cli.answers import format_option, none_found, print_data, show_screen
+from gpujob.cli.options import (
+    all_namespaces_option,
+    connection_options,
+    selector_option,
+)
+from gpujob.cli.session import with_client
+
+if TYPE_CHECKING:
+    from gpujob.sdk.client import AsyncClient
+
+
+def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
+    if value in ("job", "namespace") or value.removeprefix("label:") not in ("", value):
+        return value
+    raise click.BadParameter("give job, namespace or label:KEY, such as label:team")
+
+
+@click.command()
+@click.option(
+    "--by",
+    default="job",
+    metavar="job|namespace|label:KEY",
+    callback=_check_grouping,
+    help="What to sum by.  [default: job]",
+)
+@all_namespaces_option
+@selector_option
+@format_option("json", "yaml", "csv")
+@connection_options
+def usage(by: str, all_namespaces: bool, selector: str | None, output: str | None) -> None:
+    """Sum GPU-hours, useful and lost.
+
+    Lost hours were held by attempts that did not finish. Deleted jobs are not counted.
+    """
+    from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
+    from gpujob.sdk.insight import Usage, sum_usage
+
+    async def read(client: "AsyncClient") -> Usage:
+        summed = await sum_usage(
+            client.kube,
+            by=by,
+            namespace=client.namespace,
+            all_namespaces=all_namespaces,
+            selector=selector,
+        )
+        if not summed.rows:
+            none_found(client, all_namespaces)
+        return summed
+
+    summed = with_client(read)
+    if output == "csv":
+        write_csv(summed, sys.stdout)
+    elif output:
+        print_data({"items": usage_records(summed)}, output)
+    elif summed.rows:
+        show_screen(lambda width: usage_table(summed, width, namespaces=all_namespaces))
