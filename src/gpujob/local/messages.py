@@ -9,6 +9,7 @@ import sys
 
 import msgspec
 
+from gpujob.api.names import GPU
 from gpujob.local.gpus import Gpu
 
 
@@ -16,6 +17,8 @@ class Settings(msgspec.Struct, frozen=True):
     programs: str  # Where they are installed.
     workdir: bytes  # Not a string, because a folder's name need not be UTF-8.
     nodes: list[list[Gpu]]
+    gpu_resource: str = GPU  # What the nodes offer their GPUs as.
+    namespaces: tuple[str, ...] = ()
 
 
 class Notice(msgspec.Struct, frozen=True, tag=True):
