@@ -6,13 +6,16 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-frameworks test-node lint bench generate
+.PHONY: demo test test-unit test-slow test-frameworks test-node lint bench generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-unit: $(VENV)/.installed-unit
+	$(BIN)/pytest -n 2 --dist loadfile --unit
 
 test-slow: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
@@ -36,8 +39,12 @@ bench: $(VENV)/.installed
 generate: $(VENV)/.installed
 	for script in scripts/generate_*.py; do $(BIN)/python $$script || exit; done
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed-unit: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test-unit]'
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.installed-unit
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
 	touch $@
 

@@ -28,12 +28,18 @@ def _ctrl_c_works():
 
 
 @pytest.fixture(scope="session")
-def control_plane(tmp_path_factory):
+def programs():
+    """The cluster programs, for a test or fixture that starts a cluster of its own."""
+    return ensure_programs()
+
+
+@pytest.fixture(scope="session")
+def control_plane(programs, tmp_path_factory):
     """etcd, the API server and a controller manager. Tests script pod status themselves.
 
     The garbage collector takes up to 30 s to notice a CRD that a test installs.
     """
-    with ControlPlane(ensure_programs(), tmp_path_factory.mktemp("control-plane")) as plane:
+    with ControlPlane(programs, tmp_path_factory.mktemp("control-plane")) as plane:
         plane.start_api_server()
         plane.wait_for_api_server()
         plane.start_controller_manager(CONTROLLERS_WITHOUT_NODES)
