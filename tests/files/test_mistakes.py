@@ -52,6 +52,8 @@ MISTAKES = {
     "infinity": (JOB + "  replicas: .inf", "12: .inf is not a number"),
     "a wrong tag": (JOB + "  replicas: !!int two", "12: the value does not fit its tag"),
     "a control character": (JOB + "  queue: \x1b", "12: the control character U+001B"),
+    "Latin-1 after a mark": (b"\xef\xbb\xbf\n\n\xe9", "3: not valid UTF-8"),
+    "UTF-16 cut short": ("a:\nb:\nc".encode("utf-16")[:-1], "3: not valid UTF-16"),
     "Latin-1": (JOB.encode("latin-1", "replace"), "10: not valid UTF-8"),
     "nothing": ("# to come\n", " no GpuJob or Volcano Job found"),
     "too large": (b"#" * (MAX_FILE_BYTES + 1), " larger than the limit of 8 MiB"),

@@ -1,6 +1,6 @@
 """From the names that a user gives to text."""
 
-import codecs
+import json
 import sys
 from pathlib import Path
 
@@ -10,13 +10,6 @@ from gpujob.files.limits import MAX_FILE_BYTES, MIB
 STANDARD_INPUT = "-"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-# UTF-32's marks go first, as one of them starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 def files_in(source: str) -> list[str]:
@@ -55,17 +48,9 @@ def read_text(file: str) -> str:
 
 
 def _decode(data: bytes) -> str:
-    encoding = _encoding(data)
     try:
-        return data.decode(encoding)
+        return data.decode(json.detect_encoding(data))  # YAML allows the same encodings as JSON.
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        raise Unreadable(line, f"not valid {encoding.upper()}; save the file as UTF-8") from error
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # With no mark, the zero half of the first character gives UTF-16 away.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        message = f"not valid {error.encoding.upper()}; save the file as UTF-8"
+        raise Unreadable(line, message) from error
