@@ -8,8 +8,8 @@ import msgspec
 from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
-from gpujob.api.validation import Path, as_submitted, parse_job
-from gpujob.convert import volcano
+from gpujob.api.validation import Path, parse_job
+from gpujob.convert import Conversion, Find, converter_for, find_nothing, kinds_in_words
 from gpujob.files.limits import MAX_JOB_BYTES, MIB
 from gpujob.manifests import JobManifests
 
@@ -17,34 +17,40 @@ _ESSENTIAL = ((), ("apiVersion",), ("spec",))
 _TEMPLATE_DEPTH = len(("spec", "tasks", 0, "template"))
 
 
-def load(document: Object) -> tuple[GpuJob, Object, list[Mistake]]:
+def load(document: Object, find: Find = find_nothing) -> tuple[GpuJob, Object, list[Mistake]]:
     """The job, what to submit for it, and warnings. Raises `InvalidJob`."""
     text = msgspec.json.encode({**document, "status": None})
     if len(text) > MAX_JOB_BYTES:
         message = f"the job is larger than the API server's limit of {MAX_JOB_BYTES // MIB} MiB"
         raise InvalidJob(Mistake((), message))
     try:
-        job, submitted, warnings = _parse(document)
+        job, conversion = _parse(document, find)
     except InvalidJob as invalid:
         # JSON, unlike deepcopy, gives each use of an anchor a copy of its own.
-        hidden = _hidden_by(invalid.mistakes, msgspec.json.decode(text))
+        hidden = _hidden_by(invalid.mistakes, msgspec.json.decode(text), find)
         raise InvalidJob(*invalid.mistakes, *hidden) from None
-    manifests = JobManifests(with_example_name(job))
-    if manifests.mistakes:
-        raise InvalidJob(*manifests.mistakes)
-    return job, submitted, warnings + manifests.warnings
+    mistakes, warnings = _check_manifests(job, conversion)
+    if mistakes:
+        raise InvalidJob(*mistakes)
+    return job, conversion.document, conversion.warnings + warnings
 
 
-def _parse(document: Object) -> tuple[GpuJob, Object, list[Mistake]]:
-    if document["apiVersion"] == volcano.API_VERSION:
-        conversion = volcano.convert(document)
-        submitted, warnings = conversion.document, conversion.warnings
-    else:
-        submitted, warnings = as_submitted(document), []
-    return parse_job(submitted), submitted, warnings
+def _parse(document: Object, find: Find) -> tuple[GpuJob, Conversion]:
+    if not (converter := converter_for(document)):
+        raise InvalidJob(Mistake((), f"apiVersion and kind must name a {kinds_in_words()}"))
+    conversion = converter.convert(document, find)
+    try:
+        return parse_job(conversion.document), conversion
+    except InvalidJob as invalid:
+        raise InvalidJob(*map(conversion.in_original, invalid.mistakes)) from None
 
 
-def _hidden_by(mistakes: Sequence[Mistake], document: Object) -> list[Mistake]:
+def _check_manifests(job: GpuJob, conversion: Conversion) -> tuple[list[Mistake], list[Mistake]]:
+    manifests, trace = JobManifests(with_example_name(job)), conversion.in_original
+    return list(map(trace, manifests.mistakes)), list(map(trace, manifests.warnings))
+
+
+def _hidden_by(mistakes: Sequence[Mistake], document: Object, find: Find) -> list[Mistake]:
     """Plugins judge only a valid job, so they are shown what is left without the faulty fields."""
     lost: list[Path] = []
     while True:
@@ -60,7 +66,7 @@ def _hidden_by(mistakes: Sequence[Mistake], document: Object) -> list[Mistake]:
             if not mistake.message.startswith("unknown field")
         ]
         try:
-            late = JobManifests(with_example_name(_parse(document)[0])).mistakes
+            late, _ = _check_manifests(*_parse(document, find))
         except InvalidJob as invalid:
             mistakes = invalid.mistakes
         else:
@@ -74,7 +80,7 @@ def _field_at(document: Object, path: Path) -> tuple[Object, Path]:
     for depth, step in enumerate(path, 1):
         if isinstance(value, dict) and step in value:
             holder, length = value, depth
-        elif not isinstance(value, list):
+        elif not (isinstance(value, list) and step in range(len(value))):
             break
         value = value[step]
     return holder, path[:length]

@@ -5,10 +5,8 @@ from difflib import SequenceMatcher
 from gpujob.api import names
 from gpujob.api.model import Mistake, Object
 from gpujob.api.validation import check, suggestion
-from gpujob.convert import volcano
+from gpujob.convert import Converter, converter_for, converters
 
-_JOBS = {names.API_VERSION: names.KIND, volcano.API_VERSION: volcano.KIND}
-_NEIGHBOURS = ("CronJob", "HyperJob")  # Other kinds in the group of Volcano's Job.
 _FIELDS = ("apiVersion", "kind")
 
 
@@ -17,22 +15,22 @@ def is_list(document: Object) -> bool:
     return isinstance(kind, str) and kind.endswith("List") and "items" in document
 
 
-def is_job(document: Object) -> bool:
-    return (document["apiVersion"], document["kind"]) in _JOBS.items()
-
-
 def type_mistakes(document: Object) -> list[Mistake]:
     """None for a job, nor for an object that is plainly something else."""
     if mistakes := [mistake for name in _FIELDS for mistake in _missing(document, name)]:
         return mistakes
-    for meant in _JOBS.items():
-        if _resembles(document["apiVersion"], document["kind"], *meant):
-            return [
-                Mistake((name,), f'"{document[name][:70]}" is unknown; did you mean {value}?')
-                for name, value in zip(_FIELDS, meant, strict=True)
-                if document[name] != value
-            ]
-    return []
+    version, kind = document["apiVersion"], document["kind"]
+    alike = [converter for converter in converters() if _resembles(version, kind, converter)]
+    if converter_for(document) or not alike:
+        return []
+    meant = max(
+        alike, key=lambda c: (_group(version) == _group(c.api_versions[0]), _likeness(kind, c.kind))
+    )
+    return [
+        Mistake((name,), f'"{document[name][:70]}" is unknown; did you mean {known[0]}?')
+        for name, known in zip(_FIELDS, (meant.api_versions, (meant.kind,)), strict=True)
+        if document[name] not in known
+    ]
 
 
 def _missing(document: Object, name: str) -> list[Mistake]:
@@ -44,13 +42,18 @@ def _missing(document: Object, name: str) -> list[Mistake]:
     return [Mistake((name,), "required")]
 
 
-def _resembles(version: str, kind: str, our_version: str, our_kind: str) -> bool:
-    group, our_group = version.partition("/")[0], our_version.partition("/")[0]
-    if group == our_group:
-        return kind not in _NEIGHBOURS or our_kind == names.KIND
+def _resembles(version: str, kind: str, known: Converter) -> bool:
+    group, known_group = _group(version), _group(known.api_versions[0])
+    if group == known_group:
+        return kind not in known.other_kinds
     # Several groups have a Job, but only ours has a GpuJob.
-    return kind == our_kind == names.KIND or (_near(kind, our_kind) and _near(group, our_group))
+    near = min(_likeness(kind, known.kind), _likeness(group, known_group)) >= 0.7
+    return near or kind == known.kind == names.KIND
 
 
-def _near(word: str, other: str) -> bool:
-    return SequenceMatcher(None, word[:70].lower(), other.lower()).ratio() >= 0.7
+def _group(version: str) -> str:
+    return version.partition("/")[0]
+
+
+def _likeness(word: str, other: str) -> float:
+    return SequenceMatcher(None, word[:70].lower(), other.lower()).ratio()

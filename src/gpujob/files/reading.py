@@ -1,16 +1,17 @@
 """Reads the jobs in files, and keeps going after a mistake so as to report them all."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path
+from gpujob.convert import converter_for, kinds_in_words
 from gpujob.files import jobs, kinds
 from gpujob.files.errors import FileError, Unreadable, located
 from gpujob.files.sources import STANDARD_INPUT, files_in, read_text
-from gpujob.files.tree import Node, documents
+from gpujob.files.tree import Document, Node, documents
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,17 @@ class LoadedJob:
 def read_jobs(sources: Sequence[str | os.PathLike[str]]) -> list[LoadedJob]:
     """The jobs in files, folders and `-`, standard input: at least one. Raises `FileError`."""
     names = [os.fspath(source) for source in sources]
-    reader = _Reader()
-    for name in names:
-        reader.read(name)
-    if reader.mistakes:
-        raise FileError("\n".join(reader.mistakes))
+    # All is parsed first, since a job may refer to an object that comes after it.
+    parsed = [entry for name in names for entry in _parse(name)]
+    reader = _Reader([entry.root for _, entry in parsed if isinstance(entry, Document)])
+    mistakes = [mistake for file, entry in parsed for mistake in reader.read(file, entry)]
+    if mistakes:
+        raise FileError("\n".join(mistakes))
+    skipped = reader.skipped()
     if not reader.jobs:
-        nothing = located(", ".join(map(_shown, names)), None, "no GpuJob or Volcano Job found")
-        raise FileError("\n".join([*reader.skipped, nothing]))
-    reader.jobs[0].warnings[:0] = reader.skipped
+        nothing = located(", ".join(map(_shown, names)), None, f"no {kinds_in_words()} found")
+        raise FileError("\n".join([*skipped, nothing]))
+    reader.jobs[0].warnings[:0] = skipped
     return reader.jobs
 
 
@@ -41,31 +44,53 @@ def _shown(file: str) -> str:
     return "<stdin>" if file == STANDARD_INPUT else file
 
 
+def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
+    try:
+        files = files_in(source)
+    except Unreadable as error:
+        files = []
+        yield source, error
+    for file in files:
+        try:
+            yield from ((_shown(file), document) for document in documents(read_text(file)))
+        except Unreadable as error:
+            yield _shown(file), error
+
+
+def _objects(nodes: Iterable[Node]) -> Iterator[Object]:
+    for node in nodes:
+        if isinstance(node.value, dict) and kinds.is_list(node.value):
+            yield from _objects(node.children["items"].children.values())
+        elif isinstance(node.value, dict):
+            yield node.value
+
+
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, roots: list[Node]) -> None:
         self.jobs: list[LoadedJob] = []
-        self.mistakes: list[str] = []
-        self.skipped: list[str] = []
+        self._by_name = {(str(o.get("kind")), _metadata(o, "name")): o for o in _objects(roots)}
+        self._others: list[tuple[str, Node]] = []
+        self._used: set[int] = set()  # The `id` of each object that a converter took in.
         self._places: dict[tuple[str, str], str] = {}  # Where each namespace and name was first.
 
-    def read(self, source: str) -> None:
-        try:
-            files = files_in(source)
-        except Unreadable as error:
-            self.mistakes.append(located(source, error.line, str(error)))
-        else:
-            for file in files:
-                self._read_file(file)
+    def read(self, file: str, document: Document | Unreadable) -> list[str]:
+        """Take in a document's jobs, and return its mistakes."""
+        if isinstance(document, Unreadable):
+            return [located(file, document.line, str(document))]
+        found = [*document.mistakes, *self._read_object(file, document.root, ())]
+        return [located(file, *entry) for entry in sorted(found, key=lambda entry: entry[0])]
 
-    def _read_file(self, file: str) -> None:
-        shown = _shown(file)
-        try:
-            for document in documents(read_text(file)):
-                found = [*document.mistakes, *self._read_object(shown, document.root, ())]
-                found.sort(key=lambda entry: entry[0])
-                self.mistakes += (located(shown, line, mistake) for line, mistake in found)
-        except Unreadable as error:
-            self.mistakes.append(located(shown, error.line, str(error)))
+    def skipped(self) -> list[str]:
+        return [
+            located(file, node.line, _skipping(node.value))
+            for file, node in self._others
+            if id(node.value) not in self._used
+        ]
+
+    def _find(self, kind: str, name: str) -> Object | None:
+        if found := self._by_name.get((kind, name)):
+            self._used.add(id(found))
+        return found
 
     def _read_object(self, file: str, node: Node, path: Path) -> list[tuple[int, Mistake]]:
         """Take in the jobs at a node, and return its mistakes with their lines."""
@@ -85,12 +110,12 @@ class _Reader:
             ]
         if mistakes := kinds.type_mistakes(node.value):
             return placed(mistakes)
-        if not kinds.is_job(node.value):
-            self.skipped.append(located(file, node.line, _skipping(node.value)))
+        if not converter_for(node.value):
+            self._others.append((file, node))
             return []
         mistakes = self._claim_name(file, node)
         try:
-            job, document, warnings = jobs.load(node.value)
+            job, document, warnings = jobs.load(node.value, self._find)
         except InvalidJob as invalid:
             return placed([*mistakes, *invalid.mistakes])
         self.jobs.append(LoadedJob(job, document, [located(file, *w) for w in placed(warnings)]))
@@ -113,4 +138,4 @@ def _metadata(document: Object, field: str) -> str:
 
 def _skipping(document: Object) -> str:
     what = f"{document['kind']} {_metadata(document, 'name')}".strip()
-    return f"skipped {what} ({document['apiVersion']}): only GpuJobs and Volcano Jobs are read"
+    return f"skipped {what} ({document['apiVersion']}): only {kinds_in_words(plural=True)} are read"

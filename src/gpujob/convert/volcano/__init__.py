@@ -1,6 +1,15 @@
 """Volcano's Job, as a GpuJob that means the same. docs/volcano.md has every difference."""
 
-from gpujob.convert.volcano.conversion import Conversion, convert
+from gpujob.convert.base import Converter
+from gpujob.convert.volcano.conversion import convert
 from gpujob.convert.volcano.schema import API_VERSION, KIND
 
-__all__ = ["API_VERSION", "KIND", "Conversion", "convert"]
+__all__ = ["API_VERSION", "KIND", "convert"]
+
+CONVERTER = Converter(
+    "Volcano Job",
+    (API_VERSION,),
+    KIND,
+    lambda job, _: convert(job),
+    other_kinds=("CronJob", "HyperJob"),
+)

@@ -3,21 +3,12 @@
 Every field keeps its path, so a later mistake in the GpuJob also points into the original.
 """
 
-from dataclasses import dataclass
-
 from gpujob.api import names
 from gpujob.api.model import Mistake, Object
+from gpujob.convert.base import Conversion
 from gpujob.convert.volcano.admission import admit
 from gpujob.convert.volcano.policies import carry_policies
 from gpujob.convert.volcano.templates import carry_templates
-
-
-@dataclass(frozen=True, slots=True)
-class Conversion:
-    document: Object
-    """A GpuJob that the schema accepts: no status, and no metadata that a server set."""
-    warnings: list[Mistake]
-    """What could not be carried over."""
 
 
 def convert(document: Object) -> Conversion:
