@@ -23,6 +23,8 @@ from gpujob.kube.errors import ConfigError
 from gpujob.kube.exec_plugin import run_plugin
 from gpujob.kube.kubeconfig import Cluster, User, select
 
+__all__ = ["Config", "load_config"]
+
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
