@@ -5,7 +5,7 @@ import sys
 import pytest
 
 # A test that uses one of these, directly or through another fixture, gets the mark `cluster`.
-CLUSTER_FIXTURES = {"cluster", "control_plane", "local_cluster", "plane", "programs"}
+CLUSTER_FIXTURES = {"bare_cluster", "cluster", "local_cluster", "plane", "programs"}
 OTHER_TARGETS = ("cluster", "frameworks", "node", "slow", "torch")
 
 # No folder can be made here, so subprocesses too fail at once, with this path in their error.
@@ -38,5 +38,5 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def seeds(pytestconfig):
-    """The seeds of a long property run, of which `--unit` plays the first quarter."""
-    return lambda count: range(count // 4 if pytestconfig.getoption("unit") else count)
+    """The seeds of a long property run, of which `--unit` plays the first eighth."""
+    return lambda count: range(count // 8 if pytestconfig.getoption("unit") else count)
