@@ -2,6 +2,7 @@
 
 from gpujob.files.errors import FileError
 from gpujob.files.reading import LoadedJob, read_jobs
+from gpujob.files.settings import read_mapping
 from gpujob.files.writing import to_yaml
 
-__all__ = ["FileError", "LoadedJob", "read_jobs", "to_yaml"]
+__all__ = ["FileError", "LoadedJob", "read_jobs", "read_mapping", "to_yaml"]

@@ -10,7 +10,7 @@ from gpujob.api.validation import Path
 from gpujob.convert import converter_for, kinds_in_words
 from gpujob.files import jobs, kinds
 from gpujob.files.errors import FileError, Unreadable, located
-from gpujob.files.sources import STANDARD_INPUT, files_in, read_text
+from gpujob.files.sources import files_in, read_text, shown_name
 from gpujob.files.tree import Document, Node, documents
 
 
@@ -34,14 +34,10 @@ def read_jobs(sources: Sequence[str | os.PathLike[str]]) -> list[LoadedJob]:
         raise FileError("\n".join(mistakes))
     skipped = reader.skipped()
     if not reader.jobs:
-        nothing = located(", ".join(map(_shown, names)), None, f"no {kinds_in_words()} found")
+        nothing = located(", ".join(map(shown_name, names)), None, f"no {kinds_in_words()} found")
         raise FileError("\n".join([*skipped, nothing]))
     reader.jobs[0].warnings[:0] = skipped
     return reader.jobs
-
-
-def _shown(file: str) -> str:
-    return "<stdin>" if file == STANDARD_INPUT else file
 
 
 def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
@@ -52,9 +48,9 @@ def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
         yield source, error
     for file in files:
         try:
-            yield from ((_shown(file), document) for document in documents(read_text(file)))
+            yield from ((shown_name(file), document) for document in documents(read_text(file)))
         except Unreadable as error:
-            yield _shown(file), error
+            yield shown_name(file), error
 
 
 def _objects(nodes: Iterable[Node]) -> Iterator[Object]:

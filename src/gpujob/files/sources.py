@@ -31,6 +31,10 @@ def _is_manifest(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
+def shown_name(file: str) -> str:
+    return "<stdin>" if file == STANDARD_INPUT else file
+
+
 def read_text(file: str) -> str:
     try:
         if file == STANDARD_INPUT:
