@@ -12,6 +12,7 @@ import termios
 import pytest
 import yaml
 
+from gpujob.api.messages import describe_waiting
 from gpujob.gang.admission import kueue
 from gpujob.install import Values, objects
 from gpujob.sdk.insight import reads
@@ -139,7 +140,7 @@ def test_doctor_reports_a_cluster_that_it_cannot_use(user, tmp_path):
 def test_why_reads_kueues_queues(user):
     for kind, scope in [("LocalQueue", "Namespaced"), ("ClusterQueue", "Cluster")]:
         install_crd(user.cluster, stand_in(kind, scope))
-    store(user, "train", "Pending", message=kueue.why_waiting("team", None))
+    store(user, "train", "Pending", message=describe_waiting(kueue.why_waiting("team", None)))
     assert "Kueue has no queue team." in user.gpujob("why", "train").stdout
 
     quota = {"flavors": [{"resources": [{"name": "nvidia.com/gpu", "nominalQuota": 32}]}]}

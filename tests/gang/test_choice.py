@@ -43,7 +43,7 @@ def test_auto_picks_from_what_is_served_and_what_the_job_names(spec, served, exp
 
 def test_a_forced_back_end_that_is_not_served_holds_the_job():
     hold = chosen(short(2), "native", "kai").arrange(make_job(short(2)), gang.GroupState()).hold
-    assert "PodGroup in scheduling.run.ai, which --gang kai needs" in hold
+    assert (hold.reason, hold.name, hold.system) == ("KindNotServed", "scheduling.run.ai", "kai")
 
 
 def conditions(name, spec):

@@ -8,6 +8,7 @@ import pytest
 from gpujob.api.pod import PodReason
 from gpujob.api.quorum import Quorum
 from gpujob.api.status import GivenBack
+from gpujob.api.waiting import Waiting
 from gpujob.gang.capacity import Census, Demand, Node
 from gpujob.gang.give_back import Pace, advise, waiting_gang
 from gpujob.lifecycle import Placement
@@ -68,7 +69,7 @@ def test_gangs_in_different_pools_are_no_rivals():
 
 def test_a_gang_that_can_never_fit_yields_to_anyone_and_nobody_to_it():
     giant = waiting(0, "aab", short(5, 1), given_back=5)
-    assert "can never fit" in advise(giant, [], CENSUS, START, PACE).waiting
+    assert advise(giant, [], CENSUS, START, PACE).waiting.reason == "NeverFits"
     assert holds_for(giant, waiting(1, spec=short(1, 2))) == 3
     assert holds_for(waiting(1, "b"), giant) == 600
 
@@ -105,7 +106,7 @@ def test_a_gang_returns_after_its_backoff_and_behind_its_seniors(others, now, he
 def test_a_gang_that_can_never_fit_stays_out_while_others_wait_and_looks_for_new_nodes():
     giant = waiting(0, spec=short(5, 1), given_back=1, retry_at=10)
     advice = advise(giant, [waiting(1)], CENSUS, at(10), PACE)
-    assert ("can never fit" in advice.hold, advice.wake_at) == (True, at(30))
+    assert (advice.hold.reason, advice.wake_at) == ("NeverFits", at(30))
     grown = Census([Node(name, TWO_GPUS) for name in "abc"], at(30))
     assert not advise(giant, [waiting(1)], grown, at(30), PACE).hold
 
@@ -164,7 +165,7 @@ def test_a_cluster_is_too_small_only_if_that_is_certain(tasks, taints, too_small
 
 
 def give_back(world):
-    world.surroundings["placement"] = Placement(give_back="in the way", hold="aside")
+    world.surroundings["placement"] = Placement(give_back="InTheWay", hold=Waiting("GaveBack"))
     world.settle()
 
 
@@ -173,7 +174,11 @@ def test_giving_back_is_no_incident_and_keeps_finished_work():
     world.succeed("worker-0")
     world.start("worker-1")
     give_back(world)
-    assert (world.phase, world.status.message, world.names) == ("Pending", "aside", ["worker-0"])
+    assert (world.phase, world.status.waiting.reason, world.names) == (
+        "Pending",
+        "GaveBack",
+        ["worker-0"],
+    )
     world.surroundings.clear()
     world.reap()
     assert len(world.names) == 4

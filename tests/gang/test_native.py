@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpujob.api.messages import describe_waiting
 from gpujob.lifecycle import Placement
 from gpujob.manifests.ownership import owned
 from tests.gang.scenes import (
@@ -231,13 +232,13 @@ def test_a_child_makes_its_group_from_the_parents_template(key):
 )
 def test_a_child_waits_for_a_workload_that_it_can_use(inherited, words):
     job = make_job(short(2), annotations=TEMPLATE, **OWNED)
-    assert words in arrange("native", job, inherited=inherited).hold
+    assert words in describe_waiting(arrange("native", job, inherited=inherited).hold)
 
 
 def test_a_child_without_the_annotation_makes_nothing_and_is_not_atomic():
     job = make_job(short(2), **OWNED)
     arrangement = arrange("native", job, inherited=[parents_workload()])
-    assert (arrangement.objects, arrangement.hold, arrangement.atomic) == ((), "", False)
+    assert (arrangement.objects, arrangement.hold, arrangement.atomic) == ((), None, False)
     assert "schedulingGroup" not in member(job, arrangement)["spec"]
 
 
@@ -245,5 +246,5 @@ def test_a_template_that_names_its_group_is_left_alone():
     link = {"schedulingGroup": {"podGroupName": "mine"}}
     job = make_job({"tasks": [task("worker", 2, pod=link)]}, annotations=TEMPLATE, **OWNED)
     arrangement = arrange("native", job)
-    assert (arrangement.objects, arrangement.hold) == ((), "")
+    assert (arrangement.objects, arrangement.hold) == ((), None)
     assert link.items() <= member(job, arrangement)["spec"].items()

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.job import Job
+from gpujob.api.messages import describe_waiting
 from gpujob.api.pod import PodReason
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.gang.admission import kueue
@@ -70,8 +71,11 @@ def test_behind_a_quota_only_what_no_wait_can_mend_is_mentioned():
 def test_the_controllers_words_for_a_clash_are_understood(owner, said):
     owners = [{**owner, "uid": "other", "controller": True}] if owner else []
     with pytest.raises(Blocked) as refusal:
-        require_ownership(Job(job(short())), {"metadata": {"ownerReferences": owners}}, "Service x")
-    [finding] = why(job(short(), message=refusal.value.message))
+        require_ownership(
+            Job(job(short())),
+            {"kind": "Service", "metadata": {"name": "x", "ownerReferences": owners}},
+        )
+    [finding] = why(job(short(), message=describe_waiting(refusal.value.waiting)))
     assert said in finding.summary
     assert commands_of(finding) == ["kubectl describe service x"]
 
@@ -141,7 +145,7 @@ def test_commands_name_the_namespace_where_it_is_not_the_contexts():
 
 def test_kueues_queue_has_numbers():
     refusal = {"type": "QuotaReserved", "status": "False", "message": "8 more needed"}
-    message = kueue.why_waiting("team", {"status": {"conditions": [refusal]}})
+    message = describe_waiting(kueue.why_waiting("team", {"status": {"conditions": [refusal]}}))
     quota = {"flavors": [{"resources": [{"name": "nvidia.com/gpu", "nominalQuota": "32"}]}]}
     reserved = [{"resources": [{"name": "nvidia.com/gpu", "total": "24"}]}]
     queue = {

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from gpujob.api.job import Job
 from gpujob.capacity.matching import admits
 from gpujob.capacity.nodes import Taint
-from gpujob.capacity.scheduler_message import in_brief, read_scheduler_message
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from tests.insight.scenes import (
     BUSY,
     GIB,
@@ -261,11 +261,11 @@ def test_the_schedulers_objections_are_counted_and_its_afterthoughts_dropped():
         " preemption: 0/9 nodes are available: 1 Preemption is not helpful for scheduling, 8 No"
         " preemption victims found for incoming pod."
     )
-    assert not read_scheduler_message(words).hopeless
-    assert in_brief(words) == (
+    assert not parse_scheduler_message(words).hopeless
+    assert parse_scheduler_message(words).brief == (
         "Insufficient cpu (8 of 9 nodes); had untolerated taint {a.io/b: c} (1 of 9 nodes)"
     )
-    assert in_brief("anything else") == "anything else"
+    assert parse_scheduler_message("anything else").brief == ""
 
 
 def test_a_gang_that_gave_its_pods_back_is_still_explained():

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+from gpujob.api.waiting import Waiting
 from gpujob.lifecycle import Obstacle
 from tests.lifecycle.world import OWNER, World
 from tests.support.specs import BASIC, on, short, task
@@ -109,16 +110,22 @@ def test_t7_an_obstacle_never_ends_a_job():
     world = World(short(), settle=False)
     world.automatic = True
     for _ in range(100):
-        obstacle = Obstacle("passing", "An outage", world.now + timedelta(seconds=30))
+        obstacle = Obstacle(
+            "passing", Waiting("Outage", detail="An outage"), world.now + timedelta(seconds=30)
+        )
         world.observe(obstacle=obstacle).wait(29)
     assert (world.phase, world.status.message, len(world.statuses)) == ("Pending", "An outage", 1)
 
 
 def test_a_mistake_fails_a_new_job_but_spares_a_running_one():
-    mistake = Obstacle("mistake", "spec.plugins.svc: too many hosts")
+    mistake = Obstacle("mistake", Waiting("InvalidSpec", detail="spec.plugins.svc: too many hosts"))
     assert World(short()).observe(obstacle=mistake).phase == "Failed"
     world = World(short()).start().observe(obstacle=mistake)
-    assert (world.phase, world.names, world.status.message) == ("Running", ["job"], mistake.message)
+    assert (world.phase, world.names, world.status.message) == (
+        "Running",
+        ["job"],
+        mistake.waiting.detail,
+    )
 
 
 def test_a_namesakes_pod_is_waited_for_and_never_touched():
@@ -132,7 +139,9 @@ def test_a_namesakes_pod_is_waited_for_and_never_touched():
 
 def test_a_refused_size_is_never_taken_on():
     world = World(short(2), fixed_membership=True).start()
-    world.surroundings["obstacle"] = Obstacle("mistake", "too many hosts")
+    world.surroundings["obstacle"] = Obstacle(
+        "mistake", Waiting("InvalidSpec", detail="too many hosts")
+    )
     assert world.scale("worker", 9000).phase == "Running"
     world.surroundings.clear()
     assert (world.scale("worker", 2).phase, world.counts) == ("Running", (0, 0, 0))
@@ -157,5 +166,9 @@ def test_a_later_stage_that_is_refused_part_of_the_way_gives_its_pods_back():
     world.store(plan)
     for step in world.steps(plan)[:2]:
         step()
-    quota = Obstacle("refusal", "exceeded quota", world.now + timedelta(seconds=1))
+    quota = Obstacle(
+        "refusal",
+        Waiting("QuotaExceeded", refused="Pod/a", detail="exceeded quota"),
+        world.now + timedelta(seconds=1),
+    )
     assert world.at_once(lambda: world.observe(obstacle=quota)).names == ["prepare-0"]

@@ -4537,7 +4537,7 @@ spec:
                 description: Why the job restarts or stopped, in one word for programs.
               message:
                 type: string
-                description: One sentence on why the job waits or ended.
+                description: What cause and waiting say, in a sentence for people.
               conditions:
                 type: array
                 items:
@@ -4739,7 +4739,7 @@ spec:
                 description: GPU time that the job has held.
               scheduler:
                 type: string
-                description: "What places the pods together: native, volcano, coscheduling, yunikorn, kai or none."
+                description: What places the pods together, as the controller's --gang names it.
               lastRequestId:
                 type: string
                 description: The id of the last spec.request that was handled.
@@ -4815,6 +4815,219 @@ spec:
                 items:
                   type: string
                 description: Resources of no known vendor that were counted as GPUs.
+              waiting:
+                type: object
+                properties:
+                  reason:
+                    type: string
+                    description: One word for programs. It says which other fields are set.
+                  kind:
+                    type: string
+                    description: The kind of the object that is waited for.
+                  name:
+                    type: string
+                    description: Its name.
+                  key:
+                    type: string
+                    description: The key that it lacks.
+                  owner:
+                    type: string
+                    description: Whose it is, as Kind/name.
+                  refused:
+                    type: string
+                    description: What a quota refused, as Kind/name.
+                  limits:
+                    type: string
+                    description: The quota's limits that it would pass.
+                  system:
+                    type: string
+                    description: The scheduler or admission system that is waited for.
+                  queue:
+                    type: string
+                    description: That system's queue.
+                  gangSize:
+                    type: integer
+                    format: int32
+                    description: How many pods must be placed together.
+                  pod:
+                    type: string
+                    description: One of the pods that wait.
+                  podReason:
+                    type: string
+                    description: The kubelet's reason for that pod.
+                  node:
+                    type: string
+                    description: That pod's node.
+                  task:
+                    type: string
+                    description: The task that waits.
+                  awaited:
+                    type: array
+                    items:
+                      type: string
+                    description: What it waits for.
+                  iteration:
+                    type: string
+                    description: Whether it waits for any of them, or for all.
+                  condition:
+                    type: string
+                    description: What they must be, such as Ready or Succeeded.
+                  timeout:
+                    type: string
+                    description: How long the wait is in all.
+                  incident:
+                    type: object
+                    properties:
+                      reason:
+                        type: string
+                        description: One word for programs. It says which other fields are set.
+                      attempt:
+                        type: integer
+                        format: int32
+                        description: The attempt that it happened in.
+                      action:
+                        type: string
+                        description: What a policy or a request did about it.
+                      pod:
+                        type: string
+                        description: The pod that it happened to.
+                      podReason:
+                        type: string
+                        description: Such as Error, OOMKilled, Preempted or NodeLost.
+                      exitCode:
+                        type: integer
+                        format: int32
+                        description: Of the container that failed first.
+                      node:
+                        type: string
+                        description: The pod's node.
+                      task:
+                        type: string
+                        description: The task that it happened to.
+                      timeout:
+                        type: string
+                        description: The time that ran out.
+                      retry:
+                        type: integer
+                        format: int32
+                        description: Which retry the restart is, if it spends one.
+                      exhausted:
+                        type: string
+                        description: "The field that allows no further restart: maxRetry or maxDisruptions."
+                      limit:
+                        type: integer
+                        format: int64
+                        description: The value of the field that applies.
+                      succeeded:
+                        type: integer
+                        format: int32
+                        description: How many pods succeeded.
+                      taskSucceeded:
+                        type: integer
+                        format: int32
+                        description: How many of those were the task's.
+                      pods:
+                        type: integer
+                        format: int32
+                        description: How many the job had.
+                      detail:
+                        type: string
+                        description: The cluster's words, or the spec's mistakes, for people.
+                    required:
+                    - reason
+                    description: What a delayed policy will act on.
+                  scheduler:
+                    type: object
+                    description: Why no node was found.
+                    properties:
+                      message:
+                        type: string
+                        description: As the scheduler said it.
+                      brief:
+                        type: string
+                        description: Its objections alone, for people.
+                      insufficient:
+                        type: array
+                        items:
+                          type: string
+                        description: The resources that nodes are short of.
+                      rules:
+                        type: array
+                        items:
+                          type: string
+                        description: "What else rules nodes out: NodeAffinity, Taint or Volume."
+                      hopeless:
+                        type: boolean
+                        description: Whether no node would do, even without its pods.
+                    required:
+                    - message
+                  detail:
+                    type: string
+                    description: The words of whoever objects, for people.
+                required:
+                - reason
+                description: Why the job waits. Absent when nothing does.
+              cause:
+                type: object
+                properties:
+                  reason:
+                    type: string
+                    description: One word for programs. It says which other fields are set.
+                  attempt:
+                    type: integer
+                    format: int32
+                    description: The attempt that it happened in.
+                  action:
+                    type: string
+                    description: What a policy or a request did about it.
+                  pod:
+                    type: string
+                    description: The pod that it happened to.
+                  podReason:
+                    type: string
+                    description: Such as Error, OOMKilled, Preempted or NodeLost.
+                  exitCode:
+                    type: integer
+                    format: int32
+                    description: Of the container that failed first.
+                  node:
+                    type: string
+                    description: The pod's node.
+                  task:
+                    type: string
+                    description: The task that it happened to.
+                  timeout:
+                    type: string
+                    description: The time that ran out.
+                  retry:
+                    type: integer
+                    format: int32
+                    description: Which retry the restart is, if it spends one.
+                  exhausted:
+                    type: string
+                    description: "The field that allows no further restart: maxRetry or maxDisruptions."
+                  limit:
+                    type: integer
+                    format: int64
+                    description: The value of the field that applies.
+                  succeeded:
+                    type: integer
+                    format: int32
+                    description: How many pods succeeded.
+                  taskSucceeded:
+                    type: integer
+                    format: int32
+                    description: How many of those were the task's.
+                  pods:
+                    type: integer
+                    format: int32
+                    description: How many the job had.
+                  detail:
+                    type: string
+                    description: The cluster's words, or the spec's mistakes, for people.
+                required:
+                - reason
+                description: Why the job restarts or has stopped.
             required:
             - phase
             - attempt

@@ -82,6 +82,12 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.unplaced is not None and not self.is_gated
 
     @property
+    def is_starting(self) -> bool:
+        """Whether it has a node, and says only that its containers are being created."""
+        is_placed = self.phase == "Pending" and bool(self.node)
+        return is_placed and not (self.has_begun or self.waiting or self.deleted)
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether it was deleted before it had ended. Its node's clock gets a minute's doubt."""
         if self.deleted is None:

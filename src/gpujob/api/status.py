@@ -4,9 +4,11 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
+from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.model import Model, doc
+from gpujob.api.waiting import Waiting
 
-SUSPENDED = "Suspended"
+SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
 GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
 
@@ -127,7 +129,7 @@ class Status(Model, frozen=True):
         int, doc("The generation of the spec that this status answers.", format="int64")
     ]
     reason: Annotated[str, doc("Why the job restarts or stopped, in one word for programs.")] = ""
-    message: Annotated[str, doc("One sentence on why the job waits or ended.")] = ""
+    message: Annotated[str, doc("What cause and waiting say, in a sentence for people.")] = ""
     conditions: Annotated[
         tuple[Condition, ...],
         doc("Complete, Failed, Suspended and Finished work with kubectl wait.", keyed_by="type"),
@@ -142,8 +144,7 @@ class Status(Model, frozen=True):
     attempts: Annotated[tuple[Attempt, ...], doc("The latest earlier attempts, newest last.")] = ()
     gpu_seconds: Annotated[GpuSeconds | None, doc("GPU time that the job has held.")] = None
     scheduler: Annotated[
-        str,
-        doc("What places the pods together: native, volcano, coscheduling, yunikorn, kai or none."),
+        str, doc("What places the pods together, as the controller's --gang names it.")
     ] = ""
     last_request_id: Annotated[str, doc("The id of the last spec.request that was handled.")] = ""
 
@@ -163,3 +164,5 @@ class Status(Model, frozen=True):
     gpu_resources: Annotated[
         tuple[str, ...], doc("Resources of no known vendor that were counted as GPUs.")
     ] = ()
+    waiting: Annotated[Waiting | None, doc("Why the job waits. Absent when nothing does.")] = None
+    cause: Annotated[Cause | None, doc("Why the job restarts or has stopped.")] = None

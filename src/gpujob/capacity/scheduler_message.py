@@ -1,58 +1,40 @@
 """Reads the scheduler's words on a pod: all that a user who may not list nodes has to go by."""
 
 import re
-from dataclasses import dataclass
+from functools import lru_cache
 
-NEVER_FITS = " can never fit "
-"""In the controller's message, once it has measured the job against the nodes."""
+from gpujob.api.messages import upper_first
+from gpujob.api.waiting import SchedulerMessage
 
 _OPENING = re.compile(r"0/(\d+) nodes are available: (.*)", re.DOTALL)
 # Later sentences come from plugins that tried to make room, and say nothing about the pod.
 _AFTERTHOUGHT = re.compile(r"\.,? +(?:no new claims|preemption:)|\.$")
 _OBJECTION = re.compile(r"(?:^|, )(\d+) (?:node\(s\) )?")
-_NO_USE = re.compile(r"(\d+) Preemption is not helpful")
+_NO_USE = re.compile(r"(\d+) Preemption is not helpful")  # Old schedulers never say so of size.
+_SHORT_OF = "Insufficient "
+_RULES = {
+    "NodeAffinity": re.compile("node affinity"),
+    "Taint": re.compile("taint"),
+    "Volume": re.compile("PersistentVolumeClaim|persistent volume"),
+}
 
 
-@dataclass(frozen=True)
-class SchedulerMessage:
-    nodes: int
-    objections: dict[str, int]
-    """How many nodes each applies to, the commonest first."""
-    hopeless: bool
-    """Whether no node would do even without its pods. Old schedulers never say so of size."""
-
-    @property
-    def short_of(self) -> list[str]:
-        prefix = "Insufficient "
-        return [text.removeprefix(prefix) for text in self.objections if text.startswith(prefix)]
-
-    def mentions(self, words: str) -> bool:
-        return any(words in objection for objection in self.objections)
-
-
-def read_scheduler_message(message: str) -> SchedulerMessage | None:
-    """None for words that are not kube-scheduler's."""
+@lru_cache(maxsize=256)
+def parse_scheduler_message(message: str) -> SchedulerMessage:
+    rules = tuple(rule for rule, words in _RULES.items() if words.search(message))
     if not (opening := _OPENING.search(message)):
-        return None
+        return SchedulerMessage(message, rules=rules)
     nodes = int(opening[1])
     whole, *counted = _OBJECTION.split(_AFTERTHOUGHT.split(opening[2])[0])
     objections = dict(zip(counted[1::2], map(int, counted[::2]), strict=True))
     if whole:  # Found before any node was looked at, such as a missing claim.
         objections[whole] = nodes
+    texts = sorted(objections, key=lambda text: -objections[text])
     no_use = _NO_USE.search(message)
     return SchedulerMessage(
-        nodes,
-        dict(sorted(objections.items(), key=lambda item: -item[1])),
+        message,
+        brief=upper_first("; ".join(f"{t} ({objections[t]} of {nodes} nodes)" for t in texts)),
+        insufficient=tuple(t.removeprefix(_SHORT_OF) for t in texts if t.startswith(_SHORT_OF)),
+        rules=rules,
         hopeless=no_use is not None and int(no_use[1]) == nodes,
     )
-
-
-def in_brief(message: str) -> str:
-    """A message with the scheduler's objections, if it has them, and nothing else."""
-    if not (verdict := read_scheduler_message(message)):
-        return message
-    texts = (
-        f"{text} ({nodes} of {verdict.nodes} nodes)" for text, nodes in verdict.objections.items()
-    )
-    brief = "; ".join(texts)
-    return brief[:1].upper() + brief[1:]

@@ -5,15 +5,15 @@ from datetime import datetime, timedelta
 
 from gpujob.api.model import InvalidJob
 from gpujob.api.resource import GpuJob
+from gpujob.api.waiting import LONGEST_RETRY
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.mount_probe import MountProbe
-from gpujob.controller.obstacles import Blocked
+from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.gang.admission.kueue import QUEUE_LABEL
 from gpujob.lifecycle import Obstacle
 from gpujob.manifests import JobManifests
 
-_FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 15.0
+_FIRST_RETRY = timedelta(seconds=0.5)
 
 
 @dataclass(slots=True)
@@ -28,6 +28,8 @@ class JobCache:
     manifests: JobManifests | None
     """Dropped while the job needs no pods: it holds a copy of the job, and its host lists."""
     unstored_since: datetime | None = None
+    last_write: int | None = None
+    """A hash of the status that was last sent, and of the version that came back."""
     provisioned_for: int | None = None  # The attempt for which the side objects were checked.
     released: bool = False
     blocked: Blocked | None = None
@@ -38,7 +40,7 @@ class JobCache:
     _tries: int = 0
 
     @classmethod
-    def of(cls, stored: GpuJob, earlier: "JobCache | None") -> "JobCache":
+    def of(cls, stored: GpuJob, earlier: "JobCache | None", gpus: tuple[str, ...]) -> "JobCache":
         identity = (
             stored.uid,
             stored.metadata.generation,
@@ -46,18 +48,18 @@ class JobCache:
         )
         if earlier and (earlier.uid, earlier.generation, earlier.queue) == identity:
             return earlier
-        manifests = JobManifests(stored)
+        manifests = JobManifests(stored, gpus)
         cache = cls(*identity, manifests.job.fixed_membership, not manifests.mistakes, manifests)
         if mistakes := manifests.mistakes:
-            cache.obstacle = Obstacle("mistake", str(InvalidJob(*mistakes)))
+            cache.obstacle = Obstacle("mistake", invalid_spec(InvalidJob(*mistakes)).waiting)
         return cache
 
     def block(self, blocked: Blocked, now: datetime) -> None:
-        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._tries, 10), _LONGEST_RETRY_SECONDS)
-        retry_at = None if blocked.kind == "mistake" else now + timedelta(seconds=wait)
+        wait = min(_FIRST_RETRY * (1 << min(self._tries, 10)), LONGEST_RETRY)
+        retry_at = None if blocked.kind == "mistake" else now + wait
         self._tries += 1
         self.blocked = blocked
-        self.obstacle = Obstacle(blocked.kind, blocked.message, retry_at)
+        self.obstacle = Obstacle(blocked.kind, blocked.waiting, retry_at)
 
     def unblock(self) -> None:
         self._tries = 0

@@ -12,13 +12,13 @@ from gpujob.api.status import Status
 from gpujob.controller import events, nodes, quota, side_objects
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.kind import Kind
-from gpujob.controller.obstacles import Blocked
+from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer, Placing
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.kube import Conflict, NotFound
-from gpujob.lifecycle import Observed, Plan, Slot, Timings, decide, suspect_nodes
+from gpujob.lifecycle import JobEvent, Observed, Plan, Slot, Timings, decide, suspect_nodes
 from gpujob.manifests import JobManifests
 from gpujob.runtime.records import R
 
@@ -26,6 +26,7 @@ from gpujob.runtime.records import R
 # SIGTERM. Another gang is waiting for their GPUs.
 _GIVE_BACK_GRACE_SECONDS = 3
 _LONGEST_SILENCE = timedelta(seconds=8)
+_MOST_WARNINGS = 3
 
 
 @dataclass
@@ -64,7 +65,7 @@ class JobPass(Generic[R]):
         try:
             await self._act(plan, status)
         finally:
-            for event in plan.events if stored else ():
+            for event in (*plan.events, *self._warnings(status)) if stored else ():
                 await events.post(self._client, self.job, event, self.now)
         if not plan.create:
             self.cache.manifests = None
@@ -79,8 +80,18 @@ class JobPass(Generic[R]):
 
     @property
     def _manifests(self) -> JobManifests:
-        self.cache.manifests = self.cache.manifests or JobManifests(self.job.stored)
+        self.cache.manifests = self.cache.manifests or JobManifests(
+            self.job.stored, self.job.operator_gpus
+        )
         return self.cache.manifests
+
+    def _warnings(self, status: Status) -> list[JobEvent]:
+        """Once for each run. Whoever submits with kubectl has no other way to hear them."""
+        before = self.job.stored.status
+        if not self.cache.is_valid or (before and before.revision == status.revision):
+            return []
+        warnings = self._manifests.warnings[:_MOST_WARNINGS]
+        return [JobEvent("Warning", "SpecWarning", str(warning)) for warning in warnings]
 
     async def _decide(self) -> Plan:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
@@ -109,6 +120,7 @@ class JobPass(Generic[R]):
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
             stalled=cache.silence.stalled,
             log_tails=cache.failure_logs.tails,
+            missing_mounts=cache.mounts.missing,
             provisioned=bare or cache.provisioned_for is not None,
             released=bare or cache.released,
         )
@@ -117,7 +129,8 @@ class JobPass(Generic[R]):
         """Write the status if it is due, and say whether it was."""
         cache = self.cache
         body = self.kind.status_to_store(self.record, self.job, status, self.pods, self.now)
-        if body is None:
+        # An older CRD prunes newer fields, and sending them again would change nothing.
+        if body is None or cache.last_write == hash((status, self._version)):
             cache.unstored_since = None
             return False
         cache.unstored_since = min(cache.unstored_since or self.now, self.now)
@@ -131,7 +144,7 @@ class JobPass(Generic[R]):
             self._wake_times.append(latest)
             return False
         self._version = await self.kind.store_status(self.record, body, self.writes)
-        cache.unstored_since = None
+        cache.unstored_since, cache.last_write = None, hash((status, self._version))
         return True
 
     async def _act(self, plan: Plan, status: Status) -> None:
@@ -166,7 +179,7 @@ class JobPass(Generic[R]):
                 await self._provision(status)
             await self._create(list(plan.create), status)
         except InvalidJob as invalid:
-            cache.block(Blocked("mistake", str(invalid)), self.now)
+            cache.block(invalid_spec(invalid), self.now)
         except Blocked as blocked:
             cache.block(blocked, datetime.now(UTC))
         else:
@@ -188,7 +201,7 @@ class JobPass(Generic[R]):
         if (blocked := self.cache.blocked) and blocked.slot in slots:
             idle = all(pod.has_ended for pod in self.pods)
             gang = slots[: self.job.gang_size] if self.job.is_gang and idle else []
-            if gang and await quota.still_too_small(self._client, self.job, blocked.message, gang):
+            if gang and await quota.still_too_small(self._client, self.job, blocked.waiting, gang):
                 raise blocked.with_traceback(None)
             slots.sort(key=lambda slot: slot != blocked.slot)
         await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status))

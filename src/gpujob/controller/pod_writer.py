@@ -8,7 +8,13 @@ from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
 from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import STOP_DEADLINE_SECONDS
-from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
+from gpujob.controller.obstacles import (
+    Blocked,
+    blocked_by,
+    invalid_spec,
+    require_ownership,
+    still_there,
+)
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes, Written
 from gpujob.kube import PODS, AlreadyExists, Client, Invalid, KubeError, NotFound
@@ -74,8 +80,8 @@ class PodWriter:
         try:
             existing = await self._client.get(PODS, name, namespace=self._job.namespace)
         except NotFound:
-            raise Blocked("passing", f"Waiting for the old pod {name} to go", slot) from None
-        require_ownership(self._job, existing, f"pod {name}", slot)
+            raise still_there("Pod", name, slot) from None
+        require_ownership(self._job, existing, slot)
         # It is the job's, but the watch selects by label: someone took one off, or Volcano's
         # controller made the pod. With its labels it is seen, and the state machine decides.
         found = existing["metadata"]
@@ -105,11 +111,11 @@ class PodWriter:
             await self._writes.track(self._pods, write)
 
     def _blocked(self, error: KubeError, slot: Slot) -> Blocked:
-        blocked = blocked_by(error, f"pod {self._job.pod_name(*slot)}", slot)
+        blocked = blocked_by(error, "Pod", self._job.pod_name(*slot), slot)
         if blocked.kind == "mistake" and isinstance(error, Invalid):
             mistakes = (
                 f"{field_in_job(self._job, slot.task, cause.field)}: {cause.message}"
                 for cause in error.causes
             )
-            return Blocked("mistake", "; ".join(mistakes), slot)
+            return invalid_spec("; ".join(mistakes), slot)
         return blocked

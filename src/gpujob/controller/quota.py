@@ -1,25 +1,24 @@
 """Asks a quota whether a whole gang fits, which saves creating half of it to find out."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from gpujob.api.job import Job
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import add_up, quota_usage
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.kube import Client, KubeError, Resource
 from gpujob.lifecycle import Slot
 
 _QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
-_REFUSAL = re.compile(r"exceeded quota: ([^,\s]+),")
 
 
-async def still_too_small(client: Client, job: Job, refusal: str, gang: Sequence[Slot]) -> bool:
+async def still_too_small(client: Client, job: Job, refusal: Waiting, gang: Sequence[Slot]) -> bool:
     """Whether the quota that a refusal names would refuse again. In doubt, no."""
-    if not (named := _REFUSAL.search(refusal)):
+    if refusal.reason != WaitReason.QUOTA_EXCEEDED:
         return False
     try:
-        quota = await client.get(_QUOTAS, named[1], namespace=job.namespace)
+        quota = await client.get(_QUOTAS, refusal.name, namespace=job.namespace)
     except KubeError:
         return False
     if quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"):

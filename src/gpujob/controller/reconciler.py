@@ -27,8 +27,11 @@ _SMALL_JOB = 32
 
 
 class Reconciler(Generic[R]):
-    def __init__(self, kind: Kind[R], timings: Timings, gang: str) -> None:
+    def __init__(
+        self, kind: Kind[R], timings: Timings, gang: str, gpu_resources: tuple[str, ...] = ()
+    ) -> None:
         self._kind = kind
+        self._gpu_resources = gpu_resources
         self._timings = timings
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
@@ -60,8 +63,8 @@ class Reconciler(Generic[R]):
         return delay
 
     def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
-        cache = self._caches[key] = JobCache.of(stored, self._caches.get(key))
-        job = Job(stored, cache.fixed_membership)
+        cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
+        job = Job(stored, cache.fixed_membership, self._gpu_resources)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle)
         return JobPass(self._kind, record, job, pods, cache, writes, *shared)

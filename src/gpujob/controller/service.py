@@ -24,6 +24,8 @@ class Settings:
     listen: tuple[str, int] | None
     keep_trying: bool
     """Whether to outlast a failure to start. Once it has served, it outlasts any."""
+    gpu_resources: tuple[str, ...] = ()
+    """To count as GPUs, beside those of known vendors."""
 
 
 async def serve(client: Client, settings: Settings, elector: LeaderElector | None) -> None:
@@ -38,6 +40,7 @@ async def serve(client: Client, settings: Settings, elector: LeaderElector | Non
             kinds=settings.kinds,
             namespace=settings.namespace,
             gang=settings.gang,
+            gpu_resources=settings.gpu_resources,
             ready=has_served,
             follow=monitor.following if monitor else None,
         )

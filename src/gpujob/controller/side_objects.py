@@ -11,7 +11,8 @@ from gpujob.api.draft import SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
-from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
+from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership, still_there
 from gpujob.controller.writes import together
 from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
 
@@ -33,15 +34,15 @@ async def _require_claim(client: Client, job: Job, name: str) -> None:
     try:
         await client.get(_CLAIMS, name, namespace=job.namespace)
     except NotFound:
-        raise Blocked("passing", f"Waiting for PersistentVolumeClaim {name} to exist") from None
+        raise Blocked("passing", Waiting(WaitReason.CLAIM_MISSING, _CLAIMS.kind, name)) from None
     except KubeError as error:
-        raise Blocked("passing", f"Cannot read PersistentVolumeClaim {name}: {error}") from error
+        waiting = Waiting(WaitReason.CANNOT_READ, _CLAIMS.kind, name, detail=str(error))
+        raise Blocked("passing", waiting) from error
 
 
 async def _ensure(client: Client, job: Job, side: SideObject) -> None:
     manifest = _stamped(side.manifest)
     name = manifest["metadata"]["name"]
-    what = f"{manifest['kind']} {name}"
     try:
         resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
         existing = None
@@ -53,15 +54,15 @@ async def _ensure(client: Client, job: Job, side: SideObject) -> None:
                 return await _create(client, resource, manifest, side)
             existing = await client.get(resource, name, namespace=job.namespace)
 
-        require_ownership(job, existing, what)
+        require_ownership(job, existing)
         if "deletionTimestamp" in existing["metadata"]:
-            raise Blocked("passing", f"Waiting for {what} to finish terminating")
+            raise still_there(manifest["kind"], name)
         # A claim's spec cannot change, and Kubernetes fills parts of it in.
         if _revision(existing) != _revision(manifest) and resource != _CLAIMS:
             manifest["metadata"]["uid"] = existing["metadata"]["uid"]
             await client.apply(resource, manifest, field_manager=FIELD_MANAGER, force=True)
     except KubeError as error:
-        raise blocked_by(error, what) from error
+        raise blocked_by(error, manifest["kind"], name) from error
 
 
 async def _create(client: Client, resource: Resource, manifest: Object, side: SideObject) -> None:
@@ -76,7 +77,7 @@ async def _remove(client: Client, job: Job, manifest: Object) -> None:
     with suppress(NotFound, Blocked):  # Gone already, or never ours.
         resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
         existing = await client.get(resource, name, namespace=job.namespace)
-        require_ownership(job, existing, name)
+        require_ownership(job, existing)
         await client.delete(
             resource, name, namespace=job.namespace, uid=existing["metadata"]["uid"]
         )

@@ -30,6 +30,7 @@ async def run(
     kinds: Collection[str] = ("gpujob",),
     namespace: str | None = None,
     gang: str = "auto",
+    gpu_resources: tuple[str, ...] = (),
     timings: Timings | None = None,
     ready: asyncio.Event | None = None,
     follow: Callable[[Sequence[Served]], AbstractContextManager[None]] | None = None,
@@ -41,7 +42,7 @@ async def run(
     served = []
     for name in kinds:
         kind = await _KINDS[name].connect(client, namespace)
-        controller = Reconciler(kind, timings or Timings(), gang).controller
+        controller = Reconciler(kind, timings or Timings(), gang, gpu_resources).controller
         served.append(Served(name, kind.jobs, controller))
 
     async def announce() -> None:

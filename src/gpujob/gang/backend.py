@@ -9,6 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import MAX_NAME_LENGTH
 from gpujob.api.status import Status
+from gpujob.api.waiting import Waiting, WaitReason
 
 
 class Kind(NamedTuple):
@@ -43,9 +44,9 @@ class GroupPlan:
     """Makes a pod a member."""
     objects: Sequence[Object] = ()
     """To exist before any pod, in this order. The job's other groups are to go."""
-    hold: str = ""
+    hold: Waiting | None = None
     """Why no pod may be created yet."""
-    waiting: str = ""
+    waiting: Waiting | None = None
     """Why the scheduler has not placed the pods, if it says."""
     ignored: Sequence[str] = ()
     """The job's fields that have no effect here."""
@@ -88,6 +89,12 @@ def manifest(kind: Kind, name: str, spec: Object) -> Object:
         "metadata": {"name": name},
         "spec": {key: value for key, value in spec.items() if value},
     }
+
+
+def unschedulable(group: Object, words: str, system: str = "") -> Waiting | None:
+    """A scheduler's objection to a group, if it has one."""
+    reason, name = WaitReason.GROUP_UNSCHEDULABLE, group["metadata"]["name"]
+    return Waiting(reason, group["kind"], name, system=system, detail=words) if words else None
 
 
 def unique_name(job: Job, *parts: object, stem: str = "") -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind
 from gpujob.gang.backends import coscheduling, kai, native, none, volcano, yunikorn
@@ -29,9 +30,9 @@ class Choice:
         backend = self.backend
         if self.kinds is None:
             needed = backend.kinds[-1][0]
+            group = needed.api_version.partition("/")[0]
             return GroupPlan(
-                hold=f"Waiting for the cluster to serve {needed.kind} in "
-                f"{needed.api_version.partition('/')[0]}, which --gang {backend.name} needs"
+                hold=Waiting(WaitReason.KIND_NOT_SERVED, needed.kind, group, system=backend.name)
             )
         group_plan = backend.arrange(job, replace(state, kinds=self.kinds))
 

@@ -17,17 +17,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpujob.api.job import Job
 from gpujob.api.pod import Pod
 from gpujob.api.quorum import Quorum
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang.capacity import Census, Demand
 
 _ROUNDING = timedelta(seconds=1)  # Kubernetes rounds its timestamps down.
 
-# One wording throughout, so that waiting in line costs no status write.
-_ASIDE = "Gave its pods back, as only some could be placed, and waits for its turn to try again"
+# One reason throughout, so that waiting in line costs no status write.
+_ASIDE = Waiting(WaitReason.GAVE_BACK)
 
 
 class Pace(NamedTuple):
@@ -57,11 +58,11 @@ class WaitingGang:
 
 @dataclass(frozen=True)
 class Advice:
-    give_back: str = ""
+    give_back: Literal["", "InTheWay", "PartlyPlaced"] = ""
     """Why the gang must give its pods back now."""
-    hold: str = ""
+    hold: Waiting | None = None
     """Why it may not make new ones yet."""
-    waiting: str = ""
+    waiting: Waiting | None = None
     wake_at: datetime | None = None
 
 
@@ -99,39 +100,37 @@ def advise(
     me: WaitingGang, others: Iterable[WaitingGang], census: Census, now: datetime, pace: Pace
 ) -> Advice:
     too_big = census.is_too_small(me.demand)
-    verdict = _verdict(me) if too_big else ""
+    verdict = Waiting(WaitReason.NEVER_FITS, gang_size=me.demand.quorum.size) if too_big else None
     viable = (other for other in others if not census.is_too_small(other.demand))
     if me.aside:
         return _return(me, viable, verdict, census, now, pace)
     if not (me.nodes and me.refused):
         return Advice(waiting=verdict)
-    holds = _claims_on(me, viable, too_big, census, pace)
-    wait, why = min(holds, default=(pace.patience, "it stayed partly placed"))
-    if (deadline := me.since + min(wait, pace.patience)) > now:
+    holds = list(_claims_on(me, viable, too_big, census, pace))
+    if (deadline := me.since + min([*holds, pace.patience])) > now:
         return Advice(waiting=verdict, wake_at=deadline)
-    return Advice(give_back=f"Gave its pods back, because {why}", hold=verdict or _ASIDE)
+    return Advice(give_back="InTheWay" if holds else "PartlyPlaced", hold=verdict or _ASIDE)
 
 
 def _claims_on(
     me: WaitingGang, viable: Iterable[WaitingGang], too_big: bool, census: Census, pace: Pace
-) -> Iterator[tuple[timedelta, str]]:
-    """For each job that the gang keeps waiting: how long it may, and the reason to stop."""
+) -> Iterator[timedelta]:
+    """For each job that the gang keeps waiting: how long it may."""
     doubling = 1 << min(me.give_backs, 16)
     for other in viable:
         if not census.could_use(other.demand, me.nodes):
             continue
         senior = other.seniority < me.seniority
         if too_big or (senior and other.nodes):
-            wait = pace.grace
+            yield pace.grace
         else:
-            wait = (pace.grace if senior else pace.turn) * doubling
-        yield wait, "it was partly placed and in the way of another job"
+            yield (pace.grace if senior else pace.turn) * doubling
 
 
 def _return(
     me: WaitingGang,
     viable: Iterable[WaitingGang],
-    verdict: str,
+    verdict: Waiting | None,
     census: Census,
     now: datetime,
     pace: Pace,
@@ -154,9 +153,3 @@ def _goes_first(other: WaitingGang, me: WaitingGang, census: Census, now: dateti
         return census.could_use(me.demand, other.nodes)
     # It is on its way back. One that was refused everywhere is no reason to wait.
     return not other.refused and not (other.aside and other.since > now)
-
-
-def _verdict(me: WaitingGang) -> str:
-    size = me.demand.quorum.size
-    what = f"The gang of {size} pods" if size > 1 else "The job"
-    return f"{what} can never fit on the present nodes, even empty, and waits for more capacity"

@@ -1,18 +1,12 @@
 """`suspend` and `request`: what the user asks of a job. Neither spends a retry."""
 
+from gpujob.api.cause import Cause, CauseReason
+from gpujob.api.messages import describe_ignored_request
 from gpujob.api.policies import Action
-from gpujob.api.status import SUSPENDED, Phase
+from gpujob.api.status import Phase
 from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.lifecycle.plan import JobEvent
 from gpujob.lifecycle.status_draft import StatusDraft
-
-_MESSAGES = {
-    Action.RESTART_JOB: "Restarting on request",
-    Action.RESUME_JOB: "Resuming on request",
-    Action.ABORT_JOB: "Aborted on request",
-    Action.TERMINATE_JOB: "Terminated on request",
-    Action.COMPLETE_JOB: "Completed on request",
-}
 
 
 def follow_commands(draft: StatusDraft) -> None:
@@ -20,10 +14,9 @@ def follow_commands(draft: StatusDraft) -> None:
     aborted = draft.phase in (Phase.ABORTING, Phase.ABORTED)
     if spec.suspend and (draft.phase.is_active or aborted):
         # This takes over an abort too, so that unsetting `suspend` resumes the job either way.
-        phase = draft.phase if aborted else Phase.ABORTING
-        draft.stop(phase, SUSPENDED, "Suspended, until spec.suspend is false")
-    elif aborted and draft.status.reason == SUSPENDED:
-        _resume(draft, "Resuming after suspension")
+        draft.stop(draft.phase if aborted else Phase.ABORTING, Cause(CauseReason.SUSPENDED))
+    elif aborted and draft.status.reason == CauseReason.SUSPENDED:
+        _resume(draft, Cause(CauseReason.RESUMED))
 
     if spec.request and spec.request.id != draft.status.last_request_id:
         # The acknowledgement and the effect are one write, so a request takes effect once.
@@ -33,23 +26,24 @@ def follow_commands(draft: StatusDraft) -> None:
 
 def _carry_out(draft: StatusDraft, action: Action) -> None:
     phase = ON_ACTION[draft.phase].get(action)
+    cause = Cause(CauseReason.REQUESTED, action=action)
     if phase is None or (action is Action.RESUME_JOB and draft.job.spec.suspend):
-        message = f"{action} does nothing to a job that is {draft.phase}"
+        message = describe_ignored_request(action, draft.phase)
         draft.events.append(JobEvent("Warning", "RequestIgnored", message))
     elif action is Action.RESUME_JOB:
-        _resume(draft, _MESSAGES[action])
+        _resume(draft, Cause(CauseReason.RESUMED, action=action))
     elif action is Action.RESTART_JOB:
-        draft.start_attempt("Requested", _MESSAGES[action])
+        draft.start_attempt(cause)
         draft.update(backoff=None)
-        draft.events.append(JobEvent("Normal", "Restarting", _MESSAGES[action]))
+        draft.announce("Normal", "Restarting", cause)
     else:
-        draft.stop(phase, "Requested", _MESSAGES[action])
+        draft.stop(phase, cause)
 
 
-def _resume(draft: StatusDraft, message: str) -> None:
+def _resume(draft: StatusDraft, cause: Cause) -> None:
     if draft.status.start_time or draft.pods:
-        draft.start_attempt("Resumed", message, keep_successes=not draft.job.is_gang)
+        draft.start_attempt(cause, keep_successes=not draft.job.is_gang)
     else:  # It was born suspended, and its first attempt is still to come.
-        draft.enter(Phase.PENDING, "", "")
+        draft.enter(Phase.PENDING, None)
     draft.update(start_time=None)
-    draft.events.append(JobEvent("Normal", "Resumed", message))
+    draft.announce("Normal", "Resumed", cause)

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from gpujob.api.cause import Cause, CauseReason
+from gpujob.api.messages import describe_give_back, describe_waiting
 from gpujob.api.pod import Pod
 from gpujob.api.policies import Action
 from gpujob.api.status import GivenBack, Phase
@@ -19,7 +21,8 @@ def apply_obstacle(draft: StatusDraft) -> None:
         return
     if obstacle.kind == "mistake" and not draft.status.running_time:
         # A job that is already at work keeps its pods, and waits for the edit to be undone.
-        draft.stop(Phase.FAILED, "InvalidSpec", obstacle.message)
+        detail = describe_waiting(obstacle.waiting)
+        draft.stop(Phase.FAILED, Cause(CauseReason.INVALID_SPEC, detail=detail))
     elif obstacle.kind == "refusal" and draft.job.is_gang and is_blocked(draft):
         whole = sum(len(task_state.created) for task_state in task_states) >= draft.job.gang_size
         if not whole and not draft.status.running_time:
@@ -36,7 +39,7 @@ def _is_half_begun_stage(draft: StatusDraft, task_state: TaskState) -> bool:
     if not depends_on or depends_on.condition != "Succeeded":
         return False
     young = all(draft.now - pod.created < _JUST_CREATED for pod in task_state.open_pods())
-    return young and len(task_state.created) < task_state.spec.minimum
+    return young and len(task_state.created) < task_state.spec.gang_minimum
 
 
 def apply_placement(draft: StatusDraft) -> None:
@@ -57,7 +60,8 @@ def apply_placement(draft: StatusDraft) -> None:
     count = (draft.status.given_back.count if draft.status.given_back else 0) + 1
     retry_at = draft.now + draft.timings.after_give_back(count)
     draft.update(given_back=GivenBack(count, retry_at), running_time=None)
-    draft.events.append(JobEvent("Normal", "GaveBack", placement.give_back))
+    message = describe_give_back(in_the_way=placement.give_back == "InTheWay")
+    draft.events.append(JobEvent("Normal", "GaveBack", message))
 
 
 def awaits_placement(draft: StatusDraft) -> bool:

@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
+
+from msgspec import Struct, structs
 
 from gpujob.api.job import Job
+from gpujob.api.messages import status_message
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import creation, messages, progress, success, teardown
+from gpujob.api.waiting import Waiting
+from gpujob.lifecycle import creation, progress, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
@@ -17,10 +21,13 @@ from gpujob.lifecycle.plan import JobEvent, Observed, Plan
 from gpujob.lifecycle.status_batching import says_only_pending, store_within
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
+from gpujob.lifecycle.waiting import why_waiting
 
 _MOST_EVENTS = 3
 _MAX_MESSAGE = 1024
 _DEFAULT_TIMINGS = Timings()
+
+S = TypeVar("S", bound=Struct)
 
 
 def decide(
@@ -66,8 +73,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
 
 def _wind_down(draft: StatusDraft) -> Plan:
     if draft.phase in ONCE_PODS_STOP and not teardown.unwanted(draft):
-        status = draft.status
-        draft.enter(ONCE_PODS_STOP[draft.phase], status.reason, messages.cause_in(status.message))
+        draft.enter(ONCE_PODS_STOP[draft.phase], draft.status.cause)
     if not draft.phase.is_final:
         return Plan()
     draft.update(released=draft.status.released or draft.observed.released)
@@ -85,7 +91,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     stranded, half_deleted = teardown.stranded(draft, overdue), teardown.half_deleted(draft)
     if draft.phase not in (Phase.PENDING, Phase.RESTARTING):
         draft.update(given_back=None)
-    draft.update(message=messages.explain(draft, overdue, namesake)[:_MAX_MESSAGE])
+    _explain(draft, why_waiting(draft, overdue, namesake))
     draft.update(
         gpus=job.gpus,
         gpu_resources=job.added_gpus,
@@ -109,3 +115,21 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
         stop=tuple(to_stop),
         wake_at=min(filter(None, [*draft.wake_times, draft.timers.next_deadline()]), default=None),
     )
+
+
+def _explain(draft: StatusDraft, waiting: Waiting | None) -> None:
+    cause = draft.status.cause
+    if cause or draft.phase.is_active:  # A job that an earlier release stopped keeps its words.
+        draft.update(
+            message=status_message(cause, waiting)[:_MAX_MESSAGE],
+            cause=cause and _cut_short(cause),
+            waiting=waiting and _cut_short(waiting),
+        )
+
+
+def _cut_short(reason: S) -> S:
+    """Other systems' words may be of any length."""
+    values = {name: getattr(reason, name) for name in reason.__struct_fields__}
+    texts = {name: v[:_MAX_MESSAGE] for name, v in values.items() if isinstance(v, str) and v}
+    parts = {name: _cut_short(v) for name, v in values.items() if isinstance(v, Struct)}
+    return structs.replace(reason, **texts, **parts)

@@ -1,7 +1,8 @@
 """What an edit to the spec does to a job."""
 
+from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.job import Job
-from gpujob.lifecycle.plan import JobEvent, Obstacle
+from gpujob.lifecycle.plan import Obstacle
 from gpujob.lifecycle.status_draft import StatusDraft
 
 
@@ -20,7 +21,7 @@ def follow_edits(draft: StatusDraft) -> None:
     elif draft.phase.is_final:
         return
     elif draft.phase.is_active and _pods_are_outdated(draft):
-        _restart(draft, "Scaled", "Restarting, because every pod depends on the job's size")
+        _restart(draft, CauseReason.SCALED)
     elif _pods_are_outdated(draft):  # What succeeded at another size has not done this work.
         for task_state in draft.task_states.values():
             task_state.forget(set(task_state.succeeded))
@@ -29,7 +30,7 @@ def follow_edits(draft: StatusDraft) -> None:
 
 
 def _start_new_run(draft: StatusDraft) -> None:
-    _restart(draft, "Edited", "Starting a new run, because image, command or gpus changed")
+    _restart(draft, CauseReason.EDITED)
     draft.update(
         revision=draft.job.revision,
         retry_count=0,
@@ -51,6 +52,6 @@ def _pods_are_outdated(draft: StatusDraft) -> bool:
     return before != job.layout([task_state.spec.replicas for task_state in task_states])
 
 
-def _restart(draft: StatusDraft, reason: str, message: str) -> None:
-    draft.start_attempt(reason, message)
-    draft.events.append(JobEvent("Normal", reason, message))
+def _restart(draft: StatusDraft, reason: CauseReason) -> None:
+    draft.start_attempt(Cause(reason))
+    draft.announce("Normal", reason, Cause(reason))

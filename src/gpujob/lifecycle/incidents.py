@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from msgspec import structs
 
+from gpujob.api.cause import Cause
 from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Event
 from gpujob.api.status import Failure
@@ -17,13 +18,6 @@ from gpujob.lifecycle.tracebacks import CrashReport, is_torchrun_summary, read_c
 _MOST_TIES = 5
 _BY_OUR_SIGNALS = {137, 143}
 _NO_LOG = CrashReport()
-_DISRUPTED = {
-    "Deleted": "was deleted",
-    "Evicted": "was evicted",
-    "Preempted": "was preempted",
-    "NodeLost": "lost its node",
-    "Rejected": "was rejected by its node",
-}
 
 
 @dataclass(frozen=True)
@@ -33,16 +27,28 @@ class Incident:
     index: int
     cause: PodReason
     time: datetime
-    what: str
-    """A clause for messages, such as "pod train-worker-3 was evicted"."""
     by_cluster: bool = False
     """Whether it counts against `maxDisruptions`, and not against `maxRetry`."""
     crash: CrashReport = _NO_LOG
     same_second: tuple[str, ...] = ()
+    timeout: str = ""
+    """The time that ran out, if that is what happened."""
 
     @property
     def pod(self) -> Pod | None:
         return self.task_state.pods.get(self.index)
+
+    def as_cause(self, draft: StatusDraft, action: str = "") -> Cause:
+        cause = Cause(self.event, action=action, task=self.task_state.name, timeout=self.timeout)
+        if self.event in (Event.TASK_COMPLETED, Event.STALLED):  # No one pod is to blame.
+            return cause
+        return structs.replace(
+            cause,
+            pod=draft.job.pod_name(self.task_state.name, self.index),
+            pod_reason=self.cause.reason,
+            exit_code=next(iter(self.cause.exit_codes), None),
+            node=self.pod.node if self.pod else "",
+        )
 
     def as_failure(self, draft: StatusDraft) -> Failure:
         name = draft.job.pod_name(self.task_state.name, self.index)
@@ -123,14 +129,9 @@ def _has_waited(draft: StatusDraft, victim: Incident) -> bool:
 
 
 def _failure(draft: StatusDraft, task_state: TaskState, pod: Pod, cause: PodReason) -> Incident:
-    what = f"pod {pod.name} failed"
-    if cause.exit_codes:
-        what += f" with exit code {cause.exit_codes[0]}"
-    if cause.reason != "Error":
-        what += f" ({cause.reason})"
     time = _no_later_than_now(draft, cause.time)
     crash = read_crash_report(draft.observed.log_tails.get(pod.uid) or cause.message)
-    return Incident(Event.POD_FAILED, task_state, pod.index, cause, time, what, crash=crash)
+    return Incident(Event.POD_FAILED, task_state, pod.index, cause, time, crash=crash)
 
 
 def _with_ties(failures: list[Incident]) -> list[Incident]:
@@ -174,11 +175,8 @@ def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator
             cause = (pod.disruption if pod else None) or PodReason("Deleted")
             # With no time of its own, it gets the benefit of the doubt.
             time = cause.time or (pod.deleted if pod else None) or first_failure
-            what = f"pod {draft.job.pod_name(task_state.name, index)} {_DISRUPTED[cause.reason]}"
-            if pod and pod.node and cause.reason in ("NodeLost", "Rejected"):
-                what += f" {pod.node}"
             time = _no_later_than_now(draft, time)
-            yield Incident(Event.POD_EVICTED, task_state, index, cause, time, what, by_cluster=True)
+            yield Incident(Event.POD_EVICTED, task_state, index, cause, time, by_cluster=True)
 
 
 def _no_later_than_now(draft: StatusDraft, time: datetime | None) -> datetime:

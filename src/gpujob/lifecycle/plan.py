@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gpujob.api.pod import Pod
 from gpujob.api.status import Condition, Status
+from gpujob.api.waiting import Waiting
 
 
 class Slot(NamedTuple):
@@ -25,7 +26,7 @@ class Obstacle:
     """
 
     kind: Literal["passing", "refusal", "mistake"]
-    message: str
+    waiting: Waiting
     retry_at: datetime | None = None
 
 
@@ -37,11 +38,11 @@ class Placement:
     conditions: tuple[Condition, ...] = ()
     condition_types: tuple[str, ...] = ()
     """A stored condition of one of these types goes, unless it is among `conditions`."""
-    hold: str = ""
+    hold: Waiting | None = None
     """Why no pod may be created yet."""
-    waiting: str = ""
+    waiting: Waiting | None = None
     """Why the pods are not placed."""
-    give_back: str = ""
+    give_back: Literal["", "InTheWay", "PartlyPlaced"] = ""
     """Why the gang must give up the pods that it has."""
     stranded: tuple[Pod, ...] = ()
     """Pods that wait for a quorum that cannot be had, and are to be made again."""
@@ -60,6 +61,8 @@ class Observed:
     """Whether no running pod has logged for `stallTimeout`."""
     log_tails: Mapping[str, str] = field(default_factory=dict)
     """By pod UID, more of a failed pod's log than its termination message holds."""
+    missing_mounts: Mapping[str, Waiting] = field(default_factory=dict)
+    """By task, what its pods that say FailedMount are waiting for."""
     provisioned: bool = True
     """Whether the side objects are known to match this generation of the spec."""
     released: bool = True

@@ -1,20 +1,17 @@
 """Which action an incident calls for, and what that action does."""
 
+from msgspec.structs import replace
+
+from gpujob.api.cause import MAX_DISRUPTIONS, MAX_RETRY
 from gpujob.api.job import Job
 from gpujob.api.policies import Action, Event, Policy
 from gpujob.api.spec import TaskSpec
 from gpujob.api.status import Phase
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.lifecycle import success
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.phases import ON_ACTION
-from gpujob.lifecycle.plan import JobEvent
 from gpujob.lifecycle.status_draft import StatusDraft
-
-_VERBS = {
-    Action.ABORT_JOB: "Aborted",
-    Action.TERMINATE_JOB: "Terminated",
-    Action.COMPLETE_JOB: "Completed",
-}
 
 
 def find_policy(
@@ -74,15 +71,18 @@ def on_disruption(draft: StatusDraft, incident: Incident) -> None:
 def is_due(draft: StatusDraft, policy: Policy, incident: Incident, timer_index: int) -> bool:
     due = draft.timers.expired(incident.event, incident.task_state.name, timer_index, policy.delay)
     if not due and not draft.delayed_action:
-        draft.delayed_action = f"{policy.action} follows {policy.timeout} after {incident.what}"
+        draft.delayed_action = Waiting(
+            WaitReason.POLICY_DELAY,
+            timeout=policy.timeout or "",
+            incident=incident.as_cause(draft, policy.action),
+        )
     return due
 
 
 def perform(draft: StatusDraft, action: Action, incident: Incident, *, paid: bool = False) -> None:
     """`paid` is for a delayed action whose incident was charged when it happened."""
     if not action.restarts:
-        message = f"{_VERBS[action]} by policy, because {incident.what}"
-        draft.stop(ON_ACTION[draft.phase][action], incident.event, message)
+        draft.stop(ON_ACTION[draft.phase][action], incident.as_cause(draft, action))
     elif paid or _charge(draft, incident):
         _restart(draft, action, incident)
 
@@ -90,16 +90,14 @@ def perform(draft: StatusDraft, action: Action, incident: Incident, *, paid: boo
 def _charge(draft: StatusDraft, incident: Incident) -> bool:
     """Take one restart from the right budget, or fail the job if there is none left."""
     job, status = draft.job, draft.status
-    what = incident.what[0].upper() + incident.what[1:]
+    cause = incident.as_cause(draft)
     if incident.by_cluster:
         if (most := job.spec.max_disruptions) is not None and status.disruption_count >= most:
-            message = f"{what}, and maxDisruptions ({most}) allows no further restart"
-            draft.stop(Phase.FAILED, "TooManyDisruptions", message)
+            draft.stop(Phase.FAILED, replace(cause, exhausted=MAX_DISRUPTIONS, limit=most))
             return False
         draft.update(disruption_count=status.disruption_count + 1)
     elif status.retry_count >= job.max_retry:
-        spent = f", and maxRetry ({job.max_retry}) allows no further restart"
-        draft.stop(Phase.FAILED, incident.event, what + (spent if job.max_retry else ""))
+        draft.stop(Phase.FAILED, replace(cause, exhausted=MAX_RETRY, limit=job.max_retry))
         return False
     else:
         draft.update(retry_count=status.retry_count + 1)
@@ -111,18 +109,12 @@ def _charge(draft: StatusDraft, incident: Incident) -> bool:
 
 def _restart(draft: StatusDraft, action: Action, incident: Incident) -> None:
     task_state, index = incident.task_state, incident.index
-    scope = {
-        Action.RESTART_JOB: "",
-        Action.RESTART_TASK: f" task {task_state.name}",
-        Action.RESTART_PARTITION: " one partition",
-        Action.RESTART_POD: " one pod",
-    }[action]
-    message = f"Restarting{scope}, because {incident.what}"
+    cause = incident.as_cause(draft, action)
     if not incident.by_cluster:
-        message += f" (retry {draft.status.retry_count} of {draft.job.max_retry})"
-    draft.events.append(JobEvent("Warning", "Restarting", message))
+        cause = replace(cause, retry=draft.status.retry_count, limit=draft.job.max_retry)
+    draft.announce("Warning", "Restarting", cause)
     if action is Action.RESTART_JOB:
-        draft.start_attempt(incident.event, message)
+        draft.start_attempt(cause)
         return
     size = task_state.replicas if action is Action.RESTART_TASK else 1
     if action is Action.RESTART_PARTITION and task_state.spec.partition_policy:
@@ -131,4 +123,4 @@ def _restart(draft: StatusDraft, action: Action, incident: Incident) -> None:
     draft.replace_pods(task_state, range(first, first + size))
     if action is not Action.RESTART_POD:  # That one may be the replacement which a timer waits for.
         draft.timers.cancel(task_state.name, range(first, first + size))
-    draft.enter(Phase.RESTARTING, incident.event, message)
+    draft.enter(Phase.RESTARTING, cause)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.policies import Event
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
@@ -48,8 +49,8 @@ def follow_pods(draft: StatusDraft) -> None:
         if draft.is_in(attempt):
             verdict(draft)
     if draft.phase.is_active and deadline and draft.has_come(deadline):
-        limit = draft.job.spec.active_deadline_seconds
-        draft.stop(Phase.FAILED, "DeadlineExceeded", f"Ran past activeDeadlineSeconds ({limit})")
+        limit = draft.job.spec.active_deadline_seconds or 0
+        draft.stop(Phase.FAILED, Cause(CauseReason.DEADLINE_EXCEEDED, limit=limit))
 
 
 def settle_active_phase(draft: StatusDraft, *, restart_is_over: bool) -> None:
@@ -59,7 +60,7 @@ def settle_active_phase(draft: StatusDraft, *, restart_is_over: bool) -> None:
         running = draft.phase is Phase.RUNNING
     else:
         running = draft.job.stored.status is not None and _has_quorum(draft)
-    draft.update(phase=Phase.RUNNING if running else Phase.PENDING, reason="")
+    draft.enter(Phase.RUNNING if running else Phase.PENDING, None)
     if running and not draft.status.running_time:
         draft.update(running_time=draft.second)
 

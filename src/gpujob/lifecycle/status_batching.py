@@ -55,5 +55,11 @@ def _decisions(status: Status) -> Status:
         for t in status.tasks
     )
     return replace(
-        status, tasks=tasks, message="", gpu_seconds=None, provisioned_generation=0, released=False
+        status,
+        tasks=tasks,
+        message="",
+        waiting=None,
+        gpu_seconds=None,
+        provisioned_generation=0,
+        released=False,
     )

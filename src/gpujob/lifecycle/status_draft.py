@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Literal
 
 from msgspec.structs import replace
 
+from gpujob.api.cause import Cause
 from gpujob.api.job import Job
+from gpujob.api.messages import describe_cause
 from gpujob.api.pod import Pod
 from gpujob.api.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
+from gpujob.api.stored_cause import cause_of
+from gpujob.api.waiting import Waiting
+from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.plan import JobEvent, Observed
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import Timers
@@ -29,6 +35,8 @@ class StatusDraft:
         self.status = job.stored.status or Status(
             Phase.PENDING, 0, 0, 0, 0, 0, revision=job.revision
         )
+        if self.phase is Phase.RESTARTING or self.phase in ONCE_PODS_STOP:
+            self.update(cause=cause_of(self.status))  # Its message has yet to change.
         stored_tasks = {task.name: task for task in self.status.tasks}
         self.task_states = {
             name: TaskState(t, stored_tasks.get(name)) for name, t in job.tasks.items()
@@ -36,7 +44,7 @@ class StatusDraft:
         self.timers = Timers(self.status.timers, now)
         self.events: list[JobEvent] = []
         self.wake_times: list[datetime] = []
-        self.delayed_action = ""  # What a running timer will do, for the message.
+        self.delayed_action: Waiting | None = None  # What a running timer will do.
         self._backed_off = False
 
         self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
@@ -69,6 +77,9 @@ class StatusDraft:
         if time > self.now:
             self.wake_times.append(time)
         return time <= self.now
+
+    def announce(self, kind: Literal["Normal", "Warning"], reason: str, cause: Cause) -> None:
+        self.events.append(JobEvent(kind, reason, describe_cause(cause)))
 
     def record(self, failure: Failure) -> None:
         self.update(failures=(*self.status.failures, failure)[-_MOST_FAILURES:])
@@ -103,9 +114,9 @@ class StatusDraft:
         task_state.replicas = task_state.spec.replicas
         task_state.forget(surplus)
 
-    def start_attempt(self, reason: str, message: str, *, keep_successes: bool = False) -> None:
+    def start_attempt(self, cause: Cause, *, keep_successes: bool = False) -> None:
         """Disown every pod. The number changes now, so that from here on they are leftovers."""
-        self._remember_attempt(reason)
+        self._remember_attempt(cause.reason)
         self._close_all()
         if not keep_successes:
             self._settle_gpu_time(lost=True)
@@ -116,19 +127,21 @@ class StatusDraft:
             self.leftovers += task_state.pods.values()
             task_state.pods = {}
         self.timers.clear()
+        self.enter(Phase.RESTARTING, cause)
         self.update(attempt=self.status.attempt + 1, running_time=None)
-        self.enter(Phase.RESTARTING, reason, message)
 
-    def stop(self, phase: Phase, reason: str, message: str) -> None:
+    def stop(self, phase: Phase, cause: Cause) -> None:
         """Want no more pods, for now or for good."""
         if self.phase.is_active:
             self._close_all()
             self.timers.clear()
         self.update(backoff=None)
-        self.enter(phase, reason, message)
+        self.enter(phase, cause)
 
-    def enter(self, phase: Phase, reason: str, message: str) -> None:
-        self.update(phase=phase, reason=reason, message=message)
+    def enter(self, phase: Phase, cause: Cause | None) -> None:
+        if cause and cause.attempt is None:
+            cause = replace(cause, attempt=self.status.attempt)
+        self.update(phase=phase, cause=cause, reason=cause.status_reason if cause else "")
         if phase.is_final:
             self._settle_gpu_time(lost=phase is not Phase.SUCCEEDED)
             self.update(completion_time=self.second)

@@ -1,5 +1,8 @@
 """When a job has succeeded, and when it no longer can."""
 
+from msgspec.structs import replace
+
+from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.job import Job
 from gpujob.api.status import Phase
 from gpujob.lifecycle import dependencies
@@ -56,8 +59,7 @@ def fail_if_stuck(draft: StatusDraft) -> None:
         name for name, task_state in task_states.items() if name in never and task_state.missing()
     ]
     if stuck and not survives_loss_of(draft, None):
-        message = f"Task {stuck[0]} can never start, because pods that it depends on have failed"
-        draft.stop(Phase.FAILED, "DependencyFailed", message)
+        draft.stop(Phase.FAILED, Cause(CauseReason.DEPENDENCY_FAILED, task=stuck[0]))
 
 
 def succeed_early(draft: StatusDraft) -> None:
@@ -65,7 +67,7 @@ def succeed_early(draft: StatusDraft) -> None:
     needed = draft.job.spec.min_success
     successes = sum(len(task_state.succeeded) for task_state in draft.task_states.values())
     if needed and successes >= needed and draft.phase.is_active:
-        draft.stop(Phase.SUCCEEDED, "MinSuccess", f"Reached minSuccess ({needed})")
+        draft.stop(Phase.SUCCEEDED, Cause(CauseReason.MIN_SUCCESS, limit=needed))
 
 
 def judge(draft: StatusDraft) -> None:
@@ -82,13 +84,14 @@ def judge(draft: StatusDraft) -> None:
     ):
         return
     successes = {task_state.name: len(task_state.succeeded) for task_state in task_states}
-    tally = f"{sum(successes.values())} of {job.replicas} pod{'s' * (job.replicas > 1)} succeeded"
+    tally = Cause(CauseReason.PODS_SUCCEEDED, succeeded=sum(successes.values()), pods=job.replicas)
     if is_enough(job, successes):
-        draft.stop(Phase.SUCCEEDED, "PodsSucceeded", tally)
+        draft.stop(Phase.SUCCEEDED, tally)
         return
+    needed = job.spec.min_success or job.min_available
+    cause = replace(tally, reason=CauseReason.TOO_FEW_SUCCEEDED, limit=needed)
     short = next((r for r in task_states if len(r.succeeded) < r.spec.minimum), None)
-    if job.spec.min_success or job.is_short_form or not short:
-        need = f"the job needs {job.spec.min_success or job.min_available}"
-    else:
-        need = f"task {short.name} has {len(short.succeeded)} of the {short.spec.minimum} it needs"
-    draft.stop(Phase.FAILED, "TooFewSucceeded", f"{tally}, and {need}")
+    if short and not (job.spec.min_success or job.is_short_form):
+        has = len(short.succeeded)
+        cause = replace(cause, task=short.name, task_succeeded=has, limit=short.spec.minimum)
+    draft.stop(Phase.FAILED, cause)

@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from datetime import timedelta
 
+from msgspec.structs import replace
+
+from gpujob.api.cause import CauseReason
+from gpujob.api.messages import describe_incident, upper_first
 from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Action, Event, Policy
 from gpujob.api.status import Failure, Phase
@@ -28,8 +32,7 @@ def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
         return
     if policy := _policy(draft, task_state, Event.TASK_COMPLETED):
         last = task_state.replicas - 1
-        what = f"task {task_state.name} completed"
-        incident = Incident(Event.TASK_COMPLETED, task_state, last, PodReason(""), draft.now, what)
+        incident = Incident(Event.TASK_COMPLETED, task_state, last, PodReason(""), draft.now)
         if is_due(draft, policy, incident, WHOLE_TASK):
             task_state.completion_handled = True
             perform(draft, policy.action, incident)
@@ -44,8 +47,7 @@ def task_failed(draft: StatusDraft, task_state: TaskState) -> None:
     if restarts >= max(1, task_state.spec.max_retry):
         worst = max(pods, key=lambda pod: pod.restarts)
         cause = PodReason("CrashLoop", worst.waiting.message if worst.waiting else "")
-        what = f"the containers of task {task_state.name} kept restarting"
-        incident = Incident(Event.TASK_FAILED, task_state, worst.index, cause, draft.now, what)
+        incident = Incident(Event.TASK_FAILED, task_state, worst.index, cause, draft.now)
         if is_due(draft, policy, incident, WHOLE_TASK):
             _act(draft, policy, incident)
 
@@ -61,10 +63,15 @@ def pods_pending(draft: StatusDraft, task_state: TaskState) -> None:
         if overdue and task_state.is_open(pod.index):
             waiting = pod.unplaced or pod.waiting
             cause = PodReason("PendingTooLong", waiting.message if waiting else "")
-            what = f"pod {pod.name} was pending for {policy.timeout}"
             no_room = pod.unplaced is not None
             incident = Incident(
-                Event.POD_PENDING, task_state, pod.index, cause, draft.now, what, no_room
+                Event.POD_PENDING,
+                task_state,
+                pod.index,
+                cause,
+                draft.now,
+                no_room,
+                timeout=policy.timeout or "",
             )
             _act(draft, policy, incident)
 
@@ -80,9 +87,13 @@ def replacements_late(draft: StatusDraft, task_state: TaskState) -> None:
         cancelled = not draft.timers.is_stored(Event.POD_EVICTED, task, index)
         if task != task_state.name or index >= task_state.replicas or recovered or cancelled:
             continue
-        what = f"pod {draft.job.pod_name(task, index)} was disrupted and is not running again"
         incident = Incident(
-            Event.POD_EVICTED, task_state, index, PodReason(""), draft.now, what, True
+            Event.POD_EVICTED,
+            task_state,
+            index,
+            PodReason("NotReplaced"),
+            draft.now,
+            by_cluster=True,
         )
         if is_due(draft, policy, incident, index):
             perform(draft, policy.action, incident, paid=True)
@@ -105,11 +116,10 @@ def partly_placed(draft: StatusDraft, task_state: TaskState) -> None:
     delay = max(policy.delay, draft.timings.partly_placed)
     if draft.timers.expired(Event.UNKNOWN, task_state.name, WHOLE_TASK, delay):
         cause = PodReason("Unschedulable", stuck.unplaced.message)
-        what = f"pod {stuck.name} could not be placed while others ran"
         _act(
             draft,
             policy,
-            Incident(Event.UNKNOWN, task_state, stuck.index, cause, draft.now, what, True),
+            Incident(Event.UNKNOWN, task_state, stuck.index, cause, draft.now, by_cluster=True),
         )
 
 
@@ -120,10 +130,10 @@ def cannot_start(draft: StatusDraft, task_state: TaskState) -> None:
         if (cause := _cannot_start(pod)) and draft.timers.expired(
             "CannotStart", task_state.name, pod.index, patience
         ):
-            incident = Incident(Event.POD_FAILED, task_state, pod.index, cause, draft.now, "")
+            incident = Incident(Event.POD_FAILED, task_state, pod.index, cause, draft.now)
             draft.record(incident.as_failure(draft))
-            message = f"Pod {pod.name} could not start ({cause.reason}): {cause.message}"
-            draft.stop(Phase.FAILED, "CannotStart", message)
+            stuck = replace(incident.as_cause(draft), reason=CauseReason.CANNOT_START)
+            draft.stop(Phase.FAILED, replace(stuck, detail=cause.message))
             return
 
 
@@ -140,13 +150,20 @@ def stalled(draft: StatusDraft) -> None:
     if not running:
         return
     task_state, pod, policy = min(running, key=lambda entry: entry[2] is None)
-    what = f"no pod logged anything for {job.spec.stall_timeout}"
-    incident = Incident(Event.STALLED, task_state, pod.index, PodReason("Stalled"), draft.now, what)
+    incident = Incident(
+        Event.STALLED,
+        task_state,
+        pod.index,
+        PodReason("Stalled"),
+        draft.now,
+        timeout=job.spec.stall_timeout or "",
+    )
     if policy and (
         does_nothing(policy, task_state.spec) or not is_due(draft, policy, incident, WHOLE_TASK)
     ):
         return
-    draft.record(Failure(draft.status.attempt, "Stalled", draft.second, message=what.capitalize()))
+    message = upper_first(describe_incident(incident.as_cause(draft)))
+    draft.record(Failure(draft.status.attempt, "Stalled", draft.second, message=message))
     perform(draft, policy.action if policy else Action.RESTART_JOB, incident)
 
 

@@ -1,10 +1,12 @@
 """What a job's status means to someone who waits for it."""
 
+from gpujob.api.cause import CauseReason
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import SUSPENDED, Failure, Phase
+from gpujob.api.stored_cause import RECORDED_AS_FAILURES, cause_of
 
-# After these endings, the recorded failures are ones that the job had survived.
-_ENDINGS_WITHOUT_INCIDENT = ("Requested", "DeadlineExceeded", SUSPENDED)
+# A failure that the job lived with for a time, and that ended it after all.
+_BY_EARLIER_FAILURES = (CauseReason.TOO_FEW_SUCCEEDED, CauseReason.DEPENDENCY_FAILED)
 
 
 def current_phase(job: GpuJob) -> Phase | None:
@@ -36,10 +38,12 @@ def state(job: GpuJob) -> str:
 def fatal_failure(job: GpuJob) -> Failure | None:
     """The first cause of the incident that ended the job."""
     status = job.status
-    if not status or status.phase is Phase.SUCCEEDED or status.reason in _ENDINGS_WITHOUT_INCIDENT:
+    if not status or status.phase is Phase.SUCCEEDED or not (cause := cause_of(status)):
         return None
-    last = status.failures[-1] if status.failures else None
-    return last if last and last.attempt == status.attempt else None
+    if cause.reason not in (*RECORDED_AS_FAILURES, *_BY_EARLIER_FAILURES):
+        return None  # The recorded failures are ones that the job had survived.
+    blamed = (f for f in reversed(status.failures) if cause.pod in ("", f.pod))
+    return next((failure for failure in blamed if failure.attempt == status.attempt), None)
 
 
 def exit_code(job: GpuJob) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
-from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership
+from gpujob.controller.obstacles import blocked_by, require_ownership, still_there
 from gpujob.controller.placement.watches import Watches
 from gpujob.controller.writes import Writes, Written
 from gpujob.gang import Kind
@@ -33,7 +33,7 @@ class GroupWriter:
                 elif update:
                     await self._update(existing, group)
             except KubeError as error:
-                raise blocked_by(error, _title(group)) from error
+                raise blocked_by(error, *_title(group)) from error
         await self.delete(list(surplus.values()))
 
     async def delete(self, groups: Sequence[Object]) -> None:
@@ -51,8 +51,8 @@ class GroupWriter:
     async def _create(self, group: Object) -> None:
         informer = await self._watches.informer(_kind(group))
         if namesake := informer.store.get(Key(self._job.namespace, group["metadata"]["name"])):
-            require_ownership(self._job, namesake.body, _title(group))
-            raise Blocked("passing", f"Waiting for the old {_title(group)} to go")
+            require_ownership(self._job, namesake.body)
+            raise still_there(*_title(group))
         resource = await self._client.resource_for(*_kind(group))
         write = self._client.create(
             resource, self._manifest(group), field_manager=FIELD_MANAGER, into=Written
@@ -60,7 +60,7 @@ class GroupWriter:
         try:
             await self._writes.track(informer, write)
         except AlreadyExists:  # The cache will soon say whose it is.
-            raise Blocked("passing", f"Waiting to see who made {_title(group)}") from None
+            raise still_there(*_title(group)) from None
 
     async def _update(self, existing: Object, group: Object) -> None:
         # The hash is for servers that respell a quantity or prune a field: that is no change.
@@ -92,5 +92,5 @@ def _kind(group: Object) -> Kind:
     return Kind(group["apiVersion"], group["kind"])
 
 
-def _title(group: Object) -> str:
-    return f"{group['kind']} {group['metadata']['name']}"
+def _title(group: Object) -> tuple[str, str]:
+    return group["kind"], group["metadata"]["name"]

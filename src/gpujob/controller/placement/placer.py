@@ -14,6 +14,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Phase, Status
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.controller.kind import REFUSED, Kind
 from gpujob.controller.placement.group_writer import GroupWriter
 from gpujob.controller.placement.lookups import Discovery, Priorities
@@ -97,7 +98,7 @@ class Placing:
         except KubeError as error:
             self.withdraw()
             self.wake_times.append(self.now + (_RETRY if isinstance(error, Forbidden) else _SOON))
-            return Placement(hold=f"Cannot read the scheduler's objects: {error}")
+            return Placement(hold=Waiting(WaitReason.CANNOT_READ, detail=str(error)))
         self._seen = choice, state, group_plan
         if choice.kinds is None:
             self.wake_times.append(self.now + _RETRY)

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import msgspec
 
+from gpujob.api.cause import Cause
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP
@@ -41,6 +42,7 @@ def read_status(stored: Object, metadata: Metadata) -> Status | None:
         observed_generation=0,
         reason=TAKEN_OVER,
         message=state.get("message", ""),
+        cause=Cause(TAKEN_OVER, detail=state.get("message", "")),
         start_time=metadata.creation_timestamp,
         completion_time=(since or metadata.creation_timestamp) if phase.is_final else None,
     )

@@ -13,6 +13,7 @@ from gpujob.api.model import Object
 from gpujob.api.pod import KUEUE_PREFIX, Pod
 from gpujob.api.quorum import Quorum
 from gpujob.api.status import Status
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang.backend import Kind, unique_name
 
 WORKLOADS = (Kind("kueue.x-k8s.io/v1beta2", "Workload"), Kind("kueue.x-k8s.io/v1beta1", "Workload"))
@@ -101,11 +102,9 @@ def closers(pods: Collection[Pod], attempt: int | None) -> list[Pod]:
     return [pod for group, pod in open_groups.items() if group not in closed]
 
 
-def why_waiting(queue: str, workload: Object | None) -> str:
-    opening = f"Waiting for Kueue to admit the job from queue {queue}"
+def why_waiting(queue: str, workload: Object | None) -> Waiting:
     conditions = {c["type"]: c for c in (workload or {}).get("status", {}).get("conditions", ())}
-    for step in ("QuotaReserved", "Admitted"):
-        condition = conditions.get(step, {})
-        if condition.get("status") == "False" and condition.get("message"):
-            return f"{opening}: {condition['message']}"
-    return opening
+    steps = (conditions.get(step, {}) for step in ("QuotaReserved", "Admitted"))
+    objections = (step.get("message") for step in steps if step.get("status") == "False")
+    detail = next(filter(None, objections), "")
+    return Waiting(WaitReason.QUEUED, system="Kueue", queue=queue, detail=detail)

@@ -4,6 +4,7 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.quorum import Quorum, total
 from gpujob.api.usage import pod_requests
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unique_name
 
@@ -25,7 +26,7 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         join,
         [manifest(_POD_GROUP, name, spec)],
         # The group's status only counts pods. The scheduler gives its reasons on them.
-        waiting=f"Waiting for coscheduling to place PodGroup {name}",
+        waiting=Waiting(WaitReason.GROUP_PENDING, "PodGroup", name, system="coscheduling"),
         ignored=blocks.ignored(job, ()),
     )
 

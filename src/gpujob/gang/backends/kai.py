@@ -5,7 +5,15 @@ from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, is_composite
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unique_name
+from gpujob.gang.backend import (
+    Backend,
+    GroupPlan,
+    GroupState,
+    Kind,
+    manifest,
+    unique_name,
+    unschedulable,
+)
 from gpujob.gang.blocks import Feature
 
 _POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup")
@@ -42,7 +50,7 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
     sent = {feature for field, feature in _OPTIONAL_FIELDS.items() if field in group["spec"]}
     honoured = {Feature.QUEUE, *sent} - blocks.pruned(group, found, _OPTIONAL_FIELDS)
     words = _objection((found or {}).get("status", {}))
-    waiting = f"KAI cannot place the job: {words}" if words else ""
+    waiting = unschedulable(group, words, "KAI")
     return GroupPlan(join, [group], waiting=waiting, ignored=blocks.ignored(job, honoured))
 
 

@@ -10,8 +10,9 @@ from gpujob.api.quorum import Quorum, total
 from gpujob.api.scheduling import NetworkTopology
 from gpujob.api.spec import TaskSpec
 from gpujob.api.usage import quota_usage
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unschedulable
 from gpujob.gang.blocks import Feature
 
 _POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup")
@@ -39,7 +40,7 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         join,
         [group],
         hold=_why_not_admitted(status, group),
-        waiting=f"Volcano cannot place the job: {words}" if (words := _objection(status)) else "",
+        waiting=unschedulable(group, _objection(status), "Volcano"),
         ignored=blocks.ignored(job, honoured | blocks.task_minimums_if_kept(job)),
     )
 
@@ -100,16 +101,16 @@ def _topology(topology: NetworkTopology | None) -> Object | None:
     return {"mode": "hard", **msgspec.to_builtins(topology)} if topology else None
 
 
-def _why_not_admitted(status: Object, group: Object) -> str:
+def _why_not_admitted(status: Object, group: Object) -> Waiting | None:
     if status.get("phase") not in (None, "", "Pending"):
-        return ""
-    queue = group["spec"]["queue"]
-    if words := _objection(status):
-        return f"Waiting for Volcano to admit the job to queue {queue}: {words}"
-    # The CRD says nothing of whether a scheduler runs, and only a scheduler would answer.
-    return (
-        f"Waiting for Volcano's scheduler to admit PodGroup {group['metadata']['name']} to queue "
-        f"{queue}; if that scheduler is not running, start the controller with --gang none"
+        return None
+    return Waiting(
+        WaitReason.QUEUED,
+        group["kind"],
+        group["metadata"]["name"],
+        system="Volcano",
+        queue=group["spec"]["queue"],
+        detail=_objection(status),
     )
 
 

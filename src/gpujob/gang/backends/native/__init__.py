@@ -9,6 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object, fingerprint
 from gpujob.api.names import GROUP
 from gpujob.api.resource import OwnerReference
+from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, unique_name
 from gpujob.gang.backends.native.pod_groups import PodGroups, policy_of, templates
@@ -41,7 +42,8 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         try:
             return _alone(job, state)
         except InvalidJob as invalid:
-            return GroupPlan(objects=state.found, hold=f"Cannot make a Workload: {invalid}")
+            hold = Waiting(WaitReason.WORKLOAD_INVALID, detail=str(invalid))
+            return GroupPlan(objects=state.found, hold=hold)
     if template := job.stored.metadata.annotations.get(_TEMPLATE):
         return _delegated(job, state, parent, template)
     # The groups are the parent's to make, and it has put these pods in none.
@@ -73,17 +75,20 @@ def _alone(job: Job, state: GroupState) -> GroupPlan:
 
 
 def _delegated(job: Job, state: GroupState, parent: OwnerReference, template: str) -> GroupPlan:
-    whose = f"the Workload of {parent.kind} {parent.name}"
+    owner = f"{parent.kind}/{parent.name}"
     # A reference has no UID, and the Workload of a deleted namesake may linger.
     inherited = (w for w in state.inherited if _owner_uid(w) in (parent.uid, None))
     if (workload := next(inherited, None)) is None:
-        return GroupPlan(objects=state.found, hold=f"Waiting for {whose} to exist")
+        return GroupPlan(
+            objects=state.found, hold=Waiting(WaitReason.WORKLOAD_MISSING, owner=owner)
+        )
     annotations = job.stored.metadata.annotations
     above = next(filter(None, map(annotations.get, _PARENT_GROUP)), None)
     try:
         group_plan = PodGroups(job, state, workload).of_template(template, above)
     except wb.BuildError as error:
-        return GroupPlan(objects=state.found, hold=f"Cannot use {whose}: {error}")
+        hold = Waiting(WaitReason.WORKLOAD_INVALID, owner=owner, detail=str(error))
+        return GroupPlan(objects=state.found, hold=hold)
     return replace(group_plan, ignored=_overridden(job))
 
 

@@ -8,8 +8,9 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, has_finished_pods
+from gpujob.api.waiting import Waiting
 from gpujob.gang import blocks
-from gpujob.gang.backend import GroupPlan, GroupState, unique_name
+from gpujob.gang.backend import GroupPlan, GroupState, unique_name, unschedulable
 
 _SCHEDULED = ("PodGroupInitiallyScheduled", "PodGroupScheduled")  # 1.37, and 1.36.
 _TEMPLATE_LISTS = ("podGroupTemplates", "compositePodGroupTemplates", "podGroups")
@@ -75,7 +76,7 @@ class PodGroups:
                 _take_priority(pod, group["spec"].get("priorityClassName"))
 
         objects = [wanted for group in groups if (wanted := self._as_served(group))]
-        waiting = next(filter(None, map(_objection, self._group_state.found)), "")
+        waiting = next(filter(None, map(_objection, self._group_state.found)), None)
         return GroupPlan(join, objects, waiting=waiting, stranded=stranded)
 
     def _lower_quorums(self, groups: list[Object], by_task: Mapping[str, Object]) -> set[str]:
@@ -135,11 +136,10 @@ def _take_priority(pod: PodDraft, name: str | None) -> None:
         pod.spec.update({"priorityClassName": name} if name else {})
 
 
-def _objection(group: Object) -> str:
+def _objection(group: Object) -> Waiting | None:
     for condition in group.get("status", {}).get("conditions", ()):
         if condition["type"].removeprefix("Composite") in _SCHEDULED and (
             condition["status"] == "False"
         ):
-            words = condition.get("message") or condition.get("reason", "")
-            return f"{group['kind']} {group['metadata']['name']} cannot be placed: {words}"
-    return ""
+            return unschedulable(group, condition.get("message") or condition.get("reason", ""))
+    return None

@@ -8,7 +8,7 @@ import msgspec
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob, Metadata
 from gpujob.api.status import Phase, Status
-from gpujob.capacity.scheduler_message import NEVER_FITS, in_brief, read_scheduler_message
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
@@ -96,12 +96,9 @@ def _message(status: Status) -> str:
         cause = status.failures[-1]
         who = cause.pod if cause.rank is None else f"Rank {cause.rank}"
         return f"{who}: {cause.exception}"
-    if (
-        (verdict := read_scheduler_message(status.message))
-        and verdict.hopeless
-        and verdict.short_of
-    ):
-        return f"Too large for any node ({', '.join(verdict.short_of)})"
-    if NEVER_FITS in status.message:
+    verdict = parse_scheduler_message(status.message)
+    if verdict.hopeless and verdict.insufficient:
+        return f"Too large for any node ({', '.join(verdict.insufficient)})"
+    if " can never fit " in status.message:
         return "Too large for the cluster"
-    return in_brief(status.message)
+    return verdict.brief or status.message

@@ -9,7 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.names import GPU
 from gpujob.api.usage import Amounts
 from gpujob.capacity.nodes import PlacedPod, in_use
-from gpujob.capacity.scheduler_message import read_scheduler_message
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
 from gpujob.sdk.insight.why.room import Demand, free, needed, pool, scarce
@@ -21,9 +21,9 @@ _OTHER_PODS_HIDDEN = "You may not list other namespaces' pods, so less may be fr
 
 def busy(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
     used = in_use(t for t in snapshot.placed_pods if t.owner_uid != snapshot.job.uid)
-    verdict = read_scheduler_message(snapshot.scheduler_says)
+    verdict = parse_scheduler_message(snapshot.scheduler_says)
     # The scheduler sees the pods that this user may not.
-    hidden = verdict.short_of if verdict and not snapshot.sees_all_pods else []
+    hidden = () if snapshot.sees_all_pods else verdict.insufficient
     asked = (name for name in hidden if needed(wanted, name))
     if not (resource := scarce(wanted, used) or next(asked, None)):
         return

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpujob.capacity.scheduler_message import in_brief
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count
 from gpujob.sdk.insight.why.busy import busy
@@ -76,7 +76,10 @@ def _from_cluster(snapshot: Snapshot) -> tuple[Fact, ...]:
         if given.retry_at > snapshot.now:
             turns += f"; next try in {snapshot.until(given.retry_at)}"
     return (
-        *facts("Scheduler", in_brief(snapshot.scheduler_says)),
+        *facts(
+            "Scheduler",
+            parse_scheduler_message(snapshot.scheduler_says).brief or snapshot.scheduler_says,
+        ),
         *facts("Gave back", turns),
         *facts("Event", event or ""),
     )
