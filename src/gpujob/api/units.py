@@ -6,8 +6,8 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import groupby
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(r"([0-9.]+)([^0-9.]+)")
+import durationpy
+
 _FOR_EVER = timedelta(days=100 * 365)  # Longer ones would overflow a date.
 
 _QUANTITY = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([-+]?[0-9]{1,2})|(\w{0,2}))")
@@ -24,10 +24,13 @@ def seconds(count: float) -> timedelta:
 
 def parse_duration(text: str) -> timedelta:
     """The length of a duration that the schema has accepted, such as `1h30m`."""
-    parts = _DURATION_PART.findall(text)
-    return seconds(sum(float(number) * _SECONDS[unit] for number, unit in parts))
+    try:
+        return min(durationpy.from_str(text), _FOR_EVER)
+    except durationpy.DurationError:  # Its form was checked, so it is too long for a timedelta.
+        return _FOR_EVER
 
 
+# The official client has one too, but importing it costs every command 0.4 s or more.
 def parse_quantity(value: str | float) -> Decimal:
     """The value of a quantity such as `500m` or `2Gi`. Raises ValueError for anything else."""
     match = _QUANTITY.fullmatch(str(value).strip())

@@ -1,4 +1,7 @@
-"""The kubeconfig format, and kubectl's rules for merging several files."""
+"""The kubeconfig format, and kubectl's rules for merging several files.
+
+The official client's loader takes 0.4 s to import, and only logs a credential plugin's failure.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -23,6 +23,7 @@ def proxy_for(server: URL, proxy_url: str) -> URL | None:
     return proxy
 
 
+# urllib's proxy_bypass, which aiohttp uses, does not know the CIDR ranges that kubectl honours.
 def _is_exempt(server: URL) -> bool:
     host = server.host or ""
     entries = ["localhost", "127.0.0.0/8", "::1", *_variable("no_proxy").lower().split(",")]

@@ -66,7 +66,10 @@ def decode(data: bytes | Raw, into: type[T]) -> T:
 
 
 class LineSplitter:
-    """Cuts a stream into lines of any length, in time linear in their size."""
+    """Cuts a stream into lines of any length, in time linear in their size.
+
+    aiohttp's `readline` refuses a line longer than its buffer, and an event may be megabytes.
+    """
 
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []

@@ -1,4 +1,7 @@
-"""How long to wait after a failure."""
+"""How long to wait after a failure.
+
+Retry libraries wrap a call, whereas a work queue or a watch needs only the next delay.
+"""
 
 import random
 
