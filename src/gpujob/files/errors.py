@@ -15,7 +15,7 @@ class Unreadable(Exception):
         self.line = line
 
 
-def located(file: str, line: int | None, remark: Mistake | str) -> str:
+def with_location(file: str, line: int | None, remark: Mistake | str) -> str:
     text = f"{file}:{line}: {remark}" if line else f"{file}: {remark}"
     # A key may hold a line break or a terminal's escape code.
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

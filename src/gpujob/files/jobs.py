@@ -27,7 +27,7 @@ def load(document: Object, find: Find = find_nothing) -> tuple[GpuJob, Object, l
         job, conversion = _parse(document, find)
     except InvalidJob as invalid:
         # JSON, unlike deepcopy, gives each use of an anchor a copy of its own.
-        hidden = _hidden_by(invalid.mistakes, msgspec.json.decode(text), find)
+        hidden = _mistakes_hidden_by(invalid.mistakes, msgspec.json.decode(text), find)
         raise InvalidJob(*invalid.mistakes, *hidden) from None
     mistakes, warnings = _check_manifests(job, conversion)
     if mistakes:
@@ -50,7 +50,7 @@ def _check_manifests(job: GpuJob, conversion: Conversion) -> tuple[list[Mistake]
     return list(map(trace, manifests.mistakes)), list(map(trace, manifests.warnings))
 
 
-def _hidden_by(mistakes: Sequence[Mistake], document: Object, find: Find) -> list[Mistake]:
+def _mistakes_hidden_by(mistakes: Sequence[Mistake], document: Object, find: Find) -> list[Mistake]:
     """Plugins judge only a valid job, so they are shown what is left without the faulty fields."""
     lost: list[Path] = []
     while True:

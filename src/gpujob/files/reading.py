@@ -9,7 +9,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path
 from gpujob.convert import converter_for, kinds_in_words
 from gpujob.files import jobs, kinds
-from gpujob.files.errors import FileError, Unreadable, located
+from gpujob.files.errors import FileError, Unreadable, with_location
 from gpujob.files.sources import files_in, read_text, shown_name
 from gpujob.files.tree import Document, Node, documents
 
@@ -34,7 +34,9 @@ def read_jobs(sources: Sequence[str | os.PathLike[str]]) -> list[LoadedJob]:
         raise FileError("\n".join(mistakes))
     skipped = reader.skipped()
     if not reader.jobs:
-        nothing = located(", ".join(map(shown_name, names)), None, f"no {kinds_in_words()} found")
+        nothing = with_location(
+            ", ".join(map(shown_name, names)), None, f"no {kinds_in_words()} found"
+        )
         raise FileError("\n".join([*skipped, nothing]))
     reader.jobs[0].warnings[:0] = skipped
     return reader.jobs
@@ -72,13 +74,13 @@ class _Reader:
     def read(self, file: str, document: Document | Unreadable) -> list[str]:
         """Take in a document's jobs, and return its mistakes."""
         if isinstance(document, Unreadable):
-            return [located(file, document.line, str(document))]
+            return [with_location(file, document.line, str(document))]
         found = [*document.mistakes, *self._read_object(file, document.root, ())]
-        return [located(file, *entry) for entry in sorted(found, key=lambda entry: entry[0])]
+        return [with_location(file, *entry) for entry in sorted(found, key=lambda entry: entry[0])]
 
     def skipped(self) -> list[str]:
         return [
-            located(file, node.line, _skipping(node.value))
+            with_location(file, node.line, _skipping(node.value))
             for file, node in self._others
             if id(node.value) not in self._used
         ]
@@ -114,7 +116,9 @@ class _Reader:
             job, document, warnings = jobs.load(node.value, self._find)
         except InvalidJob as invalid:
             return placed([*mistakes, *invalid.mistakes])
-        self.jobs.append(LoadedJob(job, document, [located(file, *w) for w in placed(warnings)]))
+        self.jobs.append(
+            LoadedJob(job, document, [with_location(file, *w) for w in placed(warnings)])
+        )
         return placed(mistakes)
 
     def _claim_name(self, file: str, node: Node) -> list[Mistake]:

@@ -21,7 +21,7 @@ from gpujob.kube.credentials import (
 )
 from gpujob.kube.errors import ConfigError
 from gpujob.kube.exec_plugin import run_plugin
-from gpujob.kube.kubeconfig import Cluster, User, select
+from gpujob.kube.kubeconfig import Cluster, User, select_context
 
 __all__ = ["Config", "load_config"]
 
@@ -71,7 +71,7 @@ def _in_cluster() -> Config:
 
 
 def _from_kubeconfig(paths: Sequence[Path], context: str | None) -> Config:
-    chosen = select(paths, context)
+    chosen = select_context(paths, context)
     server = chosen.cluster.server
     if not server:
         raise ConfigError(f"the cluster of the context {chosen.context!r} names no server")
@@ -99,7 +99,7 @@ def _from_kubeconfig(paths: Sequence[Path], context: str | None) -> Config:
 def _reread_user(paths: Sequence[Path], context: str, server: str) -> User | None:
     """Pick up a login made since we started, unless the context now means another server."""
     try:
-        latest = select(paths, context)
+        latest = select_context(paths, context)
     except ConfigError:
         return None
     return latest.user if latest.cluster.server == server else None

@@ -71,15 +71,15 @@ async def _run(plugin: ExecPlugin, cluster: Cluster) -> bytes:
 
     try:
         async with asyncio.timeout(None if interactive else _UNATTENDED_SECONDS):
-            output, complaint = await process.communicate()
+            output, stderr = await process.communicate()
     except TimeoutError:
         raise _failure(plugin, f"did not finish in {_UNATTENDED_SECONDS} s") from None
     finally:
         if process.returncode is None:
             process.kill()
     if process.returncode:
-        last_words = (complaint or b"")[-500:].decode(errors="replace")
-        raise _failure(plugin, f"exited with code {process.returncode}: {last_words}")
+        stderr_tail = (stderr or b"")[-500:].decode(errors="replace")
+        raise _failure(plugin, f"exited with code {process.returncode}: {stderr_tail}")
     return output
 
 

@@ -103,7 +103,7 @@ class Selection:
     namespace: str
 
 
-def select(paths: Sequence[Path], context: str | None) -> Selection:
+def select_context(paths: Sequence[Path], context: str | None) -> Selection:
     """Resolve a context, by default the current one. The first file to define a name wins."""
     files = {path: _read(path) for path in paths}
     where = ", ".join(map(str, paths))
@@ -120,8 +120,8 @@ def select(paths: Sequence[Path], context: str | None) -> Selection:
     if not name:
         raise ConfigError(f"no current context is set in {where}")
     chosen, _ = find("context", name, _Context)
-    cluster = _anchor_cluster(*find("cluster", chosen.cluster, Cluster))
-    user = _anchor_user(*find("user", chosen.user, User)) if chosen.user else User()
+    cluster = _resolve_cluster_paths(*find("cluster", chosen.cluster, Cluster))
+    user = _resolve_user_paths(*find("user", chosen.user, User)) if chosen.user else User()
     return Selection(name, cluster, user, chosen.namespace or "default")
 
 
@@ -159,20 +159,20 @@ def _convert(value: Any, shape: type[Any], what: str) -> Any:
         raise ConfigError(f"{what} is not valid: {error}") from error
 
 
-def _anchor_cluster(cluster: Cluster, folder: Path) -> Cluster:
-    cluster.certificate_authority = _anchor(cluster.certificate_authority, folder)
+def _resolve_cluster_paths(cluster: Cluster, folder: Path) -> Cluster:
+    cluster.certificate_authority = _resolve_path(cluster.certificate_authority, folder)
     return cluster
 
 
-def _anchor_user(user: User, folder: Path) -> User:
-    user.client_certificate = _anchor(user.client_certificate, folder)
-    user.client_key = _anchor(user.client_key, folder)
-    user.token_file = _anchor(user.token_file, folder)
+def _resolve_user_paths(user: User, folder: Path) -> User:
+    user.client_certificate = _resolve_path(user.client_certificate, folder)
+    user.client_key = _resolve_path(user.client_key, folder)
+    user.token_file = _resolve_path(user.token_file, folder)
     if user.exec and "/" in user.exec.command:  # A bare command is looked up on PATH.
-        user.exec.command = _anchor(user.exec.command, folder)
+        user.exec.command = _resolve_path(user.exec.command, folder)
     return user
 
 
-def _anchor(path: str, folder: Path) -> str:
+def _resolve_path(path: str, folder: Path) -> str:
     """A relative path starts from the folder of the file that mentions it."""
     return str(folder.absolute() / path) if path else ""

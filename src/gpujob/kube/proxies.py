@@ -27,10 +27,12 @@ def proxy_for(server: URL, proxy_url: str) -> URL | None:
 def _is_exempt(server: URL) -> bool:
     host = server.host or ""
     entries = ["localhost", "127.0.0.0/8", "::1", *_variable("no_proxy").lower().split(",")]
-    return any(_covers(entry.strip().removesuffix(f":{server.port}"), host) for entry in entries)
+    return any(
+        _matches_no_proxy(entry.strip().removesuffix(f":{server.port}"), host) for entry in entries
+    )
 
 
-def _covers(entry: str, host: str) -> bool:
+def _matches_no_proxy(entry: str, host: str) -> bool:
     try:
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
     except ValueError:

@@ -16,15 +16,15 @@ def tls_context(cluster: Cluster, certificate: ClientCertificate | None) -> ssl.
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     elif cluster.certificate_authority_data:
-        _trust(context, cluster.certificate_authority_data)
+        _load_authority(context, cluster.certificate_authority_data)
     else:
         context.load_default_certs()
     if certificate:
-        _present(context, certificate)
+        _load_client_certificate(context, certificate)
     return context
 
 
-def _trust(context: ssl.SSLContext, authority: bytes) -> None:
+def _load_authority(context: ssl.SSLContext, authority: bytes) -> None:
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, it need not be a root.
     try:
         context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
@@ -32,7 +32,7 @@ def _trust(context: ssl.SSLContext, authority: bytes) -> None:
         raise ConfigError("the cluster's certificate authority is not a PEM certificate") from error
 
 
-def _present(context: ssl.SSLContext, certificate: ClientCertificate) -> None:
+def _load_client_certificate(context: ssl.SSLContext, certificate: ClientCertificate) -> None:
     # The ssl module reads keys only from files. This one is private and gone when we return.
     with tempfile.NamedTemporaryFile() as file:
         file.write(certificate.certificate + b"\n" + certificate.key)

@@ -110,7 +110,7 @@ class LeaderElector:
                     await self._lock.read()
                 if self._lock.is_taken:
                     self._stand_by()
-                    await self._lock.outwait()
+                    await self._lock.wait_until_free()
                 if not self._lock.is_taken:
                     deadline = _now() + self._timings.renew_deadline
                     async with self._within(self._timings.renew_deadline):

@@ -34,7 +34,7 @@ class Expectations:
         self._earliest_deadline = 0.0
 
     def add(self, resource_version: str | None, met: Callback) -> None:
-        version = _ordinal(resource_version)
+        version = _version_number(resource_version)
         if version is None:
             self._unversioned.append(met)
         elif version <= self._reached:
@@ -46,7 +46,7 @@ class Expectations:
 
     def advance(self, resource_version: str) -> None:
         """Note that the cache has reached this version."""
-        self._reached = _ordinal(resource_version) or 0
+        self._reached = _version_number(resource_version) or 0
         while self._by_version and self._by_version[0].version <= self._reached:
             heapq.heappop(self._by_version).met()
         self._set_alarm()
@@ -87,6 +87,6 @@ class Expectations:
             self._alarm.reschedule(deadline)
 
 
-def _ordinal(resource_version: str | None) -> int | None:
+def _version_number(resource_version: str | None) -> int | None:
     # An aggregated API server is free to use versions that have no order.
     return int(resource_version) if resource_version and resource_version.isdecimal() else None

@@ -36,9 +36,9 @@ class LeaseLock:
             LEASES, namespace=self.key.namespace, field_selector=self._selector
         )
         self._watch_from = listing.resource_version
-        self._see(next(iter(listing.items), None))
+        self._observe(next(iter(listing.items), None))
 
-    async def outwait(self) -> None:
+    async def wait_until_free(self) -> None:
         """After `read`: return when the lease is released or runs out, or the watch ends."""
         changes = self._client.watch(
             LEASES,
@@ -50,7 +50,7 @@ class LeaseLock:
         with suppress(TimeoutError):
             async with aclosing(changes), asyncio.timeout_at(self._taken_until) as expiry:
                 async for change in changes:
-                    self._see(None if change.type == "DELETED" else change.object)
+                    self._observe(None if change.type == "DELETED" else change.object)
                     if not self.is_taken:
                         return
                     expiry.reschedule(self._taken_until)
@@ -66,7 +66,7 @@ class LeaseLock:
         }
         if self._lease is None:
             body = {"metadata": self.key._asdict(), "spec": spec}
-            self._see(await self._client.create(LEASES, body))
+            self._observe(await self._client.create(LEASES, body))
         else:
             transitions = self._spec.get("leaseTransitions", 0) + (not self._is_ours)
             await self._write(spec | {"leaseTransitions": transitions})
@@ -98,9 +98,9 @@ class LeaseLock:
 
     async def _write(self, change: dict[str, Any]) -> None:
         body = (self._lease or {}) | {"spec": self._spec | change}
-        self._see(await self._client.replace(LEASES, body))
+        self._observe(await self._client.replace(LEASES, body))
 
-    def _see(self, lease: dict[str, Any] | None) -> None:
+    def _observe(self, lease: dict[str, Any] | None) -> None:
         before, self._lease = self._lease, lease
         if lease is None:
             return  # Its holder learns of a deletion only at the next renewal, so the wait stands.

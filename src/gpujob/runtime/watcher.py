@@ -49,7 +49,7 @@ class Watcher(Generic[R]):
         self._silence = silence or current_oversight().silence
         self._known: dict[Key, R] = {}
         self._backoff = Backoff()
-        self._complaint: str | None = None
+        self._last_warning: str | None = None
         self._last_heard: float | None = None
 
     @property
@@ -98,7 +98,7 @@ class Watcher(Generic[R]):
                 async with aclosing(self._watch()) as events:
                     async for event in events:
                         self._heard()
-                        yield self._digest(event)
+                        yield self._apply_event(event)
             except KubeError as error:
                 failure = error
             if _now() - opened >= _SHORTEST_WATCH_SECONDS:
@@ -140,7 +140,7 @@ class Watcher(Generic[R]):
             into=Raw,
         )
 
-    def _digest(self, event: WatchEvent[Raw]) -> Changed[R] | Deleted[R] | None:
+    def _apply_event(self, event: WatchEvent[Raw]) -> Changed[R] | Deleted[R] | None:
         if event.type == "BOOKMARK":
             self.resource_version = _metadata(event.object).resource_version
             return None
@@ -167,11 +167,11 @@ class Watcher(Generic[R]):
             return None
 
     def _heard(self) -> None:
-        self._complaint, self._last_heard = None, _now()
+        self._last_warning, self._last_heard = None, _now()
 
     async def _pause_after(self, failure: KubeError | None) -> None:
-        if failure and not isinstance(failure, Gone) and str(failure) != self._complaint:
-            self._complaint = str(failure)
+        if failure and not isinstance(failure, Gone) and str(failure) != self._last_warning:
+            self._last_warning = str(failure)
             logger.warning("Watching %s failed, retrying: %s", self.resource.plural, failure)
         await asyncio.sleep(self._backoff.next_delay())
 

@@ -51,7 +51,7 @@ def check_tree(root: Item) -> None:
 def resolve(item: Item) -> Node:
     """Apply defaults, input and callbacks throughout a tree. Each callback runs once."""
     written = _written(item.input)
-    config = over(item.defaults, written)
+    config = apply_defaults(item.defaults, written)
     for callback in item.callbacks:
         config = callback(config)
     config = _without_empty_blocks(config)
@@ -67,7 +67,7 @@ def resolve(item: Item) -> Node:
     return Node(item, written, config, paths, tuple(map(resolve, item.children)))
 
 
-def over(defaults: Config, written: Config) -> Config:
+def apply_defaults(defaults: Config, written: Config) -> Config:
     """Lay input over defaults. Where a union has both members, the weaker promise wins."""
     written = _without_empty_blocks(written)
     policy, mode = written.scheduling_policy, written.disruption_mode

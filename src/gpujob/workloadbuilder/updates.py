@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpujob.workloadbuilder.blocks import GangPolicy, SchedulingPolicy
 from gpujob.workloadbuilder.errors import ErrorType, FieldError
-from gpujob.workloadbuilder.resolution import Node, over
+from gpujob.workloadbuilder.resolution import Node, apply_defaults
 from gpujob.workloadbuilder.tree import Config
 
 _BLOCKS = ("scheduling_policy", "scheduling_constraints", "disruption_mode", "resource_claims")
@@ -15,7 +15,7 @@ def frozen_errors(new: Node, old: Node) -> Iterator[FieldError]:
     """The forbidden changes to one item and to its set of children."""
     # An old item may be given as input alone. It then says nothing of what the controller added.
     complete = old.item.defaults != Config() or bool(old.item.callbacks)
-    pairs = [(over(Config(), new.written), over(Config(), old.written))]
+    pairs = [(apply_defaults(Config(), new.written), apply_defaults(Config(), old.written))]
     if complete:
         pairs.append((new.resolved, old.resolved))
     if not new.children:

@@ -7,16 +7,16 @@ from gpujob.api import names
 from gpujob.api.model import Mistake, Object
 from gpujob.convert.base import Conversion
 from gpujob.convert.volcano.admission import admit
-from gpujob.convert.volcano.policies import carry_policies
-from gpujob.convert.volcano.templates import carry_templates
+from gpujob.convert.volcano.policies import convert_policies
+from gpujob.convert.volcano.templates import convert_templates
 
 
 def convert(document: Object) -> Conversion:
     """Takes a job as written or as stored, and leaves it unchanged. Raises `InvalidJob`."""
     job, warnings = admit(document)
     spec = job["spec"]
-    warnings += carry_policies(spec)
-    warnings += carry_templates(job)
+    warnings += convert_policies(spec)
+    warnings += convert_templates(job)
     if spec.pop("runningEstimate", None):
         warnings.append(Mistake(("spec", "runningEstimate"), "dropped: a GpuJob has no such field"))
 

@@ -16,15 +16,15 @@ _ALWAYS_IN_ANY = (
 )
 
 
-def carry_policies(spec: Object) -> list[Mistake]:
+def convert_policies(spec: Object) -> list[Mistake]:
     """Change a valid spec in place, and return warnings."""
-    warnings = list(_carry_wildcards(spec))
+    warnings = list(_convert_wildcards(spec))
     _ignore_the_rest(spec)
     spec["maxRetry"] -= 1  # Volcano counts runs, and we count restarts.
     return [*warnings, *_limit_disruptions(spec)]
 
 
-def _carry_wildcards(spec: Object) -> Iterator[Mistake]:
+def _convert_wildcards(spec: Object) -> Iterator[Mistake]:
     """Volcano's `*` includes TaskCompleted. That is kept only where a success stays a success."""
     for path, policy in all_policies(spec):
         if Event.ANY not in _events(policy):

@@ -33,12 +33,12 @@ _MENTION = re.compile(_KEY)
 _FIELD_PATH = re.compile(rf"metadata\.(?:labels|annotations)\['{_KEY}'\]")
 
 
-def carry_templates(job: Object) -> list[Mistake]:
+def convert_templates(job: Object) -> list[Mistake]:
     """Change a valid job's pod templates in place, and return warnings."""
     warnings: list[Mistake] = []
     for path, task in entries(job["spec"], "tasks"):
         _inherit(job["metadata"], task["template"])
-        warnings += _carry_references(task["template"]["spec"], (*path, "template", "spec"))
+        warnings += _convert_references(task["template"]["spec"], (*path, "template", "spec"))
     return warnings
 
 
@@ -53,11 +53,11 @@ def _inherit(metadata: Object, template: Object) -> None:
             template.setdefault("metadata", {}).setdefault(field, {}).update(found)
 
 
-def _carry_references(owner: Any, path: Path) -> Iterator[Mistake]:
+def _convert_references(owner: Any, path: Path) -> Iterator[Mistake]:
     """A pod's own fields are renamed. A selector may mean other jobs' pods, so it is left."""
     for step, value in owner.items() if isinstance(owner, dict) else enumerate(owner):
         if isinstance(value, dict | list):
-            yield from _carry_references(value, (*path, step))
+            yield from _convert_references(value, (*path, step))
         elif mention := _MENTION.search(f"{step} {value}"):
             ours = _OUR_LABELS.get(mention[1])
             if ours and step == "fieldPath" and _FIELD_PATH.fullmatch(value):
