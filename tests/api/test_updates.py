@@ -13,6 +13,7 @@ VALUES = {
     "spec.image": ("a", "b"),
     "spec.command": (["a"], ["b"]),
     "spec.gpus": (2, 0),
+    "spec.gpuResource": ("amd.com/gpu", "habana.ai/gaudi"),
     "spec.replicas": (2, 0),
     "spec.env": ([{"name": "A"}], [{"name": "A", "value": "b"}]),
     "spec.resources": ({"limits": {"cpu": 1}}, {"limits": {"cpu": 2}}),
