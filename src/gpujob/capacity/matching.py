@@ -35,6 +35,11 @@ def admits(spec: Object, node: Node) -> bool:
     return not (node.trouble or unmet_selectors(spec, node) or untolerated(spec, node))
 
 
+def could_admit(spec: Object, node: Node) -> bool:
+    """Once the node is in service."""
+    return not unmet_selectors(spec, node) and all(t.is_passing for t in untolerated(spec, node))
+
+
 def _unmet_in(term: Object, node: Node) -> dict[str, str]:
     subjects = {"matchExpressions": node.labels, "matchFields": {"metadata.name": node.name}}
     rules = [(rule, values) for kind, values in subjects.items() for rule in term.get(kind) or ()]
@@ -63,8 +68,9 @@ def _holds(rule: Object, labels: Mapping[str, str]) -> bool:
 
 
 def _tolerates(toleration: Object, taint: Taint) -> bool:
+    any_value = (toleration.get("operator") or "Equal") != "Equal"  # In doubt, Gt and Lt too.
     return (
         toleration.get("effect", "") in ("", taint.effect)
         and toleration.get("key", "") in ("", taint.key)
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.value)
+        and (any_value or toleration.get("value", "") == taint.value)
     )

@@ -17,11 +17,23 @@ from gpujob.api.usage import Amounts, add_up, pod_requests
 PLACED_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 """The field selector of the pods that take up room."""
 
+# A node with these taints is starting, or may come back.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+)
+_NO_LIMIT = Decimal(2**31)
+
 
 class Taint(msgspec.Struct, frozen=True):
     key: str
     effect: str
     value: str = ""
+
+    @property
+    def is_passing(self) -> bool:
+        return self.key.startswith(_PASSING_TAINTS)
 
     def __str__(self) -> str:
         pair = f"{self.key}={self.value}" if self.value else self.key
@@ -42,6 +54,13 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def gpus(self) -> int:
         return int(self.allocatable.get(GPU, 0))
+
+    def offers(self, resource: str) -> Decimal:
+        return self.allocatable.get(resource, _NO_LIMIT if resource == "pods" else Decimal())
+
+    def lacks(self, requests: Amounts) -> list[str]:
+        """The resources that it has too little of, even when empty."""
+        return [name for name, amount in requests.items() if amount > self.offers(name)]
 
     @property
     def trouble(self) -> str:
@@ -80,7 +99,7 @@ def in_use(placed_pods: Iterable[PlacedPod]) -> dict[str, Amounts]:
 
 def requests_of_pod(spec: Object) -> Amounts:
     """With its place among the node's pods, and without requests for nothing."""
-    return {name: value for name, value in pod_requests(spec).items() if value} | {
+    return {name: value for name, value in pod_requests(spec).items() if value > 0} | {
         "pods": Decimal(1)
     }
 

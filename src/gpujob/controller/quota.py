@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpujob.api.job import Job
-from gpujob.api.units import parse_quantity
-from gpujob.api.usage import add_up, quota_usage
+from gpujob.api.quorum import Quorum
 from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.capacity import Busy, Demand, Never, Quota, fit_quota
 from gpujob.kube import Client, KubeError, Resource
 from gpujob.lifecycle import Slot
 
@@ -21,18 +21,13 @@ async def still_too_small(client: Client, job: Job, refusal: Waiting, gang: Sequ
         quota = await client.get(_QUOTAS, refusal.name, namespace=job.namespace)
     except KubeError:
         return False
-    if quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"):
-        return False  # It may count only some of the pods.
-    needed = add_up(
-        {
-            key: amount * count
-            for key, amount in quota_usage(job.tasks[task].template["spec"]).items()
-        }
-        for task, count in Counter(slot.task for slot in gang).items()
-    )
-    used = quota.get("status", {}).get("used", {})
-    return any(
-        parse_quantity(used.get(key, 0)) + needed[key] > parse_quantity(hard)
-        for key, hard in quota["spec"].get("hard", {}).items()
-        if key in needed
-    )
+    return would_refuse(Quota.read(quota), job, gang)
+
+
+def would_refuse(quota: Quota, job: Job, first: Sequence[Slot]) -> bool:
+    """The gang as a whole, or the pods that would be created first."""
+    if quota.scoped and len(job.tasks) > 1:
+        return False  # It may have refused another task's pod.
+    pods = Counter(slot.task for slot in first)
+    demands = Demand.of(job, Quorum.of(job, job.stored.status, pods)), Demand.all_of(job, pods)
+    return any(isinstance(fit_quota(demand, quota), Busy | Never) for demand in demands)
