@@ -13,9 +13,10 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.status import Phase
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.sdk.insight import reads
-from gpujob.sdk.insight.why.blockers import claims_of, quota_in_the_way
 from gpujob.sdk.insight.why.queues import queued
+from gpujob.sdk.insight.why.refusals import quota_in_the_way
 from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
+from gpujob.sdk.insight.why.volumes import claims_of
 
 _QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")

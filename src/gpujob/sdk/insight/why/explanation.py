@@ -7,12 +7,18 @@ from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Finding, Result, Topic
 from gpujob.sdk.insight.reports.timeline import phase_began
-from gpujob.sdk.insight.why import blockers, failures
 from gpujob.sdk.insight.why.collect import gather
+from gpujob.sdk.insight.why.containers import containers
+from gpujob.sdk.insight.why.dependencies import dependencies
+from gpujob.sdk.insight.why.failures import first_cause
+from gpujob.sdk.insight.why.hangs import liveness
 from gpujob.sdk.insight.why.no_controller import no_controller
+from gpujob.sdk.insight.why.phase import describe_phase
 from gpujob.sdk.insight.why.placement import placement
 from gpujob.sdk.insight.why.queues import queues
+from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.volumes import claims
 
 # These are true of many a job that is getting on, and so come last.
 _ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)
@@ -58,8 +64,8 @@ def _findings(snapshot: Snapshot) -> list[Finding]:
     if neglected := list(no_controller(snapshot)):
         return neglected  # The status is out of date, so nothing else can be trusted.
     phase = snapshot.status.phase
-    cause = list(failures.first_cause(snapshot))
-    standing = failures.standing(snapshot)
+    cause = list(first_cause(snapshot))
+    standing = describe_phase(snapshot)
     if phase not in (Phase.PENDING, Phase.RUNNING):
         # That one failure ends a job which has no retries goes without saying.
         obvious = cause and phase is Phase.FAILED and "allows no" not in snapshot.status.message
@@ -67,18 +73,18 @@ def _findings(snapshot: Snapshot) -> list[Finding]:
     waits = _waits(snapshot)
     if not waits and (snapshot.status.message or phase is Phase.PENDING):
         waits = [standing]
-    return [*waits, *failures.liveness(snapshot), *cause] or [standing]
+    return [*waits, *liveness(snapshot), *cause] or [standing]
 
 
 def _waits(snapshot: Snapshot) -> list[Finding]:
-    before = [*queues(snapshot), *blockers.refusals(snapshot), *blockers.claims(snapshot)]
+    before = [*queues(snapshot), *refusals(snapshot), *claims(snapshot)]
     status = snapshot.status
     no_pods = not any(snapshot.created.values()) and not snapshot.pods and not status.given_back
     if no_pods and not before and status.message and not snapshot.scheduler_says:
-        before = [failures.standing(snapshot)]  # Free GPUs would not help it yet.
+        before = [describe_phase(snapshot)]  # Free GPUs would not help it yet.
     placing = list(placement(snapshot))
     if before:
         # Of what would come next, only that which no wait can mend is worth saying now.
         placing = [finding for finding in placing if finding.topic in _LASTING]
-    found = [*before, *placing, *blockers.containers(snapshot), *blockers.dependencies(snapshot)]
+    found = [*before, *placing, *containers(snapshot), *dependencies(snapshot)]
     return sorted(found, key=lambda finding: finding.topic in _ROUTINE)

@@ -1,17 +1,14 @@
-"""What to say of a job that is not waiting for anything: it failed, runs, or was stopped."""
+"""The first cause of an incident."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 
 from gpujob.api.pod import Pod
-from gpujob.api.status import SUSPENDED, Failure, Phase
-from gpujob.api.units import parse_duration
-from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
-from gpujob.sdk.insight.formatting import count, some
-from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
+from gpujob.api.status import Failure, Phase
+from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
+from gpujob.sdk.insight.formatting import some
+from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.outcome import fatal_failure
 
-_SUSPICIOUS_SILENCE = timedelta(minutes=5)
 _BY_THE_CLUSTER = {
     "Deleted": "was deleted",
     "Evicted": "was evicted",
@@ -98,79 +95,12 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
         yield Step("The GPU's memory ran out. Use a smaller batch, or shard over more GPUs.")
     kept = (p for p in snapshot.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
-        yield Step("Read its whole log.", _logs_of(snapshot, pod))
+        yield Step("Read its whole log.", logs_of(snapshot, pod))
 
 
-def _logs_of(snapshot: Snapshot, pod: Pod) -> str:
+def logs_of(snapshot: Snapshot, pod: Pod) -> str:
     job = snapshot.job
     if len(job.tasks) > 1:  # A plugin may number the ranks across tasks.
         return snapshot.command(f"kubectl logs {pod.name}")
     rank = f" --rank {pod.index}" if job.replicas > 1 else ""
     return snapshot.command(f"gpujob logs {job.name}{rank}")
-
-
-def liveness(snapshot: Snapshot) -> Iterator[Finding]:
-    status, job = snapshot.status, snapshot.job
-    if status.phase is not Phase.RUNNING or not status.running_time:
-        return
-    timeout = parse_duration(job.spec.stall_timeout or "0")
-    running = sum(task.running for task in status.tasks)
-    summary = (
-        f"{running:,} of {count(job.replicas, 'pod')} {'is' if running == 1 else 'are'} running."
-    )
-    if not snapshot.last_lines:
-        yield Finding(Topic.PHASE, summary)
-        return
-    heard = sorted(
-        ((line.time, line) for line in snapshot.last_lines if line.time), key=lambda pair: pair[0]
-    )
-    last = heard[-1][0] if heard else status.running_time
-    if snapshot.now - last < min(timeout / 2 or _SUSPICIOUS_SILENCE, _SUSPICIOUS_SILENCE):
-        lagging = heard and last - heard[0][0] >= _SUSPICIOUS_SILENCE
-        yield Finding(Topic.PHASE, summary, _voices(snapshot, heard if lagging else heard[-1:]))
-        return
-    # In a collective, the rank that the others wait for is the one that stopped talking first.
-    suspect = (heard[0][1] if heard else snapshot.last_lines[0]).pod
-    look = _logs_of(snapshot, suspect)
-    remedy = Step(
-        "If it is hung, restart it. With stallTimeout set, that is noticed for you.",
-        snapshot.command(f"gpujob restart {job.name}"),
-    )
-    if timeout:
-        remedy = Step(f"After {job.spec.stall_timeout} of silence, the controller raises Stalled.")
-    yield Finding(
-        Topic.SILENT,
-        f"It may be hung: no pod has logged for {snapshot.since(last)}.",
-        _voices(snapshot, heard),
-        (Step("Start with the pod that went quiet first.", look), remedy),
-    )
-
-
-def _voices(snapshot: Snapshot, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
-    def quote(label: str, time: datetime, line: LastLine) -> tuple[Fact, ...]:
-        return facts(label, f"{line.pod.name}, {snapshot.since(time)} ago:", line.text)
-
-    mute = [line.pod.name for line in snapshot.last_lines if not line.time]
-    asked, running = len(snapshot.last_lines), len(snapshot.running)
-    return (
-        *(quote("Latest", *heard[-1]) if heard else ()),
-        *(quote("Quietest", *heard[0]) if len(heard) > 1 else ()),
-        *facts("No output", some(mute, 2)),
-        *facts("Note", f"{asked} of {running:,} pods' logs were read." if asked < running else ""),
-    )
-
-
-def standing(snapshot: Snapshot) -> Finding:
-    """The controller's own sentence, with what can be done in that phase."""
-    status, name = snapshot.status, snapshot.job.name
-    summary = (status.message or f"It is {status.phase}").removesuffix(".") + "."
-    shown: tuple[Fact, ...] = ()
-    steps: tuple[Step, ...] = ()
-    if status.phase in (Phase.ABORTED, Phase.ABORTING):
-        how = "Resume it" if status.reason == SUSPENDED else "Once the cause is mended, resume it"
-        steps = (Step(f"{how}.", snapshot.command(f"gpujob resume {name}")),)
-    elif status.backoff and status.backoff.until and status.backoff.until > snapshot.now:
-        shown = facts("Next try", f"in {snapshot.until(status.backoff.until)}")
-    elif status.phase.is_active and not snapshot.job.replicas:
-        steps = (Step("Give it pods.", snapshot.command(f"gpujob scale {name} --replicas 1")),)
-    return Finding(Topic.PHASE, summary, shown, steps)

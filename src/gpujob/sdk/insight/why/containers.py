@@ -1,0 +1,80 @@
+"""Pods that have a node, and do not start."""
+
+import re
+from collections.abc import Iterator
+
+from gpujob.api.pod import Pod, PodReason
+from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
+from gpujob.sdk.insight.formatting import count, some
+from gpujob.sdk.insight.why.snapshot import Snapshot
+
+_FAILED_MOUNT = re.compile(r"Pod (\S+) cannot start \(FailedMount\): (.*)")
+
+
+def containers(snapshot: Snapshot) -> Iterator[Finding]:
+    """One finding for each way in which containers are stuck, however many pods share it."""
+    stuck: dict[str, list[tuple[Pod, PodReason]]] = {}
+    # A pod's own status does not show a missing Secret or ConfigMap, but the controller looks.
+    unmounted = _FAILED_MOUNT.match(snapshot.status.message)
+    for pod in snapshot.pods or ():
+        waiting = pod.waiting
+        if unmounted and unmounted[1] == pod.name:
+            waiting = PodReason("FailedMount", unmounted[2])
+        if waiting and not pod.deleted:
+            kind = "Image" if "Image" in waiting.reason else waiting.reason
+            stuck.setdefault(kind, []).append((pod, waiting))
+    for kind, cases in stuck.items():
+        pod, cause = cases[0]
+        shown = (
+            *facts("Pods", some([pod.name for pod, _ in cases], 2)),
+            *facts("Node says", cause.message or cause.reason),
+            *_deadline(snapshot),
+        )
+        if kind == "Image":
+            yield _image(snapshot, pod, shown)
+        elif kind == "CrashLoopBackOff":
+            logs = snapshot.command(f"kubectl logs {pod.name} --all-containers --previous")
+            summary = f"A container keeps crashing, with {count(pod.restarts, 'restart')} so far."
+            yield Finding(Topic.CONTAINER, summary, shown, (Step("Read its last run.", logs),))
+        else:
+            look = snapshot.command(f"kubectl describe pod {pod.name}")
+            step = Step("Create what is missing, or correct the job and submit it again.", look)
+            yield Finding(Topic.CONTAINER, f"A container cannot start ({kind}).", shown, (step,))
+    if not stuck and (starting := [pod for pod in snapshot.pending if pod.node]):
+        yield _starting(snapshot, starting)
+
+
+def _image(snapshot: Snapshot, pod: Pod, shown: tuple[Fact, ...]) -> Finding:
+    job = snapshot.job
+    spec = job.tasks[pod.task].template["spec"]
+    images = {c.get("image", "") for c in (*spec.get("initContainers", ()), *spec["containers"])}
+    named = {image for image in images if pod.waiting and f'"{image}"' in pod.waiting.message}
+    advice = "Check its name and tag, and that the namespace has a pull secret for the registry."
+    step = Step(advice)
+    if job.is_short_form:
+        edit = snapshot.command(f"kubectl edit gj {job.name}")
+        step = Step(f"{advice} Changing spec.image starts a new run.", edit)
+    shown = (*facts("Image", *sorted(named or images)), *shown)
+    return Finding(Topic.IMAGE, "An image cannot be pulled.", shown, (step,))
+
+
+def _deadline(snapshot: Snapshot) -> tuple[Fact, ...]:
+    deadlines = [t.deadline for t in snapshot.status.timers if t.cause == "CannotStart"]
+    return facts(
+        "Deadline", f"the job fails in {snapshot.until(min(deadlines))}" if deadlines else ""
+    )
+
+
+def _starting(snapshot: Snapshot, pods: list[Pod]) -> Finding:
+    pod = pods[0]
+    look = snapshot.command(f"kubectl describe pod {pod.name}")
+    return Finding(
+        Topic.STARTING,
+        f"{count(len(pods), 'pod')} of {snapshot.job.replicas:,} "
+        f"{'is' if len(pods) == 1 else 'are'} placed and still starting.",
+        (
+            *facts("Pod", f"{pod.name} on {pod.node}, created {snapshot.since(pod.created)} ago"),
+            *facts("Event", snapshot.events.get(f"Pod/{pod.name}", "")),
+        ),
+        (Step("Wait: pulling a large image or attaching a volume can take minutes.", look),),
+    )

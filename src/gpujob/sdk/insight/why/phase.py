@@ -1,0 +1,21 @@
+"""What is left to say when no other finding applies."""
+
+from gpujob.api.status import SUSPENDED, Phase
+from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
+from gpujob.sdk.insight.why.snapshot import Snapshot
+
+
+def describe_phase(snapshot: Snapshot) -> Finding:
+    """The controller's own sentence, with what can be done in that phase."""
+    status, name = snapshot.status, snapshot.job.name
+    summary = (status.message or f"It is {status.phase}").removesuffix(".") + "."
+    shown: tuple[Fact, ...] = ()
+    steps: tuple[Step, ...] = ()
+    if status.phase in (Phase.ABORTED, Phase.ABORTING):
+        how = "Resume it" if status.reason == SUSPENDED else "Once the cause is mended, resume it"
+        steps = (Step(f"{how}.", snapshot.command(f"gpujob resume {name}")),)
+    elif status.backoff and status.backoff.until and status.backoff.until > snapshot.now:
+        shown = facts("Next try", f"in {snapshot.until(status.backoff.until)}")
+    elif status.phase.is_active and not snapshot.job.replicas:
+        steps = (Step("Give it pods.", snapshot.command(f"gpujob scale {name} --replicas 1")),)
+    return Finding(Topic.PHASE, summary, shown, steps)

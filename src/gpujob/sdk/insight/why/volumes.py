@@ -1,0 +1,56 @@
+"""Volume claims that are missing or unbound."""
+
+import re
+from collections.abc import Iterator
+
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.manifests.volumes import claim_name
+from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
+from gpujob.sdk.insight.why.snapshot import Snapshot
+
+_MISSING_CLAIM = re.compile(r"Waiting for PersistentVolumeClaim (\S+) to exist")
+
+
+def claims_of(job: Job) -> list[str]:
+    in_templates = (
+        volume["persistentVolumeClaim"]["claimName"]
+        for task in job.tasks.values()
+        for volume in (task.template.get("spec") or {}).get("volumes") or ()
+        if volume.get("persistentVolumeClaim")
+    )
+    return list(dict.fromkeys([*(claim_name(job, v) for v in job.spec.volumes), *in_templates]))
+
+
+def claims(snapshot: Snapshot) -> Iterator[Finding]:
+    job = snapshot.job
+    # The job's own claims are made just before its pods, so their absence is never the cause.
+    own = {claim_name(job, volume) for volume in job.spec.volumes if volume.volume_claim}
+    known = dict(snapshot.claims)
+    if reported := _MISSING_CLAIM.match(snapshot.status.message):
+        known.setdefault(reported[1], None)
+    for name, claim in known.items():
+        if claim is None and name not in own:
+            step = Step(
+                "Create it, and the job starts by itself. Or check the name.",
+                snapshot.command("kubectl get pvc"),
+            )
+            yield Finding(Topic.CLAIM, f"The claim {name} does not exist.", steps=(step,))
+        elif claim and _is_unbound(snapshot, claim):
+            spec = claim["spec"]
+            size = spec.get("resources", {}).get("requests", {}).get("storage", "a volume")
+            yield Finding(
+                Topic.CLAIM,
+                f"The claim {name} has no volume.",
+                (
+                    *facts("Wants", f"{size}, of class {spec.get('storageClassName') or '(none)'}"),
+                    *facts("Event", snapshot.events.get(f"PersistentVolumeClaim/{name}", "")),
+                ),
+                (Step("Check that its class exists, and can provide it.", "kubectl get sc"),),
+            )
+
+
+def _is_unbound(snapshot: Snapshot, claim: Object) -> bool:
+    # Many claims are bound only once a pod is placed, and are then not what the pod waits for.
+    blamed = re.search("PersistentVolumeClaim|persistent volume", snapshot.scheduler_says)
+    return bool(blamed) and claim.get("status", {}).get("phase") != "Bound"
