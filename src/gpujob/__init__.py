@@ -13,76 +13,62 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpujob.api.model import InvalidJob
-    from gpujob.api.resource import GpuJob
-    from gpujob.api.status import Failure, Phase
-    from gpujob.files import FileError
-    from gpujob.kube import KubeError
-    from gpujob.local import LocalCluster, LocalClusterError
-    from gpujob.sdk.blocking import Client
-    from gpujob.sdk.build import job, load
-    from gpujob.sdk.client import AsyncClient
-    from gpujob.sdk.errors import (
-        ActionRefused,
-        JobError,
-        JobExists,
-        JobFailed,
-        JobNotFound,
-        WaitTimeout,
-    )
-    from gpujob.sdk.logs import LogLine
-
-__all__ = [
-    "ActionRefused",
-    "AsyncClient",
-    "Client",
-    "Failure",
-    "FileError",
-    "GpuJob",
-    "InvalidJob",
-    "JobError",
-    "JobExists",
-    "JobFailed",
-    "JobNotFound",
-    "KubeError",
-    "LocalCluster",
-    "LocalClusterError",
-    "LogLine",
-    "Phase",
-    "WaitTimeout",
-    "job",
-    "load",
-]
+    from gpujob.api.crd import crd as crd
+    from gpujob.api.model import InvalidJob as InvalidJob
+    from gpujob.api.resource import GpuJob as GpuJob
+    from gpujob.api.status import Failure as Failure
+    from gpujob.api.status import Phase as Phase
+    from gpujob.files import FileError as FileError
+    from gpujob.files import to_yaml as to_yaml
+    from gpujob.install import InvalidValues as InvalidValues
+    from gpujob.kube import ApiError as ApiError
+    from gpujob.kube import KubeError as KubeError
+    from gpujob.local import LocalCluster as LocalCluster
+    from gpujob.local import LocalClusterError as LocalClusterError
+    from gpujob.sdk.blocking import Client as Client
+    from gpujob.sdk.build import convert_files as convert_files
+    from gpujob.sdk.build import job as job
+    from gpujob.sdk.build import load as load
+    from gpujob.sdk.build import render as render
+    from gpujob.sdk.build import validate as validate
+    from gpujob.sdk.client import AsyncClient as AsyncClient
+    from gpujob.sdk.errors import ActionRefused as ActionRefused
+    from gpujob.sdk.errors import JobError as JobError
+    from gpujob.sdk.errors import JobExists as JobExists
+    from gpujob.sdk.errors import JobFailed as JobFailed
+    from gpujob.sdk.errors import JobNotFound as JobNotFound
+    from gpujob.sdk.errors import WaitTimeout as WaitTimeout
+    from gpujob.sdk.installing import render_install as render_install
+    from gpujob.sdk.logs import LogLine as LogLine
+    from gpujob.sdk.stored import JobEvent as JobEvent
 
 _MODULES = {
-    "api.model": ["InvalidJob"],
-    "api.resource": ["GpuJob"],
-    "api.status": ["Failure", "Phase"],
-    "files": ["FileError"],
-    "kube": ["KubeError"],
-    "local": ["LocalCluster", "LocalClusterError"],
-    "sdk.blocking": ["Client"],
-    "sdk.build": ["job", "load"],
-    "sdk.client": ["AsyncClient"],
-    "sdk.errors": [
-        "ActionRefused",
-        "JobError",
-        "JobExists",
-        "JobFailed",
-        "JobNotFound",
-        "WaitTimeout",
-    ],
-    "sdk.logs": ["LogLine"],
+    "api.crd": "crd",
+    "api.model": "InvalidJob",
+    "api.resource": "GpuJob",
+    "api.status": "Failure Phase",
+    "files": "FileError to_yaml",
+    "install": "InvalidValues",
+    "kube": "ApiError KubeError",
+    "local": "LocalCluster LocalClusterError",
+    "sdk.blocking": "Client",
+    "sdk.build": "convert_files job load render validate",
+    "sdk.client": "AsyncClient",
+    "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
+    "sdk.installing": "render_install",
+    "sdk.logs": "LogLine",
+    "sdk.stored": "JobEvent",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
-        for module, names in _MODULES.items():
-            if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

@@ -50,6 +50,17 @@ def test_help_imports_nothing_heavy():
     assert imported & HEAVY == set()
 
 
+@pytest.mark.parametrize(
+    ("flag", "offered"), [("--gang=x", "'auto', 'native'"), ("--kinds=gpujob,x", "'volcano'")]
+)
+def test_a_wrong_choice_is_told_what_is_registered(tmp_path, flag, offered):
+    for command in "controller", "install":
+        result = invoke(tmp_path / "none", command, flag)
+        assert result.exit_code == 2
+        assert "'x' is not one of" in result.stderr
+        assert offered in result.stderr
+
+
 def test_it_is_a_kubectl_plugin(tmp_path):
     assert "Run jobs and follow their logs" in bash("kubectl gpujob -h", tmp_path / "none").stdout
 

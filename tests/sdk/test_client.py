@@ -162,3 +162,34 @@ def test_a_client_leaves_no_thread_behind(user):
     assert set(threading.enumerate()) <= before
     with pytest.raises(gpujob.JobError, match="closed"):
         closed.list()
+
+
+def test_submit_all_stores_every_job_or_none(client):
+    a, b, c = (script("true", name, suspend=True) for name in "abc")
+    told = []
+    assert client.submit_all([a, b], on_submit=told.append) == told
+    with pytest.raises(gpujob.JobExists) as caught:
+        client.submit_all([c, b])
+    assert (caught.value.name, caught.value.namespace) == ("b", client.namespace)
+    assert [job.name for job in client.list()] == [job.name for job in told] == ["a", "b"]
+
+
+def test_watch_all_lists_and_then_follows(client):
+    job = client.submit(script("true", suspend=True))
+    events = client.watch_all()
+    assert [next(events).type for _ in range(3)] == ["ListStarted", "Listed", "ListComplete"]
+    client.delete(job)
+    assert next(event for event in events if event.type == "Deleted").job.uid == job.uid
+
+
+def test_the_questions_are_methods(client):
+    job = client.submit(script("true", suspend=True))
+    assert client.describe(job).job.uid == job.uid
+    assert [row.name for row in client.summaries()] == ["job"]
+    assert [row.name for row in next(client.top()).jobs] == ["job"]
+    assert len(client.usage(by="namespace").rows) == 1
+    assert {check.health for check in client.doctor()} <= {"ok", "warning"}
+    client.delete(job)
+    client.submit(script("true", suspend=True))
+    with pytest.raises(gpujob.JobNotFound):
+        client.describe(job)

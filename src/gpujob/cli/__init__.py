@@ -26,6 +26,7 @@ _MODULES = {
 # Errors that say all a user needs. They are named, not imported, to keep start-up quick.
 _EXPECTED_ERRORS = {
     "gpujob.api.model": "InvalidJob",
+    "gpujob.controller.telemetry": "CannotListen",
     "gpujob.files": "FileError",
     "gpujob.kube": "KubeError",
     "gpujob.local": "LocalClusterError",

@@ -5,31 +5,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+import gpujob
 from gpujob.cli.options import (
-    Command,
     given,
 )
-from gpujob.cli.output import print_objects
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from gpujob.sdk.client import AsyncClient
 
-
-def format_option(*formats: str) -> Callable[[Command], Command]:
-    return click.option("-o", "--output", type=click.Choice(formats), help="The output format.")
-
-
-def none_found(client: "AsyncClient", all_namespaces: bool) -> None:
+def none_found(client: "gpujob.AsyncClient", all_namespaces: bool) -> None:
     where = "any namespace" if all_namespaces else f"the namespace {client.namespace}"
     click.echo(f"No jobs found in {where}.", err=True)
-
-
-def print_data(result: object, output: str) -> None:
-    import msgspec
-
-    print_objects([msgspec.json.decode(msgspec.json.encode(result))], output)
 
 
 def show_screen(screen: "Callable[[int | None], Iterable[Text]]") -> None:

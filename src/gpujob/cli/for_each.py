@@ -6,37 +6,34 @@ from typing import TYPE_CHECKING
 
 import click
 
+import gpujob
 from gpujob.cli.options import (
-    Command,
     all_namespaces_option,
+    combined,
     connection_options,
     files_option,
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_objects
+from gpujob.cli.output import print_data
 from gpujob.cli.session import check_choice, jobs_argument, read_files, with_client
 from gpujob.cli.terminal import say
 
 if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
-    from gpujob.sdk.client import AsyncClient, JobRef
+    from gpujob.sdk.client import JobRef
 
-Act = Callable[["AsyncClient", "JobRef"], Awaitable["GpuJob | None"]]
+Act = Callable[["gpujob.AsyncClient", "JobRef"], Awaitable["gpujob.GpuJob | None"]]
 
 
-def acts_on_jobs(command: Command) -> Command:
-    for option in (
-        connection_options,
-        output_option(),
-        all_namespaces_option,
-        click.option("--all", "everything", is_flag=True, help="Every job in the namespace."),
-        selector_option,
-        files_option(required=False),
-        jobs_argument,
-    ):
-        command = option(command)
-    return command
+acts_on_jobs = combined(
+    jobs_argument,
+    files_option(required=False),
+    selector_option,
+    click.option("--all", "everything", is_flag=True, help="Every job in the namespace."),
+    all_namespaces_option,
+    output_option(),
+    connection_options,
+)
 
 
 def for_each(
@@ -51,19 +48,15 @@ def for_each(
     output: str | None,
 ) -> None:
     """As with kubectl, one job's refusal does not keep the action from the others."""
-    import msgspec
-
     from gpujob.api.names import GROUP, KIND
-    from gpujob.kube import ApiError
-    from gpujob.sdk import JobError
 
     check_choice(names, selector, all_namespaces)
     if sum(map(bool, (names, files, selector, everything))) != 1:
         raise click.UsageError("Say which jobs, with one of: names, -f, -l or --all.")
     named: list[JobRef] = [*names, *read_files(files)] if files else [*names]
-    changed: list[GpuJob] = []
+    changed: list[gpujob.GpuJob] = []
 
-    async def work(client: "AsyncClient") -> int:
+    async def work(client: "gpujob.AsyncClient") -> int:
         jobs = named or await client.list(selector, all_namespaces=all_namespaces)
         if not jobs:
             say("No jobs found.")
@@ -71,7 +64,7 @@ def for_each(
         for job in jobs:
             try:
                 result = await act(client, job)
-            except (JobError, ApiError) as error:
+            except (gpujob.JobError, gpujob.ApiError) as error:
                 say(f"Error: {error}")
                 refusals += 1
                 continue
@@ -83,5 +76,5 @@ def for_each(
 
     refusals = with_client(work)
     if output and changed:
-        print_objects(map(msgspec.to_builtins, changed), output)
+        print_data(changed, output)
     sys.exit(1 if refusals else 0)

@@ -1,15 +1,33 @@
 """The flags that commands share with kubectl."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-GANG_BACK_ENDS = click.Choice(
-    ["auto", "native", "volcano", "coscheduling", "yunikorn", "kai", "none"]
-)
+
+class Registered(click.Choice[str]):
+    """The names in one of the SDK's registries, which is imported only to check or show them."""
+
+    case_sensitive = True
+
+    def __init__(self, registry: str) -> None:
+        self._registry = registry
+
+    @property
+    def choices(self) -> Sequence[str]:  # type: ignore[override]
+        from gpujob.sdk import registries
+
+        return tuple(getattr(registries, self._registry))
+
+
+class _SeveralRegistered(Registered):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        one = super().convert
+        return list(dict.fromkeys(one(word.strip(), param, ctx) for word in value.split(",")))
 
 
 def _remember(ctx: click.Context, parameter: click.Parameter, value: str | None) -> None:
@@ -50,9 +68,33 @@ def files_option(*, required: bool = True) -> Callable[[Command], Command]:
     )
 
 
-def output_option(default: str | None = None) -> Callable[[Command], Command]:
-    formats = click.Choice(["json", "yaml", "name"])
-    return click.option("-o", "--output", type=formats, default=default, help="The output format.")
+def output_option(
+    default: str | None = None, formats: Sequence[str] = ("json", "yaml", "name")
+) -> Callable[[Command], Command]:
+    choice = click.Choice(formats)
+    return click.option("-o", "--output", type=choice, default=default, help="The output format.")
+
+
+def serving_options(kinds: str | None, gang: str | None) -> Callable[[Command], Command]:
+    """The flags that `controller` and `install` share, with these defaults."""
+    return combined(
+        click.option(
+            "--kinds",
+            type=_SeveralRegistered("KINDS"),
+            default=kinds,
+            help="The kinds of job to serve, with commas between.",
+        ),
+        click.option(
+            "--gang",
+            type=Registered("GANGS"),
+            default=gang,
+            help="The scheduler whose groups place a job's pods together.",
+        ),
+    )
+
+
+def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
 all_namespaces_option = click.option(

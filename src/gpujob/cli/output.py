@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+import gpujob
+
 Object = dict[str, Any]
 
 
@@ -15,11 +17,16 @@ def print_objects(objects: Iterable[Object], output: str) -> None:
     sys.stdout.flush()
 
 
-def _yaml(objects: Iterator[Object]) -> Iterator[str]:
-    from gpujob.files import to_yaml
+def print_data(results: Iterable[object], output: str) -> None:
+    """As `print_objects`, for what the SDK returns."""
+    from msgspec import json
 
+    print_objects((json.decode(json.encode(result)) for result in results), output)
+
+
+def _yaml(objects: Iterator[Object]) -> Iterator[str]:
     for position, item in enumerate(objects):
-        yield ("---\n" if position else "") + to_yaml(item)
+        yield ("---\n" if position else "") + gpujob.to_yaml(item)
 
 
 def _json(objects: Iterator[Object]) -> Iterator[str]:

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+import gpujob
 from gpujob.cli.options import Command, given
-from gpujob.cli.terminal import warn
+from gpujob.cli.terminal import showing_warnings
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from gpujob.api.resource import GpuJob
-    from gpujob.sdk.client import AsyncClient
 
 T = TypeVar("T")
 
@@ -21,14 +20,12 @@ _COMPLETION_SECONDS = 2
 
 
 def with_client(
-    work: "Callable[[AsyncClient], Awaitable[T]]", *, kubeconfig: "Path | None" = None
+    work: "Callable[[gpujob.AsyncClient], Awaitable[T]]", *, kubeconfig: "Path | None" = None
 ) -> T:
     """Run `work` against the cluster that the flags name. `client.kube` is the raw connection."""
     import asyncio
 
-    from gpujob.sdk.client import AsyncClient
-
-    client = AsyncClient(
+    client = gpujob.AsyncClient(
         kubeconfig=kubeconfig or given("kubeconfig"),
         context=given("context"),
         namespace=given("namespace"),
@@ -71,8 +68,8 @@ def check_choice(names: Sequence[str], selector: str | None, all_namespaces: boo
 
 
 async def chosen_jobs(
-    client: "AsyncClient", names: Sequence[str], selector: str | None, all_namespaces: bool
-) -> "list[GpuJob]":
+    client: "gpujob.AsyncClient", names: Sequence[str], selector: str | None, all_namespaces: bool
+) -> "list[gpujob.GpuJob]":
     """The named jobs, or with no names those that match."""
     check_choice(names, selector, all_namespaces)
     if names:
@@ -80,33 +77,27 @@ async def chosen_jobs(
     return await client.list(selector, all_namespaces=all_namespaces)
 
 
-def read_files(files: Sequence[str]) -> "list[GpuJob]":
+def read_files(files: Sequence[str]) -> "list[gpujob.GpuJob]":
     """The jobs of `-f`, with their warnings printed."""
-    from gpujob.files import read_jobs
-
-    jobs, namespace = [], given("namespace")
-    for loaded in read_jobs(files):
-        for warning in loaded.warnings:
-            warn(warning)
-        if namespace and loaded.job.namespace not in ("", namespace):
+    with showing_warnings():
+        jobs = gpujob.load(*files)
+    namespace = given("namespace")
+    for job in jobs:
+        if namespace and job.namespace not in ("", namespace):
             raise click.ClickException(
-                f"{loaded.job.name or loaded.job.metadata.generate_name} is in the namespace "
-                f"{loaded.job.namespace}, but -n says {namespace}"
+                f"{job.name or job.metadata.generate_name} is in the namespace "
+                f"{job.namespace}, but -n says {namespace}"
             )
-        jobs.append(loaded.job)
     return jobs
 
 
 def complete_job_names(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     import asyncio
 
-    from gpujob.kube import KubeError
-    from gpujob.sdk import JobError
-
     try:
         with ctx.scope(cleanup=False):
             jobs = with_client(lambda client: asyncio.wait_for(client.list(), _COMPLETION_SECONDS))
-    except (KubeError, JobError, TimeoutError):
+    except (gpujob.KubeError, gpujob.JobError, TimeoutError):
         return []  # The shell would print a message into the line that is being typed.
     return [job.name for job in jobs if job.name.startswith(start)]
 

@@ -2,6 +2,9 @@
 
 import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 import click
@@ -26,3 +29,13 @@ def say(text: str) -> None:
 
 def warn(text: object) -> None:
     say(f"{click.style('Warning:', fg='yellow')} {text}")
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Prints what the SDK warns of, whatever filters the user's environment sets."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for warning in caught:
+        warn(warning.message)

@@ -3,5 +3,6 @@
 from gpujob.local.cluster import LocalCluster
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import real_gpu_count
+from gpujob.local.persistent import down, find, up
 
-__all__ = ["LocalCluster", "LocalClusterError", "real_gpu_count"]
+__all__ = ["LocalCluster", "LocalClusterError", "down", "find", "real_gpu_count", "up"]

@@ -10,11 +10,11 @@ _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 _SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
-async def create_default_account(client: Client) -> None:
-    """Pods are refused without it, and the controller manager would take seconds to make it."""
-    for resource in _NAMESPACES, _SERVICE_ACCOUNTS:
+async def create_namespace(client: Client, name: str) -> None:
+    """With the account that pods need, which the controller manager would take seconds to make."""
+    for resource, called in (_NAMESPACES, name), (_SERVICE_ACCOUNTS, "default"):
         with contextlib.suppress(AlreadyExists):
-            await client.create(resource, {"metadata": {"name": "default"}}, namespace="default")
+            await client.create(resource, {"metadata": {"name": called}}, namespace=name)
 
 
 async def install_crd(client: Client) -> None:

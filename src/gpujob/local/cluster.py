@@ -5,16 +5,20 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Self, cast
+from typing import IO, TYPE_CHECKING, Self, cast
 
+from gpujob.api.names import GPU
 from gpujob.local import folders, messages
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import Gpu, deal, find_gpus
 from gpujob.local.messages import Failure, Notice, Ready, Settings
 from gpujob.local.programs import ensure_programs
 from gpujob.local.requirements import check_machine
+
+if TYPE_CHECKING:
+    from gpujob.api.resource import GpuJob
 
 _IMAGE_NOTICE = (
     "`image` is ignored: each command runs as a process, in {workdir} and with this Python "
@@ -46,12 +50,45 @@ class LocalCluster:
         self.workdir = _existing_folder(workdir)
         self._notify = notify or (lambda _: None)
         self._cleanup = contextlib.ExitStack()
+        self._gpu_resource = GPU
+        self._namespaces: tuple[str, ...] = ()
+        self._ignores_images = True
+
+    @classmethod
+    def for_jobs(
+        cls,
+        jobs: "Sequence[GpuJob]",
+        nodes: int = 1,
+        gpus_per_node: int | None = None,
+        workdir: str | Path | None = None,
+        notify: Callable[[str], None] | None = None,
+        *,
+        namespace: str | None = None,
+    ) -> Self:
+        """A cluster with these jobs' namespaces and kind of GPU, and by default enough GPUs.
+
+        `namespace` is for jobs that name none. It refuses a gang that could never be placed.
+        """
+        from gpujob.local import sizing  # The cluster's own processes do without these.
+        from gpujob.sdk.build import LOCAL_IMAGE
+
+        cluster = cls(nodes, gpus_per_node, workdir, notify)
+        cluster._gpu_resource = sizing.gpu_resource(jobs)
+        if gpus_per_node is None:
+            gpus_per_node = sizing.gpus_per_node(jobs, nodes, len(find_gpus()))
+        sizing.check_gangs_fit(jobs, nodes, gpus_per_node)
+        cluster._gpus_per_node = gpus_per_node
+        cluster._namespaces = tuple({job.namespace or namespace or "default" for job in jobs})
+        cluster._ignores_images = any(job.spec.image != LOCAL_IMAGE for job in jobs)
+        return cluster
 
     def __enter__(self) -> Self:
         check_machine()
         gpus = deal(find_gpus(), self._nodes, self._gpus_per_node)
-        settings = Settings(str(ensure_programs().prefix), os.fsencode(self.workdir), gpus)
-        self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
+        programs, workdir = str(ensure_programs().prefix), os.fsencode(self.workdir)
+        settings = Settings(programs, workdir, gpus, self._gpu_resource, self._namespaces)
+        if self._ignores_images:
+            self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
         if notice := _counted_gpus_notice(gpus):
             self._notify(notice)
         try:
@@ -63,6 +100,14 @@ class LocalCluster:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def check_progress(self, jobs: "Sequence[GpuJob]", unchanged_for: float) -> None:
+        """Raise if these unfinished jobs, none changed for so many seconds, wait in vain."""
+        from gpujob.local import sizing
+
+        if self._supervisor.poll() is not None:  # A watch would retry for ever.
+            raise LocalClusterError("the local cluster has stopped, and its jobs with it")
+        sizing.check_progress(jobs, unchanged_for)
 
     def detach(self) -> None:
         """Let the cluster outlive the `with` block and this process."""

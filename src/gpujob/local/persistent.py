@@ -12,6 +12,7 @@ import msgspec
 from gpujob.local import folders, linux
 from gpujob.local.cluster import LocalCluster
 from gpujob.local.errors import LocalClusterError
+from gpujob.local.programs import ensure_programs
 
 # A later release may be the one that stops this cluster. Adding a field needs no new format.
 _FORMAT = 1
@@ -32,8 +33,14 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
     def kubeconfig(self) -> Path:
         return Path(self.folder, "kubeconfig")
 
+    @property
+    def kubectl(self) -> Path:
+        return Path(ensure_programs().path("kubectl"))
 
-def up(nodes: int, gpus_per_node: int | None, notify: Callable[[str], None]) -> StandingCluster:
+
+def up(
+    nodes: int = 1, gpus_per_node: int | None = None, notify: Callable[[str], None] | None = None
+) -> StandingCluster:
     """Start the cluster, unless just such a one is up already."""
     cluster = LocalCluster(nodes, gpus_per_node, notify=notify)
     shape = _text(cluster.workdir), nodes, gpus_per_node
@@ -67,6 +74,7 @@ def down() -> bool:
 
 
 def find() -> StandingCluster | None:
+    """The cluster that is up, if one is."""
     recorded = _read(_record_path())
     return recorded if recorded and folders.supervisor_of(Path(recorded.folder)) else None
 

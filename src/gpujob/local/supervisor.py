@@ -56,7 +56,8 @@ async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready
         node_ready, controller_ready = asyncio.Event(), asyncio.Event()
         plane.start_scheduler()
         tasks.create_task(node.run(settings, node_ready))
-        await bootstrap.create_default_account(client)
+        for namespace in {"default", *settings.namespaces}:
+            await bootstrap.create_namespace(client, namespace)
         await bootstrap.install_crd(client)
         tasks.create_task(controller.run(client, ready=controller_ready))
         plane.start_controller_manager()

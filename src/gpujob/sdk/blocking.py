@@ -116,14 +116,24 @@ class Client:
     def close(self) -> None:
         self._close()
 
+    # Assigned one by one, so that a type checker sees each signature.
     submit = _blocking(AsyncClient.submit)
+    submit_all = _blocking(AsyncClient.submit_all)
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)
+    list_documents = _blocking(AsyncClient.list_documents)
     failures = _blocking(AsyncClient.failures)
-    why = _blocking(AsyncClient.why)
     wait = _blocking(AsyncClient.wait)
     watch = _iterating(AsyncClient.watch)
+    watch_all = _iterating(AsyncClient.watch_all)
     logs = _iterating(AsyncClient.logs)
+
+    why = _blocking(AsyncClient.why)
+    describe = _blocking(AsyncClient.describe)
+    summaries = _blocking(AsyncClient.summaries)
+    top = _iterating(AsyncClient.top)
+    usage = _blocking(AsyncClient.usage)
+    doctor = _blocking(AsyncClient.doctor)
 
     suspend = _blocking(AsyncClient.suspend)
     resume = _blocking(AsyncClient.resume)
@@ -133,3 +143,4 @@ class Client:
     scale = _blocking(AsyncClient.scale)
     update = _blocking(AsyncClient.update)
     delete = _blocking(AsyncClient.delete)
+    install = _blocking(AsyncClient.install)

@@ -1,26 +1,32 @@
-"""Jobs that are ready to submit, from arguments or from files."""
+"""What needs no cluster: jobs from arguments or from files, and the objects they produce."""
 
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpujob.api import names
 from gpujob.api.draft import literal
-from gpujob.api.model import InvalidJob, Mistake, Object
+from gpujob.api.metadata import with_example_name
+from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.resource import GpuJob
 from gpujob.convert.volcano import API_VERSION as VOLCANO_API_VERSION
-from gpujob.files import read_jobs
+from gpujob.files import LoadedJob, read_jobs
 from gpujob.files.jobs import load as load_document
+from gpujob.manifests import JobManifests
 
 LOCAL_IMAGE = "gpujob.invalid/local"
 """The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""
 
 _LONGEST_STEM = 24  # Leaves room for a task's name and an index in the pods' names.
 _SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
+
+# The specs that `job` or `load` has warned of, so that submitting one does not warn again.
+_warned_of: set[str] = set()
 
 
 def job(
@@ -33,6 +39,7 @@ def job(
     plugins: Sequence[str] | Mapping[str, Sequence[str]] = (),
     env: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
+    gpu_resource: str | None = None,
     **spec: Any,
 ) -> GpuJob:
     """A job of `replicas` like pods, each with `gpus` GPUs. Raises `InvalidJob`.
@@ -48,6 +55,7 @@ def job(
         "image": LOCAL_IMAGE if image is None else image,
         "command": [literal(word) for word in command] or None,
         "gpus": gpus,
+        "gpuResource": gpu_resource,
         "replicas": replicas,
         "plugins": dict(plugins) or None,
         "env": [{"name": k, "value": literal(v)} for k, v in (env or {}).items()] or None,
@@ -59,15 +67,41 @@ def job(
         "metadata": {**identity, "labels": dict(labels or {})},
         "spec": short_form | {_camel_case(field): value for field, value in spec.items()},
     }
-    return load_document(_plain(document))[0]
+    built, _, remarks = load_document(_plain(document))
+    _warn(built, remarks)
+    return built
 
 
 def load(*sources: str | os.PathLike[str]) -> list[GpuJob]:
     """The GpuJobs and Volcano Jobs in files and folders. Raises `FileError`."""
     loaded = read_jobs(sources)
-    for warning in (warning for entry in loaded for warning in entry.warnings):
-        warnings.warn(warning, stacklevel=2)
+    for entry in loaded:
+        _warn(entry.job, entry.warnings)
     return [entry.job for entry in loaded]
+
+
+def validate(*sources: str | os.PathLike[str]) -> list[LoadedJob]:
+    """As `load`, but each `job` comes with its `warnings` as a list, and none is issued."""
+    return read_jobs(sources)
+
+
+def convert_files(*sources: str | os.PathLike[str]) -> list[Object]:
+    """As `load`, but each GpuJob is a dict with only the fields that were written."""
+    loaded = read_jobs(sources)
+    for entry in loaded:
+        _warn(entry.job, entry.warnings)
+    return [entry.document for entry in loaded]
+
+
+def render(job: GpuJob, *, gang: str = "none", namespace: str | None = None) -> Iterator[Object]:
+    """Every object that the job would produce, in its own namespace or else in `namespace`."""
+    from gpujob.sdk.registries import GANGS
+
+    if gang not in GANGS:
+        raise ValueError(f"gang is {gang!r}, which is not one of {', '.join(GANGS)}")
+    job = with_example_name(job)
+    metadata = replace(job.metadata, namespace=job.namespace or namespace or "")
+    return iter(JobManifests(replace(job, metadata=metadata)).render(gang))
 
 
 def as_document(job: GpuJob | Mapping[str, Any]) -> Object:
@@ -77,9 +111,16 @@ def as_document(job: GpuJob | Mapping[str, Any]) -> Object:
     if (document.get("apiVersion"), document.get("kind")) not in kinds:
         raise InvalidJob(Mistake((), "apiVersion and kind must name a GpuJob or a Volcano Job"))
     _, submitted, remarks = load_document(document)
+    if not (isinstance(job, GpuJob) and fingerprint(job.spec) in _warned_of):
+        for remark in remarks:
+            warnings.warn(str(remark), stacklevel=3)
+    return submitted
+
+
+def _warn(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:
     for remark in remarks:
         warnings.warn(str(remark), stacklevel=3)
-    return submitted
+        _warned_of.add(fingerprint(job.spec))
 
 
 def _plain(value: object) -> Object:

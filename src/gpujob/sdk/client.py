@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import logging
 import re
-from collections.abc import AsyncGenerator, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
@@ -19,11 +19,11 @@ from gpujob.sdk import actions, logs, outcome, stored
 from gpujob.sdk.editing import FIELD_MANAGER, Edit, edit_spec
 from gpujob.sdk.errors import JobError, JobExists, JobFailed, WaitTimeout
 from gpujob.sdk.logs import Gap, LogLine, Selection
-from gpujob.sdk.stored import GPUJOBS, Target, as_job
+from gpujob.sdk.stored import GPUJOBS, JobEvent, Target, as_job
 from gpujob.sdk.text import printable
 
 if TYPE_CHECKING:
-    from gpujob.sdk.insight.why.explanation import Explanation
+    from gpujob.sdk.insight import Check, Description, Explanation, Overview, Summary, Usage
 
 logger = logging.getLogger(__name__)
 
@@ -58,20 +58,30 @@ class AsyncClient:
         """Create a job, and return it as stored. A mapping is a GpuJob or a Volcano Job."""
         from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
 
-        document = as_document(job)
-        metadata = document["metadata"]
-        namespace = metadata.get("namespace") or self.namespace
-        try:
-            created = await self.kube.create(
-                GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
-            )
-        except kube.AlreadyExists:
-            name = metadata.get("name") or metadata["generateName"]
-            raise JobExists(f"the job {name} already exists in the namespace {namespace}") from None
-        except kube.NotFound as error:
-            missing = JobError(f"there is no namespace {namespace}")
-            raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
-        return as_job(created)
+        return await self._create(as_document(job), dry_run=dry_run)
+
+    async def submit_all(
+        self,
+        jobs: Iterable[GpuJob | Mapping[str, Any]],
+        *,
+        on_submit: Callable[[GpuJob], object] | None = None,
+    ) -> builtins.list[GpuJob]:
+        """Create the jobs, or none if the cluster would refuse one.
+
+        `on_submit` gets each as it is stored, which tells what an interruption has left behind.
+        """
+        from gpujob.sdk.build import as_document
+
+        documents = [*map(as_document, jobs)]
+        if len(documents) > 1:
+            for document in documents:
+                await self._create(document, dry_run=True)
+        created = []
+        for document in documents:
+            created.append(await self._create(document, dry_run=False))
+            if on_submit:
+                on_submit(created[-1])
+        return created
 
     async def get(self, job: JobRef) -> GpuJob:
         """The job as it is now."""
@@ -81,12 +91,18 @@ class AsyncClient:
         self, selector: str | None = None, *, all_namespaces: bool = False
     ) -> builtins.list[GpuJob]:
         """The jobs that match a label selector, such as `team=vision`, or all jobs."""
+        return [*map(as_job, await self.list_documents(selector, all_namespaces=all_namespaces))]
+
+    async def list_documents(
+        self, selector: str | None = None, *, all_namespaces: bool = False
+    ) -> builtins.list[Object]:
+        """As `list`, but as the server has them, with any fields newer than this program."""
         namespace = None if all_namespaces else self.namespace
         try:
             listing = await self.kube.list(GPUJOBS, namespace=namespace, label_selector=selector)
         except kube.NotFound:
             raise stored.not_installed() from None
-        return [as_job(document) for document in listing.items]
+        return listing.items
 
     async def failures(self, job: JobRef) -> tuple[Failure, ...]:
         """The first cause of each of the job's latest incidents, newest last."""
@@ -95,10 +111,62 @@ class AsyncClient:
 
     async def why(self, job: JobRef) -> "Explanation":
         """Why the job waits, failed or is silent, with live numbers and the next step."""
-        from gpujob.sdk.insight.why.explanation import explain
+        from gpujob.sdk import insight  # Here and below: most commands never need it.
 
         found = await self.get(job)
-        return await explain(self.kube, found.name, namespace=found.namespace)
+        return await insight.explain(self.kube, found.name, namespace=found.namespace)
+
+    async def describe(self, job: JobRef) -> "Description":
+        """The job with its attempts, the state of each rank, and its GPU time so far."""
+        from gpujob.sdk import insight
+
+        target = self._target(job)
+        found = await insight.describe(self.kube, target.name, namespace=target.namespace)
+        if target.uid not in ("", found.job.uid):
+            raise target.missing()
+        return found
+
+    async def summaries(
+        self, selector: str | None = None, *, all_namespaces: bool = False
+    ) -> "builtins.list[Summary]":
+        """The rows of `gpujob list`: each job with the reason why it waits or ended."""
+        from gpujob.sdk import insight
+
+        return await insight.summarize(self.kube, **self._scope(selector, all_namespaces))
+
+    async def top(
+        self, selector: str | None = None, *, all_namespaces: bool = False
+    ) -> "AsyncGenerator[Overview]":
+        """Jobs, and the GPUs in use on each node: at once, and then every second."""
+        from gpujob.sdk import insight
+
+        overviews = insight.follow_overview(self.kube, **self._scope(selector, all_namespaces))
+        async with aclosing(overviews):
+            async for overview in overviews:
+                yield overview
+
+    async def usage(
+        self, selector: str | None = None, *, all_namespaces: bool = False, by: str = "job"
+    ) -> "Usage":
+        """GPU-hours, useful and lost, by `job`, `namespace` or `label:KEY`."""
+        from gpujob.sdk import insight
+
+        return await insight.sum_usage(self.kube, by=by, **self._scope(selector, all_namespaces))
+
+    async def doctor(self) -> "builtins.list[Check]":
+        """Check the CRD, the controller, permissions, GPUs and gangs."""
+        from gpujob.sdk import insight
+
+        return await insight.check_cluster(self.kube, namespace=self.namespace)
+
+    async def watch_all(
+        self, selector: str | None = None, *, all_namespaces: bool = False
+    ) -> AsyncGenerator[JobEvent]:
+        """A list of the jobs and then each change, without end. It lists again if it must."""
+        namespace = None if all_namespaces else self.namespace
+        async with aclosing(stored.events(self.kube, namespace, selector)) as events:
+            async for event in events:
+                yield event
 
     async def watch(self, job: JobRef) -> AsyncGenerator[GpuJob]:
         """The job now and after each change, until it is over."""
@@ -198,6 +266,40 @@ class AsyncClient:
             raise (stored.not_installed() if unserved else target.missing()) from None
         except kube.Conflict:
             raise target.missing() from None
+
+    async def install(
+        self,
+        *values: Object,
+        namespace: str | None = None,
+        on_apply: Callable[[Object], object] | None = None,
+    ) -> None:
+        """Install or upgrade the controller, by default in the namespace gpujob-system.
+
+        `values` are the Helm chart's, and a later mapping overrides an earlier one.
+        """
+        from gpujob.sdk.installing import install
+
+        await install(self.kube, values, namespace, on_apply)
+
+    async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
+        metadata = document["metadata"]
+        namespace = metadata.get("namespace") or self.namespace
+        try:
+            created = await self.kube.create(
+                GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
+            )
+        except kube.AlreadyExists:
+            name = metadata.get("name") or metadata["generateName"]
+            taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
+            taken.name, taken.namespace = name, namespace
+            raise taken from None
+        except kube.NotFound as error:
+            missing = JobError(f"there is no namespace {namespace}")
+            raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
+        return as_job(created)
+
+    def _scope(self, selector: str | None, all_namespaces: bool) -> dict[str, Any]:
+        return {"namespace": self.namespace, "all_namespaces": all_namespaces, "selector": selector}
 
     async def _edit(self, job: JobRef, edit: Edit, *, repeatable: bool = True) -> GpuJob:
         return as_job(await edit_spec(self.kube, self._target(job), edit, repeatable=repeatable))

@@ -16,6 +16,9 @@ class JobNotFound(JobError):
 class JobExists(JobError):
     """The name is taken."""
 
+    name = ""
+    namespace = ""
+
 
 class ActionRefused(JobError):
     """The job is in no state for that action. Nothing was changed."""

@@ -32,6 +32,15 @@ class Target:
         return JobNotFound(f"there is no job {self.name} in the namespace {self.namespace}")
 
 
+@dataclass(frozen=True, slots=True)
+class JobEvent:
+    """What `watch_all` yields. The two that mark the ends of a list have no job."""
+
+    type: str
+    """ListStarted, Listed, ListComplete, Changed or Deleted."""
+    job: GpuJob | None = None
+
+
 def is_unserved(error: NotFound) -> bool:
     """Whether the kind is unknown: the server gives a reason only for a kind that it serves."""
     return not error.reason or "does not serve" in error.message
@@ -60,6 +69,18 @@ def as_job(document: Object) -> GpuJob:
     except msgspec.ValidationError as error:
         name = document["metadata"]["name"]
         raise JobError(f"this version of gpujob cannot read the job {name}: {error}") from error
+
+
+async def events(
+    client: Client, namespace: str | None, selector: str | None
+) -> AsyncGenerator[JobEvent]:
+    watcher = Watcher(client, GPUJOBS, decode_job, namespace=namespace, label_selector=selector)
+    try:
+        async with aclosing(aiter(watcher)) as seen:
+            async for event in seen:
+                yield JobEvent(type(event).__name__, getattr(event, "record", None))
+    except NotFound:
+        raise not_installed() from None
 
 
 async def versions(client: Client, job: GpuJob) -> AsyncGenerator[GpuJob]:

@@ -1,16 +1,11 @@
 """`gpujob controller`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gpujob.cli.controller_options import GANG_HELP, KINDS_HELP, parse_kinds
-from gpujob.cli.options import GANG_BACK_ENDS, Command, connection_options, given
-
-if TYPE_CHECKING:
-    from gpujob.kube import Client
-    from gpujob.runtime import LeaderElector
+from gpujob.cli.options import Command, connection_options, given, serving_options
 
 
 def _seconds_option(
@@ -32,8 +27,7 @@ def _parse_address(
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--kinds", default="gpujob", callback=parse_kinds, help=KINDS_HELP)
-@click.option("--gang", type=GANG_BACK_ENDS, default="auto", help=GANG_HELP)
+@serving_options(kinds="gpujob", gang="auto")
 @click.option("--leader-elect", is_flag=True, help="Serve only while holding a Lease.")
 @click.option("--lease-name", default="gpujob-controller", help="The Lease's name.")
 @click.option("--lease-namespace", help="Where it is.  [default: -n, else the context's]")
@@ -68,49 +62,10 @@ def controller(**flags: Any) -> None:
 
     It serves every namespace, unless -n names one.
     """
-    import gc
+    from gpujob.controller.process import InvalidTimings, main
 
-    from gpujob.controller.service import Settings, serve
-    from gpujob.controller.telemetry import CannotListen, configure_logging
-    from gpujob.kube import connect
-    from gpujob.runtime import run_until_signalled
-
-    async def main() -> None:
-        async with connect(kubeconfig=given("kubeconfig"), context=given("context")) as client:
-            keep_trying = flags["keep_trying"]
-            settings = Settings(
-                kinds=flags["kinds"],
-                namespace=given("namespace"),
-                gang=flags["gang"],
-                watch_silence=flags["watch_silence"],
-                listen=flags["listen"],
-                keep_trying=client.in_cluster if keep_trying is None else keep_trying,
-            )
-            await serve(client, settings, _elector(client, flags))
-
-    # The caches are large and have no cycles, so frequent collections would scan them in vain.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    configure_logging(flags["log_format"], flags["log_level"])
+    flags |= {flag: given(flag) for flag in ("kubeconfig", "context", "namespace")}
     try:
-        run_until_signalled(main())
-    except CannotListen as error:
-        raise click.ClickException(str(error)) from error
-
-
-def _elector(client: "Client", flags: dict[str, Any]) -> "LeaderElector | None":
-    from gpujob.runtime import LeaderElector, LeaseTimings
-
-    if not flags["leader_elect"]:
-        return None
-    usual = LeaseTimings.of(flags["lease_duration"])
-    try:
-        timings = LeaseTimings(
-            usual.duration,
-            flags["lease_renew_deadline"] or usual.renew_deadline,
-            flags["lease_retry_period"] or usual.retry_period,
-        )
-    except ValueError as error:
+        main(**flags)
+    except InvalidTimings as error:
         raise click.UsageError(str(error)) from error
-    namespace = flags["lease_namespace"] or given("namespace")
-    return LeaderElector(client, flags["lease_name"], namespace=namespace, timings=timings)

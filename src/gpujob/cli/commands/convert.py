@@ -2,9 +2,10 @@
 
 import click
 
+import gpujob
 from gpujob.cli.options import files_option, output_option
 from gpujob.cli.output import print_objects
-from gpujob.cli.reading import read_loaded
+from gpujob.cli.terminal import showing_warnings
 
 
 @click.command()
@@ -15,4 +16,6 @@ def convert(files: tuple[str, ...], output: str) -> None:
 
     What cannot be carried over is a warning on standard error. A GpuJob passes through.
     """
-    print_objects((loaded.document for loaded in read_loaded(files)), output)
+    with showing_warnings():
+        documents = gpujob.convert_files(*files)
+    print_objects(documents, output)

@@ -2,11 +2,11 @@
 
 import click
 
+import gpujob
+from gpujob.cli.output import print_objects
+
 
 @click.command()
 def crd() -> None:
     """Print the CustomResourceDefinition, for `kubectl apply -f -`."""
-    from gpujob.api.crd import crd as definition
-    from gpujob.cli.output import print_objects
-
-    print_objects([definition()], "yaml")
+    print_objects([gpujob.crd()], "yaml")

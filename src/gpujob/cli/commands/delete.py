@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import gpujob
 from gpujob.cli.for_each import acts_on_jobs, for_each
 
 if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
-    from gpujob.sdk.client import AsyncClient, JobRef
+    from gpujob.sdk.client import JobRef
 
 
 @click.command()
@@ -17,13 +17,11 @@ if TYPE_CHECKING:
 def delete(ignore_not_found: bool, **choice: Any) -> None:
     """Delete jobs, with their pods and logs."""
 
-    async def act(client: "AsyncClient", job: "JobRef") -> "GpuJob | None":
-        from gpujob.sdk.errors import JobNotFound
-
+    async def act(client: "gpujob.AsyncClient", job: "JobRef") -> "gpujob.GpuJob | None":
         try:
             found = await client.get(job)
             await client.delete(found)
-        except JobNotFound:
+        except gpujob.JobNotFound:
             if ignore_not_found:
                 return None
             raise

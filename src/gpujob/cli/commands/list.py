@@ -1,9 +1,11 @@
 """`gpujob list`."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import gpujob
 from gpujob.cli.answers import none_found, show_screen
 from gpujob.cli.options import (
     all_namespaces_option,
@@ -15,8 +17,7 @@ from gpujob.cli.output import print_objects
 from gpujob.cli.session import with_client
 
 if TYPE_CHECKING:
-    from gpujob.sdk.client import AsyncClient
-    from gpujob.sdk.insight import Summary
+    pass
 
 
 @click.command("list")
@@ -29,39 +30,22 @@ def list_jobs(all_namespaces: bool, selector: str | None, output: str | None) ->
     from datetime import UTC, datetime
 
     from gpujob.cli.screens.jobs import job_table
-    from gpujob.sdk.insight import summarize
 
-    if output:
-        with_client(lambda client: _print_stored(client, all_namespaces, selector, output))
-        return
-
-    async def read(client: "AsyncClient") -> "list[Summary]":
-        jobs = await summarize(
-            client.kube,
-            namespace=client.namespace,
-            all_namespaces=all_namespaces,
-            selector=selector,
-        )
-        if not jobs:
+    async def read(client: "gpujob.AsyncClient") -> None:
+        if output:
+            _print_stored(
+                await client.list_documents(selector, all_namespaces=all_namespaces), output
+            )
+        elif jobs := await client.summaries(selector, all_namespaces=all_namespaces):
+            show_screen(partial(job_table, jobs, datetime.now(UTC), namespaces=all_namespaces))
+        else:
             none_found(client, all_namespaces)
-        return jobs
 
-    if jobs := with_client(read):
-        show_screen(
-            lambda width: job_table(jobs, datetime.now(UTC), width, namespaces=all_namespaces)
-        )
+    with_client(read)
 
 
-async def _print_stored(
-    client: "AsyncClient", all_namespaces: bool, selector: str | None, output: str
-) -> None:
+def _print_stored(jobs: list[dict[str, Any]], output: str) -> None:
     """As kubectl does: whole, without managed fields, and in a List even if there is one."""
-    from gpujob.sdk import GPUJOBS
-    from gpujob.sdk.insight.reads import needing_the_crd
-
-    namespace = None if all_namespaces else client.namespace
-    with needing_the_crd():
-        jobs = (await client.kube.list(GPUJOBS, namespace=namespace, label_selector=selector)).items
     for job in jobs:
         job["metadata"].pop("managedFields", None)
     whole = {"apiVersion": "v1", "kind": "List", "items": jobs}

@@ -4,6 +4,8 @@ import shlex
 
 import click
 
+from gpujob.cli.terminal import say
+
 
 @click.group("local")
 def local() -> None:
@@ -25,31 +27,27 @@ def up(nodes: int, gpus_per_node: int | None) -> None:
 
     Its pods run in the current folder, with the current environment.
     """
-    from gpujob.local import persistent
-    from gpujob.local.programs import ensure_programs
+    from gpujob.local import up
 
-    cluster = persistent.up(nodes, gpus_per_node, lambda notice: click.echo(notice, err=True))
-    kubectl = ensure_programs().path("kubectl")
-    click.echo(f"The local cluster is up. If you have no kubectl, there is {kubectl}", err=True)
+    cluster = up(nodes, gpus_per_node, say)
+    say(f"The local cluster is up. If you have no kubectl, there is {cluster.kubectl}")
     click.echo(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
 
 
 @local.command()
 def down() -> None:
     """Stop the cluster, and delete its jobs and volumes."""
-    from gpujob.local import persistent
+    from gpujob.local import down
 
-    click.echo(
-        "The local cluster is down." if persistent.down() else "No local cluster is up.", err=True
-    )
+    say("The local cluster is down." if down() else "No local cluster is up.")
 
 
 @local.command()
 def kubeconfig() -> None:
     """Print the cluster's kubeconfig."""
-    from gpujob.local import persistent
+    from gpujob.local import find
 
-    cluster = persistent.find()
+    cluster = find()
     if cluster is None:
         raise click.ClickException("No local cluster is up. Start one with `gpujob local up`.")
     click.echo(cluster.kubeconfig.read_text(), nl=False)

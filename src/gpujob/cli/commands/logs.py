@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+import gpujob
 from gpujob.cli.options import all_namespaces_option, connection_options, selector_option
 from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 from gpujob.cli.terminal import say, warn
 
 if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
     from gpujob.cli.log_printer import LogPrinter
-    from gpujob.sdk.client import AsyncClient
     from gpujob.sdk.logs import Selection
 
 _RANKS = re.compile(r"[0-9]{1,6}(-[0-9]{1,6})?(,[0-9]{1,6}(-[0-9]{1,6})?)*")
@@ -85,7 +84,7 @@ def logs(
 
     selection = Selection(tasks, ranks, pattern, None if tail < 0 else tail)
 
-    async def work(client: "AsyncClient") -> None:
+    async def work(client: "gpujob.AsyncClient") -> None:
         jobs = await chosen_jobs(client, names, selector, all_namespaces)
         if not jobs:
             say("No jobs found.")
@@ -102,7 +101,10 @@ def logs(
 
 
 async def _print_so_far(
-    client: "AsyncClient", job: "GpuJob", printer: "LogPrinter", selection: "Selection"
+    client: "gpujob.AsyncClient",
+    job: "gpujob.GpuJob",
+    printer: "LogPrinter",
+    selection: "Selection",
 ) -> None:
     from contextlib import aclosing
 

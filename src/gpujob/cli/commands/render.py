@@ -1,15 +1,11 @@
 """`gpujob render`."""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from gpujob.cli.options import GANG_BACK_ENDS, files_option, given, namespace_option, output_option
+import gpujob
+from gpujob.cli.options import Registered, files_option, given, namespace_option, output_option
 from gpujob.cli.output import print_objects
-from gpujob.cli.reading import read_loaded
-
-if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
+from gpujob.cli.session import read_files
 
 
 @click.command()
@@ -18,7 +14,7 @@ if TYPE_CHECKING:
 @output_option("yaml")
 @click.option(
     "--gang",
-    type=GANG_BACK_ENDS,
+    type=Registered("GANGS"),
     default="none",
     show_default=True,
     help="The scheduler to render groups for. With auto, the one that a job names.",
@@ -28,20 +24,7 @@ def render(files: tuple[str, ...], output: str, gang: str) -> None:
 
     Generated data, such as SSH keys, is left out. A generated name ends in xxxxx.
     """
-    from gpujob.manifests import JobManifests
-
-    jobs = [_as_stored(loaded.job, given("namespace")) for loaded in read_loaded(files)]
-    print_objects((item for job in jobs for item in JobManifests(job).render(gang)), output)
-
-
-def _as_stored(job: "GpuJob", namespace: str | None) -> "GpuJob":
-    from msgspec.structs import replace
-
-    from gpujob.api.metadata import with_example_name
-
-    job = with_example_name(job)
-    if namespace and job.namespace not in ("", namespace):
-        raise click.ClickException(
-            f"{job.name} is in the namespace {job.namespace}, but -n says {namespace}"
-        )
-    return replace(job, metadata=replace(job.metadata, namespace=namespace or job.namespace))
+    rendered = [
+        gpujob.render(j, gang=gang, namespace=given("namespace")) for j in read_files(files)
+    ]
+    print_objects((item for objects in rendered for item in objects), output)

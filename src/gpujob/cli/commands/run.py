@@ -3,30 +3,20 @@
 import shlex
 import sys
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
+import gpujob
 from gpujob.cli.options import connection_options, files_option, given, output_option
 from gpujob.cli.session import read_files
-
-if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
-
-_SHORT_FORM_FLAGS = {
-    "name": "--name",
-    "image": "--image",
-    "gpus": "--gpus",
-    "replicas": "--replicas",
-    "plugins": "--plugin",
-    "env": "--env",
-    "max_retry": "--max-retry",
-}
+from gpujob.cli.terminal import showing_warnings
 
 
 def _parse_plugins(
     _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
-) -> dict[str, list[str]] | None:
+) -> dict[str, list[str]]:
     plugins: dict[str, list[str]] = defaultdict(list)
     for value in values:
         name, _, arguments = value.partition("=")
@@ -34,17 +24,18 @@ def _parse_plugins(
             plugins[name] += shlex.split(arguments)
         except ValueError as error:
             raise click.BadParameter(f"{value}: {error}") from error
-    return dict(plugins) or None
+    return dict(plugins)
 
 
 def _parse_env(
     _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
-) -> dict[str, str] | None:
+) -> dict[str, str]:
     if malformed := [value for value in values if value.find("=") < 1]:
         raise click.BadParameter(f"{malformed[0]!r} is not of the form NAME=VALUE")
-    return dict(value.split("=", 1) for value in values) or None
+    return dict(value.split("=", 1) for value in values)
 
 
+# A flag that `run` does not name below goes to `gpujob.job`, as the argument of the same name.
 # Flags end where the command begins, so that its own flags are not taken for ours.
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
@@ -52,6 +43,9 @@ def _parse_env(
 @click.option("--name", help="The job's name. By default one is generated.")
 @click.option("--image", help="The container image. Needed only on a cluster.")
 @click.option("--gpus", type=click.IntRange(min=0), help="GPUs for each pod.  [default: 0]")
+@click.option(
+    "--gpu-resource", metavar="NAME", help="What --gpus asks for.  [default: nvidia.com/gpu]"
+)
 @click.option("--replicas", type=click.IntRange(min=1), help="How many pods.  [default: 1]")
 @click.option(
     "--plugin",
@@ -105,7 +99,8 @@ def run(
       gpujob run --image example/trainer:1 --gpus 8 -- torchrun train.py
       gpujob run -f job.yaml
     """
-    fields = {field: value for field, value in short_form.items() if value is not None}
+    source = click.get_current_context().get_parameter_source
+    fields = {k: v for k, v in short_form.items() if source(k) is ParameterSource.COMMANDLINE}
     _check_source(command, files, fields, local)
     _check_place(local, detach, shaped=nodes is not None or gpus_per_node is not None)
     if output and not detach:
@@ -113,7 +108,8 @@ def run(
 
     from gpujob.cli import launch
 
-    jobs = read_files(files) if files else [_build(command, fields)]
+    with showing_warnings():
+        jobs = read_files(files) if files else [gpujob.job(command, **fields)]
     style = launch.Style(prefix=not no_prefix, folded=fold)
     if detach:
         launch.detached(jobs, output or "name")
@@ -127,7 +123,7 @@ def _check_source(
     command: tuple[str, ...], files: tuple[str, ...], fields: dict[str, Any], local: bool
 ) -> None:
     if files and (command or fields):
-        extra = "a command" if command else _SHORT_FORM_FLAGS[next(iter(fields))]
+        extra = "a command" if command else next(p.opts[0] for p in run.params if p.name in fields)
         raise click.UsageError(f"-f describes the whole job, so it cannot go with {extra}.")
     if not files and not command and (local or "image" not in fields):
         raise click.UsageError("Give a file with -f, or a command after --.")
@@ -145,9 +141,3 @@ def _check_place(local: bool, detach: bool, *, shaped: bool) -> None:
             "The cluster of --local ends with this command, so it cannot --detach. "
             "Start one that stays with `gpujob local up`, and run there without --local."
         )
-
-
-def _build(command: tuple[str, ...], fields: dict[str, Any]) -> "GpuJob":
-    from gpujob.sdk.build import job
-
-    return job(command, **fields)

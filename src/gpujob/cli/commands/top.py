@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpujob.cli.answers import format_option, print_data, show_screen
+import gpujob
+from gpujob.cli.answers import show_screen
 from gpujob.cli.options import (
     all_namespaces_option,
     connection_options,
+    output_option,
     selector_option,
 )
+from gpujob.cli.output import print_data
 from gpujob.cli.session import with_client
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from gpujob.sdk.client import AsyncClient
     from gpujob.sdk.insight import Overview
 
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 @all_namespaces_option
 @selector_option
 @click.option("--once", is_flag=True, help="Print once, as in a pipe.")
-@format_option("json", "yaml")
+@output_option(formats=("json", "yaml"))
 @connection_options
 def top(all_namespaces: bool, selector: str | None, once: bool, output: str | None) -> None:
     """Watch jobs, and the GPUs in use on each node.
@@ -37,22 +39,15 @@ def top(all_namespaces: bool, selector: str | None, once: bool, output: str | No
     from gpujob.cli.screens.layout import terminal
     from gpujob.cli.screens.live import keep_showing
     from gpujob.cli.screens.top import top_screen
-    from gpujob.sdk.insight import follow_overview
 
     def draw(overview: "Overview", width: int | None, height: int | None) -> "Iterable[Text]":
         return top_screen(overview, width, height, namespaces=all_namespaces)
 
-    async def watch(client: "AsyncClient") -> None:
+    async def watch(client: "gpujob.AsyncClient") -> None:
         console = terminal()
-        following = follow_overview(
-            client.kube,
-            namespace=client.namespace,
-            all_namespaces=all_namespaces,
-            selector=selector,
-        )
-        async with aclosing(following) as overviews:
+        async with aclosing(client.top(selector, all_namespaces=all_namespaces)) as overviews:
             if output:
-                print_data(await anext(overviews), output)
+                print_data([await anext(overviews)], output)
             elif once or not console.is_terminal or console.is_dumb_terminal:
                 overview = await anext(overviews)
                 show_screen(lambda width: draw(overview, width, None))

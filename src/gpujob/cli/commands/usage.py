@@ -1,20 +1,19 @@
 """`gpujob usage`."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
-from gpujob.cli.answers import format_option, none_found, print_data, show_screen
+import gpujob
+from gpujob.cli.answers import none_found, show_screen
 from gpujob.cli.options import (
     all_namespaces_option,
     connection_options,
+    output_option,
     selector_option,
 )
+from gpujob.cli.output import print_data
 from gpujob.cli.session import with_client
-
-if TYPE_CHECKING:
-    from gpujob.sdk.client import AsyncClient
 
 
 def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
@@ -33,7 +32,7 @@ def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
 )
 @all_namespaces_option
 @selector_option
-@format_option("json", "yaml", "csv")
+@output_option(formats=("json", "yaml", "csv"))
 @connection_options
 def usage(by: str, all_namespaces: bool, selector: str | None, output: str | None) -> None:
     """Sum GPU-hours, useful and lost.
@@ -41,16 +40,10 @@ def usage(by: str, all_namespaces: bool, selector: str | None, output: str | Non
     Lost hours were held by attempts that did not finish. Deleted jobs are not counted.
     """
     from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
-    from gpujob.sdk.insight import Usage, sum_usage
+    from gpujob.sdk.insight import Usage
 
-    async def read(client: "AsyncClient") -> Usage:
-        summed = await sum_usage(
-            client.kube,
-            by=by,
-            namespace=client.namespace,
-            all_namespaces=all_namespaces,
-            selector=selector,
-        )
+    async def read(client: "gpujob.AsyncClient") -> Usage:
+        summed = await client.usage(selector, all_namespaces=all_namespaces, by=by)
         if not summed.rows:
             none_found(client, all_namespaces)
         return summed
@@ -59,6 +52,6 @@ def usage(by: str, all_namespaces: bool, selector: str | None, output: str | Non
     if output == "csv":
         write_csv(summed, sys.stdout)
     elif output:
-        print_data({"items": usage_records(summed)}, output)
+        print_data([{"items": usage_records(summed)}], output)
     elif summed.rows:
         show_screen(lambda width: usage_table(summed, width, namespaces=all_namespaces))

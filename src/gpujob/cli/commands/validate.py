@@ -2,13 +2,16 @@
 
 import click
 
+import gpujob
 from gpujob.cli.options import files_option
-from gpujob.cli.reading import read_loaded
+from gpujob.cli.terminal import warn
 
 
 @click.command()
 @files_option()
 def validate(files: tuple[str, ...]) -> None:
     """Check jobs, and report every mistake with its line."""
-    for loaded in read_loaded(files):
+    for loaded in gpujob.validate(*files):
+        for warning in loaded.warnings:
+            warn(warning)
         click.echo(f"{loaded.job.name or loaded.job.metadata.generate_name} is valid")

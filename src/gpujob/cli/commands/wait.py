@@ -2,23 +2,19 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
+import gpujob
 from gpujob.cli.options import (
     all_namespaces_option,
     connection_options,
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_objects
+from gpujob.cli.output import print_data
 from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 from gpujob.cli.terminal import say
-
-if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
-    from gpujob.sdk.client import AsyncClient
 
 _TIMED_OUT = 124  # As with timeout(1).
 _GOALS = ("Succeeded", "Running", "Pending", "Aborted", "Terminated", "Failed")
@@ -73,15 +69,13 @@ def wait(
 
     import asyncio
 
-    import msgspec
-
     from gpujob.sdk import outcome
     from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
 
-    arrived: list[GpuJob] = []
+    arrived: list[gpujob.GpuJob] = []
     exit_codes: list[int] = []
 
-    async def wait_for(client: "AsyncClient", job: "GpuJob") -> None:
+    async def wait_for(client: "gpujob.AsyncClient", job: "gpujob.GpuJob") -> None:
         try:
             job = await client.wait(job, until=goal, timeout=timeout)
         except JobError as error:
@@ -93,7 +87,7 @@ def wait(
             if not output:
                 click.echo(f"{job.name} is {outcome.current_phase(job)}")
 
-    async def work(client: "AsyncClient") -> None:
+    async def work(client: "gpujob.AsyncClient") -> None:
         jobs = await chosen_jobs(client, names, selector, all_namespaces)
         if not jobs:
             raise click.ClickException(f"no job matches {selector}")
@@ -101,5 +95,5 @@ def wait(
 
     with_client(work)
     if output and arrived:
-        print_objects(map(msgspec.to_builtins, arrived), output)
+        print_data(arrived, output)
     sys.exit(exit_codes[0] if exit_codes else 0)

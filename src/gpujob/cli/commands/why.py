@@ -2,24 +2,25 @@
 
 import click
 
-from gpujob.cli.answers import cluster_flags, format_option, print_data, show_screen
+from gpujob.cli.answers import cluster_flags, show_screen
 from gpujob.cli.options import (
     connection_options,
+    output_option,
 )
+from gpujob.cli.output import print_data
 from gpujob.cli.session import job_argument, with_client
 
 
 @click.command()
 @job_argument
-@format_option("json", "yaml")
+@output_option(formats=("json", "yaml"))
 @connection_options
 def why(name: str, output: str | None) -> None:
     """Say why a job waits, failed or is silent, and what to do next."""
     from gpujob.cli.screens.why import why_screen
-    from gpujob.sdk.insight import explain
 
-    answer = with_client(lambda client: explain(client.kube, name, namespace=client.namespace))
+    answer = with_client(lambda client: client.why(name))
     if output:
-        print_data(answer, output)
+        print_data([answer], output)
     else:
         show_screen(lambda width: why_screen(answer, width, cluster_flags()))

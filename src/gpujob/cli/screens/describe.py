@@ -10,10 +10,10 @@ from gpujob.cli.screens.grid import rank_grid
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.cli.screens.timeline import timeline
 from gpujob.cli.screens.usage import hours
-from gpujob.gang import CONDITION_TYPES
 from gpujob.sdk.insight import Description
 from gpujob.sdk.insight.formatting import count, duration, some
 from gpujob.sdk.insight.reports.summaries import summary_of
+from gpujob.sdk.registries import GANG_CONDITIONS
 from gpujob.sdk.text import format_failure
 
 _MARGIN = len("Namespace") + GAP
@@ -83,7 +83,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     for condition in status.conditions:
         if condition.type == "AtomicPlacement":
             yield "Gang", condition.message if condition.status == "True" else _NOT_ATOMIC
-        elif condition.type in CONDITION_TYPES:
+        elif condition.type in GANG_CONDITIONS:
             yield "Warning", condition.message
 
 

@@ -1,0 +1,60 @@
+"""The controller's process, as `gpujob controller` starts it."""
+
+import gc
+from typing import Any
+
+from gpujob.controller.service import Settings, serve
+from gpujob.controller.telemetry import configure_logging
+from gpujob.kube import connect
+from gpujob.runtime import LeaderElector, LeaseTimings, run_until_signalled
+
+
+class InvalidTimings(ValueError):
+    """With these, two controllers could lead at once."""
+
+
+def main(
+    *,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    leader_elect: bool,
+    lease_name: str,
+    lease_namespace: str | None,
+    lease_duration: int,
+    lease_renew_deadline: float | None,
+    lease_retry_period: float | None,
+    keep_trying: bool | None,
+    log_format: str,
+    log_level: str,
+    **settings: Any,
+) -> None:
+    """Serve until a signal comes. The other arguments are fields of `Settings`."""
+    timings = None
+    if leader_elect:
+        timings = _timings(lease_duration, lease_renew_deadline, lease_retry_period)
+
+    async def work() -> None:
+        async with connect(kubeconfig=kubeconfig, context=context) as client:
+            elector = None
+            if timings:
+                home = lease_namespace or namespace
+                elector = LeaderElector(client, lease_name, namespace=home, timings=timings)
+            patient = client.in_cluster if keep_trying is None else keep_trying
+            await serve(
+                client, Settings(namespace=namespace, keep_trying=patient, **settings), elector
+            )
+
+    # The caches are large and have no cycles, so frequent collections would scan them in vain.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    configure_logging(log_format, log_level)
+    run_until_signalled(work())
+
+
+def _timings(duration: int, renew: float | None, retry: float | None) -> LeaseTimings:
+    usual = LeaseTimings.of(duration)
+    try:
+        return LeaseTimings(duration, renew or usual.renew_deadline, retry or usual.retry_period)
+    except ValueError as error:
+        raise InvalidTimings(str(error)) from error

@@ -1,0 +1,57 @@
+"""Installs the controller without Helm."""
+
+import asyncio
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from gpujob.api.model import Object
+from gpujob.install import Values, objects, read_values
+from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
+from gpujob.sdk.errors import JobError
+
+_NAMESPACE = "gpujob-system"
+_FIELD_MANAGER = "gpujob-install"
+_ESTABLISH_SECONDS = 60
+
+
+def render_install(*values: Object, namespace: str | None = None) -> list[Object]:
+    """The objects that `Client.install` applies, the namespace first. Raises `InvalidValues`."""
+    namespace = namespace or _NAMESPACE
+    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    return [home, *objects(read_values(*values), namespace)]
+
+
+async def install(
+    client: Client,
+    values: Sequence[Object],
+    namespace: str | None,
+    on_apply: Callable[[Object], object] | None,
+) -> None:
+    home, *manifests = render_install(*values, namespace=namespace)
+    # Whoever may not create namespaces can still install into one of their own.
+    with suppress(AlreadyExists, Forbidden):
+        await client.create(await client.resource_for("v1", "Namespace"), home)
+    for manifest in manifests:
+        resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
+        applied = await client.apply(resource, manifest, field_manager=_FIELD_MANAGER, force=True)
+        if resource == CRDS:
+            await _until_established(client, applied)
+        if on_apply:
+            on_apply(applied)
+    chosen = read_values(*values)
+    if chosen.replicas and chosen.image == Values().image:
+        message = f"No image is published: the nodes need {chosen.image}, or use --image."
+        warnings.warn(message, stacklevel=3)
+
+
+async def _until_established(client: Client, definition: Object) -> None:
+    """So that a job can be submitted as soon as the call returns."""
+    name = definition["metadata"]["name"]
+    for _ in range(_ESTABLISH_SECONDS * 10):
+        conditions = definition.get("status", {}).get("conditions") or ()
+        if any(c["type"] == "Established" and c["status"] == "True" for c in conditions):
+            return
+        await asyncio.sleep(0.1)
+        definition = await client.get(CRDS, name)
+    raise JobError(f"the cluster does not serve {name}; see `kubectl describe crd`")

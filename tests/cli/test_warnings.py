@@ -1,0 +1,44 @@
+"""A job's warnings are shown exactly once, by whichever way it comes."""
+
+import pytest
+
+import gpujob
+from gpujob.api.model import Mistake
+from gpujob.manifests import JobManifests
+from tests.support.commands import User, documents, script
+
+ADVICE = "this would leave GPUs idle"
+
+
+@pytest.fixture
+def user(local_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(JobManifests, "warnings", [Mistake(("spec",), ADVICE)])
+    (tmp_path / "jobs.yaml").write_text(documents(script("true", "a"), script("false", "b")))
+    with User(local_cluster, tmp_path) as user:
+        yield user
+
+
+def test_by_the_commands(user, tmp_path):
+    flags = user.gpujob("run", "--detach", "--image=example/image:1", "--", "true")
+    assert (flags.exit_code, flags.stderr) == (0, f"Warning: spec: {ADVICE}\n")
+    for command in ["validate"], ["render"], ["convert"], ["run", "--detach"]:
+        result = user.gpujob(*command, "-f", str(tmp_path / "jobs.yaml"))
+        assert (result.exit_code, result.stderr.count(ADVICE)) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: [gpujob.job(["true"]), gpujob.job(["false"])],
+        lambda folder: gpujob.load(folder / "jobs.yaml"),
+        lambda _: [script("true", "a"), script("false", "b")],
+    ],
+    ids=["job", "load", "dict"],
+)
+def test_by_the_sdk(user, tmp_path, make):
+    with (
+        gpujob.Client(kubeconfig=user.kubeconfig) as client,
+        pytest.warns(UserWarning, match=ADVICE) as caught,
+    ):
+        client.submit_all(make(tmp_path))
+    assert sum(ADVICE in str(warning.message) for warning in caught) == 2
