@@ -61,6 +61,7 @@ def test_a_wrong_choice_is_told_what_is_registered(tmp_path, flag, offered):
         assert offered in result.stderr
 
 
+@pytest.mark.usefixtures("programs")
 def test_it_is_a_kubectl_plugin(tmp_path):
     assert "Run jobs and follow their logs" in bash("kubectl gpujob -h", tmp_path / "none").stdout
 

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -86,3 +89,13 @@ def test_objects_are_printed_before_the_last_is_made(output, capsys):
         assert "train" in capsys.readouterr().out
 
     print_objects(objects(), output)
+
+
+def test_output_is_utf8_in_any_locale():
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "gpujob", "install", "--dry-run", "-f", "-"],
+        input="env: [{name: TEAM, value: 訓練}]".encode(),
+        env=os.environ | ascii_only,
+    )
+    assert "訓練".encode() in printed

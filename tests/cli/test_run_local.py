@@ -4,6 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.support.commands import documents, eventually, script, started
 
 
@@ -18,6 +20,7 @@ def processes_in(folder):
     return found
 
 
+@pytest.mark.usefixtures("programs")
 def test_it_runs_in_the_current_folder_with_enough_gpus_and_passes_on_the_exit_code(tmp_path):
     (tmp_path / "train.sh").write_text("echo $(echo ran) here; exit 7")
     flags = ["--local", "--gpus=4", "-n", "team"]
@@ -27,6 +30,7 @@ def test_it_runs_in_the_current_folder_with_enough_gpus_and_passes_on_the_exit_c
     assert not any("image" in line for line in run.lines)
 
 
+@pytest.mark.usefixtures("programs")
 def test_ctrl_c_stops_everything(tmp_path):
     (tmp_path / "job.yaml").write_text(documents(script("echo up; sleep 600")))
     with started(tmp_path / "none", "run", "--local", "-f", "job.yaml", cwd=tmp_path) as run:
@@ -39,6 +43,7 @@ def test_ctrl_c_stops_everything(tmp_path):
     eventually(lambda: not processes_in(tmp_path))
 
 
+@pytest.mark.usefixtures("programs")
 def test_it_ends_when_its_cluster_dies(tmp_path):
     command = ["run", "--local", "--", "sh", "-c", "echo up; sleep 600"]
     with started(tmp_path / "none", *command, cwd=tmp_path) as run:

@@ -37,6 +37,7 @@ def env(tmp_path):
     }
 
 
+@pytest.mark.usefixtures("programs")
 def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
     endings = signal.SIGINT, signal.SIGKILL
     runs = [
@@ -63,6 +64,7 @@ def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+@pytest.mark.usefixtures("programs")
 def test_killing_up_before_it_returns_leaves_nothing(tmp_path, env):
     with subprocess.Popen(gpujob_command("local", "up"), cwd=tmp_path, env=env) as up:
         wait_until(lambda: list(tmp_path.glob("tmp/*/node.log")))
@@ -72,6 +74,7 @@ def test_killing_up_before_it_returns_leaves_nothing(tmp_path, env):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+@pytest.mark.usefixtures("programs")
 def test_a_part_that_dies_takes_the_cluster_down_and_is_named(tmp_path):
     (tmp_path / "asyncio.py").write_text("raise SystemExit('the user has a file of this name')")
     notices = []
@@ -87,6 +90,7 @@ def test_a_part_that_dies_takes_the_cluster_down_and_is_named(tmp_path):
             assert not folder.exists()
 
 
+@pytest.mark.usefixtures("programs")
 def test_up_with_real_gpus_then_down(tmp_path, env):
     stand_in = tmp_path / "bin" / "nvidia-smi"
     stand_in.parent.mkdir()
@@ -133,6 +137,7 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
     assert local("down").returncode == 0
 
 
+@pytest.mark.usefixtures("programs")
 def test_a_notice_comes_once_and_killing_the_supervisor_kills_every_part(tmp_path):
     notices = []
     with LocalCluster(workdir=tmp_path, notify=notices.append) as cluster:
@@ -160,7 +165,7 @@ def test_a_record_from_a_later_release_is_not_misread(tmp_path, env):
 
 
 @pytest.fixture
-def stranger():
+def stranger(programs):
     """How to run gpujob as an ordinary user, in a home that holds copies of what it needs."""
     if os.geteuid() != 0:
         pytest.skip("every other test already runs as an ordinary user")
@@ -217,6 +222,7 @@ async def test_root_keeps_its_rights_over_another_users_folder(pods, tmp_path):
 
 
 @pytest.mark.skipif(not os.access("/dev/net/tun", os.W_OK), reason="pasta needs /dev/net/tun")
+@pytest.mark.usefixtures("programs")
 def test_pods_reach_the_outside_but_not_the_hosts_loopback(tmp_path):
     """The "host" is a network namespace of the test's own, with a web server in it."""
     (tmp_path / "hosts").write_text("192.0.2.1 data.test\n")
@@ -236,6 +242,7 @@ def test_pods_reach_the_outside_but_not_the_hosts_loopback(tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("programs")
 def test_where_user_namespaces_are_off_the_error_says_so():
     # The limit holds only inside the test's own namespace.
     script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'

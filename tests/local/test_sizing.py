@@ -41,8 +41,18 @@ def test_a_gang_that_cannot_fit_is_refused_but_pods_that_can_take_turns_are_not(
         sizing.check_gangs_fit([job(short(3, gpus=2))], 2, 3)
 
 
-def test_it_gives_up_only_when_no_job_can_move():
-    unplaced = job(short(), phase="Pending", message="Pod job cannot be placed: no room")
+def test_a_job_that_will_try_again_is_waited_for_whatever_its_message_says():
+    waiting = {"reason": "GaveBack"}
+    pausing = job(short(2), phase="Pending", waiting=waiting, message="It cannot be placed")
+    never = job(short(2), phase="Pending", waiting={"reason": "NeverFits"})
+    sizing.check_progress([pausing, never], 600)
+    with pytest.raises(LocalClusterError, match="job can never be placed"):
+        sizing.check_progress([never], 5)
+
+
+@pytest.mark.parametrize("reason", ["Unschedulable", "GroupUnschedulable", "NeverFits"])
+def test_it_gives_up_only_when_no_job_can_move(reason):
+    unplaced = job(short(), phase="Pending", waiting={"reason": reason}, message="nonsense")
     suspended = job(short(), phase="Aborted", reason="Suspended")
     sizing.check_progress([unplaced], 1)
     sizing.check_progress([unplaced, job(short(), phase="Running")], 600)

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 
 import click
 
+from gpujob.api.messages import status_message
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Phase, Status
+from gpujob.api.waiting import ROUTINE
 from gpujob.cli.terminal import PHASE_COLOURS
-from gpujob.lifecycle.messages import cause_in
 from gpujob.sdk import outcome
 from gpujob.sdk.text import format_failure, printable
 
 _LAST_LINES = 10
 _CONTROLLER_SECONDS = 5
-# Every job passes through these in its first moments. They are news only if they last.
-_ORDINARY_WAITS = ("Creating its pods", "Waiting for its pods to ")
-_ORDINARY_WAIT_SECONDS = 3
+_ROUTINE_SECONDS = 3
 
 
 class Narrator:
@@ -24,7 +23,7 @@ class Narrator:
         self.changed_at = now
         """When the phase or the message last changed."""
         self._phase: Phase | None = None
-        self._message = ""
+        self._said: set[str] = set()
         self._failures = job.status.failures if job.status else ()
         self._missed_controller = False
 
@@ -41,12 +40,11 @@ class Narrator:
         return [*self._news_of_phase(status, waited), *self._news_of_failures(status)]
 
     def _news_of_phase(self, status: Status, waited: float) -> Iterator[str]:
-        phase, message = status.phase, status.message
-        if waited < _ORDINARY_WAIT_SECONDS:
-            message = "" if message.startswith(_ORDINARY_WAITS) else cause_in(message)
-        if phase is not self._phase or not self._message.startswith(message):
-            self._phase, self._message = phase, message
-            yield _headline(self.job.name, phase, message)
+        cause = status_message(status.cause, None)
+        message = cause if waited < _ROUTINE_SECONDS and _may_pass(status) else status.message
+        if status.phase is not self._phase or message not in self._said:
+            self._phase, self._said = status.phase, {message, cause, ""}
+            yield _headline(self.job.name, status.phase, message)
 
     def _news_of_failures(self, status: Status) -> Iterator[str]:
         fatal = outcome.fatal_failure(self.job) if outcome.is_over(self.job) else None
@@ -69,7 +67,14 @@ class Narrator:
         ]
 
 
+def _may_pass(status: Status) -> bool:
+    """Whether the job waits for something that is news only if it lasts."""
+    if status.waiting:
+        return bool(status.cause) or status.waiting.reason in ROUTINE
+    return status.phase is Phase.PENDING and not status.cause  # An older controller gives no data.
+
+
 def _headline(name: str, phase: Phase, message: str) -> str:
     styled = click.style(phase, fg=PHASE_COLOURS.get(phase, "yellow"), bold=True)
-    message = message.removeprefix(f"{phase}, because ")
+    message = message.removeprefix(f"{phase}, because ")  # Only so as not to stutter.
     return f"{name} is {styled}" + (f": {printable(message)}" if message else "")

@@ -64,7 +64,7 @@ def files_option(*, required: bool = True) -> Callable[[Command], Command]:
         metavar="FILE",
         multiple=True,
         required=required,
-        help="A file or folder of GpuJobs or Volcano Jobs, or - for standard input. May repeat.",
+        help="A file or folder of jobs, or - for standard input. May repeat.",
     )
 
 
@@ -89,6 +89,13 @@ def serving_options(kinds: str | None, gang: str | None) -> Callable[[Command], 
             type=Registered("GANGS"),
             default=gang,
             help="The scheduler whose groups place a job's pods together.",
+        ),
+        click.option(
+            "--gpu-resource",
+            "gpu_resources",
+            metavar="NAME",
+            multiple=True,
+            help="Count this resource as GPUs, besides the well-known ones. May repeat.",
         ),
     )
 

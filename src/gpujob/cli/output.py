@@ -13,8 +13,9 @@ Object = dict[str, Any]
 def print_objects(objects: Iterable[Object], output: str) -> None:
     """`output` is yaml, json or name. In json, anything but one object is a List."""
     formats = {"yaml": _yaml, "json": _json, "name": _names}
-    sys.stdout.writelines(formats[output](iter(objects)))
     sys.stdout.flush()
+    sys.stdout.buffer.writelines(map(str.encode, formats[output](iter(objects))))  # Always UTF-8.
+    sys.stdout.buffer.flush()
 
 
 def print_data(results: Iterable[object], output: str) -> None:

@@ -14,7 +14,6 @@ from gpujob.api.draft import literal
 from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.resource import GpuJob
-from gpujob.convert.volcano import API_VERSION as VOLCANO_API_VERSION
 from gpujob.files import LoadedJob, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
@@ -73,7 +72,7 @@ def job(
 
 
 def load(*sources: str | os.PathLike[str]) -> list[GpuJob]:
-    """The GpuJobs and Volcano Jobs in files and folders. Raises `FileError`."""
+    """The jobs in files and folders, as GpuJobs. Raises `FileError`."""
     loaded = read_jobs(sources)
     for entry in loaded:
         _warn(entry.job, entry.warnings)
@@ -107,9 +106,6 @@ def render(job: GpuJob, *, gang: str = "none", namespace: str | None = None) -> 
 def as_document(job: GpuJob | Mapping[str, Any]) -> Object:
     """What to send to the API server. Raises `InvalidJob`."""
     document = _plain(job if isinstance(job, GpuJob) else dict(job))
-    kinds = [(names.API_VERSION, names.KIND), (VOLCANO_API_VERSION, "Job")]
-    if (document.get("apiVersion"), document.get("kind")) not in kinds:
-        raise InvalidJob(Mistake((), "apiVersion and kind must name a GpuJob or a Volcano Job"))
     _, submitted, remarks = load_document(document)
     if not (isinstance(job, GpuJob) and fingerprint(job.spec) in _warned_of):
         for remark in remarks:

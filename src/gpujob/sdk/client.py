@@ -24,6 +24,7 @@ from gpujob.sdk.text import printable
 
 if TYPE_CHECKING:
     from gpujob.sdk.insight import Check, Description, Explanation, Overview, Summary, Usage
+    from gpujob.sdk.installing import ValuesLayer
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ class AsyncClient:
         await self.kube.__aexit__()
 
     async def submit(self, job: GpuJob | Mapping[str, Any], *, dry_run: bool = False) -> GpuJob:
-        """Create a job, and return it as stored. A mapping is a GpuJob or a Volcano Job."""
+        """Create a job, and return it as stored. A mapping may be any kind that converts."""
         from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
 
         return await self._create(as_document(job), dry_run=dry_run)
@@ -269,13 +270,13 @@ class AsyncClient:
 
     async def install(
         self,
-        *values: Object,
+        *values: "ValuesLayer",
         namespace: str | None = None,
         on_apply: Callable[[Object], object] | None = None,
     ) -> None:
         """Install or upgrade the controller, by default in the namespace gpujob-system.
 
-        `values` are the Helm chart's, and a later mapping overrides an earlier one.
+        `values` are the Helm chart's, as mappings or files. Later ones override earlier ones.
         """
         from gpujob.sdk.installing import install
 

@@ -1,11 +1,13 @@
 """Installs the controller without Helm."""
 
 import asyncio
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from gpujob.api.model import Object
+from gpujob.files import read_mapping
 from gpujob.install import Values, objects, read_values
 from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
 from gpujob.sdk.errors import JobError
@@ -14,21 +16,23 @@ _NAMESPACE = "gpujob-system"
 _FIELD_MANAGER = "gpujob-install"
 _ESTABLISH_SECONDS = 60
 
+ValuesLayer = Object | str | os.PathLike[str]
+"""Some of the chart's values, or a file that has them."""
 
-def render_install(*values: Object, namespace: str | None = None) -> list[Object]:
+
+def render_install(*values: ValuesLayer, namespace: str | None = None) -> list[Object]:
     """The objects that `Client.install` applies, the namespace first. Raises `InvalidValues`."""
-    namespace = namespace or _NAMESPACE
-    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
-    return [home, *objects(read_values(*values), namespace)]
+    return _objects(_merge(values), namespace)
 
 
 async def install(
     client: Client,
-    values: Sequence[Object],
+    layers: Sequence[ValuesLayer],
     namespace: str | None,
     on_apply: Callable[[Object], object] | None,
 ) -> None:
-    home, *manifests = render_install(*values, namespace=namespace)
+    values = _merge(layers)
+    home, *manifests = _objects(values, namespace)
     # Whoever may not create namespaces can still install into one of their own.
     with suppress(AlreadyExists, Forbidden):
         await client.create(await client.resource_for("v1", "Namespace"), home)
@@ -39,10 +43,19 @@ async def install(
             await _until_established(client, applied)
         if on_apply:
             on_apply(applied)
-    chosen = read_values(*values)
-    if chosen.replicas and chosen.image == Values().image:
-        message = f"No image is published: the nodes need {chosen.image}, or use --image."
+    if values.replicas and values.image == Values().image:
+        message = f"No image is published: the nodes need {values.image}, or use --image."
         warnings.warn(message, stacklevel=3)
+
+
+def _merge(layers: Sequence[ValuesLayer]) -> Values:
+    return read_values(*(v if isinstance(v, dict) else read_mapping(os.fspath(v)) for v in layers))
+
+
+def _objects(values: Values, namespace: str | None) -> list[Object]:
+    namespace = namespace or _NAMESPACE
+    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    return [home, *objects(values, namespace)]
 
 
 async def _until_established(client: Client, definition: Object) -> None:

@@ -12,7 +12,7 @@ from gpujob.cli.terminal import showing_warnings
 @files_option()
 @output_option("yaml")
 def convert(files: tuple[str, ...], output: str) -> None:
-    """Print Volcano Jobs as GpuJobs that mean the same.
+    """Print other kinds of job as GpuJobs that mean the same.
 
     What cannot be carried over is a warning on standard error. A GpuJob passes through.
     """

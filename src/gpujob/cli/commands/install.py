@@ -1,7 +1,7 @@
 """`gpujob install`."""
 
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
 import click
 
@@ -22,42 +22,39 @@ from gpujob.cli.terminal import showing_warnings
     "-f",
     "--values",
     "files",
-    type=click.File("rb"),
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
     multiple=True,
     help="A file of the Helm chart's values, which the flags override. May repeat.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the objects and apply nothing, as -o does.")
 @output_option()
 @connection_options
-def install(files: Sequence[IO[bytes]], dry_run: bool, output: str | None, **flags: Any) -> None:
+def install(
+    files: Sequence[str],
+    gpu_resources: Sequence[str],
+    dry_run: bool,
+    output: str | None,
+    **flags: Any,
+) -> None:
     """Install or upgrade the controller on a cluster, without Helm.
 
     It goes into the namespace gpujob-system, unless -n names another.
     """
     chosen = {name: value for name, value in flags.items() if value is not None}
-    values, namespace = [*map(_read_mapping, files), chosen], given("namespace")
-    try:  # Before connecting, so that a mistake is reported with no cluster too.
-        objects = gpujob.render_install(*values, namespace=namespace)
+    if gpu_resources:
+        chosen["gpuResources"] = list(gpu_resources)
+    namespace = given("namespace")
+    try:
+        if dry_run or output:
+            print_objects(
+                gpujob.render_install(*files, chosen, namespace=namespace), output or "yaml"
+            )
+            return
+        with showing_warnings():
+            with_client(lambda c: c.install(*files, chosen, namespace=namespace, on_apply=_report))
     except gpujob.InvalidValues as error:
         raise click.ClickException(f"invalid values: {error}") from error
-    if dry_run or output:
-        print_objects(objects, output or "yaml")
-        return
-    with showing_warnings():
-        with_client(lambda client: client.install(*values, namespace=namespace, on_apply=_report))
 
 
 def _report(applied: dict[str, Any]) -> None:
     click.echo(f"{applied['kind'].lower()}/{applied['metadata']['name']} applied")
-
-
-def _read_mapping(file: IO[bytes]) -> dict[str, Any]:
-    import yaml
-
-    try:
-        document = yaml.safe_load(file) or {}
-    except yaml.YAMLError as error:
-        raise click.ClickException(f"{file.name} is not YAML: {error}") from error
-    if not isinstance(document, dict):
-        raise click.ClickException(f"{file.name} does not hold a mapping of values")
-    return document

@@ -1,2 +1,0 @@
-def cause_in(message: str) -> str:
-    return message.partition("; waiting ")[0]
