@@ -5,6 +5,7 @@ from tests.lifecycle.world import World
 from tests.support.specs import short
 
 LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.7]:80"
+RESET = "Connection reset by peer"
 
 
 def traceback(exception, rank=None):
@@ -12,10 +13,10 @@ def traceback(exception, rank=None):
     return "".join(f"{'' if rank is None else f'[rank{rank}]: '}{x}\n" for x in [*lines, exception])
 
 
-def torchrun_report(rank):
+def torchrun_report(rank, code=1):
     return traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + (
         "====\nt.py FAILED\nRoot Cause (first observed failure):\n[0]:\n  host      : a\n"
-        f"  rank      : {rank} (local_rank: 1)\n  exitcode  : 1 (pid: 12)\n====\n"
+        f"  rank      : {rank} (local_rank: 1)\n  exitcode  : {code} (pid: 12)\n====\n"
     )
 
 
@@ -27,7 +28,7 @@ def torchrun_report(rank):
         (traceback("mine.Diverged: NaN") + "bye\n", "mine.Diverged: NaN", None, False),
         (traceback("ValueError: NaN", 5), "ValueError: NaN", 5, False),
         (traceback(LOST_PEER, 2), LOST_PEER, 2, True),
-        ("terminate called\n  what(): Connection reset by peer\n", "", None, True),
+        (f"terminate called\n  what(): {RESET}\n", RESET, None, True),
         ("Connection refused, retrying\n" + traceback("KeyError: 1"), "KeyError: 1", None, False),
         (traceback("ValueError: NaN", 5) + torchrun_report(5), "ValueError: NaN", 5, False),
         (traceback(LOST_PEER, 4) + torchrun_report(4), LOST_PEER, 4, True),

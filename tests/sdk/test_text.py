@@ -55,6 +55,19 @@ def test_a_failure_with_every_field():
     ]
 
 
+@pytest.mark.parametrize(
+    ("diagnosis", "asked", "words"),
+    [
+        ("GpuOutOfMemory", "2.00 GiB", "The GPU ran out of memory when asked for 2.00 GiB more"),
+        ("GpuOutOfMemory", "", "The GPU ran out of memory"),
+        ("GpuFault", "", "The node's GPU or its driver is faulty"),
+    ],
+)
+def test_a_diagnosis_comes_first(diagnosis, asked, words):
+    failure = Failure(0, "Error", NOW, exception="E", diagnosis=diagnosis, memory_asked=asked)
+    assert format_failure(failure).splitlines()[1:] == [f"  {words}", "  E"]
+
+
 def test_a_failure_with_none():
     assert (
         format_failure(Failure(0, "Stalled", NOW)) == "First cause: the job, Stalled, in attempt 0"

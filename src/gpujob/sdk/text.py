@@ -2,7 +2,8 @@
 
 import re
 
-from gpujob.api.status import Failure
+from gpujob.api.diagnoses import GPU_FAULT
+from gpujob.api.status import GPU_OUT_OF_MEMORY, Failure
 
 _ESCAPES = re.compile(
     r"""
@@ -25,6 +26,16 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
+def format_diagnosis(failure: Failure) -> str:
+    """A sentence with no full stop, or nothing if no known fault was found."""
+    if failure.diagnosis == GPU_OUT_OF_MEMORY:
+        asked = f" when asked for {failure.memory_asked} more" if failure.memory_asked else ""
+        return f"The GPU ran out of memory{asked}"
+    if failure.diagnosis == GPU_FAULT:
+        return "The node's GPU or its driver is faulty"
+    return failure.diagnosis  # From a later controller.
+
+
 def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
     """A first cause as a few lines of printable text, with no line break at the end."""
     culprit = f"pod {failure.pod}" if failure.pod else "the job"
@@ -36,6 +47,8 @@ def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
     if failure.exit_code is not None:
         how = f"exit code {failure.exit_code} ({how})"
     lines = [f"First cause: {culprit}, {how}, in attempt {failure.attempt}"]
+    if diagnosis := format_diagnosis(failure):
+        lines.append(f"  {diagnosis}")
     if failure.exception:
         lines.append(f"  {failure.exception}")
     if ties := failure.tied_with:

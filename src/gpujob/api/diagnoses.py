@@ -1,0 +1,32 @@
+"""Known faults that a failure's last words can show: the values of `Failure.diagnosis`."""
+
+import re
+
+from gpujob.api.status import GPU_OUT_OF_MEMORY
+
+GPU_FAULT = "GpuFault"
+"""The node's GPU or its driver is broken. Nothing that a job's own code can cause counts."""
+
+_OUT_OF_MEMORY = re.compile(
+    r"(?:CUDA|HIP) out of memory"
+    r"(?:\. Tried to allocate (\d{1,20}(?:\.\d{1,3})? (?:[KMG]iB|bytes)))?"
+    r"|(?:CUDA|HIP) error: out of memory|(?:Cuda|HIP) failure (?:\d+ )?'out of memory'"
+)
+_GPU_FAULT = re.compile(
+    r"uncorrectable (?:ECC|NVLink) error|(?:CUDA_ERROR_ECC_|cudaErrorECC)Uncorrectable"
+    r"|fallen off the bus|GPU is lost"
+    # Memory, NVLink, bus and firmware errors. A bad kernel raises others, such as 13, 31 and 43.
+    r"|\bXid(?: \([\w:.]+\))?:? (?:48|62|64|74|79|94|95|119|120|140)\b"
+    # The image causes its requirement and mount errors, and a user can name a device wrongly.
+    r"|nvidia-container-cli: (?:initialization error|detection error|device error: .*\bGPU-)",
+    re.IGNORECASE,
+)
+
+
+def diagnose(last_words: str) -> tuple[str, str]:
+    """The diagnosis and the size that did not fit. Either may be empty."""
+    if _GPU_FAULT.search(last_words):
+        return GPU_FAULT, ""
+    if found := _OUT_OF_MEMORY.search(last_words):
+        return GPU_OUT_OF_MEMORY, found[1] or ""
+    return "", ""

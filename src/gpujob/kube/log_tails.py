@@ -1,0 +1,51 @@
+"""The end of a container's log, with an empty log told apart from one that cannot be read."""
+
+import asyncio
+import re
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpujob.kube.client import Client
+from gpujob.kube.errors import KubeError
+
+_REPLY_SECONDS = 5
+_MOST_BYTES = 192 * 1024
+_STAMP_BYTES = 40
+_STAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+]\d\d:\d\d) ", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class LogTail:
+    time: datetime | None
+    """Of its first line. None if the log is empty: nothing was logged, or it was just rotated.
+
+    A kubelet counts each stored part of a long line as a line, so the time of one last line is
+    that of a progress bar's latest part.
+    """
+    text: str
+
+    @property
+    def last_state(self) -> str:
+        """What the last line shows, which for a progress bar follows its last carriage return."""
+        return re.split("[\r\n]", self.text.strip())[-1]
+
+
+async def read_tail(
+    client: Client, namespace: str, pod: str, container: str | None, *, lines: int = 1
+) -> LogTail | None:
+    """None if the log cannot be had, which is not the same as silence."""
+    logs = client.logs(
+        pod, namespace=namespace, container=container, tail_lines=lines, timestamps=True
+    )
+    start = end = b""
+    try:
+        async with asyncio.timeout(_REPLY_SECONDS), aclosing(logs) as chunks:
+            async for chunk in chunks:
+                start = (start + chunk)[:_STAMP_BYTES]
+                end = (end + chunk)[-_MOST_BYTES:]
+        # A kubelet that cannot read a log may still answer 200, with its complaint and no time.
+        time = datetime.fromisoformat(start.partition(b" ")[0].decode()) if start else None
+    except (KubeError, TimeoutError, ValueError):
+        return None
+    return LogTail(time, _STAMP.sub("", end.decode(errors="replace")))
