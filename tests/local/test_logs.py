@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpujob.kube import ApiError
+from gpujob.kube.log_tails import read_tail
 from tests.local.support import python, sh, wait_for_file, waiting
 
 
@@ -32,6 +33,18 @@ async def test_since_time(pods, tmp_path):
     (tmp_path / "go").touch()
     await pods.ended("a")
     assert await pods.logs("a", since_time=between) == "late\n"
+
+
+@pytest.mark.parametrize("ending", ["", r"\n"], ids=["unfinished", "finished"])
+async def test_a_progress_bar_has_the_time_of_its_latest_redraw(pods, tmp_path, ending):
+    redraw = rf"printf '\rlate{ending}'"
+    await pods.create("a", sh(f"printf early; {wait_for_file(tmp_path / 'go')}; {redraw}"))
+    await pods.printed("a", "early")
+    between = datetime.now(UTC)
+    (tmp_path / "go").touch()
+    await pods.ended("a")
+    tail = await read_tail(pods.client, pods.namespace, "a", None)
+    assert (tail.time > between, tail.last_state) == (True, "late")
 
 
 async def test_a_follower_gets_all_output_of_a_pod_that_is_deleted_at_once(pods, tmp_path):

@@ -1,23 +1,25 @@
-"""The two things that the controller reads logs for: hangs, and torchrun's hidden exceptions."""
+"""The two things that the controller reads logs for: hangs, and the causes of crashes."""
 
 import asyncio
 from collections.abc import Collection
-from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from gpujob.api.job import Job
+from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Phase
 from gpujob.api.units import parse_duration
-from gpujob.kube import Client, KubeError
-from gpujob.lifecycle.tracebacks import is_torchrun_summary
+from gpujob.kube import Client
+from gpujob.kube.log_tails import read_tail
+from gpujob.lifecycle.tracebacks import hides_its_cause
 
-_REPLY_SECONDS = 5
 _RECHECK = timedelta(seconds=30)
+_LOOKS_AT_EMPTY_LOGS = 4  # In each timeout, so that two rotations cannot pass for one silence.
 _AT_ONCE = 32
-_TAIL_LINES = 400
-_TAIL_BYTES = 64 * 1024
+_TAIL_LINES = 1000  # Eight ranks that abort print three C++ stacks each.
+
+_Log = tuple[str, str]  # A pod's UID and a container's name.
 
 
 @dataclass(slots=True)
@@ -25,11 +27,15 @@ class SilenceProbe:
     """Asks for the time of one last line, from the pod that spoke last time.
 
     So a healthy job costs one request in each `stallTimeout`. Only silence costs one for each pod.
+    Rotation empties a log, so an empty one is silent only since it was first seen empty. A new
+    probe, as after the controller's restart, can therefore be late but never early.
     """
 
     next_look: datetime | None = None
     stalled: bool = False
     _speaker: str = ""
+    _have_spoken: set[_Log] = field(default_factory=set)
+    _empty_since: dict[_Log, datetime] = field(default_factory=dict)
 
     async def look(self, client: Client, job: Job, pods: Collection[Pod], now: datetime) -> None:
         status = job.stored.status
@@ -42,45 +48,65 @@ class SilenceProbe:
         start = max(status.running_time, *(pod.running_since or pod.created for pod in running))
         if now < start + timeout:
             self.next_look, self.stalled = start + timeout, False
+            self._speaker, self._have_spoken, self._empty_since = "", set(), {}
         elif not self.next_look or self.next_look <= now:
-            try:
-                last_line = await self._last_line(client, job, running, now - timeout)
-            except (KubeError, TimeoutError):
-                self.next_look, self.stalled = now + _RECHECK, False  # Unheard is not silent.
-                return
-            # A job that has said nothing yet may be loading its data, and gets twice as long.
-            due = (last_line or start + timeout) + timeout
-            self.stalled = due <= now
-            self.next_look = now + min(timeout, _RECHECK) if self.stalled else due
+            running.sort(key=lambda pod: (pod.uid != self._speaker, pod.index))
+            self.stalled, self.next_look = await self._listen(client, job, running, now, timeout)
 
-    async def _last_line(
-        self, client: Client, job: Job, pods: list[Pod], recent: datetime
-    ) -> datetime | None:
-        """The time of some recent line, or else of the latest of all."""
-        pods.sort(key=lambda pod: (pod.name != self._speaker, pod.index))
-        heard: list[tuple[datetime, str]] = []
-        unheard: BaseException | None = None
-        batches = [pods[:1], *(pods[i : i + _AT_ONCE] for i in range(1, len(pods), _AT_ONCE))]
-        for batch in batches:
-            sources = [(pod, name) for pod in batch for name in _containers(job, pod)]
-            probes = (_time_of_last_line(client, pod, name) for pod, name in sources)
-            times = await asyncio.gather(*probes, return_exceptions=True)
-            for (pod, _), time in zip(sources, times, strict=True):
-                if isinstance(time, BaseException):
-                    unheard = time
-                elif time:
-                    heard.append((time, pod.name))
-            if heard and max(heard)[0] > recent:
-                latest, self._speaker = max(heard)
-                return latest
-        if unheard:
-            raise unheard
-        return max(heard)[0] if heard else None
+    async def _listen(
+        self, client: Client, job: Job, pods: list[Pod], now: datetime, timeout: timedelta
+    ) -> tuple[bool, datetime]:
+        """Whether the job has stalled, and when to look again."""
+        heard: dict[_Log, datetime] = {}
+        all_answered = True
+        for some in (pods[:1], pods[1:]):
+            all_answered &= await self._ask(client, job, some, now, heard)
+            latest = max(heard, key=heard.__getitem__, default=None)
+            if latest and heard[latest] + timeout > now:
+                self._speaker = latest[0]
+                for log in self._have_spoken & self._empty_since.keys():
+                    del self._empty_since[log]  # It goes unwatched from here on.
+                return False, heard[latest] + timeout
+        recheck = min(timeout, _RECHECK)
+        if not all_answered:
+            return False, now + recheck  # Unheard is not silent.
+        # Often only one rank logs. Once that is known, the others need only be empty twice.
+        dues = [
+            since + (recheck if self._speaker and log not in self._have_spoken else timeout)
+            for log, since in self._empty_since.items()
+        ]
+        if (due := max(dues, default=now)) <= now:
+            return True, now + recheck
+        return False, min(due, now + timeout / _LOOKS_AT_EMPTY_LOGS)
+
+    async def _ask(
+        self, client: Client, job: Job, pods: list[Pod], now: datetime, heard: dict[_Log, datetime]
+    ) -> bool:
+        """Add the time of each last line to `heard`, and say whether every log could be read."""
+        logs = [(pod, container["name"]) for pod in pods for container in _containers(job, pod)]
+        all_answered = True
+        for first in range(0, len(logs), _AT_ONCE):
+            batch = logs[first : first + _AT_ONCE]
+            tails = await asyncio.gather(
+                *(read_tail(client, pod.namespace, pod.name, name) for pod, name in batch)
+            )
+            for (pod, name), tail in zip(batch, tails, strict=True):
+                log = pod.uid, name
+                if tail and not tail.time:
+                    self._empty_since.setdefault(log, now)
+                    continue
+                self._empty_since.pop(log, None)
+                if tail and tail.time:
+                    heard[log] = tail.time
+                    self._have_spoken.add(log)
+                else:
+                    all_answered = False
+        return all_answered
 
 
 @dataclass(slots=True)
 class FailureLogs:
-    """More of the log of each pod that torchrun failed, fetched once."""
+    """More of the log of each pod whose termination message hides the cause, fetched once."""
 
     tails: dict[str, str] = field(default_factory=dict)
 
@@ -94,7 +120,8 @@ class FailureLogs:
             for pod in pods
             if pod.failure
             and pod.attempt == status.attempt
-            and is_torchrun_summary(pod.failure.message)
+            and hides_its_cause(pod.failure)
+            and not _keeps_log_private(job, pod, pod.failure.container)
         ]
         failed.sort(key=lambda pod: pod.ended or pod.created)
         self.tails = {pod.uid: self.tails[pod.uid] for pod in failed if pod.uid in self.tails}
@@ -103,37 +130,21 @@ class FailureLogs:
         self.tails.update(zip((pod.uid for pod in wanted), tails, strict=True))
 
 
-def _containers(job: Job, pod: Pod) -> list[str]:
+def _containers(job: Job, pod: Pod) -> list[Object]:
     task = job.tasks.get(pod.task)
-    return [container["name"] for container in task.template["spec"]["containers"]] if task else []
+    return list(task.template["spec"]["containers"]) if task else []
 
 
-async def _time_of_last_line(client: Client, pod: Pod, container: str) -> datetime | None:
-    logs = client.logs(
-        pod.name, namespace=pod.namespace, container=container, tail_lines=1, timestamps=True
+def _keeps_log_private(job: Job, pod: Pod, name: str) -> bool:
+    """With this policy the message is the program's own, and the log stays out of the status."""
+    return any(
+        container["name"] == name and container.get("terminationMessagePolicy") == "File"
+        for container in _containers(job, pod)
     )
-    line = b""
-    async with asyncio.timeout(_REPLY_SECONDS), aclosing(logs) as chunks:
-        async for chunk in chunks:
-            line += chunk
-            if b" " in line:
-                break
-    with suppress(ValueError):
-        return datetime.fromisoformat(line.partition(b" ")[0].decode())
-    return None
 
 
 async def _tail(client: Client, pod: Pod) -> str:
     """Empty if it cannot be had: the termination message then has to do."""
     container = pod.failure.container if pod.failure else None
-    logs = client.logs(
-        pod.name, namespace=pod.namespace, container=container, tail_lines=_TAIL_LINES
-    )
-    tail = b""
-    try:
-        async with asyncio.timeout(_REPLY_SECONDS), aclosing(logs) as chunks:
-            async for chunk in chunks:
-                tail = (tail + chunk)[-_TAIL_BYTES:]
-    except (KubeError, TimeoutError):
-        return ""
-    return tail.decode(errors="replace")
+    tail = await read_tail(client, pod.namespace, pod.name, container, lines=_TAIL_LINES)
+    return tail.text if tail else ""

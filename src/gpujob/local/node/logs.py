@@ -34,6 +34,7 @@ class Log:
         self._size = 0  # Up to here, the file holds whole frames.
         self._newlines = 0
         self._end = b""
+        self._latest_ns = 0
         self._changes = Changes()
 
     async def record(self, pipe: int) -> None:
@@ -63,7 +64,8 @@ class Log:
         return self._select(self._path.open("rb", buffering=0), selection, skip)
 
     def _append(self, chunk: bytes) -> None:
-        frame = _HEADER.pack(time.time_ns(), len(chunk)) + chunk
+        self._latest_ns = time.time_ns()
+        frame = _HEADER.pack(self._latest_ns, len(chunk)) + chunk
         self._end = (self._end + chunk)[-_KEPT_END:]
         try:
             if os.pwrite(self._file.fileno(), frame, self._size) < len(frame):
@@ -77,11 +79,17 @@ class Log:
     async def _select(
         self, file: BinaryIO, selection: Selection, skip: int
     ) -> AsyncGenerator[bytes]:
-        """A line may span frames. It has the time of its start, and is kept or left out whole."""
+        """A line may span frames. It has the time of its start, and is kept or left out whole.
+
+        The last line, asked for alone, has the time of its latest part, as with a kubelet. That
+        is how a progress bar, which is one line for hours, shows that its job is alive.
+        """
+        last_alone = selection.tail_lines == 1 and not selection.follow
         at_line_start, wanted = True, False
         with file:
             async for arrived, chunk in self._frames(file, selection.follow):
-                stamp = _timestamp(arrived) if selection.timestamps else b""
+                time_ns = self._latest_ns if last_alone else arrived
+                stamp = _timestamp(time_ns) if selection.timestamps else b""
                 *whole, rest = chunk.split(b"\n")
                 output = []
                 for piece in filter(None, [*(line + b"\n" for line in whole), rest]):
