@@ -21,7 +21,7 @@ def served(log, since):
 
 
 def texts(lines):
-    return [text for _, text in lines]
+    return [line.text for line in lines]
 
 
 def read(*chunks):
@@ -39,6 +39,9 @@ def read(*chunks):
         (b"no end", ["no end"]),
         (b"\r 1%\r50%\r100%\n", ["100%"]),
         (b"1%\r2%\r", ["2%"]),
+        (b"\r1%\x1b[A\n\r2%\x1b[A\n\r3%\x1b[A\r4%\n", ["4%"]),
+        (b"\r1%\x1b[A\x1b[A\n\n\r2%\x1b[A\x1b[A", ["2%"]),
+        (b"\r1%\x1b[A\n\r  \r\x1b[Aloss 3\n\r2%\x1b[A\n", ["loss 3", "2%"]),
         (b"\xff\xc3\xa9\xc3", ["\ufffdé\ufffd"]),
         (b"2030-01-01T00:00:00Z mine\n", ["2030-01-01T00:00:00Z mine"]),
     ],
@@ -61,6 +64,18 @@ def test_a_progress_bar_is_shown_every_few_seconds():
     cursor.feed(stamped(0, b"")[1], 0)
     shown = [line for second in range(12) for line in cursor.feed(b"%d%%\r" % second, second)]
     assert texts(shown + cursor.feed(b"\n", 12)) == ["5%", "10%", "11%"]
+
+
+def test_for_a_terminal_each_chunk_brings_the_present_state_and_the_last_one_stays():
+    cursor = Cursor(redraws=True)
+    chunks = [stamped(0, b"\r10%")[1], b"\r20%\r30%", b"\r4", b"0%\r", b"\n"]
+    assert [[(line.text, line.is_passing) for line in cursor.feed(c, 0)] for c in chunks] == [
+        [("10%", True)],
+        [("30%", True)],
+        [("30%", True)],
+        [("40%", True)],
+        [("40%", False)],
+    ]
 
 
 def test_a_complaint_from_the_node_is_shown_once():

@@ -11,6 +11,7 @@ from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
 from gpujob.api.units import format_indexes
 from gpujob.cli.folding import fold, shared_text
+from gpujob.cli.progress_bars import ProgressBars, can_redraw
 from gpujob.cli.terminal import has_colour
 from gpujob.sdk.logs import LogLine
 
@@ -33,6 +34,9 @@ class LogPrinter:
         timestamps: bool = False,
         folded: bool = False,
     ) -> None:
+        self.redraws = can_redraw(sys.stdout)
+        """Whether it wants passing lines, to draw them in place."""
+        self._bars = ProgressBars()
         self._names_jobs = len(jobs) > 1
         self._prefix = prefix
         self._timestamps = timestamps
@@ -51,12 +55,16 @@ class LogPrinter:
         self._ticks_held = self._held_at_last_tick = 0
 
     def print(self, line: LogLine) -> None:
+        if line.is_passing:
+            self._bars.set(line.source, self._format([line]))
+            return
+        self._bars.remove(line.source)
         if not self._folded:
             self._write(self._format([line]))
             return
         paused = self._held and line.time - self._held[-1].time > _FOLD_PAUSE
         if paused or len(self._held) >= _MOST_LINES_HELD:
-            self.flush()
+            self._write_held()
         self._held.append(line)
 
     async def ticks(self) -> AsyncGenerator[None]:
@@ -66,13 +74,21 @@ class LogPrinter:
             yield
 
     def tick(self) -> None:
-        """Print what was held for folding, once the ranks pause or it has waited long enough."""
+        """Redraw the bars. Print what was held for folding, once the ranks pause or it is late."""
         self._ticks_held += bool(self._held)
         if len(self._held) == self._held_at_last_tick or self._ticks_held >= _MOST_TICKS_HELD:
-            self.flush()
+            self._write_held()
         self._held_at_last_tick = len(self._held)
+        if self._bars.changed:
+            self._write("")
 
     def flush(self) -> None:
+        """Print all that waits, and leave the bars as they stand, so that others may write."""
+        self._write_held()
+        if last_states := self._bars.take_all():
+            self._write(last_states)
+
+    def _write_held(self) -> None:
         held, self._held, self._ticks_held = self._held, [], 0
         if held:
             self._write("".join(map(self._format, fold(held))))
@@ -99,5 +115,5 @@ class LogPrinter:
         return f"[{'/'.join(filter(None, parts))}]"
 
     def _write(self, text: str) -> None:
-        sys.stdout.buffer.write(text.encode(self._encoding, "replace"))
+        sys.stdout.buffer.write(self._bars.below(text).encode(self._encoding, "replace"))
         sys.stdout.buffer.flush()

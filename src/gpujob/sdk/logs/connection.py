@@ -23,8 +23,10 @@ class Silence(Unreachable):
 
 
 class Connector:
-    def __init__(self, client: Client, pod: LoggingPod, container: str, tail: int | None) -> None:
-        self.cursor = Cursor()
+    def __init__(
+        self, client: Client, pod: LoggingPod, container: str, tail: int | None, cursor: Cursor
+    ) -> None:
+        self.cursor = cursor
         self.chunks_read = 0
         self.awaits_consumer = False
         self.ended_cleanly = False

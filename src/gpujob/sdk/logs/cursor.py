@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from gpujob.sdk.text import printable
 
@@ -14,8 +15,13 @@ _REDRAW_SECONDS = 5
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+]\d\d:\d\d)) ")
 # The same log gives the same pieces however it is cut into chunks, so pieces can be counted.
 _PIECE = re.compile(rf"([^\r\n]{{0,{_LONGEST}}}+)([\r\n]|(?=[^\r\n]))")
+_CURSOR_UP = "\x1b[A"
 
-Line = tuple[datetime, str]
+
+class Line(NamedTuple):
+    time: datetime
+    text: str
+    is_passing: bool = False
 
 
 class Cursor:
@@ -25,11 +31,13 @@ class Cursor:
     that were read before. A piece ends with a line feed or a carriage return, or when it is full.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, redraws: bool = False) -> None:
+        self._redraws = redraws
         self._place = (UNSTAMPED, 0)
         self._latest = UNSTAMPED  # Standard output and error can be slightly out of order.
         self._drawn = ""  # What a progress bar shows, if we have not passed that on.
         self._redrawn_at: float | None = None
+        self._rows_up = 0
         self.rewind()
 
     @property
@@ -47,15 +55,28 @@ class Cursor:
         self._repeating = self._place[1] > 0
 
     def feed(self, chunk: bytes, now: float) -> list[Line]:
-        """The new lines. A line that redraws itself is passed on every few seconds of `now`."""
-        return list(self._lines(self._rest + self._decode(chunk), now))
+        """The new lines. A line that redraws itself is passed on every few seconds of `now`.
+
+        With `redraws`, its present state follows the lines of each chunk instead.
+        """
+        lines = list(self._lines(self._rest + self._decode(chunk), now))
+        if self._redraws and not self._repeating and (state := self._present_state()):
+            lines.append(Line(self._reading[0], state, is_passing=True))
+        return lines
 
     def finish(self) -> list[Line]:
         """The last line of a log that will not grow, if it lacked a line feed."""
         rest = self._rest + self._decode(b"", True)
         if not rest and not self._drawn:
             return []
-        return [line for line in self._lines(rest + "\n", 0) if line[1]]
+        self._rows_up = 0
+        return [line for line in self._lines(rest.replace(_CURSOR_UP, "") + "\n", 0) if line.text]
+
+    def _present_state(self) -> str:
+        """tqdm returns the carriage before it draws, so its latest state has no ending yet."""
+        unfinished = "" if self._at_line_start else printable(self._rest)
+        # A bar covers its earlier state, so a shorter one has been cut off by the chunk's end.
+        return unfinished if len(unfinished) >= len(self._drawn) else self._drawn
 
     def _lines(self, text: str, now: float) -> Iterator[Line]:
         position = 0
@@ -63,9 +84,20 @@ class Cursor:
             position = match.end()
             piece, ending = self._without_stamp(match[1]), match[2]
             self._at_line_start = ending == "\n"
-            if self._is_new() and (shown := self._show(printable(piece), ending, now)) is not None:
-                yield self._reading[0], shown
+            if self._is_new():
+                ending = "\r" if self._returns_to_bar(piece, ending) else ending
+                if (shown := self._show(printable(piece), ending, now)) is not None:
+                    yield Line(self._reading[0], shown)
         self._rest = text[position:]
+
+    def _returns_to_bar(self, piece: str, ending: str) -> bool:
+        """tqdm goes down to a bar on a lower row with line feeds, draws it, and goes back up."""
+        if piece:
+            self._rows_up = piece.count(_CURSOR_UP) if piece.endswith(_CURSOR_UP) else 0
+        if ending != "\n" or not self._rows_up:
+            return False
+        self._rows_up -= 1
+        return True
 
     def _without_stamp(self, piece: str) -> str:
         time, count = self._reading
@@ -96,7 +128,7 @@ class Cursor:
             text, self._drawn, self._redrawn_at = text or self._drawn, "", None
             return None if was_redrawn and not text else text
         self._drawn = text or self._drawn
-        if not self._drawn:
+        if not self._drawn or self._redraws:
             return None
         if self._redrawn_at is None:
             self._redrawn_at = now

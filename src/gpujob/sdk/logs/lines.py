@@ -34,6 +34,8 @@ class LogLine:
     time: datetime
     text: str
     """Safe to print: it has no line break, no escape code and no invalid UTF-8."""
+    is_passing: bool = False
+    """A progress bar's present state, which the source's next line replaces."""
 
     def __str__(self) -> str:
         return f"[{self.source}] {self.text}"
@@ -48,6 +50,8 @@ class Selection:
     pattern: re.Pattern[str] | None = None
     tail: int | None = None
     """How many past lines to read of each container that has already started."""
+    redraws: bool = False
+    """Whether to get a progress bar as passing lines, and not as a line every few seconds."""
 
     def check(self, jobs: Sequence[GpuJob]) -> None:
         """Raise for a filter that can match no pod, which would look like a silent job."""

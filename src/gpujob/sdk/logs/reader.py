@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.logs.connection import Connector, PodGone, Silence
-from gpujob.sdk.logs.cursor import UNSTAMPED, Line
+from gpujob.sdk.logs.cursor import UNSTAMPED, Cursor, Line
 from gpujob.sdk.logs.lines import LogLine, Selection, Source
 from gpujob.sdk.logs.pods import Container, LoggingPod, Progress
 from gpujob.sdk.text import printable
@@ -44,7 +44,7 @@ class Reader:
         self.progress = container.progress
         self.is_closed = False
         self.recent: deque[str] = deque(maxlen=_REMEMBERED_LINES)
-        self._log = Connector(client, pod, container.name, tail)
+        self._log = Connector(client, pod, container.name, tail, Cursor(selection.redraws))
         self._selection = selection
         self._news = asyncio.Event()
         self._idle = asyncio.Event()
@@ -138,9 +138,11 @@ class Reader:
                 yield lines
 
     def _selected(self, lines: list[Line]) -> list[LogLine]:
-        self.recent.extend(text for time, text in lines if time is not UNSTAMPED)
+        self.recent.extend(
+            line.text for line in lines if line.time is not UNSTAMPED and not line.is_passing
+        )
         has_text = self._selection.has_text
-        return [LogLine(self.source, time, text) for time, text in lines if has_text(text)]
+        return [LogLine(self.source, *line) for line in lines if has_text(line.text)]
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:
