@@ -161,3 +161,19 @@ def test_a_reader_that_leaves_early_causes_no_error(user):
     )
     assert result.stdout == "[worker-0] 1\n"
     assert all(line.startswith("job is ") for line in result.stderr.splitlines()), result.stderr
+
+
+def test_following_on_a_terminal_shows_a_bar_before_its_line_ends(user, tmp_path):
+    wait = f"until [ -e '{tmp_path}/go' ]; do sleep 0.05; done"
+    user.create(script(rf"printf '\r10%%\r50%%'; {wait}; printf '\r100%%'"))
+    ours, theirs = pty.openpty()
+    env = environment(user.kubeconfig) | {"TERM": "xterm", "NO_COLOR": "1"}
+    screen = b""
+    with subprocess.Popen([SCRIPTS / "gpujob", "logs", "-f", "job"], stdout=theirs, env=env):
+        os.close(theirs)
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                if b"50%" in (screen := screen + chunk):
+                    (tmp_path / "go").touch()
+    os.close(ours)
+    assert screen.endswith(b"\x1b[1A\x1b[J[worker-0] 100%\r\n")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpujob.api.resource import GpuJob
 from gpujob.cli.log_printer import LogPrinter
@@ -38,6 +38,7 @@ async def attach(
     clock = asyncio.get_running_loop().time
     narrators = {job.uid: Narrator(job, clock()) for job in jobs}
     exit_code, last_change, last_gap = 0, clock(), ""
+    selection = replace(selection, redraws=printer.redraws)
     streams = (_events(client, job, selection) for job in jobs)
     try:
         async with Merger[_Item](printer.ticks(), *streams) as items:
@@ -47,6 +48,7 @@ async def attach(
                         printer.print(item)
                     case Gap():
                         if item.reason != last_gap:  # An outage hits every rank alike.
+                            printer.flush()
                             warn(item)
                         last_gap = item.reason
                     case GpuJob():
