@@ -9,9 +9,11 @@ replicas: 2
 
 # The kinds of job to serve: gpujob, volcano.
 kinds: [gpujob]
-# auto, native, volcano, coscheduling, yunikorn, kai or none. Naming one drops the permissions
-# that the others need.
+# auto, or a scheduler from values.schema.json. Naming one drops the permissions that the others
+# need.
 gang: auto
+# More resources to count as GPUs, such as example.com/accelerator.
+gpuResources: []
 # Serve only this namespace, with no permission in any other. Empty means all.
 watchNamespace: ""
 # The CRD and the users' roles. Only one installation on a cluster can own them.

@@ -10,6 +10,7 @@ from gpujob.api.pod import Pod, PodReason
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Phase, Status, TaskStatus
 from gpujob.api.validation import parse_job
+from gpujob.gang.choice import Choice
 from gpujob.manifests import JobManifests
 from tests.support.specs import job_document
 
@@ -62,7 +63,7 @@ def make_pod(index=0, node="", *, task="worker", attempt=0, created=0, **fields)
 
 def choice_of(name, variant=0):
     backend = gang.BACKENDS[name]
-    return gang.Choice(backend, backend.kinds[variant])
+    return Choice(backend, backend.kinds[variant])
 
 
 def arrange(name, job, variant=0, **scene):

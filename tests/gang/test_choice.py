@@ -1,6 +1,8 @@
 import pytest
 
 from gpujob import gang
+from gpujob.gang import report
+from gpujob.gang.choice import candidates, choose
 from gpujob.manifests import JobManifests
 from tests.gang.scenes import ALL, RACK, SHARED, TEMPLATED, arrange, choice_of, make_job, member
 from tests.support.specs import short, task
@@ -10,7 +12,7 @@ EVERY = "native volcano kai coscheduling"
 
 def chosen(spec, served, mode="auto"):
     kinds = [kind for name in served.split() for kind in gang.BACKENDS[name].kinds[0]]
-    return gang.choose(gang.candidates(make_job(spec), mode), kinds)
+    return choose(candidates(make_job(spec), mode), kinds)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_a_forced_back_end_that_is_not_served_holds_the_job():
 
 def conditions(name, spec):
     job = make_job(spec)
-    return {c.type: c for c in gang.conditions(job, choice_of(name), arrange(name, job))}
+    return {c.type: c for c in report.conditions(job, choice_of(name), arrange(name, job))}
 
 
 @pytest.mark.parametrize(

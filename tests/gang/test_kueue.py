@@ -13,7 +13,7 @@ MEMBER = Queued("old", 3, held=True)
 
 def joined(spec, status=None, pods=(), name="worker"):
     job = make_job(spec, labels=LABELS | {"team": "ml"})
-    join = kueue.joiner(job, status, pods, starting=[name])
+    join = kueue.ADMISSION.join(job, status, pods, starting=[name])
     metadata = member(job, gang.GroupPlan(join), name)["metadata"]
     assert LABELS.items() <= metadata["labels"].items()
     assert "team" not in metadata["labels"]

@@ -18,6 +18,7 @@ EVERYTHING = {
     "replicas": 0,
     "kinds": ["volcano", "gpujob"],
     "gang": "kai",
+    "gpuResources": ["example.com/tpu", "example.com/npu"],
     "watchNamespace": "123",
     "crd": False,
     "clusterRole": False,
@@ -84,6 +85,7 @@ def test_the_command_and_the_chart_give_the_same_objects(values_file, tmp_path):
     [
         ({"replica": 1}, "replica"),
         ({"gang": "mob"}, "gang"),
+        ({"gpuResources": ["two words"]}, "gpuResources"),
         ({"kinds": []}, "kinds"),
         ({"watchNamespace": "*"}, "watchNamespace"),
         ({"clusterRole": False}, "needs a namespace to watch"),

@@ -33,6 +33,9 @@ spec:
             - controller
             - --kinds={{ join "," .Values.kinds }}
             - --gang={{ .Values.gang }}
+            {{- range .Values.gpuResources }}
+            - {{ print "--gpu-resource=" . | quote }}
+            {{- end }}
             {{- with .Values.watchNamespace }}
             - --namespace={{ . }}
             {{- end }}

@@ -8,7 +8,6 @@ import msgspec
 from gpujob.api.resource import OwnerReference
 
 PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
-KUEUE_PREFIX = "kueue.x-k8s.io/"
 
 
 class PodReason(msgspec.Struct, frozen=True, gc=False):
@@ -22,12 +21,13 @@ class PodReason(msgspec.Struct, frozen=True, gc=False):
 
 
 class Queued(msgspec.Struct, frozen=True, gc=False):
-    """What a pod that Kueue manages says of that."""
+    """What a pod that an admission system has taken says of that."""
 
     group: str = ""
     size: int = 0
-    held: bool = False  # By Kueue's finalizer.
-    last: bool = False  # Whether it tells Kueue that its group gets no more replacements.
+    held: bool = False  # By the system's finalizer.
+    last: bool = False  # Whether it tells the system that its group gets no more replacements.
+    system: str = ""
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -1,5 +1,6 @@
 """Reads a pod's JSON into its record, skipping all that no decision needs."""
 
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from sys import intern
@@ -7,13 +8,12 @@ from sys import intern
 import msgspec
 
 from gpujob.api import names
-from gpujob.api.pod import KUEUE_PREFIX, Pod, PodPhase, PodReason, Queued
+from gpujob.api.pod import Pod, PodPhase, PodReason, Queued
 from gpujob.api.resource import OwnerReference
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
 
-_KUEUE_MARK = f"{KUEUE_PREFIX}managed"  # Its label, and its finalizer too.
 _MAX_MESSAGE = 2048
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 
@@ -39,7 +39,7 @@ class _Part(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
-class _Metadata(_Part):
+class PodMetadata(_Part):
     namespace: str
     name: str
     uid: str
@@ -109,7 +109,7 @@ class _Status(_Part):
 
 
 class _Pod(_Part):
-    metadata: _Metadata
+    metadata: PodMetadata
     spec: _Spec
     status: _Status = msgspec.field(default_factory=_Status)
 
@@ -117,7 +117,10 @@ class _Pod(_Part):
 _decode = msgspec.json.Decoder(_Pod).decode
 
 
-def read_pod(data: bytes | msgspec.Raw) -> Pod:
+def read_pod(
+    data: bytes | msgspec.Raw, admissions: Sequence[tuple[str, Callable[[PodMetadata], Queued]]] = ()
+) -> Pod:
+    """`admissions` has each system's label, and its reader for the pods that bear it."""
     pod = _decode(data)
     metadata, status = pod.metadata, pod.status
     containers = status.init_container_statuses + status.container_statuses
@@ -127,6 +130,10 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
     scheduled = conditions.get("PodScheduled")
     grace = metadata.deletion_grace_period_seconds
     deadline = metadata.deletion_timestamp
+    queued = None
+    for label, read in admissions:
+        if label in metadata.labels:
+            queued = read(metadata)
     return Pod(
         namespace=intern(metadata.namespace),
         name=metadata.name,
@@ -157,16 +164,7 @@ def read_pod(data: bytes | msgspec.Raw) -> Pod:
         has_finalizers=bool(metadata.finalizers),
         told_to_stop=pod.spec.active_deadline_seconds == STOP_DEADLINE_SECONDS,
         grouped=bool(pod.spec.scheduling_group or pod.spec.workload_ref),
-        queued=_queued(metadata) if _KUEUE_MARK in metadata.labels else None,
-    )
-
-
-def _queued(metadata: _Metadata) -> Queued:
-    return Queued(
-        group=intern(metadata.labels.get(f"{KUEUE_PREFIX}pod-group-name", "")),
-        size=_number(metadata.annotations.get(f"{KUEUE_PREFIX}pod-group-total-count", "0")),
-        held=_KUEUE_MARK in metadata.finalizers,
-        last=metadata.annotations.get(f"{KUEUE_PREFIX}retriable-in-group") == "false",
+        queued=queued,
     )
 
 
@@ -220,9 +218,10 @@ def _failure(pod: _Pod) -> PodReason | None:
 def _disruption(status: _Status, conditions: dict[str, _Condition]) -> PodReason | None:
     if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
         return None  # The pod outgrew its own storage limit, and would do so again.
-    if (by_kueue := conditions.get("TerminationTarget")) and by_kueue.status == "True":
-        reason = "Preempted" if "Preempted" in by_kueue.reason + by_kueue.message else "Evicted"
-        return PodReason(reason, by_kueue.message[:_MAX_MESSAGE], by_kueue.last_transition_time)
+    # An admission system sets this before it deletes a pod, as Kubernetes does the next.
+    if (stop := conditions.get("TerminationTarget")) and stop.status == "True":
+        reason = "Preempted" if "Preempted" in stop.reason + stop.message else "Evicted"
+        return PodReason(reason, stop.message[:_MAX_MESSAGE], stop.last_transition_time)
     if (target := conditions.get("DisruptionTarget")) and target.status == "True":
         reason = _DISRUPTIONS.get(target.reason, "Evicted")
         return PodReason(reason, target.message[:_MAX_MESSAGE], target.last_transition_time)

@@ -9,7 +9,7 @@ from gpujob.api.waiting import LONGEST_RETRY
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.mount_probe import MountProbe
 from gpujob.controller.obstacles import Blocked, invalid_spec
-from gpujob.gang.admission.kueue import QUEUE_LABEL
+from gpujob.gang import ADMISSION_LABELS
 from gpujob.lifecycle import Obstacle
 from gpujob.manifests import JobManifests
 
@@ -22,7 +22,7 @@ class JobCache:
 
     uid: str
     generation: int
-    queue: str  # Kueue's, which is a label and so changes within a generation.
+    labels: tuple[str | None, ...]  # Those that admission reads. They change within a generation.
     fixed_membership: bool
     is_valid: bool
     manifests: JobManifests | None
@@ -44,9 +44,9 @@ class JobCache:
         identity = (
             stored.uid,
             stored.metadata.generation,
-            stored.metadata.labels.get(QUEUE_LABEL, ""),
+            tuple(map(stored.metadata.labels.get, ADMISSION_LABELS)),
         )
-        if earlier and (earlier.uid, earlier.generation, earlier.queue) == identity:
+        if earlier and (earlier.uid, earlier.generation, earlier.labels) == identity:
             return earlier
         manifests = JobManifests(stored, gpus)
         cache = cls(*identity, manifests.job.fixed_membership, not manifests.mistakes, manifests)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Generic
 
+from gpujob import gang
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pod import Pod
@@ -13,14 +14,14 @@ from gpujob.controller import events, nodes, quota, side_objects
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.kind import Kind
 from gpujob.controller.obstacles import Blocked, invalid_spec
-from gpujob.controller.placement import Placer, Placing
+from gpujob.controller.placement import Placer
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import JobEvent, Observed, Plan, Slot, Timings, decide, suspect_nodes
 from gpujob.manifests import JobManifests
-from gpujob.runtime.records import R
+from gpujob.runtime.records import R, key_of
 
 # Ranks that never met their peers have nothing to save, and one that runs as process 1 ignores
 # SIGTERM. Another gang is waiting for their GPUs.
@@ -47,13 +48,12 @@ class JobPass(Generic[R]):
         self._pod_writer = PodWriter(
             self._client, self.job, self.kind.pods, self.writes, self.throttle
         )
-        self._placing = Placing(self.placer, self.job, self.pods, self.writes, self.now)
         self._version = self.record.resource_version
         self._wake_times: list[datetime | None] = []
 
     async def run(self) -> datetime | None:
         """Returns when the job wants its next pass, if nothing changes before then."""
-        plan = await self._decide()
+        plan, placing = await self._decide()
         status = plan.status or self.job.stored.status
         if status is None or self.job.stored.metadata.deletion_timestamp:
             return None
@@ -63,20 +63,20 @@ class JobPass(Generic[R]):
             # The job has changed, so the plan is void. The change usually brings a pass sooner.
             return self.now + timedelta(seconds=1)
         try:
-            await self._act(plan, status)
+            await self._act(plan, placing, status)
         finally:
             for event in (*plan.events, *self._warnings(status)) if stored else ():
                 await events.post(self._client, self.job, event, self.now)
         if not plan.create:
             self.cache.manifests = None
-        times = [plan.wake_at, *self._wake_times, *self._placing.wake_times]
+        times = [plan.wake_at, placing.wake_at if placing else None, *self._wake_times]
         return min(filter(None, times), default=None)
 
     async def create_first_pods(self) -> None:
         """The one step that needs no view of the pods: a pod that exists is not made twice."""
-        plan = await self._decide()
+        plan, placing = await self._decide()
         if plan.status and plan.store_within:
-            await self._build(plan, plan.status)
+            await self._build(plan, placing, plan.status)
 
     @property
     def _manifests(self) -> JobManifests:
@@ -93,18 +93,20 @@ class JobPass(Generic[R]):
         warnings = self._manifests.warnings[:_MOST_WARNINGS]
         return [JobEvent("Warning", "SpecWarning", str(warning)) for warning in warnings]
 
-    async def _decide(self) -> Plan:
+    async def _decide(self) -> tuple[Plan, gang.Plan | None]:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
         job, observed = self.job, await self._observe()
         if not self.cache.is_valid or job.stored.metadata.deletion_timestamp:
-            self._placing.withdraw()
-            return decide(job, observed, self.now, self.timings)
+            self.placer.forget(key_of(self.record))
+            return decide(job, observed, self.now, self.timings), None
         if job.stored.status and not job.stored.status.phase.is_active:
             plan = decide(job, observed, self.now, self.timings)
             if not (plan.status and plan.status.phase.is_active):
-                return plan
-        placement = await self._placing.observe(blocked=observed.obstacle is not None)
-        return decide(job, replace(observed, placement=placement), self.now, self.timings)
+                return plan, None
+        blocked = observed.obstacle is not None
+        placing = await self.placer.plan(job, self.pods, self.now, blocked=blocked)
+        observed = replace(observed, placement=placing.placement)
+        return decide(job, observed, self.now, self.timings), placing
 
     async def _observe(self) -> Observed:
         cache = self.cache
@@ -147,14 +149,14 @@ class JobPass(Generic[R]):
         cache.unstored_since, cache.last_write = None, hash((status, self._version))
         return True
 
-    async def _act(self, plan: Plan, status: Status) -> None:
+    async def _act(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:
         grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else None
         await self._pod_writer.delete(plan.delete, grace_seconds=grace)
         await self._pod_writer.delete(plan.force_delete, grace_seconds=0)
         await self._pod_writer.stop(plan.stop)
-        await self._build(plan, status)
+        await self._build(plan, placing, status)
         if not status.phase.is_active:
-            await self._placing.release(status)
+            await self.placer.release(self.job, status, self.writes)
         if plan.release:
             await self._release(status)
         if plan.delete_job:
@@ -168,16 +170,18 @@ class JobPass(Generic[R]):
                     propagation="Foreground",
                 )
 
-    async def _build(self, plan: Plan, status: Status) -> None:
+    async def _build(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:
         """Make side objects and pods. What stands in the way goes into the next decision."""
         cache, obstacle = self.cache, self.cache.obstacle
         if obstacle and not (obstacle.retry_at and obstacle.retry_at <= self.now):
             return
+        starting = {slot.task for slot in plan.create}
         try:
-            await self._placing.prepare(status, {slot.task for slot in plan.create})
+            groups = gang.groups(placing, status, starting) if placing else gang.Groups()
+            await self.placer.write(self.job, groups, self.writes)
             if plan.provision and cache.provisioned_for != status.attempt:
-                await self._provision(status)
-            await self._create(list(plan.create), status)
+                await self._provision(status, groups)
+            await self._create(list(plan.create), status, groups)
         except InvalidJob as invalid:
             cache.block(invalid_spec(invalid), self.now)
         except Blocked as blocked:
@@ -187,24 +191,24 @@ class JobPass(Generic[R]):
         if cache.obstacle != obstacle:
             self._wake_times.append(self.now)
 
-    async def _provision(self, status: Status) -> None:
+    async def _provision(self, status: Status, groups: gang.Groups) -> None:
         tasks = [task.name for task in self.job.tasks.values() if task.replicas]
         if len(tasks) > 1 and status.attempt == 0 and not self.pods:
             # A mistake in the last task must be found before the first task's pods exist.
             for slot in (Slot(task, 0) for task in tasks):
-                await self._pod_writer.rehearse(slot, self._manifest(slot, status))
+                await self._pod_writer.rehearse(slot, self._manifest(slot, status, groups))
         await side_objects.provision(self._client, self.job, self._manifests.objects)
         self.cache.provisioned_for = status.attempt
         self._wake_times.append(self.now)
 
-    async def _create(self, slots: list[Slot], status: Status) -> None:
+    async def _create(self, slots: list[Slot], status: Status, groups: gang.Groups) -> None:
         if (blocked := self.cache.blocked) and blocked.slot in slots:
             idle = all(pod.has_ended for pod in self.pods)
-            gang = slots[: self.job.gang_size] if self.job.is_gang and idle else []
-            if gang and await quota.still_too_small(self._client, self.job, blocked.waiting, gang):
+            first = slots[: self.job.gang_size] if self.job.is_gang and idle else []
+            if first and await quota.still_too_small(self._client, self.job, blocked.waiting, first):
                 raise blocked.with_traceback(None)
             slots.sort(key=lambda slot: slot != blocked.slot)
-        await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status))
+        await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status, groups))
 
     async def _release(self, status: Status) -> None:
         # A job that was never valid has no objects, and its plugins may be unable to list them.
@@ -214,9 +218,9 @@ class JobPass(Generic[R]):
         self.cache.released = True
         self._wake_times.append(self.now)
 
-    def _manifest(self, slot: Slot, status: Status) -> Object:
+    def _manifest(self, slot: Slot, status: Status, groups: gang.Groups) -> Object:
         manifests = self._manifests
         pod = manifests.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
         self.kind.edit(self.job, status, pod)
-        self._placing.join(pod)
+        groups.join(pod)
         return manifests.manifest(pod)

@@ -12,10 +12,10 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pod import Pod
-from gpujob.api.pod_reader import read_pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Status
 from gpujob.controller.writes import Writes, Written
+from gpujob.gang import read_pod
 from gpujob.kube import PODS, Client, Resource
 from gpujob.runtime import Informer, Key, Watcher, owned_by
 from gpujob.runtime.records import R

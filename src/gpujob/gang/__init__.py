@@ -1,41 +1,50 @@
-"""How a job's pods are placed together: one module for each scheduler, and no I/O.
+"""How a job's pods are placed together, with no I/O.
 
-`choose` picks a back end, whose `arrange(job, state)` says which objects must exist, how a pod
-joins them, and why the job waits. `kueue` adds quota to any of them. `turns` stands in where the
-scheduler knows no gangs.
+`needs` names the reads, `plan` says what their answers mean for the lifecycle, and `groups` gives
+the writes once that has chosen a status. Each scheduler is a module of `backends`, and each
+system that adds quota to them a module of `admission`. `give_back` stands in where the scheduler
+knows no gangs.
 """
 
-from gpujob.api.quorum import has_finished_pods
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, priority_classes
-from gpujob.gang.backends.native import parent_of
-from gpujob.gang.choice import (
-    AUTO,
+from gpujob.gang.backend import Backend, GroupPlan, GroupState
+from gpujob.gang.choice import AUTO
+from gpujob.gang.kinds import Kind, Permission, Queues, QueueUsage
+from gpujob.gang.observe import Observed, needs, reservations
+from gpujob.gang.planning import Groups, Plan, first_groups, groups, plan, quota_patches, unreadable
+from gpujob.gang.registry import (
+    ADMISSION_LABELS,
+    ADMISSIONS,
     BACKENDS,
-    NO_GANGS,
-    Choice,
-    candidates,
-    choose,
-    choose_offline,
-    scheduler_names,
+    admissions,
+    queues_of,
+    read_pod,
 )
-from gpujob.gang.report import CONDITION_TYPES, conditions
+from gpujob.gang.report import CONDITION_TYPES
 
 __all__ = [
+    "ADMISSIONS",
+    "ADMISSION_LABELS",
     "AUTO",
     "BACKENDS",
     "CONDITION_TYPES",
-    "NO_GANGS",
     "Backend",
-    "Choice",
     "GroupPlan",
     "GroupState",
+    "Groups",
     "Kind",
-    "candidates",
-    "choose",
-    "choose_offline",
-    "conditions",
-    "has_finished_pods",
-    "parent_of",
-    "priority_classes",
-    "scheduler_names",
+    "Observed",
+    "Permission",
+    "Plan",
+    "QueueUsage",
+    "Queues",
+    "admissions",
+    "first_groups",
+    "groups",
+    "needs",
+    "plan",
+    "queues_of",
+    "quota_patches",
+    "read_pod",
+    "reservations",
+    "unreadable",
 ]

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import MAX_NAME_LENGTH
+from gpujob.api.resource import OwnerReference
 from gpujob.api.status import Status
 from gpujob.api.waiting import Waiting, WaitReason
-
-
-class Kind(NamedTuple):
-    api_version: str
-    kind: str
+from gpujob.gang.kinds import Kind, Permission, Queues
 
 
 @dataclass(frozen=True)
@@ -62,10 +58,18 @@ class Backend:
     """As `--gang` and the status spell it."""
     title: str
     arrange: Callable[[Job, GroupState], GroupPlan]
+    preference: int
+    """`--gang auto` tries the lowest first."""
     kinds: tuple[tuple[Kind, ...], ...] = ((),)
-    """The sets of kinds that it can work with, best first."""
+    """The sets of kinds that it can work with, best first. With none, a job must name it."""
+    permissions: tuple[Permission, ...] = ()
     scheduler_name: str = ""
-    """For pods that name none."""
+    """For pods that name none. Empty if it is part of the default scheduler."""
+    may_be_renamed: bool = False
+    """Whether it is commonly installed under another name, and so is tried for unknown ones."""
+    has_queues: bool = False
+    """Whether it is preferred for a job that sets `queue` or `networkTopology`."""
+    queues: Queues | None = None
     reserves: Callable[[Object], bool] = lambda group: True
     """Whether an object holds on to capacity, and so must go when its job finishes."""
     survives_suspension: bool = False
@@ -74,6 +78,15 @@ class Backend:
 
     def usable_kinds(self, served: Collection[Kind]) -> tuple[Kind, ...] | None:
         return next((kinds for kinds in self.kinds if all(k in served for k in kinds)), None)
+
+
+def parent_of(job: Job) -> OwnerReference | None:
+    return next((o for o in job.stored.metadata.owner_references if o.controller), None)
+
+
+def names_own_group(job: Job) -> bool:
+    pods = (task.template.get("spec", {}) for task in job.tasks.values())
+    return any(pod.get("schedulingGroup") or pod.get("workloadRef") for pod in pods)
 
 
 def priority_classes(job: Job) -> set[str]:

@@ -7,17 +7,16 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind
-from gpujob.gang.backends import coscheduling, kai, native, none, volcano, yunikorn
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, names_own_group
+from gpujob.gang.kinds import Kind
+from gpujob.gang.registry import BACKENDS
 
 AUTO = "auto"
-BACKENDS = {
-    module.BACKEND.name: module.BACKEND
-    for module in (native, volcano, coscheduling, yunikorn, kai, none)
-}
-NO_GANGS = none.BACKEND
+NO_GANGS = BACKENDS["none"]
 _DEFAULT_SCHEDULER = "default-scheduler"
-_VOLCANO = volcano.BACKEND.scheduler_name
+_VOLCANO = "volcano"  # Jobs that were written for Volcano name it, and must run without it too.
+_DETECTABLE = [backend for backend in BACKENDS.values() if any(backend.kinds)]
+_BUILT_IN = [backend for backend in _DETECTABLE if not backend.scheduler_name]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Choice:
         return replace(group_plan, join=join)
 
     def replaces_volcano(self, job: Job) -> bool:
-        return self.backend is not volcano.BACKEND and _VOLCANO in scheduler_names(job)
+        return self.backend.scheduler_name != _VOLCANO and _VOLCANO in scheduler_names(job)
 
 
 def scheduler_names(job: Job) -> list[str]:
@@ -62,17 +61,17 @@ def candidates(job: Job, mode: str) -> list[Backend]:
         return [BACKENDS[mode]]
     names = scheduler_names(job)
     named = [b for name in names for b in BACKENDS.values() if b.scheduler_name == name]
-    if native.names_own_group(job) or names == [_DEFAULT_SCHEDULER]:
-        return [native.BACKEND, none.BACKEND]
-    if set(names) - {_VOLCANO}:
-        # Coscheduling runs under whatever name it was installed with.
-        return [*(named or [coscheduling.BACKEND, native.BACKEND]), none.BACKEND]
-    queued = [volcano.BACKEND, kai.BACKEND] if job.spec.queue or job.spec.network_topology else []
-    # One pod needs no gang, so it is not sent to a scheduler that it did not ask for.
-    others = [volcano.BACKEND, kai.BACKEND, coscheduling.BACKEND] if job.is_gang else []
+    if names_own_group(job) or names == [_DEFAULT_SCHEDULER]:
+        return [*_BUILT_IN, NO_GANGS]
+    if names == [_VOLCANO]:
+        return [*named, *_BUILT_IN, NO_GANGS]
     if names:
-        return [volcano.BACKEND, native.BACKEND, none.BACKEND]
-    return [*queued, native.BACKEND, *others, none.BACKEND]
+        renamed = [backend for backend in _DETECTABLE if backend.may_be_renamed]
+        return [*(named or renamed + _BUILT_IN), NO_GANGS]
+    wants_queue = job.spec.queue or job.spec.network_topology
+    queued = [backend for backend in _DETECTABLE if wants_queue and backend.has_queues]
+    # One pod needs no gang, so it is not sent to a scheduler that it did not ask for.
+    return [*queued, *(_DETECTABLE if job.is_gang else _BUILT_IN), NO_GANGS]
 
 
 def choose(backends: list[Backend], served: Collection[Kind]) -> Choice:

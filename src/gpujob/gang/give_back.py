@@ -55,6 +55,10 @@ class WaitingGang:
     aside: bool
     """Whether it gave its pods back, and has made no new ones."""
 
+    def decides_at(self, pace: Pace) -> datetime:
+        """Before then it neither gives back nor returns, whatever the others do."""
+        return self.since if self.aside else self.since + pace.grace
+
 
 @dataclass(frozen=True)
 class Advice:

@@ -53,6 +53,7 @@ def _container(values: Values, namespace: str) -> Object:
         "controller",
         f"--kinds={','.join(values.kinds)}",
         f"--gang={values.gang}",
+        *(f"--gpu-resource={name}" for name in values.gpu_resources),
         *([f"--namespace={values.watch_namespace}"] if values.watch_namespace else []),
         "--leader-elect",
         f"--lease-namespace={namespace}",

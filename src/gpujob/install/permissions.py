@@ -2,12 +2,12 @@
 
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP, PLURAL
+from gpujob.gang import ADMISSIONS, BACKENDS
 
 _READ = "get list watch"
 _WATCH = "list watch"
 # A job's side objects are read by name and never listed, so no Secret is ever cached.
 _OWN = "get create patch delete"
-_MANAGE = f"{_WATCH} create patch delete"
 
 
 def _rule(group: str, resources: str, verbs: str) -> Object:
@@ -23,10 +23,9 @@ def _serve(group: str, plural: str, verbs: str) -> list[Object]:
 
 
 _GANGS = {
-    "native": [_rule("scheduling.k8s.io", "workloads podgroups compositepodgroups", _MANAGE)],
-    "volcano": [_rule("scheduling.volcano.sh", "podgroups", _MANAGE)],
-    "coscheduling": [_rule("scheduling.x-k8s.io", "podgroups", _MANAGE)],
-    "kai": [_rule("scheduling.run.ai", "podgroups", _MANAGE)],
+    name: [_rule(*permission) for permission in backend.permissions]
+    for name, backend in BACKENDS.items()
+    if backend.permissions
 }
 
 # Both tables are keyed by what calls for the rules: see `features`.
@@ -38,7 +37,7 @@ NAMESPACED: dict[str, list[Object]] = {
         _rule("", "persistentvolumeclaims", "get create"),
         _rule("", "configmaps secrets services", _OWN),
         _rule("networking.k8s.io", "networkpolicies", _OWN),
-        _rule("kueue.x-k8s.io", "workloads", _WATCH),
+        *(_rule(*permission) for system in ADMISSIONS for permission in system.permissions),
     ],
     "kind=gpujob": _serve(GROUP, PLURAL, f"{_WATCH} delete"),
     "kind=volcano": [

@@ -1,14 +1,18 @@
 """What an installation can choose: the chart's values, whose schema is generated from these."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from msgspec import Meta, field
 
 from gpujob.api.model import Object
+from gpujob.gang import AUTO, BACKENDS
 
 Kind = Literal["gpujob", "volcano"]
-Gang = Literal["auto", "native", "volcano", "coscheduling", "yunikorn", "kai", "none"]
+if TYPE_CHECKING:
+    Gang = str
+else:
+    Gang = Literal[AUTO, *BACKENDS]
 
 _USER = 65532
 
@@ -26,7 +30,8 @@ class Values(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     replicas: Annotated[int, Meta(ge=0)] = 2
 
     kinds: Annotated[list[Kind], Meta(min_length=1)] = field(default_factory=lambda: ["gpujob"])
-    gang: Gang = "auto"
+    gang: Gang = AUTO
+    gpu_resources: list[Annotated[str, Meta(pattern=r"^[^\s/]+/[^\s/]+$")]] = []
     watch_namespace: Annotated[str, Meta(pattern="^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")] = ""
     crd: bool = True
     cluster_role: bool = True

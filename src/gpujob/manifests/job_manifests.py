@@ -9,8 +9,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
-from gpujob.gang import GroupState, choose_offline
-from gpujob.gang.admission import kueue
+from gpujob.gang import Groups, admissions, first_groups
 from gpujob.manifests import pods, volumes
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
@@ -32,7 +31,7 @@ class JobManifests:
         # An edit that cannot be carried out must not cost the pods that are running.
         fixed = not self.mistakes and (
             any(plugin.fixes_membership for plugin in self._plugins.values())
-            or kueue.fixes_membership(job)
+            or any(system.fixes_membership(job) for system in admissions(job))
         )
         self.job = replace(job, fixed_membership=fixed)
 
@@ -72,21 +71,15 @@ class JobManifests:
     def render(self, gang: str | None = None) -> Iterator[Object]:
         """Every object of the first attempt, less generated data such as keys.
 
-        With `gang`, a value of `--gang`, that includes what the scheduler and Kueue need.
+        With `gang`, a value of `--gang`, that includes what scheduling and admission need.
         """
         job = self.job
-        joins: list[Callable[[PodDraft], None]] = []
-        if gang:
-            group_plan = choose_offline(job, gang).arrange(job, GroupState())
-            yield from (owned(job, group) for group in group_plan.objects)
-            joins.append(group_plan.join)
-            if kueue.queue_of(job):
-                joins.append(kueue.joiner(job, None, (), starting=job.tasks))
+        groups = first_groups(job, gang) if gang else Groups()
+        yield from (owned(job, group) for group in groups.wanted)
         yield from (side.manifest for side in self.objects)
         for task in job.tasks.values():
             for pod in (self.draft(task.name, index) for index in range(task.replicas)):
-                for join in joins:
-                    join(pod)
+                groups.join(pod)
                 yield self.manifest(pod)
 
     def _ask_plugins(self, ask: Callable[[Plugin], Iterable[str]]) -> Iterator[Mistake]:

@@ -8,7 +8,7 @@ from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
 from gpujob.controller.obstacles import blocked_by, require_ownership, still_there
 from gpujob.controller.placement.watches import Watches
 from gpujob.controller.writes import Writes, Written
-from gpujob.gang import Kind
+from gpujob.gang import Groups, Kind
 from gpujob.kube import AlreadyExists, Client, Conflict, KubeError, NotFound
 from gpujob.manifests.ownership import owned
 from gpujob.runtime import Key
@@ -21,22 +21,20 @@ class GroupWriter:
         self._watches = watches
         self._writes = writes
 
-    async def converge(
-        self, found: Sequence[Object], wanted: Sequence[Object], *, update: bool
-    ) -> None:
+    async def converge(self, groups: Groups) -> None:
         """One at a time, because each may refer to the one before. Raises `Blocked`."""
-        surplus = {_title(group): group for group in found}
-        for group in wanted:
+        surplus = {_title(group): group for group in groups.found}
+        for group in groups.wanted:
             try:
                 if (existing := surplus.pop(_title(group), None)) is None:
                     await self._create(group)
-                elif update:
+                elif groups.update:
                     await self._update(existing, group)
             except KubeError as error:
                 raise blocked_by(error, *_title(group)) from error
-        await self.delete(list(surplus.values()))
+        await self._delete(list(surplus.values()))
 
-    async def delete(self, groups: Sequence[Object]) -> None:
+    async def _delete(self, groups: Sequence[Object]) -> None:
         for group in reversed(groups):
             resource = await self._client.resource_for(*_kind(group))
             name, uid = group["metadata"]["name"], group["metadata"]["uid"]

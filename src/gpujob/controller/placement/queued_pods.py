@@ -1,4 +1,4 @@
-"""Gives a job's quota back to Kueue, by two changes to the job's own pods."""
+"""Gives a job's quota back to its admission system, by patches to the job's own pods."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,7 +8,7 @@ from gpujob.api.names import FIELD_MANAGER
 from gpujob.api.pod import Pod
 from gpujob.controller.kind import QUEUED, Kind
 from gpujob.controller.writes import Writes, Written, together
-from gpujob.gang.admission import kueue
+from gpujob.gang import quota_patches
 from gpujob.kube import PODS, Conflict, NotFound
 from gpujob.runtime import Key
 
@@ -21,8 +21,7 @@ async def settle_queued_pods(
     """`attempt` is the one that is going on. The job may be gone, and its pods not yet."""
     if not (pods := kind.pods.store.by_index(QUEUED, key)):
         return
-    changes = [(pod, kueue.LET_GO) for pod in kueue.awaiting_replacement(pods)]
-    changes += [(pod, kueue.CLOSE) for pod in kueue.closers(pods, attempt)]
+    changes = quota_patches(pods, attempt)
     await together(_patch(kind, pod, change, writes) for pod, change in changes[:_MOST_AT_ONCE])
 
 
@@ -30,7 +29,7 @@ async def _patch(kind: Kind[Any], pod: Pod, change: Object, writes: Writes) -> N
     write = kind.client.patch(
         PODS,
         pod.name,
-        {"metadata": change["metadata"] | {"uid": pod.uid}},
+        change | {"metadata": change.get("metadata", {}) | {"uid": pod.uid}},
         namespace=pod.namespace,
         strategy="strategic",
         field_manager=FIELD_MANAGER,

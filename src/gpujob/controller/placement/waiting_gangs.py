@@ -3,16 +3,15 @@
 Each job's own pass enters it, from its status and its pods, so a restart rebuilds all of this.
 """
 
-from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta
+from collections.abc import Callable
+from datetime import datetime
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
 from gpujob.controller.placement.lookups import Nodes
-from gpujob.gang.give_back import Advice, Pace, WaitingGang, advise
+from gpujob.gang.give_back import WaitingGang
+from gpujob.gang.reads import Rivals
 from gpujob.kube import Client
-
-_CENSUS_LIFE = timedelta(seconds=15)
 
 
 class WaitingGangs:
@@ -42,19 +41,10 @@ class WaitingGangs:
         if self._gangs.pop(uid, None):
             self._wake_all()
 
-    async def advise(self, uid: str, now: datetime, pace: Pace) -> tuple[Advice, datetime | None]:
-        """Also returns when a newer census is due, which could change the advice."""
-        me, nodes = self._gangs[uid], self._nodes
-        # While pods are still being placed, no decision is due and the nodes are left alone.
-        due: datetime | None = me.since if me.aside else me.since + pace.grace
-        if due and due <= now:
-            if await nodes.recount(unless_since=max(me.since, now - _CENSUS_LIFE)):
-                self._wake_all()
-            due = nodes.rested_at if nodes.census.taken < me.since else None
-        return advise(me, self._others(uid), nodes.census, now, pace), due
-
-    def _others(self, uid: str) -> Iterator[WaitingGang]:
-        return (waiting_gang for other, waiting_gang in self._gangs.items() if other != uid)
+    async def rivals(self, census_since: datetime | None) -> Rivals:
+        if census_since and await self._nodes.recount(unless_since=census_since):
+            self._wake_all()
+        return Rivals(self._gangs, self._nodes.census, self._nodes.rested_at)
 
     def _wake_all(self) -> None:
         for wake in self._wakers.values():

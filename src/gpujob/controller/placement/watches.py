@@ -1,20 +1,20 @@
 """Caches of the schedulers' objects. A kind is watched from when a job first needs it."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
 from time import monotonic
 
 import msgspec
 
 from gpujob.api.model import Object
-from gpujob.api.resource import OwnerReference
 from gpujob.gang import Kind
-from gpujob.gang.admission import kueue
+from gpujob.gang.reads import topics
 from gpujob.kube import Client
 from gpujob.runtime import Informer, Key, Watcher
 
 _BY_TOPIC = "topic"
+_Keep = Callable[[Object], Object] | None
 _RETRY_SECONDS = 1  # Jobs that ask meanwhile share a failed list's error.
 
 
@@ -26,11 +26,6 @@ class Group(msgspec.Struct, frozen=True):
     topics: tuple[Hashable, ...]
     """What it can be found by."""
     body: Object
-
-
-def child_of(namespace: str, parent: OwnerReference) -> Hashable:
-    """The topic of the Workloads whose `controllerRef` names that object."""
-    return namespace, parent.api_version.rpartition("/")[0], parent.kind, parent.name
 
 
 class Watches:
@@ -46,14 +41,14 @@ class Watches:
         self.deleted: set[str] = set()
         """The UIDs of what we deleted and a cache still has. A delete returns no version."""
 
-    async def informer(self, kind: Kind) -> Informer[Group]:
+    async def informer(self, kind: Kind, keep: _Keep = None) -> Informer[Group]:
         """Raises the error of the first list."""
         resource = await self._client.resource_for(*kind)
         entry = self._running.get(kind)
         if not entry or (entry[1].done() and monotonic() - entry[2] > _RETRY_SECONDS):
             # No label selector: a parent's Workload has none of our labels.
             watcher = Watcher(
-                self._client, resource, partial(_read, kind), namespace=self._namespace
+                self._client, resource, partial(_read, kind, keep), namespace=self._namespace
             )
             informer = Informer(watcher, indexes={_BY_TOPIC: lambda group: group.topics})
             informer.subscribe(partial(self._touched, informer))
@@ -69,9 +64,9 @@ class Watches:
             raise error.with_traceback(None)
         return informer
 
-    async def find(self, reader: Key, kind: Kind, topic: Hashable) -> list[Object]:
+    async def find(self, reader: Key, kind: Kind, topic: Hashable, keep: _Keep = None) -> list[Object]:
         """Oldest first, and none that is being deleted."""
-        informer = await self.informer(kind)
+        informer = await self.informer(kind, keep)
         self._readers.setdefault(topic, set()).add(reader)
         self._topics.setdefault(reader, set()).add(topic)
         found = [
@@ -105,24 +100,11 @@ class Watches:
                 self._wake(reader)
 
 
-def _read(kind: Kind, data: msgspec.Raw) -> Group:
+def _read(kind: Kind, keep: _Keep, data: msgspec.Raw) -> Group:
     body = msgspec.json.decode(data) | {"apiVersion": kind.api_version, "kind": kind.kind}
     metadata = body["metadata"]
     metadata.pop("managedFields", None)
     body.setdefault("spec", {})
-    topics = tuple(_topics(kind, body))
-    if kind in kueue.WORKLOADS:  # It holds whole pod templates, and an owner for each pod.
-        metadata.pop("ownerReferences", None)
-        conditions = body.get("status", {}).get("conditions", ())
-        body = {"metadata": metadata, "status": {"conditions": conditions}}
-    version = metadata["resourceVersion"]
-    return Group(metadata["namespace"], metadata["name"], metadata["uid"], version, topics, body)
-
-
-def _topics(kind: Kind, body: Object) -> Iterator[Hashable]:
-    metadata = body["metadata"]
-    yield from (o["uid"] for o in metadata.get("ownerReferences", ()) if o.get("controller"))
-    if kind in kueue.WORKLOADS:
-        yield Key(metadata["namespace"], metadata["name"])
-    elif parent := body["spec"].get("controllerRef"):
-        yield metadata["namespace"], parent.get("apiGroup", ""), parent["kind"], parent["name"]
+    identity = (metadata[field] for field in ("namespace", "name", "uid", "resourceVersion"))
+    namespace, name, uid, version = identity
+    return Group(namespace, name, uid, version, tuple(topics(body)), keep(body) if keep else body)

@@ -1,1 +1,53 @@
-"""One module for each system that admits jobs against a quota."""
+"""One module for each system that admits jobs against a quota. Each defines `ADMISSION`."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pod import Pod, Queued
+from gpujob.api.pod_reader import PodMetadata
+from gpujob.api.status import Status
+from gpujob.api.waiting import Waiting
+from gpujob.gang.kinds import Permission, Queues
+from gpujob.gang.reads import FindAny
+
+
+class Admission(Protocol):
+    """Holds pods back until there is quota for them. It composes with every back end."""
+
+    title: str
+    """As `Waiting.system` and `Queued.system` spell it."""
+    permissions: tuple[Permission, ...]
+    queues: Queues | None
+    job_labels: tuple[str, ...]
+    """Those that it reads. Unlike the spec, they change within a generation."""
+    pod_label: str
+    """Marks the pods that it has taken."""
+
+    def read_pod(self, metadata: PodMetadata) -> Queued:
+        """For each event of a pod with `pod_label`, so it must be quick."""
+
+    def applies(self, job: Job) -> bool:
+        """Unless it does, only `read_pod` and `release` are called."""
+
+    def fixes_membership(self, job: Job) -> bool:
+        """Whether scaling the job must replace all its pods."""
+
+    def needs(self, job: Job, live: Collection[Pod]) -> FindAny | None:
+        """The objects that `waiting` wants to see."""
+
+    def waiting(self, job: Job, live: Collection[Pod], found: Sequence[Object]) -> Waiting | None:
+        """Why it holds the pods back, if it does."""
+
+    def ignored(self, job: Job, live: Collection[Pod]) -> list[str]:
+        """What the job asks of it in vain."""
+
+    def join(
+        self, job: Job, status: Status | None, pods: Collection[Pod], starting: Collection[str]
+    ) -> Callable[[PodDraft], None]:
+        """Hands it the pods of the `starting` tasks. `pods` are those of this attempt."""
+
+    def release(self, pods: Collection[Pod], attempt: int | None) -> list[tuple[Pod, Object]]:
+        """Strategic patches to its pods that give quota back. `attempt` is going on, if any."""

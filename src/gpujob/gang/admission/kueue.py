@@ -5,52 +5,101 @@ a pod group, admitted whole. Other pods are admitted one by one. The Workload be
 and is never touched here: it ends when they have gone, or have ended for good.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from decimal import Decimal
+from sys import intern
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
-from gpujob.api.pod import KUEUE_PREFIX, Pod
+from gpujob.api.pod import Pod, Queued
+from gpujob.api.pod_reader import PodMetadata
 from gpujob.api.quorum import Quorum
 from gpujob.api.status import Status
+from gpujob.api.units import parse_quantity
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.gang.backend import Kind, unique_name
+from gpujob.gang.admission import Admission
+from gpujob.gang.backend import unique_name
+from gpujob.gang.kinds import Kind, Permission, Queues, QueueUsage
+from gpujob.gang.reads import FindAny, named
 
-WORKLOADS = (Kind("kueue.x-k8s.io/v1beta2", "Workload"), Kind("kueue.x-k8s.io/v1beta1", "Workload"))
-QUEUE_LABEL = f"{KUEUE_PREFIX}queue-name"
-UNMANAGED = f"the label {QUEUE_LABEL} (Kueue does not manage these pods)"
-_INHERITED = (QUEUE_LABEL, f"{KUEUE_PREFIX}priority-class", f"{KUEUE_PREFIX}max-exec-time-seconds")
-
-LET_GO: Object = {"metadata": {"$deleteFromPrimitiveList/finalizers": [f"{KUEUE_PREFIX}managed"]}}
-"""The strategic patch for `awaiting_replacement`."""
-CLOSE: Object = {"metadata": {"annotations": {f"{KUEUE_PREFIX}retriable-in-group": "false"}}}
-"""The patch for `closers`."""
-
-
-def queue_of(job: Job) -> str:
-    return job.stored.metadata.labels.get(QUEUE_LABEL, "")
-
-
-def fixes_membership(job: Job) -> bool:
-    """Kueue deletes a group's surplus pods, so a gang that is scaled must be admitted anew."""
-    return job.is_gang and bool(queue_of(job))
+_API = "kueue.x-k8s.io"
+_VERSIONS = (f"{_API}/v1beta2", f"{_API}/v1beta1")
+_WORKLOADS = tuple(Kind(version, "Workload") for version in _VERSIONS)
+QUEUE_LABEL = f"{_API}/queue-name"
+_INHERITED = (QUEUE_LABEL, f"{_API}/priority-class", f"{_API}/max-exec-time-seconds")
+_MANAGED = f"{_API}/managed"  # A label, and a finalizer too.
+_GROUP = f"{_API}/pod-group-name"
+_SIZE = f"{_API}/pod-group-total-count"
+_RETRIABLE = f"{_API}/retriable-in-group"
 
 
-def joiner(
-    job: Job, status: Status | None, pods: Collection[Pod], starting: Collection[str]
-) -> Callable[[PodDraft], None]:
-    """`pods` are those of this attempt."""
-    labels = {k: v for k, v in job.stored.metadata.labels.items() if k in _INHERITED}
-    groups = _groups(job, status, pods, starting) if job.is_gang else {}
+class Kueue(Admission):
+    title = "Kueue"
+    permissions = (Permission(_API, "workloads", "list watch"),)
+    job_labels = (QUEUE_LABEL,)
+    pod_label = _MANAGED
 
-    def join(pod: PodDraft) -> None:
-        pod.labels.update(labels)
-        if groups:
-            name, size = groups[_stage(job, pod.task.name)]
-            pod.labels[f"{KUEUE_PREFIX}pod-group-name"] = name
-            pod.annotations[f"{KUEUE_PREFIX}pod-group-total-count"] = str(size)
+    def __init__(self) -> None:
+        kinds = tuple(Kind(version, "LocalQueue") for version in _VERSIONS)
+        self.queues = Queues(kinds, "localqueue", _usage, _cluster_queue)
 
-    return join
+    def read_pod(self, metadata: PodMetadata) -> Queued:
+        size = metadata.annotations.get(_SIZE, "")
+        return Queued(
+            group=intern(metadata.labels.get(_GROUP, "")),
+            size=int(size) if size.isdecimal() else 0,
+            held=_MANAGED in metadata.finalizers,
+            last=metadata.annotations.get(_RETRIABLE) == "false",
+            system=self.title,
+        )
+
+    def applies(self, job: Job) -> bool:
+        return bool(job.stored.metadata.labels.get(QUEUE_LABEL))
+
+    def fixes_membership(self, job: Job) -> bool:
+        """Kueue deletes a group's surplus pods, so a gang that is scaled must be admitted anew."""
+        return job.is_gang
+
+    def needs(self, job: Job, live: Collection[Pod]) -> FindAny | None:
+        if not ((pod := _gated(live)) and pod.queued):
+            return None
+        topic = named(pod.namespace, pod.queued.group) if pod.queued.group else pod.uid
+        return FindAny(_WORKLOADS, topic, _conditions_only)
+
+    def waiting(self, job: Job, live: Collection[Pod], found: Sequence[Object]) -> Waiting | None:
+        queue = job.stored.metadata.labels[QUEUE_LABEL]
+        return why_waiting(queue, next(iter(found), None)) if _gated(live) else None
+
+    def ignored(self, job: Job, live: Collection[Pod]) -> list[str]:
+        if (pod := next(iter(live), None)) and not pod.queued:  # Its webhook has let the pod pass.
+            return [f"the label {QUEUE_LABEL} (Kueue does not manage these pods)"]
+        return []
+
+    def join(
+        self, job: Job, status: Status | None, pods: Collection[Pod], starting: Collection[str]
+    ) -> Callable[[PodDraft], None]:
+        labels = {k: v for k, v in job.stored.metadata.labels.items() if k in _INHERITED}
+        groups = _groups(job, status, pods, starting) if job.is_gang else {}
+
+        def join(pod: PodDraft) -> None:
+            pod.labels.update(labels)
+            if groups:
+                pod.labels[_GROUP], size = groups[_stage(job, pod.task.name)]
+                pod.annotations[_SIZE] = str(size)
+
+        return join
+
+    def release(self, pods: Collection[Pod], attempt: int | None) -> list[tuple[Pod, Object]]:
+        # Kueue keeps a deleted member until its replacement exists, which needs its name.
+        held = (pod for pod in pods if pod.deleted and pod.queued and pod.queued.held)
+        let_go: Object = {"metadata": {"$deleteFromPrimitiveList/finalizers": [_MANAGED]}}
+        close: Object = {"metadata": {"annotations": {_RETRIABLE: "false"}}}
+        return [(pod, let_go) for pod in held] + [(pod, close) for pod in closers(pods, attempt)]
+
+
+def _gated(pods: Collection[Pod]) -> Pod | None:
+    return next((pod for pod in pods if pod.is_gated and pod.queued), None)
 
 
 def _stage(job: Job, task: str) -> str:
@@ -80,11 +129,6 @@ def _groups(
     return fresh | living
 
 
-def awaiting_replacement(pods: Collection[Pod]) -> list[Pod]:
-    """Kueue keeps a deleted member until its replacement exists, which needs its name."""
-    return [pod for pod in pods if pod.deleted and pod.queued and pod.queued.held]
-
-
 def closers(pods: Collection[Pod], attempt: int | None) -> list[Pod]:
     """One ended pod of each group that is over, but keeps its quota for replacements.
 
@@ -108,3 +152,35 @@ def why_waiting(queue: str, workload: Object | None) -> Waiting:
     objections = (step.get("message") for step in steps if step.get("status") == "False")
     detail = next(filter(None, objections), "")
     return Waiting(WaitReason.QUEUED, system="Kueue", queue=queue, detail=detail)
+
+
+def _conditions_only(workload: Object) -> Object:
+    """A Workload holds whole pod templates, and an owner for each pod."""
+    metadata = {k: v for k, v in workload["metadata"].items() if k != "ownerReferences"}
+    conditions = workload.get("status", {}).get("conditions", ())
+    return {"metadata": metadata, "status": {"conditions": conditions}}
+
+
+def _cluster_queue(queue: Object) -> tuple[Kind, str] | None:
+    name = queue.get("spec", {}).get("clusterQueue")
+    return (Kind(queue["apiVersion"], "ClusterQueue"), name) if name else None
+
+
+def _usage(queue: Object, resource: str) -> QueueUsage:
+    """A ClusterQueue has the quota. A LocalQueue knows only its own share of what is in use."""
+
+    def amounts(flavors: Sequence[Object], field: str) -> list[Decimal]:
+        entries = (entry for flavor in flavors for entry in flavor["resources"])
+        return [parse_quantity(e.get(field, 0)) for e in entries if e["name"] == resource]
+
+    status, groups = queue.get("status", {}), queue["spec"].get("resourceGroups", ())
+    limits = amounts([flavor for group in groups for flavor in group["flavors"]], "nominalQuota")
+    return QueueUsage(
+        used=sum(amounts(status.get("flavorsReservation", ()), "total"), Decimal()),
+        limit=sum(limits, Decimal()) if limits else None,
+        waiting=status.get("pendingWorkloads", 0),
+        admitted=status.get("admittedWorkloads", 0),
+    )
+
+
+ADMISSION = Kueue()

@@ -1,1 +1,1 @@
-"""One module for each scheduler."""
+"""One module for each scheduler. Each defines `BACKEND`."""

@@ -6,7 +6,8 @@ from gpujob.api.quorum import Quorum, total
 from gpujob.api.usage import pod_requests
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unique_name
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unique_name
+from gpujob.gang.kinds import Kind, Permission
 
 _POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup")
 
@@ -35,6 +36,9 @@ BACKEND = Backend(
     "coscheduling",
     "Coscheduling",
     _arrange,
-    ((_POD_GROUP,),),
+    preference=40,
+    kinds=((_POD_GROUP,),),
+    permissions=(Permission("scheduling.x-k8s.io", "podgroups"),),
     scheduler_name="scheduler-plugins-scheduler",
+    may_be_renamed=True,
 )

@@ -9,12 +9,12 @@ from gpujob.gang.backend import (
     Backend,
     GroupPlan,
     GroupState,
-    Kind,
     manifest,
     unique_name,
     unschedulable,
 )
 from gpujob.gang.blocks import Feature
+from gpujob.gang.kinds import Kind, Permission
 
 _POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup")
 _PREFIX = "kai.scheduler/"
@@ -80,4 +80,13 @@ def _objection(status: Object) -> str:
     return ""
 
 
-BACKEND = Backend("kai", "KAI", _arrange, ((_POD_GROUP,),), scheduler_name="kai-scheduler")
+BACKEND = Backend(
+    "kai",
+    "KAI",
+    _arrange,
+    preference=30,
+    kinds=((_POD_GROUP,),),
+    permissions=(Permission("scheduling.run.ai", "podgroups"),),
+    scheduler_name="kai-scheduler",
+    has_queues=True,
+)

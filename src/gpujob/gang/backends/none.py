@@ -1,4 +1,4 @@
-"""No gang scheduler. Pods are placed one by one, and `turns` keeps gangs from deadlocking."""
+"""No gang scheduler. Pods are placed one by one, and `give_back` keeps gangs from deadlocking."""
 
 from gpujob.api.job import Job
 from gpujob.gang import blocks
@@ -10,4 +10,4 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
     return GroupPlan(ignored=blocks.ignored(job, honoured), atomic=False)
 
 
-BACKEND = Backend("none", "A scheduler without gangs", _arrange)
+BACKEND = Backend("none", "A scheduler without gangs", _arrange, preference=100)

@@ -9,11 +9,13 @@ from gpujob.api.names import PARTITION_LABEL
 from gpujob.api.quorum import Quorum, total
 from gpujob.api.scheduling import NetworkTopology
 from gpujob.api.spec import TaskSpec
+from gpujob.api.units import parse_quantity
 from gpujob.api.usage import quota_usage
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, manifest, unschedulable
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unschedulable
 from gpujob.gang.blocks import Feature
+from gpujob.gang.kinds import Kind, Permission, Queues, QueueUsage
 
 _POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup")
 _TASK = "volcano.sh/task-spec"
@@ -125,6 +127,25 @@ def _objection(status: Object) -> str:
     return str(newest.get("message") or newest.get("reason", ""))
 
 
+def _usage(queue: Object, resource: str) -> QueueUsage:
+    status, limit = queue.get("status", {}), queue.get("spec", {}).get("capability", {})
+    state = status.get("state", "Open")
+    return QueueUsage(
+        parse_quantity(status.get("allocated", {}).get(resource, 0)),
+        parse_quantity(limit[resource]) if resource in limit else None,
+        closed="" if state == "Open" else state,
+    )
+
+
 BACKEND = Backend(
-    "volcano", "Volcano", _arrange, ((_POD_GROUP,),), scheduler_name="volcano", ranks_tasks=True
+    "volcano",
+    "Volcano",
+    _arrange,
+    preference=20,
+    kinds=((_POD_GROUP,),),
+    permissions=(Permission("scheduling.volcano.sh", "podgroups"),),
+    scheduler_name="volcano",
+    has_queues=True,
+    queues=Queues((Kind(_POD_GROUP.api_version, "Queue"),), "queue.scheduling.volcano.sh", _usage),
+    ranks_tasks=True,
 )

@@ -50,4 +50,4 @@ def _task_group(job: Job, task: str, count: int) -> Object:
     return {"name": task, "minMember": count, "minResource": resources, **placement}
 
 
-BACKEND = Backend("yunikorn", "YuniKorn", _arrange, scheduler_name="yunikorn")
+BACKEND = Backend("yunikorn", "YuniKorn", _arrange, preference=50, scheduler_name="yunikorn")

@@ -11,10 +11,11 @@ from gpujob.api.names import GROUP
 from gpujob.api.resource import OwnerReference
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, Kind, unique_name
+from gpujob.gang.backend import Backend, GroupPlan, GroupState, names_own_group, parent_of, unique_name
 from gpujob.gang.backends.native.pod_groups import PodGroups, policy_of, templates
 from gpujob.gang.backends.native.workload import Compiled, compile_job
 from gpujob.gang.blocks import Feature
+from gpujob.gang.kinds import Kind, Permission
 
 _TEMPLATE = "scheduling.k8s.io/group-template-name"
 _PARENT_GROUP = (  # The proposals disagree on the spelling.
@@ -24,15 +25,6 @@ _PARENT_GROUP = (  # The proposals disagree on the spelling.
 _SHAPE = f"{GROUP}/shape"
 _GATED_BLOCKS = ("schedulingConstraints", "disruptionMode", "resourceClaims")
 _COMPOSITE = Kind(wb.ApiVersion.V1ALPHA3, "CompositePodGroup")
-
-
-def parent_of(job: Job) -> OwnerReference | None:
-    return next((o for o in job.stored.metadata.owner_references if o.controller), None)
-
-
-def names_own_group(job: Job) -> bool:
-    pods = (task.template.get("spec", {}) for task in job.tasks.values())
-    return any(pod.get("schedulingGroup") or pod.get("workloadRef") for pod in pods)
 
 
 def _arrange(job: Job, state: GroupState) -> GroupPlan:
@@ -161,6 +153,7 @@ BACKEND = Backend(
     "native",
     "Kubernetes' Workload API",
     _arrange,
+    preference=10,
     kinds=(
         (*_both(wb.ApiVersion.V1BETA1), _COMPOSITE),
         _both(wb.ApiVersion.V1BETA1),
@@ -169,6 +162,7 @@ BACKEND = Backend(
         _both(wb.ApiVersion.V1ALPHA2),
         (Kind(wb.ApiVersion.V1ALPHA1, "Workload"),),
     ),
+    permissions=(Permission("scheduling.k8s.io", "workloads podgroups compositepodgroups"),),
     reserves=lambda group: bool(group["spec"].get("resourceClaims")),
     survives_suspension=True,
 )

@@ -1,0 +1,26 @@
+"""What `gang` tells the lifecycle."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpujob.api.pod import Pod
+from gpujob.api.status import Condition
+from gpujob.api.waiting import Waiting
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What the job's scheduler, or the lack of one, means for it now."""
+
+    scheduler: str = ""
+    conditions: tuple[Condition, ...] = ()
+    condition_types: tuple[str, ...] = ()
+    """A stored condition of one of these types goes, unless it is among `conditions`."""
+    hold: Waiting | None = None
+    """Why no pod may be created yet."""
+    waiting: Waiting | None = None
+    """Why the pods are not placed."""
+    give_back: Literal["", "InTheWay", "PartlyPlaced"] = ""
+    """Why the gang must give up the pods that it has."""
+    stranded: tuple[Pod, ...] = ()
+    """Pods that wait for a quorum that cannot be had, and are to be made again."""

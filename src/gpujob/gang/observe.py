@@ -1,0 +1,136 @@
+"""Which reads a job's placement needs. A healthy job's are all answered from caches."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pod import Pod
+from gpujob.api.status import Phase, Status
+from gpujob.gang import give_back, reads
+from gpujob.gang.backend import Backend, GroupState, parent_of, priority_classes
+from gpujob.gang.choice import AUTO, NO_GANGS, Choice, candidates, choose, scheduler_names
+from gpujob.gang.reads import Reads
+from gpujob.gang.registry import BACKENDS, admissions
+
+_CENSUS_LIFE = timedelta(seconds=15)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The controller gives the first five fields, and `needs` fills in the rest."""
+
+    mode: str
+    """The value of `--gang`."""
+    pace: give_back.Pace
+    pods: Collection[Pod] = ()
+    """Those whose owner has the job's name."""
+    refused: bool = False
+    """Whether a scheduler has found no node for one of them."""
+    blocked: bool = False
+    """Whether something other than placement keeps the job from its pods."""
+
+    choice: Choice = field(default_factory=lambda: Choice(NO_GANGS, ()))
+    state: GroupState = field(default_factory=GroupState)
+    admission: Mapping[str, Sequence[Object]] = field(default_factory=dict)
+    """What each admission system needed, by its title."""
+    waiting_gang: give_back.WaitingGang | None = None
+    """The job, if it waits for room under a scheduler without gangs."""
+    rivals: reads.Rivals | None = None
+
+
+def needs(job: Job, given: Observed, now: datetime) -> Reads[Observed]:
+    """For a job that wants pods."""
+    status = job.stored.status
+    occupied = any(not pod.has_ended for pod in own_pods(job, given.pods))
+    choice = yield from _choice(job, given.mode, occupied)
+    state = yield from _group_state(job, choice, occupied)
+    found = {}
+    for system in admissions(job):
+        if read := system.needs(job, live_pods(job, given.pods)):
+            found[system.title] = yield read
+    observed = replace(given, choice=choice, state=state, admission=found)
+
+    # This is all that a job costs in turn-taking unless it is stuck.
+    if not (given.refused or (status and status.given_back)) or choice.arrange(job, state).atomic:
+        return observed
+    values: dict[str, int] = yield reads.Priorities(priority_classes(job))
+    me = give_back.waiting_gang(job, live_pods(job, given.pods), max(values.values(), default=0))
+    if me is None or (given.blocked and me.aside):
+        return observed
+    rivals = None
+    if job.is_gang:
+        # While pods are still being placed, no decision is due and the nodes are left alone.
+        is_due = me.decides_at(given.pace) <= now
+        rivals = yield reads.OtherGangs(max(me.since, now - _CENSUS_LIFE) if is_due else None)
+    return replace(observed, waiting_gang=me, rivals=rivals)
+
+
+def reservations(job: Job, status: Status, mode: str) -> Reads[list[Object]]:
+    """For a job that wants no pods: the groups that must go, since they hold capacity."""
+    backend = BACKENDS.get(status.scheduler)
+    if backend is None or mode not in (AUTO, backend.name):
+        return []
+    is_suspended = status.phase is Phase.ABORTED
+    if not (status.phase.is_final or (is_suspended and not backend.survives_suspension)):
+        return []
+    choice = yield from _first_served([backend], math.inf)
+    return list(filter(backend.reserves, (yield from _own_groups(job, choice))))
+
+
+def own_pods(job: Job, pods: Collection[Pod]) -> Iterator[Pod]:
+    return (pod for pod in pods if pod.owner and pod.owner.uid == job.uid)
+
+
+def live_pods(job: Job, pods: Collection[Pod]) -> list[Pod]:
+    attempt = job.stored.status.attempt if job.stored.status else 0
+    own = own_pods(job, pods)
+    return [pod for pod in own if pod.attempt == attempt and not (pod.deleted or pod.has_ended)]
+
+
+def _choice(job: Job, mode: str, occupied: bool) -> Reads[Choice]:
+    max_age = reads.ASKED_SECONDS if mode != AUTO or scheduler_names(job) else reads.UNASKED_SECONDS
+    if occupied:
+        # Pods that are alive are tied to their scheduler, whatever has been installed since.
+        max_age = math.inf
+        if job.stored.status and (backend := BACKENDS.get(job.stored.status.scheduler)):
+            choice = yield from _first_served([backend], max_age)
+            if choice.kinds is not None:
+                return choice
+    return (yield from _first_served(candidates(job, mode), max_age))
+
+
+def _first_served(backends: list[Backend], max_age: float) -> Reads[Choice]:
+    if not (sets := [kinds for backend in backends for kinds in backend.kinds if kinds]):
+        return choose(backends, ())
+    # A set's other kinds are asked about only if its first is served, which it rarely is.
+    firsts = yield reads.Served({kinds[0] for kinds in sets}, max_age)
+    likely = {kind for kinds in sets if kinds[0] in firsts for kind in kinds}
+    return choose(backends, (yield reads.Served(likely, max_age)))
+
+
+def _group_state(job: Job, choice: Choice, occupied: bool) -> Reads[GroupState]:
+    if not choice.kinds:
+        return GroupState(status=job.stored.status)
+    inherited, priorities = [], {}
+    if parent := parent_of(job):
+        inherited = yield reads.Find(choice.kinds[0], reads.child_of(job.namespace, parent))
+    found = yield from _own_groups(job, choice)
+    if choice.backend.ranks_tasks:
+        priorities = yield reads.Priorities(priority_classes(job))
+    return GroupState(
+        status=job.stored.status,
+        found=found,
+        inherited=inherited,
+        occupied=occupied,
+        priorities=priorities,
+    )
+
+
+def _own_groups(job: Job, choice: Choice) -> Reads[list[Object]]:
+    found: list[Object] = []
+    for kind in choice.kinds or ():
+        found += yield reads.Find(kind, job.uid)
+    return found

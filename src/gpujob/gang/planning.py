@@ -1,0 +1,133 @@
+"""From what was observed, to what the lifecycle is told and what is written."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from gpujob.api.draft import PodDraft
+from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.placement import Placement
+from gpujob.api.pod import Pod
+from gpujob.api.quorum import has_finished_pods
+from gpujob.api.status import Status
+from gpujob.api.waiting import LONGEST_RETRY, Waiting, WaitReason
+from gpujob.gang import give_back
+from gpujob.gang.backend import GroupPlan, GroupState
+from gpujob.gang.choice import choose_offline
+from gpujob.gang.observe import Observed, live_pods, own_pods
+from gpujob.gang.registry import ADMISSIONS, admissions
+from gpujob.gang.report import CONDITION_TYPES, conditions
+
+_SOON = timedelta(seconds=2)
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    placement: Placement
+    wake_at: datetime | None = None
+    observed: Observed | None = None
+    """None if the cluster could not be read."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    """What must be so before any pod is created, and what is added to each pod."""
+
+    found: Sequence[Object] = ()
+    wanted: Sequence[Object] = ()
+    """In this order. The others that were found are to go."""
+    update: bool = False
+    """Whether a group that exists is brought in line too."""
+    joins: Sequence[Callable[[PodDraft], None]] = ()
+
+    def join(self, pod: PodDraft) -> None:
+        for join in self.joins:
+            join(pod)
+
+
+def plan(job: Job, observed: Observed, now: datetime) -> Plan:
+    choice = observed.choice
+    group_plan = _with_admission(job, observed, choice.arrange(job, observed.state))
+    advice = _advice(job, observed, now)
+    live = live_pods(job, observed.pods) if group_plan.stranded else ()
+    placement = Placement(
+        scheduler=choice.backend.name,
+        conditions=tuple(conditions(job, choice, group_plan)),
+        condition_types=CONDITION_TYPES,
+        hold=group_plan.hold or advice.hold,
+        waiting=group_plan.waiting or advice.waiting,
+        give_back=advice.give_back,
+        stranded=tuple(p for p in live if p.grouped and not p.node and p.task in group_plan.stranded),
+    )
+    wake_at = now + LONGEST_RETRY if choice.kinds is None else advice.wake_at
+    return Plan(job, placement, wake_at, observed)
+
+
+def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> Plan:
+    """In place of `plan`, when a read has failed."""
+    hold = Waiting(WaitReason.CANNOT_READ, detail=error)
+    return Plan(job, Placement(hold=hold), now + (LONGEST_RETRY if forbidden else _SOON))
+
+
+def groups(plan: Plan, status: Status, starting: Collection[str] = ()) -> Groups:
+    """For the status that the lifecycle has chosen, and the tasks whose pods it starts."""
+    job, observed = plan.job, plan.observed
+    if not (observed and status.phase.is_active and (observed.choice.kinds or starting)):
+        return Groups()
+    choice = observed.choice
+    group_plan = choice.arrange(job, replace(observed.state, status=status, starting=starting))
+    joins = [group_plan.join]
+    for system in admissions(job) if starting else ():
+        pods = [pod for pod in own_pods(job, observed.pods) if pod.attempt == status.attempt]
+        joins.append(system.join(job, status, pods, starting))
+    # A quorum is lowered for the pods that wait for it, not after every success.
+    waits = bool(starting) or any(task.pending for task in status.tasks)
+    return Groups(
+        found=observed.state.found,
+        wanted=group_plan.objects if job.replicas or choice.backend.survives_suspension else (),
+        update=waits or not has_finished_pods(status),
+        joins=joins,
+    )
+
+
+def first_groups(job: Job, mode: str) -> Groups:
+    """With no cluster to look at, for a job that has yet to start."""
+    group_plan = choose_offline(job, mode).arrange(job, GroupState())
+    joins = [system.join(job, None, (), job.tasks) for system in admissions(job)]
+    return Groups(wanted=group_plan.objects, joins=[group_plan.join, *joins])
+
+
+def quota_patches(queued: Collection[Pod], attempt: int | None) -> list[tuple[Pod, Object]]:
+    """`Admission.release`, of every system. The job may be gone, and its pods not yet."""
+    return [
+        patch
+        for system in ADMISSIONS
+        for patch in system.release(
+            [pod for pod in queued if pod.queued and pod.queued.system == system.title], attempt
+        )
+    ]
+
+
+def _with_admission(job: Job, observed: Observed, group_plan: GroupPlan) -> GroupPlan:
+    """An admission system comes before the scheduler, so its reason does too."""
+    for system in admissions(job):
+        live = live_pods(job, observed.pods)
+        waiting = system.waiting(job, live, observed.admission.get(system.title, ()))
+        ignored = [*group_plan.ignored, *system.ignored(job, live)]
+        group_plan = replace(group_plan, waiting=waiting or group_plan.waiting, ignored=ignored)
+    return group_plan
+
+
+def _advice(job: Job, observed: Observed, now: datetime) -> give_back.Advice:
+    me, rivals = observed.waiting_gang, observed.rivals
+    if not (me and rivals):
+        return give_back.Advice()
+    others = (other for uid, other in rivals.gangs.items() if uid != job.uid)
+    advice = give_back.advise(me, others, rivals.census, now, observed.pace)
+    # A newer census could change the advice.
+    census_at: datetime | None = me.decides_at(observed.pace)
+    if census_at and census_at <= now:
+        census_at = rivals.next_census if rivals.census.taken < me.since else None
+    return replace(advice, wake_at=min(filter(None, (advice.wake_at, census_at)), default=None))
