@@ -7,14 +7,17 @@ import msgspec
 from gpujob import gang
 from gpujob.api.job import Job
 from gpujob.api.pod import Pod, PodReason
-from gpujob.api.resource import GpuJob
+from gpujob.api.resource import GpuJob, OwnerReference
 from gpujob.api.status import Phase, Status, TaskStatus
 from gpujob.api.validation import parse_job
 from gpujob.gang.choice import Choice
+from gpujob.gang.give_back import Pace
 from gpujob.manifests import JobManifests
 from tests.support.specs import job_document
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
+PACE = Pace(*(timedelta(seconds=s) for s in (3, 20, 600)))
+OWNER = OwnerReference(api_version="gpucloud.dev/v1", kind="GpuJob", name="job", uid="job-uid")
 RACK = {"schedulingConstraints": {"topology": [{"key": "example.com/rack"}]}}
 ALL = {"disruptionMode": {"all": {}}}
 SHARED = {"name": "link", "resourceClaimName": "fabric"}
@@ -52,6 +55,7 @@ def make_pod(index=0, node="", *, task="worker", attempt=0, created=0, **fields)
         namespace="ns",
         name=f"job-{task}-{index}",
         uid=f"{task}-{index}-{attempt}",
+        owner=OWNER,
         task=task,
         index=index,
         attempt=attempt,

@@ -1,24 +1,23 @@
 """With no gang scheduler: what fits, and who yields."""
 
-from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
 from gpujob.api.pod import PodReason
-from gpujob.api.quorum import Quorum
 from gpujob.api.status import GivenBack
 from gpujob.api.waiting import Waiting
-from gpujob.gang.capacity import Census, Demand, Node
-from gpujob.gang.give_back import Pace, advise, waiting_gang
+from gpujob.capacity import Census, Node
+from gpujob.gang.give_back import advise, waiting_gang
 from gpujob.lifecycle import Placement
-from tests.gang.scenes import START, at, make_job, make_pod, make_status
+from tests.gang.scenes import PACE, START, at, make_job, make_pod, make_status
 from tests.lifecycle.world import World
 from tests.support.specs import BASIC, on, short, task
 
-PACE = Pace(*(timedelta(seconds=s) for s in (3, 20, 600)))
 TWO_GPUS = {"nvidia.com/gpu": Decimal(2)}
-CENSUS = Census([Node(name, TWO_GPUS, {"pool": name}) for name in "ab"], START)
+CENSUS = Census(
+    [Node(name=name, allocatable=TWO_GPUS, labels={"pool": name}) for name in "ab"], START
+)
 
 
 def in_pool(pool, replicas):
@@ -107,7 +106,7 @@ def test_a_gang_that_can_never_fit_stays_out_while_others_wait_and_looks_for_new
     giant = waiting(0, spec=short(5, 1), given_back=1, retry_at=10)
     advice = advise(giant, [waiting(1)], CENSUS, at(10), PACE)
     assert (advice.hold.reason, advice.wake_at) == ("NeverFits", at(30))
-    grown = Census([Node(name, TWO_GPUS) for name in "abc"], at(30))
+    grown = Census([Node(name=name, allocatable=TWO_GPUS) for name in "abc"], at(30))
     assert not advise(giant, [waiting(1)], grown, at(30), PACE).hold
 
 
@@ -128,40 +127,6 @@ def test_a_gang_that_waits_for_quota_is_no_contender():
     pods = [make_pod(0, unplaced=PodReason("SchedulingGated"))]
     status = make_status(given_back=GivenBack(1, START))
     assert waiting_gang(make_job(short(2, 1), status=status), pods, 0) is None
-
-
-def requiring(operator, *values):
-    terms = [{"matchExpressions": [{"key": "pool", "operator": operator, "values": list(values)}]}]
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    return {"affinity": {"nodeAffinity": required}}
-
-
-def taint(key, effect="NoSchedule"):
-    return [{"key": key, "value": "x", "effect": effect}]
-
-
-@pytest.mark.parametrize(
-    ("tasks", "taints", "too_small"),
-    [
-        ([task("a", 4, gpus=1)], [], False),
-        ([task("a", 5, gpus=1)], [], True),
-        ([task("a", 5, gpus=1, minAvailable=4)], [], False),
-        ([task("a", 1, gpus=3), task("b")], [], True),
-        ([task("a", 3, gpus=1), task("b", 2, gpus=1)], [], True),
-        ([task("a", 3, gpus=1, pod=requiring("In", "a"))], [], True),
-        ([task("a", 3, gpus=1, pod=requiring("NotIn", "c"))], [], False),
-        ([task("a", 3, gpus=1, pod=requiring("Gt", "1"))], [], False),
-        ([task("a", 3, gpus=1)], taint("team"), True),
-        ([task("a", 3, gpus=1)], taint("team", "PreferNoSchedule"), False),
-        ([task("a", 3, gpus=1)], taint("node.kubernetes.io/not-ready"), False),
-        ([task("a", 3, gpus=1)], taint("nvidia.com/gpu"), False),
-        ([task("a", 3, gpus=1, pod={"tolerations": taint("team")})], taint("team"), False),
-    ],
-)
-def test_a_cluster_is_too_small_only_if_that_is_certain(tasks, taints, too_small):
-    nodes = [Node("a", TWO_GPUS, {"pool": "a"}), Node("b", TWO_GPUS, {"pool": "b"}, taints)]
-    job = make_job({"tasks": tasks})
-    assert Census(nodes, START).is_too_small(Demand.of(job, Quorum.of(job))) == too_small
 
 
 def give_back(world):

@@ -68,10 +68,12 @@ def test_the_chart_has_the_defaults_and_the_version_of_the_package():
     assert chart["appVersion"] == defaults["image"].partition(":")[2] == version("gpujob")
 
 
+@pytest.mark.cluster
 def test_helm_finds_no_fault(tmp_path):
     assert "0 chart(s) failed" in run_helm(tmp_path, "lint", "--strict", CHART).stdout
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("values", CASES.values(), ids=CASES)
 def test_the_command_and_the_chart_give_the_same_objects(values_file, tmp_path):
     rendered = run_helm(tmp_path, "template", "any", CHART, "-n", "456", "-f", values_file)
@@ -80,6 +82,7 @@ def test_the_command_and_the_chart_give_the_same_objects(values_file, tmp_path):
     assert printed == by_identity(rendered.stdout)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     ("values", "mention"),
     [

@@ -71,6 +71,7 @@ def test_every_query_names_metrics_labels_and_values_that_exist(cluster, jobs, s
     assert set(re.findall(r"`(gpujob_\w+)`", docs)) == ours
 
 
+@pytest.mark.cluster
 def test_prometheus_accepts_the_alerts_and_the_queries_of_the_dashboard(tmp_path):
     rules = [{"record": f"panel:{n}", "expr": query} for n, (query, _) in enumerate(QUERIES)]
     (tmp_path / "panels").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
@@ -86,6 +87,7 @@ def test_prometheus_accepts_the_alerts_and_the_queries_of_the_dashboard(tmp_path
     assert "Server is ready" in log, log
 
 
+@pytest.mark.cluster
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, which conda-forge lacks")
 @pytest.mark.parametrize("alert", [None, *(rule["alert"] for rule in RULES)])
 def test_each_kind_of_trouble_fires_its_own_alert_and_no_other(alert, tmp_path):

@@ -124,7 +124,7 @@ namespaced:
     - patch
     - delete
   - apiGroups:
-    - scheduling.x-k8s.io
+    - scheduling.run.ai
     resources:
     - podgroups
     verbs:
@@ -134,7 +134,7 @@ namespaced:
     - patch
     - delete
   - apiGroups:
-    - scheduling.run.ai
+    - scheduling.x-k8s.io
     resources:
     - podgroups
     verbs:
@@ -167,9 +167,9 @@ namespaced:
     - create
     - patch
     - delete
-  gang=coscheduling:
+  gang=kai:
   - apiGroups:
-    - scheduling.x-k8s.io
+    - scheduling.run.ai
     resources:
     - podgroups
     verbs:
@@ -178,9 +178,9 @@ namespaced:
     - create
     - patch
     - delete
-  gang=kai:
+  gang=coscheduling:
   - apiGroups:
-    - scheduling.run.ai
+    - scheduling.x-k8s.io
     resources:
     - podgroups
     verbs:

@@ -118,7 +118,8 @@ _decode = msgspec.json.Decoder(_Pod).decode
 
 
 def read_pod(
-    data: bytes | msgspec.Raw, admissions: Sequence[tuple[str, Callable[[PodMetadata], Queued]]] = ()
+    data: bytes | msgspec.Raw,
+    admissions: Sequence[tuple[str, Callable[[PodMetadata], Queued]]] = (),
 ) -> Pod:
     """`admissions` has each system's label, and its reader for the pods that bear it."""
     pod = _decode(data)

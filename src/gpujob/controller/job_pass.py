@@ -205,7 +205,9 @@ class JobPass(Generic[R]):
         if (blocked := self.cache.blocked) and blocked.slot in slots:
             idle = all(pod.has_ended for pod in self.pods)
             first = slots[: self.job.gang_size] if self.job.is_gang and idle else []
-            if first and await quota.still_too_small(self._client, self.job, blocked.waiting, first):
+            if first and await quota.still_too_small(
+                self._client, self.job, blocked.waiting, first
+            ):
                 raise blocked.with_traceback(None)
             slots.sort(key=lambda slot: slot != blocked.slot)
         await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status, groups))

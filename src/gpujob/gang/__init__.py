@@ -8,7 +8,7 @@ knows no gangs.
 
 from gpujob.gang.backend import Backend, GroupPlan, GroupState
 from gpujob.gang.choice import AUTO
-from gpujob.gang.kinds import Kind, Permission, Queues, QueueUsage
+from gpujob.gang.kinds import Kind, Queues, QueueUsage
 from gpujob.gang.observe import Observed, needs, reservations
 from gpujob.gang.planning import Groups, Plan, first_groups, groups, plan, quota_patches, unreadable
 from gpujob.gang.registry import (
@@ -33,7 +33,6 @@ __all__ = [
     "Groups",
     "Kind",
     "Observed",
-    "Permission",
     "Plan",
     "QueueUsage",
     "Queues",

@@ -23,7 +23,7 @@ from gpujob.api.job import Job
 from gpujob.api.pod import Pod
 from gpujob.api.quorum import Quorum
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.gang.capacity import Census, Demand
+from gpujob.capacity import Census, Demand
 
 _ROUNDING = timedelta(seconds=1)  # Kubernetes rounds its timestamps down.
 
@@ -103,9 +103,9 @@ def waiting_gang(job: Job, pods: Collection[Pod], priority: int) -> WaitingGang 
 def advise(
     me: WaitingGang, others: Iterable[WaitingGang], census: Census, now: datetime, pace: Pace
 ) -> Advice:
-    too_big = census.is_too_small(me.demand)
+    too_big = census.never(me.demand) is not None
     verdict = Waiting(WaitReason.NEVER_FITS, gang_size=me.demand.quorum.size) if too_big else None
-    viable = (other for other in others if not census.is_too_small(other.demand))
+    viable = (other for other in others if census.never(other.demand) is None)
     if me.aside:
         return _return(me, viable, verdict, census, now, pace)
     if not (me.nodes and me.refused):

@@ -59,7 +59,9 @@ def plan(job: Job, observed: Observed, now: datetime) -> Plan:
         hold=group_plan.hold or advice.hold,
         waiting=group_plan.waiting or advice.waiting,
         give_back=advice.give_back,
-        stranded=tuple(p for p in live if p.grouped and not p.node and p.task in group_plan.stranded),
+        stranded=tuple(
+            p for p in live if p.grouped and not p.node and p.task in group_plan.stranded
+        ),
     )
     wake_at = now + LONGEST_RETRY if choice.kinds is None else advice.wake_at
     return Plan(job, placement, wake_at, observed)

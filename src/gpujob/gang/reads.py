@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpujob.api.model import Object
 from gpujob.api.resource import OwnerReference
-from gpujob.gang.capacity import Census
+from gpujob.capacity import Census
 from gpujob.gang.give_back import WaitingGang
 from gpujob.gang.kinds import Kind
 

@@ -10,11 +10,9 @@ from time import monotonic
 
 import msgspec
 
-from gpujob.api.model import Object
-from gpujob.api.units import parse_quantity
+from gpujob.capacity import Census, Node, read_node
 from gpujob.controller.writes import together
 from gpujob.gang import Kind
-from gpujob.gang.capacity import Census, Node
 from gpujob.kube import NODES, Client, Forbidden, KubeError, NotFound, Resource
 
 logger = logging.getLogger(__name__)
@@ -78,21 +76,6 @@ class Priorities:
         return {name: values[name] for name in names}
 
 
-class _NodePart(msgspec.Struct):
-    """The metadata, spec or status, less the long lists of images and managed fields."""
-
-    name: str = ""
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    taints: tuple[Object, ...] = ()
-    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Node(msgspec.Struct):
-    metadata: _NodePart
-    spec: _NodePart
-    status: _NodePart
-
-
 class Nodes:
     """A census, taken when a gang is stuck."""
 
@@ -115,16 +98,8 @@ class Nodes:
 
     async def _list(self) -> list[Node] | None:
         try:
-            nodes = (await self._client.list(NODES, into=_Node)).items
+            nodes = (await self._client.list(NODES, into=msgspec.Raw)).items
         except KubeError as error:
             logger.debug("Cannot list nodes, so every gang counts as fitting: %s", error)
             return None
-        return [
-            Node(
-                node.metadata.name,
-                {name: parse_quantity(amount) for name, amount in node.status.allocatable.items()},
-                node.metadata.labels,
-                node.spec.taints,
-            )
-            for node in nodes
-        ]
+        return [read_node(node) for node in nodes]

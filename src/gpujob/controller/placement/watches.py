@@ -64,7 +64,9 @@ class Watches:
             raise error.with_traceback(None)
         return informer
 
-    async def find(self, reader: Key, kind: Kind, topic: Hashable, keep: _Keep = None) -> list[Object]:
+    async def find(
+        self, reader: Key, kind: Kind, topic: Hashable, keep: _Keep = None
+    ) -> list[Object]:
         """Oldest first, and none that is being deleted."""
         informer = await self.informer(kind, keep)
         self._readers.setdefault(topic, set()).add(reader)

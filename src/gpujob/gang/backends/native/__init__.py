@@ -11,7 +11,14 @@ from gpujob.api.names import GROUP
 from gpujob.api.resource import OwnerReference
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import blocks
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, names_own_group, parent_of, unique_name
+from gpujob.gang.backend import (
+    Backend,
+    GroupPlan,
+    GroupState,
+    names_own_group,
+    parent_of,
+    unique_name,
+)
 from gpujob.gang.backends.native.pod_groups import PodGroups, policy_of, templates
 from gpujob.gang.backends.native.workload import Compiled, compile_job
 from gpujob.gang.blocks import Feature
