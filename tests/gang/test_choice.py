@@ -1,8 +1,8 @@
 import pytest
 
 from gpujob import gang
-from gpujob.gang import report
 from gpujob.gang.choice import candidates, choose
+from gpujob.gang.conditions import conditions as conditions_of
 from gpujob.manifests import JobManifests
 from tests.gang.scenes import ALL, RACK, SHARED, TEMPLATED, arrange, choice_of, make_job, member
 from tests.support.specs import short, task
@@ -50,7 +50,7 @@ def test_a_forced_back_end_that_is_not_served_holds_the_job():
 
 def conditions(name, spec):
     job = make_job(spec)
-    return {c.type: c for c in report.conditions(job, choice_of(name), arrange(name, job))}
+    return {c.type: c for c in conditions_of(job, choice_of(name), arrange(name, job))}
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,11 @@ def test_pods_from_before_the_job_had_a_queue_are_not_waited_for():
 
 def test_a_group_is_closed_once_and_only_when_it_is_over():
     failed = [make_pod(index, phase="Failed", queued=MEMBER) for index in (0, 1)]
-    assert kueue.closers(failed, attempt=0) == []
-    assert kueue.closers(failed, attempt=None) == kueue.closers(failed, attempt=1) == failed[:1]
+    assert kueue.pods_to_mark_last(failed, attempt=0) == []
+    assert (
+        kueue.pods_to_mark_last(failed, attempt=None)
+        == kueue.pods_to_mark_last(failed, attempt=1)
+        == failed[:1]
+    )
     closed = make_pod(2, phase="Failed", queued=Queued("old", 3, held=True, last=True))
-    assert kueue.closers([*failed, closed], attempt=None) == []
+    assert kueue.pods_to_mark_last([*failed, closed], attempt=None) == []

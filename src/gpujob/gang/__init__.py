@@ -8,6 +8,7 @@ knows no gangs.
 
 from gpujob.gang.backend import Backend, GroupPlan, GroupState
 from gpujob.gang.choice import AUTO
+from gpujob.gang.conditions import CONDITION_TYPES
 from gpujob.gang.kinds import Kind, Queues, QueueUsage
 from gpujob.gang.observe import Observed, needs, reservations
 from gpujob.gang.planning import Groups, Plan, first_groups, groups, plan, quota_patches, unreadable
@@ -19,7 +20,6 @@ from gpujob.gang.registry import (
     queues_of,
     read_pod,
 )
-from gpujob.gang.report import CONDITION_TYPES
 
 __all__ = [
     "ADMISSIONS",

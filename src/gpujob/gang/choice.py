@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, names_own_group
 from gpujob.gang.kinds import Kind
 from gpujob.gang.registry import BACKENDS
@@ -41,7 +41,7 @@ class Choice:
             if backend.scheduler_name:
                 pod.spec.setdefault("schedulerName", backend.scheduler_name)
             group_plan.join(pod)
-            blocks.add_claims(pod, blocks.claims_of(job, pod.task.name))
+            features.add_claims(pod, features.claims_of(job, pod.task.name))
 
         return replace(group_plan, join=join)
 

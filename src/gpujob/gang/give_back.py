@@ -28,7 +28,7 @@ from gpujob.capacity import Census, Demand
 _ROUNDING = timedelta(seconds=1)  # Kubernetes rounds its timestamps down.
 
 # One reason throughout, so that waiting in line costs no status write.
-_ASIDE = Waiting(WaitReason.GAVE_BACK)
+_GAVE_BACK = Waiting(WaitReason.GAVE_BACK)
 
 
 class Pace(NamedTuple):
@@ -52,12 +52,12 @@ class WaitingGang:
     since: datetime
     """When it last made progress, or else when it may return."""
     give_backs: int
-    aside: bool
+    gave_back: bool
     """Whether it gave its pods back, and has made no new ones."""
 
     def decides_at(self, pace: Pace) -> datetime:
         """Before then it neither gives back nor returns, whatever the others do."""
-        return self.since if self.aside else self.since + pace.grace
+        return self.since if self.gave_back else self.since + pace.grace
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def waiting_gang(job: Job, pods: Collection[Pod], priority: int) -> WaitingGang 
         refused=refused,
         since=given.retry_at if given and not pods else progress,
         give_backs=given.count if given else 0,
-        aside=bool(given and not pods),
+        gave_back=bool(given and not pods),
     )
 
 
@@ -106,17 +106,17 @@ def advise(
     too_big = census.never(me.demand) is not None
     verdict = Waiting(WaitReason.NEVER_FITS, gang_size=me.demand.quorum.size) if too_big else None
     viable = (other for other in others if census.never(other.demand) is None)
-    if me.aside:
+    if me.gave_back:
         return _return(me, viable, verdict, census, now, pace)
     if not (me.nodes and me.refused):
         return Advice(waiting=verdict)
-    holds = list(_claims_on(me, viable, too_big, census, pace))
+    holds = list(_hold_limits(me, viable, too_big, census, pace))
     if (deadline := me.since + min([*holds, pace.patience])) > now:
         return Advice(waiting=verdict, wake_at=deadline)
-    return Advice(give_back="InTheWay" if holds else "PartlyPlaced", hold=verdict or _ASIDE)
+    return Advice(give_back="InTheWay" if holds else "PartlyPlaced", hold=verdict or _GAVE_BACK)
 
 
-def _claims_on(
+def _hold_limits(
     me: WaitingGang, viable: Iterable[WaitingGang], too_big: bool, census: Census, pace: Pace
 ) -> Iterator[timedelta]:
     """For each job that the gang keeps waiting: how long it may."""
@@ -139,7 +139,7 @@ def _return(
     now: datetime,
     pace: Pace,
 ) -> Advice:
-    hold = verdict or _ASIDE
+    hold = verdict or _GAVE_BACK
     if me.since > now:
         return Advice(hold=hold, wake_at=me.since)
     # A senior may be stuck on something that nobody here can see, so the wait has a bound.
@@ -156,4 +156,4 @@ def _goes_first(other: WaitingGang, me: WaitingGang, census: Census, now: dateti
     if other.nodes:
         return census.could_use(me.demand, other.nodes)
     # It is on its way back. One that was refused everywhere is no reason to wait.
-    return not other.refused and not (other.aside and other.since > now)
+    return not other.refused and not (other.gave_back and other.since > now)

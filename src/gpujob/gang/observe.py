@@ -58,7 +58,7 @@ def needs(job: Job, given: Observed, now: datetime) -> Reads[Observed]:
         return observed
     values: dict[str, int] = yield reads.Priorities(priority_classes(job))
     me = give_back.waiting_gang(job, live_pods(job, given.pods), max(values.values(), default=0))
-    if me is None or (given.blocked and me.aside):
+    if me is None or (given.blocked and me.gave_back):
         return observed
     rivals = None
     if job.is_gang:

@@ -15,9 +15,9 @@ from gpujob.api.waiting import LONGEST_RETRY, Waiting, WaitReason
 from gpujob.gang import give_back
 from gpujob.gang.backend import GroupPlan, GroupState
 from gpujob.gang.choice import choose_offline
+from gpujob.gang.conditions import CONDITION_TYPES, conditions
 from gpujob.gang.observe import Observed, live_pods, own_pods
 from gpujob.gang.registry import ADMISSIONS, admissions
-from gpujob.gang.report import CONDITION_TYPES, conditions
 
 _SOON = timedelta(seconds=2)
 

@@ -31,9 +31,9 @@ class WaitingGangs:
         before = self._gangs.get(uid)
         self._gangs[uid] = waiting_gang
         self._wakers.pop(uid, None)
-        if before is None or _standing(before) != _standing(waiting_gang):
+        if before is None or _what_rivals_see(before) != _what_rivals_see(waiting_gang):
             self._wake_all()
-        if waiting_gang.nodes or waiting_gang.aside:
+        if waiting_gang.nodes or waiting_gang.gave_back:
             self._wakers[uid] = wake
 
     def leave(self, uid: str) -> None:
@@ -51,6 +51,6 @@ class WaitingGangs:
             wake()
 
 
-def _standing(waiting_gang: WaitingGang) -> tuple[object, ...]:
+def _what_rivals_see(waiting_gang: WaitingGang) -> tuple[object, ...]:
     """As much as another job's advice depends on."""
-    return waiting_gang.nodes, waiting_gang.refused, waiting_gang.aside, waiting_gang.demand
+    return waiting_gang.nodes, waiting_gang.refused, waiting_gang.gave_back, waiting_gang.demand

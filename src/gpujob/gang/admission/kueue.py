@@ -95,7 +95,9 @@ class Kueue(Admission):
         held = (pod for pod in pods if pod.deleted and pod.queued and pod.queued.held)
         let_go: Object = {"metadata": {"$deleteFromPrimitiveList/finalizers": [_MANAGED]}}
         close: Object = {"metadata": {"annotations": {_RETRIABLE: "false"}}}
-        return [(pod, let_go) for pod in held] + [(pod, close) for pod in closers(pods, attempt)]
+        return [(pod, let_go) for pod in held] + [
+            (pod, close) for pod in pods_to_mark_last(pods, attempt)
+        ]
 
 
 def _gated(pods: Collection[Pod]) -> Pod | None:
@@ -129,7 +131,7 @@ def _groups(
     return fresh | living
 
 
-def closers(pods: Collection[Pod], attempt: int | None) -> list[Pod]:
+def pods_to_mark_last(pods: Collection[Pod], attempt: int | None) -> list[Pod]:
     """One ended pod of each group that is over, but keeps its quota for replacements.
 
     `attempt` is the one that is going on, if any. Deleting the Workload would free the quota too,

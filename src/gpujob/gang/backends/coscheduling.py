@@ -5,7 +5,7 @@ from gpujob.api.job import Job
 from gpujob.api.quorum import Quorum, total
 from gpujob.api.usage import pod_requests
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unique_name
 from gpujob.gang.kinds import Kind, Permission
 
@@ -28,7 +28,7 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         [manifest(_POD_GROUP, name, spec)],
         # The group's status only counts pods. The scheduler gives its reasons on them.
         waiting=Waiting(WaitReason.GROUP_PENDING, "PodGroup", name, system="coscheduling"),
-        ignored=blocks.ignored(job, ()),
+        ignored=features.ignored(job, ()),
     )
 
 

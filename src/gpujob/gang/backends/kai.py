@@ -4,7 +4,7 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, is_composite
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import (
     Backend,
     GroupPlan,
@@ -13,7 +13,7 @@ from gpujob.gang.backend import (
     unique_name,
     unschedulable,
 )
-from gpujob.gang.blocks import Feature
+from gpujob.gang.features import Feature
 from gpujob.gang.kinds import Kind, Permission
 
 _POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup")
@@ -48,16 +48,16 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
             pod.labels[f"{_PREFIX}subgroup-name"] = pod.task.name
 
     sent = {feature for field, feature in _OPTIONAL_FIELDS.items() if field in group["spec"]}
-    honoured = {Feature.QUEUE, *sent} - blocks.pruned(group, found, _OPTIONAL_FIELDS)
+    honoured = {Feature.QUEUE, *sent} - features.pruned(group, found, _OPTIONAL_FIELDS)
     words = _objection((found or {}).get("status", {}))
     waiting = unschedulable(group, words, "KAI")
-    return GroupPlan(join, [group], waiting=waiting, ignored=blocks.ignored(job, honoured))
+    return GroupPlan(join, [group], waiting=waiting, ignored=features.ignored(job, honoured))
 
 
 def _suits_sub_groups(job: Job) -> bool:
     """Every pod needs a sub-group, and the gang waits for every sub-group."""
     needed = all(task.gang_minimum and not dependencies(task) for task in job.tasks.values())
-    return is_composite(job) and needed and bool(blocks.task_minimums_if_kept(job))
+    return is_composite(job) and needed and bool(features.task_minimums_if_kept(job))
 
 
 def _topology(job: Job) -> Object | None:

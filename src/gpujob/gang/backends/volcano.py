@@ -12,9 +12,9 @@ from gpujob.api.spec import TaskSpec
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import quota_usage
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unschedulable
-from gpujob.gang.blocks import Feature
+from gpujob.gang.features import Feature
 from gpujob.gang.kinds import Kind, Permission, Queues, QueueUsage
 
 _POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup")
@@ -37,13 +37,13 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
             pod.labels[_PARTITION] = pod.labels[PARTITION_LABEL]
 
     status = (found or {}).get("status", {})
-    honoured = _HONOURED - blocks.pruned(group, found, _NEWER_FIELDS)
+    honoured = _HONOURED - features.pruned(group, found, _NEWER_FIELDS)
     return GroupPlan(
         join,
         [group],
         hold=_why_not_admitted(status, group),
         waiting=unschedulable(group, _objection(status), "Volcano"),
-        ignored=blocks.ignored(job, honoured | blocks.task_minimums_if_kept(job)),
+        ignored=features.ignored(job, honoured | features.task_minimums_if_kept(job)),
     )
 
 

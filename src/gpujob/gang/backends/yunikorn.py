@@ -9,9 +9,9 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, quantities
 from gpujob.api.usage import pod_requests
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, unique_name
-from gpujob.gang.blocks import Feature
+from gpujob.gang.features import Feature
 
 _PREFIX = "yunikorn.apache.org/"
 # A placeholder is of use only on a node that the real pod accepts.
@@ -39,8 +39,8 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         if pod.task.name in members:
             pod.annotations[f"{_PREFIX}task-group-name"] = pod.task.name
 
-    honoured = {Feature.QUEUE, *blocks.task_minimums_if_kept(job)}
-    return GroupPlan(join, ignored=blocks.ignored(job, honoured))
+    honoured = {Feature.QUEUE, *features.task_minimums_if_kept(job)}
+    return GroupPlan(join, ignored=features.ignored(job, honoured))
 
 
 def _task_group(job: Job, task: str, count: int) -> Object:

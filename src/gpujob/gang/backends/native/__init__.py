@@ -10,7 +10,7 @@ from gpujob.api.model import InvalidJob, Object, fingerprint
 from gpujob.api.names import GROUP
 from gpujob.api.resource import OwnerReference
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import (
     Backend,
     GroupPlan,
@@ -21,7 +21,7 @@ from gpujob.gang.backend import (
 )
 from gpujob.gang.backends.native.pod_groups import PodGroups, policy_of, templates
 from gpujob.gang.backends.native.workload import Compiled, compile_job
-from gpujob.gang.blocks import Feature
+from gpujob.gang.features import Feature
 from gpujob.gang.kinds import Kind, Permission
 
 _TEMPLATE = "scheduling.k8s.io/group-template-name"
@@ -46,7 +46,9 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
     if template := job.stored.metadata.annotations.get(_TEMPLATE):
         return _delegated(job, state, parent, template)
     # The groups are the parent's to make, and it has put these pods in none.
-    return GroupPlan(ignored=blocks.ignored(job, blocks.task_minimums_if_kept(job)), atomic=False)
+    return GroupPlan(
+        ignored=features.ignored(job, features.task_minimums_if_kept(job)), atomic=False
+    )
 
 
 def _alone(job: Job, state: GroupState) -> GroupPlan:
@@ -95,7 +97,7 @@ def _overridden(job: Job) -> list[str]:
     """Someone else's group decides, whatever the job's own blocks say."""
     owners = [("spec", job.spec), *((f"spec.tasks[{i}]", t) for i, t in enumerate(job.spec.tasks))]
     stated = [f"{path}.scheduling" for path, owner in owners if getattr(owner, "scheduling", None)]
-    others = blocks.ignored(job, {Feature.TASK_MINIMUM})
+    others = features.ignored(job, {Feature.TASK_MINIMUM})
     return stated + [path for path in others if ".scheduling." not in path]
 
 

@@ -9,7 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, has_finished_pods
 from gpujob.api.waiting import Waiting
-from gpujob.gang import blocks
+from gpujob.gang import features
 from gpujob.gang.backend import GroupPlan, GroupState, unique_name, unschedulable
 
 _SCHEDULED = ("PodGroupInitiallyScheduled", "PodGroupScheduled")  # 1.37, and 1.36.
@@ -71,7 +71,7 @@ class PodGroups:
             group = by_task[pod.task.name]
             if pod.task.name not in stranded:
                 pod.spec.update(wb.pod_link(group, self._version))
-            blocks.add_claims(pod, group["spec"].get("resourceClaims", ()))
+            features.add_claims(pod, group["spec"].get("resourceClaims", ()))
             if self._version is not wb.ApiVersion.V1ALPHA1:
                 _take_priority(pod, group["spec"].get("priorityClassName"))
 

@@ -8,8 +8,8 @@ from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.quorum import Quorum, is_composite
 from gpujob.api.scheduling import Scheduling
 from gpujob.api.spec import TaskSpec
-from gpujob.gang import blocks
-from gpujob.gang.blocks import Feature
+from gpujob.gang import features
+from gpujob.gang.features import Feature
 
 _MOST_TASKS = 8  # The API's limit on the templates in one list.
 _BASIC = wb.SchedulingPolicy(basic=wb.BasicPolicy())
@@ -43,10 +43,10 @@ def compile_job(job: Job, *, composites: bool) -> Compiled:
     priority_class = priority_class or next(filter(None, classes), None)
     if composites and is_composite(job) and len(job.tasks) <= _MOST_TASKS:
         root = _tree(job, priority_class)
-        ignored = blocks.ignored(job, _IN_A_TREE) + _flat_counts(job)
+        ignored = features.ignored(job, _IN_A_TREE) + _flat_counts(job)
     else:
         root = _one_group(job, priority_class)
-        ignored = blocks.ignored(job, _IN_ONE_GROUP)
+        ignored = features.ignored(job, _IN_ONE_GROUP)
     ignored += [
         f"spec.tasks[{position}].template.spec.priorityClassName"
         for position, name in enumerate(classes)
