@@ -5,9 +5,10 @@ from decimal import Decimal
 import pytest
 
 from gpujob.api.pod import PodReason
+from gpujob.api.quorum import Quorum
 from gpujob.api.status import GivenBack
 from gpujob.api.waiting import Waiting
-from gpujob.capacity import Census, Node
+from gpujob.capacity import Census, Demand, Node, Taint
 from gpujob.gang.give_back import advise, waiting_gang
 from gpujob.lifecycle import Placement
 from tests.gang.scenes import PACE, START, at, make_job, make_pod, make_status
@@ -127,6 +128,49 @@ def test_a_gang_that_waits_for_quota_is_no_contender():
     pods = [make_pod(0, unplaced=PodReason("SchedulingGated"))]
     status = make_status(given_back=GivenBack(1, START))
     assert waiting_gang(make_job(short(2, 1), status=status), pods, 0) is None
+
+
+def requiring(operator, *values):
+    terms = [{"matchExpressions": [{"key": "pool", "operator": operator, "values": list(values)}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+def taint(key, effect="NoSchedule"):
+    return [{"key": key, "value": "x", "effect": effect}]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "taints", "too_small"),
+    [
+        ([task("a", 4, gpus=1)], [], False),
+        ([task("a", 5, gpus=1)], [], True),
+        ([task("a", 5, gpus=1, minAvailable=4)], [], False),
+        ([task("a", 1, gpus=3), task("b")], [], True),
+        ([task("a", 3, gpus=1), task("b", 2, gpus=1)], [], True),
+        ([task("a", 3, gpus=1, pod=requiring("In", "a"))], [], True),
+        ([task("a", 3, gpus=1, pod=requiring("NotIn", "c"))], [], False),
+        ([task("a", 3, gpus=1, pod=requiring("Gt", "1"))], [], True),
+        ([task("a", 3, gpus=1)], taint("team"), True),
+        ([task("a", 3, gpus=1)], taint("team", "PreferNoSchedule"), False),
+        ([task("a", 3, gpus=1)], taint("node.kubernetes.io/not-ready"), False),
+        ([task("a", 3, gpus=1)], taint("nvidia.com/gpu"), False),
+        ([task("a", 3, gpus=1, pod={"tolerations": taint("team")})], taint("team"), False),
+    ],
+)
+def test_a_cluster_is_too_small_only_if_that_is_certain(tasks, taints, too_small):
+    nodes = [
+        Node(
+            name=name,
+            allocatable=TWO_GPUS,
+            labels={"pool": name},
+            taints=tuple(Taint(**t) for t in own),
+        )
+        for name, own in [("a", ()), ("b", taints)]
+    ]
+    job = make_job({"tasks": tasks})
+    never = Census(nodes, START).never(Demand.of(job, Quorum.of(job)))
+    assert (never is not None) == too_small
 
 
 def give_back(world):

@@ -24,6 +24,7 @@ namespaced:
     resources:
     - events
     verbs:
+    - list
     - create
   - apiGroups:
     - ""
@@ -35,10 +36,20 @@ namespaced:
   - apiGroups:
     - ""
     resources:
-    - configmaps
     - secrets
+    verbs:
+    - get
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
     - services
     verbs:
+    - list
+    - watch
     - get
     - create
     - patch
@@ -48,6 +59,8 @@ namespaced:
     resources:
     - networkpolicies
     verbs:
+    - list
+    - watch
     - get
     - create
     - patch

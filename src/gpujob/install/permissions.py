@@ -6,7 +6,6 @@ from gpujob.gang import ADMISSIONS, BACKENDS
 
 _READ = "get list watch"
 _WATCH = "list watch"
-# A job's side objects are read by name and never listed, so no Secret is ever cached.
 _OWN = "get create patch delete"
 
 
@@ -33,10 +32,11 @@ NAMESPACED: dict[str, list[Object]] = {
     "always": [
         _rule("", "pods", f"{_READ} create patch delete"),
         _rule("", "pods/log resourcequotas", "get"),
-        _rule("", "events", "create"),
+        _rule("", "events", "list create"),
         _rule("", "persistentvolumeclaims", "get create"),
-        _rule("", "configmaps secrets services", _OWN),
-        _rule("networking.k8s.io", "networkpolicies", _OWN),
+        _rule("", "secrets", _OWN),  # Never listed, so that none is ever cached.
+        _rule("", "configmaps services", f"{_WATCH} {_OWN}"),
+        _rule("networking.k8s.io", "networkpolicies", f"{_WATCH} {_OWN}"),
         *(_rule(*permission) for system in ADMISSIONS for permission in system.permissions),
     ],
     "kind=gpujob": _serve(GROUP, PLURAL, f"{_WATCH} delete"),

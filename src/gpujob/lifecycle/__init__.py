@@ -1,7 +1,8 @@
 """The job's state machine: `decide(job, observed, now)` returns a plan, and does nothing else."""
 
+from gpujob.api.placement import Placement
 from gpujob.lifecycle.decide import decide
-from gpujob.lifecycle.plan import JobEvent, Observed, Obstacle, Placement, Plan, Slot
+from gpujob.lifecycle.plan import JobEvent, Observed, Obstacle, Plan, Slot
 from gpujob.lifecycle.teardown import suspect_nodes
 from gpujob.lifecycle.timings import Timings
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from gpujob.api.placement import Placement
 from gpujob.api.pod import Pod
-from gpujob.api.status import Condition, Status
+from gpujob.api.status import Status
 from gpujob.api.waiting import Waiting
 
 
@@ -31,24 +32,6 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Placement:
-    """What the job's scheduler, or the lack of one, means for it now."""
-
-    scheduler: str = ""
-    conditions: tuple[Condition, ...] = ()
-    condition_types: tuple[str, ...] = ()
-    """A stored condition of one of these types goes, unless it is among `conditions`."""
-    hold: Waiting | None = None
-    """Why no pod may be created yet."""
-    waiting: Waiting | None = None
-    """Why the pods are not placed."""
-    give_back: Literal["", "InTheWay", "PartlyPlaced"] = ""
-    """Why the gang must give up the pods that it has."""
-    stranded: tuple[Pod, ...] = ()
-    """Pods that wait for a quorum that cannot be had, and are to be made again."""
-
-
-@dataclass(frozen=True)
 class Observed:
     """The world around a job. The controller can find all of it out again after a restart."""
 
@@ -67,7 +50,7 @@ class Observed:
     """Whether the side objects are known to match this generation of the spec."""
     released: bool = True
     """Whether they are known to be gone."""
-    placement: Placement = Placement()
+    placement: Placement = field(default_factory=Placement)
 
 
 @dataclass(frozen=True)
