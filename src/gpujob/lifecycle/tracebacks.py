@@ -32,7 +32,8 @@ _ABORT = re.compile(
 _DEFAULT_GROUP_RANK = re.compile(r"\(default_pg\) Rank (\d{1,9})\]")
 
 _TORCHRUN_ROOT = re.compile(
-    r"Root Cause \(first observed failure\):.*?rank +: (\d{1,9}).*?exitcode +: (-?\d{1,3})",
+    r"Root Cause \(first observed failure\):"
+    r".{0,500}?rank +: (\d{1,9}).{0,50}?exitcode +: (-?\d{1,3})",
     re.DOTALL,
 )
 _TORCHRUN_OWN_ERROR = "ChildFailedError"
