@@ -9,7 +9,7 @@ import pytest
 from gpujob.local import folders, real_gpu_count
 from gpujob.local.gpus import deal, find_gpus
 from gpujob.local.node.devices import gpu_shares
-from gpujob.local.node.environment import gpu_variables, image_variables
+from gpujob.local.node.environment import gpu_variables, image_variables, train_on_cpus
 from gpujob.local.node.unhonoured import decode_pod
 from gpujob.local.sandbox import swapped_ids
 
@@ -74,6 +74,19 @@ def test_an_init_containers_gpus_are_used_again_but_a_sidecars_are_not():
 def test_a_container_chooses_only_among_its_own_gpus():
     chosen = gpu_variables(["5", "6"], {"CUDA_VISIBLE_DEVICES": "1,2"})
     assert chosen["CUDA_VISIBLE_DEVICES"] == "6"
+
+
+def test_a_container_without_gpus_sees_none_whatever_it_chooses():
+    assert gpu_variables([], {"CUDA_VISIBLE_DEVICES": "0"})["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_a_rank_trains_on_cpus_only_if_its_gpus_are_merely_counted():
+    declared = {"WORLD_SIZE": "2", "PET_NPROC_PER_NODE": "2"}
+    command = ["accelerate", "launch", "train.py"]
+    assert train_on_cpus(["0", "1"], declared, command) == (command, {})
+    wired, variables = train_on_cpus([None, None], declared, command)
+    assert wired == ["accelerate", "launch", "--cpu", "train.py"]
+    assert (variables["ACCELERATE_USE_CPU"], variables["PL_TRAINER_DEVICES"]) == ("true", "2")
 
 
 def test_peers_are_exempt_from_the_users_proxy(monkeypatch):

@@ -13,8 +13,8 @@ def task(name, replicas=1, container=None, **pod_spec):
     return {"name": name, "replicas": replicas, "template": template}
 
 
-def gpus(count):
-    return {"resources": {"limits": {"nvidia.com/gpu": count}}}
+def gpus(count, resource="nvidia.com/gpu"):
+    return {"resources": {"limits": {resource: count}}}
 
 
 def variables(**values):
@@ -38,6 +38,10 @@ def manifests(plugins, *tasks, name="demo", **short_form):
 
 def mistakes(*args, **kwargs):
     return [str(mistake) for mistake in manifests(*args, **kwargs).mistakes]
+
+
+def warnings(*args, **kwargs):
+    return [warning.message for warning in Rendered(*args, **kwargs).manifests.warnings]
 
 
 class Rendered:
@@ -79,7 +83,8 @@ class Rendered:
                 env[entry["name"]] = self.object("ConfigMap", source["name"])["data"][source["key"]]
             else:
                 env[entry["name"]] = expand(entry["value"], env)
-        return {name: value for name, value in env.items() if not name.startswith("GPUJOB_")}
+        common = ("GPUJOB_", "PYTHONUNBUFFERED", "NVIDIA_VISIBLE_DEVICES")
+        return {name: value for name, value in env.items() if not name.startswith(common)}
 
 
 def expand(text, env):

@@ -2,7 +2,7 @@ from base64 import b64decode
 
 import pytest
 
-from tests.plugins.jobs import Rendered, gpus, mistakes, starting_with, task, variables
+from tests.plugins.jobs import Rendered, gpus, mistakes, starting_with, task, variables, warnings
 
 INIT = [{"name": "setup", "image": "example/image"}]
 LONG_NAME = "n" * 40
@@ -33,7 +33,7 @@ def test_workers_get_only_the_port():
 
 @pytest.mark.parametrize(
     ("arguments", "container", "slots"),
-    [([], {}, 1), ([], gpus(8), 8), (["--slots=3"], gpus(8), 3)],
+    [([], {}, 1), ([], gpus(8), 8), (["--slots=3"], gpus(8), 3), ([], gpus(4, "amd.com/gpu"), 4)],
 )
 def test_a_worker_has_a_slot_for_each_gpu(arguments, container, slots):
     job = Rendered({"mpi": arguments}, task("master"), task("worker", 2, container))
@@ -44,6 +44,15 @@ def test_the_users_open_mpi_settings_win():
     master = task("master", 1, variables(OMPI_MCA_orte_default_hostfile="/mine"))
     env = Rendered({"mpi": []}, master, task("worker")).env("master")
     assert env["OMPI_MCA_orte_default_hostfile"] == "/mine"
+
+
+def test_variables_that_a_bare_sshd_would_lose_are_reported():
+    sshd = {"command": ["sh", "-c", "mkdir -p /run/sshd; /usr/sbin/sshd -D"]}
+    worker = task("worker", 2, sshd | variables(NCCL_DEBUG="INFO"))
+    (warning,) = warnings({"mpi": []}, task("master"), worker)
+    assert "`mpirun -x NCCL_DEBUG`" in warning
+    master = task("master", 1, {"command": ["mpirun", "-x", "NCCL_DEBUG", "train"]})
+    assert warnings({"mpi": []}, master, worker) == []
 
 
 def test_without_a_worker_task_the_master_is_left_alone():

@@ -25,6 +25,12 @@ def test_a_worker_is_told_where_to_meet_and_who_it_is():
         "PET_NNODES": "3",
         "PET_NODE_RANK": "2",
         "PET_NPROC_PER_NODE": "1",
+        "NODE_RANK": "2",
+        "LOCAL_RANK": "0",
+        "LOCAL_WORLD_SIZE": "1",
+        "PL_TRAINER_NUM_NODES": "3",
+        "LT_NUM_NODES": "3",
+        "ACCELERATE_USE_CPU": "true",
     }
     assert job.container("worker")["ports"] == [{"name": "pytorchjob-port", "containerPort": 23456}]
 
@@ -69,12 +75,38 @@ def test_roles_can_be_given_to_other_tasks_or_to_one():
     assert ranks(Rendered({"pytorch": ["--master=worker"]}, replicas=2)) == ["0", "1"]
 
 
-def test_other_tasks_and_init_containers_get_no_rank():
-    init = [{"name": "setup", "image": "example/image"}]
-    job = Rendered({"pytorch": []}, task("worker", 2, initContainers=init), task("board"))
+def test_other_tasks_get_no_rank():
+    job = Rendered({"pytorch": []}, task("worker", 2), task("board"))
     env = job.env("board")
     assert (env["WORLD_SIZE"], "RANK" in env, starting_with("PET_", env)) == ("2", False, {})
-    assert "MASTER_ADDR" not in job.env_of(job.pod("worker").spec["initContainers"][0])
+
+
+def test_the_users_master_port_is_the_jobs_port():
+    own = variables(MASTER_PORT="29500") | {"ports": [{"containerPort": 29500}]}
+    job = Rendered(WAITING, task("master", 1, own), task("worker"))
+    for name in ("master", "worker"):
+        assert (job.env(name)["MASTER_PORT"], job.env(name)["PET_MASTER_PORT"]) == ("29500",) * 2
+    assert "29500" in job.pod("worker").init_containers[0]["command"]
+    assert len(job.object("NetworkPolicy", "demo")["spec"]["ingress"]) == 1
+    assert job.manifests.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "master", "worker", "used"),
+    [
+        (["--port=23456"], "5000", "5000", "23456"),
+        (["--port=5000"], "5000", "6000", "5000"),
+        ([], "5000", "6000", "23456"),
+        ([], "70000", "70000", "23456"),
+        ([], "$(PORT)", "$(PORT)", "23456"),
+    ],
+)
+def test_a_master_port_that_cannot_be_used_is_reported(arguments, master, worker, used):
+    ports = {"master": master, "worker": worker}
+    tasks = (task(name, 1, variables(MASTER_PORT=port)) for name, port in ports.items())
+    job = Rendered({"pytorch": arguments}, *tasks)
+    assert job.env("worker")["MASTER_PORT"] == used
+    assert "replaces your MASTER_PORT in task worker" in job.manifests.warnings[-1].message
 
 
 def test_a_job_scaled_to_no_ranks_is_no_mistake():

@@ -2,7 +2,7 @@ from base64 import b64decode
 
 import pytest
 
-from tests.plugins.jobs import Rendered, mistakes, task, variables
+from tests.plugins.jobs import Rendered, mistakes, task, variables, warnings
 
 CLUSTER = [task("head"), task("worker", 2)]
 
@@ -34,6 +34,39 @@ def test_only_the_named_containers_change():
         "ray start --block --address=demo-boss-0.demo:7000",
     ]
     assert "command" not in job.container("driver")
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"command": ["ray", "start", "--head", "--block", "--num-cpus=0"]},
+        {"command": ["bash", "-lc", "--"], "args": ["ulimit -n 65536; ray start --head --block"]},
+    ],
+)
+def test_a_command_that_starts_ray_is_left_alone(own):
+    job = Rendered({"ray": []}, task("head", 1, own))
+    assert own.items() <= job.container("head").items()
+    assert job.manifests.warnings == []
+
+
+def test_any_other_command_runs_once_ray_has_started():
+    worker = task("worker", 1, {"command": ["python", "a b; c"], "args": ["-x"]})
+    container = Rendered({"ray": []}, task("head"), worker).container("worker")
+    start = 'ray start --address=demo-head-0.demo:6379 && exec "$@"'
+    assert container["command"] == ["sh", "-c", start, "sh", "python", "a b; c"]
+    assert container["args"] == ["-x"]
+
+
+@pytest.mark.parametrize(
+    ("own", "words"),
+    [
+        ({"args": ["serve"]}, "its args are not used"),
+        ({"command": ["./start.sh"]}, "must start Ray itself: `ray start --head --block"),
+    ],
+)
+def test_a_command_that_may_not_do_as_meant_is_reported(own, words):
+    (warning,) = warnings({"ray": []}, task("head", 1, own))
+    assert words in warning
 
 
 def test_t25_every_task_shares_a_token_that_only_the_secret_holds():

@@ -1,4 +1,5 @@
 import itertools
+import runpy
 import sys
 import tomllib
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpujob.api.plugin_names import WITH_SERVICE
 from gpujob.api.validation import parse_job
 from gpujob.manifests import JobManifests
 from gpujob.plugins import registry
@@ -58,6 +60,16 @@ def test_what_each_plugin_implies(name, loaded, fixes_membership):
 def test_t17_scaling_replaces_pods_that_were_told_the_size(name):
     small, large = (manifests({name: []}, task("worker", count)).job for count in (2, 3))
     assert small.pod_revision != large.pod_revision
+
+
+def test_the_names_that_the_api_knows_are_up_to_date():
+    script = runpy.run_path(EXAMPLE.parents[1] / "scripts" / "generate_built_in_plugins.py")
+    assert script["TARGET"].read_text() == script["text"](), "run: make generate"
+
+
+@pytest.mark.parametrize("name", registry.BUILT_IN)
+def test_the_api_knows_which_plugins_make_a_service(name):
+    assert ("Service" in Rendered({name: []}, *EVERY_ROLE).kinds()) == (name in WITH_SERVICE)
 
 
 def test_t18_the_order_of_names_changes_nothing():

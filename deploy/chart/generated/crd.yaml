@@ -5045,6 +5045,6 @@ spec:
         - rule: "size(self.metadata.name) > 63 || (has(self.spec.tasks) ? self.spec.tasks.all(t, size(self.metadata.name) + size(t.name) + 2 + size(string(t.replicas > 0 ? t.replicas - 1 : 0)) <= 63) : self.spec.?replicas.orValue(1) == 1 || size(self.metadata.name) + size('-worker-') + size(string(self.spec.replicas > 0 ? self.spec.replicas - 1 : 0)) <= 63)"
           message: "too long: a pod's name, <job>-<task>-<index>, is limited to 63 characters"
           fieldPath: ".metadata.name"
-        - rule: "!has(self.spec.plugins) || !['svc', 'pytorch', 'tensorflow', 'mpi', 'ray', 'jax'].exists(p, p in self.spec.plugins) || self.metadata.name.matches('^[a-z][^.]*$')"
+        - rule: "!has(self.spec.plugins) || !['svc', 'jax', 'mpi', 'pytorch', 'ray', 'tensorflow'].exists(p, p in self.spec.plugins) || self.metadata.name.matches('^[a-z][^.]*$')"
           message: must start with a letter and have no dot, as the svc plugin names a Service after it
           fieldPath: ".metadata.name"

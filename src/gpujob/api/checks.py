@@ -12,6 +12,7 @@ from gpujob.api.job import Job, dependencies
 from gpujob.api.metadata import ANNOTATIONS, LABELS
 from gpujob.api.model import DNS_LABEL, Mistake, Object
 from gpujob.api.names import GPU, MAX_NAME_LENGTH
+from gpujob.api.plugin_names import BUILT_IN
 from gpujob.api.spec import TaskSpec
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import requests_of
@@ -22,8 +23,6 @@ _CHOICES = {
     "restartPolicy": ["Always", "OnFailure", "Never"],
     "imagePullPolicy": ["Always", "IfNotPresent", "Never"],
 }
-# The volumes of these plugins that a template may mount too are named after the job.
-_KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "jax", "hcclrank"}
 
 
 def late_mistakes(job: Job) -> Iterator[Mistake]:
@@ -113,9 +112,10 @@ def _mounts(job: Job, container: Object, volumes: list[str], path: Path) -> Iter
 
 
 def _may_come_from_a_plugin(job: Job, volume: str) -> bool:
+    """The volumes of built-in plugins that a template may mount too are named after the job."""
     plugins = job.spec.plugins.keys()
     stem = job.name[:50].replace(".", "-")  # A volume's name is a DNS label.
-    return bool(plugins) and (volume.startswith(stem) or not plugins <= _KNOWN_PLUGINS)
+    return bool(plugins) and (volume.startswith(stem) or not plugins <= set(BUILT_IN))
 
 
 def _resources(resources: Object, path: Path) -> Iterator[Mistake]:

@@ -37,8 +37,12 @@ class PodDraft:
         return list(self.spec["containers"])
 
     @property
+    def init_containers(self) -> list[Object]:
+        return list(self.spec.get("initContainers", ()))
+
+    @property
     def all_containers(self) -> list[Object]:
-        return [*self.spec.get("initContainers", ()), *self.spec["containers"]]
+        return self.init_containers + self.containers
 
     def add_volume(self, volume: Object, mount: Object, containers: Iterable[Object]) -> None:
         """Mount a volume in each container that has nothing at that path already."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from gpujob.api.job import Job
 from gpujob.api.names import MAX_NAME_LENGTH, SHORT_FORM_TASK
+from gpujob.api.plugin_names import WITH_SERVICE
 from gpujob.api.policies import Event, Policy
 from gpujob.api.resource import GpuJob
 from gpujob.api.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
@@ -262,9 +263,6 @@ _VOLUME = [
     ),
 ]
 
-# The built-in plugins that put pods behind a Service. The controller checks any other plugin.
-_WITH_SERVICE = ["svc", "pytorch", "tensorflow", "mpi", "ray", "jax"]
-
 
 def _pod_names_fit(stored: GpuJob) -> bool:
     job = Job(stored)
@@ -295,10 +293,10 @@ _JOB = [
     Rule(
         "metadata.name",
         "must start with a letter and have no dot, as the svc plugin names a Service after it",
-        f"!has(self.spec.plugins) || !{_WITH_SERVICE}.exists(p, p in self.spec.plugins)"
+        f"!has(self.spec.plugins) || !{WITH_SERVICE}.exists(p, p in self.spec.plugins)"
         " || self.metadata.name.matches('^[a-z][^.]*$')",
         lambda job: (
-            job.spec.plugins.keys().isdisjoint(_WITH_SERVICE)
+            job.spec.plugins.keys().isdisjoint(WITH_SERVICE)
             or not (job.name[:1].isdigit() or "." in job.name)
         ),
     ),

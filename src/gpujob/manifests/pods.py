@@ -10,10 +10,14 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.spec import TaskSpec
+from gpujob.plugins.containers import VISIBLE_GPUS, may_have_gpu, own_value
+from gpujob.plugins.edits import share_memory
+from gpujob.plugins.registry import load_plugins
 
 # Kubernetes' default is 300 s, for all of which the other ranks would hold their GPUs in vain.
 NODE_LOSS_TOLERANCE_SECONDS = 60
 _IDENTITY = ("GPUJOB_NAME", "GPUJOB_TASK", "GPUJOB_INDEX", "GPUJOB_ATTEMPT")
+_VARIABLE = re.compile(r"(?P<env>(?P<kind>\w+)\[(?P<number>\d+)\]\.env)\[(?P<position>\d+)\]")
 _NODE_LOSS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -46,10 +50,12 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     _fill_defaults(job, pod.spec)
     values = (job.name, pod.task.name, str(pod.index), str(pod.attempt))
     identity = dict(zip(_IDENTITY, values, strict=True))
+    if any(may_have_gpu(container, pod.annotations) for container in pod.containers):
+        share_memory(pod)
     for container in pod.all_containers:
         # Ours go first, so that the user's variables can refer to them.
         ours = [{"name": name, "value": value} for name, value in identity.items()]
-        container["env"] = ours + container.get("env", [])
+        container["env"] = [*ours, *container.get("env", ()), *_default_env(pod, container)]
         if job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false":
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     _leave_lost_nodes_soon(pod.spec)
@@ -59,12 +65,33 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
 
 def field_in_job(job: Job, task: str, field_in_pod: str) -> str:
     """Where the user wrote what the API server objects to in a pod."""
-    field = re.sub(
-        r"\.env\[(\d+)\]", lambda match: f".env[{int(match[1]) - len(_IDENTITY)}]", field_in_pod
-    )
+    field = _VARIABLE.sub(lambda match: _variable_in_template(job, task, match), field_in_pod)
     if job.is_short_form:
         return field.replace("spec.containers[0].", "spec.")
     return f"spec.tasks[{list(job.tasks).index(task)}].template.{field}"
+
+
+def _variable_in_template(job: Job, task: str, match: re.Match[str]) -> str:
+    """Plugins put variables before the user's and take some out, so the pod is made once more."""
+    pod = from_template(job, job.tasks[task], 0, 0)
+    number, position = int(match["number"]), int(match["position"]) - len(_IDENTITY)
+    for container in pod.spec.get(match["kind"], [])[number : number + 1]:
+        written = [id(entry) for entry in container.get("env", ())]
+        for plugin in load_plugins(job).values():
+            plugin.edit(pod)
+        sent = dict(enumerate(container.get("env", ()))).get(position)
+        if id(sent) in written:
+            return f"{match['env']}[{written.index(id(sent))}]"
+    return match["env"]
+
+
+def _default_env(pod: PodDraft, container: Object) -> list[Object]:
+    # A variable beats envFrom, unless it refers to itself. If envFrom lacks it the reference stays
+    # as text, which Python takes for a yes.
+    defaults = {"PYTHONUNBUFFERED": "$(PYTHONUNBUFFERED)" if container.get("envFrom") else "1"}
+    if not may_have_gpu(container, pod.annotations):
+        defaults[VISIBLE_GPUS] = "void"  # CUDA's images say `all`, and NVIDIA's runtime obeys.
+    return [{"name": n, "value": v} for n, v in defaults.items() if own_value(container, n) is None]
 
 
 def _fill_defaults(job: Job, spec: Object) -> None:

@@ -19,6 +19,12 @@ def set_env(
     add_env(containers, entries, override=override)
 
 
+def set_rank(pod: PodDraft, variables: Mapping[str, str | int]) -> None:
+    """Init containers are told too, but do not meet their peers, so their own values may stay."""
+    set_env(pod.containers, variables)
+    set_env(pod.init_containers, variables, override=False)
+
+
 def add_env(containers: Iterable[Object], entries: list[Object], *, override: bool = True) -> None:
     """Ours go first, so that the user's variables can refer to them."""
     names = {entry["name"] for entry in entries}
@@ -42,6 +48,15 @@ def add_port(pod: PodDraft, containers: Iterable[Object], name: str, number: int
 
 def _is_tcp(port: Object, number: int) -> bool:
     return port.get("containerPort") == number and port.get("protocol", "TCP") == "TCP"
+
+
+def share_memory(pod: PodDraft) -> None:
+    """A container's own /dev/shm has 64 MiB, which data loaders and NCCL soon fill."""
+    mounts = (mount for c in pod.containers for mount in c.get("volumeMounts", ()))
+    if pod.spec.get("hostIPC") or any(m["mountPath"].rstrip("/") == "/dev/shm" for m in mounts):
+        return
+    volume = {"name": "gpujob-shm", "emptyDir": {"medium": "Memory"}}
+    pod.add_volume(volume, {"mountPath": "/dev/shm"}, pod.containers)
 
 
 def volume_name(job: Job, suffix: str) -> str:

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from gpujob.api.draft import PodDraft
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.hosts import Ranks
 from gpujob.plugins.options import Options, TaskName
 
@@ -15,8 +15,9 @@ class HcclRankOptions(Options, frozen=True):
     worker: TaskName = "worker"
 
 
-class HcclRank(Plugin):
+class HcclRank(BuiltIn):
     options: HcclRankOptions
+    stage = 1
 
     def edit(self, pod: PodDraft) -> None:
         given = pod.annotations.get(_ANNOTATION) or _rank_variable(pod)

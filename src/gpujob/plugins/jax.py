@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gpujob.api.draft import PodDraft
-from gpujob.plugins.base import Plugin
-from gpujob.plugins.edits import add_port, set_env
+from gpujob.plugins.built_in import Framework
+from gpujob.plugins.edits import add_port, set_rank
 from gpujob.plugins.hosts import Ranks
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.svc import rendezvous_on
@@ -17,7 +17,7 @@ class JaxOptions(Options, frozen=True):
     port: Port = 1234
 
 
-class Jax(Plugin):
+class Jax(Framework):
     options: JaxOptions
     fixes_membership = True
 
@@ -28,6 +28,7 @@ class Jax(Plugin):
         return self._ranks.problems()
 
     def edit(self, pod: PodDraft) -> None:
+        super().edit(pod)
         if (rank := self._ranks.of(pod.task.name, pod.index)) is None:
             return
         variables: dict[str, str | int] = {
@@ -35,7 +36,7 @@ class Jax(Plugin):
             "JAX_NUM_PROCESSES": self._ranks.size,
             "JAX_PROCESS_ID": rank,
         }
-        set_env(pod.containers, variables)
+        set_rank(pod, variables)
         if rank == 0:
             add_port(pod, pod.containers, "jaxjob-port", self.options.port)
 

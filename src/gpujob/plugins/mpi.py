@@ -1,5 +1,6 @@
 """Lets `mpirun` in the master find the workers and their slots, with no flags."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated
@@ -8,9 +9,10 @@ from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.validation import suggestion
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import Framework
+from gpujob.plugins.commands import command_of, launches
 from gpujob.plugins.edits import add_port, set_env, volume_name
-from gpujob.plugins.hosts import addresses
+from gpujob.plugins.hosts import addresses, template_spec
 from gpujob.plugins.limits import fits_config_map, fits_variable
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.svc import rendezvous_on
@@ -37,7 +39,7 @@ class MpiOptions(Options, frozen=True):
     """Processes on each worker. Zero means one for each GPU, or one if there are none."""
 
 
-class Mpi(Plugin):
+class Mpi(Framework):
     options: MpiOptions
 
     def implies(self) -> dict[str, list[str]]:
@@ -53,7 +55,25 @@ class Mpi(Plugin):
                 "1 MiB; shorten the names of the job and the task, or use fewer pods"
             )
 
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        if not self._has_workers:
+            return
+        master, worker = (
+            template_spec(self.job, task)["containers"]
+            for task in (self.options.master, self.options.worker)
+        )
+        passed = set(re.findall(r"-x\s+(\w+)", " ".join(w for c in master for w in command_of(c))))
+        for container in worker:
+            lost = [e["name"] for e in container.get("env", ()) if e["name"] not in passed]
+            if lost and any(x.launcher == "sshd" for x in launches(command_of(container))):
+                yield (
+                    f"ranks start from an ssh login, without the workers' variables such as "
+                    f"{lost[0]}; set each in the master and run `mpirun -x {lost[0]}`"
+                )
+
     def edit(self, pod: PodDraft) -> None:
+        super().edit(pod)
         add_port(pod, pod.all_containers, "mpijob-port", self.options.port)
         if pod.task.name != self.options.master or not self._has_workers:
             return

@@ -1,18 +1,23 @@
-"""Lets `torchrun` and `init_process_group` find the other ranks, with no flags."""
+"""Makes one PyTorch training of all pods, whatever the launcher and the library, with no flags."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, literal
-from gpujob.plugins.base import Plugin
-from gpujob.plugins.edits import add_port, set_env
+from gpujob.api.model import Object
+from gpujob.plugins.built_in import Framework
+from gpujob.plugins.commands import command_of, set_command
+from gpujob.plugins.containers import may_have_gpu, own_value
+from gpujob.plugins.edits import add_port, set_env, set_rank
 from gpujob.plugins.hosts import Ranks, template_spec
+from gpujob.plugins.launchers import Trainer, whole_number
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.svc import rendezvous_on
 
+_DEFAULT_PORT = 23456
 _WAIT_CONTAINER = "wait-for-master"
 # Host, port and seconds are arguments, so that the shell never reads them as code.
 _WAIT_SCRIPT = """\
@@ -30,42 +35,52 @@ done
 class PyTorchOptions(Options, frozen=True):
     master: TaskName = "master"
     worker: TaskName = "worker"
-    port: Port = 23456
+    port: Port = 0
+    """Left out, it is the template's `MASTER_PORT`, or else the default."""
     wait_master_enabled: bool = False
     wait_master_timeout: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 300
     wait_master_image: Annotated[str, Meta(min_length=1)] = "busybox:1.36.1"
 
 
-class PyTorch(Plugin):
+class PyTorch(Framework):
     options: PyTorchOptions
     fixes_membership = True
 
     def implies(self) -> dict[str, list[str]]:
-        return {"svc": [*rendezvous_on(self.options.port), "--host-lists=auto"]}
+        return {"svc": [*rendezvous_on(self._port), "--host-lists=auto"]}
 
     def problems(self) -> Iterable[str]:
         return self._ranks.problems()
 
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        for (task, container), trainer in self._trainers.items():
+            where = "" if self.job.is_short_form else f"task {task}, container {container}: "
+            yield from (f"{where}{text}" for text in dict.fromkeys(trainer.warnings()))
+
     def edit(self, pod: PodDraft) -> None:
+        super().edit(pod)
         if not (master := self._ranks.leader_address):
             return
-        port, size = self.options.port, self._ranks.size
+        port, size = self._port, self._ranks.size
         add_port(pod, pod.containers, "pytorchjob-port", port)
-        set_env(pod.containers, {"MASTER_ADDR": master, "MASTER_PORT": port, "WORLD_SIZE": size})
-        _share_memory(pod)
+        set_rank(pod, {"MASTER_ADDR": master, "MASTER_PORT": port, "WORLD_SIZE": size})
         if (rank := self._ranks.of(pod.task.name, pod.index)) is None:
             return
-        set_env(pod.containers, {"RANK": rank})
+        set_rank(pod, {"RANK": rank})
+        set_env(pod.all_containers, {"NODE_RANK": rank}, override=False)
+        # torchrun takes these as its flags' defaults, and gives each process its own RANK.
+        flags: dict[str, str | int] = {
+            "PET_MASTER_ADDR": master,
+            "PET_MASTER_PORT": port,
+            "PET_NNODES": size,
+            "PET_NODE_RANK": rank,
+        }
         for container in pod.containers:
-            # torchrun takes these as its flags' defaults, and gives each process its own RANK.
-            flags: dict[str, str | int] = {
-                "PET_MASTER_ADDR": master,
-                "PET_MASTER_PORT": port,
-                "PET_NNODES": size,
-                "PET_NODE_RANK": rank,
-                "PET_NPROC_PER_NODE": self._processes[pod.task.name, container["name"]],
-            }
-            set_env([container], flags, override=False)
+            trainer = self._trainers[pod.task.name, container["name"]]
+            set_env([container], flags | trainer.variables, override=False)
+            if trainer.wired_command != trainer.command:
+                set_command(container, trainer.wired_command)
         if self.options.wait_master_enabled and rank > 0:
             self._wait_for(master, pod)
 
@@ -74,19 +89,44 @@ class PyTorch(Plugin):
         return Ranks(self.job, self.options.master, self.options.worker)
 
     @cached_property
-    def _processes(self) -> dict[tuple[str, str], int]:
-        """By task and container: a container sees only the GPUs that it asked for itself."""
-        return {
-            (task, container["name"]): self.job.gpus_in({"containers": [container]}) or 1
+    def _containers(self) -> list[tuple[str, Object]]:
+        """The regular containers of the tasks that have ranks, each with its task."""
+        return [
+            (task, container)
             for task in self.job.tasks
-            for container in template_spec(self.job, task)["containers"]
-        }
+            if task in (self.options.master, self.options.worker)
+            for container in template_spec(self.job, task).get("containers", ())
+        ]
+
+    @cached_property
+    def _port(self) -> int:
+        """One for the whole job, and known here, since the NetworkPolicy has to keep it private."""
+        own = {own_value(container, "MASTER_PORT") for _, container in self._containers} - {None}
+        agreed = whole_number(own.pop()) if len(own) == 1 else None
+        return self.options.port or (agreed if agreed and agreed < 2**16 else _DEFAULT_PORT)
+
+    @cached_property
+    def _trainers(self) -> dict[tuple[str, str], Trainer]:
+        return {(task, c["name"]): self._trainer(task, c) for task, c in self._containers}
+
+    def _trainer(self, task: str, container: Object) -> Trainer:
+        # A container sees only the GPUs that it asked for itself.
+        gpus = self.job.gpus_in({"containers": [container]})
+        annotations = self.job.tasks[task].template.get("metadata", {}).get("annotations", {})
+        on_cpus = (own_value(container, "ACCELERATE_USE_CPU") or "").lower() in ("1", "true")
+        is_uncounted = not gpus and not on_cpus and may_have_gpu(container, annotations)
+        return Trainer(
+            command_of(container),
+            pods=self._ranks.size,
+            gpus=None if is_uncounted else gpus,
+            own_processes=own_value(container, "PET_NPROC_PER_NODE"),
+        )
 
     def _wait_for(self, master: str, pod: PodDraft) -> None:
         containers = pod.spec.setdefault("initContainers", [])
         if any(container["name"] == _WAIT_CONTAINER for container in containers):
             return
-        arguments = [master, str(self.options.port), str(self.options.wait_master_timeout)]
+        arguments = [master, str(self._port), str(self.options.wait_master_timeout)]
         command = ["sh", "-c", _WAIT_SCRIPT, _WAIT_CONTAINER, *arguments]
         containers.append(
             {
@@ -95,12 +135,3 @@ class PyTorch(Plugin):
                 "command": [literal(word) for word in command],
             }
         )
-
-
-def _share_memory(pod: PodDraft) -> None:
-    """A container's own /dev/shm has 64 MiB, which data loaders and NCCL soon fill."""
-    mounts = (mount for c in pod.containers for mount in c.get("volumeMounts", ()))
-    if pod.spec.get("hostIPC") or any(m["mountPath"].rstrip("/") == "/dev/shm" for m in mounts):
-        return
-    volume = {"name": "gpujob-shm", "emptyDir": {"medium": "Memory"}}
-    pod.add_volume(volume, {"mountPath": "/dev/shm"}, pod.containers)

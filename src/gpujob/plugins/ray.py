@@ -10,7 +10,8 @@ from gpujob.api.draft import PodDraft, SideObject, literal
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH, TASK_LABEL
 from gpujob.api.validation import suggestion
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import Framework
+from gpujob.plugins.commands import SCRIPT, command_of, launches
 from gpujob.plugins.edits import add_env, add_port
 from gpujob.plugins.hosts import address, template_spec
 from gpujob.plugins.options import Options, Port, TaskName
@@ -30,7 +31,7 @@ class RayOptions(Options, frozen=True, rename="camel"):
     client_port: Port = 10001
 
 
-class Ray(Plugin):
+class Ray(Framework):
     options: RayOptions
 
     def implies(self) -> dict[str, list[str]]:
@@ -57,17 +58,36 @@ class Ray(Plugin):
                 f"<job>{_SERVICE_SUFFIX} is limited to {MAX_NAME_LENGTH}"
             )
 
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        for task in self._containers:
+            container = self._container(task, template_spec(self.job, task))
+            if container.get("args") and not container.get("command"):
+                yield (
+                    f"`ray start` replaces the image's entrypoint in task {task}, so its args are "
+                    "not used; write the whole command in `command`"
+                )
+            elif _launchers(container) & {SCRIPT, "ray start"} == {SCRIPT}:
+                yield (
+                    f"task {task} runs a shell script, which must start Ray itself: "
+                    f"`{self._start(task, '--block')}`"
+                )
+
     def edit(self, pod: PodDraft) -> None:
+        super().edit(pod)
         if self._needs_token:  # In every task, since a driver needs it too.
             source = {"secretKeyRef": {"name": self._secret, "key": "token"}}
             add_env(pod.containers, [{"name": _TOKEN, "valueFrom": source}])
         if pod.task.name not in self._containers:
             return
-        _, name = self._containers[pod.task.name]
-        container = next(c for c in pod.containers if c["name"] == name)
-        is_head = pod.task.name == self.options.head
-        container["command"] = ["sh", "-c", self._start_head if is_head else self._start_worker]
-        if is_head:
+        task = pod.task.name
+        container = self._container(task, pod.spec)
+        if not (own := container.get("command")):
+            container["command"] = ["sh", "-c", self._start(task, "--block")]
+        elif _launchers(container).isdisjoint({SCRIPT, "ray start"}):
+            # The user's words are arguments, so that the shell never reads them as code.
+            container["command"] = ["sh", "-c", f'{self._start(task)} && exec "$@"', "sh", *own]
+        if task == self.options.head:
             for port_name, number in self._ports.items():
                 add_port(pod, [container], port_name, number)
 
@@ -121,18 +141,28 @@ class Ray(Plugin):
             "client-server": self.options.client_port,
         }
 
-    @cached_property
-    def _start_head(self) -> str:
-        return (
-            f"ray start --head --block --dashboard-host=0.0.0.0 --port={self.options.port} "
-            f"--dashboard-port={self.options.dashboard_port} "
-            f"--ray-client-server-port={self.options.client_port}"
-        )
+    def _container(self, task: str, pod_spec: Object) -> Object:
+        _, name = self._containers[task]
+        return next(c for c in pod_spec["containers"] if c["name"] == name)
 
-    @cached_property
-    def _start_worker(self) -> str:
-        head = f"{address(self.job, self.options.head, 0)}:{self.options.port}"
-        return literal(f"ray start --block --address={shlex.quote(head)}")
+    def _start(self, task: str, *flags: str) -> str:
+        options = self.options
+        if task == options.head:
+            words = [
+                "--head",
+                *flags,
+                "--dashboard-host=0.0.0.0",
+                f"--port={options.port}",
+                f"--dashboard-port={options.dashboard_port}",
+                f"--ray-client-server-port={options.client_port}",
+            ]
+        else:
+            words = [*flags, f"--address={address(self.job, options.head, 0)}:{options.port}"]
+        return literal(shlex.join(["ray", "start", *words]))
+
+
+def _launchers(container: Object) -> set[str]:
+    return {launch.launcher for launch in launches(command_of(container))}
 
 
 def _new_token() -> Object:

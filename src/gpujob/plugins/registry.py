@@ -1,46 +1,40 @@
 """Finds the plugins that a job names or implies, and gives each its options."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, get_type_hints
 
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake
 from gpujob.api.validation import suggestion
 from gpujob.plugins.base import Plugin
-from gpujob.plugins.env import Env
-from gpujob.plugins.hcclrank import HcclRank
-from gpujob.plugins.jax import Jax
-from gpujob.plugins.mpi import Mpi
+from gpujob.plugins.built_in import BuiltIn, Framework
 from gpujob.plugins.options import Arguments
-from gpujob.plugins.pytorch import PyTorch
-from gpujob.plugins.ray import Ray
-from gpujob.plugins.ssh import Ssh
-from gpujob.plugins.svc import Svc
-from gpujob.plugins.tensorflow import TensorFlow
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 _ENTRY_POINT_GROUP = "gpujob.plugins"
 
-# In the order in which they edit a pod. Each comes after those that it implies or reads from.
-_BUILT_IN: dict[str, type[Plugin]] = {
-    "env": Env,
-    "svc": Svc,
-    "ssh": Ssh,
-    "pytorch": PyTorch,
-    "tensorflow": TensorFlow,
-    "mpi": Mpi,
-    "ray": Ray,
-    "jax": Jax,
-    "hcclrank": HcclRank,
-}
+
+def _discover() -> Iterator[tuple[str, type[BuiltIn]]]:
+    for found in iter_modules(import_module(__package__).__path__):
+        name = f"{__package__}.{found.name}"
+        for kind in vars(import_module(name)).values():
+            is_plugin = isinstance(kind, type) and issubclass(kind, BuiltIn)
+            if is_plugin and kind.__module__ == name and kind not in (BuiltIn, Framework):
+                yield found.name, kind
+
+
+BUILT_IN = dict(sorted(_discover(), key=lambda entry: (entry[1].stage, entry[0])))
+"""By name, in the order in which they edit a pod."""
 
 
 def load_plugins(job: Job) -> dict[str, Plugin]:
     """By name, in the order in which they edit a pod. Raises `InvalidJob`."""
-    order = [*_BUILT_IN, *sorted(job.spec.plugins.keys() - _BUILT_IN.keys())]
+    order = [*BUILT_IN, *sorted(job.spec.plugins.keys() - BUILT_IN.keys())]
     plugins: dict[str, Plugin] = {}
     implied: dict[str, list[str]] = {}
     mistakes: list[Mistake] = []
@@ -50,7 +44,7 @@ def load_plugins(job: Job) -> dict[str, Plugin]:
         try:
             plugins[name] = _make(job, name, implied.get(name, ()))
             for other, arguments in plugins[name].implies().items():
-                if other not in _BUILT_IN:
+                if other not in BUILT_IN:
                     raise LookupError(f"it implies {other}, which is not built in")
                 implied.setdefault(other, []).extend(arguments)
         except InvalidJob as invalid:
@@ -64,7 +58,7 @@ def load_plugins(job: Job) -> dict[str, Plugin]:
 
 
 def _make(job: Job, name: str, implied: Sequence[str]) -> Plugin:
-    kind = _BUILT_IN.get(name) or _third_party(name)
+    kind = BUILT_IN.get(name) or _third_party(name)
     arguments = Arguments(get_type_hints(kind)["options"], job.tasks)
     mistakes = [Mistake((), f"as implied: {wrong.message}") for wrong in arguments.read(implied)]
     mistakes += arguments.read(job.spec.plugins.get(name, ()))
@@ -80,7 +74,7 @@ def _under(name: str, mistakes: Iterable[Mistake]) -> list[Mistake]:
 def _third_party(name: str) -> type[Plugin]:
     installed = _installed()
     if name not in installed:
-        known = [*_BUILT_IN, *installed]
+        known = [*BUILT_IN, *installed]
         hint = suggestion(name, known) or f"; there are {', '.join(sorted(set(known)))}"
         raise InvalidJob(Mistake((), f"unknown plugin{hint}"))
     kind = installed[name].load()

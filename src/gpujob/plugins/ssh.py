@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import DNS_SUBDOMAIN, Object
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import volume_name
 from gpujob.plugins.hosts import fixed_hostname, malformed_names, subdomain, template_spec
 from gpujob.plugins.options import Options, Port
@@ -25,8 +25,9 @@ class SshOptions(Options, frozen=True):
     ssh_public_key: str = ""
 
 
-class Ssh(Plugin):
+class Ssh(BuiltIn):
     options: SshOptions
+    stage = -1
 
     def problems(self) -> Iterator[str]:
         options = self.options

@@ -7,7 +7,7 @@ from typing import Literal
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import add_env, volume_name
 from gpujob.plugins.hosts import addresses, malformed_names, template_spec
 from gpujob.plugins.limits import fits_config_map, fits_variable
@@ -31,8 +31,9 @@ def rendezvous_on(port: int) -> list[str]:
     return ["--publish-not-ready-addresses", f"--private-port={port}"]
 
 
-class Svc(Plugin):
+class Svc(BuiltIn):
     options: SvcOptions
+    stage = -2
 
     def problems(self) -> Iterator[str]:
         if self.job.name[:1].isdigit() or "." in self.job.name:

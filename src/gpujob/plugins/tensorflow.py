@@ -6,8 +6,8 @@ from functools import cached_property
 import msgspec
 
 from gpujob.api.draft import PodDraft
-from gpujob.plugins.base import Plugin
-from gpujob.plugins.edits import set_env
+from gpujob.plugins.built_in import Framework
+from gpujob.plugins.edits import set_rank
 from gpujob.plugins.hosts import addresses, shared_address
 from gpujob.plugins.limits import fits_variable
 from gpujob.plugins.options import Options, Port, TaskName
@@ -24,7 +24,7 @@ class TensorFlowOptions(Options, frozen=True):
     port: Port = 2222
 
 
-class TensorFlow(Plugin):
+class TensorFlow(Framework):
     options: TensorFlowOptions
     fixes_membership = True
 
@@ -49,8 +49,9 @@ class TensorFlow(Plugin):
             )
 
     def edit(self, pod: PodDraft) -> None:
+        super().edit(pod)
         if not self._is_alone:
-            set_env(pod.containers, {"TF_CONFIG": self._config(pod.task.name, pod.index)})
+            set_rank(pod, {"TF_CONFIG": self._config(pod.task.name, pod.index)})
 
     @property
     def _is_alone(self) -> bool:

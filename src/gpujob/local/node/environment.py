@@ -12,6 +12,7 @@ from gpujob.local.node.downward import field_value, resource_value
 from gpujob.local.node.network import POD_NETWORK
 from gpujob.local.node.objects import ContainerSpec, Pod, ValueFrom
 from gpujob.local.node.sources import Sources, Unavailable
+from gpujob.plugins.launchers import Trainer, whole_number
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
@@ -72,6 +73,20 @@ def image_variables(pod: Pod) -> dict[str, str]:
         exempt += [f".{name}" for name in (pod.spec.subdomain, "svc", "cluster.local") if name]
         variables["no_proxy"] = variables["NO_PROXY"] = ",".join(filter(None, exempt))
     return variables
+
+
+def train_on_cpus(
+    gpus: Sequence[Gpu], declared: Mapping[str, str], command: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    """The command and the further variables for a PyTorch rank whose GPUs are only counted.
+
+    It was wired for GPUs. Finding none, Accelerate would train in each pod alone.
+    """
+    pods = whole_number(declared.get("WORLD_SIZE"))
+    if not gpus or any(gpus) or not pods or "PET_NPROC_PER_NODE" not in declared:
+        return command, {}
+    trainer = Trainer(command, pods, gpus=0, own_processes=declared["PET_NPROC_PER_NODE"])
+    return trainer.wired_command, {name: str(value) for name, value in trainer.variables.items()}
 
 
 def gpu_variables(gpus: Sequence[Gpu], declared: Mapping[str, str]) -> dict[str, str]:

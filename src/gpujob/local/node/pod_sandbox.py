@@ -68,8 +68,11 @@ class PodSandbox:
         sources = Sources(self._host.client, pod.namespace)
         declared = await environment.declared_variables(container, pod, address, sources)
         gpus = [self._gpus[position] for position in self._shares[container.name]]
+        command = [environment.expand(w, declared) for w in (*container.command, *container.args)]
+        command, on_cpus = environment.train_on_cpus(gpus, declared, command)
         env = {
             **environment.image_variables(pod),
+            **on_cpus,
             "HOSTNAME": hostname(pod),
             "TMPDIR": str(_PRIVATE_TMP),
             **declared,
@@ -88,7 +91,7 @@ class PodSandbox:
             self._host.bwrap,
             self.network.namespaces,
             mount_options(mounts, self._host.workdir, _PYTHON, gpus=any(gpus)),
-            [environment.expand(word, declared) for word in (*container.command, *container.args)],
+            command,
             env,
             self._workdir(container, mounts),
         )
