@@ -68,7 +68,11 @@ def test_an_init_containers_gpus_are_used_again_but_a_sidecars_are_not():
 
     init = [container("sidecar", 1, restartPolicy="Always"), container("init", 4)]
     pod = pod_with(initContainers=init, containers=[container("main", 2)])
-    assert gpu_shares(pod.spec) == {"sidecar": range(1), "init": range(1, 5), "main": range(1, 3)}
+    assert gpu_shares(pod.spec, "nvidia.com/gpu") == {
+        "sidecar": range(1),
+        "init": range(1, 5),
+        "main": range(1, 3),
+    }
 
 
 def test_a_container_chooses_only_among_its_own_gpus():

@@ -51,6 +51,11 @@ def test_a_container_that_asks_for_no_gpu_sees_none(container, annotations, visi
     assert values(Rendered({}, worker).container("worker"), "NVIDIA_VISIBLE_DEVICES") == visible
 
 
+def test_progress_bars_end_their_lines_where_silence_is_watched():
+    watched, other = (Rendered({}, replicas=1, **spec) for spec in ({"stallTimeout": "10m"}, {}))
+    assert (watched.env("worker"), other.env("worker")) == ({"TQDM_POSITION": "1"}, {})
+
+
 def test_an_init_container_does_not_see_the_gpus_of_its_pod():
     worker = task("worker", 1, gpus(8), initContainers=[{"name": "setup", "image": "i"}])
     (setup,) = Rendered({}, worker).pod("worker").init_containers

@@ -35,6 +35,7 @@ def test_a_worker_is_told_where_to_meet_and_who_it_is():
     assert job.container("worker")["ports"] == [{"name": "pytorchjob-port", "containerPort": 23456}]
 
 
+@pytest.mark.torch
 def test_torchrun_reads_each_of_its_variables(monkeypatch):
     from torch.distributed.run import parse_args
 

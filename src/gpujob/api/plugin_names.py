@@ -10,7 +10,11 @@ BUILT_IN = [
     "pytorch",
     "ray",
     "tensorflow",
-    "hcclrank"
+    "hcclrank",
+    "batch",
+    "jobset",
+    "mpijob",
+    "kubeflow"
 ]
 # These put pods behind a Service. The controller checks any other package's plugin.
 WITH_SERVICE = [

@@ -55,7 +55,7 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     for container in pod.all_containers:
         # Ours go first, so that the user's variables can refer to them.
         ours = [{"name": name, "value": value} for name, value in identity.items()]
-        container["env"] = [*ours, *container.get("env", ()), *_default_env(pod, container)]
+        container["env"] = [*ours, *container.get("env", ()), *_default_env(job, pod, container)]
         if job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false":
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     _leave_lost_nodes_soon(pod.spec)
@@ -85,10 +85,13 @@ def _variable_in_template(job: Job, task: str, match: re.Match[str]) -> str:
     return match["env"]
 
 
-def _default_env(pod: PodDraft, container: Object) -> list[Object]:
+def _default_env(job: Job, pod: PodDraft, container: Object) -> list[Object]:
     # A variable beats envFrom, unless it refers to itself. If envFrom lacks it the reference stays
     # as text, which Python takes for a yes.
     defaults = {"PYTHONUNBUFFERED": "$(PYTHONUNBUFFERED)" if container.get("envFrom") else "1"}
+    if job.spec.stall_timeout:
+        # containerd holds output until a line feed, which tqdm writes only for a bar below row 0.
+        defaults["TQDM_POSITION"] = "1"
     if not may_have_gpu(container, pod.annotations):
         defaults[VISIBLE_GPUS] = "void"  # CUDA's images say `all`, and NVIDIA's runtime obeys.
     return [{"name": n, "value": v} for n, v in defaults.items() if own_value(container, n) is None]

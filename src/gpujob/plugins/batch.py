@@ -1,7 +1,7 @@
 """Gives pods what Kubernetes' Job controller would: their Job's name, and their index in it."""
 
 from gpujob.api.draft import PodDraft
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import set_env
 from gpujob.plugins.options import Options
 
@@ -12,8 +12,9 @@ class BatchOptions(Options, frozen=True):
     indexed: bool = False
 
 
-class Batch(Plugin):
+class Batch(BuiltIn):
     options: BatchOptions
+    stage = 2
 
     def edit(self, pod: PodDraft) -> None:
         join_job(pod, self.job.name, pod.index if self.options.indexed else None)

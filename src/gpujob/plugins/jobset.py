@@ -16,8 +16,8 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import DNS_LABEL
 from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH
 from gpujob.api.spec import TaskSpec
-from gpujob.plugins.base import Plugin
 from gpujob.plugins.batch import join_job
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.hosts import subdomain
 from gpujob.plugins.options import Options
 
@@ -29,8 +29,9 @@ class JobSetOptions(Options, frozen=True):
     """Its host name after the job's name, such as `driver-0-0`."""
 
 
-class JobSet(Plugin):
+class JobSet(BuiltIn):
     options: JobSetOptions
+    stage = 2
 
     def implies(self) -> dict[str, list[str]]:
         if not self.options.dns:

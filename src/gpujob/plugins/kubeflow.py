@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.model import Object
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import set_env
 from gpujob.plugins.hosts import subdomain, template_spec
 from gpujob.plugins.options import Options
@@ -20,10 +20,11 @@ class KubeflowOptions(Options, frozen=True):
     nproc_per_node: Annotated[str, Meta(pattern=PROCESSES)] = "auto"
 
 
-class Kubeflow(Plugin):
+class Kubeflow(BuiltIn):
     """Edits a pod after the framework plugins, whose variables it reads."""
 
     options: KubeflowOptions
+    stage = 3
 
     def implies(self) -> dict[str, list[str]]:
         flags = ["--publish-not-ready-addresses", "--disable-network-policy", "--host-lists=auto"]

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, SideObject
-from gpujob.plugins.base import Plugin
+from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import set_env, volume_name
 from gpujob.plugins.hosts import addresses, shared_address
 from gpujob.plugins.limits import fits_config_map
@@ -29,8 +29,9 @@ class MpiJobOptions(Options, frozen=True):
     launcher_as_worker: bool = False
 
 
-class MpiJob(Plugin):
+class MpiJob(BuiltIn):
     options: MpiJobOptions
+    stage = 2
 
     def implies(self) -> dict[str, list[str]]:
         return {"svc": ["--publish-not-ready-addresses"], "ssh": []}

@@ -143,7 +143,8 @@ class Ray(Framework):
 
     def _container(self, task: str, pod_spec: Object) -> Object:
         _, name = self._containers[task]
-        return next(c for c in pod_spec["containers"] if c["name"] == name)
+        containers: list[Object] = pod_spec["containers"]
+        return next(c for c in containers if c["name"] == name)
 
     def _start(self, task: str, *flags: str) -> str:
         options = self.options

@@ -36,14 +36,17 @@ def main() -> None:
 async def _serve(folder: Path, network: Network, settings: messages.Settings) -> None:
     programs = Programs(Path(settings.programs))
     workdir = Path(os.fsdecode(settings.workdir))
-    pools = {f"local-{number}": GpuPool(gpus) for number, gpus in enumerate(settings.nodes)}
+    pools = {
+        f"local-{number}": GpuPool(gpus, settings.gpu_resource)
+        for number, gpus in enumerate(settings.nodes)
+    }
     async with connect(kubeconfig=folder / "kubeconfig") as client, asyncio.TaskGroup() as tasks:
         host = Host(client, network, programs.path("bwrap"), workdir, folder)
         agent = Agent(host, pools, tasks)
         agent.start(outside=_connect_outside(host, programs))
         async with serving_logs(agent.find_container, pki.server_context(folder / "pki")) as port:
             for name, pool in pools.items():
-                registration = Registration(client, name, pool.capacity, port)
+                registration = Registration(client, name, pool, port)
                 await registration.register()
                 tasks.create_task(registration.keep_alive())
             messages.report(messages.Ready(str(folder)))

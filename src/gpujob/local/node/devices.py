@@ -7,14 +7,12 @@ from gpujob.local.gpus import Gpu
 from gpujob.local.node.changes import Changes
 from gpujob.local.node.objects import PodSpec
 
-GPU_RESOURCE = "nvidia.com/gpu"
 
-
-def gpu_shares(spec: PodSpec) -> dict[str, range]:
+def gpu_shares(spec: PodSpec, resource: str) -> dict[str, range]:
     """Each container's part of the pod's GPUs. An init container's are used again after it."""
     shares, taken = {}, 0
     for position, container in enumerate((*spec.init_containers, *spec.containers)):
-        count = int(parse_quantity(container.resources.limits.get(GPU_RESOURCE, "0")))
+        count = int(parse_quantity(container.resources.limits.get(resource, "0")))
         shares[container.name] = range(taken, taken + count)
         if position >= len(spec.init_containers) or container.restart_policy == "Always":
             taken += count
@@ -22,7 +20,8 @@ def gpu_shares(spec: PodSpec) -> dict[str, range]:
 
 
 class GpuPool:
-    def __init__(self, gpus: Sequence[Gpu]) -> None:
+    def __init__(self, gpus: Sequence[Gpu], resource: str) -> None:
+        self.resource = resource
         self.capacity = len(gpus)
         self._free = list(gpus)
         self._returned = Changes()

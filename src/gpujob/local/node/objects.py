@@ -230,6 +230,10 @@ class HostAlias(Fields, frozen=True):
     hostnames: tuple[str, ...] = ()
 
 
+class DnsConfig(Fields, frozen=True):
+    searches: tuple[str, ...] = ()
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[ContainerSpec, ...]
     init_containers: tuple[ContainerSpec, ...] = ()
@@ -238,6 +242,7 @@ class PodSpec(Fields, frozen=True):
     hostname: str = ""
     subdomain: str = ""
     host_aliases: tuple[HostAlias, ...] = ()
+    dns_config: DnsConfig = DnsConfig()
     service_account_name: str = ""
     restart_policy: str = "Always"
     termination_grace_period_seconds: int = 30

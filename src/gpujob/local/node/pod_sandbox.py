@@ -31,7 +31,7 @@ class PodSandbox:
         self.volumes = Volumes(host.client, self.folder, self._memory)
         self._host = host
         self._pool = pool
-        self._shares = gpu_shares(pod.spec)
+        self._shares = gpu_shares(pod.spec, pool.resource)
         self.gpu_count = max(share.stop for share in self._shares.values())
         self._gpus: list[Gpu] = []
         self._network: Attachment | None = None

@@ -10,7 +10,7 @@ from gpujob.kube import KubeError
 from gpujob.local import folders
 from gpujob.local.node.changes import Changes
 from gpujob.local.node.container import RETRY_SECONDS, Container
-from gpujob.local.node.devices import GPU_RESOURCE, GpuPool
+from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.pod_sandbox import PodSandbox
@@ -106,8 +106,9 @@ class PodWorker:
 
     async def _start(self) -> None:
         if self._sandbox.gpu_count > self._pool.capacity:  # It did not come by the scheduler.
-            message = f"Pod was rejected: the node has only {self._pool.capacity} {GPU_RESOURCE}"
-            self._fail(f"OutOf{GPU_RESOURCE}", message)
+            resource = self._pool.resource
+            message = f"Pod was rejected: the node has only {self._pool.capacity} {resource}"
+            self._fail(f"OutOf{resource}", message)
             return
         await self._warn_of_unhonoured_fields()
         await self._open_sandbox()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from gpujob.kube import NODES, Client, KubeError, Resource
-from gpujob.local.node.devices import GPU_RESOURCE
+from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.status import now
 from gpujob.local.pki import LOOPBACK
 from gpujob.local.programs import KUBERNETES_VERSION
@@ -30,13 +30,13 @@ _CAPACITY = {
 
 
 class Registration:
-    def __init__(self, client: Client, name: str, gpus: int, log_port: int) -> None:
+    def __init__(self, client: Client, name: str, pool: GpuPool, log_port: int) -> None:
         self._client = client
         self._name = name
         machine = os.uname().machine
         architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
         labels = {"hostname": name, "os": "linux", "arch": architecture}
-        capacity = {**_CAPACITY, GPU_RESOURCE: str(gpus)}
+        capacity = {**_CAPACITY, pool.resource: str(pool.capacity)}
         ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", "message": ""}
         self._node = {
             "apiVersion": "v1",

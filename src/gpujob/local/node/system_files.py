@@ -30,6 +30,7 @@ _KEPT_ON_LOGIN = (
 def system_mounts(folder: Path, pod: Pod, address: str, env: Mapping[str, str]) -> list[Mount]:
     """Write the files into `folder`, and say where they go."""
     names = " ".join(dict.fromkeys((full_name(pod), hostname(pod))))
+    domains = (f"{pod.namespace}.svc.{DOMAIN}", f"svc.{DOMAIN}", DOMAIN)
     files = {
         "/etc/hostname": [hostname(pod)],
         "/etc/hosts": [
@@ -40,7 +41,7 @@ def system_mounts(folder: Path, pod: Pod, address: str, env: Mapping[str, str]) 
         ],
         "/etc/resolv.conf": [
             f"nameserver {GATEWAY}",
-            f"search {pod.namespace}.svc.{DOMAIN} svc.{DOMAIN} {DOMAIN}",
+            " ".join(["search", *domains, *pod.spec.dns_config.searches]),
             "options ndots:5",
         ],
         "/etc/nsswitch.conf": [
