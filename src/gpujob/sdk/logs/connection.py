@@ -24,9 +24,14 @@ class Silence(Unreachable):
 
 class Connector:
     def __init__(
-        self, client: Client, pod: LoggingPod, container: str, tail: int | None, cursor: Cursor
+        self,
+        client: Client,
+        pod: LoggingPod,
+        container: str,
+        tail: int | None,
+        redraws: bool = False,
     ) -> None:
-        self.cursor = cursor
+        self.cursor = Cursor(redraws)
         self.chunks_read = 0
         self.awaits_consumer = False
         self.ended_cleanly = False

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.logs.connection import Connector, PodGone, Silence
-from gpujob.sdk.logs.cursor import UNSTAMPED, Cursor, Line
+from gpujob.sdk.logs.cursor import UNSTAMPED, Line
 from gpujob.sdk.logs.lines import LogLine, Selection, Source
 from gpujob.sdk.logs.pods import Container, LoggingPod, Progress
 from gpujob.sdk.text import printable
@@ -44,7 +44,7 @@ class Reader:
         self.progress = container.progress
         self.is_closed = False
         self.recent: deque[str] = deque(maxlen=_REMEMBERED_LINES)
-        self._log = Connector(client, pod, container.name, tail, Cursor(selection.redraws))
+        self._log = Connector(client, pod, container.name, tail, selection.redraws)
         self._selection = selection
         self._news = asyncio.Event()
         self._idle = asyncio.Event()
