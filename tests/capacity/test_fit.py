@@ -128,7 +128,7 @@ def test_stages_in_sequence_do_not_add_up(rules, together):
 )
 def test_a_quota_must_hold_the_gang(hard, used, verdict):
     key = f"requests.{GPU}"
-    quota = Quota.read({"spec": {"hard": {key: hard}}, "status": {"used": {key: used}}})
+    quota = Quota({key: Decimal(hard)}, {key: Decimal(used)})
     assert type(fit_quota(demand(short(8, 1, minAvailable=4)), quota)) is verdict
 
 

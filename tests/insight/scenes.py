@@ -7,10 +7,13 @@ from decimal import Decimal
 import msgspec
 
 from gpujob.api.job import Job
+from gpujob.api.messages import describe_waiting
 from gpujob.api.names import GPU
 from gpujob.api.pod import Pod, PodReason
 from gpujob.api.resource import GpuJob, OwnerReference
+from gpujob.api.waiting import Waiting
 from gpujob.capacity.nodes import Node, PlacedPod
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.cli import main
 from gpujob.sdk.insight.why.explanation import reason_about
 from gpujob.sdk.insight.why.snapshot import Snapshot
@@ -43,6 +46,16 @@ def job(spec, phase="Pending", *, name="train", metadata=None, **status):
         "status": known | status if phase else None,
     }
     return msgspec.convert(document, GpuJob)
+
+
+def waiting_for(reason, **fields):
+    """The status's fields, as the controller stores them."""
+    waiting = reason if isinstance(reason, Waiting) else Waiting(reason, **fields)
+    return {"waiting": msgspec.to_builtins(waiting), "message": describe_waiting(waiting)}
+
+
+def unschedulable(says):
+    return waiting_for("Unschedulable", pod="train", scheduler=parse_scheduler_message(says))
 
 
 def counts(replicas, name="worker", **fields):

@@ -10,7 +10,19 @@ from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.insight.reports.summaries import read_summary, summary_of
 from gpujob.sdk.insight.reports.usage import usage_of
-from tests.insight.scenes import BUSY, NOW, TOO_LARGE, ago, counts, failure, job, pod, running
+from tests.insight.scenes import (
+    BUSY,
+    NOW,
+    TOO_LARGE,
+    ago,
+    counts,
+    failure,
+    job,
+    pod,
+    running,
+    unschedulable,
+    waiting_for,
+)
 from tests.support.specs import short
 
 
@@ -107,16 +119,17 @@ def test_an_unknown_grouping_is_refused(by):
 
 
 @pytest.mark.parametrize(
-    ("message", "brief"),
+    ("status", "brief"),
     [
-        (f"Pod a cannot be placed: {BUSY}", "Insufficient nvidia.com/gpu (2 of 2 nodes)"),
-        (f"Pod a cannot be placed: {TOO_LARGE}", "Too large for any node (nvidia.com/gpu)"),
-        ("Cannot create: exceeded quota: q, used: a=1, limited: a=1", "Over the quota q (a=1)"),
-        ("Scaled to zero", "Scaled to zero"),
+        (unschedulable(BUSY), "Insufficient nvidia.com/gpu (2 of 2 nodes)"),
+        (unschedulable(TOO_LARGE), "Too large for any node (nvidia.com/gpu)"),
+        (waiting_for("NeverFits"), "Too large for the cluster"),
+        (waiting_for("QuotaExceeded", name="q", limits="a=1"), "Over the quota q (a=1)"),
+        (waiting_for("ScaledToZero"), "Scaled to zero"),
     ],
 )
-def test_a_summary_leads_with_the_blocker(message, brief):
-    assert summary_of(job(short(), message=message)).message == brief
+def test_a_summary_leads_with_the_blocker(status, brief):
+    assert summary_of(job(short(), **status)).message == brief
 
 
 def test_a_job_from_a_newer_version_is_still_listed():

@@ -3,11 +3,10 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.job import Job
-from gpujob.api.messages import describe_waiting
 from gpujob.api.pod import PodReason
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.gang.admission import kueue
-from gpujob.sdk.insight.why.queues import queued
+from gpujob.sdk.insight.reports.summaries import summary_of
 from tests.insight.scenes import (
     NOW,
     ago,
@@ -20,21 +19,25 @@ from tests.insight.scenes import (
     pod,
     running,
     unplaced,
+    waiting_for,
     why,
 )
 from tests.support.specs import BASIC, short, task
 
 KEY = "requests.nvidia.com/gpu"
-OVER_QUOTA = (
-    'Cannot create pod train-worker-0: pods "train-worker-0" is forbidden: exceeded quota: gpus, '
-    f"requested: {KEY}=8, used: {KEY}=24, limited: {KEY}=32"
+OVER_QUOTA = waiting_for(
+    "QuotaExceeded",
+    kind="ResourceQuota",
+    name="gpus",
+    refused="Pod/train-worker-0",
+    detail=f"exceeded quota: gpus, requested: {KEY}=8, used: {KEY}=24, limited: {KEY}=32",
 )
 QUOTA = {"spec": {"hard": {KEY: "32", "pods": "100"}}, "status": {"used": {KEY: "24"}}}
 
 
 def test_a_quota_is_measured_against_the_whole_gang():
     placed_pods = [placed("ours", "node-0", 24), placed("theirs", "node-1", 8, "elsewhere")]
-    [finding] = why(job(short(2, 8), message=OVER_QUOTA), quota=QUOTA, placed_pods=placed_pods)
+    [finding] = why(job(short(2, 8), **OVER_QUOTA), quota=QUOTA, placed_pods=placed_pods)
     assert facts_of(finding) == {
         "Needs": "16 GPUs",
         "Left": f"8 of 32 ({KEY})",
@@ -44,19 +47,19 @@ def test_a_quota_is_measured_against_the_whole_gang():
 
 @pytest.mark.parametrize(("fields", "hopeless"), [({}, True), ({"scheduling": BASIC}, False)])
 def test_only_a_gang_can_be_larger_than_a_quota_that_holds_one_of_its_pods(fields, hopeless):
-    [finding] = why(job(short(5, 8, **fields), message=OVER_QUOTA), quota=QUOTA)
+    [finding] = why(job(short(5, 8, **fields), **OVER_QUOTA), quota=QUOTA)
     assert ("larger than the whole quota" in finding.summary) is hopeless
 
 
 def test_a_quota_that_may_not_be_read_is_quoted():
-    [finding] = why(job(short(2, 8), message=OVER_QUOTA))
+    [finding] = why(job(short(2, 8), **OVER_QUOTA))
     assert facts_of(finding)["Server"].endswith(f"limited: {KEY}=32")
 
 
 def test_behind_a_quota_only_what_no_wait_can_mend_is_mentioned():
     known = {"nodes": nodes(2), "placed_pods": [placed("other", "node-0", 8)]}
-    assert [f.topic for f in why(job(short(2, 8), message=OVER_QUOTA), **known)] == ["Quota"]
-    topics = [f.topic for f in why(job(short(1, 9), message=OVER_QUOTA), **known)]
+    assert [f.topic for f in why(job(short(2, 8), **OVER_QUOTA), **known)] == ["Quota"]
+    topics = [f.topic for f in why(job(short(1, 9), **OVER_QUOTA), **known)]
     assert topics == ["Quota", "TooLarge"]
 
 
@@ -75,13 +78,16 @@ def test_the_controllers_words_for_a_clash_are_understood(owner, said):
             Job(job(short())),
             {"kind": "Service", "metadata": {"name": "x", "ownerReferences": owners}},
         )
-    [finding] = why(job(short(), message=describe_waiting(refusal.value.waiting)))
+    [finding] = why(job(short(), **waiting_for(refusal.value.waiting)))
     assert said in finding.summary
     assert commands_of(finding) == ["kubectl describe service x"]
 
 
 def test_any_other_refusal_is_relayed():
-    [finding] = why(job(short(), message="Cannot create pod train: violates PodSecurity"))
+    status = waiting_for("CannotCreate", kind="Pod", name="train", detail="violates PodSecurity")
+    [finding] = why(job(short(), **status))
+    assert finding.summary == "The controller cannot create pod train."
+    assert finding.steps[0].advice.endswith("at least every 15 s.")
     assert (finding.topic, facts_of(finding)) == ("Refused", {"Server": "violates PodSecurity"})
 
 
@@ -145,14 +151,14 @@ def test_commands_name_the_namespace_where_it_is_not_the_contexts():
 
 def test_kueues_queue_has_numbers():
     refusal = {"type": "QuotaReserved", "status": "False", "message": "8 more needed"}
-    message = describe_waiting(kueue.why_waiting("team", {"status": {"conditions": [refusal]}}))
+    status = waiting_for(kueue.why_waiting("team", {"status": {"conditions": [refusal]}}))
     quota = {"flavors": [{"resources": [{"name": "nvidia.com/gpu", "nominalQuota": "32"}]}]}
     reserved = [{"resources": [{"name": "nvidia.com/gpu", "total": "24"}]}]
     queue = {
         "spec": {"resourceGroups": [quota]},
         "status": {"flavorsReservation": reserved, "pendingWorkloads": 2, "admittedWorkloads": 1},
     }
-    [finding] = why(job(short(2, 8), message=message), pods=[unplaced()], cluster_queue=queue)
+    [finding] = why(job(short(2, 8), **status), pods=[unplaced()], queue=queue)
     assert facts_of(finding) == {
         "Needs": "16 GPUs: 2 pods of 8",
         "In use": "24 of the queue's 32 GPUs",
@@ -161,23 +167,16 @@ def test_kueues_queue_has_numbers():
     }
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Waiting for Volcano to admit the job to queue team: quota insufficient",
-        "Waiting for Volcano's scheduler to admit PodGroup x to queue team; if that scheduler is",
-    ],
-)
-def test_volcanos_queue_says_when_it_is_closed_or_missing(message):
-    assert queued(message)[:2] == ("Volcano", "team")
-    stored = job(short(), message=message)
+@pytest.mark.parametrize("detail", ["quota insufficient", ""])
+def test_volcanos_queue_says_when_it_is_closed_or_missing(detail):
+    stored = job(short(), **waiting_for("Queued", system="Volcano", queue="team", detail=detail))
     [closed] = why(stored, queue={"status": {"state": "Closed"}})
     assert facts_of(closed)["Queue"] == "is Closed, and admits nothing"
     assert why(stored, queue_is_missing=True)[0].summary == "Volcano has no queue team."
 
 
 def test_a_job_without_a_status_or_with_an_old_one_has_no_controller():
-    stale = job(short(), message=OVER_QUOTA, metadata={"generation": 2})
+    stale = job(short(), **OVER_QUOTA, metadata={"generation": 2})
     assert [f.topic for f in (*why(job(short(), None)), *why(stale))] == ["NoController"] * 2
 
 
@@ -188,15 +187,41 @@ def test_so_has_a_job_whose_status_misses_an_old_result(seconds, topic):
     assert why(stored, pods=[ended])[0].topic == topic
 
 
-def test_a_wait_that_no_rule_knows_is_given_in_the_controllers_words():
-    [finding] = why(job(short(), message="Waiting for something new"))
-    assert finding.summary == "Waiting for something new."
+def test_a_queue_of_a_system_that_this_command_does_not_know_is_still_named():
+    [finding] = why(job(short(), **waiting_for("Queued", system="Toy", queue="q", detail="full")))
+    assert finding.summary == "Toy has not admitted it from the queue q."
+    assert facts_of(finding) == {"Toy": "full"}
 
 
-def test_a_missing_secret_that_only_the_controller_sees_is_named():
-    message = "Pod train-worker-0 cannot start (FailedMount): Secret keys does not exist"
-    [finding] = why(job(short(2), message=message), pods=[pod(node="node-0")])
-    assert (finding.topic, facts_of(finding)["Node says"]) == (
-        "Container",
-        "Secret keys does not exist",
-    )
+@pytest.mark.parametrize("waiting", [None, {"reason": "OfALaterRelease"}])
+@pytest.mark.parametrize("message", ["Waiting for something new", OVER_QUOTA["message"]])
+def test_a_wait_that_no_rule_knows_is_given_in_the_controllers_words(waiting, message):
+    stored = job(short(), waiting=waiting, message=message)
+    [finding] = why(stored, pods=[], nodes=nodes(1))
+    assert (finding.summary, summary_of(stored).message) == (f"{message}.", message)
+
+
+def test_a_missing_secret_is_named_with_every_pod_that_lacks_it():
+    mounts = {"volumes": [{"name": "keys", "secret": {"secretName": "keys"}}]}
+    tasks = [task("master", pod=mounts), task("worker", 3, pod=mounts), task("other")]
+    status = waiting_for("MountMissing", kind="Secret", name="keys", pod="train-master-0")
+    pods = [pod(i, t["name"], node="node-0") for t in tasks for i in range(t["replicas"])]
+    [finding] = why(job({"tasks": tasks}, **status), pods=pods)
+    assert finding.topic == "Container"
+    assert facts_of(finding) == {
+        "Pods": "train-master-0, train-worker-0 and 2 more",
+        "Node says": "Secret keys does not exist",
+    }
+
+
+def test_a_gang_that_is_part_of_a_job_can_be_larger_than_the_whole_quota():
+    stored = job(short(8, 1, minAvailable=4), **OVER_QUOTA)
+    [finding] = why(stored, quota={"spec": {"hard": {KEY: "2"}}})
+    assert finding.summary == "It is larger than the whole quota gpus."
+    assert facts_of(finding)["Needs"] == "4 GPUs"
+
+
+def test_a_quota_that_may_count_only_some_tasks_is_only_quoted():
+    scoped = {"spec": {"hard": {KEY: "2"}, "scopes": ["NotTerminating"]}}
+    stored = job({"tasks": [task("a", gpus=2), task("b", gpus=2)]}, **OVER_QUOTA)
+    assert list(facts_of(why(stored, quota=scoped)[0])) == ["Server"]

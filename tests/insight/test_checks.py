@@ -52,7 +52,7 @@ def test_the_controller(seen, health, words):
     [
         ([*nodes(2), node("small", 4)], "ok", "20 GPUs: 2 nodes of 8 and 1 node of 4."),
         ([node("a"), node("b", ready=False)], "warning", "8 GPUs: 1 node of 8. b is not ready."),
-        (nodes(1, 0), "warning", "No node offers nvidia.com/gpu."),
+        (nodes(1, 0), "warning", "No node offers nvidia.com/gpu, or GPUs of another kind."),
     ],
 )
 def test_gpus(cluster, health, summary):

@@ -30,12 +30,25 @@ def failed(*failures, **status):
         ({"rank": 43}, "Rank 43 failed first."),
         ({"tiedWith": ["train-worker-2"]}, "Pod train-worker-5 failed, in a tie for first."),
         ({"reason": "OOMKilled"}, "Pod train-worker-5 ran out of memory."),
+        (
+            {"diagnosis": "GpuOutOfMemory", "memoryAsked": "2.00 GiB"},
+            "Pod train-worker-5 ran out of GPU memory, asking for 2.00 GiB more.",
+        ),
+        (
+            {"exception": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"},
+            "Pod train-worker-5 ran out of GPU memory, asking for 2 GiB more.",
+        ),
         ({"reason": "NodeLost"}, "Pod train-worker-5 lost its node."),
         ({"reason": "Stalled", "message": "No pod logged"}, "It hung: no pod logged."),
     ],
 )
 def test_the_first_cause_is_the_headline(fields, summary):
     assert [finding.summary for finding in why(failed(failure(**fields)))] == [summary]
+
+
+def test_a_faulty_gpu_is_named():
+    [finding] = why(failed(failure(diagnosis="GpuFault")))
+    assert facts_of(finding)["Fault"] == "The node's GPU or its driver is faulty"
 
 
 def test_the_log_is_offered_only_while_the_pod_exists():
@@ -47,7 +60,7 @@ def test_the_log_is_offered_only_while_the_pod_exists():
 def test_a_node_that_keeps_failing_is_pointed_out_and_so_is_the_spent_budget():
     crashes = [failure(attempt=attempt, exception="CUDA error: ECC") for attempt in range(3)]
     spent = "Pod train-worker-5 failed, and maxRetry (2) allows no further restart"
-    cause, budget = why(failed(*crashes, attempt=2, message=spent))
+    cause, budget = why(failed(*crashes, attempt=2, retryCount=2, message=spent))
     assert facts_of(cause)["Pattern"] == "3 of the last 3 incidents were like this, all on node-1"
     assert budget.summary == f"{spent}."
 
@@ -99,3 +112,4 @@ def test_a_short_stall_timeout_makes_silence_suspicious_sooner():
 
 def test_a_job_that_never_logged_is_silent_since_it_began():
     assert listened_to(None).summary == "It may be hung: no pod has logged for 1h."
+    assert "rotated" in facts_of(listened_to(None))["Note"]

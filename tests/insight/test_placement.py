@@ -19,6 +19,7 @@ from tests.insight.scenes import (
     placed,
     pod,
     unplaced,
+    unschedulable,
     why,
 )
 from tests.support.specs import BASIC, short, task
@@ -62,11 +63,18 @@ def test_a_cluster_without_gpus_or_nodes_says_so():
     assert waiting(short(gpus=1), nodes=[]).summary == "The cluster has no nodes."
 
 
-def test_a_gang_larger_than_the_cluster_is_told_which_nodes_do_not_count():
-    finding = waiting(short(8, 8), nodes=[*nodes(7), node("broken", ready=False)])
-    assert finding.topic == "TooLarge"
+@pytest.mark.parametrize(
+    ("last", "topic", "unusable"),
+    [
+        (node("small", 4), "TooLarge", "small has only 4 GPUs"),
+        (node("broken", ready=False), "NodesDown", "broken is not ready"),
+    ],
+)
+def test_a_gang_larger_than_the_cluster_is_told_which_nodes_do_not_count(last, topic, unusable):
+    finding = waiting(short(8, 8), nodes=[*nodes(7), last])
+    assert finding.topic == topic
     assert facts_of(finding)["Needs"] == "64 GPUs: 8 pods of 8"
-    assert facts_of(finding)["Unusable"] == "broken is not ready"
+    assert facts_of(finding)["Unusable"] == unusable
     assert commands_of(finding) == ["gpujob scale train --replicas 7"]
 
 
@@ -80,6 +88,19 @@ def test_tasks_that_each_fit_may_be_too_large_together():
 @pytest.mark.parametrize("fields", [{"scheduling": BASIC}, {"minAvailable": 2}])
 def test_pods_that_can_take_turns_are_not_too_large(fields):
     assert waiting(short(8, 8, **fields), nodes=nodes(2)).topic == "Busy"
+
+
+def test_a_tasks_own_gang_is_what_must_start_together():
+    gang = {"schedulingPolicy": {"gang": {"minCount": 2}}}
+    spec = {"tasks": [task("worker", 8, gpus=1, scheduling=gang)]}
+    assert waiting(spec, nodes=nodes(1, 4)).topic == "Busy"
+    assert waiting(spec, nodes=nodes(1, 1)).summary.startswith("2 pods must start together")
+
+
+def test_spare_pods_of_one_task_do_not_stand_in_for_anothers_minimum():
+    spec = {"tasks": [task("gpu", 4, gpus=8, minAvailable=2), task("cpu", 4, minAvailable=1)]}
+    finding = waiting(spec, nodes=nodes(1))
+    assert (finding.topic, facts_of(finding)["Needs"]) == ("TooLarge", "16 GPUs: 2 gpu pods of 8")
 
 
 def test_a_busy_cluster_names_who_holds_it_and_who_came_earlier():
@@ -232,7 +253,7 @@ def test_a_user_who_may_not_list_nodes_gets_the_schedulers_words_explained(says,
 
 
 def test_a_user_who_may_not_even_list_pods_gets_them_from_the_status():
-    [finding] = why(job(short(gpus=8), message=f"Pod train cannot be placed: {TOO_LARGE}"))
+    [finding] = why(job(short(gpus=8), **unschedulable(TOO_LARGE)))
     assert finding.topic == "TooLarge"
 
 

@@ -78,7 +78,7 @@ class Demand:
         return self.quorum.members(sorted(self.shapes, key=lambda task: price.get(task, 0)))
 
     def least(self, price: Mapping[str, Decimal]) -> Decimal:
-        return sum((price.get(t, 0) * n for t, n in self.cheapest(price).items()), Decimal())
+        return Decimal(sum(price.get(task, 0) * n for task, n in self.cheapest(price).items()))
 
 
 def stages(job: Job) -> list[Demand]:

@@ -9,7 +9,7 @@ from typing import TypedDict
 import msgspec
 
 from gpujob.api.model import Object
-from gpujob.api.names import GPU, JOB_LABEL
+from gpujob.api.names import JOB_LABEL
 from gpujob.api.resource import Metadata
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import Amounts, add_up, pod_requests
@@ -51,10 +51,6 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     uid: str = ""
     resource_version: str = ""
 
-    @property
-    def gpus(self) -> int:
-        return int(self.allocatable.get(GPU, 0))
-
     def offers(self, resource: str) -> Decimal:
         return self.allocatable.get(resource, _NO_LIMIT if resource == "pods" else Decimal())
 
@@ -80,10 +76,6 @@ class PlacedPod(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime | None = None
     uid: str = ""
     resource_version: str = ""
-
-    @property
-    def gpus(self) -> int:
-        return int(self.requests.get(GPU, 0))
 
     def holder_seen_from(self, namespace: str | None) -> str:
         return self.holder if self.namespace == namespace else f"{self.holder} in {self.namespace}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
+from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import Amounts, quota_usage
@@ -15,16 +16,18 @@ from gpujob.capacity.verdict import Busy, Fits, Never, Unknown, Verdict
 class Quota:
     hard: Amounts
     used: Amounts
-    scoped: bool = False
 
     @classmethod
-    def read(cls, quota: Object) -> Self:
+    def read(cls, quota: Object, job: Job) -> Self | None:
+        """One that has refused a pod of the job. None if it may count only some of the tasks."""
         spec = quota["spec"]
+        if len(job.tasks) > 1 and (spec.get("scopes") or spec.get("scopeSelector")):
+            return None
         hard, used = (
             {key: parse_quantity(value) for key, value in (part or {}).items()}
             for part in (spec.get("hard"), quota.get("status", {}).get("used"))
         )
-        return cls(hard, used, bool(spec.get("scopes") or spec.get("scopeSelector")))
+        return cls(hard, used)
 
     def left(self, key: str) -> Decimal:
         return max(self.hard[key] - self.used.get(key, 0), Decimal())
@@ -38,9 +41,6 @@ def quota_needs(demand: Demand) -> Amounts:
 
 
 def fit_quota(demand: Demand, quota: Quota) -> Verdict:
-    """For a quota that has refused one of the pods, and so is known to cover that one."""
-    if quota.scoped and len(demand.shapes) > 1:
-        return Unknown()  # It may count only some of the tasks.
     needs = quota_needs(demand)
     over = [key for key in quota.hard if needs.get(key, 0) > quota.left(key)]
     if beyond := [key for key in over if needs[key] > quota.hard[key]]:

@@ -21,13 +21,12 @@ async def still_too_small(client: Client, job: Job, refusal: Waiting, gang: Sequ
         quota = await client.get(_QUOTAS, refusal.name, namespace=job.namespace)
     except KubeError:
         return False
-    return would_refuse(Quota.read(quota), job, gang)
+    limits = Quota.read(quota, job)
+    return limits is not None and would_refuse(limits, job, gang)
 
 
 def would_refuse(quota: Quota, job: Job, first: Sequence[Slot]) -> bool:
     """The gang as a whole, or the pods that would be created first."""
-    if quota.scoped and len(job.tasks) > 1:
-        return False  # It may have refused another task's pod.
     pods = Counter(slot.task for slot in first)
     demands = Demand.of(job, Quorum.of(job, job.stored.status, pods)), Demand.all_of(job, pods)
     return any(isinstance(fit_quota(demand, quota), Busy | Never) for demand in demands)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import islice, pairwise
 
+from gpujob.api.gpus import is_gpu
 from gpujob.api.names import GPU
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -44,10 +45,17 @@ def quantity(resource: str, value: Decimal) -> str:
 
 def amount(resource: str, value: Decimal) -> str:
     """Such as `8 GPUs` or `64Gi of memory`."""
-    if noun := _COUNTED.get(resource):
-        return f"{quantity(resource, value)} {noun}{'' if value == 1 else 's'}"
+    if is_counted(resource):
+        return f"{quantity(resource, value)} {plural(resource, '' if value == 1 else 's')}"
     return f"{quantity(resource, value)} of {resource}"
 
 
-def plural(resource: str) -> str:
-    return f"{_COUNTED[resource]}s" if resource in _COUNTED else resource
+def plural(resource: str, ending: str = "s") -> str:
+    if resource in _COUNTED:
+        return _COUNTED[resource] + ending
+    # A cluster may have plenty of GPUs, and none of this kind.
+    return f"GPU{ending} ({resource})" if is_gpu(resource) else resource
+
+
+def is_counted(resource: str) -> bool:
+    return resource in _COUNTED or is_gpu(resource)

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from gpujob.api.crd import crd
+from gpujob.api.gpus import count_gpus
+from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import GPU
 from gpujob.api.resource import GpuJob
@@ -144,18 +146,20 @@ def check_gangs(served: Collection[Kind], jobs: Sequence[GpuJob]) -> Check:
     return Check("Gangs", health, summary)
 
 
-def check_gpus(nodes: Sequence[Node] | None) -> Check:
+def check_gpus(nodes: Sequence[Node] | None, jobs: Sequence[GpuJob] = ()) -> Check:
+    """Only jobs show which other resources were declared to be GPUs."""
     if nodes is None:
         return Check("GPUs", "warning", "Unknown, because you may not list nodes.")
-    with_gpus = [node for node in nodes if node.gpus]
-    working = [node for node in with_gpus if not node.trouble]
+    added = {name for job in jobs for name in Job(job).added_gpus}
+    with_gpus = [(node, gpus) for node in nodes if (gpus := count_gpus(node.allocatable, added))]
+    working = [gpus for node, gpus in with_gpus if not node.trouble]
     if not with_gpus:
-        step = Step("Jobs that ask for GPUs will wait. Check that NVIDIA's device plugin runs.")
-        return Check("GPUs", "warning", f"No node offers {GPU}.", step)
-    sizes = sorted(Counter(node.gpus for node in working).items(), reverse=True)
+        step = Step("Jobs that ask for GPUs will wait. Check that the vendor's device plugin runs.")
+        return Check("GPUs", "warning", f"No node offers {GPU}, or GPUs of another kind.", step)
+    sizes = sorted(Counter(working).items(), reverse=True)
     census = some([f"{count(nodes, 'node')} of {size}" for size, nodes in sizes])
-    total = count(sum(node.gpus for node in working), "GPU")
+    total = count(sum(working), "GPU")
     summary = f"{total}: {census}." if working else "None is usable."
-    if down := [f"{node.name} is {node.trouble}" for node in with_gpus if node.trouble]:
+    if down := [f"{node.name} is {node.trouble}" for node, _ in with_gpus if node.trouble]:
         return Check("GPUs", "warning", f"{summary} {some(down)}.", Step("", "kubectl get nodes"))
     return Check("GPUs", "ok", summary)

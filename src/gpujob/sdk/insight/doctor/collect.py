@@ -35,6 +35,7 @@ class _Need(NamedTuple):
     what: str
     cost: str
     everywhere: bool = False
+    optional: bool = False
 
 
 _NEEDS = (
@@ -43,6 +44,8 @@ _NEEDS = (
     _Need("patch delete", PLURAL, "change jobs", "you cannot stop or scale them"),
     _Need("list watch", "pods", "list pods", "`logs` fails and `why` says less"),
     _Need("get", "pods/log", "read logs", "`logs` fails"),
+    _Need("get create", "pods/exec", "run commands in pods", "`exec` and `cp` fail", optional=True),
+    _Need("get create", "pods/portforward", "forward ports", "`port-forward` fails", optional=True),
     _Need("list", "nodes", "list nodes", "`why` goes by the scheduler's words", everywhere=True),
     _Need("list", "pods", "list all pods", "`top` sees one namespace's GPUs", everywhere=True),
 )
@@ -66,7 +69,7 @@ async def check_cluster(client: Client, *, namespace: str | None = None) -> list
         checks.check_crd(served=served, definition=definition),
         await _controller(client, jobs),
         await _permissions(client, namespace),
-        checks.check_gpus(nodes),
+        checks.check_gpus(nodes, jobs),
         checks.check_gangs(await _gang_kinds(client), jobs),
     ]
 
@@ -124,5 +127,5 @@ async def _permissions(client: Client, namespace: str) -> Check:
     return checks.check_permissions(
         namespace,
         {need.what: need.cost for need in unmet},
-        essential=any(not need.everywhere for need in unmet),
+        essential=any(not (need.everywhere or need.optional) for need in unmet),
     )

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import AsyncExitStack, aclosing
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
+from gpujob.api.gpus import count_gpus
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, KubeError
 from gpujob.runtime import Informer, Watcher
@@ -75,25 +76,27 @@ async def follow_overview(
         heartbeat = asyncio.create_task(_listen_for_outage(client, scope, outage))
         running.push_async_callback(_stop, heartbeat)
         while True:
-            use = node_use(nodes.store if nodes else (), pods.store if pods else (), home)
+            added = {name for job in jobs.store for name in job.gpu_resources}
+            use = node_use(nodes.store if nodes else (), pods.store if pods else (), home, added)
             listed = sorted(jobs.store, key=lambda job: (job.namespace, job.name))
             yield Overview(datetime.now(UTC), tuple(listed), use, (*outage, *caveats))
             await asyncio.sleep(interval)
 
 
 def node_use(
-    nodes: Iterable[Node], placed_pods: Iterable[PlacedPod], home: str
+    nodes: Iterable[Node], placed_pods: Iterable[PlacedPod], home: str, added: Collection[str] = ()
 ) -> tuple[NodeUse, ...]:
     held: dict[str, Counter[str]] = defaultdict(Counter)
     for placed in placed_pods:
-        if placed.gpus:
-            held[placed.node][placed.holder_seen_from(home)] += placed.gpus
+        if gpus := count_gpus(placed.requests, added):
+            held[placed.node][placed.holder_seen_from(home)] += gpus
     known = {node.name: node for node in nodes}
-    names = {name for name, node in known.items() if node.gpus} | held.keys()
+    sizes = {name: count_gpus(node.allocatable, added) for name, node in known.items()}
+    names = {name for name, size in sizes.items() if size} | held.keys()
     return tuple(
         NodeUse(
             name,
-            known[name].gpus if name in known else None,
+            sizes.get(name),
             held[name].total(),
             dict(held[name].most_common()),
             known[name].trouble if name in known else "",

@@ -1,22 +1,20 @@
 """Many jobs, one line each."""
 
-import re
 from datetime import datetime
 
 import msgspec
 
+from gpujob.api.cause import CauseReason
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob, Metadata
 from gpujob.api.status import Phase, Status
-from gpujob.capacity.scheduler_message import parse_scheduler_message
+from gpujob.api.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.insight.why.snapshot import NO_STATUS
 from gpujob.sdk.stored import GPUJOBS, decode_job
-
-_QUOTA = re.compile(r"exceeded quota: ([^,\s]+), .*limited: (.*)")
 
 
 class Summary(Result, frozen=True, kw_only=True):
@@ -34,6 +32,8 @@ class Summary(Result, frozen=True, kw_only=True):
     restarts: int = 0
     message: str = ""
     """Why it waits or ended, in fewer words than the status has."""
+    gpu_resources: tuple[str, ...] = ()
+    """The resources of no known vendor that count among its GPUs."""
 
 
 class _Named(msgspec.Struct):
@@ -74,6 +74,7 @@ def summary_of(stored: GpuJob) -> Summary:
         succeeded=sum(task.succeeded for task in status.tasks),
         restarts=status.retry_count + status.disruption_count,
         message="No controller has answered yet" if unanswered else _message(status),
+        gpu_resources=job.added_gpus,
     )
 
 
@@ -90,15 +91,16 @@ def _identity(metadata: Metadata) -> Summary:
 def _message(status: Status) -> str:
     if status.phase is Phase.SUCCEEDED:
         return ""
-    if quota := _QUOTA.search(status.message):
-        return f"Over the quota {quota[1]} ({quota[2]})"
-    if status.reason == "PodFailed" and status.failures and status.failures[-1].exception:
-        cause = status.failures[-1]
+    waiting = status.waiting or Waiting("")
+    if waiting.reason == WaitReason.QUOTA_EXCEEDED and waiting.limits:
+        return f"Over the quota {waiting.name} ({waiting.limits})"
+    cause = status.failures[-1] if status.failures else None
+    if status.reason == CauseReason.POD_FAILED and cause and cause.exception:
         who = cause.pod if cause.rank is None else f"Rank {cause.rank}"
         return f"{who}: {cause.exception}"
-    verdict = parse_scheduler_message(status.message)
+    verdict = waiting.scheduler or SchedulerMessage("")
     if verdict.hopeless and verdict.insufficient:
         return f"Too large for any node ({', '.join(verdict.insufficient)})"
-    if " can never fit " in status.message:
+    if waiting.reason == WaitReason.NEVER_FITS:
         return "Too large for the cluster"
     return verdict.brief or status.message

@@ -6,30 +6,33 @@ from datetime import datetime
 from decimal import Decimal
 
 from gpujob.api.job import Job
-from gpujob.api.names import GPU
 from gpujob.api.usage import Amounts
+from gpujob.capacity import Busy, Never, Node, fit
 from gpujob.capacity.nodes import PlacedPod, in_use
-from gpujob.capacity.scheduler_message import parse_scheduler_message
+from gpujob.capacity.room import Room
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
-from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
-from gpujob.sdk.insight.why.room import Demand, free, needed, pool, scarce
+from gpujob.sdk.insight.formatting import amount, count, is_counted, plural, quantity, some
 from gpujob.sdk.insight.why.snapshot import Snapshot
-from gpujob.sdk.insight.why.too_large import shape
+from gpujob.sdk.insight.why.too_large import needs
 
 _OTHER_PODS_HIDDEN = "You may not list other namespaces' pods, so less may be free than shown."
 
 
-def busy(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
+def busy(snapshot: Snapshot, cluster: Sequence[Node]) -> Iterator[Finding]:
+    wanted = snapshot.wanted
     used = in_use(t for t in snapshot.placed_pods if t.owner_uid != snapshot.job.uid)
-    verdict = parse_scheduler_message(snapshot.scheduler_says)
     # The scheduler sees the pods that this user may not.
-    hidden = () if snapshot.sees_all_pods else verdict.insufficient
-    asked = (name for name in hidden if needed(wanted, name))
-    if not (resource := scarce(wanted, used) or next(asked, None)):
+    hidden = () if snapshot.sees_all_pods else snapshot.scheduler.insufficient
+    resource = next(filter(wanted.asks, hidden), None)
+    # Pods beyond the gang can take turns, so even those that never fit all at once only wait.
+    if isinstance(verdict := fit(wanted, cluster, used), Busy | Never):
+        resource = verdict.resource
+    if not resource:
         return
-    nodes = {node.name: node for node in pool(wanted, resource)}
-    spare = {name: free(node, used, resource) for name, node in nodes.items()}
-    total = sum((node.allocatable[resource] for node in nodes.values()), Decimal())
+    room, asks = Room(cluster, used), wanted.asks(resource)
+    nodes = {node.name: node for node in room.pool(wanted.shapes[task] for task in asks)}
+    spare = {name: room.free(node, resource) for name, node in nodes.items()}
+    total = sum((node.offers(resource) for node in nodes.values()), Decimal())
     supply = sum(spare.values(), Decimal())
     line = f"{quantity(resource, supply)} of {quantity(resource, total)}"
     own = (t for t in snapshot.placed_pods if t.owner_uid == snapshot.job.uid)
@@ -38,7 +41,7 @@ def busy(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
     summary = too_few(resource)
     if not snapshot.sees_all_pods:
         line = f"at most {line}"
-    elif supply >= needed(wanted, resource):
+    elif supply >= wanted.least(asks):
         summary = "What is free is too scattered for its pods."
         sizes = sorted(Counter(filter(None, spare.values())).items(), reverse=True)
         line += ": " + some([f"{quantity(resource, n)} on {count(k, 'node')}" for n, k in sizes])
@@ -46,13 +49,13 @@ def busy(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
         Topic.BUSY,
         summary,
         (
-            *facts("Needs", shape(snapshot, wanted, resource)),
+            *needs(snapshot, wanted, resource),
             *facts("Free", line),
             *holders(snapshot, (t for t in snapshot.placed_pods if t.node in nodes), resource),
             *_waiting_longer(snapshot),
             *facts("Note", "" if snapshot.sees_all_pods else _OTHER_PODS_HIDDEN),
         ),
-        (wait_step(snapshot), *_shrink(snapshot, wanted[0], used)),
+        (wait_step(snapshot), *_shrink(snapshot, sum(room.most(wanted).values()))),
     )
 
 
@@ -77,7 +80,7 @@ def holders(
 def too_few(resource: str) -> str:
     if resource == "pods":
         return "The nodes are running as many pods as they may."
-    return f"Not enough {plural(resource)} {'are' if resource in (GPU, 'cpu') else 'is'} free."
+    return f"Not enough {plural(resource)} {'are' if is_counted(resource) else 'is'} free."
 
 
 def wait_step(snapshot: Snapshot) -> Step:
@@ -85,9 +88,9 @@ def wait_step(snapshot: Snapshot) -> Step:
     return Step("Wait: it starts by itself.", command)
 
 
-def _shrink(snapshot: Snapshot, demand: Demand, used: dict[str, Amounts]) -> Iterator[Step]:
-    room = demand.room(used) if snapshot.sees_all_pods else 0
-    if room < demand.count and (command := snapshot.scale_command(room)):
+def _shrink(snapshot: Snapshot, room: int) -> Iterator[Step]:
+    is_short = snapshot.sees_all_pods and room < snapshot.wanted.quorum.size
+    if is_short and (command := snapshot.scale_command(room)):
         yield Step(f"Or run it with {count(room, 'pod')}, for which there is room now.", command)
 
 

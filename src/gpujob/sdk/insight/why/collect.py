@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,23 +11,18 @@ from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Phase
-from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.api.waiting import WaitReason
+from gpujob.gang import queues_of
+from gpujob.kube import EVENTS, PODS, Client, Forbidden, NotFound, Resource
+from gpujob.kube.log_tails import read_tail
 from gpujob.sdk.insight import reads
-from gpujob.sdk.insight.why.queues import queued
-from gpujob.sdk.insight.why.refusals import quota_in_the_way
 from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 from gpujob.sdk.insight.why.volumes import claims_of
 
 _QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-_QUEUE_VERSIONS = {
-    "Kueue": ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"),
-    "Volcano": ("scheduling.volcano.sh/v1beta1",),
-}
 
 _MOST_LOGS = 64
-_LOG_SECONDS = 5
-_MAX_LINE_BYTES = 16 * 1024
 _MAX_QUOTE = 200
 # What these say is in the pod's status already.
 _REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
@@ -50,30 +45,31 @@ async def gather(client: Client, stored: GpuJob) -> Snapshot:
 
 
 async def _add_quota(client: Client, snapshot: Snapshot) -> Snapshot:
-    if not (name := quota_in_the_way(snapshot.status.message)):
+    waiting = snapshot.waiting
+    # What a quota says of the job's other objects, only the server's words can tell.
+    if waiting.reason != WaitReason.QUOTA_EXCEEDED or not waiting.refused.startswith("Pod/"):
         return snapshot
-    read = client.get(_QUOTAS, name, namespace=snapshot.job.namespace)
+    read = client.get(_QUOTAS, waiting.name, namespace=snapshot.job.namespace)
     return replace(snapshot, quota=await reads.if_allowed(read))
 
 
 async def _add_queue(client: Client, snapshot: Snapshot) -> Snapshot:
-    if not (entry := queued(snapshot.status.message)):
+    waiting = snapshot.waiting
+    if waiting.reason != WaitReason.QUEUED or not (queues := queues_of(waiting.system)):
         return snapshot
-    kind = "LocalQueue" if entry.keeper == "Kueue" else "Queue"
-    for version in _QUEUE_VERSIONS[entry.keeper]:
-        if resource := await reads.if_allowed(client.resource_for(version, kind)):
+    for kind in queues.kinds:
+        if resource := await reads.if_allowed(client.resource_for(*kind)):
             break
     else:
         return snapshot
     try:
-        queue = await client.get(resource, entry.queue, namespace=snapshot.job.namespace)
+        queue = await client.get(resource, waiting.queue, namespace=snapshot.job.namespace)
     except (Forbidden, NotFound) as error:
         return replace(snapshot, queue_is_missing=isinstance(error, NotFound))
-    if parent := queue.get("spec", {}).get("clusterQueue"):
-        parents = Resource(version, "ClusterQueue", "clusterqueues", namespaced=False)
-        snapshot = replace(
-            snapshot, cluster_queue=await reads.if_allowed(client.get(parents, parent))
-        )
+    if parent := queues.parent(queue):
+        kind, name = parent
+        with suppress(Forbidden, NotFound):  # The queue's own share will have to do.
+            queue = await client.get(await client.resource_for(*kind), name)
     return replace(snapshot, queue=queue)
 
 
@@ -161,17 +157,5 @@ def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:
 async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
     """None if the log cannot be had, which is not the same as silence."""
     container = job.tasks[pod.task].template["spec"]["containers"][0]["name"]
-    logs = client.logs(
-        pod.name, namespace=pod.namespace, container=container, tail_lines=1, timestamps=True
-    )
-    line = b""
-    with suppress(KubeError, TimeoutError, ValueError):
-        async with asyncio.timeout(_LOG_SECONDS), aclosing(logs) as chunks:
-            async for chunk in chunks:
-                if len(line := line + chunk) > _MAX_LINE_BYTES:
-                    break
-        stamp, _, text = line.decode(errors="replace").partition(" ")
-        # A progress bar redraws itself after a carriage return.
-        shown = text.strip().rpartition("\r")[2][:_MAX_QUOTE]
-        return LastLine(pod, datetime.fromisoformat(stamp) if line else None, shown)
-    return None
+    tail = await read_tail(client, pod.namespace, pod.name, container)
+    return LastLine(pod, tail.time, tail.last_state[:_MAX_QUOTE]) if tail else None

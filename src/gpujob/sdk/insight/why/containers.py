@@ -1,25 +1,23 @@
 """Pods that have a node, and do not start."""
 
-import re
 from collections.abc import Iterator
 
+from gpujob.api.messages import describe_missing
 from gpujob.api.pod import Pod, PodReason
+from gpujob.api.waiting import WaitReason
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.insight.why.snapshot import Snapshot
-
-_FAILED_MOUNT = re.compile(r"Pod (\S+) cannot start \(FailedMount\): (.*)")
 
 
 def containers(snapshot: Snapshot) -> Iterator[Finding]:
     """One finding for each way in which containers are stuck, however many pods share it."""
     stuck: dict[str, list[tuple[Pod, PodReason]]] = {}
-    # A pod's own status does not show a missing Secret or ConfigMap, but the controller looks.
-    unmounted = _FAILED_MOUNT.match(snapshot.status.message)
+    unmounted = _unmounted_tasks(snapshot)
     for pod in snapshot.pods or ():
         waiting = pod.waiting
-        if unmounted and unmounted[1] == pod.name:
-            waiting = PodReason("FailedMount", unmounted[2])
+        if pod.task in unmounted and pod.is_starting:
+            waiting = PodReason("FailedMount", describe_missing(snapshot.waiting))
         if waiting and not pod.deleted:
             kind = "Image" if "Image" in waiting.reason else waiting.reason
             stuck.setdefault(kind, []).append((pod, waiting))
@@ -42,6 +40,16 @@ def containers(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding(Topic.CONTAINER, f"A container cannot start ({kind}).", shown, (step,))
     if not stuck and (starting := [pod for pod in snapshot.pending if pod.node]):
         yield _starting(snapshot, starting)
+
+
+def _unmounted_tasks(snapshot: Snapshot) -> list[str]:
+    """A pod's status does not show a missing Secret or ConfigMap. The controller names one pod."""
+    waiting = snapshot.waiting
+    named = next((pod.task for pod in snapshot.pods or () if pod.name == waiting.pod), None)
+    if waiting.reason != WaitReason.MOUNT_MISSING or not named:
+        return []
+    volumes = {n: t.template["spec"].get("volumes") or () for n, t in snapshot.job.tasks.items()}
+    return [task for task, own in volumes.items() if all(v in own for v in volumes[named])]
 
 
 def _image(snapshot: Snapshot, pod: Pod, shown: tuple[Fact, ...]) -> Finding:

@@ -2,7 +2,9 @@
 
 from datetime import datetime
 
+from gpujob.api.cause import MAX_DISRUPTIONS
 from gpujob.api.status import Failure, Phase
+from gpujob.api.stored_cause import cause_of
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Finding, Result, Topic
@@ -68,19 +70,26 @@ def _findings(snapshot: Snapshot) -> list[Finding]:
     standing = describe_phase(snapshot)
     if phase not in (Phase.PENDING, Phase.RUNNING):
         # That one failure ends a job which has no retries goes without saying.
-        obvious = cause and phase is Phase.FAILED and "allows no" not in snapshot.status.message
+        end = cause_of(snapshot.status)
+        spent = end and end.exhausted and (end.limit or end.exhausted == MAX_DISRUPTIONS)
+        obvious = cause and phase is Phase.FAILED and not spent
         return cause if obvious else [*cause, standing]
     waits = _waits(snapshot)
-    if not waits and (snapshot.status.message or phase is Phase.PENDING):
+    if not waits and (_has_a_reason(snapshot) or phase is Phase.PENDING):
         waits = [standing]
     return [*waits, *liveness(snapshot), *cause] or [standing]
+
+
+def _has_a_reason(snapshot: Snapshot) -> bool:
+    """One that no finding knows, or a bare message, is shown in the controller's words."""
+    return bool(snapshot.status.waiting or snapshot.status.message)
 
 
 def _waits(snapshot: Snapshot) -> list[Finding]:
     before = [*queues(snapshot), *refusals(snapshot), *claims(snapshot)]
     status = snapshot.status
     no_pods = not any(snapshot.created.values()) and not snapshot.pods and not status.given_back
-    if no_pods and not before and status.message and not snapshot.scheduler_says:
+    if no_pods and not before and _has_a_reason(snapshot) and not snapshot.scheduler.message:
         before = [describe_phase(snapshot)]  # Free GPUs would not help it yet.
     placing = list(placement(snapshot))
     if before:

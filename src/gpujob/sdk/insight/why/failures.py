@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from gpujob.api.diagnoses import diagnose
+from gpujob.api.messages import DISRUPTIONS, lower_first
 from gpujob.api.pod import Pod
-from gpujob.api.status import Failure, Phase
+from gpujob.api.status import GPU_OUT_OF_MEMORY, Failure, Phase
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.outcome import fatal_failure
-
-_BY_THE_CLUSTER = {
-    "Deleted": "was deleted",
-    "Evicted": "was evicted",
-    "Preempted": "was preempted",
-    "NodeLost": "lost its node",
-    "Rejected": "was rejected by its node",
-}
+from gpujob.sdk.text import format_diagnosis
 
 
 def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
@@ -25,14 +22,19 @@ def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
     failure = next(recent, None) if status.phase.is_active else fatal_failure(snapshot.job.stored)
     if not failure or status.phase is Phase.COMPLETING:
         return
+    if not failure.diagnosis:  # An earlier release stored only the exception.
+        diagnosis, size = diagnose(failure.exception)
+        failure = replace(failure, diagnosis=diagnosis, memory_asked=size)
+    fault = "" if failure.diagnosis == GPU_OUT_OF_MEMORY else format_diagnosis(failure)
     summary = _what_happened(failure, among_others=snapshot.job.replicas > 1)
     if failure.attempt != status.attempt:
-        summary = f"In attempt {failure.attempt}, {_lower_first(summary)}"
+        summary = f"In attempt {failure.attempt}, {lower_first(summary)}"
     yield Finding(
         Topic.FAILURE,
         summary,
         (
             *facts("Raised", failure.exception),
+            *facts("Fault", fault),
             *facts("Pod", " on ".join(filter(None, [failure.pod, failure.node]))),
             *facts("Exit code", _exit_code(failure)),
             *facts("When", f"{snapshot.since(failure.time)} ago, in attempt {failure.attempt}"),
@@ -48,18 +50,17 @@ def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _what_happened(failure: Failure, *, among_others: bool) -> str:
     if failure.reason == "Stalled":
-        return f"It hung: {_lower_first(failure.message)}."
+        return f"It hung: {lower_first(failure.message)}."
     who = f"Pod {failure.pod}" if failure.rank is None else f"Rank {failure.rank}"
-    if failure.reason in _BY_THE_CLUSTER:
-        return f"{who} {_BY_THE_CLUSTER[failure.reason]}."
+    if failure.reason in DISRUPTIONS:
+        return f"{who} {DISRUPTIONS[failure.reason]}."
     how = "ran out of memory" if failure.reason == "OOMKilled" else "failed"
+    if failure.diagnosis == GPU_OUT_OF_MEMORY:
+        asking = f", asking for {failure.memory_asked} more" if failure.memory_asked else ""
+        how = f"ran out of GPU memory{asking}"
     if failure.tied_with:
         return f"{who} {how}, in a tie for first."
     return f"{who} {how} first." if how == "failed" and among_others else f"{who} {how}."
-
-
-def _lower_first(text: str) -> str:
-    return text[:1].lower() + text[1:]
 
 
 def _exit_code(failure: Failure) -> str:
@@ -87,12 +88,12 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
             "To see where each rank waits, run it again with Python's "
             "faulthandler.dump_traceback_later. If it was only quiet, raise stallTimeout."
         )
-    elif failure.reason in _BY_THE_CLUSTER:
+    elif failure.reason in DISRUPTIONS:
         yield Step("The cluster did this, so it spent no retry.")
     elif failure.reason == "OOMKilled":
         yield Step("Raise the container's memory limit, or use fewer data loader workers.")
-    elif "CUDA out of memory" in failure.exception:
-        yield Step("The GPU's memory ran out. Use a smaller batch, or shard over more GPUs.")
+    elif failure.diagnosis == GPU_OUT_OF_MEMORY:
+        yield Step("Use a smaller batch, or shard over more GPUs.")
     kept = (p for p in snapshot.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
         yield Step("Read its whole log.", logs_of(snapshot, pod))

@@ -11,6 +11,7 @@ from gpujob.sdk.insight.why.failures import logs_of
 from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 
 _SUSPICIOUS_SILENCE = timedelta(minutes=5)
+_ROTATED = "A log is also empty just after its node has rotated it."
 
 
 def liveness(snapshot: Snapshot) -> Iterator[Finding]:
@@ -35,6 +36,7 @@ def liveness(snapshot: Snapshot) -> Iterator[Finding]:
         return
     # In a collective, the rank that the others wait for is the one that stopped talking first.
     suspect = (heard[0][1] if heard else snapshot.last_lines[0]).pod
+    has_empty_logs = len(heard) < len(snapshot.last_lines)
     look = logs_of(snapshot, suspect)
     remedy = Step(
         "If it is hung, restart it. With stallTimeout set, that is noticed for you.",
@@ -45,7 +47,7 @@ def liveness(snapshot: Snapshot) -> Iterator[Finding]:
     yield Finding(
         Topic.SILENT,
         f"It may be hung: no pod has logged for {snapshot.since(last)}.",
-        _voices(snapshot, heard),
+        (*_voices(snapshot, heard), *facts("Note", _ROTATED if has_empty_logs else "")),
         (Step("Start with the pod that went quiet first.", look), remedy),
     )
 

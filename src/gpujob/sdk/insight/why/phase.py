@@ -1,5 +1,6 @@
 """What is left to say when no other finding applies."""
 
+from gpujob.api.messages import status_message
 from gpujob.api.status import SUSPENDED, Phase
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.snapshot import Snapshot
@@ -8,7 +9,8 @@ from gpujob.sdk.insight.why.snapshot import Snapshot
 def describe_phase(snapshot: Snapshot) -> Finding:
     """The controller's own sentence, with what can be done in that phase."""
     status, name = snapshot.status, snapshot.job.name
-    summary = (status.message or f"It is {status.phase}").removesuffix(".") + "."
+    words = status.message or status_message(status.cause, status.waiting)
+    summary = (words or f"It is {status.phase}").removesuffix(".") + "."
     shown: tuple[Fact, ...] = ()
     steps: tuple[Step, ...] = ()
     if status.phase in (Phase.ABORTED, Phase.ABORTING):

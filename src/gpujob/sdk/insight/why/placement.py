@@ -1,15 +1,13 @@
 """Why pods have no node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count
 from gpujob.sdk.insight.why.busy import busy
-from gpujob.sdk.insight.why.room import Demand, demands
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.too_large import too_large
 from gpujob.sdk.insight.why.without_nodes import NO_NODES, without_nodes
@@ -18,14 +16,14 @@ _SCHEDULER_PATIENCE = timedelta(seconds=10)
 
 
 def placement(snapshot: Snapshot) -> Iterator[Finding]:
-    if not snapshot.seeks_nodes or not (wanted := demands(snapshot)):
+    if not (snapshot.seeks_nodes and snapshot.wanted.pods):
         return
     if snapshot.nodes is None:
-        found = list(without_nodes(snapshot, wanted))
+        found = list(without_nodes(snapshot))
     else:
-        found = list(too_large(snapshot, wanted)) or list(busy(snapshot, wanted))
-    found += _unjudged(snapshot, wanted)  # Room alone would not start such pods.
-    if not found and snapshot.scheduler_says:
+        found = too_large(snapshot, snapshot.nodes) or list(busy(snapshot, snapshot.nodes))
+    found += _unjudged(snapshot)  # Room alone would not start such pods.
+    if not found and snapshot.scheduler.message:
         found = [_turned_down(snapshot)]
     elif not found and snapshot.unplaced:
         found = [Finding(Topic.STARTING, "Its pods have just been created, and are being placed.")]
@@ -34,10 +32,11 @@ def placement(snapshot: Snapshot) -> Iterator[Finding]:
         yield from found[1:]
 
 
-def _unjudged(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
+def _unjudged(snapshot: Snapshot) -> Iterator[Finding]:
     """Pods that no scheduler has looked at."""
     oldest = min(snapshot.unplaced, key=lambda pod: pod.created, default=None)
-    if gates := {gate["name"] for d in wanted for gate in d.spec.get("schedulingGates") or ()}:
+    specs = (shape.spec for shape in snapshot.wanted.shapes.values())
+    if gates := {gate["name"] for spec in specs for gate in spec.get("schedulingGates") or ()}:
         yield Finding(
             Topic.SCHEDULER,
             "Its pods are kept from the scheduler by a gate.",
@@ -46,7 +45,7 @@ def _unjudged(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]
         )
     elif (
         oldest
-        and not snapshot.scheduler_says
+        and not snapshot.scheduler.message
         and snapshot.now - oldest.created > _SCHEDULER_PATIENCE
     ):
         name = snapshot.pod_specs.get(oldest.task, {}).get("schedulerName", "default-scheduler")
@@ -76,10 +75,7 @@ def _from_cluster(snapshot: Snapshot) -> tuple[Fact, ...]:
         if given.retry_at > snapshot.now:
             turns += f"; next try in {snapshot.until(given.retry_at)}"
     return (
-        *facts(
-            "Scheduler",
-            parse_scheduler_message(snapshot.scheduler_says).brief or snapshot.scheduler_says,
-        ),
+        *facts("Scheduler", snapshot.scheduler.brief or snapshot.scheduler.message),
         *facts("Gave back", turns),
         *facts("Event", event or ""),
     )

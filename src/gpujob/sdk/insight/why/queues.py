@@ -1,92 +1,50 @@
-"""Jobs that Kueue or Volcano has not let out of a queue."""
+"""Jobs that a scheduler or an admission system has not let out of its queue."""
 
-import re
 from collections.abc import Iterator
-from decimal import Decimal
-from typing import NamedTuple
 
-from gpujob.api.model import Object
 from gpujob.api.names import GPU
-from gpujob.api.units import parse_quantity
+from gpujob.api.waiting import WaitReason
+from gpujob.gang import QueueUsage, queues_of
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
-from gpujob.sdk.insight.formatting import count
-from gpujob.sdk.insight.why.room import demands
+from gpujob.sdk.insight.formatting import amount, count, quantity
 from gpujob.sdk.insight.why.snapshot import Snapshot
-from gpujob.sdk.insight.why.too_large import shape
-
-_QUEUED = re.compile(
-    r"Waiting for (Kueue|Volcano)\S* .*?admit .*?(?:from|to) queue ([^\s:;]+)(?:: (.*))?", re.DOTALL
-)
-
-
-class Queued(NamedTuple):
-    keeper: str
-    queue: str
-    objection: str
-
-
-def queued(message: str) -> Queued | None:
-    match = _QUEUED.match(message)
-    return Queued(match[1], match[2], match[3] or "") if match else None
+from gpujob.sdk.insight.why.too_large import needs
 
 
 def queues(snapshot: Snapshot) -> Iterator[Finding]:
-    if not (entry := queued(snapshot.status.message)):
+    waiting = snapshot.waiting
+    if waiting.reason != WaitReason.QUEUED:
         return
-    kueue = entry.keeper == "Kueue"
-    kind = "localqueue" if kueue else "queue.scheduling.volcano.sh"
-    if snapshot.queue_is_missing:
-        step = Step(
-            "Create it, or submit the job to one that exists.",
-            snapshot.command(f"kubectl get {kind}"),
-        )
-        yield Finding(Topic.QUEUE, f"{entry.keeper} has no queue {entry.queue}.", steps=(step,))
+    system, name, reader = waiting.system, waiting.queue, queues_of(waiting.system)
+    if reader and snapshot.queue_is_missing:
+        look = snapshot.command(f"kubectl get {reader.kubectl_name}")
+        step = Step("Create it, or submit the job to one that exists.", look)
+        yield Finding(Topic.QUEUE, f"{system} has no queue {name}.", steps=(step,))
         return
     advice = "Wait: it starts by itself when the queue has room."
-    if not entry.objection:
-        advice = f"{entry.keeper} has given no reason. If this lasts, check that it is running."
-    wanted = demands(snapshot)
-    numbers = _kueue_numbers(snapshot) if kueue else _volcano_numbers(snapshot.queue or {})
+    if not waiting.detail:
+        advice = f"{system} has given no reason. If this lasts, check that it is running."
+    look = snapshot.command(f"kubectl describe {reader.kubectl_name} {name}") if reader else ""
+    resource = snapshot.foremost(snapshot.gpu_resources) or GPU
+    usage = reader.usage(snapshot.queue, resource) if reader and snapshot.queue else None
     yield Finding(
         Topic.QUEUE,
-        f"{entry.keeper} has not admitted it from the queue {entry.queue}.",
+        f"{system} has not admitted it from the queue {name}.",
         (
-            *facts("Needs", shape(snapshot, wanted, GPU) if snapshot.job.gpus else ""),
-            *numbers,
-            *facts(entry.keeper, entry.objection),
+            *needs(snapshot, snapshot.wanted, resource),
+            *(_numbers(usage, resource) if usage else ()),
+            *facts(system, waiting.detail),
         ),
-        (Step(advice, snapshot.command(f"kubectl describe {kind} {entry.queue}")),),
+        (Step(advice, look),),
     )
 
 
-def _kueue_numbers(snapshot: Snapshot) -> tuple[Fact, ...]:
-    """The quota is the cluster queue's. Without that, the local one has its own share."""
-    if not (queue := snapshot.cluster_queue or snapshot.queue):
-        return ()
-    status = queue.get("status", {})
-    flavors = (f for group in queue["spec"].get("resourceGroups", ()) for f in group["flavors"])
-    limits = [r["nominalQuota"] for f in flavors for r in f["resources"] if r["name"] == GPU]
-    reserved = (r for flavor in status.get("flavorsReservation", ()) for r in flavor["resources"])
-    used = [resource.get("total", 0) for resource in reserved if resource["name"] == GPU]
-    waiting, admitted = status.get("pendingWorkloads", 0), status.get("admittedWorkloads", 0)
-    return (
-        *facts("In use", _share(used, limits)),
-        *facts("Queue", f"{count(waiting, 'workload')} waiting, {admitted:,} admitted"),
-    )
-
-
-def _volcano_numbers(queue: Object) -> tuple[Fact, ...]:
-    status = queue.get("status", {})
-    used, limit = status.get("allocated", {}), queue.get("spec", {}).get("capability", {})
-    state = status.get("state", "Open")
-    return (
-        *facts("In use", _share([used.get(GPU, 0)], [limit[GPU]] if GPU in limit else [])),
-        *facts("Queue", "" if state == "Open" else f"is {state}, and admits nothing"),
-    )
-
-
-def _share(used: list[str], limits: list[str]) -> str:
-    taken, most = (int(sum(map(parse_quantity, part), Decimal())) for part in (used, limits))
-    if limits:
-        return f"{taken:,} of the queue's {count(most, 'GPU')}"
-    return count(taken, "GPU") if taken else ""
+def _numbers(usage: QueueUsage, resource: str) -> tuple[Fact, ...]:
+    share = amount(resource, usage.used) if usage.used else ""
+    if usage.limit is not None:
+        share = f"{quantity(resource, usage.used)} of the queue's {amount(resource, usage.limit)}"
+    line = ""
+    if usage.waiting is not None:
+        line = f"{count(usage.waiting, 'workload')} waiting, {usage.admitted or 0:,} admitted"
+    closed = f"is {usage.closed}, and admits nothing" if usage.closed else ""
+    return *facts("In use", share), *facts("Queue", line, closed)

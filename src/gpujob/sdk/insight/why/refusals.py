@@ -1,52 +1,41 @@
 """Objects that the controller cannot create."""
 
-import re
 from collections.abc import Iterator
 
+from gpujob.api.waiting import LONGEST_RETRY, WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
-from gpujob.sdk.insight.why.quota import quota
+from gpujob.sdk.insight.why.quota import over_quota
 from gpujob.sdk.insight.why.snapshot import Snapshot
-
-_QUOTA = re.compile(r"exceeded quota: ([^,\s]+), (.*)")
-_CLASH = re.compile(r"Cannot create (\S+) (\S+): one with that name exists, and (.*)")
-_NAMESAKE = re.compile(r"Waiting for (\S+) (\S+), of an earlier job with this name")
-_REFUSED = re.compile(r"Cannot (create|read) (\S+ [^\s:]+): (.*)", re.DOTALL)
-
-
-def quota_in_the_way(message: str) -> str | None:
-    return match[1] if (match := _QUOTA.search(message)) else None
 
 
 def refusals(snapshot: Snapshot) -> Iterator[Finding]:
-    message = snapshot.status.message
-    if match := _QUOTA.search(message):
-        yield quota(snapshot, match[1], match[2])
-    elif match := _CLASH.match(message):
-        kind, name, whose = match.groups()
-        yield Finding(
-            Topic.NAME_CLASH,
-            f"It needs the name {name} for a {kind}, and that name is taken.",
-            facts("Taken by", f"a {kind} that {whose}"),
-            (
-                Step("Submit the job under another name."),
-                Step(
-                    "Or delete that object, if it is not needed. The job then starts by itself.",
-                    snapshot.command(f"kubectl describe {kind.lower()} {name}"),
-                ),
-            ),
-        )
-    elif match := _NAMESAKE.match(message):
-        kind, name = match.groups()
-        look = snapshot.command(f"kubectl describe {kind.lower()} {name}")
-        yield Finding(
-            Topic.NAME_CLASH,
-            f"An earlier job with this name has left the {kind} {name} behind.",
-            steps=(Step("It should go within its grace period. If not, see what holds it.", look),),
-        )
-    elif match := _REFUSED.match(message):
-        yield Finding(
-            Topic.REFUSED,
-            f"The controller cannot {match[1]} {match[2]}.",
-            facts("Server", match[3]),
-            (Step("Remove the cause. The controller tries again at least every 30 s."),),
-        )
+    waiting = snapshot.waiting
+    kind, name = "pod" if waiting.kind == "Pod" else waiting.kind, waiting.name
+    look = snapshot.command(f"kubectl describe {kind.lower()} {name}")
+    match waiting.reason:
+        case WaitReason.QUOTA_EXCEEDED:
+            yield over_quota(snapshot)
+        case WaitReason.NAME_TAKEN:
+            owner = waiting.owner.replace("/", " ")
+            whose = f"belongs to {owner}" if owner else "is not this job's"
+            delete = "Or delete that object, if it is not needed. The job then starts by itself."
+            yield Finding(
+                Topic.NAME_CLASH,
+                f"It needs the name {name} for a {kind}, and that name is taken.",
+                facts("Taken by", f"a {kind} that {whose}"),
+                (Step("Submit the job under another name."), Step(delete, look)),
+            )
+        case WaitReason.EARLIER_JOB:
+            summary = f"An earlier job with this name has left the {kind} {name} behind."
+            step = Step("It should go within its grace period. If not, see what holds it.", look)
+            yield Finding(Topic.NAME_CLASH, summary, steps=(step,))
+        case WaitReason.CANNOT_CREATE | WaitReason.CANNOT_READ:
+            verb = "read" if waiting.reason == WaitReason.CANNOT_READ else "create"
+            what = f"{kind} {name}" if name else "the scheduler's objects"
+            again = f"The controller tries again at least every {LONGEST_RETRY.seconds} s."
+            yield Finding(
+                Topic.REFUSED,
+                f"The controller cannot {verb} {what}.",
+                facts("Server", waiting.detail),
+                (Step(f"Remove the cause. {again}"),),
+            )

@@ -1,30 +1,32 @@
 """Everything that `why` knows about a job and its surroundings, at one moment."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from gpujob.api.gpus import is_gpu
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pod import Pod
+from gpujob.api.quorum import Quorum
 from gpujob.api.spec import TaskSpec
 from gpujob.api.status import Phase, Status
 from gpujob.api.units import parse_indexes
+from gpujob.api.waiting import SchedulerMessage, Waiting
+from gpujob.capacity import Demand
 from gpujob.capacity.nodes import Node, PlacedPod
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.sdk.insight.formatting import duration
 
 NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
-
-_RELAYED = re.compile(r" cannot (?:be placed|place the job): (.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class LastLine:
     pod: Pod
     time: datetime | None
-    """None if the pod has logged nothing."""
+    """None if its log is empty."""
     text: str = ""
 
 
@@ -51,13 +53,17 @@ class Snapshot:
     """The latest message about a pod or claim, by `Kind/name`."""
     last_lines: Sequence[LastLine] = ()
     queue: Object | None = None
-    """Volcano's Queue, or Kueue's LocalQueue."""
-    cluster_queue: Object | None = None
+    """The one that it waits in, or the parent that holds that one's quota."""
     queue_is_missing: bool = False
 
     @property
     def status(self) -> Status:
         return self.job.stored.status or NO_STATUS
+
+    @property
+    def waiting(self) -> Waiting:
+        """With no reason if nothing waits, or if the status has only a message."""
+        return self.status.waiting or Waiting("")
 
     @cached_property
     def pending(self) -> list[Pod]:
@@ -72,21 +78,36 @@ class Snapshot:
         return [pod for pod in self.pods or () if pod.phase == "Running" and not pod.deleted]
 
     @cached_property
-    def scheduler_says(self) -> str:
-        """From a pod if possible, or else as the controller last relayed it."""
-        said = (pod.unplaced.message for pod in self.unplaced if pod.unplaced)
-        relayed = _RELAYED.search(self.status.message)
-        return next(said, relayed[1] if relayed else "")
+    def scheduler(self) -> SchedulerMessage:
+        """From a pod if possible, or else as the controller last relayed it. It may be empty."""
+        said = (parse_scheduler_message(p.unplaced.message) for p in self.unplaced if p.unplaced)
+        return next(said, self.waiting.scheduler or SchedulerMessage(""))
 
     @cached_property
-    def wanted(self) -> dict[str, int]:
-        """By task, how many pods should be running now."""
-        ended = {task.name: task.succeeded + task.failed for task in self.status.tasks}
-        return {
-            name: left
-            for name, task in self.job.tasks.items()
-            if (left := task.replicas - ended.get(name, 0)) > 0 and not self.awaited(task)
-        }
+    def wanted(self) -> Demand:
+        """All the pods that should be running now."""
+        free = [name for name, task in self.job.tasks.items() if not self.awaited(task)]
+        left = Quorum.of(self.job, self.status, free).unfinished
+        return Demand.all_of(self.job, {name: left[name] for name in free}, self.pod_specs)
+
+    @cached_property
+    def gang(self) -> Demand:
+        quorum = Quorum.of(self.job, self.status, self.wanted.pods)
+        return Demand.of(self.job, quorum, self.pod_specs)
+
+    @cached_property
+    def single_pods(self) -> dict[str, Demand]:
+        """One pod of each task that is wanted."""
+        return {t: Demand.all_of(self.job, {t: 1}, self.pod_specs) for t in self.wanted.pods}
+
+    @cached_property
+    def gpu_resources(self) -> list[str]:
+        asked = {name for shape in self.wanted.shapes.values() for name in shape.requests}
+        return sorted(name for name in asked if is_gpu(name, self.job.added_gpus))
+
+    def foremost(self, resources: Iterable[str]) -> str:
+        """The first that is a GPU, or else the first. Empty if there is none."""
+        return min(resources, key=lambda name: name not in self.gpu_resources, default="")
 
     @cached_property
     def created(self) -> dict[str, int]:
@@ -95,10 +116,12 @@ class Snapshot:
     @property
     def seeks_nodes(self) -> bool:
         """Whether pods are unplaced, or would be if they were created."""
-        all_exist = all(self.created.get(t, 0) >= self.job.tasks[t].replicas for t in self.wanted)
+        tasks = self.job.tasks
+        all_exist = all(self.created.get(t, 0) >= tasks[t].replicas for t in self.wanted.pods)
         has_pods = any(not pod.deleted for pod in self.pods or ())
         to_come = self.status.phase is Phase.PENDING and not all_exist and not has_pods
-        return self.status.phase.is_active and bool(self.unplaced or self.scheduler_says or to_come)
+        refused = self.unplaced or self.scheduler.message
+        return self.status.phase.is_active and bool(refused or to_come)
 
     def awaited(self, task: TaskSpec) -> dict[str, int]:
         """The tasks that hold this one back, each with how many of its pods meet the condition."""

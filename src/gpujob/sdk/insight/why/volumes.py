@@ -1,15 +1,13 @@
 """Volume claims that are missing or unbound."""
 
-import re
 from collections.abc import Iterator
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
+from gpujob.api.waiting import WaitReason
 from gpujob.manifests.volumes import claim_name
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.snapshot import Snapshot
-
-_MISSING_CLAIM = re.compile(r"Waiting for PersistentVolumeClaim (\S+) to exist")
 
 
 def claims_of(job: Job) -> list[str]:
@@ -27,8 +25,8 @@ def claims(snapshot: Snapshot) -> Iterator[Finding]:
     # The job's own claims are made just before its pods, so their absence is never the cause.
     own = {claim_name(job, volume) for volume in job.spec.volumes if volume.volume_claim}
     known = dict(snapshot.claims)
-    if reported := _MISSING_CLAIM.match(snapshot.status.message):
-        known.setdefault(reported[1], None)
+    if snapshot.waiting.reason == WaitReason.CLAIM_MISSING:
+        known.setdefault(snapshot.waiting.name, None)
     for name, claim in known.items():
         if claim is None and name not in own:
             step = Step(
@@ -52,5 +50,4 @@ def claims(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _is_unbound(snapshot: Snapshot, claim: Object) -> bool:
     # Many claims are bound only once a pod is placed, and are then not what the pod waits for.
-    blamed = re.search("PersistentVolumeClaim|persistent volume", snapshot.scheduler_says)
-    return bool(blamed) and claim.get("status", {}).get("phase") != "Bound"
+    return "Volume" in snapshot.scheduler.rules and claim.get("status", {}).get("phase") != "Bound"

@@ -1,38 +1,37 @@
 """Placement for a user who may not list nodes, going by what others say of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gpujob.api.names import GPU
-from gpujob.capacity.scheduler_message import parse_scheduler_message
+from gpujob.api.waiting import WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.busy import holders, too_few, wait_step
-from gpujob.sdk.insight.why.room import Demand
 from gpujob.sdk.insight.why.snapshot import Snapshot
-from gpujob.sdk.insight.why.too_large import shape
+from gpujob.sdk.insight.why.too_large import needs
 
 NO_NODES = facts("Note", "You may not list nodes, so what is free is unknown.")
 
 
-def without_nodes(snapshot: Snapshot, wanted: Sequence[Demand]) -> Iterator[Finding]:
-    verdict = parse_scheduler_message(snapshot.scheduler_says)
+def without_nodes(snapshot: Snapshot) -> Iterator[Finding]:
+    verdict, wanted = snapshot.scheduler, snapshot.wanted
     short_of = verdict.insufficient
-    resource = GPU if GPU in short_of or not short_of else short_of[0]
-    asked = any(resource in demand.requests for demand in wanted)
-    needs = facts("Needs", shape(snapshot, wanted, resource) if asked else "")
+    resource = snapshot.foremost(short_of or snapshot.gpu_resources)
+    asked = needs(snapshot, wanted, resource)
     if short_of and verdict.hopeless:
         summary = "No node that it may use is large enough for its pods, even when empty."
         step = Step(f"Ask for less in each pod, or for nodes with more {resource}.")
-        yield Finding(Topic.TOO_LARGE, summary, (*needs, *NO_NODES), (step,))
-    elif " can never fit " in snapshot.status.message and (short_of or not verdict.brief):
+        yield Finding(Topic.TOO_LARGE, summary, (*asked, *NO_NODES), (step,))
+    elif snapshot.waiting.reason == WaitReason.NEVER_FITS and (short_of or not verdict.rules):
         summary = "It would not fit even in an empty cluster."
         step = Step("Make the job smaller, or ask for more or larger nodes.")
-        yield Finding(Topic.TOO_LARGE, summary, (*needs, *NO_NODES), (step,))
-    elif short_of or (snapshot.status.given_back and not snapshot.scheduler_says):
+        shown = (*needs(snapshot, snapshot.gang, resource), *NO_NODES)
+        yield Finding(Topic.TOO_LARGE, summary, shown, (step,))
+    elif short_of or (snapshot.status.given_back and not verdict.message):
         summary = too_few(resource) if short_of else "There is room for only some of its pods."
-        shown = (*needs, *holders(snapshot, snapshot.placed_pods, resource), *NO_NODES)
+        shown = (*asked, *holders(snapshot, snapshot.placed_pods, resource), *NO_NODES)
         yield Finding(Topic.BUSY, summary, shown, (wait_step(snapshot),))
     elif "NodeAffinity" in verdict.rules:
-        selector = {k: v for d in wanted for k, v in (d.spec.get("nodeSelector") or {}).items()}
+        specs = (shape.spec for shape in wanted.shapes.values())
+        selector = {k: v for spec in specs for k, v in (spec.get("nodeSelector") or {}).items()}
         shown = (*facts("Wants", *(f"{key}={value}" for key, value in selector.items())), *NO_NODES)
         step = Step("Ask which labels the nodes have, and submit the job again with those.")
         yield Finding(Topic.SELECTOR, "No open node matches its selector.", shown, (step,))
