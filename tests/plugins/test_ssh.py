@@ -134,3 +134,11 @@ def test_t25_a_user_other_than_root_needs_a_group_to_read_the_key(pod, container
     worker = task("worker", 1, {"securityContext": container}, securityContext=pod)
     found = mistakes({"ssh": []}, worker)
     assert ["set securityContext.fsGroup" in mistake for mistake in found] == [True] * is_refused
+
+
+def test_the_port_and_the_files_modes_can_be_as_another_operator_had_them():
+    worker = task("worker", securityContext={"runAsUser": 1000})
+    job = Rendered({"ssh": ["--ssh-port=0", "--ssh-readable-by-all"]}, worker)
+    assert b"Port" not in b64decode(job.object("Secret", "demo-ssh")["data"]["config"])
+    (volume,) = job.pod("worker").spec["volumes"]
+    assert volume["secret"]["defaultMode"] == 0o644

@@ -11,14 +11,14 @@ from gpujob.api.model import DNS_SUBDOMAIN, Object
 from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import volume_name
 from gpujob.plugins.hosts import fixed_hostname, malformed_names, subdomain, template_spec
-from gpujob.plugins.options import Options, Port
-
-_OWNER_ONLY = 0o600
+from gpujob.plugins.options import Options
 
 
 class SshOptions(Options, frozen=True):
     ssh_key_file_path: str = "/root/.ssh"
-    ssh_port: Port = 22
+    ssh_port: Annotated[int, Meta(ge=0, le=65535)] = 22
+    """Zero leaves it to the image's own ssh_config."""
+    ssh_readable_by_all: bool = False
     ssh_secret: Annotated[str, Meta(pattern=DNS_SUBDOMAIN, max_length=253)] = ""
     # Known only so that they can be refused with the way out.
     ssh_private_key: str = ""
@@ -43,7 +43,7 @@ class Ssh(BuiltIn):
             yield "--ssh-key-file-path: must be an absolute path with no colon"
         yield from malformed_names(self.job)
         for task in self.job.tasks:
-            if _cannot_read_key(template_spec(self.job, task)):
+            if not options.ssh_readable_by_all and _cannot_read_key(template_spec(self.job, task)):
                 yield (
                     f"task {task} does not run as root, and the private key is not readable by "
                     "all; set securityContext.fsGroup in its template"
@@ -69,30 +69,32 @@ class Ssh(BuiltIn):
         return f"{self.job.name}-ssh"
 
     def _source(self) -> Object:
+        mode = 0o644 if self.options.ssh_readable_by_all else 0o600
         config, pair = [_item("config")], [_item("id_rsa"), _item("id_rsa.pub")]
         if not self.options.ssh_secret:
             items = [*pair, _item("authorized_keys"), *config]
-            secret = {"secretName": self._secret, "items": items, "defaultMode": _OWNER_ONLY}
+            secret = {"secretName": self._secret, "items": items, "defaultMode": mode}
             return {"secret": secret}
         keys = [*pair, _item("authorized_keys") | {"key": "id_rsa.pub"}]
         sources = [
             {"secret": {"name": self.options.ssh_secret, "items": keys}},
             {"secret": {"name": self._secret, "items": config}},
         ]
-        return {"projected": {"sources": sources, "defaultMode": _OWNER_ONLY}}
+        return {"projected": {"sources": sources, "defaultMode": mode}}
 
     def _config(self) -> Iterator[str]:
         """Patterns, which hold for pods added later: a subPath mount is never updated."""
         yield "StrictHostKeyChecking no"
         yield "UserKnownHostsFile /dev/null"
+        port = [f"  Port {self.options.ssh_port}"] if self.options.ssh_port else []
         # The first match wins, and the pattern of a task `a` also fits the pods of a task `a-b`.
         for task in sorted(self.job.tasks, key=len, reverse=True):
             hosts, domain = self._host_pattern(task), subdomain(self.job, task)
             yield f"Host {hosts} !*.*"
             yield f"  HostName %h.{domain}"
-            yield f"  Port {self.options.ssh_port}"
+            yield from port
             yield f"Host {hosts}.{domain} {hosts}.{domain}.*"
-            yield f"  Port {self.options.ssh_port}"
+            yield from port
 
     def _host_pattern(self, task: str) -> str:
         first = self.job.pod_name(task, 0)
