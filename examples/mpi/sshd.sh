@@ -6,6 +6,9 @@ set -eu
 keys=$(mktemp -d)
 ssh-keygen -q -t ed25519 -N '' -f "$keys/host"
 
-# A login does not inherit the container's environment, and mpirun's helper must be on its PATH.
+# Ranks start from a login, which does not inherit the container's variables.
+export -p >"$keys/env"
+login=". $keys/env; eval \"\${SSH_ORIGINAL_COMMAND:-exec sh}\""
+
 exec "$(command -v sshd)" -D -e -f /dev/null -h "$keys/host" \
-  -o PidFile=none -o AuthenticationMethods=publickey -o "SetEnv \"PATH=$PATH\"" "$@"
+  -o PidFile=none -o AuthenticationMethods=publickey -o "ForceCommand $login" "$@"

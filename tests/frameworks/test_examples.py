@@ -6,6 +6,8 @@ from tests.frameworks.install_mpi import SERIES, environment
 
 pytestmark = pytest.mark.frameworks
 
+ODD_VALUE = 'it\'s "a" $b; `c`\nd'
+
 
 def workers(job, *indexes):
     return [f"{job}-worker-{index}" for index in indexes]
@@ -30,12 +32,19 @@ def test_jax(example):
 
 
 def test_ray(example):
-    assert example("ray").run() == ["ray-head-0", *workers("ray", 0, 1)]
+    job = example("ray")
+    job.spec["tasks"][1]["template"]["spec"]["containers"][0]["command"] = ["sleep", "600"]
+    assert job.run() == ["ray-head-0", *workers("ray", 0, 1)]
 
 
 @pytest.mark.parametrize("series", SERIES)
-def test_a_bare_mpirun_fills_the_workers_slots_over_ssh(example, series):
-    assert example("mpi").run(**environment(series)) == workers("mpi", 0, 0, 1, 1)
+def test_a_bare_mpirun_fills_the_workers_slots_with_their_variables(example, series):
+    job = example("mpi")
+    worker = job.spec["tasks"][1]["template"]["spec"]["containers"][0]
+    worker["env"] = [{"name": "MINE", "value": ODD_VALUE}]
+    with (job.folder / "allreduce.py").open("a") as script:
+        script.write(f"import os; assert os.environ['MINE'] == {ODD_VALUE!r}\n")
+    assert job.run(**environment(series)) == workers("mpi", 0, 0, 1, 1)
 
 
 @pytest.mark.parametrize("series", SERIES)

@@ -1,0 +1,109 @@
+"""Every launcher makes one training of all pods, under every library."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.frameworks.conftest import EXAMPLES, GPUJOB
+
+pytestmark = pytest.mark.frameworks
+
+SCRIPT = Path(__file__).with_name("libraries.py")
+WEIGHTS = re.compile(r"rank (\d+) of (\d+) has weights (\w+)")
+LOSSES = re.compile(r"2 ranks took the held-out loss from ([\d.]+) to ([\d.]+)")
+
+
+@pytest.fixture
+def run(local_cluster, tmp_path):
+    """Runs a job to its end, and returns its output and its status."""
+
+    def run(document, **env):
+        namespace = local_cluster.create_namespace()
+        env |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+        document["spec"]["env"] = [{"name": name, "value": value} for name, value in env.items()]
+        (tmp_path / "job.yaml").write_text(yaml.safe_dump(document))
+        where = ["--kubeconfig", local_cluster.kubeconfig, "-n", namespace]
+        result = subprocess.run(
+            [GPUJOB, "run", *where, "-f", tmp_path / "job.yaml"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        print(result.stdout)
+        assert result.returncode == 0
+        stored = local_cluster.kubectl("get", "gpujobs", "-n", namespace, "-o", "json").stdout
+        return result.stdout, json.loads(stored)["items"][0]["status"]
+
+    return run
+
+
+@pytest.fixture
+def train(run):
+    """Returns each process's rank and world size, and how many different models there are."""
+
+    def train(launcher, library, gpus=0, **env):
+        command = [*launcher.split(), str(SCRIPT), library]
+        spec = {"image": "i", "command": command, "replicas": 2, "gpus": gpus}
+        document = {
+            "apiVersion": "gpucloud.dev/v1",
+            "kind": "GpuJob",
+            "metadata": {"name": "train"},
+            "spec": spec | {"plugins": {"pytorch": []}},
+        }
+        found = WEIGHTS.findall(run(document, **env)[0])
+        ranks = sorted((int(rank), int(size)) for rank, size, _ in found)
+        return ranks, len({weights for *_, weights in found})
+
+    return train
+
+
+def one_training(size):
+    return [(rank, size) for rank in range(size)], 1
+
+
+@pytest.mark.parametrize("library", ["trainer", "accelerate", "lightning"])
+@pytest.mark.parametrize("launcher", ["python", "torchrun", "accelerate launch"])
+def test_two_pods_are_one_training(train, launcher, library):
+    assert train(launcher, library) == one_training(2)
+
+
+def test_without_the_wiring_the_ranks_end_with_different_weights(train):
+    assert train("python", "accelerate", ACCELERATE_USE_CPU="false") == ([(0, 1), (0, 1)], 2)
+
+
+def test_fabric_meets_on_the_users_own_port(train):
+    assert train("python", "fabric", MASTER_PORT="29400") == one_training(2)
+
+
+def test_lightning_starts_a_process_for_each_counted_gpu(train):
+    assert train("python", "lightning", gpus=2) == one_training(4)
+
+
+def test_accelerates_launcher_for_several_gpus_finds_the_other_pods(train):
+    """These are the flags that it gives itself when it sees two GPUs."""
+    launcher = "accelerate launch --multi_gpu --num_processes 2"
+    assert train(launcher, "accelerate", gpus=2) == one_training(4)
+
+
+@pytest.mark.parametrize(
+    ("name", "checkpoint"), [("huggingface", "checkpoint-4"), ("lightning", "latest.ckpt")]
+)
+def test_an_example_loses_a_rank_resumes_and_learns(run, local_cluster, name, checkpoint):
+    if name == "huggingface":
+        from huggingface_hub import snapshot_download
+
+        # Pods share this machine's cache, and so need no network.
+        files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*"]
+        snapshot_download("distilbert/distilgpt2", allow_patterns=[*files, "vocab.*", "merges.*"])
+    shutil.copy(EXAMPLES / name / "train.py", local_cluster.workdir)
+    output, status = run(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text()))
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 1)
+    assert "simulated fault" in output
+    assert f"resuming from {checkpoint}" in output
+    before, after = map(float, LOSSES.search(output).groups())
+    assert after < before - 0.1
