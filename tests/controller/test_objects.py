@@ -24,6 +24,7 @@ async def test_a_pod_carries_the_contract(stage):
         "GPUJOB_TASK": "worker",
         "GPUJOB_INDEX": "1",
         "GPUJOB_ATTEMPT": "0",
+        "PYTHONUNBUFFERED": "1",
     }
     assert (container["name"], container["resources"]["limits"]) == ("job", {"nvidia.com/gpu": "8"})
     assert pod["spec"]["restartPolicy"] == "Never"
@@ -144,6 +145,7 @@ async def test_a_mistake_fails_the_job_before_any_pod_exists_and_harms_no_other(
     await stage.submit(short(), "good")
     assert path in (await stage.status(phase="Failed", reason="InvalidSpec"))["message"]
     assert list(await stage.pods(1)) == ["good"]
+    await stage.status("good", phase="Pending")  # By now the proxy has seen the pod's reply.
     made = [r for r in stage.proxy.requests("create", "pods") if r.status == 201]
     assert len([request for request in made if "dryRun" not in request.query]) == 1
 
@@ -175,7 +177,7 @@ async def test_kubectl_wait_works(stage, control_plane):
 
 
 async def test_a_volume_whose_secret_is_missing_fails_the_job_in_the_end(stage, monkeypatch):
-    monkeypatch.setattr("gpujob.controller.mount_probe.LOOK_EVERY", timedelta(seconds=0.1))
+    monkeypatch.setattr("gpujob.controller.start_probe.LOOK_EVERY", timedelta(seconds=0.1))
     await stage.restart_controller(timings=Timings(cannot_start=timedelta(seconds=0.1)))
     volumes = [{"name": "keys", "secret": {"secretName": "keys"}}]
     await stage.submit({"tasks": [task("a", pod={"nodeName": "node", "volumes": volumes})]})

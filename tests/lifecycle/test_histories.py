@@ -181,8 +181,8 @@ def finish(world):
 
 
 @pytest.mark.parametrize("first_seed", range(0, 2000, 250))
-def test_the_rules_hold_under_stale_reads_lost_writes_and_crashes(first_seed):
-    for seed in range(first_seed, first_seed + 250):
+def test_the_rules_hold_under_stale_reads_lost_writes_and_crashes(first_seed, seeds):
+    for seed in (first_seed + n for n in seeds(250)):
         rng, harm = random.Random(seed), Harm()
         world = World(random_spec(rng), fixed_membership=rng.random() < 0.3, settle=False)
         controller = FlakyController(world, rng)
@@ -206,8 +206,8 @@ def outcome(world):
     return replace(world.status, message=""), pods
 
 
-def test_killing_the_controller_at_any_step_changes_no_outcome():
-    for seed in range(200):
+def test_killing_the_controller_at_any_step_changes_no_outcome(seeds):
+    for seed in seeds(200):
         spec = random_spec(random.Random(seed))
         steady, shaken = World(spec), World(spec)
         steady_events, shaken_events, faults = (random.Random(seed) for _ in range(3))
@@ -221,9 +221,9 @@ def test_killing_the_controller_at_any_step_changes_no_outcome():
             assert outcome(shaken.at_once()) == outcome(steady.at_once()), f"seed {seed}"
 
 
-def test_lingering_incidents_settle_too():
+def test_lingering_incidents_settle_too(seeds):
     """Pods that never start or keep crashing, which the histories above leave out."""
-    for seed in range(200):
+    for seed in seeds(200):
         rng = random.Random(seed)
         causes = ["PodPending", "TaskFailed", "Unknown"]
         policies = [on(cause, rng.choice(ACTIONS), timeout="20s") for cause in causes]

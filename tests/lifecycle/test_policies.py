@@ -121,7 +121,7 @@ def test_t6_a_delayed_action_is_a_stored_deadline():
 
 def test_t8_a_timer_does_not_outlive_its_pod():
     spec = short(policies=[on("PodFailed", "TerminateJob", timeout="30s")])
-    world = World(spec).start().fail("job").wait(20).vanish("job").start().wait(600)
+    world = World(spec).start().fail("job").wait(20).request("RestartJob").start().wait(600)
     assert (world.phase, world.status.timers) == ("Running", ())
 
 

@@ -19,10 +19,10 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 class World:
     """Pods are named without the job's prefix: `worker-0`. Each change is followed by `settle`."""
 
-    def __init__(self, spec, *, fixed_membership=False, operator_gpus=(), settle=True):
+    def __init__(self, spec, *, fixed_membership=False, operator_gpus=(), servers=(), settle=True):
         self.spec = spec
         self.fixed_membership = fixed_membership
-        self.operator_gpus = operator_gpus
+        self.operator_gpus, self.servers = operator_gpus, servers
         document = job_document(spec, namespace="ns", uid=OWNER.uid, generation=1)
         self.stored = msgspec.convert(document, GpuJob)
         self.now = START
@@ -68,7 +68,7 @@ class World:
         pods = list((self.pods if pods is None else pods).values())
         lost = suspect_nodes(pods, self.now, Timings()) & self.lost_nodes
         observed = Observed(pods=pods, lost_nodes=lost, **self.surroundings)
-        job = Job(stored or self.stored, self.fixed_membership, self.operator_gpus)
+        job = Job(stored or self.stored, self.fixed_membership, self.operator_gpus, self.servers)
         return decide(job, observed, self.now)
 
     def store(self, plan):

@@ -4678,7 +4678,7 @@ spec:
                       description: Some pods that failed in the same second, and may have been first.
                     diagnosis:
                       type: string
-                      description: A known fault that the log lines show, such as GpuOutOfMemory.
+                      description: "A known fault: GpuOutOfMemory, GpuFault, NodePressure or NeverStarted."
                     memoryAsked:
                       type: string
                       description: With GpuOutOfMemory, the size that did not fit.
@@ -4754,7 +4754,7 @@ spec:
                   properties:
                     cause:
                       type: string
-                      description: A policy's event, or CannotStart, FirstCause or Stopping.
+                      description: A policy's event, or CannotStart, SlowPull, FirstCause or Stopping.
                     deadline:
                       type: string
                       format: date-time

@@ -29,6 +29,8 @@ class CauseReason(StrEnum):
     """No pod logged anything for `timeout`."""
     CANNOT_START = "CannotStart"
     """A placed pod did not start in time. `pod`, `podReason`, `detail`"""
+    DEACTIVATED = "Deactivated"
+    """Its queue has withdrawn it, as Kueue does when its time is up. `pod`, `detail`"""
     REQUESTED = "Requested"
     """`spec.request` asked for the `action`."""
     SUSPENDED = "Suspended"

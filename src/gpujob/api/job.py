@@ -1,5 +1,6 @@
 """A job in the one shape that the rest of the program reads: tasks, with no default left open."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +25,8 @@ class Job:
     """Whether each pod is told the job's size at birth, so that scaling must replace them all."""
     operator_gpus: tuple[str, ...] | None = None
     """The resources that the controller counts as GPUs too. Others go by what it has stored."""
+    servers: tuple[str, ...] = ()
+    """The tasks that only serve the others, and never end by themselves."""
 
     @property
     def name(self) -> str:
@@ -131,7 +134,7 @@ class Job:
         else:
             tasks = (replace(t, replicas=replicas.get(t.name, t.replicas)) for t in spec.tasks)
             spec = replace(spec, tasks=tuple(tasks))
-        return Job(replace(self.stored, spec=spec), self.fixed_membership, self.operator_gpus)
+        return dataclasses.replace(self, stored=replace(self.stored, spec=spec))
 
     def layout(self, replicas: list[int]) -> list[int]:
         """As much of the tasks' sizes as a pod's name or variables depend on."""

@@ -12,9 +12,14 @@ DISRUPTIONS = {
     "Preempted": "was preempted",
     "NodeLost": "lost its node",
     "Rejected": "was rejected by its node",
+    "Deactivated": "was deactivated by its queue",
+    "GpuFault": "met a faulty GPU on its node",
+    "NeverStarted": "never started on its node",
+    "PeerNotStarted": "waited in vain for a peer that had not started",
     "NotReplaced": "was disrupted and is not running again",
 }
 """What the cluster did to a pod, by the pod's reason."""
+_ABOUT_A_NODE = ("NodeLost", "Rejected", "GpuFault", "NeverStarted")
 
 _DONE: dict[str, str] = {
     Action.RESTART_JOB: "Restarting",
@@ -98,7 +103,7 @@ def _pod_failed(c: Cause) -> str:
 
 
 def _pod_evicted(c: Cause) -> str:
-    node = f" {c.node}" if c.node and c.pod_reason in ("NodeLost", "Rejected") else ""
+    node = f" {c.node}" if c.node and c.pod_reason in _ABOUT_A_NODE else ""
     return f"pod {c.pod} {DISRUPTIONS.get(c.pod_reason, 'was disrupted')}{node}"
 
 
@@ -127,6 +132,7 @@ _INCIDENTS: dict[str, Callable[[Cause], str]] = {
 
 _CAUSES: dict[str, Callable[[Cause], str]] = {
     CauseReason.CANNOT_START: lambda c: f"Pod {c.pod} could not start ({c.pod_reason}): {c.detail}",
+    CauseReason.DEACTIVATED: lambda c: f"Aborted, because its queue deactivated it: {c.detail}",
     CauseReason.REQUESTED: lambda c: f"{_DONE.get(c.action, c.action)} on request",
     CauseReason.SUSPENDED: lambda c: "Suspended, until spec.suspend is false",
     CauseReason.RESUMED: lambda c: (

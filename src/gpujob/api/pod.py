@@ -8,6 +8,8 @@ import msgspec
 from gpujob.api.resource import OwnerReference
 
 PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
+PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
+STILL_CREATING = "ContainerCreating"
 
 
 class PodReason(msgspec.Struct, frozen=True, gc=False):
@@ -18,6 +20,7 @@ class PodReason(msgspec.Struct, frozen=True, gc=False):
     time: datetime | None = None
     exit_codes: tuple[int, ...] = ()  # Of the containers that failed, earliest first.
     container: str = ""  # The earliest.
+    diagnosis: str = ""
 
 
 class Queued(msgspec.Struct, frozen=True, gc=False):
@@ -47,7 +50,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     has_begun: bool = False  # Whether any container has run, and so its volumes are mounted.
     is_busy: bool = False  # Whether a container runs. The phase says Running for a while longer.
     node: str = ""
-    restarts: int = 0
+    restarts: int = 0  # Not those of native sidecars.
     created: datetime
     placed: datetime | None = None
     started: datetime | None = None
@@ -56,6 +59,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     failure: PodReason | None = None
     """Set as soon as a container has failed for good, though others may still be running."""
+    last_crash: PodReason | None = None
+    """Of a container that is down, and that the kubelet will start again."""
+    finished: tuple[str, ...] = ()
+    """The containers that have exited with 0 for good, in a pod that has not succeeded."""
     disruption: PodReason | None = None
     """Set once the cluster means to end the pod, which it may yet decide against."""
     unplaced: PodReason | None = None

@@ -10,6 +10,7 @@ import msgspec
 from gpujob.api import names
 from gpujob.api.pod import Pod, PodPhase, PodReason, Queued
 from gpujob.api.resource import OwnerReference
+from gpujob.api.status import NODE_PRESSURE
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
@@ -33,6 +34,10 @@ _DISRUPTIONS = {
     "UnexpectedAdmissionError": "Rejected",
     "ResourceReservationTimeout": "Rejected",
 }
+_REJECTED = "Pod was rejected"  # How a kubelet begins, whichever of its checks said no.
+_UNDER_PRESSURE = "The node was low on resource"
+# What a container runtime says of containers that it has lost track of, as in a reboot.
+_FORGOTTEN = ("Unknown", "ContainerStatusUnknown")
 
 
 class _Part(msgspec.Struct, rename="camel", gc=False):
@@ -86,6 +91,7 @@ class _State(_Part):
 class _ContainerStatus(_Part):
     name: str
     state: _State = msgspec.field(default_factory=_State)
+    last_state: _State = msgspec.field(default_factory=_State)
     ready: bool = False
     restart_count: int = 0
 
@@ -135,6 +141,8 @@ def read_pod(
     for label, read in admissions:
         if label in metadata.labels:
             queued = read(metadata)
+    failure = _failure(pod) if exits or status.phase == "Failed" else None
+    restarted = [c for c in containers if c.restart_count and c.name not in _sidecars(pod.spec)]
     return Pod(
         namespace=intern(metadata.namespace),
         name=metadata.name,
@@ -150,14 +158,16 @@ def read_pod(
         has_begun=bool(exits) or any(container.state.running for container in containers),
         is_busy=bool(runs),
         node=intern(pod.spec.node_name),
-        restarts=sum(container.restart_count for container in containers),
+        restarts=sum(container.restart_count for container in restarted),
         created=metadata.creation_timestamp,
         placed=scheduled.last_transition_time if scheduled and pod.spec.node_name else None,
         started=status.start_time,
         running_since=max((run.started_at for run in runs if run.started_at), default=None),
         ended=max((exit.finished_at for exit in exits if exit.finished_at), default=None),
-        failure=_failure(pod) if exits or status.phase == "Failed" else None,
-        disruption=_disruption(status, conditions),
+        failure=failure,
+        last_crash=_last_crash(restarted) if restarted else None,
+        finished=_finished(pod) if exits and status.phase != "Succeeded" else (),
+        disruption=_disruption(status, conditions, failure),
         unplaced=None if pod.spec.node_name else _unplaced(scheduled),
         waiting=_waiting(containers),
         deleted=deadline - timedelta(seconds=grace) if deadline else None,
@@ -188,10 +198,37 @@ def _is_ready(status: _Status, conditions: dict[str, _Condition]) -> bool:
     return "Ready" in conditions and conditions["Ready"].status == "True"
 
 
+def _sidecars(spec: _Spec) -> set[str]:
+    return {c.name for c in spec.init_containers if c.restart_policy == "Always"}
+
+
+def _finished(pod: _Pod) -> tuple[str, ...]:
+    spec = pod.spec
+    final = {
+        c.name for c in spec.containers if (c.restart_policy or spec.restart_policy) != "Always"
+    }
+    return tuple(
+        container.name
+        for container in pod.status.container_statuses
+        if (exit := container.state.terminated) and not exit.exit_code and container.name in final
+    )
+
+
+def _last_crash(restarted: list[_ContainerStatus]) -> PodReason | None:
+    for container in sorted(restarted, key=lambda container: -container.restart_count):
+        exit = container.state.terminated or container.last_state.terminated
+        if exit and exit.exit_code and not container.state.running:
+            message = exit.message[-_MAX_MESSAGE:]
+            return PodReason(
+                exit.reason or "Error", message, exit.finished_at, (exit.exit_code,), container.name
+            )
+    return None
+
+
 def _failure(pod: _Pod) -> PodReason | None:
     spec, status = pod.spec, pod.status
     # A native sidecar is killed when the work is over, so its exit code means nothing.
-    excused = {c.name for c in spec.init_containers if c.restart_policy == "Always"}
+    excused = _sidecars(spec)
     if status.phase != "Failed":
         excused |= {
             c.name
@@ -216,22 +253,32 @@ def _failure(pod: _Pod) -> PodReason | None:
     )
 
 
-def _disruption(status: _Status, conditions: dict[str, _Condition]) -> PodReason | None:
+def _disruption(
+    status: _Status, conditions: dict[str, _Condition], failure: PodReason | None
+) -> PodReason | None:
     if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
         return None  # The pod outgrew its own storage limit, and would do so again.
     # An admission system sets this before it deletes a pod, as Kubernetes does the next.
     if (stop := conditions.get("TerminationTarget")) and stop.status == "True":
         reason = "Preempted" if "Preempted" in stop.reason + stop.message else "Evicted"
-        return PodReason(reason, stop.message[:_MAX_MESSAGE], stop.last_transition_time)
+        reason = "Deactivated" if "Deactivated" in stop.reason else reason
+        return _disrupted(reason, stop.message, stop.last_transition_time)
     if (target := conditions.get("DisruptionTarget")) and target.status == "True":
         reason = _DISRUPTIONS.get(target.reason, "Evicted")
-        return PodReason(reason, target.message[:_MAX_MESSAGE], target.last_transition_time)
-    by_kubelet = (
-        "Rejected" if status.reason.startswith("OutOf") else _DISRUPTIONS.get(status.reason)
-    )
-    if by_kubelet and status.phase == "Failed":
-        return PodReason(by_kubelet, status.message[:_MAX_MESSAGE])
+        return _disrupted(reason, target.message, target.last_transition_time)
+    if status.phase == "Failed":
+        if status.reason.startswith("OutOf") or status.message.startswith(_REJECTED):
+            return _disrupted("Rejected", status.message)
+        if status.reason in _DISRUPTIONS:
+            return _disrupted(_DISRUPTIONS[status.reason], status.message)
+    if failure and failure.reason in _FORGOTTEN:
+        return _disrupted("NodeLost", failure.message)  # Its time is that of the node's return.
     return None
+
+
+def _disrupted(reason: str, message: str, time: datetime | None = None) -> PodReason:
+    diagnosis = NODE_PRESSURE if message.startswith(_UNDER_PRESSURE) else ""
+    return PodReason(reason, message[:_MAX_MESSAGE], time, diagnosis=diagnosis)
 
 
 def _unplaced(scheduled: _Condition | None) -> PodReason | None:

@@ -10,7 +10,11 @@ from gpujob.api.waiting import Waiting
 
 SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
+
+# Values of `Failure.diagnosis`. `api.diagnoses` finds those that log lines show.
 GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
+NODE_PRESSURE = "NodePressure"
+NEVER_STARTED = "NeverStarted"
 
 
 class Phase(StrEnum):
@@ -77,7 +81,7 @@ class Failure(Model, frozen=True):
         tuple[str, ...], doc("Some pods that failed in the same second, and may have been first.")
     ] = ()
     diagnosis: Annotated[
-        str, doc("A known fault that the log lines show, such as GpuOutOfMemory.")
+        str, doc("A known fault: GpuOutOfMemory, GpuFault, NodePressure or NeverStarted.")
     ] = ""
     memory_asked: Annotated[str, doc("With GpuOutOfMemory, the size that did not fit.")] = ""
 
@@ -95,7 +99,9 @@ class Attempt(Model, frozen=True):
 class Timer(Model, frozen=True):
     """A deadline that runs for as long as its cause holds."""
 
-    cause: Annotated[str, doc("A policy's event, or CannotStart, FirstCause or Stopping.")]
+    cause: Annotated[
+        str, doc("A policy's event, or CannotStart, SlowPull, FirstCause or Stopping.")
+    ]
     deadline: Annotated[datetime, doc("When the controller acts.")]
     task: Annotated[str, doc("The task that it concerns.")] = ""
     indexes: Annotated[str, doc("The pods that it concerns, if not the whole task.")] = ""

@@ -13,7 +13,9 @@ _ACTIONS = {
     Phase.COMPLETING: Action.COMPLETE_JOB,
     Phase.SUCCEEDED: Action.COMPLETE_JOB,
 }
-RECORDED_AS_FAILURES = {*Event, CauseReason.CANNOT_START} - {Event.TASK_COMPLETED}
+RECORDED_AS_FAILURES = {*Event, CauseReason.CANNOT_START, CauseReason.DEACTIVATED} - {
+    Event.TASK_COMPLETED
+}
 """The causes that also leave an entry in `status.failures`."""
 
 

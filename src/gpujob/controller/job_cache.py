@@ -7,8 +7,8 @@ from gpujob.api.model import InvalidJob
 from gpujob.api.resource import GpuJob
 from gpujob.api.waiting import LONGEST_RETRY
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
-from gpujob.controller.mount_probe import MountProbe
 from gpujob.controller.obstacles import Blocked, invalid_spec
+from gpujob.controller.start_probe import StartProbe
 from gpujob.gang import ADMISSION_LABELS
 from gpujob.lifecycle import Obstacle
 from gpujob.manifests import JobManifests
@@ -24,6 +24,7 @@ class JobCache:
     generation: int
     labels: tuple[str | None, ...]  # Those that admission reads. They change within a generation.
     fixed_membership: bool
+    servers: tuple[str, ...]
     is_valid: bool
     manifests: JobManifests | None
     """Dropped while the job needs no pods: it holds a copy of the job, and its host lists."""
@@ -31,12 +32,13 @@ class JobCache:
     last_write: int | None = None
     """A hash of the status that was last sent, and of the version that came back."""
     provisioned_for: int | None = None  # The attempt for which the side objects were checked.
+    repair_at: datetime | None = None  # When they are checked again, unless their sentinel shows.
     released: bool = False
     blocked: Blocked | None = None
     obstacle: Obstacle | None = None
     silence: SilenceProbe = field(default_factory=SilenceProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
-    mounts: MountProbe = field(default_factory=MountProbe)
+    starts: StartProbe = field(default_factory=StartProbe)
     _tries: int = 0
 
     @classmethod
@@ -49,7 +51,8 @@ class JobCache:
         if earlier and (earlier.uid, earlier.generation, earlier.labels) == identity:
             return earlier
         manifests = JobManifests(stored, gpus)
-        cache = cls(*identity, manifests.job.fixed_membership, not manifests.mistakes, manifests)
+        job = manifests.job
+        cache = cls(*identity, job.fixed_membership, job.servers, not manifests.mistakes, manifests)
         if mistakes := manifests.mistakes:
             cache.obstacle = Obstacle("mistake", invalid_spec(InvalidJob(*mistakes)).waiting)
         return cache

@@ -10,7 +10,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Status
-from gpujob.controller import events, nodes, quota, side_objects
+from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.kind import Kind
 from gpujob.controller.obstacles import Blocked, invalid_spec
@@ -28,6 +28,10 @@ from gpujob.runtime.records import R, key_of
 _GIVE_BACK_GRACE_SECONDS = 3
 _LONGEST_SILENCE = timedelta(seconds=8)
 _MOST_WARNINGS = 3
+# Long enough for the watches to show a new sentinel, or that the job itself was deleted.
+_REPAIR_DELAY = timedelta(seconds=2)
+_REPAIR_AGAIN = timedelta(minutes=5)  # After a repair that left no sentinel.
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass
@@ -113,8 +117,8 @@ class JobPass(Generic[R]):
         suspects = suspect_nodes(self.pods, self.now, self.timings)
         await cache.failure_logs.fetch(self._client, self.job, self.pods)
         await cache.silence.look(self._client, self.job, self.pods, self.now)
-        pods = await cache.mounts.explain(self._client, self.job, self.pods, self.now)
-        self._wake_times += [cache.silence.next_look, cache.mounts.next_look]
+        pods = await cache.starts.explain(self._client, self.job, self.pods, self.now)
+        self._wake_times += [cache.silence.next_look, cache.starts.next_look]
         bare = not self.job.spec.plugins and not self.job.spec.volumes
         return Observed(
             pods=pods,
@@ -122,7 +126,7 @@ class JobPass(Generic[R]):
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
             stalled=cache.silence.stalled,
             log_tails=cache.failure_logs.tails,
-            missing_mounts=cache.mounts.missing,
+            missing_mounts=cache.starts.missing,
             provisioned=bare or cache.provisioned_for is not None,
             released=bare or cache.released,
         )
@@ -181,6 +185,8 @@ class JobPass(Generic[R]):
             await self.placer.write(self.job, groups, self.writes)
             if plan.provision and cache.provisioned_for != status.attempt:
                 await self._provision(status, groups)
+            elif status.phase.is_active and status.provisioned_generation:
+                await self._repair()
             await self._create(list(plan.create), status, groups)
         except InvalidJob as invalid:
             cache.block(invalid_spec(invalid), self.now)
@@ -200,6 +206,20 @@ class JobPass(Generic[R]):
         await side_objects.provision(self._client, self.job, self._manifests.objects)
         self.cache.provisioned_for = status.attempt
         self._wake_times.append(self.now)
+
+    async def _repair(self) -> None:
+        """Bring back side objects that someone has deleted."""
+        cache = self.cache
+        if not self.job.spec.plugins or sentinels.is_intact(self.kind.sentinels, self.job):
+            cache.repair_at = None
+            return
+        cache.repair_at = cache.repair_at or self.now + _REPAIR_DELAY
+        if cache.repair_at <= self.now:
+            objects = [side for side in self._manifests.objects if not side.outlives_run]
+            await side_objects.ensure(self._client, self.job, objects)
+            cache.repair_at = self.now + _REPAIR_AGAIN if objects else _NEVER
+        if cache.repair_at != _NEVER:
+            self._wake_times.append(cache.repair_at)
 
     async def _create(self, slots: list[Slot], status: Status, groups: gang.Groups) -> None:
         if (blocked := self.cache.blocked) and blocked.slot in slots:

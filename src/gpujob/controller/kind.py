@@ -14,6 +14,7 @@ from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Status
+from gpujob.controller import sentinels
 from gpujob.controller.writes import Writes, Written
 from gpujob.gang import read_pod
 from gpujob.kube import PODS, Client, Resource
@@ -43,8 +44,10 @@ class Kind(ABC, Generic[R]):
                 QUEUED: lambda pod: job_of(pod) if pod.queued else (),
             },
         )
+        self.sentinels = sentinels.informer(client, namespace)
         self.related: list[tuple[Informer[Any], Callable[[Any], Iterable[Key]]]] = [
-            (self.pods, job_of)
+            (self.pods, job_of),
+            (self.sentinels, sentinels.job_of),
         ]
 
     @classmethod

@@ -64,7 +64,7 @@ class Reconciler(Generic[R]):
 
     def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
         cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
-        job = Job(stored, cache.fixed_membership, self._gpu_resources)
+        job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle)
         return JobPass(self._kind, record, job, pods, cache, writes, *shared)

@@ -1,7 +1,6 @@
 """Makes, updates and removes the objects that go with a job's pods.
 
-They are not watched, which would mean caching every Secret in the cluster. They are checked when
-the spec changes and before each attempt.
+They are checked when the spec changes, before each attempt, and when their sentinel is touched.
 """
 
 import asyncio
@@ -12,6 +11,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
 from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.controller import sentinels
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership, still_there
 from gpujob.controller.writes import together
 from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
@@ -23,7 +23,14 @@ async def provision(client: Client, job: Job, objects: list[SideObject]) -> None
     for volume in job.spec.volumes:
         if volume.volume_claim_name:
             await _require_claim(client, job, volume.volume_claim_name)
-    await together(_ensure(client, job, side) for side in objects)
+    await ensure(client, job, objects)
+
+
+async def ensure(client: Client, job: Job, objects: list[SideObject]) -> None:
+    stored = await together(_ensure(client, job, side) for side in objects)
+    if guarded := [o for o, side in zip(stored, objects, strict=True) if not side.outlives_run]:
+        with suppress(KubeError):  # The job can run without one, and it is tried again.
+            await sentinels.post(client, job, guarded)
 
 
 async def release(client: Client, job: Job, objects: list[SideObject]) -> None:
@@ -40,7 +47,7 @@ async def _require_claim(client: Client, job: Job, name: str) -> None:
         raise Blocked("passing", waiting) from error
 
 
-async def _ensure(client: Client, job: Job, side: SideObject) -> None:
+async def _ensure(client: Client, job: Job, side: SideObject) -> Object:
     manifest = _stamped(side.manifest)
     name = manifest["metadata"]["name"]
     try:
@@ -61,15 +68,16 @@ async def _ensure(client: Client, job: Job, side: SideObject) -> None:
         if _revision(existing) != _revision(manifest) and resource != _CLAIMS:
             manifest["metadata"]["uid"] = existing["metadata"]["uid"]
             await client.apply(resource, manifest, field_manager=FIELD_MANAGER, force=True)
+        return existing
     except KubeError as error:
         raise blocked_by(error, manifest["kind"], name) from error
 
 
-async def _create(client: Client, resource: Resource, manifest: Object, side: SideObject) -> None:
+async def _create(client: Client, resource: Resource, manifest: Object, side: SideObject) -> Object:
     if side.generate:
         generated = await asyncio.to_thread(side.generate)  # A key takes a tenth of a second.
         manifest = manifest | {"data": manifest.get("data", {}) | generated}
-    await client.create(resource, manifest, field_manager=FIELD_MANAGER)
+    return await client.create(resource, manifest, field_manager=FIELD_MANAGER)
 
 
 async def _remove(client: Client, job: Job, manifest: Object) -> None:

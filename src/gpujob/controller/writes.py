@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from gpujob.kube import ApiError, Unreachable
 from gpujob.runtime import Controller, Informer, Key
+
+T = TypeVar("T")
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -52,8 +54,11 @@ class Writes:
         return version
 
 
-async def together(calls: Iterable[Awaitable[object]]) -> None:
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Run all to their end, even if one fails, so that every write is tracked. Then raise."""
+    results = []
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
+        results.append(outcome)
+    return results

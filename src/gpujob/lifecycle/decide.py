@@ -86,7 +86,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     """Add what every phase does about unwanted pods, and write the status out."""
     job, old = draft.job, draft.job.stored.status
     note_late_ties(draft)
-    to_stop, unstoppable = teardown.half_failed(draft)
+    to_stop, unstoppable = teardown.half_ended(draft)
     overdue = teardown.overdue(draft)
     stranded, half_deleted = teardown.stranded(draft, overdue), teardown.half_deleted(draft)
     if draft.phase not in (Phase.PENDING, Phase.RESTARTING):

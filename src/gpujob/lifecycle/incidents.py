@@ -13,7 +13,7 @@ from gpujob.api.policies import Event
 from gpujob.api.status import Failure
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
-from gpujob.lifecycle.tracebacks import CrashReport, is_torchrun_summary, read_crash_report
+from gpujob.lifecycle.tracebacks import CrashReport, hides_its_cause, read_crash_report
 
 _MOST_TIES = 5
 _BY_OUR_SIGNALS = {137, 143}
@@ -33,10 +33,19 @@ class Incident:
     same_second: tuple[str, ...] = ()
     timeout: str = ""
     """The time that ran out, if that is what happened."""
+    bad_node: str = ""
+    """A node for new pods to stay away from."""
 
     @property
     def pod(self) -> Pod | None:
         return self.task_state.pods.get(self.index)
+
+    @property
+    def diagnosis(self) -> str:
+        return self.cause.diagnosis or self.crash.diagnosis
+
+    def pod_name(self, draft: StatusDraft) -> str:
+        return draft.job.pod_name(self.task_state.name, self.index)
 
     def as_cause(self, draft: StatusDraft, action: str = "") -> Cause:
         cause = Cause(self.event, action=action, task=self.task_state.name, timeout=self.timeout)
@@ -44,14 +53,14 @@ class Incident:
             return cause
         return structs.replace(
             cause,
-            pod=draft.job.pod_name(self.task_state.name, self.index),
+            pod=self.pod_name(draft),
             pod_reason=self.cause.reason,
             exit_code=next(iter(self.cause.exit_codes), None),
             node=self.pod.node if self.pod else "",
         )
 
     def as_failure(self, draft: StatusDraft) -> Failure:
-        name = draft.job.pod_name(self.task_state.name, self.index)
+        name = self.pod_name(draft)
         return Failure(
             attempt=draft.status.attempt,
             reason=self.cause.reason,
@@ -63,7 +72,7 @@ class Incident:
             rank=self.crash.rank,
             exception=self.crash.exception,
             tied_with=tuple(other for other in self.same_second if other != name)[:_MOST_TIES],
-            diagnosis=self.crash.diagnosis,
+            diagnosis=self.diagnosis,
             memory_asked=self.crash.memory_asked,
         )
 
@@ -86,16 +95,17 @@ def endings(draft: StatusDraft) -> list[Success | Incident]:
     failures: list[Incident] = []
     others_run = False
     for task_state in draft.task_states.values():
+        crashed = _seen_to_crash(draft, task_state)
+        failures += (_earlier_failure(draft, task_state, index) for index in sorted(crashed))
         for pod in task_state.open_pods():
-            if pod.disruption:
-                continue  # Even exit code 0 only means that it obeyed SIGTERM.
-            if pod.failure:
+            if pod.index in crashed:
+                continue
+            if draft.has_succeeded(task_state, pod):
+                time = _no_later_than_now(draft, pod.ended)
+                successes.append(Success(task_state, pod.index, time))
+            elif pod.failure and not pod.disruption:
                 failures.append(_failure(draft, task_state, pod, pod.failure))
-            elif pod.phase == "Succeeded":
-                successes.append(
-                    Success(task_state, pod.index, _no_later_than_now(draft, pod.ended))
-                )
-            else:
+            elif not pod.disruption:
                 others_run |= pod.phase == "Running"
     first_failure = min((failure.time for failure in failures), default=None)
     causes = [
@@ -134,6 +144,28 @@ def _failure(draft: StatusDraft, task_state: TaskState, pod: Pod, cause: PodReas
     return Incident(Event.POD_FAILED, task_state, pod.index, cause, time, crash=crash)
 
 
+def _seen_to_crash(draft: StatusDraft, task_state: TaskState) -> set[int]:
+    """The open indexes whose failure a timer is waiting on. No later eviction excuses it."""
+    timers = (*draft.timers.stored_for(Event.POD_FAILED), *draft.timers.stored_for("FirstCause"))
+    return {i for task, i in timers if task == task_state.name and task_state.is_open(i)}
+
+
+def _earlier_failure(draft: StatusDraft, task_state: TaskState, index: int) -> Incident:
+    """From the pod, or else from what the status kept of it."""
+    if (pod := task_state.pods.get(index)) and pod.failure:
+        return _failure(draft, task_state, pod, pod.failure)
+    incident = Incident(Event.POD_FAILED, task_state, index, PodReason("Error"), draft.second)
+    name = incident.pod_name(draft)
+    kept = next(
+        (failure for failure in reversed(draft.status.failures) if failure.pod == name), None
+    )
+    if not (kept and draft.timers.is_stored(Event.POD_FAILED, task_state.name, index)):
+        return replace(incident, crash=CrashReport(lost_a_peer=True))
+    codes = () if kept.exit_code is None else (kept.exit_code,)
+    cause = PodReason(kept.reason, kept.message, kept.time, codes)
+    return replace(incident, cause=cause, time=kept.time)
+
+
 def _with_ties(failures: list[Incident]) -> list[Incident]:
     names_at: dict[datetime, list[str]] = defaultdict(list)
     for failure in failures:
@@ -157,7 +189,7 @@ def note_late_ties(draft: StatusDraft) -> None:
         and cause.time <= last.time
         and _BY_OUR_SIGNALS.isdisjoint(cause.exit_codes)
         and not read_crash_report(cause.message).lost_a_peer
-        and not is_torchrun_summary(cause.message)  # It hides whether it was a victim.
+        and not hides_its_cause(cause)  # It hides whether it was a victim.
     ]
     tied = structs.replace(last, tied_with=(*last.tied_with, *sorted(late))[:_MOST_TIES])
     draft.update(failures=(*draft.status.failures[:-1], tied))
@@ -165,7 +197,7 @@ def note_late_ties(draft: StatusDraft) -> None:
 
 def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator[Incident]:
     for task_state in draft.task_states.values():
-        for index in sorted(task_state.open):
+        for index in sorted(task_state.open - _seen_to_crash(draft, task_state)):
             pod = task_state.pods.get(index)
             if pod and not (pod.deleted and pod.is_cut_short):
                 # A mere threat may be withdrawn, but it does explain a peer's failure.
@@ -176,7 +208,9 @@ def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator
             # With no time of its own, it gets the benefit of the doubt.
             time = cause.time or (pod.deleted if pod else None) or first_failure
             time = _no_later_than_now(draft, time)
-            yield Incident(Event.POD_EVICTED, task_state, index, cause, time, by_cluster=True)
+            at_fault = cause.reason in ("NodeLost", "Rejected") or cause.diagnosis
+            node = pod.node if pod and at_fault else ""
+            yield Incident(Event.POD_EVICTED, task_state, index, cause, time, True, bad_node=node)
 
 
 def _no_later_than_now(draft: StatusDraft, time: datetime | None) -> datetime:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpujob.api.cause import MAX_DISRUPTIONS, MAX_RETRY
+from gpujob.api.cause import MAX_DISRUPTIONS, MAX_RETRY, CauseReason
 from gpujob.api.job import Job
 from gpujob.api.policies import Action, Event, Policy
 from gpujob.api.spec import TaskSpec
@@ -47,16 +47,26 @@ def on_failure(draft: StatusDraft, incident: Incident) -> None:
         if incident.pod and incident.pod.has_ended:  # Until then its other containers may work on.
             draft.record(incident.as_failure(draft))
             draft.close(task_state, index, task_state.failed)
-    elif is_due(draft, policy, incident, index):
-        draft.record(incident.as_failure(draft))
-        perform(draft, policy.action, incident)
+    else:
+        # Recorded when first seen: the pod may be gone by the time that the policy acts.
+        failure, due = incident.as_failure(draft), is_due(draft, policy, incident, index)
+        known = any((f.pod, f.time) == (failure.pod, failure.time) for f in draft.status.failures)
+        if not draft.timers.is_stored(incident.event, task_state.name, index) or (
+            due and not known
+        ):
+            draft.record(failure)
+        if due:
+            perform(draft, policy.action, incident)
 
 
 def on_disruption(draft: StatusDraft, incident: Incident) -> None:
     policy = find_policy(draft.job, incident.task_state.spec, incident.event)
     draft.record(incident.as_failure(draft))
-    if incident.pod and incident.cause.reason in ("NodeLost", "Rejected"):
-        draft.avoid(incident.pod.node)
+    draft.avoid(incident.bad_node)
+    if incident.cause.reason == CauseReason.DEACTIVATED:  # New pods would undo what was decided.
+        cause = replace(incident.as_cause(draft), reason=CauseReason.DEACTIVATED)
+        draft.stop(Phase.ABORTING, replace(cause, detail=incident.cause.message))
+        return
     if policy is None:
         action = Action.RESTART_JOB if draft.job.is_gang else Action.RESTART_POD
     elif does_nothing(policy, incident.task_state.spec):
@@ -102,7 +112,8 @@ def _charge(draft: StatusDraft, incident: Incident) -> bool:
     else:
         draft.update(retry_count=status.retry_count + 1)
     # An eviction says nothing about the next try. A node that turns pods away may do so for ever.
-    if incident.event is not Event.POD_EVICTED or incident.cause.reason == "Rejected":
+    may_recur = incident.cause.reason == "Rejected" or incident.diagnosis
+    if incident.event is not Event.POD_EVICTED or may_recur:
         draft.back_off(quick=lifetime(incident) < draft.timings.quick_failure)
     return True
 

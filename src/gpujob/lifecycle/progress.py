@@ -6,7 +6,7 @@ from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.policies import Event
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import dependencies, policies, success, timeouts
+from gpujob.lifecycle import blame, dependencies, policies, success, timeouts
 from gpujob.lifecycle.incidents import Success, endings
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -36,10 +36,10 @@ def follow_pods(draft: StatusDraft) -> None:
             draft.close(ending.task_state, ending.index, ending.task_state.succeeded)
             timeouts.task_completed(draft, ending.task_state)
             success.succeed_early(draft)
-        elif ending.event is Event.POD_FAILED:
-            policies.on_failure(draft, ending)
+        elif (incident := blame.assign(draft, ending)).event is Event.POD_FAILED:
+            policies.on_failure(draft, incident)
         else:
-            policies.on_disruption(draft, ending)
+            policies.on_disruption(draft, incident)
     for check in timeouts.CHECKS:
         for task_state in draft.task_states.values():
             if draft.is_in(attempt):

@@ -81,6 +81,16 @@ class StatusDraft:
     def announce(self, kind: Literal["Normal", "Warning"], reason: str, cause: Cause) -> None:
         self.events.append(JobEvent(kind, reason, describe_cause(cause)))
 
+    def has_succeeded(self, task_state: TaskState, pod: Pod) -> bool:
+        """By the template's containers: one that a webhook added, such as a proxy, never exits."""
+        if pod.disruption:
+            return False  # Even exit code 0 only means that it obeyed SIGTERM.
+        if not pod.finished or not task_state.containers.issubset(pod.finished):
+            return pod.phase == "Succeeded"
+        # A kubelet reports the last container's end some time before the pod's.
+        patience = self.timings.injected_containers
+        return pod.has_ended or self.has_come((pod.ended or pod.created) + patience)
+
     def record(self, failure: Failure) -> None:
         self.update(failures=(*self.status.failures, failure)[-_MOST_FAILURES:])
 
@@ -167,10 +177,10 @@ class StatusDraft:
             still_open = task_state.open
             self._count_gpu_time(task_state, still_open, lost=False)
             for pod in task_state.open_pods():
-                if pod.failure or (pod.disruption and pod.has_ended):
-                    task_state.failed.add(pod.index)
-                elif pod.phase == "Succeeded":
+                if self.has_succeeded(task_state, pod):
                     task_state.succeeded.add(pod.index)
+                elif pod.failure or (pod.disruption and pod.has_ended):
+                    task_state.failed.add(pod.index)
             task_state.forget(task_state.open | task_state.replacing)
 
     def _count_gpu_time(self, task_state: TaskState, indexes: Iterable[int], *, lost: bool) -> None:

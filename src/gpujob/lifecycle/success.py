@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.job import Job
+from gpujob.api.policies import Event
 from gpujob.api.status import Phase
 from gpujob.lifecycle import dependencies
 from gpujob.lifecycle.status_draft import StatusDraft
@@ -40,7 +41,7 @@ def finish_if_done(draft: StatusDraft) -> None:
     """Before suspending a job: work that is complete must not be thrown away and run again."""
     for task_state in draft.task_states.values():
         for pod in task_state.open_pods():
-            if pod.phase == "Succeeded" and not pod.disruption:
+            if draft.has_succeeded(task_state, pod):
                 draft.close(task_state, pod.index, task_state.succeeded)
     succeed_early(draft)
     if draft.phase.is_active and all(
@@ -63,11 +64,25 @@ def fail_if_stuck(draft: StatusDraft) -> None:
 
 
 def succeed_early(draft: StatusDraft) -> None:
-    """`minSuccess` does not wait for the other pods."""
+    """`minSuccess` does not wait for the other pods, and no job waits for its servers."""
     needed = draft.job.spec.min_success
     successes = sum(len(task_state.succeeded) for task_state in draft.task_states.values())
     if needed and successes >= needed and draft.phase.is_active:
         draft.stop(Phase.SUCCEEDED, Cause(CauseReason.MIN_SUCCESS, limit=needed))
+    elif draft.job.servers and draft.phase.is_active and (done := _served_pods(draft)):
+        draft.stop(Phase.SUCCEEDED, Cause(CauseReason.PODS_SUCCEEDED, succeeded=done, pods=done))
+
+
+def _served_pods(draft: StatusDraft) -> int:
+    """How many pods are not servers, once all have succeeded. A policy for that comes first."""
+    job = draft.job
+    policies = [*job.spec.policies, *(p for task in job.tasks.values() for p in task.policies)]
+    served = [state for name, state in draft.task_states.items() if name not in job.servers]
+    if any(len(state.succeeded) < state.replicas for state in served) or any(
+        Event.TASK_COMPLETED in policy.all_events for policy in policies
+    ):
+        return 0
+    return sum(state.replicas for state in served)
 
 
 def judge(draft: StatusDraft) -> None:

@@ -33,6 +33,11 @@ class TaskState:
     def is_complete(self) -> bool:
         return 0 < self.replicas == len(self.succeeded)
 
+    @property
+    def containers(self) -> set[str]:
+        """The names of the template's own."""
+        return {container["name"] for container in self.spec.template["spec"]["containers"]}
+
     def is_open(self, index: int) -> bool:
         return index in self.created and index not in self.succeeded and index not in self.failed
 

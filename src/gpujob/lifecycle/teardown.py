@@ -27,11 +27,11 @@ def unwanted(draft: StatusDraft) -> list[Pod]:
     return [pod for pod in draft.leftovers + pods if not pod.has_ended]
 
 
-def half_failed(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
-    """Failed pods with a container still running: those to stop, and those that would not stop."""
+def half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
+    """Pods that have a result and still run: those to stop, and those that would not stop."""
     to_stop, to_delete = [], []
     for task_state in draft.task_states.values():
-        for index in sorted(task_state.failed):
+        for index in sorted(task_state.failed | task_state.succeeded):
             pod = task_state.pods.get(index)
             if not pod or pod.has_ended or pod.deleted:
                 continue

@@ -5,26 +5,20 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpujob.api.cause import CauseReason
 from gpujob.api.messages import describe_incident, upper_first
 from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Action, Event, Policy
 from gpujob.api.status import Failure, Phase
 from gpujob.lifecycle.incidents import Incident
 from gpujob.lifecycle.policies import does_nothing, find_policy, is_due, perform
+from gpujob.lifecycle.starting import check_start
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import WHOLE_TASK
+from gpujob.lifecycle.tracebacks import read_crash_report
 
-CANNOT_START = {
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "ErrImageNeverPull",
-    "InvalidImageName",
-    "CreateContainerConfigError",
-    "CreateContainerError",
-    "FailedMount",
-}
+_CRASH_LOOP_RESTARTS = 6
+"""With no policy. The kubelet's pauses before so many add up to about ten minutes."""
 
 
 def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
@@ -40,16 +34,32 @@ def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
 
 def task_failed(draft: StatusDraft, task_state: TaskState) -> None:
     """Containers that restart in place never fail their pod, so their restarts are counted."""
-    if not (policy := _policy(draft, task_state, Event.TASK_FAILED)):
+    pods = [pod for pod in task_state.open_pods() if pod.restarts and not pod.has_ended]
+    if not pods:
         return
-    pods = [pod for pod in task_state.open_pods() if not pod.has_ended]
-    restarts = sum(pod.restarts for pod in pods)
-    if restarts >= max(1, task_state.spec.max_retry):
-        worst = max(pods, key=lambda pod: pod.restarts)
-        cause = PodReason("CrashLoop", worst.waiting.message if worst.waiting else "")
-        incident = Incident(Event.TASK_FAILED, task_state, worst.index, cause, draft.now)
-        if is_due(draft, policy, incident, WHOLE_TASK):
-            _act(draft, policy, incident)
+    policy = find_policy(draft.job, task_state.spec, Event.TASK_FAILED)
+    limit = max(1, task_state.spec.max_retry)
+    if policy is None:
+        # One that runs now may have got through, as a launcher does once its workers are up.
+        limit = max(limit, _CRASH_LOOP_RESTARTS)
+        pods = [pod for pod in pods if pod.restarts >= limit and _is_down(task_state, pod)]
+    if sum(pod.restarts for pod in pods) < limit or (
+        policy and does_nothing(policy, task_state.spec)
+    ):
+        return
+    worst = max(pods, key=lambda pod: (pod.last_crash is not None, pod.restarts))
+    last = worst.last_crash or worst.waiting or PodReason("")
+    cause, crash = replace(last, reason="CrashLoop"), read_crash_report(last.message)
+    incident = Incident(Event.TASK_FAILED, task_state, worst.index, cause, draft.now, crash=crash)
+    if policy is None or is_due(draft, policy, incident, WHOLE_TASK):
+        _act(draft, policy.action if policy else Action.RESTART_JOB, incident)
+
+
+def _is_down(task_state: TaskState, pod: Pod) -> bool:
+    """Whether the last crash was of one of the template's containers, not of an injected one."""
+    inits = task_state.spec.template["spec"].get("initContainers", ())
+    own = {*task_state.containers, *(container["name"] for container in inits)}
+    return pod.last_crash is not None and pod.last_crash.container in own
 
 
 def pods_pending(draft: StatusDraft, task_state: TaskState) -> None:
@@ -73,7 +83,7 @@ def pods_pending(draft: StatusDraft, task_state: TaskState) -> None:
                 no_room,
                 timeout=policy.timeout or "",
             )
-            _act(draft, policy, incident)
+            _act(draft, policy.action, incident)
 
 
 def replacements_late(draft: StatusDraft, task_state: TaskState) -> None:
@@ -118,23 +128,9 @@ def partly_placed(draft: StatusDraft, task_state: TaskState) -> None:
         cause = PodReason("Unschedulable", stuck.unplaced.message)
         _act(
             draft,
-            policy,
+            policy.action,
             Incident(Event.UNKNOWN, task_state, stuck.index, cause, draft.now, by_cluster=True),
         )
-
-
-def cannot_start(draft: StatusDraft, task_state: TaskState) -> None:
-    """No retry would mend a wrong image name, and the rest of the gang holds its GPUs meanwhile."""
-    patience = draft.timings.cannot_start
-    for pod in task_state.open_pods():
-        if (cause := _cannot_start(pod)) and draft.timers.expired(
-            "CannotStart", task_state.name, pod.index, patience
-        ):
-            incident = Incident(Event.POD_FAILED, task_state, pod.index, cause, draft.now)
-            draft.record(incident.as_failure(draft))
-            stuck = replace(incident.as_cause(draft), reason=CauseReason.CANNOT_START)
-            draft.stop(Phase.FAILED, replace(stuck, detail=cause.message))
-            return
 
 
 def stalled(draft: StatusDraft) -> None:
@@ -173,12 +169,8 @@ CHECKS: tuple[Callable[[StatusDraft, TaskState], None], ...] = (
     replacements_late,
     pods_pending,
     partly_placed,
-    cannot_start,
+    check_start,
 )
-
-
-def _cannot_start(pod: Pod) -> PodReason | None:
-    return pod.waiting if pod.waiting and pod.waiting.reason in CANNOT_START else None
 
 
 def _policy(draft: StatusDraft, task_state: TaskState, event: Event) -> Policy | None:
@@ -186,6 +178,6 @@ def _policy(draft: StatusDraft, task_state: TaskState, event: Event) -> Policy |
     return None if policy is None or does_nothing(policy, task_state.spec) else policy
 
 
-def _act(draft: StatusDraft, policy: Policy, incident: Incident) -> None:
+def _act(draft: StatusDraft, action: Action, incident: Incident) -> None:
     draft.record(incident.as_failure(draft))
-    perform(draft, policy.action, incident)
+    perform(draft, action, incident)

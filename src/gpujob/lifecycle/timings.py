@@ -16,6 +16,12 @@ class Timings:
 
     cannot_start: timedelta = timedelta(minutes=5)
     """How long a missing image or key may take to appear, before the job fails."""
+    pull_on_one_node: timedelta = timedelta(minutes=10)
+    """How long one node may fail to pull an image that runs on another."""
+    slow_start: timedelta = timedelta(minutes=30)
+    """How long a pod that has a node may take to start, for any other reason."""
+    injected_containers: timedelta = timedelta(seconds=5)
+    """How long containers that a webhook added may run on after the template's own."""
     partly_placed: timedelta = timedelta(seconds=5)
     """How long some pods may run while others cannot be placed, before the event Unknown."""
 

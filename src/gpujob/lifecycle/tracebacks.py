@@ -69,10 +69,6 @@ class CrashReport:
     memory_asked: str = ""
 
 
-def is_torchrun_summary(text: str) -> bool:
-    return bool(_TORCHRUN_ROOT.search(text))
-
-
 def hides_its_cause(failure: PodReason) -> bool:
     """A launcher's report or a C++ stack fills a termination message, and pushes the cause out."""
     text = failure.message

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpujob.api.pod import Pod, PodReason
+from gpujob.api.pod import PULL_ERRORS, STILL_CREATING, Pod, PodReason
 from gpujob.api.status import Phase
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.lifecycle import creation, dependencies
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.status_draft import StatusDraft
-
-_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
 
 
 def why_waiting(draft: StatusDraft, overdue: list[Pod], namesake: str | None) -> Waiting | None:
@@ -75,15 +73,15 @@ def _stuck_container(draft: StatusDraft, pod: Pod, why: PodReason) -> Waiting:
         return Waiting(WaitReason.CRASH_LOOP, pod=pod.name)
     if why.reason == "FailedMount" and (missing := draft.observed.missing_mounts.get(pod.task)):
         return replace(missing, pod=pod.name)
-    if why.reason not in _PULL_ERRORS:
-        return Waiting(
-            WaitReason.CANNOT_START, pod=pod.name, pod_reason=why.reason, detail=why.message
-        )
-    # The kubelet alternates between two wordings of one problem. The first seen stays.
+    waiting = Waiting(WaitReason.CANNOT_START, pod=pod.name, pod_reason=why.reason)
+    if why.reason in PULL_ERRORS:
+        waiting = Waiting(WaitReason.IMAGE_PULL, pod=pod.name)
+    # The kubelet alternates between wordings of one problem. The first seen stays.
     before = draft.status.waiting
-    if before and (before.reason, before.pod) == (WaitReason.IMAGE_PULL, pod.name):
+    alternates = why.reason in (*PULL_ERRORS, STILL_CREATING)
+    if before and alternates and replace(before, detail="") == waiting:
         return before
-    return Waiting(WaitReason.IMAGE_PULL, pod=pod.name, detail=why.message)
+    return replace(waiting, detail=why.message)
 
 
 def _missing_pods(draft: StatusDraft) -> Iterator[Waiting]:

@@ -9,6 +9,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
+from gpujob.api.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
 from gpujob.manifests import pods, volumes
 from gpujob.manifests.ownership import owned
@@ -38,7 +39,7 @@ class JobManifests:
     @cached_property
     def warnings(self) -> list[Mistake]:
         """What will not go as the user may expect, in a job that has no `mistakes`."""
-        return list(self._ask_plugins(lambda plugin: plugin.warnings()))
+        return [*spec_warnings(self.job), *self._ask_plugins(lambda plugin: plugin.warnings())]
 
     def draft(
         self, task: str, index: int, attempt: int = 0, avoided_nodes: Sequence[str] = ()

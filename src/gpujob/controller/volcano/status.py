@@ -97,6 +97,7 @@ def _markers(job: Job, status: Status) -> dict[str, str]:
 
 
 def _go_duration(total: int) -> str:
+    """Not durationpy's, which writes 1h where Go writes 1h0m0s."""
     hours, minutes, seconds = total // 3600, total // 60 % 60, total % 60
     return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(hours or minutes) + f"{seconds}s"
 

@@ -1,4 +1,4 @@
-"""Finds the missing Secret or ConfigMap behind a pod that only says ContainerCreating."""
+"""Finds out what holds up a pod that only says ContainerCreating."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,42 +9,65 @@ from msgspec.structs import replace
 from gpujob.api.job import Job
 from gpujob.api.messages import describe_missing
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod, PodReason
+from gpujob.api.pod import STILL_CREATING, Pod, PodReason
 from gpujob.api.waiting import Waiting, WaitReason
-from gpujob.kube import CONFIG_MAPS, SECRETS, Client, KubeError, NotFound, Resource
+from gpujob.kube import CONFIG_MAPS, EVENTS, SECRETS, Client, KubeError, NotFound, Resource
 
 LOOK_EVERY = timedelta(seconds=30)
+_MOST_TASKS = 8
 
 
 @dataclass(slots=True)
-class MountProbe:
+class StartProbe:
     """Asks only about pods that are slow to start, so a healthy job costs nothing."""
 
     next_look: datetime | None = None
     missing: dict[str, Waiting] = field(default_factory=dict)  # By task.
+    _reasons: dict[str, PodReason] = field(default_factory=dict)  # Likewise.
 
     async def explain(self, client: Client, job: Job, pods: list[Pod], now: datetime) -> list[Pod]:
-        """The pods, with a reason on each that waits for something missing."""
-        mounting = {
-            name for name, task in job.tasks.items() if any(_sources(task.template["spec"]))
-        }
-        slow = [pod for pod in pods if pod.task in mounting and pod.is_starting] if mounting else []
+        """The pods, with a reason on each that waits for one."""
+        slow = [pod for pod in pods if pod.is_starting and pod.task in job.tasks]
         if not slow:
-            self.next_look, self.missing = None, {}
+            self.next_look, self.missing, self._reasons = None, {}, {}
             return pods
         self.next_look = (
             self.next_look or min(pod.placed or pod.created for pod in slow) + LOOK_EVERY
         )
         if self.next_look <= now:
             self.next_look = now + LOOK_EVERY
-            found = {t: await _first_missing(client, job, t) for t in {p.task for p in slow}}
-            self.missing = {task: missing for task, missing in found.items() if missing}
+            await self._look(client, job, {pod.task: pod for pod in reversed(slow)})
         return [
-            replace(pod, waiting=PodReason("FailedMount", describe_missing(self.missing[pod.task])))
-            if pod.task in self.missing and pod.is_starting
+            replace(pod, waiting=self._reasons[pod.task])
+            if pod.task in self._reasons and pod.is_starting
             else pod
             for pod in pods
         ]
+
+    async def _look(self, client: Client, job: Job, samples: dict[str, Pod]) -> None:
+        found = {task: await _first_missing(client, job, task) for task in samples}
+        self.missing = {task: missing for task, missing in found.items() if missing}
+        self._reasons = {
+            task: PodReason("FailedMount", describe_missing(missing))
+            for task, missing in self.missing.items()
+        }
+        for task in sorted(samples.keys() - self.missing.keys())[:_MOST_TASKS]:
+            if warning := await _standing_warning(client, samples[task]):
+                self._reasons[task] = PodReason(STILL_CREATING, warning)
+
+
+async def _standing_warning(client: Client, pod: Pod) -> str:
+    """Errors of volumes, networks and device claims show in Events, and nowhere else."""
+    selector = f"involvedObject.uid={pod.uid}"
+    try:
+        events = (await client.list(EVENTS, namespace=pod.namespace, field_selector=selector)).items
+    except KubeError:
+        return ""
+    # The scheduler's are about the time before the pod had a node.
+    events = [event for event in events if "Schedul" not in event.get("reason", "")]
+    last = max(events, key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "", default={})
+    is_warning = last.get("type") == "Warning"
+    return f"{last.get('reason', '')}: {last.get('message', '')}" if is_warning else ""
 
 
 def _sources(pod_spec: Object) -> Iterator[tuple[Resource, Object]]:

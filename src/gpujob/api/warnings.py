@@ -1,0 +1,91 @@
+"""What a valid job asks for and will not get."""
+
+from collections.abc import Iterator, Sequence
+
+from gpujob.api.job import Job
+from gpujob.api.model import Mistake
+from gpujob.api.policies import Action, Event, Policy
+from gpujob.api.spec import TaskSpec
+from gpujob.api.validation import Path
+
+_ONE_NODE = {"ReadWriteOnce", "ReadWriteOncePod"}
+_RESTARTED_IN_PLACE = (
+    "the kubelet restarts these containers, so their pods do not fail; "
+    "use restartPolicy Never, or the event TaskFailed"
+)
+
+
+def spec_warnings(job: Job) -> Iterator[Mistake]:
+    yield from _idle_policies(job, job.spec.policies, list(job.tasks.values()), ("spec",))
+    for position, task in enumerate(job.spec.tasks):
+        yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
+    for position, volume in enumerate(job.spec.volumes):
+        modes = set((volume.volume_claim or {}).get("accessModes", ()))
+        if job.replicas > 1 and modes and modes <= _ONE_NODE:
+            yield Mistake(
+                ("spec", "volumes", position, "volumeClaim", "accessModes"),
+                "only one node can mount this claim, so pods on other nodes will never start; "
+                "use ReadWriteMany",
+            )
+
+
+def _idle_policies(
+    job: Job, policies: Sequence[Policy], tasks: Sequence[TaskSpec], owner: Path
+) -> Iterator[Mistake]:
+    for position, policy in enumerate(policies):
+        if policy.action is Action.IGNORE:
+            continue
+        path = (*owner, "policies", position)
+        if why := _why_no_effect(policy, policies[:position], tasks):
+            yield Mistake(path, f"has no effect: {why}")
+            continue
+        whys = [_why_never(job, policy, e, tasks, owner) for e in sorted(policy.all_events)]
+        if whys and all(whys):
+            yield Mistake(path, f"never fires: {whys[0]}")
+
+
+def _why_no_effect(policy: Policy, earlier: Sequence[Policy], tasks: Sequence[TaskSpec]) -> str:
+    if policy.action is Action.RESUME_JOB:
+        return "a job that raises events is not aborted, so there is nothing to resume"
+    if policy.action is Action.RESTART_PARTITION and not any(t.partition_policy for t in tasks):
+        return "RestartPartition needs a task with a partitionPolicy"
+    if policy.exit_code is None:
+        return ""
+    if not 0 < policy.exit_code < 256:
+        return "an exit code is between 1 and 255; a signal's is 128 plus its number"
+    if any(other.all_events & {Event.POD_FAILED, Event.ANY} for other in earlier):
+        return "an earlier policy takes every failure, and the first match wins; put this one first"
+    return "" if any(map(_can_fail, tasks)) else _RESTARTED_IN_PLACE
+
+
+def _why_never(
+    job: Job, policy: Policy, event: Event, tasks: Sequence[TaskSpec], owner: Path
+) -> str:
+    match event:
+        case Event.JOB_UPDATED:
+            return "JobUpdated is accepted for Volcano's sake, and never raised"
+        case Event.POD_PENDING if not policy.delay:
+            return "PodPending needs a timeout"
+        case Event.UNKNOWN if owner != ("spec",):
+            return "only the job's own policies see Unknown"
+        case Event.STALLED if not job.spec.stall_timeout:
+            return "Stalled needs spec.stallTimeout"
+        case Event.POD_FAILED if not any(map(_can_fail, tasks)):
+            return _RESTARTED_IN_PLACE
+        case Event.TASK_FAILED if all(_restart_policies(task) == {"Never"} for task in tasks):
+            return "TaskFailed counts restarts under restartPolicy OnFailure; use PodFailed"
+    return ""
+
+
+def _can_fail(task: TaskSpec) -> bool:
+    return "Never" in _restart_policies(task)
+
+
+def _restart_policies(task: TaskSpec) -> set[str]:
+    pod = task.template["spec"]
+    return {
+        "OnFailure"
+        if container.get("restartPolicyRules")
+        else container.get("restartPolicy") or pod.get("restartPolicy") or "Never"
+        for container in pod["containers"]
+    }
