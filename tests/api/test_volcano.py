@@ -1,6 +1,7 @@
 """A converted job means what it meant to Volcano."""
 
 import copy
+import json
 
 import pytest
 
@@ -8,6 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.validation import parse_job
 from gpujob.convert.volcano import convert
 from gpujob.files import FileError, read_jobs, to_yaml
+from gpujob.manifests import JobManifests
 from tests.api.cases import CLAIM, SHARED
 from tests.api.support import CONTAINER, POD, TASK, mistakes_of, on, task, volcano_job
 from tests.support.corpus import corpus_files
@@ -155,13 +157,41 @@ def test_a_pod_still_learns_its_index_from_its_own_fields():
     assert warned(changes) == []
 
 
-def test_a_selector_on_volcanos_labels_is_warned_of():
-    selector = {"matchLabels": {"volcano.sh/job-name": "demo"}}
-    spread = {"maxSkew": 1, "topologyKey": "a", "whenUnsatisfiable": "DoNotSchedule"}
-    changes = {f"{POD}.topologySpreadConstraints": [spread | {"labelSelector": selector}]}
-    (warning,) = convert(volcano_job(changes)).warnings
-    assert warning.path[-2:] == ("matchLabels", "volcano.sh/job-name")
-    assert "gpucloud.dev/job" in warning.message
+@pytest.mark.parametrize(("job", "warns"), [("demo", False), ("another", True)])
+def test_a_selector_on_volcanos_labels_selects_on_ours(job, warns):
+    def pod(name, task):
+        tasks = {"key": task, "operator": "In", "values": ["worker"]}
+        selector = {"matchLabels": {name: job}, "matchExpressions": [tasks]}
+        term = {"topologyKey": "a", "labelSelector": selector}
+        rules = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+        spread = term | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+        return {"affinity": {"podAntiAffinity": rules}, "topologySpreadConstraints": [spread]}
+
+    written = pod("volcano.sh/job-name", "volcano.sh/task-spec")
+    changes = {f"{POD}.{field}": json.loads(json.dumps(value)) for field, value in written.items()}
+    converted = spec_of(changes)["tasks"][0]["template"]["spec"]
+    assert pod("gpucloud.dev/job", "gpucloud.dev/task").items() <= converted.items()
+    assert len(warned(changes)) == 2 * warns
+
+
+def test_a_templates_own_group_is_warned_of():
+    annotations = f"{TASK}.template.metadata.annotations"
+    changes = {annotations: {"scheduling.k8s.io/group-name": "mine"}}
+    assert warned(changes) == [f"{annotations}.scheduling.k8s.io/group-name"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mode"),
+    [
+        ([], 0o600),
+        (["--ssh-key-file-path=/home/trainer/.ssh"], 0o644),
+        (["-ssh-key-file-path", "/home/trainer/.ssh"], 0o644),
+    ],
+)
+def test_keys_outside_roots_home_can_be_read_by_the_images_user(arguments, mode):
+    job = parse_job(convert(volcano_job({"spec.plugins.ssh": arguments})).document)
+    (volume,) = JobManifests(job).draft("worker", 0).spec["volumes"]
+    assert volume["secret"]["defaultMode"] == mode
 
 
 @pytest.mark.parametrize(

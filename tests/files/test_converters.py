@@ -48,7 +48,7 @@ def test_a_job_takes_in_a_later_object_which_then_is_not_skipped(read, runtime):
     assert loaded.document["spec"] == {"image": "trainer", "gpus": 1, "replicas": 3}
     (warning,) = loaded.warnings
     assert "skipped ConfigMap" in warning
-    assert "ToyJobs" in warning
+    assert "ToyJob" in convert.kinds_in_words()
 
 
 @pytest.mark.parametrize(

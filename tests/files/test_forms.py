@@ -94,18 +94,19 @@ def test_files_folders_and_standard_input_are_read_in_order(tmp_path, monkeypatc
     ("version", "kind"),
     [
         ("v1", "ConfigMap"),
-        ("batch/v1", "Job"),
+        ("batch/v1", "CronJob"),
         ("batch.volcano.sh/v1alpha1", "CronJob"),
         ("scheduling.volcano.sh/v1beta1", "Queue"),
         ("flow.volcano.sh/v1alpha1", "JobFlow"),
-        ("kubeflow.org/v2beta1", "MPIJob"),
+        ("kubeflow.org/v1", "Notebook"),
+        ("kubeflow.org/v1", "XGBoostJob"),
     ],
 )
 def test_another_kind_is_skipped_by_name(read, version, kind):
     other = CONFIG_MAP.replace("v1", version).replace("ConfigMap", kind)
     (loaded,) = read(f"{other}---\n{JOB}")
     assert loaded.warnings == [
-        f"job.yaml:1: skipped {kind} settings ({version}): only GpuJobs and Volcano Jobs are read"
+        f"job.yaml:1: skipped {kind} settings ({version}): not a kind of job that gpujob runs"
     ]
 
 

@@ -12,6 +12,8 @@ from tests.api.cases import CASES
 from tests.api.support import edited, volcano_job
 from tests.files.samples import CONFIG_MAP, DOCUMENT, JOB, VOLCANO_JOB
 
+KINDS = "GpuJob, batch Job, JAXJob, JobSet, MPIJob, PyTorchJob, TFJob, TrainJob or Volcano Job"
+
 CONTAINER = "spec.tasks[0].template.spec.containers[0]"
 BOMB = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
 CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(100))
@@ -55,7 +57,7 @@ MISTAKES = {
     "Latin-1 after a mark": (b"\xef\xbb\xbf\n\n\xe9", "3: not valid UTF-8"),
     "UTF-16 cut short": ("a:\nb:\nc".encode("utf-16")[:-1], "3: not valid UTF-16"),
     "Latin-1": (JOB.encode("latin-1", "replace"), "10: not valid UTF-8"),
-    "nothing": ("# to come\n", " no GpuJob or Volcano Job found"),
+    "nothing": ("# to come\n", f" no {KINDS} found"),
     "too large": (b"#" * (MAX_FILE_BYTES + 1), " larger than the limit of 8 MiB"),
     "too deep": ("a: " + "[" * 1_000_000, "1: nested deeper than the limit of 64"),
     "too deep in JSON": ('{"a":' * 100_000 + "1" + "}" * 100_000, "1: nested deeper"),
@@ -107,7 +109,7 @@ def test_a_file_of_too_many_values_is_refused(refusal, monkeypatch):
 def test_a_file_with_only_other_kinds_names_them(refusal):
     skipped, nothing = refusal(CONFIG_MAP)
     assert "skipped ConfigMap settings" in skipped
-    assert nothing == "job.yaml: no GpuJob or Volcano Job found"
+    assert nothing == f"job.yaml: no {KINDS} found"
 
 
 @pytest.mark.parametrize("header", [VOLCANO_JOB, JOB], ids=["Volcano", "GpuJob"])

@@ -86,7 +86,7 @@ def test_a_volcano_job_is_converted_and_another_kind_is_refused(client):
     assert client.submit(volcano, dry_run=True).kind == "GpuJob"
     assert client.list() == []
     with pytest.raises(gpujob.InvalidJob, match="apiVersion and kind"):
-        client.submit(volcano | {"apiVersion": "batch/v1"})
+        client.submit(volcano | {"apiVersion": "example.com/v1"})
 
 
 def test_an_update_that_meets_a_conflict_loses_neither_change(client, user):

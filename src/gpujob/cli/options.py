@@ -41,6 +41,11 @@ def given(flag: str) -> str | None:
     return value
 
 
+def cluster_flags() -> dict[str, str | None]:
+    """The three of them, as the SDK's keywords."""
+    return {flag: given(flag) for flag in ("kubeconfig", "context", "namespace")}
+
+
 def _global_option(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, help=help, expose_value=False, callback=_remember)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
-from gpujob.cli.options import Command, given
+from gpujob.cli.options import Command, cluster_flags, given
 from gpujob.cli.terminal import showing_warnings
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ async def chosen_jobs(
 def read_files(files: Sequence[str]) -> "list[gpujob.GpuJob]":
     """The jobs of `-f`, with their warnings printed."""
     with showing_warnings():
-        jobs = gpujob.load(*files)
+        jobs = gpujob.load(*files, **cluster_flags())
     namespace = given("namespace")
     for job in jobs:
         if namespace and job.namespace not in ("", namespace):

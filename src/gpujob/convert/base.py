@@ -7,7 +7,16 @@ from gpujob.api.model import Mistake, Object
 from gpujob.api.validation import Path
 
 Find = Callable[[str, str], Object | None]
-"""The object of a kind and a name in the same input, such as the runtime that a job refers to."""
+"""The object of a kind and a name that a job refers to, such as its runtime."""
+
+
+class CannotFind(Exception):
+    """A `Find` could not tell whether the object exists."""
+
+
+def included(kind: str, name: str) -> str:
+    """The first step of a path into an object that was found, and not into the job."""
+    return f"{kind}/{name}"
 
 
 def find_nothing(kind: str, name: str) -> None:
@@ -40,5 +49,8 @@ class Converter:
     kind: str
     convert: Callable[[Object, Find], Conversion]
     """Takes a job as written or as stored, and changes no object. Raises `InvalidJob`."""
-    other_kinds: tuple[str, ...] = ()
-    """The rest of its API group. Any kind not listed is taken for a misspelling."""
+    other_kinds: tuple[str, ...] | None = ()
+    """The rest of its API group. Any kind not listed is taken for a misspelling.
+
+    None for a group with too many to list, where only a kind that is spelt much alike is.
+    """

@@ -27,7 +27,7 @@ def converter_for(document: Object) -> Converter | None:
     return next((c for c in converters() if c.kind == kind and version in c.api_versions), None)
 
 
-def kinds_in_words(*, plural: bool = False) -> str:
-    """`GpuJob or Volcano Job`, or in the plural `GpuJobs and Volcano Jobs`."""
-    *others, last = (converter.title + "s" * plural for converter in converters())
-    return f"{', '.join(others)} {'and' if plural else 'or'} {last}"
+def kinds_in_words() -> str:
+    """`GpuJob, batch Job` and so on, up to `or Volcano Job`."""
+    *others, last = (converter.title for converter in converters())
+    return f"{', '.join(others)} or {last}"

@@ -1,8 +1,16 @@
 """Manifests as people write them. docs/files.md says what is read, and how."""
 
 from gpujob.files.errors import FileError
-from gpujob.files.reading import LoadedJob, read_jobs
+from gpujob.files.reading import LoadedJob, Lookup, read_as_converted, read_jobs
 from gpujob.files.settings import read_mapping
 from gpujob.files.writing import to_yaml
 
-__all__ = ["FileError", "LoadedJob", "read_jobs", "read_mapping", "to_yaml"]
+__all__ = [
+    "FileError",
+    "LoadedJob",
+    "Lookup",
+    "read_as_converted",
+    "read_jobs",
+    "read_mapping",
+    "to_yaml",
+]

@@ -44,8 +44,10 @@ def _missing(document: Object, name: str) -> list[Mistake]:
 
 def _resembles(version: str, kind: str, known: Converter) -> bool:
     group, known_group = _group(version), _group(known.api_versions[0])
+    if group == known_group and known.other_kinds is None:
+        return _likeness(kind, known.kind) >= 0.8
     if group == known_group:
-        return kind not in known.other_kinds
+        return kind not in (known.other_kinds or ())
     # Several groups have a Job, but only ours has a GpuJob.
     near = min(_likeness(kind, known.kind), _likeness(group, known_group)) >= 0.7
     return near or kind == known.kind == names.KIND

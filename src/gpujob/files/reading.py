@@ -1,13 +1,15 @@
 """Reads the jobs in files, and keeps going after a mistake so as to report them all."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
 
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path
-from gpujob.convert import converter_for, kinds_in_words
+from gpujob.convert import converter_for, included, kinds_in_words
 from gpujob.files import jobs, kinds
 from gpujob.files.errors import FileError, Unreadable, with_location
 from gpujob.files.sources import files_in, read_text, shown_name
@@ -23,23 +25,45 @@ class LoadedJob:
     """The first job also has those about objects that were skipped."""
 
 
-def read_jobs(sources: Sequence[str | os.PathLike[str]]) -> list[LoadedJob]:
+Lookup = Callable[[str, str, str], Object | None]
+"""Given a kind, a name and the job's namespace, an object that the input lacks."""
+
+_Sources = Sequence[str | os.PathLike[str]]
+
+
+def read_jobs(sources: _Sources, lookup: Lookup | None = None) -> list[LoadedJob]:
     """The jobs in files, folders and `-`, standard input: at least one. Raises `FileError`."""
+    reader = _read(sources, lookup)
+    reader.jobs[0].warnings[:0] = reader.skipped()
+    return reader.jobs
+
+
+def read_as_converted(
+    sources: _Sources, lookup: Lookup | None = None
+) -> tuple[list[Object], list[LoadedJob]]:
+    """Every object in its order, with each job as a GpuJob; and those jobs. Raises `FileError`.
+
+    An object that became part of a job is left out.
+    """
+    reader = _read(sources, lookup)
+    return reader.documents(), reader.jobs
+
+
+def _read(sources: _Sources, lookup: Lookup | None) -> "_Reader":
     names = [os.fspath(source) for source in sources]
     # All is parsed first, since a job may refer to an object that comes after it.
     parsed = [entry for name in names for entry in _parse(name)]
-    reader = _Reader([entry.root for _, entry in parsed if isinstance(entry, Document)])
+    roots = [(file, entry.root) for file, entry in parsed if isinstance(entry, Document)]
+    reader = _Reader(roots, lookup)
     mistakes = [mistake for file, entry in parsed for mistake in reader.read(file, entry)]
     if mistakes:
-        raise FileError("\n".join(mistakes))
-    skipped = reader.skipped()
+        raise FileError("\n".join(dict.fromkeys(mistakes)))
     if not reader.jobs:
         nothing = with_location(
             ", ".join(map(shown_name, names)), None, f"no {kinds_in_words()} found"
         )
-        raise FileError("\n".join([*skipped, nothing]))
-    reader.jobs[0].warnings[:0] = skipped
-    return reader.jobs
+        raise FileError("\n".join([*reader.skipped(), nothing]))
+    return reader
 
 
 def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
@@ -55,18 +79,30 @@ def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
             yield shown_name(file), error
 
 
-def _objects(nodes: Iterable[Node]) -> Iterator[Object]:
-    for node in nodes:
-        if isinstance(node.value, dict) and kinds.is_list(node.value):
-            yield from _objects(node.children["items"].children.values())
-        elif isinstance(node.value, dict):
-            yield node.value
+def _objects(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, dict) and kinds.is_list(node.value):
+        for item in node.children["items"].children.values():
+            yield from _objects(item)
+    elif isinstance(node.value, dict):
+        yield node
+
+
+class _Place(NamedTuple):
+    file: str
+    line: int
+    mistake: Mistake
 
 
 class _Reader:
-    def __init__(self, roots: list[Node]) -> None:
+    def __init__(self, roots: list[tuple[str, Node]], lookup: Lookup | None) -> None:
         self.jobs: list[LoadedJob] = []
-        self._by_name = {(str(o.get("kind")), _metadata(o, "name")): o for o in _objects(roots)}
+        self._lookup = cache(lookup) if lookup else None
+        self._by_name: dict[str, list[tuple[str, Node]]] = {}
+        for file, root in roots:
+            for node in _objects(root):
+                key = included(str(node.value.get("kind")), _metadata(node.value, "name"))
+                self._by_name.setdefault(key, []).append((file, node))
+        self._documents: list[Object] = []
         self._others: list[tuple[str, Node]] = []
         self._used: set[int] = set()  # The `id` of each object that a converter took in.
         self._places: dict[tuple[str, str], str] = {}  # Where each namespace and name was first.
@@ -75,8 +111,12 @@ class _Reader:
         """Take in a document's jobs, and return its mistakes."""
         if isinstance(document, Unreadable):
             return [with_location(file, document.line, str(document))]
-        found = [*document.mistakes, *self._read_object(file, document.root, ())]
-        return [with_location(file, *entry) for entry in sorted(found, key=lambda entry: entry[0])]
+        found = [_Place(file, *entry) for entry in document.mistakes]
+        found += self._read_object(file, document.root, ())
+        return [with_location(*place) for place in sorted(found, key=lambda place: place[:2])]
+
+    def documents(self) -> list[Object]:
+        return [document for document in self._documents if id(document) not in self._used]
 
     def skipped(self) -> list[str]:
         return [
@@ -85,16 +125,33 @@ class _Reader:
             if id(node.value) not in self._used
         ]
 
-    def _find(self, kind: str, name: str) -> Object | None:
-        if found := self._by_name.get((kind, name)):
-            self._used.add(id(found))
-        return found
+    def _locate(self, key: object, namespace: str) -> tuple[str, Node] | None:
+        """The last such object that is not plainly in another namespace."""
+        for file, node in reversed(self._by_name.get(str(key), ())):
+            if not namespace or _metadata(node.value, "namespace") in ("", namespace):
+                return file, node
+        return None
 
-    def _read_object(self, file: str, node: Node, path: Path) -> list[tuple[int, Mistake]]:
+    def _find(self, namespace: str, kind: str, name: str) -> Object | None:
+        if not (found := self._locate(included(kind, name), namespace)):
+            return self._lookup(kind, name, namespace) if self._lookup else None
+        document: Object = found[1].value
+        self._used.add(id(document))
+        return document
+
+    def _read_object(self, file: str, node: Node, path: Path) -> list[_Place]:
         """Take in the jobs at a node, and return its mistakes with their lines."""
+        namespace = _metadata(node.value, "namespace") if isinstance(node.value, dict) else ""
 
-        def placed(mistakes: Iterable[Mistake]) -> list[tuple[int, Mistake]]:
-            return [(node.line_of(m.path), Mistake((*path, *m.path), m.message)) for m in mistakes]
+        def place(mistake: Mistake) -> _Place:
+            if mistake.path and (other := self._locate(mistake.path[0], namespace)):
+                inner = mistake.path[1:]
+                return _Place(other[0], other[1].line_of(inner), Mistake(inner, mistake.message))
+            whole = Mistake((*path, *mistake.path), mistake.message)
+            return _Place(file, node.line_of(mistake.path), whole)
+
+        def placed(mistakes: Iterable[Mistake]) -> list[_Place]:
+            return list(map(place, mistakes))
 
         if not isinstance(node.value, dict):
             return placed([Mistake((), "expected a mapping with apiVersion and kind")])
@@ -110,15 +167,15 @@ class _Reader:
             return placed(mistakes)
         if not converter_for(node.value):
             self._others.append((file, node))
+            self._documents.append(node.value)
             return []
         mistakes = self._claim_name(file, node)
         try:
-            job, document, warnings = jobs.load(node.value, self._find)
+            job, document, warnings = jobs.load(node.value, partial(self._find, namespace))
         except InvalidJob as invalid:
             return placed([*mistakes, *invalid.mistakes])
-        self.jobs.append(
-            LoadedJob(job, document, [with_location(file, *w) for w in placed(warnings)])
-        )
+        self.jobs.append(LoadedJob(job, document, [with_location(*w) for w in placed(warnings)]))
+        self._documents.append(document)
         return placed(mistakes)
 
     def _claim_name(self, file: str, node: Node) -> list[Mistake]:
@@ -138,4 +195,4 @@ def _metadata(document: Object, field: str) -> str:
 
 def _skipping(document: Object) -> str:
     what = f"{document['kind']} {_metadata(document, 'name')}".strip()
-    return f"skipped {what} ({document['apiVersion']}): only {kinds_in_words(plural=True)} are read"
+    return f"skipped {what} ({document['apiVersion']}): not a kind of job that gpujob runs"

@@ -33,18 +33,16 @@ class Kubeflow(BuiltIn):
     def edit(self, pod: PodDraft) -> None:
         self._label(pod)
         self._resolve_pod_names(pod)
-        set_env(pod.containers, {"PYTHONUNBUFFERED": 1}, override=False)
         written = template_spec(self.job, pod.task.name)["containers"]
         for container, original in zip(pod.containers, written, strict=False):
-            given = _variables(container)
-            if "pytorch" in self.job.spec.plugins and "WORLD_SIZE" in given:
+            if "pytorch" in self.job.spec.plugins:
                 processes = self.options.nproc_per_node
                 if _NPROC not in _variables(original):
                     set_env([container], {_NPROC: processes})
                 if processes.isdigit():
-                    set_env([container], {"WORLD_SIZE": int(given["WORLD_SIZE"]) * int(processes)})
-            if "jax" in self.job.spec.plugins and "JAX_PROCESS_ID" in given:
-                set_env([container], _jax_variables(given))
+                    set_env([container], {"WORLD_SIZE": self.job.replicas * int(processes)})
+            if "jax" in self.job.spec.plugins and pod.task.name == "worker":
+                set_env([container], _jax_variables(_variables(container)))
 
     def _label(self, pod: PodDraft) -> None:
         task = pod.task.name
@@ -69,10 +67,10 @@ def _variables(container: Object) -> dict[str, str]:
 
 
 def _jax_variables(given: dict[str, str]) -> dict[str, str]:
-    host, _, port = given["JAX_COORDINATOR_ADDRESS"].rpartition(":")
+    host, _, port = given.get("JAX_COORDINATOR_ADDRESS", "").rpartition(":")
     return {
         "COORDINATOR_ADDRESS": host,
         "COORDINATOR_PORT": port,
-        "NUM_PROCESSES": given["JAX_NUM_PROCESSES"],
-        "PROCESS_ID": given["JAX_PROCESS_ID"],
+        "NUM_PROCESSES": given.get("JAX_NUM_PROCESSES", ""),
+        "PROCESS_ID": given.get("JAX_PROCESS_ID", ""),
     }

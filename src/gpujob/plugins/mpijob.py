@@ -34,7 +34,7 @@ class MpiJob(BuiltIn):
     stage = 2
 
     def implies(self) -> dict[str, list[str]]:
-        return {"svc": ["--publish-not-ready-addresses"], "ssh": []}
+        return {"svc": ["--publish-not-ready-addresses"], "ssh": ["--ssh-port=0"]}
 
     def problems(self) -> Iterator[str]:
         if self.options.launcher not in self.job.tasks:
@@ -92,7 +92,4 @@ class MpiJob(BuiltIn):
             },
             "MPICH": {"HYDRA_HOST_FILE": _HOSTFILE, "HYDRA_LAUNCH_EXTRA_ARGS": _PATIENT},
         }[options.implementation]
-        if not (options.launcher_as_worker or self.job.gpus_per_pod[options.launcher]):
-            # A CUDA image would otherwise see every GPU of the launcher's node.
-            variables |= {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
         return {"K_MPI_JOB_ROLE": "launcher", **variables}

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,9 +15,11 @@ from gpujob.api.draft import literal
 from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.resource import GpuJob
-from gpujob.files import LoadedJob, read_jobs
+from gpujob.convert import Find, find_nothing
+from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
+from gpujob.sdk.runtimes import cluster_lookup
 
 LOCAL_IMAGE = "gpujob.invalid/local"
 """The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""
@@ -71,25 +74,43 @@ def job(
     return built
 
 
-def load(*sources: str | os.PathLike[str]) -> list[GpuJob]:
-    """The jobs in files and folders, as GpuJobs. Raises `FileError`."""
-    loaded = read_jobs(sources)
+def load(
+    *sources: str | os.PathLike[str],
+    kubeconfig: str | Path | None = None,
+    context: str | None = None,
+    namespace: str | None = None,
+) -> list[GpuJob]:
+    """The jobs in files and folders, as GpuJobs. Raises `FileError`.
+
+    The keywords name the cluster to ask for a TrainJob's runtime, if the files lack it.
+    """
+    loaded = read_jobs(sources, cluster_lookup(kubeconfig, context, namespace))
     for entry in loaded:
         _warn(entry.job, entry.warnings)
     return [entry.job for entry in loaded]
 
 
-def validate(*sources: str | os.PathLike[str]) -> list[LoadedJob]:
+def validate(
+    *sources: str | os.PathLike[str],
+    kubeconfig: str | Path | None = None,
+    context: str | None = None,
+    namespace: str | None = None,
+) -> list[LoadedJob]:
     """As `load`, but each `job` comes with its `warnings` as a list, and none is issued."""
-    return read_jobs(sources)
+    return read_jobs(sources, cluster_lookup(kubeconfig, context, namespace))
 
 
-def convert_files(*sources: str | os.PathLike[str]) -> list[Object]:
-    """As `load`, but each GpuJob is a dict with only the fields that were written."""
-    loaded = read_jobs(sources)
+def convert_files(
+    *sources: str | os.PathLike[str],
+    kubeconfig: str | Path | None = None,
+    context: str | None = None,
+    namespace: str | None = None,
+) -> list[Object]:
+    """As `load`, but dicts with only the fields that were written. Other objects pass through."""
+    documents, loaded = read_as_converted(sources, cluster_lookup(kubeconfig, context, namespace))
     for entry in loaded:
         _warn(entry.job, entry.warnings)
-    return [entry.document for entry in loaded]
+    return documents
 
 
 def render(job: GpuJob, *, gang: str = "none", namespace: str | None = None) -> Iterator[Object]:
@@ -103,10 +124,10 @@ def render(job: GpuJob, *, gang: str = "none", namespace: str | None = None) -> 
     return iter(JobManifests(replace(job, metadata=metadata)).render(gang))
 
 
-def as_document(job: GpuJob | Mapping[str, Any]) -> Object:
+def as_document(job: GpuJob | Mapping[str, Any], find: Find = find_nothing) -> Object:
     """What to send to the API server. Raises `InvalidJob`."""
     document = _plain(job if isinstance(job, GpuJob) else dict(job))
-    _, submitted, remarks = load_document(document)
+    _, submitted, remarks = load_document(document, find)
     if not (isinstance(job, GpuJob) and fingerprint(job.spec) in _warned_of):
         for remark in remarks:
             warnings.warn(str(remark), stacklevel=3)

@@ -58,8 +58,10 @@ class AsyncClient:
     async def submit(self, job: GpuJob | Mapping[str, Any], *, dry_run: bool = False) -> GpuJob:
         """Create a job, and return it as stored. A mapping may be any kind that converts."""
         from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
+        from gpujob.sdk.runtimes import find_for
 
-        return await self._create(as_document(job), dry_run=dry_run)
+        document = as_document(job, await find_for(self.kube, job, self.namespace))
+        return await self._create(document, dry_run=dry_run)
 
     async def submit_all(
         self,
@@ -72,8 +74,9 @@ class AsyncClient:
         `on_submit` gets each as it is stored, which tells what an interruption has left behind.
         """
         from gpujob.sdk.build import as_document
+        from gpujob.sdk.runtimes import find_for
 
-        documents = [*map(as_document, jobs)]
+        documents = [as_document(j, await find_for(self.kube, j, self.namespace)) for j in jobs]
         if len(documents) > 1:
             for document in documents:
                 await self._create(document, dry_run=True)

@@ -3,7 +3,7 @@
 import click
 
 import gpujob
-from gpujob.cli.options import files_option, output_option
+from gpujob.cli.options import cluster_flags, files_option, output_option
 from gpujob.cli.output import print_objects
 from gpujob.cli.terminal import showing_warnings
 
@@ -14,8 +14,8 @@ from gpujob.cli.terminal import showing_warnings
 def convert(files: tuple[str, ...], output: str) -> None:
     """Print other kinds of job as GpuJobs that mean the same.
 
-    What cannot be carried over is a warning on standard error. A GpuJob passes through.
+    What cannot be carried over is a warning on standard error. Other objects pass through.
     """
     with showing_warnings():
-        documents = gpujob.convert_files(*files)
+        documents = gpujob.convert_files(*files, **cluster_flags())
     print_objects(documents, output)

@@ -3,7 +3,7 @@
 import click
 
 import gpujob
-from gpujob.cli.options import files_option
+from gpujob.cli.options import cluster_flags, files_option
 from gpujob.cli.terminal import warn
 
 
@@ -11,7 +11,7 @@ from gpujob.cli.terminal import warn
 @files_option()
 def validate(files: tuple[str, ...]) -> None:
     """Check jobs, and report every mistake with its line."""
-    for loaded in gpujob.validate(*files):
+    for loaded in gpujob.validate(*files, **cluster_flags()):
         for warning in loaded.warnings:
             warn(warning)
         click.echo(f"{loaded.job.name or loaded.job.metadata.generate_name} is valid")

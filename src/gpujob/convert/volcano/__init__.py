@@ -1,4 +1,4 @@
-"""Volcano's Job, as a GpuJob that means the same. docs/volcano.md has every difference."""
+"""Volcano's Job, as a GpuJob that means the same. docs/migrating.md has every difference."""
 
 from gpujob.convert.base import Converter
 from gpujob.convert.volcano.conversion import convert

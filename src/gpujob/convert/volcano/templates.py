@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from gpujob.api import names
 from gpujob.api.model import Mistake, Object
 from gpujob.api.validation import Path
+from gpujob.convert.templates import leaves, own_groups
 from gpujob.convert.volcano.admission import entries
 
 _PREFIX = "volcano.sh/"
@@ -27,6 +27,8 @@ _OUR_LABELS = {
     "partition-id": names.PARTITION_LABEL,
     "job-retry-count": names.ATTEMPT_LABEL,
 }
+_RENAMED = {_PREFIX + key: ours for key, ours in _OUR_LABELS.items()}
+_JOB_NAME = f"{_PREFIX}job-name"
 _UNMATCHED = ("job-namespace", "queue-name", "job-version", "template-uid")
 _KEY = f"{re.escape(_PREFIX)}({'|'.join([*_OUR_LABELS, *_UNMATCHED])})"
 _MENTION = re.compile(_KEY)
@@ -38,7 +40,10 @@ def convert_templates(job: Object) -> list[Mistake]:
     warnings: list[Mistake] = []
     for path, task in entries(job["spec"], "tasks"):
         _inherit(job["metadata"], task["template"])
-        warnings += _convert_references(task["template"]["spec"], (*path, "template", "spec"))
+        pod, here = task["template"]["spec"], (*path, "template", "spec")
+        warnings += own_groups(task["template"], (*path, "template"))
+        warnings += _convert_selectors(pod, here, job["metadata"].get("name"))
+        warnings += _convert_references(pod, here)
     return warnings
 
 
@@ -53,15 +58,46 @@ def _inherit(metadata: Object, template: Object) -> None:
             template.setdefault("metadata", {}).setdefault(field, {}).update(found)
 
 
-def _convert_references(owner: Any, path: Path) -> Iterator[Mistake]:
-    """A pod's own fields are renamed. A selector may mean other jobs' pods, so it is left."""
-    for step, value in owner.items() if isinstance(owner, dict) else enumerate(owner):
-        if isinstance(value, dict | list):
-            yield from _convert_references(value, (*path, step))
-        elif mention := _MENTION.search(f"{step} {value}"):
+def _convert_selectors(pod: Object, path: Path, job_name: object) -> Iterator[Mistake]:
+    """Volcano's labels become ours wherever a pod selects pods."""
+    for where, term in _terms(pod, path):
+        for field in ("matchLabelKeys", "mismatchLabelKeys"):
+            if field in term:
+                term[field] = [_RENAMED.get(key, key) for key in term[field]]
+        selector = term.get("labelSelector", {})
+        labels, expressions = selector.get("matchLabels", {}), selector.get("matchExpressions", ())
+        is_own_job = (
+            (_JOB_NAME, job_name) in labels.items()
+            or {"key": _JOB_NAME, "operator": "In", "values": [job_name]} in expressions
+            or names.JOB_LABEL in term.get("matchLabelKeys", ())
+        )
+        renamed = [key for key in (*labels, *(e["key"] for e in expressions)) if key in _RENAMED]
+        for key in _RENAMED.keys() & labels.keys():
+            labels[_RENAMED[key]] = labels.pop(key)
+        for expression in expressions:
+            expression["key"] = _RENAMED.get(expression["key"], expression["key"])
+        if renamed and not is_own_job:
+            message = f"{renamed[0]} became {_RENAMED[renamed[0]]}, which only gpujob's pods have"
+            yield Mistake((*where, "labelSelector"), message)
+
+
+def _terms(pod: Object, path: Path) -> Iterator[tuple[Path, Object]]:
+    yield from entries(pod, "topologySpreadConstraints", path)
+    for kind in ("podAffinity", "podAntiAffinity"):
+        rules, here = pod.get("affinity", {}).get(kind, {}), (*path, "affinity", kind)
+        yield from entries(rules, "requiredDuringSchedulingIgnoredDuringExecution", here)
+        for where, entry in entries(rules, "preferredDuringSchedulingIgnoredDuringExecution", here):
+            yield (*where, "podAffinityTerm"), entry["podAffinityTerm"]
+
+
+def _convert_references(pod: Object, path: Path) -> Iterator[Mistake]:
+    """A pod's own fields are renamed. Any other text may mean anything, so it is left."""
+    for where, owner in leaves(pod, path):
+        step = where[-1]
+        if mention := _MENTION.search(f"{step} {owner[step]}"):
             ours = _OUR_LABELS.get(mention[1])
-            if ours and step == "fieldPath" and _FIELD_PATH.fullmatch(value):
+            if ours and step == "fieldPath" and _FIELD_PATH.fullmatch(owner[step]):
                 owner[step] = f"metadata.labels['{ours}']"
             else:
                 instead = f"; they have the label {ours}" if ours else ""
-                yield Mistake((*path, step), f"a GpuJob's pods lack {mention[0]}{instead}")
+                yield Mistake(where, f"a GpuJob's pods lack {mention[0]}{instead}")
