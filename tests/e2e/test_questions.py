@@ -59,7 +59,9 @@ def expect(user, command, shown):
     args = [str(user.cluster.workdir / arg) if arg.endswith(".yaml") else arg for arg in args]
     deadline = time.monotonic() + PATIENCE * (args[0] not in ("run", "patch"))
     while True:
-        printed = user.kubectl(*args).stdout if program == "kubectl" else user.gpujob(*args).output
+        result = user.kubectl(*args) if program == "kubectl" else user.gpujob(*args)
+        # Click's `output` misses what is written with `writelines`.
+        printed = result.stdout + (result.stderr if program == "gpujob" else "")
         if steady(printed) == steady(shown):
             break
         assert time.monotonic() < deadline, f"{command} printed:\n{printed}"
