@@ -38,6 +38,12 @@ def failed(*failures, **status):
             {"exception": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"},
             "Pod train-worker-5 ran out of GPU memory, asking for 2 GiB more.",
         ),
+        ({"reason": "CrashLoop"}, "Pod train-worker-5 kept crashing."),
+        ({"reason": "NeverStarted"}, "Pod train-worker-5 never started on its node."),
+        (
+            {"reason": "NodePressure"},
+            "Pod train-worker-5 kept being evicted by nodes that ran short.",
+        ),
         ({"reason": "NodeLost"}, "Pod train-worker-5 lost its node."),
         ({"reason": "Stalled", "message": "No pod logged"}, "It hung: no pod logged."),
     ],

@@ -7,12 +7,18 @@ from msgspec.structs import replace
 from gpujob.api.diagnoses import diagnose
 from gpujob.api.messages import DISRUPTIONS, lower_first
 from gpujob.api.pod import Pod
-from gpujob.api.status import GPU_OUT_OF_MEMORY, Failure, Phase
+from gpujob.api.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.outcome import fatal_failure
 from gpujob.sdk.text import format_diagnosis
+
+_OWN_FAULTS = {
+    "OOMKilled": "ran out of memory",
+    "CrashLoop": "kept crashing",
+    NODE_PRESSURE: "kept being evicted by nodes that ran short",
+}
 
 
 def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
@@ -25,7 +31,8 @@ def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
     if not failure.diagnosis:  # An earlier release stored only the exception.
         diagnosis, size = diagnose(failure.exception)
         failure = replace(failure, diagnosis=diagnosis, memory_asked=size)
-    fault = "" if failure.diagnosis == GPU_OUT_OF_MEMORY else format_diagnosis(failure)
+    is_in_summary = failure.diagnosis in (GPU_OUT_OF_MEMORY, failure.reason)
+    fault = "" if is_in_summary else format_diagnosis(failure)
     summary = _what_happened(failure, among_others=snapshot.job.replicas > 1)
     if failure.attempt != status.attempt:
         summary = f"In attempt {failure.attempt}, {lower_first(summary)}"
@@ -54,7 +61,7 @@ def _what_happened(failure: Failure, *, among_others: bool) -> str:
     who = f"Pod {failure.pod}" if failure.rank is None else f"Rank {failure.rank}"
     if failure.reason in DISRUPTIONS:
         return f"{who} {DISRUPTIONS[failure.reason]}."
-    how = "ran out of memory" if failure.reason == "OOMKilled" else "failed"
+    how = _OWN_FAULTS.get(failure.reason, "failed")
     if failure.diagnosis == GPU_OUT_OF_MEMORY:
         asking = f", asking for {failure.memory_asked} more" if failure.memory_asked else ""
         how = f"ran out of GPU memory{asking}"
@@ -92,6 +99,8 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
         yield Step("The cluster did this, so it spent no retry.")
     elif failure.reason == "OOMKilled":
         yield Step("Raise the container's memory limit, or use fewer data loader workers.")
+    elif failure.reason == NODE_PRESSURE:
+        yield Step("Request as much memory and ephemeral storage as it uses.")
     elif failure.diagnosis == GPU_OUT_OF_MEMORY:
         yield Step("Use a smaller batch, or shard over more GPUs.")
     kept = (p for p in snapshot.pods or () if p.name == failure.pod and p.failure)
