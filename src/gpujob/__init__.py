@@ -40,6 +40,10 @@ if TYPE_CHECKING:
     from gpujob.sdk.errors import WaitTimeout as WaitTimeout
     from gpujob.sdk.installing import render_install as render_install
     from gpujob.sdk.logs import LogLine as LogLine
+    from gpujob.sdk.remote.commands import ExecResult as ExecResult
+    from gpujob.sdk.remote.forwarding import PortForward as PortForward
+    from gpujob.sdk.remote.ranks import Rank as Rank
+    from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.stored import JobEvent as JobEvent
 
 _MODULES = {
@@ -57,6 +61,9 @@ _MODULES = {
     "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
     "sdk.installing": "render_install",
     "sdk.logs": "LogLine",
+    "sdk.remote.commands": "ExecResult",
+    "sdk.remote.forwarding": "PortForward",
+    "sdk.remote.ranks": "Rank RankNotRunning",
     "sdk.stored": "JobEvent",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -78,5 +78,5 @@ async def test_refusals_are_a_kubelets(pods, local_cluster):
         await pods.logs("a")
     with pytest.raises(ApiError, match=r"previous terminated container .* not found"):
         await pods.logs("a", previous=True)
-    result = local_cluster.kubectl("exec", "a", "-n", pods.namespace, "--", "true", check=False)
-    assert "serves nothing but logs" in result.stderr
+    result = local_cluster.kubectl("attach", "a", "-n", pods.namespace, check=False)
+    assert "serves only logs, exec and" in result.stderr

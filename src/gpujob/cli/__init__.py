@@ -13,6 +13,7 @@ _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
 _SECTIONS = {
     "Run": ["run", "local"],
     "Look": ["watch", "logs", "wait", "list", "describe", "why", "top", "usage", "doctor"],
+    "Reach in": ["exec", "port-forward", "cp"],
     "Act": [*_ACTIONS, "scale", "delete"],
     "Without a cluster": ["validate", "render", "convert"],
     "Operate": ["controller", "crd", "install"],
@@ -61,7 +62,7 @@ class _Commands(click.Group):
         for title, names in _SECTIONS.items():
             commands = filter(None, (self.get_command(ctx, name) for name in names))
             with formatter.section(title):
-                formatter.write_dl([(f"{c.name:10}", c.get_short_help_str(70)) for c in commands])
+                formatter.write_dl([(f"{c.name:12}", c.get_short_help_str(70)) for c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
@@ -13,9 +13,10 @@ from gpujob.kube import wire
 from gpujob.kube.config import load_config
 from gpujob.kube.errors import NotFound, api_error
 from gpujob.kube.fence import Fence
-from gpujob.kube.request import Exchange, Request
+from gpujob.kube.request import Exchange, Query, Request
 from gpujob.kube.resources import PODS, Resource, api_path, collection_path, object_path
 from gpujob.kube.transport import REPLY_SECONDS, Transport
+from gpujob.kube.websocket import Channels, open_channels
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -290,6 +291,19 @@ class Client:
         }
         request = Request("GET", self._path(PODS, namespace, name, "log"), query)
         return self._transport.stream(request, silence=None if follow else REPLY_SECONDS)
+
+    def websocket(
+        self,
+        name: str,
+        subresource: str,
+        query: Query,
+        protocols: tuple[str, ...],
+        *,
+        namespace: str | None = None,
+    ) -> AbstractAsyncContextManager[Channels]:
+        """The channels of a pod's `exec`, `attach` or `portforward`."""
+        request = Request("GET", self._path(PODS, namespace, name, subresource), query)
+        return open_channels(self._transport, request, protocols)
 
     async def resource_for(self, api_version: str, kind: str) -> Resource:
         """Ask the server how it serves a kind. A miss is not cached: its CRD may yet appear."""

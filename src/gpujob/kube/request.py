@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+Query = Mapping[str, str | int | list[bytes] | None]  # None is left out, and a list repeats.
+
 _WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -20,7 +22,7 @@ class Exchange:
 class Request:
     method: str
     path: str  # Already quoted.
-    query: Mapping[str, str | int | None] = field(default_factory=dict)  # None is left out.
+    query: Query = field(default_factory=dict)
     body: bytes | None = None  # Every write has one, and no read.
     content_type: str = "application/json"
 

@@ -1,6 +1,6 @@
 """HTTP to one API server: connections, authentication, and the retries that are always safe.
 
-This is the only module that knows aiohttp, and none of its exceptions get past it.
+Only this module and `websocket` know aiohttp, and none of its exceptions get past them.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from yarl import URL
 
 from gpujob.kube.config import Config
 from gpujob.kube.credentials import ClientCertificate, CredentialCache, Credentials
-from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unreachable, api_error
+from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unauthorized, Unreachable, api_error
 from gpujob.kube.fence import Fence
 from gpujob.kube.proxies import proxy_for
 from gpujob.kube.request import Exchange, Request
@@ -28,7 +28,7 @@ REPLY_SECONDS = 70  # The server gives up after 60 s, and its answer says more t
 _RETRIES = 5
 _LONGEST_RETRY_AFTER = 30
 
-_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
 class _FencedBody(aiohttp.BytesPayload):
@@ -84,7 +84,7 @@ class Transport:
         try:
             async with await self._open(request, self._pool(_CONNECTIONS), REPLY_SECONDS) as reply:
                 return await reply.read()
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             raise self._translate(error) from error
 
     async def stream(self, request: Request, silence: float | None) -> AsyncGenerator[bytes]:
@@ -93,7 +93,33 @@ class Transport:
             async with await self._open(request, self._pool(0), silence) as reply:
                 async for chunk in reply.content.iter_any():
                     yield chunk
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
+            raise self._translate(error) from error
+
+    async def websocket(
+        self, request: Request, protocols: tuple[str, ...]
+    ) -> aiohttp.ClientWebSocketResponse:
+        """Upgrade a GET, to the first of the protocols that the server speaks."""
+        credentials = await self._credentials.get()
+        try:
+            return await self._upgrade(request, protocols, credentials)
+        except Unauthorized:
+            self._credentials.reject(credentials)
+        return await self._upgrade(request, protocols, await self._credentials.get())
+
+    async def _upgrade(
+        self, request: Request, protocols: tuple[str, ...], credentials: Credentials
+    ) -> aiohttp.ClientWebSocketResponse:
+        try:
+            return await self._pool(0).ws_connect(
+                self._url(request),
+                protocols=protocols,
+                headers=self._headers_for(credentials),
+                ssl=self._tls_context(credentials.certificate),
+                server_hostname=self._cluster.tls_server_name or None,
+                proxy=self._proxy,
+            )
+        except NETWORK_ERRORS as error:
             raise self._translate(error) from error
 
     async def _open(
@@ -145,16 +171,13 @@ class Transport:
         pool: aiohttp.ClientSession,
         silence: float | None,
     ) -> aiohttp.ClientResponse:
-        headers = [*self._headers, ("Accept", "application/json, */*")]
-        if credentials.authorization:
-            headers.append(("Authorization", credentials.authorization))
+        headers = self._headers_for(credentials)
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
-        query = urlencode({key: value for key, value in request.query.items() if value is not None})
         body, fence = request.body, self._fence
         return await pool.request(
             request.method,
-            URL(f"{self._cluster.server}{request.path}?{query}", encoded=True),
+            self._url(request),
             data=_FencedBody(body, fence) if body and fence else body,
             headers=headers,
             ssl=self._tls_context(credentials.certificate),
@@ -166,6 +189,17 @@ class Transport:
             middlewares=(self._at_most_once,) if request.method in ("PUT", "DELETE") else (),
         )
 
+    def _url(self, request: Request) -> URL:
+        query = {key: value for key, value in request.query.items() if value is not None}
+        address = f"{self._cluster.server}{request.path}?{urlencode(query, doseq=True)}"
+        return URL(address, encoded=True)
+
+    def _headers_for(self, credentials: Credentials) -> list[tuple[str, str]]:
+        headers = [*self._headers, ("Accept", "application/json, */*")]
+        if credentials.authorization:
+            headers.append(("Authorization", credentials.authorization))
+        return headers
+
     async def _at_most_once(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
@@ -175,7 +209,7 @@ class Transport:
         """
         try:
             return await send(request)
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             raise self._translate(error) from error
 
     def _pool(self, limit: int) -> aiohttp.ClientSession:
@@ -184,7 +218,13 @@ class Transport:
             raise RuntimeError("the client is closed")
         if limit not in self._pools:
             self._pools[limit] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=limit), cookie_jar=aiohttp.DummyCookieJar()
+                connector=aiohttp.TCPConnector(limit=limit),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                # For a WebSocket, which cannot set these two as other requests do.
+                timeout=aiohttp.ClientTimeout(
+                    sock_connect=_CONNECT_SECONDS, sock_read=REPLY_SECONDS
+                ),
+                middlewares=(_explain_refused_upgrade,),
             )
         return self._pools[limit]
 
@@ -198,6 +238,17 @@ class Transport:
         if isinstance(error.__cause__, Fenced):  # aiohttp wraps whatever a body raises.
             return Fenced(str(error.__cause__))
         return Unreachable(f"cannot reach the cluster at {self._cluster.server}: {_cause(error)}")
+
+
+async def _explain_refused_upgrade(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would throw away the body, which says why, or follow a redirect."""
+    reply = await send(request)
+    if reply.status == 101:
+        return reply
+    async with reply:
+        raise api_error(await reply.read(), request.url.path, reply.status)
 
 
 def _parse_server(server: str) -> URL:

@@ -65,7 +65,7 @@ class ControlPlane:
             process.wait()
         self._reservation.close()
 
-    def start_api_server(self) -> None:
+    def start_api_server(self, *flags: str) -> None:
         """Start etcd and the API server, without waiting for them."""
         self._start(
             "etcd",
@@ -106,6 +106,7 @@ class ControlPlane:
             # Nodes register ready, so they need not start tainted.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--profiling=false",
+            *flags,
         )
 
     def api_server_is_ready(self) -> bool:

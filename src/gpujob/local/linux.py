@@ -6,7 +6,9 @@ import ctypes
 import os
 import select
 import signal
+from collections.abc import Collection
 
+CLONE_FS = 0x00000200
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUTS = 0x04000000
 CLONE_NEWIPC = 0x08000000
@@ -15,6 +17,9 @@ CLONE_NEWNET = 0x40000000
 
 _MS_NOSUID_NODEV_NOEXEC = 0x2 | 0x4 | 0x8
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NO_NEW_PRIVS = 38
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
+_CAPABILITY_VERSION_3 = 0x20080522
 # The same on every architecture that conda-forge builds for.
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
@@ -39,6 +44,17 @@ def mount_proc() -> None:
 def die_with_parent() -> None:
     """Have the kernel kill this process when the thread that forked it ends."""
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0))
+
+
+def keep_only(capabilities: Collection[int]) -> None:
+    """Give the next program these capabilities, each below 32, and no way to gain others."""
+    mask = sum(1 << number for number in capabilities)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)(mask, mask, mask)))
+    for number in capabilities:
+        arguments = map(ctypes.c_ulong, (_PR_CAP_AMBIENT_RAISE, number, 0, 0))
+        _checked(_libc.prctl(_PR_CAP_AMBIENT, *arguments))
+    _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
 
 
 class ProcessHandle:

@@ -36,7 +36,8 @@ async def _supervise(settings: Settings) -> None:
                 level=logging.INFO,
                 format="%(asctime)s %(levelname)s %(name)s %(message)s",
             )
-            plane.start_api_server()
+            # Left on, it would turn exec's WebSockets into SPDY, which the node does not speak.
+            plane.start_api_server("--feature-gates=TranslateStreamCloseWebsocketRequests=false")
             with NodeProcess(programs, folder) as node:
                 await _run(plane, node, settings, Ready(str(folder)))
     except* LocalClusterError as errors:

@@ -5,6 +5,12 @@ import functools
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    contextmanager,
+)
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -86,6 +92,22 @@ def _iterating(
     return iterate
 
 
+def _entering(
+    method: Callable[Concatenate[AsyncClient, P], AbstractAsyncContextManager[T]],
+) -> "Callable[Concatenate[Client, P], AbstractContextManager[T]]":
+    @contextmanager
+    @functools.wraps(method)
+    def enter(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
+        stack = AsyncExitStack()
+        try:
+            manager = method(self._client, *args, **kwargs)
+            yield self._worker.call(stack.enter_async_context(manager))
+        finally:
+            self._worker.call(stack.aclose())
+
+    return enter
+
+
 class Client:
     """The jobs of the cluster that kubectl would use. Any thread may call it.
 
@@ -134,6 +156,11 @@ class Client:
     top = _iterating(AsyncClient.top)
     usage = _blocking(AsyncClient.usage)
     doctor = _blocking(AsyncClient.doctor)
+
+    exec = _blocking(AsyncClient.exec)
+    exec_all = _blocking(AsyncClient.exec_all)
+    port_forward = _entering(AsyncClient.port_forward)
+    cp = _blocking(AsyncClient.cp)
 
     suspend = _blocking(AsyncClient.suspend)
     resume = _blocking(AsyncClient.resume)

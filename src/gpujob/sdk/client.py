@@ -3,9 +3,19 @@
 import asyncio
 import builtins
 import logging
+import os
 import re
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +29,8 @@ from gpujob.sdk import actions, logs, outcome, stored
 from gpujob.sdk.editing import FIELD_MANAGER, Edit, edit_spec
 from gpujob.sdk.errors import JobError, JobExists, JobFailed, WaitTimeout
 from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.remote import commands, forwarding
+from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.stored import GPUJOBS, JobEvent, Target, as_job
 from gpujob.sdk.text import printable
 
@@ -225,6 +237,76 @@ class AsyncClient:
                     yield item
                 elif isinstance(item, Gap):
                     logger.warning("%s", item)
+
+    async def exec(
+        self,
+        job: JobRef,
+        command: Sequence[str],
+        *,
+        rank: int | None = None,
+        task: str | None = None,
+        container: str | None = None,
+        stdin: bytes | AsyncIterable[bytes] | None = None,
+        tty: AsyncIterable[os.terminal_size] | None = None,
+        timeout: float | None = None,
+        on_output: commands.OnOutput | None = None,
+    ) -> commands.ExecResult:
+        """Run a command on one rank, by default 0. An exit code other than 0 is no error."""
+        request = commands.Command(command, stdin, tty, timeout, on_output)
+        found = await self.get(job)
+        return await commands.run_on_rank(self.kube, found, request, rank, task, container)
+
+    async def exec_all(
+        self,
+        job: JobRef,
+        command: Sequence[str],
+        *,
+        task: str | None = None,
+        container: str | None = None,
+        stdin: bytes | None = None,
+        timeout: float | None = None,
+        on_output: commands.OnOutput | None = None,
+    ) -> builtins.list[commands.ExecResult]:
+        """Run a command on every rank at once. A rank where that fails has an `error`."""
+        request = commands.Command(command, stdin, None, timeout, on_output)
+        return await commands.run_on_all(self.kube, await self.get(job), request, task, container)
+
+    @asynccontextmanager
+    async def port_forward(
+        self,
+        job: JobRef,
+        port: int,
+        *,
+        local_port: int = 0,
+        address: str = forwarding.LOOPBACK,
+        rank: int | None = None,
+        task: str | None = None,
+    ) -> AsyncIterator[forwarding.PortForward]:
+        """Inside the block, a local port leads to the rank's, across restarts. 0 picks one."""
+        found = await self.get(job)
+        chosen = await find_rank(self.kube, found, rank, task)
+        async with forwarding.listen(
+            self.kube, found, chosen, port, address, local_port
+        ) as forward:
+            yield forward
+
+    async def cp(
+        self,
+        source: str | Path,
+        destination: str | Path,
+        *,
+        rank: int | None = None,
+        task: str | None = None,
+        container: str | None = None,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> None:
+        """Copy a file or a folder, as `cp -r` does. One of the two is a string `JOB:PATH`."""
+        from gpujob.sdk.remote.copying import Copier, parse_copy  # Only this needs tarfile.
+
+        copy = parse_copy(source, destination)
+        found = await self.get(copy.job)
+        chosen = await find_rank(self.kube, found, rank, task, container)
+        await Copier(self.kube, found.namespace, chosen, on_progress).run(copy)
 
     async def suspend(self, job: JobRef) -> GpuJob:
         """Stop the pods and free their GPUs, until `resume`."""

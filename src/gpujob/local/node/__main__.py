@@ -12,9 +12,9 @@ from gpujob.local import linux, messages, pki
 from gpujob.local.node.agent import Agent
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
-from gpujob.local.node.log_server import serving_logs
 from gpujob.local.node.network import Network
 from gpujob.local.node.registration import Registration
+from gpujob.local.node.server import serving
 from gpujob.local.programs import Programs
 
 
@@ -44,7 +44,7 @@ async def _serve(folder: Path, network: Network, settings: messages.Settings) ->
         host = Host(client, network, programs.path("bwrap"), workdir, folder)
         agent = Agent(host, pools, tasks)
         agent.start(outside=_connect_outside(host, programs))
-        async with serving_logs(agent.find_container, pki.server_context(folder / "pki")) as port:
+        async with serving(agent.find_containers, pki.server_context(folder / "pki")) as port:
             for name, pool in pools.items():
                 registration = Registration(client, name, pool, port)
                 await registration.register()

@@ -49,10 +49,10 @@ class Agent:
             sources.subscribe(self._refresh_volumes)
             self._tasks.create_task(sources.run())
 
-    def find_container(self, namespace: str, pod_name: str, name: str) -> Container | None:
+    def find_containers(self, namespace: str, pod_name: str) -> Mapping[str, Container]:
         pod = self._pods.store.get(Key(namespace, pod_name))
         worker = self._workers.get(pod.uid) if pod else None
-        return worker.containers.get(name) if worker else None
+        return worker.containers if worker else {}
 
     def _dispatch(self, touched: Pod) -> None:
         pod = self._pods.store.get(Key(touched.namespace, touched.name))

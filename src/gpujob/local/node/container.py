@@ -36,7 +36,13 @@ class Container:
         self._one_off = init and not sidecar
         self._logs: list[Log] = []  # Of the last two runs.
         self._process: Process | None = None
+        self._running = False
         self._stopping = False
+
+    @property
+    def process(self) -> Process | None:
+        """The present run, once its command has started."""
+        return self._process if self._running else None
 
     @property
     def log(self) -> Log | None:
@@ -119,10 +125,12 @@ class Container:
             return await process.wait()
         self._count_run(number, log)
         self.status.run(started_at)
+        self._running = True
         tending = asyncio.create_task(self._tend(process))
         try:
             return await process.wait()
         finally:
+            self._running = False
             tending.cancel()
             await asyncio.wait([tending])
 

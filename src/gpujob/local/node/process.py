@@ -2,12 +2,17 @@
 
 import asyncio
 import contextlib
+import errno
+import fcntl
 import os
 import signal
+import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+import termios
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from gpujob.local import linux
 from gpujob.local.node.logs import Log
@@ -15,8 +20,10 @@ from gpujob.local.node.namespaces import Namespaces
 from gpujob.local.node.system_files import CONTAINER_ID
 from gpujob.local.sandbox import Sandbox
 
+T = TypeVar("T")
+
 # What root needs to use files as it does outside. For another user, they change nothing.
-_CAPABILITIES = ("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER")
+_CAPABILITIES = {"CAP_DAC_OVERRIDE": 1, "CAP_FOWNER": 3}
 
 
 class StartError(Exception):
@@ -87,10 +94,10 @@ class Process:
 
     async def execute(self, command: Sequence[str]) -> bool:
         """Run another command in the container, and say whether it succeeded."""
-        if self._ended or not command:
+        if not command:
             return False
         try:
-            child = self._launch.namespaces.run(lambda: self._join(command))
+            child = self.spawn(command, [subprocess.DEVNULL] * 3)
         except (OSError, ValueError, subprocess.SubprocessError):
             return False
         with contextlib.closing(linux.ProcessHandle(child.pid)) as handle:
@@ -101,38 +108,78 @@ class Process:
                 child.wait()  # The container cannot end until its last process is reaped.
         return child.returncode == 0
 
-    def _join(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        def enter(kind: str) -> None:
-            linux.setns(namespaces[kind].fileno())
+    def spawn(
+        self, command: Sequence[str], streams: Sequence[int], *, tty: bool = False
+    ) -> subprocess.Popen[bytes]:
+        """Start another command in the container, in a session of its own. It must be reaped."""
+        env = {"TERM": "xterm", **self._launch.env} if tty else self._launch.env
 
         def enter_the_rest() -> None:
             # Only a process with a single thread may enter these, so the child does.
-            enter("mnt")
-            enter("user")
+            linux.setns(mounts)
+            linux.setns(users)
+            linux.keep_only(_CAPABILITIES.values())
             os.chdir(self._launch.workdir)
+            if tty:
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
-        with contextlib.ExitStack() as stack:
-            folder = Path(f"/proc/{self._sandbox.init.pid}/ns")
-            kinds = ("pid", "mnt", "user")
-            namespaces = {kind: stack.enter_context((folder / kind).open("rb")) for kind in kinds}
-            enter("pid")
+        def start() -> subprocess.Popen[bytes]:
+            linux.setns(processes)
             return subprocess.Popen(
                 command,
-                env=self._launch.env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                env=env,
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
+                start_new_session=True,
                 preexec_fn=enter_the_rest,
             )
+
+        with (
+            self._namespace("pid") as processes,
+            self._namespace("mnt") as mounts,
+            self._namespace("user") as users,
+        ):
+            return self._inside(start)
+
+    def open_terminal(self) -> tuple[int, int]:
+        """As `os.openpty`, but of the container's /dev/pts, so that it has a name there."""
+
+        def open_inside() -> tuple[int, int]:
+            linux.unshare(linux.CLONE_FS)  # Or the thread could not change its root alone.
+            linux.setns(mounts)
+            return os.openpty()
+
+        with self._namespace("mnt") as mounts:
+            return self._inside(open_inside)
+
+    def open_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """A TCP socket on the pod's network."""
+        return self._inside(lambda: socket.socket(family))
+
+    def _inside(self, action: Callable[[], T]) -> T:
+        if self._ended:  # The pod's namespaces may be closed, which would leave us in the host's.
+            raise ProcessLookupError(errno.ESRCH, "the container has ended")
+        return self._launch.namespaces.run(action)
+
+    @contextlib.contextmanager
+    def _namespace(self, kind: str) -> Iterator[int]:
+        with Path(f"/proc/{self._sandbox.init.pid}/ns/{kind}").open("rb") as file:
+            yield file.fileno()
 
     def _explain(self, complaint: str) -> str:
         program = self._launch.command[0]
         cause = complaint.removeprefix(f"bwrap: execvp {program}: ")
         if cause == complaint:
             return complaint
-        if cause == "No such file or directory" and "/" not in program:
-            cause = "executable file not found in $PATH"
-        return f'exec: "{program}": {cause}'
+        return cannot_exec(program, cause)
+
+
+def cannot_exec(program: str, cause: str) -> str:
+    """In a container runtime's words."""
+    if cause == "No such file or directory" and "/" not in program:
+        cause = "executable file not found in $PATH"
+    return f'exec: "{program}": {cause}'
 
 
 def _command_under(init: int) -> linux.ProcessHandle | None:
@@ -151,7 +198,8 @@ def _start(launch: Launch, output: int) -> Sandbox:
         launch.bwrap,
         [
             "--new-session",
-            *_CAPABILITIES,
+            *("--cap-drop", "ALL"),
+            *(word for name in _CAPABILITIES for word in ("--cap-add", name)),
             *launch.mount_options,
             *variables,
             "--chdir",

@@ -1,0 +1,106 @@
+"""Joins this terminal to a command in a pod."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+
+from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob
+from gpujob.sdk.remote.commands import Stream
+from gpujob.sdk.remote.ranks import Rank
+from gpujob.sdk.text import printable
+
+_CHUNK = 64 * 1024
+_LONGEST_LINE = 1024 * 1024
+
+
+def write(stream: Stream, data: bytes) -> None:
+    output = (sys.stdout if stream == "stdout" else sys.stderr).buffer
+    output.write(data)
+    output.flush()
+
+
+async def read_stdin() -> AsyncIterator[bytes]:
+    """On a thread that exit does not wait for: a loop cannot watch a file, or stop a read."""
+    loop, chunks = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
+
+    def read() -> None:
+        with suppress(RuntimeError, CancelledError):  # The command ended first.
+            while True:
+                data = _read_chunk()
+                asyncio.run_coroutine_threadsafe(chunks.put(data), loop).result()
+                if not data:
+                    return
+
+    threading.Thread(target=read, daemon=True).start()
+    while data := await chunks.get():
+        yield data
+
+
+def _read_chunk() -> bytes:
+    try:
+        # Not through sys.stdin, whose lock this thread would still hold when Python exits.
+        return os.read(sys.stdin.fileno(), _CHUNK)
+    except OSError:  # The terminal has gone.
+        return b""
+
+
+async def window_sizes() -> AsyncIterator[os.terminal_size]:
+    """The terminal's size now, and after each change."""
+    loop, changed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGWINCH, changed.set)
+    while True:
+        changed.clear()
+        # shutil prefers COLUMNS and LINES, which a resize does not change.
+        yield os.get_terminal_size(0) if os.isatty(0) else shutil.get_terminal_size()
+        await changed.wait()
+
+
+@contextmanager
+def raw_keyboard() -> Iterator[None]:
+    """Every key goes to the pod, Ctrl-C included."""
+    import termios
+    import tty
+
+    keyboard = sys.stdin.fileno()
+    settings = termios.tcgetattr(keyboard)
+    # As an exception, so that being terminated restores the terminal too.
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    tty.setraw(keyboard, termios.TCSADRAIN)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(keyboard, termios.TCSADRAIN, settings)
+        signal.signal(signal.SIGTERM, handler)
+
+
+class PrefixPrinter:
+    """Prints whole lines, each behind the name of its pod, as `logs` does."""
+
+    def __init__(self, job: GpuJob) -> None:
+        last = (Rank(task.name, task.replicas - 1, None) for task in Job(job).tasks.values())
+        self._width = max(len(f"[{rank}]") for rank in last)
+        self._unfinished: dict[tuple[Rank, Stream], bytes] = {}
+
+    def label(self, rank: Rank) -> str:
+        return f"[{rank}]".ljust(self._width)
+
+    def print(self, rank: Rank, stream: Stream, data: bytes) -> None:
+        *lines, rest = (self._unfinished.pop((rank, stream), b"") + data).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._unfinished[rank, stream] = rest
+        label = self.label(rank)
+        text = "".join(f"{label} {printable(line.decode(errors='replace'))}\n" for line in lines)
+        write(stream, text.encode(sys.stdout.encoding, "replace"))
+
+    def flush(self) -> None:
+        for rank, stream in list(self._unfinished):
+            self.print(rank, stream, b"\n")

@@ -1,0 +1,44 @@
+"""What `exec`, `port-forward` and `cp` share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from gpujob.cli.options import Command, connection_options
+from gpujob.cli.terminal import warn
+
+container_option = click.option(
+    "-c", "--container", metavar="NAME", help="The container. By default the pod's first."
+)
+
+
+def rank_options(command: Command) -> Command:
+    """Adds `rank` and `task`, and the flags that choose a cluster."""
+    command = connection_options(command)
+    command = click.option(
+        "--task", metavar="NAME", help="The task, in a job where several have that rank."
+    )(command)
+    return click.option(
+        "--rank",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="The pod: by RANK if a plugin sets it, or else by index. By default 0.",
+    )(command)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Print what the SDK logs of a failed connection or a skipped file."""
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            warn(record.getMessage())
+
+    logger, handler = logging.getLogger("gpujob.sdk.remote"), Handler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,132 @@
+"""A second command in a running container, with pipes or a terminal for whoever asked."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import termios
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from gpujob.kube.exec import Channel
+from gpujob.kube.websocket import CHUNK
+from gpujob.local import linux
+from gpujob.local.node.process import Process, StartError, cannot_exec
+
+_END_OF_FILE = b"\x04"  # Ctrl-D.
+
+
+class Execution:
+    """`close` must be awaited, after the last use."""
+
+    def __init__(self, process: Process, command: Sequence[str], *, stdin: bool, tty: bool) -> None:
+        """Raises StartError."""
+        self._tty = tty
+        self._ends: dict[Channel, int] = {}
+        with contextlib.ExitStack() as theirs:
+            try:
+                streams = self._open_terminal(process, theirs) if tty else self._open_pipes(theirs)
+                self._child = process.spawn(command, streams, tty=tty)
+            except (OSError, ValueError, subprocess.SubprocessError) as error:
+                self._close_ends()
+                cause = getattr(error, "strerror", str(error))
+                raise StartError(cannot_exec(command[0], cause)) from error
+        for end in self._ends.values():
+            os.set_blocking(end, False)
+        if not stdin:
+            os.close(self._ends.pop(Channel.STDIN))
+        self.outputs = [channel for channel in self._ends if channel is not Channel.STDIN]
+        # Whatever the client does, since the container cannot end until this child is reaped.
+        self._reaper = asyncio.create_task(self._reap(linux.ProcessHandle(self._child.pid)))
+
+    async def read(self, channel: Channel) -> AsyncIterator[bytes]:
+        """A pipe ends when its last writer does, and a terminal with the command."""
+        loop, end = asyncio.get_running_loop(), self._ends[channel]
+        while True:
+            try:
+                if not (data := os.read(end, CHUNK)):
+                    return
+            except BlockingIOError:
+                if self._tty and self._reaper.done():
+                    return
+                await self._until(end, loop.add_reader, loop.remove_reader)
+            except OSError:  # How a terminal says that nobody has it open.
+                return
+            else:
+                yield data
+                await asyncio.sleep(0)  # Or `yes` could keep the node to itself.
+
+    async def write(self, data: bytes) -> None:
+        """What the command will never read is dropped."""
+        loop = asyncio.get_running_loop()
+        while data and Channel.STDIN in self._ends and not (self._tty and self._reaper.done()):
+            try:
+                data = data[os.write(self._ends[Channel.STDIN], data) :]
+            except BlockingIOError:
+                await self._until(self._ends[Channel.STDIN], loop.add_writer, loop.remove_writer)
+            except OSError:
+                return
+
+    async def end_input(self) -> None:
+        if self._tty:
+            await self.write(_END_OF_FILE)
+        if Channel.STDIN in self._ends:
+            os.close(self._ends.pop(Channel.STDIN))
+
+    def resize(self, columns: int, lines: int) -> None:
+        if self._tty:
+            termios.tcsetwinsize(self._ends[Channel.STDOUT], (lines, columns))
+
+    async def wait(self) -> int:
+        """The exit code, as a shell gives it."""
+        code = await asyncio.shield(self._reaper)
+        return code if code >= 0 else 128 - code
+
+    async def close(self) -> None:
+        self._close_ends()
+        if self._child.returncode is None:  # Not yet reaped, so the number is still its own.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+        await self.wait()
+
+    def _open_terminal(self, process: Process, theirs: contextlib.ExitStack) -> list[int]:
+        self._ends[Channel.STDOUT], terminal = process.open_terminal()
+        theirs.callback(os.close, terminal)
+        self._ends[Channel.STDIN] = os.dup(self._ends[Channel.STDOUT])
+        return [terminal] * 3
+
+    def _open_pipes(self, theirs: contextlib.ExitStack) -> list[int]:
+        streams = []
+        for channel in Channel.STDIN, Channel.STDOUT, Channel.STDERR:
+            ends = os.pipe()
+            stream, self._ends[channel] = ends if channel is Channel.STDIN else reversed(ends)
+            theirs.callback(os.close, stream)
+            streams.append(stream)
+        return streams
+
+    def _close_ends(self) -> None:
+        while self._ends:
+            os.close(self._ends.popitem()[1])
+
+    async def _reap(self, handle: linux.ProcessHandle) -> int:
+        with contextlib.closing(handle):
+            await handle.ended()
+        return self._child.wait()
+
+    async def _until(
+        self, end: int, watch: Callable[..., object], unwatch: Callable[[int], object]
+    ) -> None:
+        """Until the descriptor is ready, or a terminal's command has ended."""
+        ready = asyncio.Event()
+
+        def wake(*_: object) -> None:
+            ready.set()
+
+        watch(end, wake)
+        if self._tty:
+            self._reaper.add_done_callback(wake)
+        try:
+            await ready.wait()
+        finally:
+            self._reaper.remove_done_callback(wake)
+            unwatch(end)

@@ -1,0 +1,1 @@
+"""Reaching into a running job by rank: commands, ports and files."""

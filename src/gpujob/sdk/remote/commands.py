@@ -1,0 +1,115 @@
+"""Running a command on one rank, or on all."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from gpujob.api.resource import GpuJob
+from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
+from gpujob.kube.exec import run_command
+from gpujob.sdk.errors import JobError, WaitTimeout
+from gpujob.sdk.remote.ranks import Rank, find_rank, list_ranks, not_running
+
+Stream = Literal["stdout", "stderr"]
+OnOutput = Callable[[Rank, Stream, bytes], object]
+
+
+@dataclass(frozen=True, slots=True)
+class ExecResult:
+    """How a command ended on one rank. The output is empty if `on_output` took it."""
+
+    rank: Rank
+    exit_code: int | None
+    stdout: bytes = b""
+    stderr: bytes = b""
+    error: JobError | KubeError | None = None
+    """Why there is no exit code. Only `exec_all` sets it; `exec` raises it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    words: Sequence[str]
+    stdin: bytes | AsyncIterable[bytes] | None = None
+    tty: AsyncIterable[os.terminal_size] | None = None
+    timeout: float | None = None
+    on_output: OnOutput | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.words, str) or not self.words:
+            raise JobError("the command must be a list of words, such as ['sh', '-c', 'ls /']")
+
+
+async def run_on_rank(
+    client: Client,
+    job: GpuJob,
+    command: Command,
+    number: int | None,
+    task: str | None,
+    container: str | None,
+) -> ExecResult:
+    result = await _run(client, job, await find_rank(client, job, number, task, container), command)
+    if result.error:
+        raise result.error
+    return result
+
+
+async def run_on_all(
+    client: Client, job: GpuJob, command: Command, task: str | None, container: str | None
+) -> list[ExecResult]:
+    """All at once, since the commands may wait for each other. Trouble on one stops no other."""
+    ranks = await list_ranks(client, job, task, container)
+    if not any(rank.pod for rank in ranks):
+        raise not_running(job, None, container)
+
+    async def run(rank: Rank) -> ExecResult:
+        if rank.pod:
+            return await _run(client, job, rank, command)
+        return ExecResult(rank, None, error=not_running(job, rank, container))
+
+    ranks.sort(key=lambda rank: (rank.number is None, rank.number))
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            runs = [tasks.create_task(run(rank)) for rank in ranks]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [run.result() for run in runs]
+
+
+async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> ExecResult:
+    kept = {"stdout": bytearray(), "stderr": bytearray()}
+
+    async def take(stream: Stream, data: bytes) -> None:
+        if command.on_output:
+            command.on_output(rank, stream, data)
+        else:
+            kept[stream] += data
+
+    code: int | None = None
+    error: JobError | KubeError | None = None
+    try:
+        async with asyncio.timeout(command.timeout):
+            code = await run_command(
+                client,
+                rank.pod,
+                command.words,
+                namespace=job.namespace,
+                container=rank.container,
+                stdin=_once(command.stdin) if isinstance(command.stdin, bytes) else command.stdin,
+                stdout=partial(take, "stdout"),
+                stderr=partial(take, "stderr"),
+                tty=command.tty,
+            )
+    except (Forbidden, Unauthorized):
+        raise  # It is the same for every rank.
+    except KubeError as failure:
+        error = failure
+    except TimeoutError:
+        error = WaitTimeout(f"the command on {rank} did not end within {command.timeout:g} s")
+    return ExecResult(rank, code, bytes(kept["stdout"]), bytes(kept["stderr"]), error)
+
+
+async def _once(data: bytes) -> AsyncIterator[bytes]:
+    yield data
