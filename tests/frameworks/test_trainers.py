@@ -90,6 +90,7 @@ def test_accelerates_launcher_for_several_gpus_finds_the_other_pods(train):
     assert train(launcher, "accelerate", gpus=2) == one_training(4)
 
 
+@pytest.mark.timeout(600)  # The first run downloads the model.
 @pytest.mark.parametrize(
     ("name", "checkpoint"), [("huggingface", "checkpoint-4"), ("lightning", "latest.ckpt")]
 )

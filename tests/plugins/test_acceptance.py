@@ -43,7 +43,7 @@ JOBS = {
     "dotted-name": lambda: manifests({"ssh": []}, name="1." + "n" * 56 + ".rest", replicas=1),
     **{
         f"example-{name}": lambda name=name: example(name)
-        for name in ("torchrun", "tensorflow", "mpi", "ray", "jax")
+        for name in ("torchrun", "tensorflow", "mpi", "ray", "jax", "huggingface", "lightning")
     },
 }
 

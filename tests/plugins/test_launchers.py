@@ -96,7 +96,7 @@ def test_the_images_entrypoint_stays():
         ("accelerate launch --num_machines 2 t.py", 1, "--machine_rank=$(NODE_RANK)"),
         ("accelerate launch --config_file z3.yaml t.py", 8, "multinode_launcher=standard"),
         ("accelerate launch --config_file c.yaml t.py", 0, "the flags `--cpu --num_processes=2"),
-        ("bash run.sh", 0, "`accelerate launch --cpu`"),
+        ("bash run.sh -c config.yaml", 0, "`accelerate launch --cpu`"),
         ("./run.sh", 0, "`accelerate launch --cpu`"),
     ],
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from gpujob.api.model import Object
 
@@ -120,7 +121,8 @@ def _launches(words: list[_Word]) -> Iterator[Launch]:
 
 
 def _in_shell(words: list[_Word]) -> Iterator[Launch]:
-    flags = (at for at, word in enumerate(words) if re.fullmatch(r"-[a-z]*+(?<=c)", word.text))
+    own = takewhile(lambda word: not word.text.endswith(".sh"), words)
+    flags = (at for at, word in enumerate(own) if re.fullmatch(r"-[a-z]*+(?<=c)", word.text))
     rest = (word for word in words[next(flags, len(words)) :] if not word.text.startswith("-"))
     text = next(rest, None)
     if text is None or text.end is not None:  # A file, or a shell within a shell's text.
