@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpujob.api.frozen import MUTABLE
+from gpujob.api.frozen import FROZEN_TOGETHER, MUTABLE
 from gpujob.api.schema import job_schema
 from gpujob.api.spec import Spec, TaskSpec
 from tests.api.cases import CLAIM, NAME, PARTITIONS, POLICY, TASK_GANG, TWO_BY_ONE
@@ -17,6 +17,16 @@ VALUES = {
     "spec.replicas": (2, 0),
     "spec.env": ([{"name": "A"}], [{"name": "A", "value": "b"}]),
     "spec.resources": ({"limits": {"cpu": 1}}, {"limits": {"cpu": 2}}),
+    "spec.nodeSelector": ({"pool": "a"}, {"pool": "b"}),
+    "spec.tolerations": ([{"key": "a"}], [{"key": "b"}]),
+    "spec.workingDir": ("/a", "/b"),
+    "spec.envFrom": tuple([{"secretRef": {"name": name}}] for name in "ab"),
+    "spec.serviceAccountName": ("a", "b"),
+    "spec.imagePullSecrets": ([{"name": "a"}], [{"name": "b"}]),
+    "spec.runtimeClassName": ("a", "b"),
+    "spec.securityContext": ({"runAsUser": 1}, {"runAsUser": 2}),
+    "spec.podLabels": ({"team": "a"}, {"team": "b"}),
+    "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
     "spec.plugins": ({"svc": []}, {"svc": ["--disable-network-policy"]}),
     "spec.volumes": tuple([{"mountPath": path, "volumeClaimName": "a"}] for path in ("/a", "/b")),
     "spec.minAvailable": (1, 0),
@@ -65,7 +75,7 @@ UPDATES = {
     "a template's quantity": (
         {f"{CONTAINER}.resources.limits.cpu": 0.5},
         {f"{CONTAINER}.resources.limits.cpu": 1},
-        f"{TASK}.template",
+        "spec.tasks",
     ),
     "scaling beside a fraction": (
         {f"{CONTAINER}.resources.limits.cpu": 0.5},
@@ -116,6 +126,8 @@ def test_a_field_is_either_mutable_or_frozen(server, field):
     first, second = VALUES[field]
     job = task_job if field.startswith(TASK) or field == "spec.minSuccess" else short_job
     expected = set() if field in CHANGEABLE else {field}
+    if field.removeprefix("spec.") in FROZEN_TOGETHER:
+        expected = {"spec"}
     assert set(server.on_update(job({field: first}), {field: second})) == expected
     assert set(server.on_update(job(), {field: first})) == expected
     if field not in ("spec.image", "spec.gpus"):

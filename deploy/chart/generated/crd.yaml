@@ -1254,6 +1254,7 @@ spec:
                                     type: string
                                 required:
                                 - name
+                              maxItems: 64
                             dnsConfig:
                               type: object
                               properties:
@@ -2625,6 +2626,7 @@ spec:
                                     type: string
                                 required:
                                 - name
+                              maxItems: 64
                             nodeName:
                               type: string
                             nodeSelector:
@@ -3986,8 +3988,8 @@ spec:
                   - rule: has(self.scheduling) == has(oldSelf.scheduling)
                     message: cannot be changed after the job is created
                     fieldPath: ".scheduling"
-                  - rule: has(self.template) == has(oldSelf.template) && (!has(self.template) || self.template == oldSelf.template)
-                    message: cannot be changed after the job is created
+                  - rule: "self.template == oldSelf.template || has(self.template.spec) && [dyn(self.template.?metadata)] == [dyn(oldSelf.template.?metadata)] && [[[dyn(self.template.spec.?activeDeadlineSeconds), dyn(self.template.spec.?automountServiceAccountToken), dyn(self.template.spec.?dnsConfig), dyn(self.template.spec.?dnsPolicy), dyn(self.template.spec.?enableServiceLinks), dyn(self.template.spec.?ephemeralContainers), dyn(self.template.spec.?evictionResponders), dyn(self.template.spec.?hostAliases), dyn(self.template.spec.?hostIPC), dyn(self.template.spec.?hostNetwork), dyn(self.template.spec.?hostPID), dyn(self.template.spec.?hostUsers), dyn(self.template.spec.?hostname), dyn(self.template.spec.?hostnameOverride), dyn(self.template.spec.?imagePullSecrets), dyn(self.template.spec.?nodeName), dyn(self.template.spec.?os), dyn(self.template.spec.?preemptionPolicy), dyn(self.template.spec.?priority), dyn(self.template.spec.?priorityClassName), dyn(self.template.spec.?readinessGates), dyn(self.template.spec.?resourceClaims), dyn(self.template.spec.?restartPolicy), dyn(self.template.spec.?runtimeClassName), dyn(self.template.spec.?schedulerName), dyn(self.template.spec.?schedulingGates), dyn(self.template.spec.?schedulingGroup), dyn(self.template.spec.?securityContext), dyn(self.template.spec.?serviceAccount), dyn(self.template.spec.?serviceAccountName), dyn(self.template.spec.?setHostnameAsFQDN), dyn(self.template.spec.?shareProcessNamespace), dyn(self.template.spec.?subdomain), dyn(self.template.spec.?terminationGracePeriodSeconds), dyn(self.template.spec.?topologySpreadConstraints), dyn(self.template.spec.?volumes)]], has(self.template.spec.containers) ? self.template.spec.containers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : [], has(self.template.spec.initContainers) ? self.template.spec.initContainers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : []] == [[[dyn(oldSelf.template.spec.?activeDeadlineSeconds), dyn(oldSelf.template.spec.?automountServiceAccountToken), dyn(oldSelf.template.spec.?dnsConfig), dyn(oldSelf.template.spec.?dnsPolicy), dyn(oldSelf.template.spec.?enableServiceLinks), dyn(oldSelf.template.spec.?ephemeralContainers), dyn(oldSelf.template.spec.?evictionResponders), dyn(oldSelf.template.spec.?hostAliases), dyn(oldSelf.template.spec.?hostIPC), dyn(oldSelf.template.spec.?hostNetwork), dyn(oldSelf.template.spec.?hostPID), dyn(oldSelf.template.spec.?hostUsers), dyn(oldSelf.template.spec.?hostname), dyn(oldSelf.template.spec.?hostnameOverride), dyn(oldSelf.template.spec.?imagePullSecrets), dyn(oldSelf.template.spec.?nodeName), dyn(oldSelf.template.spec.?os), dyn(oldSelf.template.spec.?preemptionPolicy), dyn(oldSelf.template.spec.?priority), dyn(oldSelf.template.spec.?priorityClassName), dyn(oldSelf.template.spec.?readinessGates), dyn(oldSelf.template.spec.?resourceClaims), dyn(oldSelf.template.spec.?restartPolicy), dyn(oldSelf.template.spec.?runtimeClassName), dyn(oldSelf.template.spec.?schedulerName), dyn(oldSelf.template.spec.?schedulingGates), dyn(oldSelf.template.spec.?schedulingGroup), dyn(oldSelf.template.spec.?securityContext), dyn(oldSelf.template.spec.?serviceAccount), dyn(oldSelf.template.spec.?serviceAccountName), dyn(oldSelf.template.spec.?setHostnameAsFQDN), dyn(oldSelf.template.spec.?shareProcessNamespace), dyn(oldSelf.template.spec.?subdomain), dyn(oldSelf.template.spec.?terminationGracePeriodSeconds), dyn(oldSelf.template.spec.?topologySpreadConstraints), dyn(oldSelf.template.spec.?volumes)]], has(oldSelf.template.spec.containers) ? oldSelf.template.spec.containers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : [], has(oldSelf.template.spec.initContainers) ? oldSelf.template.spec.initContainers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : []]"
+                    message: cannot be changed after the job is created, but for a suspended job's nodeSelector, tolerations, affinity and resources
                     fieldPath: ".template"
                   - rule: has(self.maxRetry) == has(oldSelf.maxRetry) && (!has(self.maxRetry) || self.maxRetry == oldSelf.maxRetry)
                     message: cannot be changed after the job is created
@@ -4422,6 +4424,159 @@ spec:
                 description: "Short form: the resource that gpus asks for. By default nvidia.com/gpu."
                 pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"
                 maxLength: 317
+              workingDir:
+                type: string
+                description: "Short form: the folder that the command starts in."
+              envFrom:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    configMapRef:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        optional:
+                          type: boolean
+                    prefix:
+                      type: string
+                    secretRef:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        optional:
+                          type: boolean
+                description: "Short form: Secrets and ConfigMaps to take variables from, as on a container."
+              nodeSelector:
+                type: object
+                additionalProperties:
+                  type: string
+                description: "Short form: the labels that a pod's node must have."
+              tolerations:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    effect:
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                    tolerationSeconds:
+                      type: integer
+                      format: int64
+                    value:
+                      type: string
+                description: "Short form: the taints that a pod's node may have, as on a pod."
+              serviceAccountName:
+                type: string
+                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                maxLength: 253
+                description: "Short form: the pods' service account."
+              imagePullSecrets:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                description: "Short form: Secrets to pull the image with, as on a pod."
+              runtimeClassName:
+                type: string
+                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                maxLength: 253
+                description: "Short form: the pods' runtime class, such as nvidia."
+              securityContext:
+                type: object
+                properties:
+                  appArmorProfile:
+                    type: object
+                    properties:
+                      localhostProfile:
+                        type: string
+                      type:
+                        type: string
+                    required:
+                    - type
+                  fsGroup:
+                    type: integer
+                    format: int64
+                  fsGroupChangePolicy:
+                    type: string
+                  runAsGroup:
+                    type: integer
+                    format: int64
+                  runAsNonRoot:
+                    type: boolean
+                  runAsUser:
+                    type: integer
+                    format: int64
+                  seLinuxChangePolicy:
+                    type: string
+                  seLinuxOptions:
+                    type: object
+                    properties:
+                      level:
+                        type: string
+                      role:
+                        type: string
+                      type:
+                        type: string
+                      user:
+                        type: string
+                  seccompProfile:
+                    type: object
+                    properties:
+                      localhostProfile:
+                        type: string
+                      type:
+                        type: string
+                    required:
+                    - type
+                  supplementalGroups:
+                    type: array
+                    items:
+                      type: integer
+                      format: int64
+                  supplementalGroupsPolicy:
+                    type: string
+                  sysctls:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          type: string
+                      required:
+                      - name
+                      - value
+                  windowsOptions:
+                    type: object
+                    properties:
+                      gmsaCredentialSpec:
+                        type: string
+                      gmsaCredentialSpecName:
+                        type: string
+                      hostProcess:
+                        type: boolean
+                      runAsUserName:
+                        type: string
+                description: "Short form: as on a pod. With runAsNonRoot, the containers also get what the restricted Pod Security level demands."
+              podLabels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: "Short form: labels for every pod."
+              podAnnotations:
+                type: object
+                additionalProperties:
+                  type: string
+                description: "Short form: annotations for every pod."
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -4432,8 +4587,8 @@ spec:
             - rule: "!has(self.policies) || size(self.policies) < 2 || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
               message: an exit code may appear in only one policy
               fieldPath: ".policies"
-            - rule: "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas) || has(self.resources) || has(self.command) && size(self.command) > 0 || has(self.env) && size(self.env) > 0 || has(self.gpuResource))"
-              message: a job has either tasks or the short form (image, command, gpus, replicas, env, resources, gpuResource), never both
+            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.podLabels) || has(self.podAnnotations))"
+              message: a job has either tasks or the short form (image, command, workingDir, env, envFrom, resources, gpus, gpuResource, replicas, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations), never both
               fieldPath: ".tasks"
             - rule: has(self.tasks) || has(self.image)
               message: required, unless the job has tasks
@@ -4468,12 +4623,11 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations)]"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations: these cannot be changed after the job is created"
             - rule: has(self.env) == has(oldSelf.env) && (!has(self.env) || self.env == oldSelf.env)
               message: cannot be changed after the job is created
               fieldPath: ".env"
-            - rule: has(self.resources) == has(oldSelf.resources) && (!has(self.resources) || self.resources == oldSelf.resources)
-              message: cannot be changed after the job is created
-              fieldPath: ".resources"
             - rule: has(self.plugins) == has(oldSelf.plugins) && (!has(self.plugins) || self.plugins == oldSelf.plugins)
               message: cannot be changed after the job is created
               fieldPath: ".plugins"
@@ -4492,9 +4646,6 @@ spec:
             - rule: has(self.networkTopology) == has(oldSelf.networkTopology) && (!has(self.networkTopology) || self.networkTopology == oldSelf.networkTopology)
               message: cannot be changed after the job is created
               fieldPath: ".networkTopology"
-            - rule: has(self.gpuResource) == has(oldSelf.gpuResource) && (!has(self.gpuResource) || self.gpuResource == oldSelf.gpuResource)
-              message: cannot be changed after the job is created
-              fieldPath: ".gpuResource"
           status:
             type: object
             properties:
@@ -5048,3 +5199,18 @@ spec:
         - rule: "!has(self.spec.plugins) || !['svc', 'jax', 'mpi', 'pytorch', 'ray', 'tensorflow'].exists(p, p in self.spec.plugins) || self.metadata.name.matches('^[a-z][^.]*$')"
           message: must start with a letter and have no dot, as the svc plugin names a Service after it
           fieldPath: ".metadata.name"
+        - rule: "[dyn(self.spec.?nodeSelector)] == [dyn(oldSelf.spec.?nodeSelector)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+          message: "can change only while the job is suspended and its pods are gone: suspend it first"
+          fieldPath: ".spec.nodeSelector"
+        - rule: "[dyn(self.spec.?tolerations)] == [dyn(oldSelf.spec.?tolerations)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+          message: "can change only while the job is suspended and its pods are gone: suspend it first"
+          fieldPath: ".spec.tolerations"
+        - rule: "[dyn(self.spec.?resources)] == [dyn(oldSelf.spec.?resources)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+          message: "can change only while the job is suspended and its pods are gone: suspend it first"
+          fieldPath: ".spec.resources"
+        - rule: "[dyn(self.spec.?gpuResource)] == [dyn(oldSelf.spec.?gpuResource)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+          message: "can change only while the job is suspended and its pods are gone: suspend it first"
+          fieldPath: ".spec.gpuResource"
+        - rule: "!has(self.spec.tasks) || !has(oldSelf.spec.tasks) || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || self.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) == oldSelf.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []])"
+          message: "a template's nodeSelector, tolerations, affinity and resources can change only while the job is suspended and its pods are gone: suspend it first"
+          fieldPath: ".spec.tasks"

@@ -13,13 +13,14 @@ from gpujob.api.metadata import ANNOTATIONS, LABELS
 from gpujob.api.model import DNS_LABEL, Mistake, Object
 from gpujob.api.names import GPU, MAX_NAME_LENGTH
 from gpujob.api.plugin_names import BUILT_IN
-from gpujob.api.spec import TaskSpec
+from gpujob.api.spec import Spec, TaskSpec
 from gpujob.api.units import parse_quantity
 from gpujob.api.usage import requests_of
 from gpujob.api.validation import Path, check, suggestion
 
 _CONTAINER_NAME = {"type": "string", "pattern": DNS_LABEL, "maxLength": MAX_NAME_LENGTH}
 _CHOICES = {
+    "effect": ["NoSchedule", "PreferNoSchedule", "NoExecute"],
     "restartPolicy": ["Always", "OnFailure", "Never"],
     "imagePullPolicy": ["Always", "IfNotPresent", "Never"],
 }
@@ -52,6 +53,7 @@ def _unreachable_gang(job: Job) -> Iterator[Mistake]:
 
 def _short_form(job: Job) -> Iterator[Mistake]:
     yield from _image(job.spec.image, ("spec", "image"))
+    yield from _short_form_pod(job.spec)
     resources = job.spec.resources or {}
     gpu = job.spec.gpu_resource or GPU
     if not _is_device(gpu):
@@ -61,6 +63,18 @@ def _short_form(job: Job) -> Iterator[Mistake]:
         yield Mistake(("spec", "resources", side, gpu), "ask for GPUs with spec.gpus")
     if not gpus:
         yield from _resources(resources, ("spec", "resources"))
+
+
+def _short_form_pod(spec: Spec) -> Iterator[Mistake]:
+    yield from check(spec.node_selector or {}, LABELS, ("spec", "nodeSelector"))
+    yield from check(spec.pod_labels or {}, LABELS, ("spec", "podLabels"))
+    yield from check(spec.pod_annotations or {}, ANNOTATIONS, ("spec", "podAnnotations"))
+    for position, toleration in enumerate(spec.tolerations):
+        yield from _choice(toleration, "effect", ("spec", "tolerations", position))
+    context = spec.security_context or {}
+    if context.get("runAsNonRoot") and context.get("runAsUser") == 0:
+        # The API server takes such a pod, and the kubelet never starts it.
+        yield Mistake(("spec", "securityContext", "runAsUser"), "must not be 0 with runAsNonRoot")
 
 
 def _template(job: Job, task: TaskSpec, path: Path) -> Iterator[Mistake]:

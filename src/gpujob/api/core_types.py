@@ -33,6 +33,9 @@ _LEAVES: dict[str, Object] = {
     },
 }
 
+# The API server refuses a rule that goes through a list with no bound.
+_BOUNDS: dict[str, Object] = {"[]Container": {"maxItems": 64}}
+
 
 @cache
 def core_schema(name: str) -> Object:
@@ -40,7 +43,7 @@ def core_schema(name: str) -> Object:
     if name in _LEAVES:
         return _LEAVES[name]
     if name.startswith("[]"):
-        return {"type": "array", "items": core_schema(name[2:])}
+        return {"type": "array", "items": core_schema(name[2:])} | _BOUNDS.get(name, {})
     if name.startswith("{}"):
         return {"type": "object", "additionalProperties": core_schema(name[2:])}
     fields = _table()[name]

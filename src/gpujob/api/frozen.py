@@ -2,6 +2,8 @@
 
 import msgspec
 
+from gpujob.api import movable
+from gpujob.api.resource import GpuJob
 from gpujob.api.rules import Rule
 from gpujob.api.scheduling import Gang, Scheduling, SchedulingPolicy
 from gpujob.api.spec import Spec, TaskSpec, Volume
@@ -50,13 +52,31 @@ def _same_presence(field: str) -> Rule:
     return Rule(field, _FROZEN, f"has(self.{field}) == has(oldSelf.{field})")
 
 
+# One rule for them all, since the server evaluates every rule on every write of the status.
+FROZEN_TOGETHER = (
+    "workingDir",
+    "envFrom",
+    "serviceAccountName",
+    "imagePullSecrets",
+    "runtimeClassName",
+    "securityContext",
+    "podLabels",
+    "podAnnotations",
+)
+_RULED_ELSEWHERE: dict[type, tuple[str, ...]] = {Spec: (*FROZEN_TOGETHER, *movable.OF_SHORT_FORM)}
+
 _PARTLY_FROZEN: dict[type, list[Rule]] = {
     Spec: [
         _same_entries("tasks", "name"),
         _same_entries("volumes", "mountPath"),
         _same_presence("scheduling"),
+        Rule(
+            "",
+            f"{', '.join(FROZEN_TOGETHER)}: these {_FROZEN}",
+            movable.unchanged(movable.listed("@", FROZEN_TOGETHER)),
+        ),
     ],
-    TaskSpec: [_same_presence("scheduling")],
+    TaskSpec: [_same_presence("scheduling"), movable.TEMPLATE_RULE],
     Scheduling: [_same_presence("schedulingPolicy")],
     SchedulingPolicy: [_same_presence("gang")],
     Volume: [
@@ -70,10 +90,13 @@ _PARTLY_FROZEN: dict[type, list[Rule]] = {
 
 
 def update_rules(kind: type) -> list[Rule]:
+    if kind is GpuJob:
+        return movable.JOB_RULES
     if kind not in MUTABLE:
         return []
     partly = _PARTLY_FROZEN.get(kind, [])
     # The entries of a keyed list are matched by their key, which therefore cannot differ.
     exempt = {*MUTABLE[kind], *(rule.field for rule in partly), "name", "mountPath"}
+    exempt.update(_RULED_ELSEWHERE.get(kind, ()))
     names = [f.encode_name for f in msgspec.structs.fields(kind) if f.encode_name not in exempt]
     return [*partly, *(Rule(name, _FROZEN, _unchanged(name)) for name in names)]

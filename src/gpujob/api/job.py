@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from gpujob.api.gpus import count_gpus, is_gpu
 from gpujob.api.model import Object, fingerprint
-from gpujob.api.names import GPU, SHORT_FORM_CONTAINER, SHORT_FORM_TASK
+from gpujob.api.names import SHORT_FORM_TASK
 from gpujob.api.resource import GpuJob
+from gpujob.api.short_form import pod_template
 from gpujob.api.spec import Spec, TaskSpec
 from gpujob.api.usage import pod_requests
 
@@ -153,16 +154,5 @@ def dependencies(task: TaskSpec) -> tuple[str, ...]:
 
 
 def _short_form_task(spec: Spec) -> TaskSpec:
-    container: Object = {"name": SHORT_FORM_CONTAINER, "image": spec.image}
-    if spec.command:
-        container["command"] = list(spec.command)
-    if spec.env:
-        container["env"] = list(spec.env)
-    resources = dict(spec.resources or {})
-    if spec.gpus:
-        gpus = {spec.gpu_resource or GPU: str(spec.gpus)}
-        resources["limits"] = (resources.get("limits") or {}) | gpus
-    if resources:
-        container["resources"] = resources
-    template = {"spec": {"containers": [container]}}
+    template = pod_template(spec)
     return TaskSpec(name=SHORT_FORM_TASK, template=template, replicas=spec.total_replicas)

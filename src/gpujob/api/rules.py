@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from gpujob.api import short_form
 from gpujob.api.job import Job
 from gpujob.api.names import MAX_NAME_LENGTH, SHORT_FORM_TASK
 from gpujob.api.plugin_names import WITH_SERVICE
@@ -171,23 +172,19 @@ _TASK = [
 ]
 
 _CEL_TOTAL = "(has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
-_SHORT_FORM = ("image", "command", "gpus", "replicas", "env", "resources", "gpuResource")
-
-
-def _short_form_fields(spec: Spec) -> list[str]:
-    names = zip(spec.__struct_fields__, spec.__struct_encode_fields__, strict=True)
-    return [n for attr, n in names if n in _SHORT_FORM and getattr(spec, attr) not in (None, ())]
-
+_SHORT_FORM_LISTS = ("command", "env", "envFrom", "tolerations", "imagePullSecrets")
+_CEL_SHORT_FORM = " || ".join(
+    f"has(self.{name})" + (f" && size(self.{name}) > 0" if name in _SHORT_FORM_LISTS else "")
+    for name in short_form.FIELDS
+)
 
 _SPEC = [
     *_POLICY_LIST,
     Rule(
         "tasks",
-        f"a job has either tasks or the short form ({', '.join(_SHORT_FORM)}), never both",
-        "!has(self.tasks) || !(has(self.image) || has(self.gpus) || has(self.replicas)"
-        " || has(self.resources) || has(self.command) && size(self.command) > 0"
-        " || has(self.env) && size(self.env) > 0 || has(self.gpuResource))",
-        lambda spec: not spec.tasks or not _short_form_fields(spec),
+        f"a job has either tasks or the short form ({', '.join(short_form.FIELDS)}), never both",
+        f"!has(self.tasks) || !({_CEL_SHORT_FORM})",
+        lambda spec: not spec.tasks or not short_form.given_fields(spec),
     ),
     Rule(
         "image",

@@ -115,7 +115,7 @@ class Volume(Model, frozen=True):
 
 
 class Spec(Model, frozen=True):
-    """Either the short form (image, gpus, command, replicas, env, resources) or tasks."""
+    """Either the short form (image, gpus and the other fields marked so) or tasks."""
 
     image: Annotated[
         str | None,
@@ -225,6 +225,44 @@ class Spec(Model, frozen=True):
             pattern=RESOURCE_NAME,
             maxLength=317,
         ),
+    ] = None
+    working_dir: Annotated[
+        str | None, doc("Short form: the folder that the command starts in.")
+    ] = None
+    env_from: Annotated[
+        tuple[Annotated[Object, core("EnvFromSource")], ...],
+        doc("Short form: Secrets and ConfigMaps to take variables from, as on a container."),
+    ] = ()
+    node_selector: Annotated[
+        Object | None, core("{}string"), doc("Short form: the labels that a pod's node must have.")
+    ] = None
+    tolerations: Annotated[
+        tuple[Annotated[Object, core("Toleration")], ...],
+        doc("Short form: the taints that a pod's node may have, as on a pod."),
+    ] = ()
+    service_account_name: Annotated[
+        Subdomain | None, doc("Short form: the pods' service account.")
+    ] = None
+    image_pull_secrets: Annotated[
+        tuple[Annotated[Object, core("LocalObjectReference")], ...],
+        doc("Short form: Secrets to pull the image with, as on a pod."),
+    ] = ()
+    runtime_class_name: Annotated[
+        Subdomain | None, doc("Short form: the pods' runtime class, such as nvidia.")
+    ] = None
+    security_context: Annotated[
+        Object | None,
+        core("PodSecurityContext"),
+        doc(
+            "Short form: as on a pod. With runAsNonRoot, the containers also get what the "
+            "restricted Pod Security level demands."
+        ),
+    ] = None
+    pod_labels: Annotated[
+        Object | None, core("{}string"), doc("Short form: labels for every pod.")
+    ] = None
+    pod_annotations: Annotated[
+        Object | None, core("{}string"), doc("Short form: annotations for every pod.")
     ] = None
 
     @property

@@ -9,7 +9,9 @@ from gpujob.api import names
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
+from gpujob.api.short_form import field_in_short_form
 from gpujob.api.spec import TaskSpec
+from gpujob.manifests.admissible import make_admissible
 from gpujob.plugins.containers import VISIBLE_GPUS, may_have_gpu, own_value
 from gpujob.plugins.edits import share_memory
 from gpujob.plugins.registry import load_plugins
@@ -48,6 +50,7 @@ def from_template(job: Job, task: TaskSpec, index: int, attempt: int) -> PodDraf
 def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     """Runs after the plugins, so that the containers they add are treated alike."""
     _fill_defaults(job, pod.spec)
+    make_admissible(job, pod)
     values = (job.name, pod.task.name, str(pod.index), str(pod.attempt))
     identity = dict(zip(_IDENTITY, values, strict=True))
     if any(may_have_gpu(container, pod.annotations) for container in pod.containers):
@@ -67,7 +70,7 @@ def field_in_job(job: Job, task: str, field_in_pod: str) -> str:
     """Where the user wrote what the API server objects to in a pod."""
     field = _VARIABLE.sub(lambda match: _variable_in_template(job, task, match), field_in_pod)
     if job.is_short_form:
-        return field.replace("spec.containers[0].", "spec.")
+        return field_in_short_form(field)
     return f"spec.tasks[{list(job.tasks).index(task)}].template.{field}"
 
 

@@ -19,6 +19,7 @@ from gpujob.convert import Find, find_nothing
 from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
+from gpujob.sdk import flags
 from gpujob.sdk.runtimes import cluster_lookup
 
 LOCAL_IMAGE = "gpujob.invalid/local"
@@ -42,17 +43,33 @@ def job(
     env: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
     gpu_resource: str | None = None,
+    cpu: str | float | None = None,
+    memory: str | None = None,
+    workdir: str | None = None,
+    node_selector: Mapping[str, str] | None = None,
+    toleration: str | Sequence[str] = (),
+    service_account: str | None = None,
+    image_pull_secret: str | Sequence[str] = (),
+    runtime_class: str | None = None,
+    run_as_user: int | None = None,
+    queue: str | None = None,
+    priority_class: str | None = None,
+    label: Mapping[str, str] | None = None,
+    deadline: str | float | None = None,
+    stall_timeout: str | None = None,
     **spec: Any,
 ) -> GpuJob:
     """A job of `replicas` like pods, each with `gpus` GPUs. Raises `InvalidJob`.
 
     `command` and `env` reach the process as they are: Kubernetes expands no `$(VAR)` in them.
-    Any other field of the spec goes by its snake_case name, such as `max_retry=3`.
+    The flags of `gpujob run` are arguments of the same name, and any other field of the spec goes
+    by its snake_case name, such as `max_retry=3`.
     """
     if isinstance(command, str) or isinstance(plugins, str):
         raise TypeError("command and plugins are lists of words, not one string")
     if not isinstance(plugins, Mapping):
         plugins = dict.fromkeys(plugins, ())
+    requests = {k: v for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None}
     short_form = {
         "image": LOCAL_IMAGE if image is None else image,
         "command": [literal(word) for word in command] or None,
@@ -61,13 +78,27 @@ def job(
         "replicas": replicas,
         "plugins": dict(plugins) or None,
         "env": [{"name": k, "value": literal(v)} for k, v in (env or {}).items()] or None,
+        "resources": {"requests": requests} if requests else None,
+        "workingDir": workdir,
+        "nodeSelector": dict(node_selector or {}) or None,
+        "tolerations": [flags.parse_toleration(text) for text in flags.each(toleration)] or None,
+        "serviceAccountName": service_account,
+        "imagePullSecrets": [{"name": secret} for secret in flags.each(image_pull_secret)] or None,
+        "runtimeClassName": runtime_class,
+        "securityContext": None if run_as_user is None else flags.user_context(run_as_user),
+        "queue": queue,
+        "priorityClassName": priority_class,
+        "activeDeadlineSeconds": None if deadline is None else flags.deadline_seconds(deadline),
+        "stallTimeout": stall_timeout,
     }
     identity = {"generateName": f"{_stem(command)}-"} if name is None else {"name": name}
     document = {
         "apiVersion": names.API_VERSION,
         "kind": names.KIND,
-        "metadata": {**identity, "labels": dict(labels or {})},
-        "spec": short_form | {_camel_case(field): value for field, value in spec.items()},
+        "metadata": {**identity, "labels": {**(labels or {}), **(label or {})}},
+        "spec": flags.merged(
+            short_form, {_camel_case(name): value for name, value in spec.items()}
+        ),
     }
     built, _, remarks = load_document(_plain(document))
     _warn(built, remarks)

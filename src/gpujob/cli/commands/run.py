@@ -27,7 +27,7 @@ def _parse_plugins(
     return dict(plugins)
 
 
-def _parse_env(
+def _parse_pairs(
     _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, str]:
     if malformed := [value for value in values if value.find("=") < 1]:
@@ -59,11 +59,54 @@ def _parse_env(
     "--env",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=_parse_env,
+    callback=_parse_pairs,
     help="An environment variable. May repeat.",
 )
 @click.option(
     "--max-retry", type=click.IntRange(min=0), help="Restarts after a failure.  [default: 0]"
+)
+@click.option("--cpu", metavar="AMOUNT", help="CPUs to request for each pod, such as 8 or 500m.")
+@click.option("--memory", metavar="AMOUNT", help="Memory to request for each pod, such as 32Gi.")
+@click.option("--workdir", metavar="DIR", help="The folder that the command starts in.")
+@click.option(
+    "--node-selector",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_pairs,
+    help="A label that the nodes must have. May repeat.",
+)
+@click.option(
+    "--toleration",
+    metavar="KEY[=VALUE][:EFFECT]",
+    multiple=True,
+    help="A taint that the nodes may have. May repeat.",
+)
+@click.option("--service-account", metavar="NAME", help="The pods' service account.")
+@click.option(
+    "--image-pull-secret",
+    metavar="NAME",
+    multiple=True,
+    help="A Secret to pull the image with. May repeat.",
+)
+@click.option("--runtime-class", metavar="NAME", help="The pods' runtime class, such as nvidia.")
+@click.option(
+    "--run-as-user",
+    metavar="UID",
+    type=click.IntRange(0, 2**31 - 1),
+    help="Any but 0 also meets the restricted Pod Security level.",
+)
+@click.option("--queue", metavar="NAME", help="A queue of Kueue, Volcano, KAI or YuniKorn.")
+@click.option("--priority-class", metavar="NAME", help="The pods' priority class.")
+@click.option(
+    "--label",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_pairs,
+    help="A label for the job. May repeat.",
+)
+@click.option("--deadline", metavar="DURATION", help="Fail the job after this long, such as 12h.")
+@click.option(
+    "--stall-timeout", metavar="DURATION", help="It has stalled if no pod logs for this long."
 )
 @click.option("--local", is_flag=True, help="Run on a cluster of its own, on this machine.")
 @click.option("--nodes", type=click.IntRange(min=1), help="With --local: how many nodes.")

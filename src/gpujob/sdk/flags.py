@@ -1,0 +1,53 @@
+"""The spec's fields for those arguments of `job` that are written as `gpujob run` takes them."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from gpujob.api.model import DURATION, PATTERN_NAMES, InvalidJob, Mistake, Object
+from gpujob.api.units import parse_duration
+
+
+def each(values: str | Sequence[str]) -> Sequence[str]:
+    """A flag that may repeat takes one value or several."""
+    return [values] if isinstance(values, str) else values
+
+
+def parse_toleration(text: str) -> Object:
+    """`KEY[=VALUE][:EFFECT]`, as `kubectl taint` writes a taint. What is left out matches any."""
+    taint, _, effect = text.partition(":")
+    key, equals, value = taint.partition("=")
+    if not key:  # It would tolerate every taint, even that of a node that is down.
+        message = f"{text!r} is not of the form KEY[=VALUE][:EFFECT]"
+        raise InvalidJob(Mistake(("spec", "tolerations"), message))
+    match = {"operator": "Equal", "value": value} if equals else {"operator": "Exists"}
+    return {"key": key, **match} | ({"effect": effect} if effect else {})
+
+
+def user_context(uid: int) -> Object:
+    return {"runAsUser": uid, "runAsNonRoot": True} if uid else {"runAsUser": 0}
+
+
+def deadline_seconds(deadline: str | float) -> int:
+    """Of a duration such as `1h30m`, or a number of seconds."""
+    text = str(deadline)
+    if length := next((t for t in (text, f"{text}s") if re.fullmatch(DURATION, t)), None):
+        return math.ceil(parse_duration(length).total_seconds())
+    message = f"{deadline!r} must be {PATTERN_NAMES[DURATION]}"
+    raise InvalidJob(Mistake(("spec", "activeDeadlineSeconds"), message))
+
+
+def merged(from_flags: Object, fields: Object, path: tuple[str, ...] = ("spec",)) -> Object:
+    """Both, as with `cpu=2, resources={"limits": ...}`. Neither replaces the other in silence."""
+    result = dict(from_flags)
+    for name, value in fields.items():
+        earlier = result.get(name)
+        if earlier is None:
+            result[name] = value
+        elif isinstance(earlier, dict) and isinstance(value, dict):
+            result[name] = merged(earlier, value, (*path, name))
+        elif isinstance(earlier, list) and isinstance(value, list | tuple):
+            result[name] = [*earlier, *value]
+        elif value not in (None, earlier):
+            raise InvalidJob(Mistake((*path, name), "two arguments give it different values"))
+    return result
