@@ -1,8 +1,11 @@
 """Each scheduler through the real API server, with a stand-in CRD and a scripted status."""
 
+import json
+
 import pytest
 import yaml
 
+from gpujob.api.units import parse_quantity
 from gpujob.kube import PODS, Resource
 from tests.gang.stand_ins import (
     COSCHEDULING,
@@ -21,6 +24,7 @@ from tests.support.specs import on, short, task
 from tests.support.stage import GPUJOBS, eventually, open_stage, timestamp
 
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", False)
 STAND_INS = (VOLCANO, COSCHEDULING, KAI, KUEUE)
 
 
@@ -146,6 +150,55 @@ async def test_kai_gives_its_reason(stage):
     assert (await stage.message("team is over its limit"))["scheduler"] == "kai"
 
 
+async def test_kais_group_has_the_priority_and_pool_of_the_pods_and_shrinks_on_a_failure(stage):
+    await stage.create(PRIORITY_CLASSES, {"metadata": {"name": stage.namespace}, "value": 10})
+    worker = task("worker", 4, pod={"priorityClassName": stage.namespace})
+    pool = {"kai.scheduler/node-pool": "h100"}
+    worker["template"]["metadata"] = {"labels": pool | {"kai.scheduler/queue": "team"}}
+    spec = {"schedulerName": "kai-scheduler", "policies": [on("PodFailed", "Ignore")]}
+    labels = {"kai.scheduler/preemptibility": "non-preemptible"}
+    await stage.submit(spec | {"tasks": [worker]}, labels=labels)
+    await stage.run_pods(*await stage.pods(4))
+    await stage.status(phase="Running")
+    group = await only(stage, KAI)
+    assert pool.items() <= group["metadata"]["labels"].items()
+    assert group["spec"] == {
+        "queue": "team",
+        "minMember": 4,
+        "priorityClassName": stage.namespace,
+        "preemptibility": "non-preemptible",
+    }
+    await stage.exit("job-worker-0", 1)
+    await only(stage, KAI, lambda group: group["spec"]["minMember"] == 3)
+
+
+async def test_a_kai_that_regroups_the_pods_is_reported(stage):
+    await stage.submit(short(2, schedulerName="kai-scheduler"))
+    await stage.pods(2)
+    assert condition(await stage.status(), "AtomicPlacement")["status"] == "True"
+    regrouped = {"metadata": {"annotations": {"pod-group-name": "pg-job-worker-1"}}}
+    await stage.patch(PODS, "job-worker-1", regrouped)
+    status = await stage.status(where=lambda s: condition(s, "AtomicPlacement")["status"] != "True")
+    assert "KAI 0.15" in condition(status, "AtomicPlacement")["message"]
+
+
+async def test_yunikorn_reserves_room_for_the_pod_as_the_cluster_changes_it(stage):
+    runtime = {
+        "metadata": {"name": stage.namespace},
+        "handler": "kata",
+        "overhead": {"podFixed": {"memory": "1Gi"}},
+        "scheduling": {"nodeSelector": {"runtime": "kata"}},
+    }
+    await stage.create(RUNTIME_CLASSES, runtime)
+    worker = task("worker", 2, gpus=1, pod={"runtimeClassName": stage.namespace})
+    await stage.submit({"schedulerName": "yunikorn", "tasks": [worker]})
+    for pod in (await stage.pods(2)).values():
+        [group] = json.loads(pod["metadata"]["annotations"]["yunikorn.apache.org/task-groups"])
+        assert parse_quantity(group["minResource"].pop("memory")) == 2**30
+        assert group["minResource"] == {"nvidia.com/gpu": "1"}
+        assert group["nodeSelector"] == {"runtime": "kata"}
+
+
 async def test_yunikorns_timeout_is_a_new_application_and_no_retry(stage):
     await stage.submit(short(2, 1, schedulerName="yunikorn"))
     first = await stage.pods(2)
@@ -195,6 +248,46 @@ async def test_kueue_composes_with_a_scheduler_and_preempts_for_free(stage):
     assert kueue_group((await stage.pods(2, attempt=1))["job-worker-0"])[0] != group
     status = await stage.status(retryCount=0, disruptionCount=1)
     assert status["failures"][0]["reason"] == "Preempted"
+
+
+@pytest.mark.parametrize("then", ["adopted", "suspended"])
+async def test_one_preempted_pod_stays_until_its_workload_has_a_new_owner(stage, then):
+    old = await submit_queued(stage)
+    group = kueue_group(old["job-worker-0"])
+    evicted = {"type": "Evicted", "status": "True", "reason": "Preempted"}
+    await stage.create(KUEUE, {"metadata": {"name": group[0]}, "status": {"conditions": [evicted]}})
+    await stage.stop_controller()
+    for name in old:
+        await stage.delete(PODS, name)
+    await stage.start_controller()
+    await stage.status(attempt=1, where=lambda s: s["tasks"][0].get("createdIndexes") == "0")
+    new, holder = (await stage.pods(2)).values()
+    assert holder["metadata"]["uid"] == old["job-worker-1"]["metadata"]["uid"]
+    if then == "suspended":
+        await stage.edit(suspend=True)
+        await gone(stage, PODS)
+        return
+    owner = {"apiVersion": "v1", "kind": "Pod", **{k: new["metadata"][k] for k in ("name", "uid")}}
+    await stage.patch(KUEUE, group[0], {"metadata": {"ownerReferences": [owner]}})
+    assert {kueue_group(pod) for pod in (await stage.pods(2, attempt=1)).values()} == {group}
+    await stage.status(attempt=1, retryCount=0, disruptionCount=1)
+
+
+async def test_a_gang_that_names_no_queue_is_a_group_where_kueue_could_take_it(stage):
+    await stage.submit({"tasks": [queued_task(2)], "schedulerName": "kai-scheduler"})
+    [(_, count)] = {kueue_group(pod) for pod in (await stage.pods(2)).values()}
+    assert count == "2"
+    assert condition(await stage.message("Waiting for Kueue"), "SchedulingHonored") is None
+
+
+async def test_an_eviction_for_unready_pods_names_kueues_gate(stage):
+    await submit_queued(stage)
+    target = {"type": "TerminationTarget", "status": "True", "lastTransitionTime": timestamp()}
+    target |= {"reason": "WorkloadEvictedDueToPodsReadyTimeout", "message": "Exceeded"}
+    await stage.set_pod_status("job-worker-0", conditions=[target])
+    await stage.delete(PODS, "job-worker-0")
+    status = await stage.status(disruptionCount=1)
+    assert "PodIntegrationCountSucceededPodsAsReady" in status["failures"][0]["message"]
 
 
 async def test_a_replacement_joins_the_admitted_group(stage):

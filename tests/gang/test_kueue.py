@@ -1,8 +1,11 @@
 """Which Kueue group a pod joins, and which pods give quota back."""
 
+import pytest
+
 from gpujob import gang
 from gpujob.api.pod import Queued
 from gpujob.gang.admission import kueue
+from gpujob.gang.admission.kueue import groups, names, workloads
 from gpujob.manifests import JobManifests
 from tests.gang.scenes import AFTER_WORKERS, START, make_job, make_pod, make_status, member
 from tests.support.specs import BASIC, short, task
@@ -11,14 +14,22 @@ LABELS = {kueue.QUEUE_LABEL: "q", "kueue.x-k8s.io/priority-class": "high"}
 MEMBER = Queued("old", 3, held=True)
 
 
-def joined(spec, status=None, pods=(), name="worker"):
-    job = make_job(spec, labels=LABELS | {"team": "ml"})
+def metadata_of(job, status=None, pods=(), name="worker", index=0):
     join = kueue.ADMISSION.join(job, status, pods, starting=[name])
-    metadata = member(job, gang.GroupPlan(join), name)["metadata"]
+    return member(job, gang.GroupPlan(join), name, index)["metadata"]
+
+
+def joined(spec, status=None, pods=(), name="worker"):
+    metadata = metadata_of(make_job(spec, labels=LABELS | {"team": "ml"}), status, pods, name)
     assert LABELS.items() <= metadata["labels"].items()
     assert "team" not in metadata["labels"]
-    size = metadata["annotations"].get("kueue.x-k8s.io/pod-group-total-count")
-    return metadata["labels"].get("kueue.x-k8s.io/pod-group-name"), size
+    return metadata["labels"].get(names.GROUP), metadata["annotations"].get(names.SIZE)
+
+
+def marked(name, replicas, **metadata):
+    found = task(name, replicas)
+    found["template"]["metadata"] = metadata
+    return found
 
 
 def test_only_a_gang_is_a_group_and_scaling_one_replaces_its_pods():
@@ -48,11 +59,87 @@ def test_pods_from_before_the_job_had_a_queue_are_not_waited_for():
 
 def test_a_group_is_closed_once_and_only_when_it_is_over():
     failed = [make_pod(index, phase="Failed", queued=MEMBER) for index in (0, 1)]
-    assert kueue.pods_to_mark_last(failed, attempt=0) == []
+    assert groups.pods_to_mark_last(failed, attempt=0) == []
     assert (
-        kueue.pods_to_mark_last(failed, attempt=None)
-        == kueue.pods_to_mark_last(failed, attempt=1)
+        groups.pods_to_mark_last(failed, attempt=None)
+        == groups.pods_to_mark_last(failed, attempt=1)
         == failed[:1]
     )
     closed = make_pod(2, phase="Failed", queued=Queued("old", 3, held=True, last=True))
-    assert kueue.pods_to_mark_last([*failed, closed], attempt=None) == []
+    assert groups.pods_to_mark_last([*failed, closed], attempt=None) == []
+
+
+def test_templates_of_one_queue_are_a_group_and_a_users_own_group_is_kept():
+    first, second = ({names.QUEUE_LABEL: queue} for queue in "xy")
+    tasks = [marked("a", 2, labels=first), marked("b", 1, labels=first)]
+    tasks += [marked("c", 1, labels=second), marked("d", 2, labels=first | {names.GROUP: "mine"})]
+    job = make_job({"tasks": tasks})
+    assert kueue.ADMISSION.applies(job)
+    a, b, c, d = pods = [metadata_of(job, name=name) for name in "abcd"]
+    assert [pod["annotations"].get(names.SIZE) for pod in pods] == ["3", "3", "1", None]
+    assert a["labels"][names.GROUP] == b["labels"][names.GROUP] != c["labels"][names.GROUP]
+    assert d["labels"][names.GROUP] == "mine"
+
+
+def test_a_full_group_takes_no_more_pods():
+    pods = [make_pod(index, queued=MEMBER) for index in range(3)]
+    metadata = metadata_of(make_job(short(4)), make_status(), pods, index=3)
+    assert names.GROUP not in metadata["labels"]
+
+
+def test_a_pod_that_is_drafted_twice_takes_one_place():
+    job = make_job(short(2), labels=LABELS)
+    plan = gang.GroupPlan(kueue.ADMISSION.join(job, None, (), ["worker"]))
+    assert all(names.GROUP in member(job, plan, index=i)["metadata"]["labels"] for i in (0, 0, 1))
+
+
+def test_topology_and_provisioning_are_passed_on_and_a_templates_topology_wins():
+    required, preferred = (f"{names.TOPOLOGY}{how}-topology" for how in ("required", "preferred"))
+    given = {required: "rack", f"{names.PROVISIONING}ValidUntilSeconds": "60", "other": "x"}
+    tasks = [task("worker", 3), marked("master", 1, annotations={preferred: "zone"})]
+    job = make_job({"tasks": tasks}, labels=LABELS, annotations=given)
+    worker, master = metadata_of(job, index=2), metadata_of(job, name="master")
+    assert given.keys() - worker["annotations"].keys() == {"other"}
+    assert given.keys() - master["annotations"].keys() == {"other", required}
+    assert worker["labels"][names.INDEX] == "2"
+    assert worker["annotations"][names.ROLE] != master["annotations"][names.ROLE]
+
+
+def test_an_index_is_never_past_the_size_of_a_group_of_the_pods_that_remain():
+    metadata = metadata_of(make_job(short(3)), make_status(("worker", 3, 1)), index=2)
+    assert (metadata["annotations"][names.SIZE], metadata["labels"].get(names.INDEX)) == ("2", None)
+
+
+def test_a_group_whose_roles_kueue_derived_goes_on_that_way():
+    sibling = make_pod(1, queued=Queued("old", 3, held=True, role="c0ffee12"))
+    metadata = metadata_of(make_job(short(3)), make_status(), [sibling])
+    assert names.ROLE not in metadata["annotations"]
+
+
+PREEMPTED = {"conditions": [{"type": "Evicted", "status": "True", "reason": "Preempted"}]}
+FINISHED = {"conditions": [*PREEMPTED["conditions"], {"type": "Finished", "status": "True"}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "phase", "owners", "holds"),
+    [
+        (short(3, 1), PREEMPTED, "Failed", None, True),
+        (short(3, 1), {}, "Failed", None, False),
+        (short(3, 1), {}, "Failed", ["worker-2-0"], True),
+        (short(3, 1), PREEMPTED, "Failed", ["worker-2-0", "worker-0-1"], False),
+        (short(3, 1), PREEMPTED, "Succeeded", None, False),
+        (short(3, 1), PREEMPTED | {"reclaimablePods": [{"count": 1}]}, "Failed", None, False),
+        (short(3, 1), FINISHED, "Failed", None, False),
+        (short(4, 1), PREEMPTED, "Failed", None, False),
+        (short(3, 2), PREEMPTED, "Failed", None, False),
+    ],
+)
+def test_a_pod_holds_the_place_while_its_workload_suits_and_has_no_new_owner(
+    spec, status, phase, owners, holds
+):
+    queued = Queued("old", 3, held=True, role=groups.roles(make_job(short(3, 1)))["worker"])
+    old = make_pod(2, phase=phase, deleted=START, queued=queued)
+    pods = [old, make_pod(0, attempt=1, queued=queued)] if owners else [old]
+    metadata = {"ownerReferences": [{"uid": uid} for uid in owners or ()]}
+    workload = workloads.summary({"metadata": metadata, "status": status})
+    assert workloads.place_holder(make_job(spec), pods, workload) == (old if holds else None)

@@ -1,36 +1,49 @@
-"""Against a real Kueue, on the cluster whose kubeconfig GPUJOB_KUEUE_KUBECONFIG names.
+"""Against a real Kueue, run from the built checkout that GPUJOB_KUEUE names.
 
-The tests need an administrator's rights, and no gpujob controller but their own. Pods name a
-scheduler that does not exist, so they use no node and the tests can script their status.
+Or on the cluster whose kubeconfig GPUJOB_KUEUE_KUBECONFIG names. There the tests need an
+administrator's rights, and no gpujob controller but their own. Pods name a scheduler that does not
+exist, so they use no node and the tests can script their status.
 """
 
+import asyncio
 import os
 from pathlib import Path
 
 import pytest
 
-from gpujob.kube import PODS, Resource
-from tests.gang.stand_ins import KUEUE, condition, gone
+from gpujob.kube import NODES, PODS, Resource
+from tests.gang.real_kueue import cluster_with_kueue
+from tests.gang.stand_ins import KUEUE, condition, gone, only
 from tests.support.cluster import Cluster
 from tests.support.specs import BASIC, on, short, task
 from tests.support.stage import GPUJOBS, eventually, install_crd, open_stage
 
 KUBECONFIG = os.environ.get("GPUJOB_KUEUE_KUBECONFIG")
-pytestmark = pytest.mark.skipif(
-    not KUBECONFIG, reason="set GPUJOB_KUEUE_KUBECONFIG to the kubeconfig of a cluster with Kueue"
-)
+CHECKOUT = os.environ.get("GPUJOB_KUEUE")
+pytestmark = [
+    pytest.mark.cluster,
+    pytest.mark.skipif(
+        not (CHECKOUT or KUBECONFIG), reason="set GPUJOB_KUEUE to a built checkout of Kueue"
+    ),
+]
+own_cluster_only = pytest.mark.skipif(not CHECKOUT, reason="needs Kueue's settings, or fake nodes")
 
+TOPOLOGIES = Resource(KUEUE.api_version, "Topology", "topologies", namespaced=False)
 FLAVORS = Resource(KUEUE.api_version, "ResourceFlavor", "resourceflavors", namespaced=False)
 QUEUES = Resource(KUEUE.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
 PRIORITIES = Resource(KUEUE.api_version, "WorkloadPriorityClass", "workloadpriorityclasses", False)
 LOCAL_QUEUES = Resource(KUEUE.api_version, "LocalQueue", "localqueues")
+QUEUED = {"kueue.x-k8s.io/queue-name": "q"}
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    cluster = Cluster(Path(KUBECONFIG))
-    install_crd(cluster)
-    return cluster
+def cluster(tmp_path_factory):
+    if CHECKOUT:
+        with cluster_with_kueue(Path(CHECKOUT), tmp_path_factory.mktemp("kueue")) as cluster:
+            yield cluster
+    else:
+        install_crd(Cluster(Path(KUBECONFIG)))
+        yield Cluster(Path(KUBECONFIG))
 
 
 @pytest.fixture
@@ -61,11 +74,11 @@ async def stage(cluster, tmp_path):
     cluster.kubectl("delete", "namespace", name, "--wait=false")
 
 
-async def submit(stage, spec, name="job", *, urgent=False):
-    labels = {"kueue.x-k8s.io/queue-name": "q"}
+async def submit(stage, spec, name="job", *, urgent=False, labels=None, **metadata):
+    labels = dict(QUEUED if labels is None else labels)
     if urgent:
         labels["kueue.x-k8s.io/priority-class"] = stage.namespace
-    await stage.submit(spec | {"schedulerName": "nobody"}, name, labels=labels)
+    await stage.submit(spec | {"schedulerName": "nobody"}, name, labels=labels, **metadata)
 
 
 async def admitted(stage, count, job="job", attempt=0):
@@ -81,13 +94,13 @@ async def admitted(stage, count, job="job", attempt=0):
             and pod["status"]["phase"] != "Failed"
             and not pod["spec"].get("schedulingGates")
         ]
-        return len(names) == count and names
+        return len(names) == count and [names]
 
-    return await eventually(ungated)
+    return (await eventually(ungated))[0]
 
 
-async def run(stage, spec, count):
-    await submit(stage, spec)
+async def run(stage, spec, count, **metadata):
+    await submit(stage, spec, **metadata)
     pods = await admitted(stage, count)
     await stage.run_pods(*pods)
     await stage.status(phase="Running")
@@ -164,3 +177,117 @@ async def test_a_basic_job_is_admitted_pod_by_pod(stage):
     await stage.message("insufficient unused quota")
     await stage.exit((await admitted(stage, 2))[0], 0)
     assert await admitted(stage, 3)
+
+
+async def stop_as_a_kubelet(stage, name, code):
+    async def told_to():
+        return "deletionTimestamp" in (await stage.get(PODS, name))["metadata"]
+
+    await eventually(told_to)
+    await stage.exit(name, code)
+    await stage.delete(PODS, name, grace_seconds=0)
+
+
+@pytest.mark.parametrize("code", [None, 143, 0], ids=["unplaced", "killed", "exits 0"])
+async def test_a_preempted_gang_keeps_its_place_unless_it_seems_done(stage, code):
+    pods = await run(stage, short(3, 1), 3)
+    workload = (await only(stage, KUEUE))["metadata"]
+    for pod in pods if code is not None else ():
+        await stage.bind(pod, "a-node")
+    await asyncio.sleep(1)  # The queue goes by timestamps, which are in seconds.
+    await submit(stage, short(3, 1), "later")
+    await stage.message("insufficient unused quota", "later")
+
+    await submit(stage, short(2, 2), "urgent", urgent=True)
+    for pod in pods if code is not None else ():
+        await stop_as_a_kubelet(stage, pod, code)
+    urgent = await admitted(stage, 2, "urgent")
+    await stage.status(attempt=1, where=lambda s: s["tasks"][0].get("createdIndexes") == "0-2")
+    for pod in urgent:
+        await stage.exit(pod, 0)
+    if code == 0:
+        for pod in await admitted(stage, 3, "later"):
+            await stage.exit(pod, 0)
+    assert await admitted(stage, 3, attempt=1)
+    if code != 0:
+        assert (await stage.get(KUEUE, workload["name"]))["metadata"]["uid"] == workload["uid"]
+    await stage.status(attempt=1, retryCount=0, disruptionCount=1)
+
+
+@pytest.mark.parametrize("by", ["a default queue", "its template"])
+async def test_a_gang_that_kueue_takes_without_the_jobs_label_is_admitted_whole(stage, by):
+    tasks = [task("worker", 3, gpus=1)]
+    if by == "its template":
+        tasks[0]["template"]["metadata"] = {"labels": QUEUED}
+    else:
+        queue = {"metadata": {"name": "default"}, "spec": {"clusterQueue": stage.namespace}}
+        await stage.create(LOCAL_QUEUES, queue)
+        await eventually(lambda: has_status(stage, LOCAL_QUEUES, "default"))
+    pods = await run(stage, {"tasks": tasks}, 3, labels={})
+    await submit(stage, {"tasks": tasks}, "next", labels={})
+    await stage.message("insufficient unused quota", "next")
+    assert await admitted(stage, 0, "next") == []
+    for pod in pods:
+        await stage.exit(pod, 0)
+    assert await admitted(stage, 3, "next")
+
+
+async def has_status(stage, resource, name):
+    return (await stage.get(resource, name)).get("status")
+
+
+async def test_a_gang_in_a_namespace_with_no_default_queue_is_left_alone(stage):
+    await run(stage, short(5, 1), 5, labels={})
+    assert not await stage.all(KUEUE)
+
+
+@pytest.mark.parametrize("by", ["its time limit", "an administrator"])
+async def test_a_deactivated_job_does_not_start_again(stage, by):
+    limit = {"kueue.x-k8s.io/max-exec-time-seconds": "3"} if by == "its time limit" else {}
+    await submit(stage, short(2, 1), labels=QUEUED | limit)
+    await admitted(stage, 2)
+    if not limit:
+        name = (await only(stage, KUEUE))["metadata"]["name"]
+        await stage.patch(KUEUE, name, {"spec": {"active": False}})
+    status = await stage.status(phase="Aborted", attempt=0)
+    assert status["cause"]["reason"] == "Deactivated"
+    await gone(stage, PODS)
+
+
+@own_cluster_only
+async def test_an_eviction_for_a_member_that_finished_early_names_the_gate(stage):
+    pods = await run(stage, short(2, 1), 2)
+    for pod in pods:
+        await stage.set_pod_status(pod, conditions=[{"type": "Ready", "status": "True"}])
+
+    def is_ready(workload):
+        return (condition(workload["status"], "PodsReady") or {}).get("status") == "True"
+
+    await only(stage, KUEUE, is_ready)
+    await stage.exit(pods[0], 0)
+    await stage.set_pod_status(pods[0], conditions=[{"type": "Ready", "status": "False"}])
+    status = await stage.status(disruptionCount=1)
+    assert "PodIntegrationCountSucceededPodsAsReady" in status["failures"][0]["message"]
+
+
+@own_cluster_only
+async def test_topology_and_provisioning_annotations_reach_kueue(stage):
+    name, rack, host = stage.namespace, "example.com/rack", "kubernetes.io/hostname"
+    for node in ("a0", "b0", "b1", "b2"):
+        labels = {"pool": name, rack: node[0], host: node}
+        ready = [{"type": "Ready", "status": "True"}]
+        status = {"allocatable": {"nvidia.com/gpu": 1, "pods": 9}, "conditions": ready}
+        await stage.create(NODES, {"metadata": {"name": node, "labels": labels}, "status": status})
+        await stage.patch(NODES, node, {"spec": {"taints": None}})
+    levels = [{"nodeLabel": rack}, {"nodeLabel": host}]
+    await stage.create(TOPOLOGIES, {"metadata": {"name": name}, "spec": {"levels": levels}})
+    await stage.patch(FLAVORS, name, {"spec": {"topologyName": name, "nodeLabels": {"pool": name}}})
+
+    provisioning = {"provreq.kueue.x-k8s.io/maxRunDurationSeconds": "600"}
+    annotations = {"kueue.x-k8s.io/podset-required-topology": rack, **provisioning}
+    await run(stage, short(3, 1), 3, annotations=annotations)
+    workload = await only(stage, KUEUE)
+    assert provisioning.items() <= workload["metadata"]["annotations"].items()
+    assert workload["spec"]["podSets"][0]["topologyRequest"]["required"] == rack
+    by_rank = [pod["spec"]["nodeSelector"][host] for pod in (await stage.all(PODS)).values()]
+    assert by_rank == ["b0", "b1", "b2"]

@@ -66,7 +66,7 @@ def test_the_groups_follow_the_status_that_the_lifecycle_chose():
 
 def test_an_admission_system_is_read_only_while_it_holds_pods_back():
     job = make_job(short(2), status=make_status(), labels={kueue.QUEUE_LABEL: "q"})
-    member = Queued("group", 2, held=True)
+    member = Queued("group", 2, held=True, system="Kueue")
     gated = [make_pod(0, unplaced=PodReason("SchedulingGated"), queued=member)]
     refusal = {"type": "QuotaReserved", "status": "False", "message": "too little"}
     observed, _ = observe(job, gated, found=[{"status": {"conditions": [refusal]}}])

@@ -166,3 +166,19 @@ def test_kai_gets_sub_groups_and_a_topology():
 def test_kai_gets_no_sub_group_that_would_wait_for_the_gang():
     tasks = [ROLES[1], task("master", dependsOn=AFTER_WORKERS)]
     assert "subGroups" not in group_spec("kai", {"tasks": tasks})
+
+
+def test_kai_waits_for_no_sub_group_whose_pods_have_all_ended():
+    job, status = make_job({"tasks": ROLES}), make_status(("master", 1, 1))
+    [group] = arrange("kai", job, status=status).objects
+    assert group["spec"]["subGroups"][0] == {"name": "master", "minMember": 0}
+
+
+def test_kai_reports_the_tasks_that_differ_from_its_one_group():
+    tasks = [task(name, pod={"priorityClassName": name}) for name in "ab"]
+    for each in tasks:
+        each["template"]["metadata"] = {"labels": {"kai.scheduler/node-pool": each["name"]}}
+    assert arrange("kai", make_job({"tasks": tasks})).ignored == [
+        "spec.tasks[1].template.spec.priorityClassName",
+        "the label kai.scheduler/node-pool of task b",
+    ]

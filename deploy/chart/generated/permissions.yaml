@@ -36,8 +36,10 @@ namespaced:
   - apiGroups:
     - ""
     resources:
-    - secrets
+    - configmaps
     verbs:
+    - list
+    - watch
     - get
     - create
     - patch
@@ -45,11 +47,9 @@ namespaced:
   - apiGroups:
     - ""
     resources:
-    - configmaps
+    - secrets
     - services
     verbs:
-    - list
-    - watch
     - get
     - create
     - patch
@@ -59,8 +59,6 @@ namespaced:
     resources:
     - networkpolicies
     verbs:
-    - list
-    - watch
     - get
     - create
     - patch

@@ -31,6 +31,8 @@ class Queued(msgspec.Struct, frozen=True, gc=False):
     held: bool = False  # By the system's finalizer.
     last: bool = False  # Whether it tells the system that its group gets no more replacements.
     system: str = ""
+    queue: str = ""
+    role: str = ""  # Which of its group's shapes it has.
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -77,6 +79,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     grouped: bool = False
     """Whether it is in a group of Kubernetes' Workload API."""
+    group: str = ""
+    """The annotation `pod-group-name`, which a scheduler may have rewritten."""
     queued: Queued | None = None
 
     @property

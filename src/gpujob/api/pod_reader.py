@@ -16,6 +16,10 @@ STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
 
 _MAX_MESSAGE = 2048
+_FINISHED_EARLY = (
+    ". If some pods had succeeded, Kueue needs its feature gate "
+    "PodIntegrationCountSucceededPodsAsReady"
+)
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 
 # The reasons of the DisruptionTarget condition, and those that a kubelet fails a pod with.
@@ -175,6 +179,7 @@ def read_pod(
         has_finalizers=bool(metadata.finalizers),
         told_to_stop=pod.spec.active_deadline_seconds == STOP_DEADLINE_SECONDS,
         grouped=bool(pod.spec.scheduling_group or pod.spec.workload_ref),
+        group=intern(metadata.annotations.get("pod-group-name", "")),
         queued=queued,
     )
 
@@ -262,7 +267,8 @@ def _disruption(
     if (stop := conditions.get("TerminationTarget")) and stop.status == "True":
         reason = "Preempted" if "Preempted" in stop.reason + stop.message else "Evicted"
         reason = "Deactivated" if "Deactivated" in stop.reason else reason
-        return _disrupted(reason, stop.message, stop.last_transition_time)
+        hint = _FINISHED_EARLY if stop.reason.endswith("PodsReadyTimeout") else ""
+        return _disrupted(reason, stop.message + hint, stop.last_transition_time)
     if (target := conditions.get("DisruptionTarget")) and target.status == "True":
         reason = _DISRUPTIONS.get(target.reason, "Evicted")
         return _disrupted(reason, target.message, target.last_transition_time)

@@ -54,6 +54,7 @@ class JobPass(Generic[R]):
         )
         self._version = self.record.resource_version
         self._wake_times: list[datetime | None] = []
+        self.place_holders: list[Pod] = []  # Deleted, but they keep the job's place in its queue.
 
     async def run(self) -> datetime | None:
         """Returns when the job wants its next pass, if nothing changes before then."""
@@ -61,6 +62,7 @@ class JobPass(Generic[R]):
         status = plan.status or self.job.stored.status
         if status is None or self.job.stored.metadata.deletion_timestamp:
             return None
+        self.place_holders = placing.kept(status) if placing else []
         try:
             stored = await self._store(status, plan)
         except (Conflict, NotFound):
@@ -109,7 +111,8 @@ class JobPass(Generic[R]):
                 return plan, None
         blocked = observed.obstacle is not None
         placing = await self.placer.plan(job, self.pods, self.now, blocked=blocked)
-        observed = replace(observed, placement=placing.placement)
+        pods = placing.without_place_holders(observed.pods)
+        observed = replace(observed, pods=pods, placement=placing.placement)
         return decide(job, observed, self.now, self.timings), placing
 
     async def _observe(self) -> Observed:
@@ -181,13 +184,18 @@ class JobPass(Generic[R]):
             return
         starting = {slot.task for slot in plan.create}
         try:
-            groups = gang.groups(placing, status, starting) if placing else gang.Groups()
+            groups = gang.Groups()
+            if placing:
+                groups = await self.placer.groups(
+                    placing, status, starting, lambda t, g: self._manifest(Slot(t, 0), status, g)
+                )
             await self.placer.write(self.job, groups, self.writes)
             if plan.provision and cache.provisioned_for != status.attempt:
                 await self._provision(status, groups)
             elif status.phase.is_active and status.provisioned_generation:
                 await self._repair()
-            await self._create(list(plan.create), status, groups)
+            taken = {Slot(pod.task, pod.index) for pod in self.place_holders}
+            await self._create([s for s in plan.create if s not in taken], status, groups)
         except InvalidJob as invalid:
             cache.block(invalid_spec(invalid), self.now)
         except Blocked as blocked:

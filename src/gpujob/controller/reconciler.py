@@ -10,7 +10,7 @@ from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_pass import JobPass
-from gpujob.controller.kind import BY_JOB, Kind
+from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.placement import Placer, settle_queued_pods
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
@@ -45,17 +45,20 @@ class Reconciler(Generic[R]):
         record = self._kind.jobs.store.get(key)
         with Writes(self.controller, key) as writes:
             stored = await self._kind.as_gpujob(record, writes) if record else None
+            # As the pass sees them, since it says which of them must stay.
+            queued = self._kind.pods.store.by_index(QUEUED, key)
             if record is None or stored is None:
                 self._caches.pop(key, None)
                 self._placer.forget(key)
                 if record is None:
-                    await settle_queued_pods(self._kind, key, None, writes)
+                    await settle_queued_pods(self._kind, queued, None, writes)
                 return None
             job_pass = self._pass(key, record, stored, writes)
             wake_at = await job_pass.run()
             status = stored.status
             attempt = 0 if status is None else status.attempt if status.phase.is_active else None
-            await settle_queued_pods(self._kind, key, attempt, writes)
+            queued = [pod for pod in queued if pod not in job_pass.place_holders]
+            await settle_queued_pods(self._kind, queued, attempt, writes)
         delay = None if wake_at is None else max(0.0, (wake_at - datetime.now(UTC)).total_seconds())
         if len(job_pass.pods) > _SMALL_JOB and self._kind.pods not in writes.newest:
             rest = min(len(job_pass.pods) * _REST_PER_POD, _LONGEST_REST)

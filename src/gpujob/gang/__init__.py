@@ -11,7 +11,16 @@ from gpujob.gang.choice import AUTO
 from gpujob.gang.conditions import CONDITION_TYPES
 from gpujob.gang.kinds import Kind, Queues, QueueUsage
 from gpujob.gang.observe import Observed, needs, reservations
-from gpujob.gang.planning import Groups, Plan, first_groups, groups, plan, quota_patches, unreadable
+from gpujob.gang.planning import (
+    Groups,
+    Plan,
+    first_groups,
+    groups,
+    plan,
+    previews,
+    quota_patches,
+    unreadable,
+)
 from gpujob.gang.registry import (
     ADMISSION_LABELS,
     ADMISSIONS,
@@ -41,6 +50,7 @@ __all__ = [
     "groups",
     "needs",
     "plan",
+    "previews",
     "queues_of",
     "quota_patches",
     "read_pod",

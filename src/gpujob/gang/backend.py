@@ -7,7 +7,9 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import MAX_NAME_LENGTH
+from gpujob.api.pod import Pod
 from gpujob.api.resource import OwnerReference
+from gpujob.api.spec import TaskSpec
 from gpujob.api.status import Status
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang.kinds import Kind, Permission, Queues
@@ -30,6 +32,10 @@ class GroupState:
     """Whether the job has pods that have not ended, and so pin their groups."""
     priorities: Mapping[str, int] = field(default_factory=dict)
     """The values of the priority classes that the job names."""
+    pods: Collection[Pod] = ()
+    """For a back end that has kinds: those whose owner has the job's name."""
+    previews: Mapping[str, Object] = field(default_factory=dict)
+    """By task, a pod's spec as the cluster's admission plugins and webhooks would leave it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class GroupPlan:
     """The job's fields that have no effect here."""
     atomic: bool = True
     """Whether the scheduler places all of a gang or none."""
+    regrouped: str = ""
+    """Why it does not after all, if it has moved the pods to groups of its own."""
     stranded: Collection[str] = ()
     """The tasks whose group can never have its quorum again. New pods do not join it."""
 
@@ -75,6 +83,8 @@ class Backend:
     survives_suspension: bool = False
     ranks_tasks: bool = False
     """Whether it reads `GroupState.priorities`, which cost a request."""
+    previews_pods: bool = False
+    """Whether it reads `GroupState.previews`, which cost a dry run for each task."""
 
     def usable_kinds(self, served: Collection[Kind]) -> tuple[Kind, ...] | None:
         return next((kinds for kinds in self.kinds if all(k in served for k in kinds)), None)
@@ -89,10 +99,29 @@ def names_own_group(job: Job) -> bool:
     return any(pod.get("schedulingGroup") or pod.get("workloadRef") for pod in pods)
 
 
+def template_labels(task: TaskSpec) -> dict[str, str]:
+    return task.template.get("metadata", {}).get("labels") or {}
+
+
 def priority_classes(job: Job) -> set[str]:
+    return set(filter(None, _classes_of_tasks(job)))
+
+
+def group_priority_class(job: Job) -> tuple[str | None, list[str]]:
+    """The one class that a group of all the tasks has, and the fields that ask for another."""
+    classes = _classes_of_tasks(job)
+    chosen = classes[0] if len(set(classes)) == 1 else job.spec.priority_class_name
+    chosen = chosen or next(filter(None, classes), None)
+    return chosen, [
+        f"spec.tasks[{position}].template.spec.priorityClassName"
+        for position, name in enumerate(classes)
+        if name and name != chosen
+    ]
+
+
+def _classes_of_tasks(job: Job) -> list[str | None]:
     pods = (task.template["spec"] for task in job.tasks.values())
-    names = (pod.get("priorityClassName") or job.spec.priority_class_name for pod in pods)
-    return set(filter(None, names))
+    return [pod.get("priorityClassName") or job.spec.priority_class_name for pod in pods]
 
 
 def manifest(kind: Kind, name: str, spec: Object) -> Object:

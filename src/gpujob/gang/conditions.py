@@ -15,9 +15,11 @@ _MOST_FIELDS = 8
 
 
 def conditions(job: Job, choice: Choice, group_plan: GroupPlan) -> Iterator[Condition]:
-    """They depend on the spec and the cluster alone, so they travel with the first status."""
+    """Most depend on the spec and the cluster alone, and so travel with the first status."""
     backend = choice.backend
-    if job.is_gang and group_plan.atomic:
+    if job.is_gang and group_plan.regrouped:
+        yield Condition(_ATOMIC, "False", "Regrouped", group_plan.regrouped)
+    elif job.is_gang and group_plan.atomic:
         message = f"{backend.title} places all of the gang or none"
         yield Condition(_ATOMIC, "True", backend.name.capitalize(), message)
     elif job.is_gang:

@@ -10,17 +10,18 @@ from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Phase, Status
 from gpujob.gang import give_back, reads
+from gpujob.gang.admission import Admission
 from gpujob.gang.backend import Backend, GroupState, parent_of, priority_classes
 from gpujob.gang.choice import AUTO, NO_GANGS, Choice, candidates, choose, scheduler_names
 from gpujob.gang.reads import Reads
-from gpujob.gang.registry import BACKENDS, admissions
+from gpujob.gang.registry import ADMISSIONS, BACKENDS
 
 _CENSUS_LIFE = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
 class Observed:
-    """The controller gives the first five fields, and `needs` fills in the rest."""
+    """The controller gives the first six fields, and `needs` fills in the rest."""
 
     mode: str
     """The value of `--gang`."""
@@ -31,11 +32,13 @@ class Observed:
     """Whether a scheduler has found no node for one of them."""
     blocked: bool = False
     """Whether something other than placement keeps the job from its pods."""
+    queued: Collection[Pod] = ()
+    """Those of `pods` that an admission system has taken."""
 
     choice: Choice = field(default_factory=lambda: Choice(NO_GANGS, ()))
     state: GroupState = field(default_factory=GroupState)
     admission: Mapping[str, Sequence[Object]] = field(default_factory=dict)
-    """What each admission system needed, by its title."""
+    """The admission systems that the job goes through, by title, and what each needed."""
     waiting_gang: give_back.WaitingGang | None = None
     """The job, if it waits for room under a scheduler without gangs."""
     rivals: reads.Rivals | None = None
@@ -46,11 +49,12 @@ def needs(job: Job, given: Observed, now: datetime) -> Reads[Observed]:
     status = job.stored.status
     occupied = any(not pod.has_ended for pod in own_pods(job, given.pods))
     choice = yield from _choice(job, given.mode, occupied)
-    state = yield from _group_state(job, choice, occupied)
+    state = yield from _group_state(job, choice, given.pods, occupied)
     found = {}
-    for system in admissions(job):
-        if read := system.needs(job, live_pods(job, given.pods)):
-            found[system.title] = yield read
+    for system in ADMISSIONS:
+        if (yield from _goes_through(system, job, given.queued, occupied)):
+            read = system.needs(job, list(own_pods(job, given.pods)))
+            found[system.title] = (yield read) if read else ()
     observed = replace(given, choice=choice, state=state, admission=found)
 
     # This is all that a job costs in turn-taking unless it is stuck.
@@ -90,8 +94,17 @@ def live_pods(job: Job, pods: Collection[Pod]) -> list[Pod]:
     return [pod for pod in own if pod.attempt == attempt and not (pod.deleted or pod.has_ended)]
 
 
+def _goes_through(
+    system: Admission, job: Job, queued: Collection[Pod], occupied: bool
+) -> Reads[bool]:
+    if system.applies(job) or any(p.queued and p.queued.system == system.title for p in queued):
+        return True
+    if occupied or not job.is_gang:
+        return False
+    return bool((yield reads.Served(system.takes_unasked, reads.UNASKED_SECONDS)))
+
+
 def _choice(job: Job, mode: str, occupied: bool) -> Reads[Choice]:
-    max_age = reads.ASKED_SECONDS if mode != AUTO or scheduler_names(job) else reads.UNASKED_SECONDS
     if occupied:
         # Pods that are alive are tied to their scheduler, whatever has been installed since.
         max_age = math.inf
@@ -99,6 +112,9 @@ def _choice(job: Job, mode: str, occupied: bool) -> Reads[Choice]:
             choice = yield from _first_served([backend], max_age)
             if choice.kinds is not None:
                 return choice
+    else:
+        is_asked = mode != AUTO or scheduler_names(job)
+        max_age = reads.ASKED_SECONDS if is_asked else reads.UNASKED_SECONDS
     return (yield from _first_served(candidates(job, mode), max_age))
 
 
@@ -111,7 +127,9 @@ def _first_served(backends: list[Backend], max_age: float) -> Reads[Choice]:
     return choose(backends, (yield reads.Served(likely, max_age)))
 
 
-def _group_state(job: Job, choice: Choice, occupied: bool) -> Reads[GroupState]:
+def _group_state(
+    job: Job, choice: Choice, pods: Collection[Pod], occupied: bool
+) -> Reads[GroupState]:
     if not choice.kinds:
         return GroupState(status=job.stored.status)
     inherited, priorities = [], {}
@@ -125,6 +143,7 @@ def _group_state(job: Job, choice: Choice, occupied: bool) -> Reads[GroupState]:
         found=found,
         inherited=inherited,
         occupied=occupied,
+        pods=pods,
         priorities=priorities,
     )
 

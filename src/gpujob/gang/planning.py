@@ -1,6 +1,6 @@
 """From what was observed, to what the lifecycle is told and what is written."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -9,11 +9,12 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.placement import Placement
 from gpujob.api.pod import Pod
-from gpujob.api.quorum import has_finished_pods
+from gpujob.api.quorum import Quorum
 from gpujob.api.status import Status
 from gpujob.api.waiting import LONGEST_RETRY, Waiting, WaitReason
 from gpujob.gang import give_back
-from gpujob.gang.backend import GroupPlan, GroupState
+from gpujob.gang.admission import Admission
+from gpujob.gang.backend import GroupState
 from gpujob.gang.choice import choose_offline
 from gpujob.gang.conditions import CONDITION_TYPES, conditions
 from gpujob.gang.observe import Observed, live_pods, own_pods
@@ -29,6 +30,19 @@ class Plan:
     wake_at: datetime | None = None
     observed: Observed | None = None
     """None if the cluster could not be read."""
+    place_holders: tuple[Pod, ...] = ()
+    """See `Admission.place_holder`."""
+
+    def kept(self, status: Status) -> list[Pod]:
+        """The pods that stay, given the status that the lifecycle has chosen."""
+        return [pod for pod in self.place_holders if pod.attempt < status.attempt]
+
+    def without_place_holders(self, pods: Collection[Pod]) -> Collection[Pod]:
+        """For the lifecycle, which would wait for them. With no grace left, a pod has stopped."""
+        if not (self.place_holders and (status := self.job.stored.status)):
+            return pods
+        stopped = {pod.uid for pod in self.kept(status) if not pod.grace_seconds}
+        return [pod for pod in pods if pod.uid not in stopped]
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,15 @@ class Groups:
 
 def plan(job: Job, observed: Observed, now: datetime) -> Plan:
     choice = observed.choice
-    group_plan = _with_admission(job, observed, choice.arrange(job, observed.state))
+    group_plan = choice.arrange(job, observed.state)
+    holders = []
+    for system in _systems(observed):
+        pods, found = list(own_pods(job, observed.pods)), observed.admission[system.title]
+        # It comes before the scheduler, and so does its reason.
+        waiting = system.waiting(job, pods, found) or group_plan.waiting
+        ignored = [*group_plan.ignored, *system.ignored(job, pods)]
+        group_plan = replace(group_plan, waiting=waiting, ignored=ignored)
+        holders.append(system.place_holder(job, pods, found))
     advice = _advice(job, observed, now)
     live = live_pods(job, observed.pods) if group_plan.stranded else ()
     placement = Placement(
@@ -64,7 +86,7 @@ def plan(job: Job, observed: Observed, now: datetime) -> Plan:
         ),
     )
     wake_at = now + LONGEST_RETRY if choice.kinds is None else advice.wake_at
-    return Plan(job, placement, wake_at, observed)
+    return Plan(job, placement, wake_at, observed, tuple(filter(None, holders)))
 
 
 def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> Plan:
@@ -73,23 +95,38 @@ def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> Plan:
     return Plan(job, Placement(hold=hold), now + (LONGEST_RETRY if forbidden else _SOON))
 
 
-def groups(plan: Plan, status: Status, starting: Collection[str] = ()) -> Groups:
+def previews(plan: Plan, status: Status, starting: Collection[str]) -> list[str]:
+    """The tasks of which `groups` wants a pod's spec, as a dry run on the API server gives it."""
+    job, observed = plan.job, plan.observed
+    if not (starting and job.is_gang and observed and observed.choice.backend.previews_pods):
+        return []
+    return list(Quorum.of(job, status, starting).members())
+
+
+def groups(
+    plan: Plan,
+    status: Status,
+    starting: Collection[str] = (),
+    previews: Mapping[str, Object] | None = None,
+) -> Groups:
     """For the status that the lifecycle has chosen, and the tasks whose pods it starts."""
     job, observed = plan.job, plan.observed
     if not (observed and status.phase.is_active and (observed.choice.kinds or starting)):
         return Groups()
     choice = observed.choice
-    group_plan = choice.arrange(job, replace(observed.state, status=status, starting=starting))
+    state = replace(observed.state, status=status, starting=starting, previews=previews or {})
+    group_plan = choice.arrange(job, state)
     joins = [group_plan.join]
-    for system in admissions(job) if starting else ():
+    for system in _systems(observed) if starting else ():
         pods = [pod for pod in own_pods(job, observed.pods) if pod.attempt == status.attempt]
-        joins.append(system.join(job, status, pods, starting))
-    # A quorum is lowered for the pods that wait for it, not after every success.
+        joins.append(system.join(job, status, pods + plan.kept(status), starting))
+    # A quorum is lowered for the pods that wait for it, not after every success. Until the
+    # first success it follows failures too, or KAI would evict the rest of the gang.
     waits = bool(starting) or any(task.pending for task in status.tasks)
     return Groups(
         found=observed.state.found,
         wanted=group_plan.objects if job.replicas or choice.backend.survives_suspension else (),
-        update=waits or not has_finished_pods(status),
+        update=waits or not any(task.succeeded for task in status.tasks),
         joins=joins,
     )
 
@@ -112,14 +149,8 @@ def quota_patches(queued: Collection[Pod], attempt: int | None) -> list[tuple[Po
     ]
 
 
-def _with_admission(job: Job, observed: Observed, group_plan: GroupPlan) -> GroupPlan:
-    """An admission system comes before the scheduler, so its reason does too."""
-    for system in admissions(job):
-        live = live_pods(job, observed.pods)
-        waiting = system.waiting(job, live, observed.admission.get(system.title, ()))
-        ignored = [*group_plan.ignored, *system.ignored(job, live)]
-        group_plan = replace(group_plan, waiting=waiting or group_plan.waiting, ignored=ignored)
-    return group_plan
+def _systems(observed: Observed) -> list[Admission]:
+    return [system for system in ADMISSIONS if system.title in observed.admission]
 
 
 def _advice(job: Job, observed: Observed, now: datetime) -> give_back.Advice:

@@ -34,9 +34,9 @@ NAMESPACED: dict[str, list[Object]] = {
         _rule("", "pods/log resourcequotas", "get"),
         _rule("", "events", "list create"),
         _rule("", "persistentvolumeclaims", "get create"),
-        _rule("", "secrets", _OWN),  # Never listed, so that none is ever cached.
-        _rule("", "configmaps services", f"{_WATCH} {_OWN}"),
-        _rule("networking.k8s.io", "networkpolicies", f"{_WATCH} {_OWN}"),
+        _rule("", "configmaps", f"{_WATCH} {_OWN}"),
+        _rule("", "secrets services", _OWN),  # No Secret is ever listed, or cached.
+        _rule("networking.k8s.io", "networkpolicies", _OWN),
         *(_rule(*permission) for system in ADMISSIONS for permission in system.permissions),
     ],
     "kind=gpujob": _serve(GROUP, PLURAL, f"{_WATCH} delete"),

@@ -11,7 +11,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Status
-from gpujob.controller.kind import REFUSED, Kind
+from gpujob.controller.kind import QUEUED, REFUSED, Kind
 from gpujob.controller.placement.group_writer import GroupWriter
 from gpujob.controller.placement.lookups import Discovery, Priorities
 from gpujob.controller.placement.waiting_gangs import WaitingGangs
@@ -19,7 +19,7 @@ from gpujob.controller.placement.watches import Watches
 from gpujob.controller.writes import Writes
 from gpujob.gang import reads
 from gpujob.gang.give_back import Pace
-from gpujob.kube import Forbidden, KubeError
+from gpujob.kube import PODS, Forbidden, KubeError
 from gpujob.lifecycle import Timings
 from gpujob.runtime import Key
 
@@ -48,7 +48,8 @@ class Placer:
         """For a job that wants pods. Other jobs learn from this whether it waits for room."""
         key = Key(job.namespace, job.name)
         refused = bool(self._kind.pods.store.by_index(REFUSED, key))
-        given = gang.Observed(self._mode, self._pace, pods, refused, blocked)
+        queued = self._kind.pods.store.by_index(QUEUED, key)
+        given = gang.Observed(self._mode, self._pace, pods, refused, blocked, queued)
         self._watches.forget(key)
         try:
             observed = await self._read(key, gang.needs(job, given, now))
@@ -62,9 +63,26 @@ class Placer:
             self._waiting_gangs.enter(job.uid, observed.waiting_gang, partial(self._wake, key))
         return gang.plan(job, observed, now)
 
+    async def groups(
+        self,
+        plan: gang.Plan,
+        status: Status,
+        starting: Collection[str],
+        first_pod: Callable[[str, gang.Groups], Object],
+    ) -> gang.Groups:
+        """`first_pod` gives the manifest of a task's pod."""
+        groups, previews = gang.groups(plan, status, starting), {}
+        for task in gang.previews(plan, status, starting):
+            pod = first_pod(task, groups)
+            pod["metadata"]["generateName"] = pod["metadata"].pop("name")  # It may be taken.
+            with suppress(KubeError):  # The real pod will meet the same objection, and report it.
+                previews[task] = (await self._kind.client.create(PODS, pod, dry_run=True))["spec"]
+        return gang.groups(plan, status, starting, previews) if previews else groups
+
     async def write(self, job: Job, groups: gang.Groups, writes: Writes) -> None:
         """Raises `Blocked`."""
-        await GroupWriter(self._kind.client, job, self._watches, writes).converge(groups)
+        if groups.found or groups.wanted:
+            await GroupWriter(self._kind.client, job, self._watches, writes).converge(groups)
 
     async def release(self, job: Job, status: Status, writes: Writes) -> None:
         """For a job that wants no pods: give up whatever is reserved for it."""

@@ -1,25 +1,25 @@
 """Gives a job's quota back to its admission system, by patches to the job's own pods."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER
 from gpujob.api.pod import Pod
-from gpujob.controller.kind import QUEUED, Kind
+from gpujob.controller.kind import Kind
 from gpujob.controller.writes import Writes, Written, together
 from gpujob.gang import quota_patches
 from gpujob.kube import PODS, Conflict, NotFound
-from gpujob.runtime import Key
 
 _MOST_AT_ONCE = 64  # The writes bring on the next pass, which takes the next ones.
 
 
 async def settle_queued_pods(
-    kind: Kind[Any], key: Key, attempt: int | None, writes: Writes
+    kind: Kind[Any], pods: Collection[Pod], attempt: int | None, writes: Writes
 ) -> None:
     """`attempt` is the one that is going on. The job may be gone, and its pods not yet."""
-    if not (pods := kind.pods.store.by_index(QUEUED, key)):
+    if not pods:
         return
     changes = quota_patches(pods, attempt)
     await together(_patch(kind, pod, change, writes) for pod, change in changes[:_MOST_AT_ONCE])

@@ -23,7 +23,7 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
 
     @cache
     def task_groups() -> str:
-        groups = [_task_group(job, task, count) for task, count in members.items()]
+        groups = [_task_group(job, state, task, count) for task, count in members.items()]
         return msgspec.json.encode(groups).decode()
 
     def join(pod: PodDraft) -> None:
@@ -43,11 +43,14 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
     return GroupPlan(join, ignored=features.ignored(job, honoured))
 
 
-def _task_group(job: Job, task: str, count: int) -> Object:
-    pod = job.tasks[task].template["spec"]
+def _task_group(job: Job, state: GroupState, task: str, count: int) -> Object:
+    """YuniKorn releases a placeholder that is smaller than its pod, sidecars and all."""
+    pod = state.previews.get(task) or job.tasks[task].template["spec"]
     placement = {field: pod[field] for field in _PLACEMENT if pod.get(field)}
     resources = quantities(pod_requests(pod))
     return {"name": task, "minMember": count, "minResource": resources, **placement}
 
 
-BACKEND = Backend("yunikorn", "YuniKorn", _arrange, preference=50, scheduler_name="yunikorn")
+BACKEND = Backend(
+    "yunikorn", "YuniKorn", _arrange, preference=50, scheduler_name="yunikorn", previews_pods=True
+)

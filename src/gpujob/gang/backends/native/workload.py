@@ -9,6 +9,7 @@ from gpujob.api.quorum import Quorum, is_composite
 from gpujob.api.scheduling import Scheduling
 from gpujob.api.spec import TaskSpec
 from gpujob.gang import features
+from gpujob.gang.backend import group_priority_class
 from gpujob.gang.features import Feature
 
 _MOST_TASKS = 8  # The API's limit on the templates in one list.
@@ -37,21 +38,15 @@ class Compiled:
 
 def compile_job(job: Job, *, composites: bool) -> Compiled:
     """Raises `InvalidJob` for what the builder refuses."""
-    classes = [_priority_class(job, task) for task in job.tasks.values()]
-    # A group has one class, and the scheduler refuses a pod whose priority differs from it.
-    priority_class = classes[0] if len(set(classes)) == 1 else job.spec.priority_class_name
-    priority_class = priority_class or next(filter(None, classes), None)
+    # The scheduler refuses a pod whose priority differs from its group's.
+    priority_class, other_classes = group_priority_class(job)
     if composites and is_composite(job) and len(job.tasks) <= _MOST_TASKS:
         root = _tree(job, priority_class)
         ignored = features.ignored(job, _IN_A_TREE) + _flat_counts(job)
     else:
         root = _one_group(job, priority_class)
         ignored = features.ignored(job, _IN_ONE_GROUP)
-    ignored += [
-        f"spec.tasks[{position}].template.spec.priorityClassName"
-        for position, name in enumerate(classes)
-        if name and name != priority_class
-    ]
+    ignored += other_classes
     builder = wb.Builder(
         root,
         name=job.name,
@@ -64,11 +59,6 @@ def compile_job(job: Job, *, composites: bool) -> Compiled:
         raise InvalidJob(*(Mistake((error.field,), error.message) for error in errors))
     workload = builder.workload() | {"metadata": {"name": job.name}}
     return Compiled(workload, {item.name: item.path for item in (root, *root.children)}, ignored)
-
-
-def _priority_class(job: Job, task: TaskSpec) -> str | None:
-    name: str | None = task.template["spec"].get("priorityClassName")
-    return name or job.spec.priority_class_name
 
 
 def _one_group(job: Job, priority_class: str | None) -> wb.Item:
