@@ -51,6 +51,9 @@ class Forbidden(ApiError):
 class NotFound(ApiError):
     """404: no such object, or no such kind of object."""
 
+    unserved = False
+    """Whether it is the kind that is unknown, as when its CRD is not installed."""
+
 
 class Conflict(ApiError):
     """409: the object is not as the request assumed. Read it again."""
@@ -103,6 +106,11 @@ def api_error(body: bytes | msgspec.Raw, path: str, http_status: int = 0) -> Api
         status = _Status()  # Load balancers answer in HTML, and unknown paths in plain text.
     code = http_status or status.code
     kind = AlreadyExists if status.reason == "AlreadyExists" else _BY_STATUS.get(code, ApiError)
+    if kind is NotFound and not status.details.name and path.startswith("/apis/"):
+        message = f"the cluster does not serve {path}; is the resource's CRD installed?"
+        error = NotFound(message, code, status.reason, status.details.causes)
+        error.unserved = True
+        return error
     message = _explain(code, status, path, bytes(body))
     return kind(message, code, status.reason, status.details.causes)
 
@@ -111,8 +119,6 @@ def _explain(code: int, status: _Status, path: str, body: bytes) -> str:
     """The server's own words, except where they would tell a user nothing."""
     if code == 401:
         return "the cluster did not accept your credentials; log in again or check your kubeconfig"
-    if code == 404 and not status.details.name and path.startswith("/apis/"):
-        return f"the cluster does not serve {path}; is the resource's CRD installed?"
     if status.message:
         return status.message
     text = " ".join(body[:200].decode(errors="replace").split())

@@ -43,7 +43,7 @@ class JobEvent:
 
 def is_unserved(error: NotFound) -> bool:
     """Whether the kind is unknown: the server gives a reason only for a kind that it serves."""
-    return not error.reason or "does not serve" in error.message
+    return not error.reason or error.unserved
 
 
 def not_installed() -> JobError:
