@@ -1,5 +1,6 @@
 """What a user of kubectl expects of any command, and the examples in docs/cli.md."""
 
+import json
 import subprocess
 import sys
 
@@ -102,3 +103,12 @@ def test_the_page(user):
     assert {"[worker-1] rank 1 of 2", "[worker-3] hello-worker-3", "train is Running"} <= set(lines)
     assert lines[-1] == "gpujob.gpucloud.dev/hello deleted"
     assert "\x1b" not in result.stdout + result.stderr
+
+
+def test_install_hands_each_gpu_resource_to_the_controller(tmp_path):
+    flags = ["--gpu-resource=example.com/a", "--gpu-resource=example.com/b"]
+    printed = invoke(tmp_path / "none", "install", "-o", "json", *flags).stdout
+    [container] = json.loads(printed)["items"][-1]["spec"]["template"]["spec"]["containers"]
+    command = main.get_command(click.Context(main), "controller")
+    parsed = command.make_context("controller", container["args"][1:]).params
+    assert parsed["gpu_resources"] == ("example.com/a", "example.com/b")

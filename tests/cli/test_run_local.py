@@ -23,7 +23,7 @@ def processes_in(folder):
 @pytest.mark.usefixtures("programs")
 def test_it_runs_in_the_current_folder_with_enough_gpus_and_passes_on_the_exit_code(tmp_path):
     (tmp_path / "train.sh").write_text("echo $(echo ran) here; exit 7")
-    flags = ["--local", "--gpus=4", "-n", "team"]
+    flags = ["--local", "--gpus=4", "--gpu-resource=example.com/npu", "-n", "team"]
     with started(tmp_path / "none", "run", *flags, "--", "sh", "train.sh", cwd=tmp_path) as run:
         assert run.finish() == 7
     assert "[worker-0] ran here" in run.lines
