@@ -14,7 +14,8 @@ def print_objects(objects: Iterable[Object], output: str) -> None:
     """`output` is yaml, json or name. In json, anything but one object is a List."""
     formats = {"yaml": _yaml, "json": _json, "name": _names}
     sys.stdout.flush()
-    sys.stdout.buffer.writelines(map(str.encode, formats[output](iter(objects))))  # Always UTF-8.
+    for text in formats[output](iter(objects)):
+        sys.stdout.buffer.write(text.encode())  # UTF-8, whatever the locale.
     sys.stdout.buffer.flush()
 
 
