@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.remote.ranks import Rank as Rank
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.stored import JobEvent as JobEvent
+    from gpujob.sdk.sweeps import sweep as sweep
 
 _MODULES = {
     "api.crd": "crd",
@@ -65,6 +66,7 @@ _MODULES = {
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",
     "sdk.stored": "JobEvent",
+    "sdk.sweeps": "sweep",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -37,6 +37,8 @@ VALUES = {
     "spec.activeDeadlineSeconds": (1, 2),
     "spec.ttlSecondsAfterFinished": (1, 2),
     "spec.stallTimeout": ("1m", "2m"),
+    "spec.after": tuple([{"job": name, "condition": "Finished"}] for name in "ab"),
+    "spec.concurrency": tuple({"group": "g", "limit": limit} for limit in (1, 2)),
     "spec.suspend": (True, False),
     "spec.request": tuple({"id": id, "action": "RestartJob"} for id in "ab"),
     "spec.schedulerName": ("a", "b"),
@@ -55,7 +57,13 @@ CHANGEABLE = {
     *(f"spec.{name}" for name in ("image", "command", "gpus", "replicas", "minAvailable")),
     *(f"spec.{name}" for name in ("priorityClassName", "suspend", "request", "maxRetry")),
     *("spec.maxDisruptions", "spec.activeDeadlineSeconds", "spec.ttlSecondsAfterFinished"),
-    *("spec.stallTimeout", f"{TASK}.replicas", f"{TASK}.minAvailable"),
+    *(
+        "spec.after",
+        "spec.concurrency",
+        "spec.stallTimeout",
+        f"{TASK}.replicas",
+        f"{TASK}.minAvailable",
+    ),
 }
 
 _MADE = {"spec.volumes": [{"mountPath": "/a", "volumeClaim": CLAIM}]}

@@ -4577,6 +4577,46 @@ spec:
                 additionalProperties:
                   type: string
                 description: "Short form: annotations for every pod."
+              after:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    job:
+                      type: string
+                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                      maxLength: 253
+                      description: A job of the same namespace. It need not exist yet.
+                    condition:
+                      type: string
+                      enum:
+                      - Finished
+                      - Succeeded
+                      description: Succeeded (the default), or Finished in any way.
+                  required:
+                  - job
+                description: Jobs to wait for, before any pod is made.
+                maxItems: 64
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - job
+              concurrency:
+                type: object
+                properties:
+                  group:
+                    type: string
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                    maxLength: 253
+                    description: Any name. The namespace's jobs that give it take turns.
+                  limit:
+                    type: integer
+                    format: int32
+                    description: How many of them may have pods at once.
+                    minimum: 1
+                required:
+                - group
+                - limit
+                description: Limits how many jobs of a group have pods at once, oldest first.
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -5026,6 +5066,10 @@ spec:
                   timeout:
                     type: string
                     description: How long the wait is in all.
+                  limit:
+                    type: integer
+                    format: int32
+                    description: How many jobs may have pods at once.
                   incident:
                     type: object
                     properties:
@@ -5055,6 +5099,9 @@ spec:
                       task:
                         type: string
                         description: The task that it happened to.
+                      job:
+                        type: string
+                        description: The other job that it happened to.
                       timeout:
                         type: string
                         description: The time that ran out.
@@ -5147,6 +5194,9 @@ spec:
                   task:
                     type: string
                     description: The task that it happened to.
+                  job:
+                    type: string
+                    description: The other job that it happened to.
                   timeout:
                     type: string
                     description: The time that ran out.
@@ -5179,6 +5229,14 @@ spec:
                 required:
                 - reason
                 description: Why the job restarts or has stopped.
+              predecessorsDone:
+                type: array
+                items:
+                  type: string
+                description: The jobs of spec.after that have met their condition.
+              hasTurn:
+                type: boolean
+                description: Whether it counts against its concurrency group.
             required:
             - phase
             - attempt

@@ -47,6 +47,8 @@ class CauseReason(StrEnum):
     """It ran past `activeDeadlineSeconds`. `limit`"""
     DEPENDENCY_FAILED = "DependencyFailed"
     """What a `task` depends on has failed."""
+    PREDECESSOR_FAILED = "PredecessorFailed"
+    """A `job` of `spec.after` ended without success. `detail` is its message."""
     PODS_SUCCEEDED = "PodsSucceeded"
     """Enough pods succeeded, and none is left. `succeeded`, `pods`"""
     MIN_SUCCESS = "MinSuccess"
@@ -64,6 +66,7 @@ class Cause(Model, frozen=True):
     exit_code: Annotated[int | None, doc("Of the container that failed first.")] = None
     node: Annotated[str, doc("The pod's node.")] = ""
     task: Annotated[str, doc("The task that it happened to.")] = ""
+    job: Annotated[str, doc("The other job that it happened to.")] = ""
     timeout: Annotated[str, doc("The time that ran out.")] = ""
     retry: Annotated[int, doc("Which retry the restart is, if it spends one.")] = 0
     exhausted: Annotated[

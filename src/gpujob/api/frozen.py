@@ -25,6 +25,8 @@ MUTABLE: dict[type, set[str]] = {
         "stallTimeout",
         "activeDeadlineSeconds",
         "ttlSecondsAfterFinished",
+        "after",
+        "concurrency",
     },
     TaskSpec: {"replicas", "minAvailable"},
     Gang: {"minCount"},

@@ -145,6 +145,9 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
     CauseReason.DEPENDENCY_FAILED: lambda c: (
         f"Task {c.task} can never start, because pods that it depends on have failed"
     ),
+    CauseReason.PREDECESSOR_FAILED: lambda c: (
+        f"It comes after {c.job}, which did not succeed: {c.detail}"
+    ),
     CauseReason.PODS_SUCCEEDED: _tally,
     CauseReason.MIN_SUCCESS: lambda c: f"Reached minSuccess ({c.limit})",
     CauseReason.TOO_FEW_SUCCEEDED: _too_few,
@@ -228,6 +231,16 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
     ),
     WaitReason.OLD_OBJECT: lambda w: f"Waiting for the old {_object(w)} to go",
     WaitReason.CLAIM_MISSING: lambda w: f"Waiting for {_object(w)} to exist",
+    WaitReason.PREDECESSOR: lambda w: (
+        f"Waiting for job {w.name} to {'finish' if w.condition == 'Finished' else 'succeed'}"
+    ),
+    WaitReason.PREDECESSOR_MISSING: lambda w: f"Waiting for job {w.name}, which does not exist",
+    WaitReason.PREDECESSOR_CYCLE: lambda w: (
+        f"Jobs wait for each other in a cycle: {' -> '.join((*w.awaited, *w.awaited[:1]))}"
+    ),
+    WaitReason.CONCURRENCY: lambda w: (
+        f"Waiting for its turn in the group {w.name}, which runs {w.limit} at a time"
+    ),
     WaitReason.KIND_NOT_SERVED: lambda w: (
         f"Waiting for the cluster to serve {w.kind} in {w.name}, which --gang {w.system} needs"
     ),

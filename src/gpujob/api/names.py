@@ -11,7 +11,9 @@ TASK_LABEL = f"{GROUP}/task"
 INDEX_LABEL = f"{GROUP}/index"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 PARTITION_LABEL = f"{GROUP}/partition"
+SWEEP_LABEL = f"{GROUP}/sweep"
 
+PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
 REVISION_ANNOTATION = f"{GROUP}/revision"
 LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
 

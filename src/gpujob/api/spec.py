@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import field
 
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
+from gpujob.api.order import After, Concurrency
 from gpujob.api.policies import Policy, Request
 from gpujob.api.scheduling import NetworkTopology, Scheduling
 
@@ -263,6 +264,13 @@ class Spec(Model, frozen=True):
     ] = None
     pod_annotations: Annotated[
         Object | None, core("{}string"), doc("Short form: annotations for every pod.")
+    ] = None
+    after: Annotated[
+        tuple[After, ...],
+        doc("Jobs to wait for, before any pod is made.", maxItems=64, keyed_by="job"),
+    ] = ()
+    concurrency: Annotated[
+        Concurrency | None, doc("Limits how many jobs of a group have pods at once, oldest first.")
     ] = None
 
     @property

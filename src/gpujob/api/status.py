@@ -172,3 +172,7 @@ class Status(Model, frozen=True):
     ] = ()
     waiting: Annotated[Waiting | None, doc("Why the job waits. Absent when nothing does.")] = None
     cause: Annotated[Cause | None, doc("Why the job restarts or has stopped.")] = None
+    predecessors_done: Annotated[
+        tuple[str, ...], doc("The jobs of spec.after that have met their condition.")
+    ] = ()
+    has_turn: Annotated[bool, doc("Whether it counts against its concurrency group.")] = False

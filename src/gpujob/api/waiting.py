@@ -33,6 +33,14 @@ class WaitReason(StrEnum):
     """An object has to go before it can be made again. `kind`, `name`"""
     CLAIM_MISSING = "ClaimMissing"
     """A PersistentVolumeClaim does not exist. `kind`, `name`"""
+    PREDECESSOR = "Predecessor"
+    """A job of `spec.after` has yet to meet its `condition`. `kind`, `name`"""
+    PREDECESSOR_MISSING = "PredecessorMissing"
+    """A job of `spec.after` does not exist. `kind`, `name`, `condition`"""
+    PREDECESSOR_CYCLE = "PredecessorCycle"
+    """Jobs wait for each other. `awaited` has them, this one first."""
+    CONCURRENCY = "Concurrency"
+    """Its concurrency group is at its limit. The group's `name`, `limit`"""
     KIND_NOT_SERVED = "KindNotServed"
     """The cluster lacks a kind that `--gang` demands. `kind`, `name` of its group, `system`"""
     WORKLOAD_MISSING = "WorkloadMissing"
@@ -116,6 +124,7 @@ class Waiting(Model, frozen=True):
     iteration: Annotated[str, doc("Whether it waits for any of them, or for all.")] = ""
     condition: Annotated[str, doc("What they must be, such as Ready or Succeeded.")] = ""
     timeout: Annotated[str, doc("How long the wait is in all.")] = ""
+    limit: Annotated[int, doc("How many jobs may have pods at once.")] = 0
     incident: Annotated[Cause | None, doc("What a delayed policy will act on.")] = None
     scheduler: Annotated[SchedulerMessage | None, doc("Why no node was found.")] = None
     detail: Annotated[str, doc("The words of whoever objects, for people.")] = ""

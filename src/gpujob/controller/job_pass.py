@@ -12,6 +12,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.job_cache import JobCache
+from gpujob.controller.job_order import JobOrder
 from gpujob.controller.kind import Kind
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer
@@ -19,7 +20,7 @@ from gpujob.controller.pod_writer import PodWriter
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.kube import Conflict, NotFound
-from gpujob.lifecycle import JobEvent, Observed, Plan, Slot, Timings, decide, suspect_nodes
+from gpujob.lifecycle import JobEvent, Observed, Plan, Slot, Timings, decide, order, suspect_nodes
 from gpujob.manifests import JobManifests
 from gpujob.runtime.records import R, key_of
 
@@ -45,6 +46,7 @@ class JobPass(Generic[R]):
     timings: Timings
     placer: Placer
     throttle: Throttle
+    job_order: JobOrder
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def __post_init__(self) -> None:
@@ -102,7 +104,12 @@ class JobPass(Generic[R]):
     async def _decide(self) -> tuple[Plan, gang.Plan | None]:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
         job, observed = self.job, await self._observe()
-        if not self.cache.is_valid or job.stored.metadata.deletion_timestamp:
+        observed = self.job_order.observe(job.stored, observed)
+        if (
+            not self.cache.is_valid
+            or job.stored.metadata.deletion_timestamp
+            or order.is_held(job.stored)
+        ):
             self.placer.forget(key_of(self.record))
             return decide(job, observed, self.now, self.timings), None
         if job.stored.status and not job.stored.status.phase.is_active:
@@ -166,7 +173,7 @@ class JobPass(Generic[R]):
             await self.placer.release(self.job, status, self.writes)
         if plan.release:
             await self._release(status)
-        if plan.delete_job:
+        if plan.delete_job and not self.job_order.is_awaited(self.job.stored):
             with suppress(NotFound):  # A conflict is retried: its TTL may have been raised.
                 await self._client.delete(
                     self.kind.resource,

@@ -9,6 +9,7 @@ from typing import Any, Generic
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
 from gpujob.controller.job_cache import JobCache
+from gpujob.controller.job_order import JobOrder
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.placement import Placer, settle_queued_pods
@@ -35,6 +36,7 @@ class Reconciler(Generic[R]):
         self._timings = timings
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
+        self._order = JobOrder(kind.jobs, lambda key: self.controller.enqueue(key))
         self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
@@ -51,6 +53,7 @@ class Reconciler(Generic[R]):
                 self._caches.pop(key, None)
                 self._placer.forget(key)
                 if record is None:
+                    self._order.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
                     await settle_queued_pods(self._kind, queued, None, writes)
                 return None
             job_pass = self._pass(key, record, stored, writes)
@@ -69,7 +72,7 @@ class Reconciler(Generic[R]):
         cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
         job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
-        shared = (self._timings, self._placer, self._throttle)
+        shared = (self._timings, self._placer, self._throttle, self._order)
         return JobPass(self._kind, record, job, pods, cache, writes, *shared)
 
     def _greet(self, record: R) -> None:

@@ -11,7 +11,7 @@ from gpujob.api.messages import status_message
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
 from gpujob.api.waiting import Waiting
-from gpujob.lifecycle import creation, progress, success, teardown
+from gpujob.lifecycle import creation, order, progress, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
@@ -43,8 +43,10 @@ def decide(
     if job.spec.suspend and draft.phase.is_active and job.stored.status:
         success.finish_if_done(draft)
     follow_commands(draft)
+    order.follow_order(draft)
     if draft.phase.is_active:
-        draft.update(start_time=draft.status.start_time or draft.second)
+        if not order.is_held(job.stored):  # No deadline runs before its turn.
+            draft.update(start_time=draft.status.start_time or draft.second)
         creation.apply_obstacle(draft)
     # Every job is seen to be Pending first, however quick its pods.
     if draft.phase.is_active and job.stored.status:
@@ -60,6 +62,8 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
     progress.settle_active_phase(draft, restart_is_over=not held and not replacing)
 
+    if order.is_held(draft.job.stored):
+        return Plan(), None
     generation = draft.job.stored.metadata.generation
     if draft.observed.provisioned:
         draft.update(provisioned_generation=generation)
@@ -86,6 +90,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     """Add what every phase does about unwanted pods, and write the status out."""
     job, old = draft.job, draft.job.stored.status
     note_late_ties(draft)
+    order.settle_turn(draft)
     to_stop, unstoppable = teardown.half_ended(draft)
     overdue = teardown.overdue(draft)
     stranded, half_deleted = teardown.stranded(draft, overdue), teardown.half_deleted(draft)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gpujob.api.placement import Placement
 from gpujob.api.pod import Pod
+from gpujob.api.resource import GpuJob
 from gpujob.api.status import Status
 from gpujob.api.waiting import Waiting
 
@@ -46,6 +47,12 @@ class Observed:
     """By pod UID, more of a failed pod's log than its termination message holds."""
     missing_mounts: Mapping[str, Waiting] = field(default_factory=dict)
     """By task, what its pods that say FailedMount are waiting for."""
+    predecessors: Mapping[str, GpuJob] = field(default_factory=dict)
+    """By name, the jobs of `spec.after` that exist and are still waited for."""
+    cycle: tuple[str, ...] = ()
+    """Jobs that wait for each other, this one first."""
+    is_next: bool = False
+    """Whether its concurrency group has a turn for it."""
     provisioned: bool = True
     """Whether the side objects are known to match this generation of the spec."""
     released: bool = True

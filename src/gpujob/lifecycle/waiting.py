@@ -8,7 +8,7 @@ from gpujob.api.pod import PULL_ERRORS, STILL_CREATING, Pod, PodReason
 from gpujob.api.status import Phase
 from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.capacity.scheduler_message import parse_scheduler_message
-from gpujob.lifecycle import creation, dependencies
+from gpujob.lifecycle import creation, dependencies, order
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -35,6 +35,8 @@ def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
     states, placement = draft.task_states.values(), draft.observed.placement
     if draft.observed.obstacle:
         yield draft.observed.obstacle.waiting
+    if held := order.why_held(draft):
+        yield held
     if namesake:
         yield Waiting(WaitReason.EARLIER_JOB, "Pod", namesake)
     if placement.hold and any(len(state.created) < state.replicas for state in states):

@@ -18,6 +18,7 @@ from gpujob.sdk import outcome
 _STUCK_SECONDS = 5
 # Not GaveBack: such a job tries again by itself, unless it never fits.
 _NO_ROOM = (WaitReason.UNSCHEDULABLE, WaitReason.GROUP_UNSCHEDULABLE, WaitReason.NEVER_FITS)
+_NEVER_NEXT = (WaitReason.PREDECESSOR_MISSING, WaitReason.PREDECESSOR_CYCLE)
 
 
 def gpu_resource(jobs: Sequence[GpuJob]) -> str:
@@ -81,6 +82,8 @@ def _why_stuck(job: GpuJob) -> str | None:
         return "is suspended, and nothing here will resume it"
     if not status or status.timers or job.spec.active_deadline_seconds is not None:
         return None
+    if status.waiting and status.waiting.reason in _NEVER_NEXT:
+        return "waits for a job that will never run here. Correct its `after`, or run both at once."
     unplaced = status.waiting and status.waiting.reason in _NO_ROOM
     if unplaced and not any(task.running for task in status.tasks):
         return (

@@ -57,6 +57,7 @@ def job(
     label: Mapping[str, str] | None = None,
     deadline: str | float | None = None,
     stall_timeout: str | None = None,
+    after: str | Sequence[str | GpuJob | Mapping[str, str]] = (),
     **spec: Any,
 ) -> GpuJob:
     """A job of `replicas` like pods, each with `gpus` GPUs. Raises `InvalidJob`.
@@ -90,6 +91,7 @@ def job(
         "priorityClassName": priority_class,
         "activeDeadlineSeconds": None if deadline is None else flags.deadline_seconds(deadline),
         "stallTimeout": stall_timeout,
+        "after": [*map(_predecessor, [after] if isinstance(after, str) else after)] or None,
     }
     identity = {"generateName": f"{_stem(command)}-"} if name is None else {"name": name}
     document = {
@@ -163,6 +165,16 @@ def as_document(job: GpuJob | Mapping[str, Any], find: Find = find_nothing) -> O
         for remark in remarks:
             warnings.warn(str(remark), stacklevel=3)
     return submitted
+
+
+def _predecessor(job: str | GpuJob | Mapping[str, str]) -> object:
+    return (
+        {"job": job.name}
+        if isinstance(job, GpuJob)
+        else {"job": job}
+        if isinstance(job, str)
+        else job
+    )
 
 
 def _warn(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:

@@ -35,6 +35,18 @@ def _parse_pairs(
     return dict(value.split("=", 1) for value in values)
 
 
+def _parse_sweep(
+    ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, list[str]]:
+    pairs = _parse_pairs(ctx, parameter, values)
+    if len(pairs) < len(values):
+        raise click.BadParameter("give each name once, with commas between its values")
+    choices = {name: [value.strip() for value in text.split(",")] for name, text in pairs.items()}
+    if empty := [name for name, listed in choices.items() if not all(listed)]:
+        raise click.BadParameter(f"{empty[0]} has an empty value")
+    return choices
+
+
 # A flag that `run` does not name below goes to `gpujob.job`, as the argument of the same name.
 # Flags end where the command begins, so that its own flags are not taken for ours.
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -108,6 +120,19 @@ def _parse_pairs(
 @click.option(
     "--stall-timeout", metavar="DURATION", help="It has stalled if no pod logs for this long."
 )
+@click.option(
+    "--after", metavar="JOB", multiple=True, help="A job that must succeed first. May repeat."
+)
+@click.option(
+    "--sweep",
+    metavar="NAME=A,B,C",
+    multiple=True,
+    callback=_parse_sweep,
+    help="One job for each value, which replaces {NAME} in the command and in --env. May repeat.",
+)
+@click.option(
+    "--max-parallel", type=click.IntRange(min=1), help="With --sweep: how many jobs run at once."
+)
 @click.option("--local", is_flag=True, help="Run on a cluster of its own, on this machine.")
 @click.option("--nodes", type=click.IntRange(min=1), help="With --local: how many nodes.")
 @click.option(
@@ -123,6 +148,8 @@ def _parse_pairs(
 def run(
     command: tuple[str, ...],
     files: tuple[str, ...],
+    sweep: dict[str, list[str]],
+    max_parallel: int | None,
     local: bool,
     nodes: int | None,
     gpus_per_node: int | None,
@@ -148,11 +175,17 @@ def run(
     _check_place(local, detach, shaped=nodes is not None or gpus_per_node is not None)
     if output and not detach:
         raise click.UsageError("-o needs --detach: without it, the output is the jobs' logs.")
+    if max_parallel and not sweep:
+        raise click.UsageError("--max-parallel needs --sweep.")
 
     from gpujob.cli import launch
 
     with showing_warnings():
         jobs = read_files(files) if files else [gpujob.job(command, **fields)]
+        if sweep:
+            jobs = [
+                one for job in jobs for one in gpujob.sweep(job, sweep, max_parallel=max_parallel)
+            ]
     style = launch.Style(prefix=not no_prefix, folded=fold)
     if detach:
         launch.detached(jobs, output or "name")

@@ -17,6 +17,7 @@ from gpujob.sdk.insight.why.hangs import liveness
 from gpujob.sdk.insight.why.no_controller import no_controller
 from gpujob.sdk.insight.why.phase import describe_phase
 from gpujob.sdk.insight.why.placement import placement
+from gpujob.sdk.insight.why.predecessors import predecessors
 from gpujob.sdk.insight.why.queues import queues
 from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.snapshot import Snapshot
@@ -86,7 +87,7 @@ def _has_a_reason(snapshot: Snapshot) -> bool:
 
 
 def _waits(snapshot: Snapshot) -> list[Finding]:
-    before = [*queues(snapshot), *refusals(snapshot), *claims(snapshot)]
+    before = [*predecessors(snapshot), *queues(snapshot), *refusals(snapshot), *claims(snapshot)]
     status = snapshot.status
     no_pods = not any(snapshot.created.values()) and not snapshot.pods and not status.given_back
     if no_pods and not before and _has_a_reason(snapshot) and not snapshot.scheduler.message:

@@ -1,0 +1,156 @@
+"""What `after` and `concurrency` need to know of other jobs, from the cache of jobs alone."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypeVar
+
+from gpujob.api.pod import Pod
+from gpujob.api.resource import GpuJob
+from gpujob.lifecycle import Observed, order
+from gpujob.runtime import Informer, Key
+from gpujob.runtime.records import key_of
+
+K = TypeVar("K", bound=Hashable)
+_Place = tuple[datetime | None, int, str]
+_LONGEST_CYCLE_SHOWN = 16
+
+
+class JobOrder:
+    def __init__(self, jobs: Informer[Any], wake: Callable[[Key], None]) -> None:
+        self._jobs = jobs.store
+        self._wake = wake
+        self._followers: dict[Key, dict[Key, None]] = defaultdict(dict)
+        # These three are by namespace and group.
+        self._line: dict[Key, dict[Key, GpuJob]] = defaultdict(dict)
+        self._holders: dict[Key, dict[Key, None]] = defaultdict(dict)
+        self._promised: dict[Key, dict[Key, None]] = defaultdict(dict)
+        """Turns that the cache does not show: on their way to it, or a deleted job's."""
+        self._promises: dict[Key, Key] = {}
+        jobs.observe(self._changed)
+
+    def observe(self, job: GpuJob, observed: Observed) -> Observed:
+        """It awaits nothing, so two jobs cannot be promised one turn."""
+        key, group = key_of(job), _group(job)
+        is_next = order.is_in_line(job) and self._is_next(job)
+        self._promise(key, group if is_next or key in self._holders.get(group or key, ()) else None)
+        if not (group or job.spec.after):
+            return observed
+        found = (self._jobs.get(other) for other in _awaited(job))
+        predecessors = {other.name: other for other in found if other}
+        return replace(observed, predecessors=predecessors, cycle=self._cycle(job), is_next=is_next)
+
+    def forget(self, key: Key, pods: Collection[Pod]) -> None:
+        """For a job that is gone. Its turn lasts as long as its pods."""
+        if all(pod.has_ended for pod in pods):
+            self._promise(key, None)
+
+    def is_awaited(self, job: GpuJob) -> bool:
+        """Whether deleting it now would keep its result from another job."""
+        return key_of(job) in self._followers
+
+    def _is_next(self, job: GpuJob) -> bool:
+        group, concurrency = _group(job), job.spec.concurrency
+        if not (group and concurrency):
+            return False
+        taken = self._taken(group) - {key_of(job)}
+        if len(taken) >= concurrency.limit:
+            return False
+        line, place = self._line.get(group, {}), _place(job)
+        ahead = sum(_place(other) < place for key, other in line.items() if key not in taken)
+        return len(taken) + ahead < concurrency.limit
+
+    def _taken(self, group: Key) -> set[Key]:
+        return {*self._holders.get(group, ()), *self._promised.get(group, ())}
+
+    def _promise(self, key: Key, group: Key | None) -> None:
+        if (before := self._promises.get(key)) == group:
+            return
+        if before:
+            del self._promises[key]
+            _discard(self._promised, before, key)
+            self._wake_line(before)
+        if group:
+            self._promises[key], self._promised[group][key] = group, None
+
+    def _wake_line(self, group: Key) -> None:
+        line = self._line.get(group, {}).values()
+        limits = (job.spec.concurrency.limit for job in line if job.spec.concurrency)
+        for job in heapq.nsmallest(max(limits, default=0), line, key=_place):
+            self._wake(key_of(job))
+
+    def _cycle(self, job: GpuJob) -> tuple[str, ...]:
+        """The shortest way from the job back to itself."""
+        start = key_of(job)
+        ways: dict[Key, tuple[str, ...]] = {}
+        todo: list[tuple[GpuJob, tuple[str, ...]]] = [(job, (job.name,))] * (
+            start in self._followers
+        )
+        for current, way in todo:  # It grows meanwhile.
+            for key in _awaited(current):
+                if key == start:
+                    return way
+                if key not in ways and (other := self._jobs.get(key)):
+                    ways[key] = (*way, key.name)[:_LONGEST_CYCLE_SHOWN]
+                    todo.append((other, ways[key]))
+        return ()
+
+    def _changed(self, old: object, new: object) -> None:
+        if isinstance(old, GpuJob):
+            self._remove(old)
+        if isinstance(new, GpuJob):
+            self._add(new)
+        if isinstance(job := new or old, GpuJob):
+            for follower in self._followers.get(key_of(job), ()):
+                self._wake(follower)
+        if isinstance(old, GpuJob):
+            self._wake_after_leaving(old)
+
+    def _add(self, job: GpuJob) -> None:
+        key = key_of(job)
+        for other in _awaited(job):
+            self._followers[other][key] = None
+        if group := _group(job):
+            if order.is_in_line(job):
+                self._line[group][key] = job
+            elif job.status and job.status.has_turn:
+                self._holders[group][key] = None
+
+    def _remove(self, job: GpuJob) -> None:
+        for other in _awaited(job):
+            _discard(self._followers, other, key_of(job))
+        if group := _group(job):
+            _discard(self._line, group, key_of(job))
+            _discard(self._holders, group, key_of(job))
+
+    def _wake_after_leaving(self, old: GpuJob) -> None:
+        for other in _awaited(old):
+            if other not in self._followers:
+                self._wake(other)  # Its time to live may have been waiting for this.
+        if (group := _group(old)) and (order.is_in_line(old) or not order.is_held(old)):
+            key = key_of(old)
+            if key not in self._line.get(group, ()) and key not in self._holders.get(group, ()):
+                self._wake_line(group)
+
+
+def _group(job: GpuJob) -> Key | None:
+    return Key(job.namespace, job.spec.concurrency.group) if job.spec.concurrency else None
+
+
+def _awaited(job: GpuJob) -> list[Key]:
+    waits = job.spec.after and not (job.status and job.status.phase.is_final)
+    return [Key(job.namespace, a.job) for a in order.awaited(job, job.status)] if waits else []
+
+
+def _place(job: GpuJob) -> _Place:
+    """Timestamps have whole seconds. Within one, sweep-9 comes before sweep-10."""
+    return job.metadata.creation_timestamp, len(job.name), job.name
+
+
+def _discard(index: dict[K, Any], bucket: K, key: Key) -> None:
+    if bucket in index:
+        index[bucket].pop(key, None)
+        if not index[bucket]:
+            del index[bucket]

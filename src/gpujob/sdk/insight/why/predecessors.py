@@ -1,0 +1,29 @@
+"""Jobs that wait for other jobs: `after` and `concurrency`."""
+
+from collections.abc import Iterator
+
+from gpujob.api.messages import describe_waiting
+from gpujob.api.names import SWEEP_LABEL
+from gpujob.api.waiting import WaitReason
+from gpujob.sdk.insight.findings import Finding, Step, Topic
+from gpujob.sdk.insight.why.snapshot import Snapshot
+
+
+def predecessors(snapshot: Snapshot) -> Iterator[Finding]:
+    if not (waiting := snapshot.status.waiting):
+        return
+    edit = f"kubectl edit gj {snapshot.job.name}"
+    sweep = snapshot.job.stored.metadata.labels.get(SWEEP_LABEL)
+    steps: dict[str, tuple[str, str]] = {
+        WaitReason.PREDECESSOR: ("See how far that one has got.", f"gpujob why {waiting.name}"),
+        WaitReason.PREDECESSOR_MISSING: ("Submit it, or correct the name in spec.after.", edit),
+        WaitReason.PREDECESSOR_CYCLE: ("Take one of them out of spec.after.", edit),
+        WaitReason.CONCURRENCY: (
+            "Wait: it starts when older jobs of the group have ended.",
+            f"gpujob list -l {SWEEP_LABEL}={sweep}" if sweep else "gpujob list",
+        ),
+    }
+    if waiting.reason in steps:
+        advice, command = steps[waiting.reason]
+        step = Step(advice, snapshot.command(command))
+        yield Finding(Topic.DEPENDENCY, f"{describe_waiting(waiting)}.", steps=(step,))
