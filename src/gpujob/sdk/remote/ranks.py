@@ -37,25 +37,33 @@ async def list_ranks(
     client: Client, job: GpuJob, task: str | None, container: str | None
 ) -> list[Rank]:
     Selection(tasks=[task] if task else ()).check([job])
-    ranks = ranks_of(job, await list_pods(client, job), container)
-    return [rank for rank in ranks if task in (None, rank.task)]
+    return ranks_of(job, await list_pods(client, job), task, container)
 
 
 async def find_rank(
     client: Client, job: GpuJob, number: int | None, task: str | None, container: str | None = None
 ) -> Rank:
-    """The running rank of that number, or without one the lowest. The first task wins a tie."""
-    ranks = await list_ranks(client, job, task, container)
-    numbered = [rank for rank in ranks if rank.number is not None]
-    if number is None:
-        number = min((rank.number or 0 for rank in numbered), default=0) if task else 0
-    found = next((rank for rank in numbered if rank.number == number), None)
+    return choose(job, await list_ranks(client, job, task, container), number, task, container)
+
+
+def choose(
+    job: GpuJob, ranks: list[Rank], number: int | None, task: str | None, container: str | None
+) -> Rank:
+    """The rank of that number, if it runs. The first task wins a tie."""
+    if number is None and task:
+        found, name = next(iter(ranks), None), f"{task}-0"
+    else:
+        number = number or 0
+        found, name = next((r for r in ranks if r.number == number), None), f"rank {number}"
     if found and found.pod:
         return found
-    if not found and len(numbered) == len(ranks):
-        owner = f"the task {task}" if task else job.name
-        raise JobError(f"{owner} has no rank {number}{_choices(ranks)}")
-    raise not_running(job, f"rank {number}", container)
+    # With a pod missing, a plugin's numbers cannot all be known.
+    could_come = not all(rank.pod for rank in ranks) and (number or 0) < Job(job).replicas
+    if found or could_come or not ranks:
+        raise not_running(job, name, container)
+    numbers = sorted({rank.number or 0 for rank in ranks})
+    only = f"{numbers[0]} to {numbers[-1]}" if numbers[1:] else numbers[0]
+    raise JobError(f"{f'the task {task}' if task else job.name} has no {name}, only {only}")
 
 
 def not_running(job: GpuJob, rank: Rank | str | None, container: str | None) -> RankNotRunning:
@@ -66,7 +74,9 @@ def not_running(job: GpuJob, rank: Rank | str | None, container: str | None) -> 
     return RankNotRunning(printable(f"{what}; {job.name} is {outcome.state(job)}"))
 
 
-def ranks_of(job: GpuJob, pods: Iterable[LoggingPod], container: str | None = None) -> list[Rank]:
+def ranks_of(
+    job: GpuJob, pods: Iterable[LoggingPod], task: str | None, container: str | None
+) -> list[Rank]:
     """In the order of the spec. `container` is by default each pod's first."""
     numbers, running = {}, {}
     for pod in pods:
@@ -79,18 +89,12 @@ def ranks_of(job: GpuJob, pods: Iterable[LoggingPod], container: str | None = No
     by_index = all(number == index for (_, index), number in numbers.items())
     return [
         Rank(
-            task.name,
+            name,
             index,
-            numbers.get((task.name, index), index if by_index else None),
-            *running.get((task.name, index), ()),
+            numbers.get((name, index), index if by_index else None),
+            *running.get((name, index), ()),
         )
-        for task in Job(job).tasks.values()
-        for index in range(task.replicas)
+        for name, each in Job(job).tasks.items()
+        for index in range(each.replicas)
+        if name == (task or name)
     ]
-
-
-def _choices(ranks: list[Rank]) -> str:
-    numbers = {rank.number or 0 for rank in ranks}
-    if len(numbers) > 1:
-        return f", only {min(numbers)} to {max(numbers)}"
-    return f", only {numbers.pop()}" if numbers else ""
