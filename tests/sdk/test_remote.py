@@ -139,6 +139,7 @@ def test_a_terminal_resizes_and_takes_ctrl_c(client):
         ("cp a b", "one end of a copy must be JOB:PATH"),
         ("cp job:/run/absent .", "worker-0 has no file or folder /run/absent"),
         ("cp job:/run/listening /absent/file", "there is no folder /absent"),
+        ("cp job:/run/listening /proc/file", "cannot copy /proc/file: "),
         ("cp ./absent job:/run", "there is no file or folder ./absent"),
         ("cp /etc/passwd job:/run/absent/file", "worker-0 has no folder /run/absent"),
         ("cp /etc/passwd job:/proc", "the copy failed on worker-0: tar: "),

@@ -87,5 +87,8 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> N
     try:
         archive.extract(member.replace(name=str(partial), deep=False), root, filter="data")
         (root / partial).replace(root / member.name)
+    except OSError as error:
+        error.filename = root / member.name  # The user does not know the other.
+        raise
     finally:
         (root / partial).unlink(missing_ok=True)

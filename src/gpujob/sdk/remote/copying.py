@@ -81,7 +81,7 @@ class Copier:
         try:
             await carry(copy.source, copy.destination)
         except OSError as error:
-            name = error.filename2 or error.filename or copy.source
+            name = error.filename or copy.source
             raise JobError(printable(f"cannot copy {name}: {error.strerror or error}")) from error
         except tarfile.TarError as error:
             raise JobError(f"{self.rank} sent a broken archive: {error}") from error
