@@ -17,10 +17,20 @@ Every field of a `GpuJob` (`gpucloud.dev/v1`). `kubectl explain gpujob.spec` sho
 `scripts/generate_field_reference.py` writes this page from the types.
 
 Once a job is created, only the fields marked *mutable* can change, and a volume's
-`volumeClaimName` where it has a `volumeClaim`. Types without a link, such as `PodTemplateSpec`, are
-Kubernetes' own."""
+`volumeClaimName` where it has a `volumeClaim`. A suspended job
+[can also move](clusters.md#moving-a-job).
+Types without a link, such as `PodTemplateSpec`, are Kubernetes' own."""
 
-CORE_TYPES = ("PodTemplateSpec", "PersistentVolumeClaimSpec", "ResourceRequirements", "EnvVar")
+CORE_TYPES = (
+    "PodTemplateSpec",
+    "PersistentVolumeClaimSpec",
+    "ResourceRequirements",
+    "EnvVar",
+    "EnvFromSource",
+    "Toleration",
+    "LocalObjectReference",
+    "PodSecurityContext",
+)
 PATTERNS = {DNS_LABEL: "DNS label", DNS_SUBDOMAIN: "DNS subdomain", DURATION: "duration"}
 LIMITS = {
     "minimum": "at least {:,}",

@@ -171,6 +171,8 @@ def test_a_taint_comes_with_its_toleration():
     finding = waiting(with_pod(), nodes=nodes(2, taints=(Taint("team", "NoSchedule", "nlp"),)))
     assert facts_of(finding)["Taints"] == "team=nlp:NoSchedule on 2 nodes"
     assert "{key: team, operator: Exists}" in finding.steps[0].advice
+    finding = waiting(short(), nodes=nodes(2, taints=(Taint("team", "NoSchedule", "nlp"),)))
+    assert finding.steps[0].advice.endswith("--toleration team=nlp:NoSchedule")
 
 
 def test_nobody_is_told_to_tolerate_a_node_in_trouble():

@@ -13,7 +13,7 @@ from gpujob.api.names import GPU
 from gpujob.local import folders, messages
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import Gpu, deal, find_gpus
-from gpujob.local.messages import Failure, Notice, Ready, Settings
+from gpujob.local.messages import Failure, Notice, Ready, Settings, StandIns
 from gpujob.local.programs import ensure_programs
 from gpujob.local.requirements import check_machine
 
@@ -52,6 +52,7 @@ class LocalCluster:
         self._cleanup = contextlib.ExitStack()
         self._gpu_resource = GPU
         self._namespaces: tuple[str, ...] = ()
+        self._stand_ins = StandIns()
         self._ignores_images = True
 
     @classmethod
@@ -69,7 +70,7 @@ class LocalCluster:
 
         `namespace` is for jobs that name none. It refuses a gang that could never be placed.
         """
-        from gpujob.local import sizing  # The cluster's own processes do without these.
+        from gpujob.local import sizing, stand_ins  # Only a cluster for jobs needs these.
         from gpujob.sdk.build import LOCAL_IMAGE
 
         cluster = cls(nodes, gpus_per_node, workdir, notify)
@@ -79,6 +80,7 @@ class LocalCluster:
         sizing.check_gangs_fit(jobs, nodes, gpus_per_node)
         cluster._gpus_per_node = gpus_per_node
         cluster._namespaces = tuple({job.namespace or namespace or "default" for job in jobs})
+        cluster._stand_ins = stand_ins.stand_ins_for(jobs)
         cluster._ignores_images = any(job.spec.image != LOCAL_IMAGE for job in jobs)
         return cluster
 
@@ -86,7 +88,9 @@ class LocalCluster:
         check_machine()
         gpus = deal(find_gpus(), self._nodes, self._gpus_per_node)
         programs, workdir = str(ensure_programs().prefix), os.fsencode(self.workdir)
-        settings = Settings(programs, workdir, gpus, self._gpu_resource, self._namespaces)
+        settings = Settings(
+            programs, workdir, gpus, self._gpu_resource, self._namespaces, self._stand_ins
+        )
         if self._ignores_images:
             self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
         if notice := _counted_gpus_notice(gpus):

@@ -13,12 +13,20 @@ from gpujob.api.names import GPU
 from gpujob.local.gpus import Gpu
 
 
+class StandIns(msgspec.Struct, frozen=True):
+    service_accounts: set[str] = msgspec.field(default_factory=set)
+    runtime_classes: set[str] = msgspec.field(default_factory=set)
+    priority_classes: set[str] = msgspec.field(default_factory=set)
+    node_labels: dict[str, str] = msgspec.field(default_factory=dict)
+
+
 class Settings(msgspec.Struct, frozen=True):
     programs: str  # Where they are installed.
     workdir: bytes  # Not a string, because a folder's name need not be UTF-8.
     nodes: list[list[Gpu]]
     gpu_resource: str = GPU  # What the nodes offer their GPUs as.
     namespaces: tuple[str, ...] = ()
+    stand_ins: StandIns = msgspec.field(default_factory=StandIns)
 
 
 class Notice(msgspec.Struct, frozen=True, tag=True):

@@ -50,7 +50,7 @@ async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready
     # Imported only now, so that the API server starts meanwhile.
     from gpujob import controller
     from gpujob.kube import connect
-    from gpujob.local import bootstrap
+    from gpujob.local import bootstrap, stand_ins
 
     await _wait_for_api_server(plane)
     async with connect(kubeconfig=plane.kubeconfig) as client, asyncio.TaskGroup() as tasks:
@@ -64,6 +64,7 @@ async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready
         plane.start_controller_manager()
         tasks.create_task(_fail_with(plane))
         await node_ready.wait()
+        await stand_ins.create(client, settings.stand_ins, settings.namespaces)
         await controller_ready.wait()
         messages.report(ready)
 

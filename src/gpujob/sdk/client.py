@@ -170,7 +170,7 @@ class AsyncClient:
         return await insight.sum_usage(self.kube, by=by, **self._scope(selector, all_namespaces))
 
     async def doctor(self) -> "builtins.list[Check]":
-        """Check the CRD, the controller, permissions, GPUs and gangs."""
+        """Check the CRD, the controller, permissions, GPUs, gangs and what jobs need here."""
         from gpujob.sdk import insight
 
         return await insight.check_cluster(self.kube, namespace=self.namespace)
@@ -368,8 +368,11 @@ class AsyncClient:
         await install(self.kube, values, namespace, on_apply)
 
     async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
+        from gpujob.sdk.queues import with_queue_placed
+
         metadata = document["metadata"]
         namespace = metadata.get("namespace") or self.namespace
+        document = await with_queue_placed(self.kube, document, namespace)
         try:
             created = await self.kube.create(
                 GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run

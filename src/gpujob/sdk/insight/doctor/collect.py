@@ -15,6 +15,7 @@ from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor import checks
 from gpujob.sdk.insight.doctor.checks import Check
+from gpujob.sdk.insight.doctor.needs import check_needs
 from gpujob.sdk.insight.findings import Step
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 
@@ -71,6 +72,7 @@ async def check_cluster(client: Client, *, namespace: str | None = None) -> list
         await _permissions(client, namespace),
         checks.check_gpus(nodes, jobs),
         checks.check_gangs(await _gang_kinds(client), jobs),
+        *await check_needs(client, namespace, nodes, jobs),
     ]
 
 

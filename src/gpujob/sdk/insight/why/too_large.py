@@ -57,7 +57,8 @@ def _no_node_for(
         which = "node" if len(large) == len(nodes) else "large enough node"
         return _unselected(shape, large, which, whose)
     if verdict.rule is Rule.TAINT:
-        return _tainted(shape, [n for n in large if not unmet_selectors(shape.spec, n)], whose)
+        selected = [node for node in large if not unmet_selectors(shape.spec, node)]
+        return _tainted(shape, selected, whose, short_form=snapshot.job.is_short_form)
     down = [node for node in large if could_admit(shape.spec, node)]
     return Finding(
         Topic.NODES_DOWN,
@@ -100,7 +101,7 @@ def _smaller_pods(snapshot: Snapshot, resource: str, largest: Decimal, nodes: in
     job = snapshot.job
     advice = f"Ask for at most {amount(resource, largest)} in each pod"
     if not job.spec.gpus or resource != (job.spec.gpu_resource or GPU):
-        return Step(f"{advice}, and submit the job again.")
+        return Step(f"{advice}: suspend the job, and change its resources.")
     pods = -(-job.spec.gpus * job.replicas // int(largest))
     spec = f'"gpus":{largest}'
     if pods <= nodes:
@@ -114,7 +115,7 @@ def _unselected(shape: Shape, large: Sequence[Node], which: str, whose: str) -> 
     unmet = min((unmet_selectors(shape.spec, node) for node in large), key=len)
     on_offer = Counter(f"{k}={node.labels[k]}" for node in large for k in unmet if k in node.labels)
     offers = [f"{label} on {count(nodes, 'node')}" for label, nodes in on_offer.most_common()]
-    advice = "Correct the selector and submit the job again, or label a node."
+    advice = "Suspend the job and correct its nodeSelector (--node-selector), or label a node."
     return Finding(
         Topic.SELECTOR,
         f"No {which} matches the selector of {whose}.",
@@ -126,17 +127,23 @@ def _unselected(shape: Shape, large: Sequence[Node], which: str, whose: str) -> 
     )
 
 
-def _tainted(shape: Shape, nodes: Sequence[Node], whose: str) -> Finding:
+def _tainted(shape: Shape, nodes: Sequence[Node], whose: str, *, short_form: bool) -> Finding:
     # Tolerating the taint of a node in trouble is no cure.
     by_node = [[t for t in untolerated(shape.spec, node) if not t.is_passing] for node in nodes]
     taints = Counter(taint for found in by_node for taint in found)
-    entries = (f"{{key: {taint.key}, operator: Exists}}" for taint in min(by_node, key=len))
-    advice = "If the job belongs on those nodes, submit it again with this in its pod template"
+    fewest = min(by_node, key=len)
+    entries = ", ".join(f"{{key: {taint.key}, operator: Exists}}" for taint in fewest)
+    flags = " ".join(f"--toleration {taint}" for taint in fewest)
+    advice = (
+        "If the job belongs on those nodes, suspend it and add to "
+        f"{'spec.tolerations' if short_form else 'the tolerations in its template'}: [{entries}]"
+        f"{f'. Or run it again with {flags}' if short_form else ''}"
+    )
     return Finding(
         Topic.TAINT,
         f"Every node that could take {whose} has a taint that they do not tolerate.",
         facts("Taints", *(f"{taint} on {count(n, 'node')}" for taint, n in taints.most_common())),
-        (Step(f"{advice}: tolerations: [{', '.join(entries)}]"),),
+        (Step(advice),),
     )
 
 

@@ -33,8 +33,10 @@ def without_nodes(snapshot: Snapshot) -> Iterator[Finding]:
         specs = (shape.spec for shape in wanted.shapes.values())
         selector = {k: v for spec in specs for k, v in (spec.get("nodeSelector") or {}).items()}
         shown = (*facts("Wants", *(f"{key}={value}" for key, value in selector.items())), *NO_NODES)
-        step = Step("Ask which labels the nodes have, and submit the job again with those.")
+        step = Step(
+            "Ask which labels the nodes have, for the job's nodeSelector (--node-selector)."
+        )
         yield Finding(Topic.SELECTOR, "No open node matches its selector.", shown, (step,))
     elif "Taint" in verdict.rules:
-        step = Step("If the job belongs on those nodes, submit it again with a toleration.")
+        step = Step("If the job belongs on those nodes, it needs tolerations (--toleration).")
         yield Finding(Topic.TAINT, "Its pods do not tolerate the nodes' taints.", NO_NODES, (step,))
