@@ -32,7 +32,7 @@ mkdir -p sent/empty
 head -c 30000000 /dev/urandom > 'sent/naïve file'
 ln -s 'naïve file' sent/link
 g cp sent/. job: --rank 1
-g cp job:/work back --rank 1
+g cp job:/scratch back --rank 1
 diff -r --no-dereference -x name sent back
 g cp job:link one --rank 1
 cmp one sent/link
@@ -58,8 +58,8 @@ def test_a_session_with_a_running_job(node, jobs, tmp_path):
         "main",
         SERVER,
         securityContext=RESTRICTED,
-        workingDir="/work",
-        volumeMounts=[{"name": "work", "mountPath": "/work"}],
+        workingDir="/scratch",
+        volumeMounts=[{"name": "work", "mountPath": "/scratch"}],
     )
     pod = {"volumes": [{"name": "work", "emptyDir": {}}], "terminationGracePeriodSeconds": 1}
     jobs.apply("job", {"tasks": [task("web", server, replicas=2, **pod)]})
@@ -76,7 +76,7 @@ def test_a_session_with_a_running_job(node, jobs, tmp_path):
         text=True,
     )
     assert result.stdout.splitlines() == [
-        *("in", "/work", "exit 3"),
+        *("in", "/scratch", "exit 3"),
         *("[web-0] job-web-0", "[web-1] job-web-1"),
         "24 80",
         "executable file not found",
