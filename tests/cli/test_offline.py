@@ -69,9 +69,9 @@ def test_the_api_server_accepts_what_render_prints(control_plane, namespace):
 
 def test_convert_keeps_warnings_out_of_its_output_and_is_idempotent():
     result = gpujob("convert", stdin=f"{VOLCANO_JOB}  runningEstimate: 1h\n---\n{CONFIG_MAP}")
-    assert yaml.safe_load(result.stdout)["kind"] == "GpuJob"
+    job, other = yaml.safe_load_all(result.stdout)
+    assert (job["kind"], other) == ("GpuJob", yaml.safe_load(CONFIG_MAP))
     assert [line.split(": ")[:2] for line in result.stderr.splitlines()] == [
-        ["Warning", "<stdin>:18"],
         ["Warning", "<stdin>:16"],
     ]
     again = gpujob("convert", stdin=result.stdout)

@@ -29,6 +29,7 @@ class Converted:
         self.spec = self.document["spec"]
         self.tasks = {task["name"]: task for task in self.spec["tasks"]}
         self.warned = [warning.field for warning in warnings]
+        assert all("policies" not in w.path for w in warnings), "a policy was written in vain"
 
     def pod(self, task, index=0):
         return JobManifests(self.job).draft(task, index)

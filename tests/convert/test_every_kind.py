@@ -65,6 +65,7 @@ def test_a_value_of_any_shape_gets_a_verdict(file, value):
 @pytest.mark.parametrize("file", [*OURS, *corpus_files("peers", "*.yaml")])
 def test_the_server_accepts_the_job_and_all_that_it_makes(server, control_plane, namespace, file):  # noqa: F811
     (loaded,) = read_jobs([file])
+    assert not [warning for warning in loaded.warnings if ".policies[" in warning]
     loaded.document["metadata"].pop("namespace", None)
     assert server.on_create(loaded.document) == {}
     made = list(gpujob.render(jobs.load(loaded.document)[0], namespace=namespace))

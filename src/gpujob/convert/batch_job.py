@@ -7,7 +7,7 @@ from gpujob.convert import job_spec, policies
 from gpujob.convert.base import Conversion, Converter, Find
 from gpujob.convert.fields import COUNT, FLAG, MAPPING, POSITIVE, Fields
 from gpujob.convert.job_draft import JobDraft
-from gpujob.gang.admission.kueue import QUEUE_LABEL
+from gpujob.gang.admission.kueue.names import QUEUE_LABEL
 
 
 def convert(document: Object, _: Find) -> Conversion:

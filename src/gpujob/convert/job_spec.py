@@ -67,7 +67,6 @@ def handle_failures(task: Object, job: Fields, on_job_failure: OnJobFailure) -> 
     if task["template"]["spec"]["restartPolicy"] == "OnFailure":
         job.forbid("podFailurePolicy", "needs the restartPolicy Never")
         policies.restarts_in_place(task, limit, exhausted)
-        policies.on(task, Event.POD_FAILED, exhausted)
         return 0
     if limit and exhausted != policies.FAIL:
         job.warn(

@@ -111,9 +111,10 @@ class Replicas:
             self._draft.retries = policies.UNLIMITED if self._limit is None else self._limit
             for code in _RETRYABLE:
                 policies.on(task, code, Action.RESTART_POD)
-        elif policy != "Never":
+        if pod["restartPolicy"] == "Never":
+            policies.on(task, Event.POD_FAILED, policies.FAIL)
+        else:
             policies.restarts_in_place(task, self._limit)
-        policies.on(task, Event.POD_FAILED, policies.FAIL)
 
     def _schedule(self, policy: Fields) -> None:
         draft = self._draft
