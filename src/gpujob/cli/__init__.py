@@ -12,7 +12,18 @@ _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
 # To add a command, write `commands/NAME.py` and name it here.
 _SECTIONS = {
     "Run": ["run", "local"],
-    "Look": ["watch", "logs", "wait", "list", "describe", "why", "top", "usage", "doctor"],
+    "Look": [
+        "watch",
+        "logs",
+        "progress",
+        "wait",
+        "list",
+        "describe",
+        "why",
+        "top",
+        "usage",
+        "doctor",
+    ],
     "Reach in": ["exec", "port-forward", "cp"],
     "Act": [*_ACTIONS, "scale", "delete"],
     "Without a cluster": ["validate", "render", "convert"],

@@ -155,6 +155,7 @@ class Client:
     summaries = _blocking(AsyncClient.summaries)
     top = _iterating(AsyncClient.top)
     usage = _blocking(AsyncClient.usage)
+    progress = _blocking(AsyncClient.progress)
     doctor = _blocking(AsyncClient.doctor)
 
     exec = _blocking(AsyncClient.exec)

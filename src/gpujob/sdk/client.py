@@ -35,7 +35,15 @@ from gpujob.sdk.stored import GPUJOBS, JobEvent, Target, as_job
 from gpujob.sdk.text import printable
 
 if TYPE_CHECKING:
-    from gpujob.sdk.insight import Check, Description, Explanation, Overview, Summary, Usage
+    from gpujob.sdk.insight import (
+        Check,
+        Description,
+        Explanation,
+        Overview,
+        Progress,
+        Summary,
+        Usage,
+    )
     from gpujob.sdk.installing import ValuesLayer
 
 logger = logging.getLogger(__name__)
@@ -168,6 +176,13 @@ class AsyncClient:
         from gpujob.sdk import insight
 
         return await insight.sum_usage(self.kube, by=by, **self._scope(selector, all_namespaces))
+
+    async def progress(self, *jobs: JobRef, rank: int | None = None) -> "builtins.list[Progress]":
+        """For each job: the step, the time left and the metrics that its log shows."""
+        from gpujob.sdk import insight
+
+        found = [await self.get(job) for job in jobs]
+        return await insight.read_progress(self.kube, found, rank=rank)
 
     async def doctor(self) -> "builtins.list[Check]":
         """Check the CRD, the controller, permissions, GPUs, gangs and what jobs need here."""

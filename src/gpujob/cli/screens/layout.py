@@ -19,7 +19,7 @@ Width = int | None
 
 GAP = 2
 _NARROWEST = 20
-_ASCII = str.maketrans("█▒░●○◐✓✗·…│", "#%.*o~+X.~|")
+_ASCII = str.maketrans("█▒░●○◐✓✗·…│▁▂▃▄▅▆▇", "#%.*o~+X.~|__--==#")
 
 
 def terminal() -> Console:

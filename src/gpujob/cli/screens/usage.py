@@ -69,10 +69,10 @@ def usage_records(usage: Usage) -> list[dict[str, Any]]:
 
 def write_csv(usage: Usage, stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_inert, _field_names(usage)))
+    writer.writerow(map(inert, _field_names(usage)))
     for row in usage.rows:
         spent = (f"{value:.4f}" for value in _in_hours(row.gpu_time))
-        writer.writerow([*map(_inert, row.key), row.jobs, *spent])
+        writer.writerow([*map(inert, row.key), row.jobs, *spent])
 
 
 def _field_names(usage: Usage) -> tuple[str, ...]:
@@ -83,7 +83,7 @@ def _in_hours(time: GpuTime) -> list[float]:
     return [round(seconds / _HOUR, 4) for seconds in (time.total, time.useful, time.lost)]
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
     """A spreadsheet runs a cell that starts like a formula."""
     cell = " ".join(printable(cell).split())
     return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -7,6 +7,8 @@ Text in a result may come from a pod: pass it through `printable` before it reac
 from gpujob.sdk.insight.doctor.checks import Check
 from gpujob.sdk.insight.doctor.collect import check_cluster
 from gpujob.sdk.insight.findings import Finding, Step, Topic
+from gpujob.sdk.insight.progress.collect import Progress, read_progress
+from gpujob.sdk.insight.progress.tracker import Point
 from gpujob.sdk.insight.reports.description import Description, describe
 from gpujob.sdk.insight.reports.overview import NodeUse, Overview, follow_overview
 from gpujob.sdk.insight.reports.ranks import RankState, TaskRanks
@@ -23,6 +25,8 @@ __all__ = [
     "NodeUse",
     "Outcome",
     "Overview",
+    "Point",
+    "Progress",
     "RankState",
     "Span",
     "Step",
@@ -34,6 +38,7 @@ __all__ = [
     "describe",
     "explain",
     "follow_overview",
+    "read_progress",
     "sum_usage",
     "summarize",
 ]

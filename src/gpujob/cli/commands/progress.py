@@ -1,0 +1,54 @@
+"""`gpujob progress`."""
+
+import sys
+
+import click
+
+import gpujob
+from gpujob.cli.answers import none_found, show_screen
+from gpujob.cli.options import (
+    all_namespaces_option,
+    connection_options,
+    output_option,
+    selector_option,
+)
+from gpujob.cli.output import print_data
+from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
+
+
+@click.command()
+@jobs_argument
+@click.option("--rank", type=click.IntRange(min=0), help="Whose log to read.  [default: 0]")
+@selector_option
+@all_namespaces_option
+@output_option(formats=("json", "yaml", "csv"))
+@connection_options
+def progress(
+    names: tuple[str, ...],
+    rank: int | None,
+    selector: str | None,
+    all_namespaces: bool,
+    output: str | None,
+) -> None:
+    """Show step, time left and metrics, read from the logs.
+
+    One job gets its curves, and several get one table. CSV has a row for each point.
+    """
+    if not names and not selector:
+        raise click.UsageError("Say which jobs, with names or -l.")
+
+    from gpujob.cli.screens.progress import progress_screen, write_csv
+    from gpujob.sdk.insight import Progress
+
+    async def read(client: "gpujob.AsyncClient") -> list[Progress]:
+        if not (jobs := await chosen_jobs(client, names, selector, all_namespaces)):
+            none_found(client, all_namespaces)
+        return await client.progress(*jobs, rank=rank)
+
+    found = with_client(read)
+    if output == "csv":
+        write_csv(found, sys.stdout)
+    elif output:
+        print_data([found[0] if len(names) == 1 else {"items": found}], output)
+    elif found:
+        show_screen(lambda width: progress_screen(found, width))

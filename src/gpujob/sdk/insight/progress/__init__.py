@@ -1,0 +1,1 @@
+"""How far training has got, from what its script prints anyway."""

@@ -1,0 +1,115 @@
+"""Reads jobs' logs for their progress."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from datetime import datetime
+
+import msgspec
+
+from gpujob.api.names import PARAMETERS_ANNOTATION
+from gpujob.api.resource import GpuJob
+from gpujob.api.status import Phase
+from gpujob.kube import Client, Forbidden, KubeError
+from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.progress.formats import LONGEST_LINE, read_line
+from gpujob.sdk.insight.progress.tracker import Point, Tracker
+from gpujob.sdk.logs.cursor import UNSTAMPED
+from gpujob.sdk.logs.lines import Selection
+from gpujob.sdk.logs.pods import list_pods
+from gpujob.sdk.text import printable
+
+_AT_ONCE = 8
+_ENDING = re.compile(rb"([\r\n])")
+
+
+class Progress(Result, frozen=True):
+    """What a job's log says. Whatever it does not say is None or empty."""
+
+    namespace: str
+    name: str
+    phase: Phase | None
+    parameters: dict[str, str]
+    """Its values in a sweep."""
+    pod: str = ""
+    """Whose log this is."""
+    step: int | None = None
+    total: int | None = None
+    epoch: float | None = None
+    counts_one_epoch: bool = False
+    """Whether the step, the total and the time left are those of the epoch, as in Lightning."""
+    seconds_left: int | None = None
+    metrics: dict[str, tuple[Point, ...]] = msgspec.field(default_factory=dict)
+    note: str = ""
+    """Why there are no numbers."""
+
+
+async def read_progress(
+    client: Client, jobs: Sequence[GpuJob], *, rank: int | None = None
+) -> list[Progress]:
+    """From rank 0's log or, if that has no numbers, the last rank's."""
+    if rank is not None and jobs:
+        Selection(ranks=[rank]).check(jobs)
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(job: GpuJob) -> Progress:
+        async with turns:
+            return await _progress_of(client, job, rank)
+
+    return list(await asyncio.gather(*map(one, jobs)))
+
+
+async def _progress_of(client: Client, job: GpuJob, rank: int | None) -> Progress:
+    phase = job.status.phase if job.status else None
+    known = (job.namespace, job.name, phase, _parameters(job))
+    firsts = [pod.containers[0] for pod in await list_pods(client, job)]
+    ranks = [rank] if rank is not None else [0, max((c.source.rank for c in firsts), default=0)]
+    note = "No pod of it is left to read." if job.status and job.status.running_time else ""
+    for container in (
+        c for wanted in dict.fromkeys(ranks) for c in firsts if c.source.rank == wanted
+    ):
+        tracker, pod = Tracker(), container.source.pod
+        try:
+            async with aclosing(_lines(client, job, pod, container.name)) as lines:
+                async for time, text in lines:
+                    for reading in read_line(text):
+                        tracker.add(time, reading)
+        except Forbidden:
+            raise
+        except KubeError as error:
+            note = f"Cannot read the log of {pod}: {error}"
+            continue
+        if (curves := tracker.curves()) or tracker.step is not None:
+            left = tracker.seconds_left() if phase is Phase.RUNNING else None
+            place = (tracker.step, tracker.total, tracker.epoch, tracker.counts_one_epoch)
+            return Progress(*known, pod, *place, left, curves)
+        note = "Its log shows no step or metric."
+    return Progress(*known, note=note or "It has not started.")
+
+
+def _parameters(job: GpuJob) -> dict[str, str]:
+    with suppress(KeyError, msgspec.DecodeError):  # Anyone may edit an annotation.
+        text = job.metadata.annotations[PARAMETERS_ANNOTATION]
+        return msgspec.json.decode(text, type=dict[str, str])
+    return {}
+
+
+async def _lines(
+    client: Client, job: GpuJob, pod: str, container: str
+) -> AsyncGenerator[tuple[datetime, str]]:
+    """Unlike `logs`, with every state of a progress bar, since those hold the metrics."""
+    log = client.logs(pod, namespace=job.namespace, container=container, timestamps=True)
+    time, rest, has_stamp = UNSTAMPED, b"", True
+    async with aclosing(log):
+        while chunk := await anext(log, b"\n" if rest else b""):
+            *parts, rest = _ENDING.split(rest + chunk)
+            rest = rest[: 8 * LONGEST_LINE]
+            for piece, ending in zip(parts[::2], parts[1::2], strict=True):
+                text = piece.decode(errors="replace")
+                if has_stamp:
+                    stamp, _, after = text.partition(" ")
+                    with suppress(ValueError):
+                        time, text = datetime.fromisoformat(stamp), after
+                has_stamp = ending == b"\n"
+                yield time, printable(text)
