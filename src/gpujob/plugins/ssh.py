@@ -46,7 +46,7 @@ class Ssh(BuiltIn):
             if not options.ssh_readable_by_all and _cannot_read_key(template_spec(self.job, task)):
                 yield (
                     f"task {task} does not run as root, and the private key is not readable by "
-                    "all; set securityContext.fsGroup in its template"
+                    "all; set securityContext.fsGroup, or pass the plugin --ssh-readable-by-all"
                 )
 
     def edit(self, pod: PodDraft) -> None:
