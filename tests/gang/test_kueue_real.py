@@ -158,6 +158,15 @@ async def test_a_restart_is_admitted(stage, action, attempt):
     await stage.status(phase="Running", retryCount=1, disruptionCount=0)
 
 
+async def test_a_replacement_that_avoids_a_node_is_admitted(stage):
+    await submit(stage, short(4, 1, policies=[on("PodEvicted", "RestartPod")]))
+    first = (await admitted(stage, 4))[0]
+    await stage.bind(first, "broken")
+    await stage.set_pod_status(first, phase="Failed", reason="UnexpectedAdmissionError")
+    await admitted(stage, 4)
+    assert "broken" in str((await stage.get(PODS, first))["spec"]["affinity"])
+
+
 async def test_a_scaled_gang_is_admitted_anew(stage):
     await run(stage, short(2, 1), 2)
     await stage.edit(replicas=4)
