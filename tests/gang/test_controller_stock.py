@@ -52,7 +52,9 @@ async def test_a_gang_costs_no_write_or_watch_and_volcano_means_the_default(stag
     assert {pod["spec"]["schedulerName"] for pod in pods.values()} == {"default-scheduler"}
     await stage.quiet()
     others = [r for r in stage.proxy.requests() if r.verb != "list" and r.resource]
-    assert {r.resource for r in others} == {"gpujobs", "gpujobs/status", "pods"}
+    # ConfigMaps are watched from the start, for the repair of side objects.
+    assert [r.verb for r in others if r.resource == "configmaps"] == ["watch"]
+    assert {r.resource for r in others} - {"configmaps"} == {"gpujobs", "gpujobs/status", "pods"}
     status = stage.proxy.requests("update", "gpujobs/status")[0].json["status"]
     assert condition(status, "AtomicPlacement")["status"] == "False"
     assert condition(status, "SchedulerSubstituted")["status"] == "True"
