@@ -180,18 +180,15 @@ def test_a_templates_own_group_is_warned_of():
     assert warned(changes) == [f"{annotations}.scheduling.k8s.io/group-name"]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "mode"),
-    [
-        ([], 0o600),
-        (["--ssh-key-file-path=/home/trainer/.ssh"], 0o644),
-        (["-ssh-key-file-path", "/home/trainer/.ssh"], 0o644),
-    ],
-)
-def test_keys_outside_roots_home_can_be_read_by_the_images_user(arguments, mode):
+def test_keys_outside_roots_home_can_be_read_by_the_images_user():
+    arguments = ["--ssh-key-file-path=/home/trainer/.ssh"]
     job = parse_job(convert(volcano_job({"spec.plugins.ssh": arguments})).document)
-    (volume,) = JobManifests(job).draft("worker", 0).spec["volumes"]
-    assert volume["secret"]["defaultMode"] == mode
+    pod = JobManifests(job).draft("worker", 0)
+    copier, main = pod.all_containers
+    copy = {"name": "gpujob-ssh-copy", "mountPath": "/home/trainer/.ssh", "subPath": ".ssh"}
+    assert (copier["image"], copy in main["volumeMounts"]) == (main["image"], True)
+    (volume,) = (v for v in pod.spec["volumes"] if v["name"] == "gpujob-ssh-secret")
+    assert volume["secret"]["defaultMode"] == 0o444
 
 
 @pytest.mark.parametrize(

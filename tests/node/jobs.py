@@ -3,6 +3,7 @@
 import json
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from itertools import groupby
 
@@ -86,6 +87,12 @@ class Jobs:
 
     def logs(self, pod, *flags):
         return self.kubectl("logs", pod, *flags).stdout
+
+    def wait_for_log(self, pod, text):
+        deadline = time.monotonic() + _PATIENCE
+        while text not in self.kubectl("logs", pod, check=False).stdout:
+            assert time.monotonic() < deadline, f"{pod} never said {text!r}"
+            time.sleep(1)
 
     def wait_until_ready(self, pod):
         def is_ready(version):

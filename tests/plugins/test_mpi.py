@@ -16,7 +16,9 @@ def test_all_of_the_masters_containers_find_the_workers():
     job = Rendered({"mpi": []}, task("master", initContainers=INIT), task("worker", 2))
     pod = job.pod("master")
     assert {"name": "demo-mpi", "configMap": {"name": "demo-mpi"}} in pod.spec["volumes"]
-    for container in pod.all_containers:
+    copier, *own = pod.all_containers
+    assert (len(own), "ports" in copier) == (2, False)
+    for container in own:
         env = job.env_of(container)
         assert env["MPI_HOST"] == "demo-worker-0.demo,demo-worker-1.demo"
         assert env["OMPI_MCA_orte_default_hostfile"] == "/etc/mpi/hostfile"
@@ -53,6 +55,12 @@ def test_variables_that_a_bare_sshd_would_lose_are_reported():
     assert "`mpirun -x NCCL_DEBUG`" in warning
     master = task("master", 1, {"command": ["mpirun", "-x", "NCCL_DEBUG", "train"]})
     assert warnings({"mpi": []}, master, worker) == []
+
+
+@pytest.mark.parametrize(("port", "count"), [(22, 1), (2222, 0)])
+def test_the_nodes_own_ssh_port_draws_a_warning(port, count):
+    found = warnings({"mpi": [f"--port={port}"]}, task("master"), task("worker", hostNetwork=True))
+    assert ["the node's own sshd" in warning for warning in found] == [True] * count
 
 
 def test_without_a_worker_task_the_master_is_left_alone():

@@ -4,7 +4,8 @@ from base64 import b64decode
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from tests.plugins.jobs import Rendered, mistakes, task
+from gpujob.manifests.pods import field_in_job
+from tests.plugins.jobs import Rendered, mistakes, task, warnings
 
 KEY = "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n-----END RSA PRIVATE KEY-----"
 
@@ -57,17 +58,55 @@ def test_t25_rendering_makes_no_key():
     assert "PRIVATE" not in json.dumps(list(job.manifests.render()))
 
 
+def mounted_at(path, container):
+    return [m["name"] for m in container.get("volumeMounts", ()) if m["mountPath"] == path]
+
+
+def volume(pod, name):
+    (found,) = (v for v in pod.spec["volumes"] if v["name"] == name)
+    return found
+
+
 @pytest.mark.parametrize("path", ["/root/.ssh", "/home/user/.ssh"])
-def test_t25_the_files_are_for_their_owner_only_at_any_path(path):
-    init = [{"name": "setup", "image": "example/image"}]
+def test_t25_another_users_container_gets_files_for_their_owner_only(path):
+    init = [
+        {"name": "alike", "image": "example/image"},
+        {"name": "image", "image": "other/image"},
+        {"name": "user", "image": "example/image", "securityContext": {"runAsUser": 7}},
+    ]
     job = Rendered({"ssh": [f"--ssh-key-file-path={path}"]}, task("worker", initContainers=init))
     pod = job.pod("worker")
     names = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"]
     items = [{"key": name, "path": f".ssh/{name}"} for name in names]
     secret = {"secretName": "demo-ssh", "items": items, "defaultMode": 0o600}
-    assert pod.spec["volumes"] == [{"name": "demo-ssh", "secret": secret}]
-    mount = {"name": "demo-ssh", "mountPath": path, "subPath": ".ssh"}
-    assert [container["volumeMounts"] for container in pod.all_containers] == [[mount], [mount]]
+    assert volume(pod, "demo-ssh")["secret"] == secret
+    assert pod.init_containers[-1]["volumeMounts"] == [
+        {"name": "demo-ssh", "mountPath": path, "subPath": ".ssh"}
+    ]
+    assert {c["name"]: mounted_at(path, c) for c in pod.all_containers} == {
+        "gpujob-ssh": [],
+        "alike": ["gpujob-ssh-copy"],
+        "image": ["demo-ssh"],
+        "user": ["demo-ssh"],
+        "worker": ["gpujob-ssh-copy"],
+    }
+
+
+def test_a_pod_with_its_own_folder_gets_no_copy():
+    own = {"volumeMounts": [{"name": "mine", "mountPath": "/root/.ssh"}]}
+    worker = task("worker", 1, own, volumes=[{"name": "mine", "emptyDir": {}}])
+    pod = Rendered({"ssh": []}, worker).pod("worker")
+    assert (pod.init_containers, mounted_at("/root/.ssh", pod.containers[0])) == ([], ["mine"])
+
+
+def test_a_refused_init_container_is_found_where_the_user_wrote_it():
+    init = [{"name": "setup", "image": "i"}]
+    job = Rendered({"ssh": []}, task("worker", initContainers=init)).manifests.job
+    found = [field_in_job(job, "worker", f"spec.initContainers[{n}].image") for n in (0, 1)]
+    assert [field.removeprefix("spec.tasks[0].template.spec.") for field in found] == [
+        "containers[0].image",
+        "initContainers[0].image",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +130,7 @@ def test_t25_a_key_in_the_arguments_is_refused_and_not_repeated(arguments, way_o
 def test_the_users_own_secret_supplies_the_keys():
     job = Rendered({"ssh": ["--ssh-secret=mine"]})
     assert job.side("Secret", "demo-ssh").generate is None
-    projected = job.pod("worker").spec["volumes"][0]["projected"]
+    projected = volume(job.pod("worker"), "demo-ssh")["projected"]
     assert projected["defaultMode"] == 0o600
     assert {
         item["path"]: (source["secret"]["name"], item["key"])
@@ -121,24 +160,29 @@ def test_a_bad_value_is_refused(argument, words):
 
 
 @pytest.mark.parametrize(
-    ("pod", "container", "is_refused"),
+    ("pod", "container", "arguments", "is_linked"),
     [
-        ({"runAsUser": 1000}, {}, True),
-        ({}, {"runAsNonRoot": True}, True),
-        ({"runAsUser": 1000, "fsGroup": 1000}, {}, False),
-        ({"runAsUser": 1000}, {"runAsUser": 0}, False),
-        ({"runAsNonRoot": False}, {}, False),
+        ({"runAsUser": 1000}, {}, [], True),
+        ({}, {"runAsNonRoot": True}, [], True),
+        ({"runAsUser": 1000}, {}, ["--ssh-key-file-path=/home/user/.ssh"], False),
+        ({"runAsUser": 1000}, {"runAsUser": 0}, [], False),
+        ({"runAsNonRoot": False, "fsGroup": 1000}, {}, [], False),
     ],
 )
-def test_t25_a_user_other_than_root_needs_a_group_to_read_the_key(pod, container, is_refused):
-    worker = task("worker", 1, {"securityContext": container}, securityContext=pod)
-    found = mistakes({"ssh": []}, worker)
-    assert ["set securityContext.fsGroup" in mistake for mistake in found] == [True] * is_refused
+def test_t25_a_user_other_than_root_finds_the_keys_or_is_told(pod, container, arguments, is_linked):
+    bare = {"securityContext": container}
+    worker = task("worker", 1, bare | {"command": ["sshd"]}, securityContext=pod)
+    link = ["sh", "/etc/gpujob-ssh/.ssh/.link"] * is_linked
+    assert Rendered({"ssh": arguments}, worker).container("worker")["command"] == [*link, "sshd"]
+    found = warnings({"ssh": arguments}, task("worker", 1, bare, securityContext=pod))
+    assert ["--ssh-key-file-path" in warning for warning in found] == [True] * is_linked
 
 
-def test_the_port_and_the_files_modes_can_be_as_another_operator_had_them():
-    worker = task("worker", securityContext={"runAsUser": 1000})
-    job = Rendered({"ssh": ["--ssh-port=0", "--ssh-readable-by-all"]}, worker)
-    assert b"Port" not in b64decode(job.object("Secret", "demo-ssh")["data"]["config"])
-    (volume,) = job.pod("worker").spec["volumes"]
-    assert volume["secret"]["defaultMode"] == 0o644
+def test_other_plugins_see_the_command_as_it_was_written():
+    command = ["ray", "start", "--head", "--block"]
+    head = task("head", 1, {"command": command}, securityContext={"runAsUser": 1000})
+    assert Rendered({"ssh": [], "ray": []}, head).container("head")["command"][2:] == command
+
+
+def test_the_port_can_be_left_to_the_image():
+    assert "Port" not in config(Rendered({"ssh": ["--ssh-port=0"]}))

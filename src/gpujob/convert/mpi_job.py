@@ -61,7 +61,7 @@ def use_mpi(draft: JobDraft, source: Fields, slots: int, *arguments: str, as_wor
     draft.origins["spec", "plugins", "ssh"] = source.path
     if (keys := source.take("sshAuthMountPath", TEXT) or _ROOTS_KEYS) != _ROOTS_KEYS:
         origin = (*source.path, "sshAuthMountPath")
-        draft.use("ssh", origin, f"--ssh-key-file-path={keys}", "--ssh-readable-by-all")
+        draft.use("ssh", origin, f"--ssh-key-file-path={keys}")
 
 
 def _replace_kubectl_exec(spec: Fields, worker: Object | None) -> None:

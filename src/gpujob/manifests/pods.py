@@ -15,11 +15,13 @@ from gpujob.manifests.admissible import make_admissible
 from gpujob.plugins.containers import VISIBLE_GPUS, may_have_gpu, own_value
 from gpujob.plugins.edits import share_memory
 from gpujob.plugins.registry import load_plugins
+from gpujob.plugins.ssh_files import link_into_home
 
 # Kubernetes' default is 300 s, for all of which the other ranks would hold their GPUs in vain.
 NODE_LOSS_TOLERANCE_SECONDS = 60
 _IDENTITY = ("GPUJOB_NAME", "GPUJOB_TASK", "GPUJOB_INDEX", "GPUJOB_ATTEMPT")
 _VARIABLE = re.compile(r"(?P<env>(?P<kind>\w+)\[(?P<number>\d+)\]\.env)\[(?P<position>\d+)\]")
+_INIT_CONTAINER = re.compile(r"initContainers\[(\d+)\]")
 _NODE_LOSS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -51,6 +53,7 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     """Runs after the plugins, so that the containers they add are treated alike."""
     _fill_defaults(job, pod.spec)
     make_admissible(job, pod)
+    link_into_home(pod)
     values = (job.name, pod.task.name, str(pod.index), str(pod.attempt))
     identity = dict(zip(_IDENTITY, values, strict=True))
     if any(may_have_gpu(container, pod.annotations) for container in pod.containers):
@@ -68,10 +71,21 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
 
 def field_in_job(job: Job, task: str, field_in_pod: str) -> str:
     """Where the user wrote what the API server objects to in a pod."""
-    field = _VARIABLE.sub(lambda match: _variable_in_template(job, task, match), field_in_pod)
+    field = _INIT_CONTAINER.sub(lambda match: _init_in_template(job, task, match), field_in_pod)
+    field = _VARIABLE.sub(lambda match: _variable_in_template(job, task, match), field)
     if job.is_short_form:
         return field_in_short_form(field)
     return f"spec.tasks[{list(job.tasks).index(task)}].template.{field}"
+
+
+def _init_in_template(job: Job, task: str, match: re.Match[str]) -> str:
+    """An init container that a plugin puts first is modelled on the main container."""
+    pod = from_template(job, job.tasks[task], 0, 0)
+    written = [id(container) for container in pod.init_containers]
+    for plugin in load_plugins(job).values():
+        plugin.edit(pod)
+    sent = id(dict(enumerate(pod.init_containers)).get(int(match[1])))
+    return f"initContainers[{written.index(sent)}]" if sent in written else "containers[0]"
 
 
 def _variable_in_template(job: Job, task: str, match: re.Match[str]) -> str:

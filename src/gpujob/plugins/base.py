@@ -33,6 +33,10 @@ class Plugin:
         """What the user should hear about a job that can run all the same."""
         return ()
 
+    def servers(self) -> Iterable[str]:
+        """Tasks that serve until they are stopped. The job succeeds once all others have."""
+        return ()
+
     def edit(self, pod: PodDraft) -> None:
         """Change one pod."""
 

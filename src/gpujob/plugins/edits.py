@@ -34,8 +34,16 @@ def add_env(containers: Iterable[Object], entries: list[Object], *, override: bo
         container["env"] = [dict(entry) for entry in entries if entry["name"] not in taken] + own
 
 
-def add_port(pod: PodDraft, containers: Iterable[Object], name: str, number: int) -> None:
-    """Declare a TCP port in each container that does not have it."""
+def add_port(
+    pod: PodDraft, containers: Iterable[Object], name: str, number: int, *, listens: bool = True
+) -> None:
+    """Declare a TCP port in each container that does not have it.
+
+    On the host's network that keeps others with the port off the node, so only a pod that
+    `listens` declares it there.
+    """
+    if pod.spec.get("hostNetwork") and not listens:
+        return
     for container in containers:
         # On the host's network each port is a host port, which a pod may claim only once.
         rivals = [container, *(pod.containers if pod.spec.get("hostNetwork") else ())]

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, SideObject
+from gpujob.api.model import Object
 from gpujob.api.validation import suggestion
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.commands import command_of, launches
@@ -15,9 +16,12 @@ from gpujob.plugins.edits import add_port, set_env, volume_name
 from gpujob.plugins.hosts import addresses, template_spec
 from gpujob.plugins.limits import fits_config_map, fits_variable
 from gpujob.plugins.options import Options, Port, TaskName
+from gpujob.plugins.ssh import WAIT_FOR_WORKERS
+from gpujob.plugins.ssh_files import COPIER
 from gpujob.plugins.svc import rendezvous_on
 
 _FOLDER = "/etc/mpi"
+_SSH_PORT = 22
 _OPEN_MPI = {
     # Open MPI 4 reads the first, and 5 the second.
     "OMPI_MCA_orte_default_hostfile": f"{_FOLDER}/hostfile",
@@ -34,7 +38,7 @@ _OPEN_MPI = {
 class MpiOptions(Options, frozen=True):
     master: TaskName = "master"
     worker: TaskName = "worker"
-    port: Port = 22
+    port: Port = _SSH_PORT
     slots: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
     """Processes on each worker. Zero means one for each GPU, or one if there are none."""
 
@@ -43,7 +47,8 @@ class Mpi(Framework):
     options: MpiOptions
 
     def implies(self) -> dict[str, list[str]]:
-        return {"svc": rendezvous_on(self.options.port), "ssh": [f"--ssh-port={self.options.port}"]}
+        port = self.options.port
+        return {"svc": rendezvous_on(port), "ssh": [f"--ssh-port={port}", WAIT_FOR_WORKERS]}
 
     def problems(self) -> Iterator[str]:
         if (master := self.options.master) not in self.job.tasks:
@@ -63,18 +68,31 @@ class Mpi(Framework):
             template_spec(self.job, task)["containers"]
             for task in (self.options.master, self.options.worker)
         )
+        on_host = template_spec(self.job, self.options.worker).get("hostNetwork")
+        if on_host and self.options.port == _SSH_PORT:
+            yield (
+                f"on the host's network, port {_SSH_PORT} is likely the node's own sshd; "
+                "choose another with --port, and start the workers' sshd on it"
+            )
         passed = set(re.findall(r"-x\s+(\w+)", " ".join(w for c in master for w in command_of(c))))
         for container in worker:
             lost = [e["name"] for e in container.get("env", ()) if e["name"] not in passed]
-            if lost and any(x.launcher == "sshd" for x in launches(command_of(container))):
+            if lost and _runs_sshd(container):
                 yield (
                     f"ranks start from an ssh login, without the workers' variables such as "
                     f"{lost[0]}; set each in the master and run `mpirun -x {lost[0]}`"
                 )
 
+    def servers(self) -> list[str]:
+        master, worker = self.options.master, self.options.worker
+        is_driven = self._has_workers and master != worker and self.job.tasks[master].replicas
+        return [worker] if is_driven else []
+
     def edit(self, pod: PodDraft) -> None:
         super().edit(pod)
-        add_port(pod, pod.all_containers, "mpijob-port", self.options.port)
+        listens = pod.task.name == self.options.worker or any(map(_runs_sshd, pod.containers))
+        own = [container for container in pod.all_containers if container["name"] != COPIER]
+        add_port(pod, own, "mpijob-port", self.options.port, listens=listens)
         if pod.task.name != self.options.master or not self._has_workers:
             return
         volume = {"name": volume_name(self.job, "mpi"), "configMap": {"name": self._config_map}}
@@ -110,3 +128,7 @@ class Mpi(Framework):
     def _data(self) -> dict[str, str]:
         slots = self.options.slots or self.job.gpus_per_pod[self.options.worker] or 1
         return {"hostfile": "".join(f"{host} slots={slots}\n" for host in self._workers)}
+
+
+def _runs_sshd(container: Object) -> bool:
+    return any(launch.launcher == "sshd" for launch in launches(command_of(container)))

@@ -15,6 +15,7 @@ from gpujob.plugins.edits import set_env, volume_name
 from gpujob.plugins.hosts import addresses, shared_address
 from gpujob.plugins.limits import fits_config_map
 from gpujob.plugins.options import Options, TaskName
+from gpujob.plugins.ssh import WAIT_FOR_WORKERS
 
 _FOLDER = "/etc/mpi"
 _HOSTFILE = f"{_FOLDER}/hostfile"
@@ -34,7 +35,7 @@ class MpiJob(BuiltIn):
     stage = 2
 
     def implies(self) -> dict[str, list[str]]:
-        return {"svc": ["--publish-not-ready-addresses"], "ssh": ["--ssh-port=0"]}
+        return {"svc": ["--publish-not-ready-addresses"], "ssh": ["--ssh-port=0", WAIT_FOR_WORKERS]}
 
     def problems(self) -> Iterator[str]:
         if self.options.launcher not in self.job.tasks:

@@ -63,9 +63,10 @@ class PyTorch(Framework):
         if not (master := self._ranks.leader_address):
             return
         port, size = self._port, self._ranks.size
-        add_port(pod, pod.containers, "pytorchjob-port", port)
+        rank = self._ranks.of(pod.task.name, pod.index)
+        add_port(pod, pod.containers, "pytorchjob-port", port, listens=rank == 0)
         set_rank(pod, {"MASTER_ADDR": master, "MASTER_PORT": port, "WORLD_SIZE": size})
-        if (rank := self._ranks.of(pod.task.name, pod.index)) is None:
+        if rank is None:
             return
         set_rank(pod, {"RANK": rank})
         set_env(pod.all_containers, {"NODE_RANK": rank}, override=False)

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta
@@ -12,13 +13,18 @@ from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.edits import volume_name
 from gpujob.plugins.hosts import fixed_hostname, malformed_names, subdomain, template_spec
 from gpujob.plugins.options import Options
+from gpujob.plugins.ssh_files import ROOTS_FOLDER, copy_files, is_not_root, waiting_config
+
+WAIT_FOR_WORKERS = "--ssh-wait=900"
+"""What a launcher implies: long enough for another node to pull a large image."""
 
 
 class SshOptions(Options, frozen=True):
-    ssh_key_file_path: str = "/root/.ssh"
+    ssh_key_file_path: str = ROOTS_FOLDER
     ssh_port: Annotated[int, Meta(ge=0, le=65535)] = 22
     """Zero leaves it to the image's own ssh_config."""
-    ssh_readable_by_all: bool = False
+    ssh_wait: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
+    """Seconds for which ssh waits until a pod of the job answers."""
     ssh_secret: Annotated[str, Meta(pattern=DNS_SUBDOMAIN, max_length=253)] = ""
     # Known only so that they can be refused with the way out.
     ssh_private_key: str = ""
@@ -42,18 +48,25 @@ class Ssh(BuiltIn):
         if not options.ssh_key_file_path.startswith("/") or ":" in options.ssh_key_file_path:
             yield "--ssh-key-file-path: must be an absolute path with no colon"
         yield from malformed_names(self.job)
-        for task in self.job.tasks:
-            if not options.ssh_readable_by_all and _cannot_read_key(template_spec(self.job, task)):
+
+    def warnings(self) -> Iterator[str]:
+        for task in self.job.tasks if self.options.ssh_key_file_path == ROOTS_FOLDER else ():
+            spec = template_spec(self.job, task)
+            main = spec["containers"][0]
+            if is_not_root(spec, main) and not main.get("command"):
                 yield (
-                    f"task {task} does not run as root, and the private key is not readable by "
-                    "all; set securityContext.fsGroup, or pass the plugin --ssh-readable-by-all"
+                    f"task {task} does not run as root and has no command, so its keys cannot be "
+                    "linked into its user's home; name that .ssh folder with --ssh-key-file-path"
                 )
 
     def edit(self, pod: PodDraft) -> None:
-        # sshd distrusts a Secret's own folder, which all may write to, but not one inside it.
-        mount = {"mountPath": self.options.ssh_key_file_path, "subPath": ".ssh"}
-        volume = {"name": volume_name(self.job, "ssh"), **self._source()}
-        pod.add_volume(volume, mount, pod.all_containers)
+        path = self.options.ssh_key_file_path
+        others = pod.all_containers
+        copy_files(pod, self._source(0o444), path, self._waiting)
+        # Containers of another user get the Secret itself. sshd distrusts its own folder, which
+        # all may write to, but not one inside it.
+        volume = {"name": volume_name(self.job, "ssh"), **self._source(0o600)}
+        pod.add_volume(volume, {"mountPath": path, "subPath": ".ssh"}, others)
 
     def objects(self) -> Iterator[SideObject]:
         manifest = {
@@ -68,8 +81,7 @@ class Ssh(BuiltIn):
     def _secret(self) -> str:
         return f"{self.job.name}-ssh"
 
-    def _source(self) -> Object:
-        mode = 0o644 if self.options.ssh_readable_by_all else 0o600
+    def _source(self, mode: int) -> Object:
         config, pair = [_item("config")], [_item("id_rsa"), _item("id_rsa.pub")]
         if not self.options.ssh_secret:
             items = [*pair, _item("authorized_keys"), *config]
@@ -96,17 +108,18 @@ class Ssh(BuiltIn):
             yield f"Host {hosts}.{domain} {hosts}.{domain}.*"
             yield from port
 
+    @cached_property
+    def _waiting(self) -> str:
+        """Not in the Secret, whose config also reaches containers that lack the script."""
+        if not self.options.ssh_wait:
+            return ""
+        names = [f"{self._host_pattern(t)}.{subdomain(self.job, t)}" for t in self.job.tasks]
+        return waiting_config([*names, *(f"{name}.*" for name in names)], self.options.ssh_wait)
+
     def _host_pattern(self, task: str) -> str:
         first = self.job.pod_name(task, 0)
         is_numbered = first != self.job.name
         return fixed_hostname(self.job, task) or (f"{first[:-1]}*" if is_numbered else first)
-
-
-def _cannot_read_key(spec: Object) -> bool:
-    """A Secret's files are root's, and the kubelet shares them only with the pod's fsGroup."""
-    pod = spec.get("securityContext", {})
-    contexts = [pod | c.get("securityContext", {}) for c in spec.get("containers", ())]
-    return "fsGroup" not in pod and all(c.get("runAsUser", c.get("runAsNonRoot")) for c in contexts)
 
 
 def _item(name: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ import msgspec
 
 from gpujob.api.draft import PodDraft
 from gpujob.plugins.built_in import Framework
-from gpujob.plugins.edits import set_rank
+from gpujob.plugins.edits import add_port, set_rank
 from gpujob.plugins.hosts import addresses, shared_address
 from gpujob.plugins.limits import fits_variable
 from gpujob.plugins.options import Options, Port, TaskName
@@ -48,10 +48,24 @@ class TensorFlow(Framework):
                 "shorten the names of the job and its tasks, or use fewer pods"
             )
 
+    def servers(self) -> list[str]:
+        """With a chief and parameter servers, workers may be servers too, which it drives.
+
+        Under an Estimator they are not, but training is over all the same once the chief is done.
+        """
+        present = {role for task, role in self._roles.items() if self.job.tasks[task].replicas}
+        serving = ("ps", "worker") if present >= {"chief", "ps"} else ("ps",)
+        has_client = not present.isdisjoint({"chief", "worker"})
+        return [task for task, role in self._roles.items() if has_client and role in serving]
+
     def edit(self, pod: PodDraft) -> None:
         super().edit(pod)
-        if not self._is_alone:
-            set_rank(pod, {"TF_CONFIG": self._config(pod.task.name, pod.index)})
+        if self._is_alone:
+            return
+        set_rank(pod, {"TF_CONFIG": self._config(pod.task.name, pod.index)})
+        listens = self._roles.get(pod.task.name) in ("ps", "worker", "chief")
+        if listens and pod.spec.get("hostNetwork"):  # Two of them must not share a node.
+            add_port(pod, pod.containers, "tfjob-port", self.options.port)
 
     @property
     def _is_alone(self) -> bool:

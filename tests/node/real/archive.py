@@ -26,6 +26,7 @@ class Image:
     config: dict
     # By path in the image: a file to copy, a text, a link, or None for an empty folder.
     files: dict[Path, Path | str | Link | None] = field(default_factory=dict)
+    owners: dict[Path, int] = field(default_factory=dict)  # Of the folders that are not root's.
 
     def copy(self, paths):
         """Put each file where it is on this machine, so that no path inside one needs changing."""
@@ -71,7 +72,8 @@ class Image:
                 name = str(path).lstrip("/")
                 if content is None:
                     mode = 0o1777 if name == "tmp" else 0o755
-                    tar.addfile(_entry(name, type=tarfile.DIRTYPE, mode=mode))
+                    owner = self.owners.get(path, 0)
+                    tar.addfile(_entry(name, type=tarfile.DIRTYPE, mode=mode, uid=owner))
                 elif isinstance(content, Link):
                     tar.addfile(_entry(name, type=tarfile.SYMTYPE, linkname=content.target))
                 elif isinstance(content, str):

@@ -17,7 +17,6 @@ def convert(document: Object) -> Conversion:
     spec = job["spec"]
     warnings += convert_policies(spec)
     warnings += convert_templates(job)
-    _share_keys(spec.get("plugins", {}).get("ssh", []))
     if spec.pop("runningEstimate", None):
         warnings.append(Mistake(("spec", "runningEstimate"), "dropped: a GpuJob has no such field"))
 
@@ -25,14 +24,3 @@ def convert(document: Object) -> Conversion:
     spec["tasks"] = [{"name": t["name"], "replicas": t["replicas"]} | t for t in spec.pop("tasks")]
     header = {"apiVersion": names.API_VERSION, "kind": names.KIND}
     return Conversion(header | {"metadata": job["metadata"], "spec": spec}, warnings)
-
-
-def _share_keys(arguments: list[str]) -> None:
-    """Anywhere but in root's home Volcano lets every user read the keys, whoever the image's is."""
-    folder = ""
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        name, has_value, value = argument.lstrip("-").partition("=")
-        if name == "ssh-key-file-path":
-            folder = value if has_value else following
-    if folder and not folder.startswith("/root/"):
-        arguments.append("--ssh-readable-by-all")
