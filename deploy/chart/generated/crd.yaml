@@ -4617,6 +4617,25 @@ spec:
                 - group
                 - limit
                 description: Limits how many jobs of a group have pods at once, oldest first.
+              recovery:
+                type: object
+                properties:
+                  mode:
+                    type: string
+                    enum:
+                    - InPlace
+                    - Recreate
+                    description: Whether a restart replaces the pods (the default), or only their processes.
+                  preload:
+                    type: array
+                    items:
+                      type: string
+                      description: A module's dotted name.
+                      pattern: "^[A-Za-z_]\\w*(\\.[A-Za-z_]\\w*)*$"
+                      maxLength: 253
+                    description: With InPlace, the Python modules that a warm standby imports ahead. By default torch under the pytorch plugin. An empty list means no standby.
+                    maxItems: 64
+                description: How the job restarts.
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -4686,6 +4705,9 @@ spec:
             - rule: has(self.networkTopology) == has(oldSelf.networkTopology) && (!has(self.networkTopology) || self.networkTopology == oldSelf.networkTopology)
               message: cannot be changed after the job is created
               fieldPath: ".networkTopology"
+            - rule: has(self.recovery) == has(oldSelf.recovery) && (!has(self.recovery) || self.recovery == oldSelf.recovery)
+              message: cannot be changed after the job is created
+              fieldPath: ".recovery"
           status:
             type: object
             properties:
@@ -4706,7 +4728,7 @@ spec:
               attempt:
                 type: integer
                 format: int32
-                description: Counts from 0, and grows whenever all pods are replaced.
+                description: Counts from 0, and grows whenever all ranks restart.
               retryCount:
                 type: integer
                 format: int32
@@ -5237,6 +5259,22 @@ spec:
               hasTurn:
                 type: boolean
                 description: Whether it counts against its concurrency group.
+              inPlace:
+                type: object
+                properties:
+                  gathering:
+                    type: boolean
+                    description: Whether this attempt keeps earlier pods, and its ranks have yet to begin.
+                  fallback:
+                    type: string
+                    description: Why pods were or will be replaced all the same, in one word for programs.
+                  pod:
+                    type: string
+                    description: The pod that was replaced, if the others stayed.
+                  message:
+                    type: string
+                    description: What fallback says, in a sentence for people.
+                description: How the last restart in place stands, or why pods were replaced.
             required:
             - phase
             - attempt

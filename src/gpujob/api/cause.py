@@ -41,6 +41,8 @@ class CauseReason(StrEnum):
     """The job's size changed, and every pod depends on it."""
     EDITED = "Edited"
     """The short form's image, command or gpus changed."""
+    NO_ANSWER = "NoAnswer"
+    """A restart in place did not get under way, and the pods are replaced at no charge."""
     INVALID_SPEC = "InvalidSpec"
     """The job cannot run as written. `detail`"""
     DEADLINE_EXCEEDED = "DeadlineExceeded"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpujob.api.cause import MAX_RETRY, Cause, CauseReason
 from gpujob.api.policies import Action
+from gpujob.api.recovery import Fallback
 from gpujob.api.waiting import Waiting, WaitReason
 
 DISRUPTIONS = {
@@ -20,6 +21,19 @@ DISRUPTIONS = {
 }
 """What the cluster did to a pod, by the pod's reason."""
 _ABOUT_A_NODE = ("NodeLost", "Rejected", "GpuFault", "NeverStarted")
+
+_FALLBACKS = {
+    Fallback.NO_COMMAND: "restarting in place needs an explicit command",
+    Fallback.SEVERAL_CONTAINERS: "restarting in place needs pods with one regular container",
+    Fallback.RESTART_POLICY: "restarting in place needs restartPolicy Never",
+    Fallback.NOT_ONE_GANG: "restarting in place needs all pods to run together",
+    Fallback.NO_PYTHON: "the image cannot run the supervisor, which needs Python 3.9 and a shell",
+    Fallback.SCHEDULER: "its scheduler or queue must take the whole gang anew",
+    Fallback.SPEC_CHANGED: "new pods differ from the old ones",
+    Fallback.CONTAINER_ENDED: "its whole container ended, as in an out-of-memory kill",
+    Fallback.SUSPECT_NODE: "its node has a faulty GPU, or is the first cause again and again",
+    Fallback.NO_ANSWER: "a supervisor did not answer",
+}
 
 _DONE: dict[str, str] = {
     Action.RESTART_JOB: "Restarting",
@@ -84,6 +98,11 @@ def describe_give_back(*, in_the_way: bool) -> str:
     return f"Gave its pods back, because it {why}"
 
 
+def describe_fallback(reason: Fallback, pod: str = "") -> str:
+    what = f"Pod {pod} is replaced" if pod else "A restart replaces the pods"
+    return f"{what}, because {_FALLBACKS[reason]}"
+
+
 def describe_ignored_request(action: str, phase: str) -> str:
     return f"{action} does nothing to a job that is {phase}"
 
@@ -140,6 +159,9 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
     ),
     CauseReason.SCALED: lambda c: "Restarting, because every pod depends on the job's size",
     CauseReason.EDITED: lambda c: "Starting a new run, because image, command or gpus changed",
+    CauseReason.NO_ANSWER: lambda c: (
+        "Restarting with new pods, because a supervisor did not answer"
+    ),
     CauseReason.INVALID_SPEC: lambda c: c.detail,
     CauseReason.DEADLINE_EXCEEDED: lambda c: f"Ran past activeDeadlineSeconds ({c.limit})",
     CauseReason.DEPENDENCY_FAILED: lambda c: (
@@ -275,6 +297,7 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
         f"Waiting for {f'old pods of task {w.task}' if w.task else 'its pods'} to stop"
     ),
     WaitReason.STUCK_TERMINATING: _stuck_terminating,
+    WaitReason.GATHERING: lambda w: "Waiting for its pods to restart in place",
     WaitReason.BACKOFF: lambda w: (
         f"Waiting {w.timeout.removesuffix('s')} s after repeated quick failures"
     ),

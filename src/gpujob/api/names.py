@@ -15,6 +15,7 @@ SWEEP_LABEL = f"{GROUP}/sweep"
 
 PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
 REVISION_ANNOTATION = f"{GROUP}/revision"
+ORDER_ANNOTATION = f"{GROUP}/order"
 LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
 
 FIELD_MANAGER = "gpujob-controller"

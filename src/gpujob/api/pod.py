@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from gpujob.api.recovery import Order
 from gpujob.api.resource import OwnerReference
 
 PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
@@ -82,6 +83,23 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     group: str = ""
     """The annotation `pod-group-name`, which a scheduler may have rewritten."""
     queued: Queued | None = None
+
+    order: Order | None = None
+    """What its supervisor was last told, if it has one."""
+    is_parked: bool = False
+    """Whether only its command has failed, and its supervisor waits for an order."""
+
+    def parked_with(self, failure: PodReason) -> "Pod":
+        """As it would look had the container ended with the command."""
+        return msgspec.structs.replace(
+            self,
+            phase="Failed",
+            ready=False,
+            is_busy=False,
+            ended=failure.time,
+            failure=failure,
+            is_parked=True,
+        )
 
     @property
     def is_gated(self) -> bool:

@@ -11,6 +11,7 @@ from gpujob.api import names
 from gpujob.api.pod import Pod, PodPhase, PodReason, Queued
 from gpujob.api.resource import OwnerReference
 from gpujob.api.status import NODE_PRESSURE
+from gpujob.api.supervision import as_supervised
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
@@ -147,7 +148,7 @@ def read_pod(
             queued = read(metadata)
     failure = _failure(pod) if exits or status.phase == "Failed" else None
     restarted = [c for c in containers if c.restart_count and c.name not in _sidecars(pod.spec)]
-    return Pod(
+    record = Pod(
         namespace=intern(metadata.namespace),
         name=metadata.name,
         uid=metadata.uid,
@@ -182,6 +183,9 @@ def read_pod(
         group=intern(metadata.annotations.get("pod-group-name", "")),
         queued=queued,
     )
+    if order := metadata.annotations.get(names.ORDER_ANNOTATION):
+        return as_supervised(record, order, exits[-1].message if exits else "")
+    return record
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ from msgspec import field
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
 from gpujob.api.order import After, Concurrency
 from gpujob.api.policies import Policy, Request
+from gpujob.api.recovery import Recovery
 from gpujob.api.scheduling import NetworkTopology, Scheduling
 
 MAX_PODS = 100_000
@@ -272,6 +273,7 @@ class Spec(Model, frozen=True):
     concurrency: Annotated[
         Concurrency | None, doc("Limits how many jobs of a group have pods at once, oldest first.")
     ] = None
+    recovery: Annotated[Recovery | None, doc("How the job restarts.")] = None
 
     @property
     def total_replicas(self) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.model import Model, doc
+from gpujob.api.recovery import InPlace
 from gpujob.api.waiting import Waiting
 
 SUSPENDED = CauseReason.SUSPENDED
@@ -127,7 +128,7 @@ class GpuSeconds(Model, frozen=True):
 
 class Status(Model, frozen=True):
     phase: Annotated[Phase, doc("Where the job is in its life.")]
-    attempt: Annotated[int, doc("Counts from 0, and grows whenever all pods are replaced.")]
+    attempt: Annotated[int, doc("Counts from 0, and grows whenever all ranks restart.")]
     retry_count: Annotated[int, doc("Restarts that the job's own failures caused.")]
     disruption_count: Annotated[int, doc("Restarts that the cluster caused.")]
     gpus: Annotated[int, doc("GPUs of all the job's pods together.", format="int64")]
@@ -176,3 +177,6 @@ class Status(Model, frozen=True):
         tuple[str, ...], doc("The jobs of spec.after that have met their condition.")
     ] = ()
     has_turn: Annotated[bool, doc("Whether it counts against its concurrency group.")] = False
+    in_place: Annotated[
+        InPlace | None, doc("How the last restart in place stands, or why pods were replaced.")
+    ] = None

@@ -85,11 +85,19 @@ class WaitReason(StrEnum):
     """Its pods, or the old pods of one `task`, have yet to stop."""
     STUCK_TERMINATING = "StuckTerminating"
     """A pod outlasts its grace period, on its `node` or else behind a finalizer. `pod`"""
+    GATHERING = "Gathering"
+    """It restarts in place, once every pod has ended its old processes."""
     BACKOFF = "Backoff"
     """It pauses after repeated quick failures. `timeout`"""
 
 
-ROUTINE = (WaitReason.CREATING, WaitReason.PLACING, WaitReason.STARTING, WaitReason.STOPPING)
+ROUTINE = (
+    WaitReason.CREATING,
+    WaitReason.PLACING,
+    WaitReason.STARTING,
+    WaitReason.STOPPING,
+    WaitReason.GATHERING,
+)
 """Every job passes through these. They are news only if they last."""
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from gpujob.api.job import Job
+from gpujob.api.messages import describe_fallback, lower_first
 from gpujob.api.model import Mistake
 from gpujob.api.policies import Action, Event, Policy
 from gpujob.api.spec import TaskSpec
+from gpujob.api.supervision import asks_for_in_place, ruled_out
 from gpujob.api.validation import Path
 
 _ONE_NODE = {"ReadWriteOnce", "ReadWriteOncePod"}
@@ -19,6 +21,9 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
     yield from _idle_policies(job, job.spec.policies, list(job.tasks.values()), ("spec",))
     for position, task in enumerate(job.spec.tasks):
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
+    if asks_for_in_place(job) and (reason := ruled_out(job)):
+        why = lower_first(describe_fallback(reason))
+        yield Mistake(("spec", "recovery", "mode"), f"has no effect: {why}")
     for position, volume in enumerate(job.spec.volumes):
         modes = set((volume.volume_claim or {}).get("accessModes", ()))
         if job.replicas > 1 and modes and modes <= _ONE_NODE:

@@ -9,6 +9,7 @@ from gpujob import gang
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pod import Pod
+from gpujob.api.recovery import Order
 from gpujob.api.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.job_cache import JobCache
@@ -17,11 +18,13 @@ from gpujob.controller.kind import Kind
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer
 from gpujob.controller.pod_writer import PodWriter
+from gpujob.controller.supervisors import Listener
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
+from gpujob.inpod.supervisor.protocol import RUN
 from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import JobEvent, Observed, Plan, Slot, Timings, decide, order, suspect_nodes
-from gpujob.manifests import JobManifests
+from gpujob.manifests import JobManifests, supervision
 from gpujob.runtime.records import R, key_of
 
 # Ranks that never met their peers have nothing to save, and one that runs as process 1 ignores
@@ -47,6 +50,7 @@ class JobPass(Generic[R]):
     placer: Placer
     throttle: Throttle
     job_order: JobOrder
+    listener: Listener | None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def __post_init__(self) -> None:
@@ -129,8 +133,8 @@ class JobPass(Generic[R]):
         await cache.silence.look(self._client, self.job, self.pods, self.now)
         pods = await cache.starts.explain(self._client, self.job, self.pods, self.now)
         self._wake_times += [cache.silence.next_look, cache.starts.next_look]
-        bare = not self.job.spec.plugins and not self.job.spec.volumes
-        return Observed(
+        bare = not (self.job.spec.plugins or self.job.spec.volumes or self.listener)
+        observed = Observed(
             pods=pods,
             obstacle=cache.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
@@ -140,6 +144,7 @@ class JobPass(Generic[R]):
             provisioned=bare or cache.provisioned_for is not None,
             released=bare or cache.released,
         )
+        return self.listener.observe(self.job, observed, self.now) if self.listener else observed
 
     async def _store(self, status: Status, plan: Plan) -> bool:
         """Write the status if it is due, and say whether it was."""
@@ -169,6 +174,7 @@ class JobPass(Generic[R]):
         await self._pod_writer.delete(plan.force_delete, grace_seconds=0)
         await self._pod_writer.stop(plan.stop)
         await self._build(plan, placing, status)
+        await self._pod_writer.mark(plan.orders, lambda pod, order: self._marks(pod, order, status))
         if not status.phase.is_active:
             await self.placer.release(self.job, status, self.writes)
         if plan.release:
@@ -225,7 +231,9 @@ class JobPass(Generic[R]):
     async def _repair(self) -> None:
         """Bring back side objects that someone has deleted."""
         cache = self.cache
-        if not self.job.spec.plugins or sentinels.is_intact(self.kind.sentinels, self.job):
+        if not (self.job.spec.plugins or self.listener) or sentinels.is_intact(
+            self.kind.sentinels, self.job
+        ):
             cache.repair_at = None
             return
         cache.repair_at = cache.repair_at or self.now + _REPAIR_DELAY
@@ -255,9 +263,15 @@ class JobPass(Generic[R]):
         self.cache.released = True
         self._wake_times.append(self.now)
 
+    def _marks(self, pod: Pod, order: Order, status: Status) -> Object:
+        if order.step != RUN:
+            return supervision.marks(order)
+        draft = self._manifests.draft(pod.task, pod.index, order.attempt, (), status.in_place)
+        return supervision.marks(order, draft)
+
     def _manifest(self, slot: Slot, status: Status, groups: gang.Groups) -> Object:
         manifests = self._manifests
-        pod = manifests.draft(slot.task, slot.rank, status.attempt, status.avoided_nodes)
+        pod = manifests.draft(*slot, status.attempt, status.avoided_nodes, status.in_place)
         self.kind.edit(self.job, status, pod)
         groups.join(pod)
         return manifests.manifest(pod)

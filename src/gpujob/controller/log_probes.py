@@ -9,6 +9,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pod import Pod
 from gpujob.api.status import Phase
+from gpujob.api.supervision import last_attempt
 from gpujob.api.units import parse_duration
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
@@ -121,7 +122,7 @@ class FailureLogs:
             if pod.failure
             and pod.attempt == status.attempt
             and hides_its_cause(pod.failure)
-            and not _keeps_log_private(job, pod, pod.failure.container)
+            and not keeps_log_private(job, pod, pod.failure.container)
         ]
         failed.sort(key=lambda pod: pod.ended or pod.created)
         self.tails = {pod.uid: self.tails[pod.uid] for pod in failed if pod.uid in self.tails}
@@ -135,7 +136,7 @@ def _containers(job: Job, pod: Pod) -> list[Object]:
     return list(task.template["spec"]["containers"]) if task else []
 
 
-def _keeps_log_private(job: Job, pod: Pod, name: str) -> bool:
+def keeps_log_private(job: Job, pod: Pod, name: str) -> bool:
     """With this policy the message is the program's own, and the log stays out of the status."""
     return any(
         container["name"] == name and container.get("terminationMessagePolicy") == "File"
@@ -147,4 +148,5 @@ async def _tail(client: Client, pod: Pod) -> str:
     """Empty if it cannot be had: the termination message then has to do."""
     container = pod.failure.container if pod.failure else None
     tail = await read_tail(client, pod.namespace, pod.name, container, lines=_TAIL_LINES)
-    return tail.text if tail else ""
+    text = tail.text if tail else ""
+    return last_attempt(text).text if pod.order else text

@@ -8,6 +8,7 @@ from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
 from gpujob.api.pod import Pod
 from gpujob.api.pod_reader import STOP_DEADLINE_SECONDS
+from gpujob.api.recovery import Order
 from gpujob.controller.obstacles import (
     Blocked,
     blocked_by,
@@ -62,6 +63,14 @@ class PodWriter:
         """A deadline in the past makes the kubelet end the containers, and keeps their logs."""
         change = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
         await self._spread(pods, lambda pod: self._patch(pod.name, pod.uid, change))
+
+    async def mark(
+        self, orders: Sequence[tuple[Pod, Order]], marks: Callable[[Pod, Order], Object]
+    ) -> None:
+        async def mark(given: tuple[Pod, Order]) -> None:
+            await self._patch(given[0].name, given[0].uid, {"metadata": marks(*given)})
+
+        await self._spread(orders, mark)
 
     async def _create(self, slot: Slot, manifest: Object) -> None:
         try:

@@ -13,6 +13,7 @@ from gpujob.controller.job_order import JobOrder
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.placement import Placer, settle_queued_pods
+from gpujob.controller.supervisors import Listeners
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.lifecycle import Timings
@@ -37,6 +38,7 @@ class Reconciler(Generic[R]):
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
         self._order = JobOrder(kind.jobs, lambda key: self.controller.enqueue(key))
+        self._listeners = Listeners(kind.client, lambda key: self.controller.enqueue(key))
         self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
@@ -52,6 +54,7 @@ class Reconciler(Generic[R]):
             if record is None or stored is None:
                 self._caches.pop(key, None)
                 self._placer.forget(key)
+                self._listeners.forget(key)
                 if record is None:
                     self._order.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
                     await settle_queued_pods(self._kind, queued, None, writes)
@@ -73,7 +76,8 @@ class Reconciler(Generic[R]):
         job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle, self._order)
-        return JobPass(self._kind, record, job, pods, cache, writes, *shared)
+        listener = self._listeners.of(key, job)
+        return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener)
 
     def _greet(self, record: R) -> None:
         """At start-up, a job that has never been served goes ahead of all the others."""
@@ -91,6 +95,7 @@ class Reconciler(Generic[R]):
                     with self.controller.holding(key), suppress(Exception):
                         await self._create_first_pods(key)
         finally:
+            await self._listeners.close()
             await self._placer.close()
 
     async def _create_first_pods(self, key: Key) -> None:

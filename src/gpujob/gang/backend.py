@@ -85,6 +85,8 @@ class Backend:
     """Whether it reads `GroupState.priorities`, which cost a request."""
     previews_pods: bool = False
     """Whether it reads `GroupState.previews`, which cost a dry run for each task."""
+    places_anew: bool = False
+    """Whether each attempt is a new gang to it, in which earlier pods have no part."""
 
     def usable_kinds(self, served: Collection[Kind]) -> tuple[Kind, ...] | None:
         return next((kinds for kinds in self.kinds if all(k in served for k in kinds)), None)

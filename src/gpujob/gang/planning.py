@@ -76,6 +76,7 @@ def plan(job: Job, observed: Observed, now: datetime) -> Plan:
     live = live_pods(job, observed.pods) if group_plan.stranded else ()
     placement = Placement(
         scheduler=choice.backend.name,
+        places_anew=choice.backend.places_anew,
         conditions=tuple(conditions(job, choice, group_plan)),
         condition_types=CONDITION_TYPES,
         hold=group_plan.hold or advice.hold,

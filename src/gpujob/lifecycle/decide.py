@@ -11,7 +11,7 @@ from gpujob.api.messages import status_message
 from gpujob.api.status import Phase
 from gpujob.api.units import seconds
 from gpujob.api.waiting import Waiting
-from gpujob.lifecycle import creation, order, progress, success, teardown
+from gpujob.lifecycle import creation, in_place, order, progress, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
@@ -38,6 +38,7 @@ def decide(
     draft = StatusDraft(without_refused_scaling(job, observed.obstacle), observed, now, timings)
     if draft.phase.is_active:
         progress.note_created_pods(draft)
+        in_place.follow_supervisors(draft)
     # The user's word comes first: a pod that dies as its job is suspended is no incident.
     follow_edits(draft)
     if job.spec.suspend and draft.phase.is_active and job.stored.status:
@@ -58,16 +59,19 @@ def decide(
 def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     creation.apply_placement(draft)
     creation.forget_replaced(draft)
+    in_place.keep_pods(draft)
     held = bool(creation.old_pods(draft)) | creation.is_backing_off(draft)
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
-    progress.settle_active_phase(draft, restart_is_over=not held and not replacing)
+    progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))
 
     if order.is_held(draft.job.stored):
         return Plan(), None
     generation = draft.job.stored.metadata.generation
     if draft.observed.provisioned:
         draft.update(provisioned_generation=generation)
-    slots = [] if held or creation.awaits_placement(draft) else creation.wanted(draft)
+    # Pods that stay join first, so that a new one finds its group complete.
+    waits = held or draft.kept or creation.awaits_placement(draft)
+    slots = [] if waits else creation.wanted(draft)
     namesake = creation.namesake_in_the_way(draft, slots)
     if namesake or creation.is_blocked(draft):
         return Plan(), namesake
@@ -76,6 +80,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
 
 
 def _wind_down(draft: StatusDraft) -> Plan:
+    in_place.stop_gathering(draft)
     if draft.phase in ONCE_PODS_STOP and not teardown.unwanted(draft):
         draft.enter(ONCE_PODS_STOP[draft.phase], draft.status.cause)
     if not draft.phase.is_final:
@@ -118,6 +123,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
         delete=(*(pod for pod in teardown.unwanted(draft) if not pod.deleted), *unstoppable),
         force_delete=(*stranded, *half_deleted),
         stop=tuple(to_stop),
+        orders=tuple(in_place.orders(draft)),
         wake_at=min(filter(None, [*draft.wake_times, draft.timers.next_deadline()]), default=None),
     )
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gpujob.api.placement import Placement
 from gpujob.api.pod import Pod
+from gpujob.api.recovery import Order
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Status
 from gpujob.api.waiting import Waiting
@@ -30,6 +31,17 @@ class Obstacle:
     kind: Literal["passing", "refusal", "mistake"]
     waiting: Waiting
     retry_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Supervisors:
+    """Of a job that restarts in place. The failures that they report are in the pods' records."""
+
+    shapes: Mapping[str, str] = field(default_factory=dict)
+    """By task, the `Order.shape` that a new pod would have."""
+    begun: int | None = None
+    """The latest attempt whose ranks are known to have begun."""
+    listening_since: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,7 @@ class Observed:
     released: bool = True
     """Whether they are known to be gone."""
     placement: Placement = field(default_factory=Placement)
+    supervisors: Supervisors = field(default_factory=Supervisors)
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,8 @@ class Plan:
     """Failed pods to keep, whose remaining containers must end."""
     provision: bool = False
     create: tuple[Slot, ...] = ()
+    orders: tuple[tuple[Pod, Order], ...] = ()
+    """For supervisors. One to run an attempt also moves its pod into that attempt."""
     release: bool = False
     delete_job: bool = False
 

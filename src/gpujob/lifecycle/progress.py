@@ -60,6 +60,7 @@ def settle_active_phase(draft: StatusDraft, *, restart_is_over: bool) -> None:
         running = draft.phase is Phase.RUNNING
     else:
         running = draft.job.stored.status is not None and _has_quorum(draft)
+        running = running and not draft.is_gathering
     draft.enter(Phase.RUNNING if running else Phase.PENDING, None)
     if running and not draft.status.running_time:
         draft.update(running_time=draft.second)

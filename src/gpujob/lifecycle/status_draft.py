@@ -49,6 +49,7 @@ class StatusDraft:
 
         self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
         self.leftovers: list[Pod] = []  # Of earlier attempts.
+        self.kept: list[Pod] = []  # Likewise, but they are to restart in place.
         for pod in self.pods:
             task_state = self.task_states.get(pod.task)
             if task_state and pod.attempt == self.status.attempt and pod.index >= 0:
@@ -64,6 +65,11 @@ class StatusDraft:
     def second(self) -> datetime:
         """Now, as precise as Kubernetes' own timestamps."""
         return self.now.replace(microsecond=0)
+
+    @property
+    def is_gathering(self) -> bool:
+        """Whether the attempt restarts pods in place, and its ranks have yet to begin."""
+        return bool(self.status.in_place and self.status.in_place.gathering)
 
     def is_in(self, attempt: int) -> bool:
         """Whether that attempt is still going on."""

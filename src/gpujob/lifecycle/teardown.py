@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from gpujob.api.pod import Pod
+from gpujob.api.spec import TaskSpec
 from gpujob.api.units import seconds
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.status_draft import StatusDraft
@@ -35,15 +36,16 @@ def half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
             pod = task_state.pods.get(index)
             if not pod or pod.has_ended or pod.deleted:
                 continue
-            grace = task_state.spec.template["spec"].get(
-                "terminationGracePeriodSeconds", _USUAL_GRACE
-            )
-            patience = seconds(max(0, grace)) + draft.timings.overdue
+            patience = seconds(grace_period(task_state.spec)) + draft.timings.overdue
             if draft.timers.expired("Stopping", task_state.name, index, patience):
                 to_delete.append(pod)
             elif pod.is_busy and not pod.told_to_stop:
                 to_stop.append(pod)
     return to_stop, to_delete
+
+
+def grace_period(task: TaskSpec) -> int:
+    return int(max(0, task.template["spec"].get("terminationGracePeriodSeconds", _USUAL_GRACE)))
 
 
 def suspect_nodes(pods: Iterable[Pod], now: datetime, timings: Timings) -> set[str]:

@@ -24,6 +24,8 @@ class Timings:
     """How long containers that a webhook added may run on after the template's own."""
     partly_placed: timedelta = timedelta(seconds=5)
     """How long some pods may run while others cannot be placed, before the event Unknown."""
+    supervisors: timedelta = timedelta(seconds=60)
+    """How long running pods may take to begin an attempt in place, before they are replaced."""
 
     gang_grace: timedelta = timedelta(seconds=3)
     """How long a partly placed gang may keep a senior job waiting, with no gang scheduler."""

@@ -27,7 +27,8 @@ def _pods_or_backoff(draft: StatusDraft, overdue: list[Pod]) -> Waiting:
     if (backoff := draft.status.backoff) and creation.is_backing_off(draft):
         wait = draft.timings.backoff(backoff.failures).total_seconds()
         return Waiting(WaitReason.BACKOFF, timeout=f"{wait:g}s")
-    return Waiting(WaitReason.STOPPING)
+    in_place = draft.kept and not creation.old_pods(draft)
+    return Waiting(WaitReason.GATHERING if in_place else WaitReason.STOPPING)
 
 
 def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
@@ -54,6 +55,8 @@ def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
     if draft.phase is Phase.PENDING and (pending := [p for p in pods if p.phase == "Pending"]):
         yield Waiting(WaitReason.STARTING if all(p.node for p in pending) else WaitReason.PLACING)
     yield from _missing_pods(draft)
+    if draft.is_gathering:
+        yield Waiting(WaitReason.GATHERING)
 
 
 def _unplaced(pods: list[Pod], of_group: Waiting | None) -> Iterator[Waiting]:

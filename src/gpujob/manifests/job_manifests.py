@@ -8,10 +8,12 @@ from gpujob.api.checks import late_mistakes
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
+from gpujob.api.recovery import InPlace
 from gpujob.api.resource import GpuJob
+from gpujob.api.supervision import first_order
 from gpujob.api.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
-from gpujob.manifests import pods, volumes
+from gpujob.manifests import pods, supervision, volumes
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.registry import load_plugins
@@ -42,7 +44,12 @@ class JobManifests:
         return [*spec_warnings(self.job), *self._ask_plugins(lambda plugin: plugin.warnings())]
 
     def draft(
-        self, task: str, index: int, attempt: int = 0, avoided_nodes: Sequence[str] = ()
+        self,
+        task: str,
+        index: int,
+        attempt: int = 0,
+        avoided_nodes: Sequence[str] = (),
+        in_place: InPlace | None = None,
     ) -> PodDraft:
         pod = pods.from_template(self.job, self.job.tasks[task], index, attempt)
         volumes.mount(self.job, pod)
@@ -51,6 +58,8 @@ class JobManifests:
                 plugin.edit(pod)
             except Exception as error:
                 raise InvalidJob(_crash(name, error)) from error
+        if order := first_order(self.job, attempt, in_place):
+            supervision.wrap(self.job, pod, order)
         pods.finish(self.job, pod, avoided_nodes)
         return pod
 
@@ -61,7 +70,7 @@ class JobManifests:
     @cached_property
     def objects(self) -> list[SideObject]:
         """In the order in which they are created."""
-        found = [*volumes.claims(self.job)]
+        found = [*volumes.claims(self.job), *supervision.objects(self.job)]
         for name, plugin in self._plugins.items():
             try:
                 found += plugin.objects()

@@ -52,5 +52,11 @@ def _task_group(job: Job, state: GroupState, task: str, count: int) -> Object:
 
 
 BACKEND = Backend(
-    "yunikorn", "YuniKorn", _arrange, preference=50, scheduler_name="yunikorn", previews_pods=True
+    "yunikorn",
+    "YuniKorn",
+    _arrange,
+    preference=50,
+    scheduler_name="yunikorn",
+    places_anew=True,
+    previews_pods=True,
 )

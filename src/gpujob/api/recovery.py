@@ -1,0 +1,69 @@
+"""Restarting in place: what a user asks for, what status says of it, and what a pod is told."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+import msgspec
+
+from gpujob.api.model import Model, doc
+
+_Module = Annotated[
+    str, doc("A module's dotted name.", pattern=r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$", maxLength=253)
+]
+
+
+class Recovery(Model, frozen=True):
+    mode: Annotated[
+        Literal["Recreate", "InPlace"],
+        doc("Whether a restart replaces the pods (the default), or only their processes."),
+    ] = "Recreate"
+    preload: Annotated[
+        tuple[_Module, ...] | None,
+        doc(
+            "With InPlace, the Python modules that a warm standby imports ahead. By default torch "
+            "under the pytorch plugin. An empty list means no standby.",
+            maxItems=64,
+        ),
+    ] = None
+
+
+class Fallback(StrEnum):
+    """Why pods are replaced in spite of `mode: InPlace`. A later release may store others."""
+
+    NO_COMMAND = "NoCommand"
+    SEVERAL_CONTAINERS = "SeveralContainers"
+    RESTART_POLICY = "RestartPolicy"
+    NOT_ONE_GANG = "NotOneGang"
+    NO_PYTHON = "NoPython"
+    SCHEDULER = "Scheduler"
+    SPEC_CHANGED = "SpecChanged"
+    CONTAINER_ENDED = "ContainerEnded"
+    SUSPECT_NODE = "SuspectNode"
+    NO_ANSWER = "NoAnswer"
+
+
+class InPlace(Model, frozen=True):
+    gathering: Annotated[
+        bool, doc("Whether this attempt keeps earlier pods, and its ranks have yet to begin.")
+    ] = False
+    fallback: Annotated[
+        str, doc("Why pods were or will be replaced all the same, in one word for programs.")
+    ] = ""
+    pod: Annotated[str, doc("The pod that was replaced, if the others stayed.")] = ""
+    message: Annotated[str, doc("What fallback says, in a sentence for people.")] = ""
+
+
+class Order(msgspec.Struct, frozen=True, gc=False):
+    """What a pod's supervisor is to do. `inpod.supervisor.protocol` has the steps."""
+
+    attempt: int
+    step: str
+    gather: tuple[tuple[str, int], ...] = ()
+    """Each task's size, if the attempt may begin only once all those pods are ready for it."""
+    grace: int = 0
+    """How long an earlier attempt's command has between SIGTERM and SIGKILL."""
+    since: datetime | None = None
+    """When the pod joined this attempt, unless it was made for it."""
+    shape: str = ""
+    """A hash of what the pod was made from, but for the job's size and attempt."""

@@ -1,0 +1,95 @@
+"""Which jobs get a supervisor in each pod, and how its marks divide a log."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from gpujob.api.job import Job, dependencies
+from gpujob.api.pod import Pod
+from gpujob.api.recovery import Fallback, InPlace, Order
+from gpujob.inpod.supervisor import protocol
+
+_decode_order = msgspec.json.Decoder(Order).decode
+
+
+def asks_for_in_place(job: Job) -> bool:
+    return job.spec.recovery is not None and job.spec.recovery.mode == "InPlace"
+
+
+def ruled_out(job: Job, in_place: InPlace | None = None) -> Fallback | None:
+    """Why none of this job's restarts can be in place."""
+    if in_place and in_place.fallback == Fallback.NO_PYTHON:
+        return Fallback.NO_PYTHON
+    for task in job.tasks.values():
+        pod = task.template.get("spec") or {}
+        if len(containers := pod.get("containers") or []) != 1:
+            return Fallback.SEVERAL_CONTAINERS
+        if not containers[0].get("command"):
+            return Fallback.NO_COMMAND
+        policy = containers[0].get("restartPolicy") or pod.get("restartPolicy") or "Never"
+        if policy != "Never" or containers[0].get("restartPolicyRules"):
+            return Fallback.RESTART_POLICY
+    if job.gang_size < job.replicas or any(map(dependencies, job.tasks.values())):
+        return Fallback.NOT_ONE_GANG
+    return None
+
+
+def first_order(job: Job, attempt: int, in_place: InPlace | None) -> Order | None:
+    """What a new pod is born with, if it gets a supervisor."""
+    if not asks_for_in_place(job) or ruled_out(job, in_place):
+        return None
+    return Order(attempt, protocol.RUN, to_gather(job, in_place))
+
+
+def to_gather(job: Job, in_place: InPlace | None) -> tuple[tuple[str, int], ...]:
+    tasks = job.tasks.values() if in_place and in_place.gathering else ()
+    return tuple((task.name, task.replicas) for task in tasks)
+
+
+def hub(job: Job) -> tuple[str, int]:
+    """The task and index of the pod whose supervisor hears from all the others."""
+    return next((task.name for task in job.tasks.values() if task.replicas), ""), 0
+
+
+class LastAttempt(NamedTuple):
+    text: str
+    """What the command wrote in it."""
+    mark: protocol.Message
+    """The supervisor's last word on it. Empty if there is none."""
+
+
+def last_attempt(log: str) -> LastAttempt:
+    """From the end of a supervised container's log."""
+    lines: list[str] = []
+    last: protocol.Message = {}
+    for line in log.splitlines(keepends=True):
+        text, message = protocol.split(line)
+        lines.append(text)
+        if message and "failures" not in message:
+            last = message
+            if message.get("started"):
+                lines.clear()
+    return LastAttempt("".join(lines), last)
+
+
+def as_supervised(pod: Pod, annotation: str, last_words: str) -> Pod:
+    """The record that a new pod would have, of one that may have served several attempts."""
+    try:
+        order = _decode_order(annotation)
+    except msgspec.DecodeError:  # Someone has spoilt it. The next restart replaces the pod.
+        return pod
+    pod = replace(pod, order=order, told_to_stop=pod.told_to_stop or order.step == protocol.EXIT)
+    if order.since and order.attempt == pod.attempt:
+        pod = replace(pod, started=order.since, running_since=order.since)
+    if not (mark := last_attempt(last_words).mark):
+        return pod
+    if failure := pod.failure:
+        # The container may have outlasted its command, waiting for an order.
+        stamp = mark.get("time")
+        is_sound = type(stamp) is int and failure.time and 0 < stamp < failure.time.timestamp()
+        time = datetime.fromtimestamp(mark["time"], UTC) if is_sound else failure.time
+        failure = replace(failure, message=last_attempt(failure.message).text, time=time)
+    # It may have ended just before it was relabelled.
+    return replace(pod, attempt=min(pod.attempt, max(0, mark["attempt"])), failure=failure)

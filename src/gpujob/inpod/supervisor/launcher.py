@@ -1,0 +1,144 @@
+"""Starts each attempt's command: from the warm standby if it can, and otherwise cold."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from . import python_command, torchrun
+from .peers import log
+from .processes import Processes, send
+
+_CANNOT_START = 128  # As a container's runtime says it.
+
+
+class Standby:
+    """The supervisor's end of `standby.py`."""
+
+    def __init__(self, pid: int, channel: socket.socket) -> None:
+        self.pid = pid
+        self._channel = channel
+        self._unread = b""
+
+    async def ask(self, request: object) -> int | None:
+        with suppress(OSError):
+            line = json.dumps(request).encode() + b"\n"
+            await asyncio.get_running_loop().sock_sendall(self._channel, line)
+        return await self.answer()
+
+    async def answer(self) -> int | None:
+        """None if the standby has gone."""
+        with suppress(OSError):
+            while b"\n" not in self._unread:
+                if not (more := await asyncio.get_running_loop().sock_recv(self._channel, 64)):
+                    break
+                self._unread += more
+        line, ended, self._unread = self._unread.partition(b"\n")
+        return int(line) if ended else None
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class Launcher:
+    def __init__(self, preload: list[str]) -> None:
+        self.processes = Processes()
+        self.pid: int | None = None  # The command's, while it runs.
+        self._preload = preload
+        self._standby: Standby | None = None
+        self._ending = 0  # The signal that came before there was a command to take it.
+
+    @property
+    def standbys(self) -> list[int]:
+        return [self._standby.pid] if self._standby else []
+
+    async def run(self, command: list[str], env: dict[str, str]) -> int:
+        """The command's exit code. What it has left behind is still there."""
+        try:
+            code = await self._run_warm(command, env)
+            if code is None:
+                code = 128 + self._ending if self._ending else await self._run_cold(command, env)
+            return code
+        finally:
+            self.pid, self._ending = None, 0
+
+    async def _run_cold(self, command: list[str], env: dict[str, str]) -> int:
+        try:
+            self.pid = self.processes.start(command, env)
+        except OSError as error:
+            log(f'exec: "{command[0]}": {error.strerror}')
+            return _CANNOT_START
+        return await self.processes.exit_of(self.pid)
+
+    def signal(self, number: int) -> None:
+        """To the command alone, as a kubelet would. Call it only while `run` has not returned."""
+        if self.pid:
+            send(self.pid, number)
+        else:  # The standby is still importing, so the script has no handler yet.
+            self._ending = number
+            for pid in self.standbys:
+                send(pid, signal.SIGKILL)
+
+    async def clear(self) -> None:
+        """End every process but the standby."""
+        await self.processes.kill_all(but=self.standbys)
+
+    async def _run_warm(self, command: list[str], env: dict[str, str]) -> int | None:
+        """None if the command has not been started."""
+        request = {"command": command, "env": env, "folder": str(Path.cwd())}
+        while not self._ending:
+            is_fresh = self._standby is None
+            standby = self._standby = self._standby or self._start_standby(command, env)
+            if standby is None:
+                break
+            if pid := await standby.ask(request):
+                return await self._follow(standby, pid)
+            self._drop(standby)  # It has died, or what it imported no longer fits.
+            await self.clear()
+            if is_fresh and not self._ending:
+                self._preload = []
+        return None
+
+    async def _follow(self, standby: Standby, pid: int) -> int:
+        self.pid = pid
+        if self._ending:
+            send(pid, self._ending)
+        as_an_orphan = self.processes.exit_of(pid)
+        if (code := await standby.answer()) is not None:
+            self.processes.forget(pid)
+            return code
+        self._drop(standby)
+        # Either the command is now our own child, or the standby took its exit code along.
+        while not as_an_orphan.done() and pid in self.processes.descendants():
+            await asyncio.wait([as_an_orphan], timeout=1)
+        return as_an_orphan.result() if as_an_orphan.done() else 128 + signal.SIGKILL
+
+    def _drop(self, standby: Standby) -> None:
+        standby.close()
+        self._standby = None
+
+    def _start_standby(self, command: list[str], env: dict[str, str]) -> Standby | None:
+        parsed = python_command.parse(command) if self._preload else None
+        if parsed is None:
+            return None
+        folder = Path(__file__).parent
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        # An expression, so that it leaves no name in `__main__`, which the script will get.
+        program = (
+            f"__import__('sys').path.append({str(folder.parent)!r});"
+            f"__import__('{folder.name}.standby').standby.main({theirs.fileno()},{self._preload!r})"
+        )
+        env = torchrun.as_its_workers_start(parsed, env) if parsed.is_torchrun else env
+        with theirs:
+            theirs.set_inheritable(True)
+            try:
+                pid = self.processes.start([*parsed.interpreter, "-c", program, *command], env)
+            except OSError:
+                ours.close()
+                return None
+        return Standby(pid, ours)

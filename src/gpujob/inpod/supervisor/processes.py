@@ -1,0 +1,113 @@
+"""Starts processes, and ends all that descend from them, wherever they have moved to."""
+
+from __future__ import annotations
+
+import asyncio
+import ctypes
+import os
+import re
+import resource
+import signal
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+LIBC = ctypes.CDLL(None)
+_PR_SET_CHILD_SUBREAPER = 36
+_RECHECK_SECONDS = 0.002
+_LONGEST_RECHECK_SECONDS = 0.05
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+
+
+class Processes:
+    """Orphans become the supervisor's children, so no double fork or new session escapes it."""
+
+    def __init__(self) -> None:
+        LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._exits: dict[int, asyncio.Future[int]] = {}
+        # What `setup` left running belongs to the pod, and not to an attempt.
+        self._older = {pid for pid, parent in _parents().items() if parent == os.getpid()}
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._allow_many_files()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def start(self, command: Sequence[str], env: Mapping[str, str]) -> int:
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+        try:
+            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+            return os.posix_spawnp(
+                command[0], list(command), env, setsid=True, setsigdef=ignored_by_python
+            )
+        finally:
+            self._allow_many_files()
+
+    def exit_of(self, pid: int) -> asyncio.Future[int]:
+        """Ask before the next `await`, or the process may be reaped unseen."""
+        self._exits[pid] = asyncio.get_running_loop().create_future()
+        return self._exits[pid]
+
+    def forget(self, pid: int) -> None:
+        self._exits.pop(pid, None)
+
+    def descendants(self, but: Collection[int] = ()) -> list[int]:
+        """Parents come first. The children of those in `but` do count."""
+        children: dict[int, list[int]] = {}
+        for pid, parent in _parents().items():
+            if pid not in self._older:
+                children.setdefault(parent, []).append(pid)
+        found = children.pop(os.getpid(), [])
+        for pid in found:
+            found += children.pop(pid, [])
+        return [pid for pid in found if pid not in but]
+
+    async def kill_all(self, but: Collection[int] = ()) -> None:
+        """Returns once all are reaped, and so have closed their sockets and devices."""
+        pause = _RECHECK_SECONDS
+        while living := self.descendants(but):
+            for pid in living:
+                send(pid, signal.SIGKILL)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_RECHECK_SECONDS)
+
+    def _allow_many_files(self) -> None:
+        """The hub has a connection from every pod."""
+        most = self._file_limits[1]
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self._older.discard(ended[0])
+                if (waiter := self._exits.pop(ended[0], None)) and not waiter.done():
+                    waiter.set_result(exit_code(ended[1]))
+
+
+def send(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def exit_code(status: int) -> int:
+    """As a container's runtime gives it."""
+    code = os.waitstatus_to_exitcode(status)
+    return 128 - code if code < 0 else code
+
+
+def oom_kills() -> int:
+    """How many of the container's processes the kernel has killed for their memory."""
+    for path in _OOM_COUNTERS:
+        with suppress(OSError):
+            if found := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
+                return int(found[1])
+    return 0
+
+
+def _parents() -> dict[int, int]:
+    parents = {}
+    for entry in Path("/proc").iterdir():
+        if entry.name.isdecimal():
+            with suppress(OSError, IndexError):
+                after_name = (entry / "stat").read_bytes().rpartition(b")")[2]
+                parents[int(entry.name)] = int(after_name.split()[1])
+    return parents

@@ -1,0 +1,73 @@
+"""What the controller and the supervisors say to each other. Both sides import this.
+
+The controller gives *orders*, in an annotation that the pod reads as a file. A supervisor holds no
+credentials, and answers in its log: *marks* say where its attempts begin and end. One supervisor,
+the *hub*, hears from all the others and logs signed *reports*, so one log tells of the whole job.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import re
+from typing import Any
+
+Message = dict[str, Any]
+
+PACKAGE = "gpujob_supervisor"
+PROGRAM_FOLDER = "/etc/gpujob-supervisor"
+KEY_FILE = "key"
+ORDER_FOLDER = "/etc/gpujob-order"
+ORDER_FILE = "order"
+SETTINGS_VARIABLE = "GPUJOB_SUPERVISOR"
+FIRST_ORDER_VARIABLE = "GPUJOB_FIRST_ORDER"
+UID_VARIABLE = "GPUJOB_POD_UID"
+HUB_PORT = 23455
+
+PYTHON = re.compile(r"python[\d.]*")
+NO_PYTHON = 199
+"""The exit code of a container whose image cannot run the supervisor."""
+
+# An order's `step`.
+RUN = "Run"
+HOLD = "Hold"  # End the earlier attempt, and wait.
+EXIT = "Exit"  # End the container, with the command's exit code.
+
+PREFIX = "[gpujob] "
+_OPENING = PREFIX + '{"attempt":'
+
+
+def encode(message: Message) -> str:
+    return json.dumps({"attempt": message["attempt"], **message}, separators=(",", ":"))
+
+
+def mark(message: Message) -> str:
+    return PREFIX + encode(message)
+
+
+def signed(message: Message, key: bytes) -> str:
+    """Anyone may reach a port, or get a job to log a line. Only the job has its key."""
+    text = mark(message)
+    return f"{text} {_signature(text, key)}"
+
+
+def verified(line: str, key: bytes) -> Message | None:
+    text, _, signature = line[max(0, line.rfind(_OPENING)) :].rstrip().rpartition(" ")
+    is_genuine = signature.isascii() and hmac.compare_digest(signature, _signature(text, key))
+    return split(text)[1] if is_genuine else None
+
+
+def split(line: str) -> tuple[str, Message | None]:
+    """The command's part of a line, such as an unfinished progress bar, and the supervisor's."""
+    start = line.rfind(_OPENING)
+    if start < 0:
+        return line, None
+    try:
+        message, _ = json.JSONDecoder().raw_decode(line, start + len(PREFIX))
+    except (ValueError, RecursionError):
+        return line, None
+    return (line[:start], message) if type(message["attempt"]) is int else (line, None)
+
+
+def _signature(text: str, key: bytes) -> str:
+    return hmac.new(key, text.encode(errors="replace"), "sha256").hexdigest()[:32]

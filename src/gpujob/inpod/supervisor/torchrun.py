@@ -1,0 +1,146 @@
+"""What a warm start needs of PyTorch. The real torchrun runs, and its workers are forks too."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from . import python_command
+from .python_command import PythonCommand
+from .warm import Imports, become, flush
+
+_HANDLER = "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler"
+_STORE_MAKERS = (
+    "torch.distributed.rendezvous",
+    "torch.distributed.elastic.rendezvous.static_tcp_rendezvous",
+)
+_WORKERS_FLAG = re.compile(r"(?:^| )--nproc[-_]per[-_]node[= ](\S+)")
+_MOST_WORKERS = 16  # When torchrun is to count the GPUs. Any further ones start cold.
+_STORE_PATIENCE_SECONDS = 2
+_STORE_POLL_SECONDS = 0.005
+
+
+def helpful_modules(command: PythonCommand, preload: list[str]) -> list[str]:
+    """The first optimizer imports `_dynamo`, which takes about as long as `torch` itself."""
+    launcher = ["torch.distributed.launcher.api"] if command.is_torchrun else []
+    return [*launcher, *(["torch._dynamo"] if "torch" in preload else [])]
+
+
+def as_its_workers_start(command: PythonCommand, env: dict[str, str]) -> dict[str, str]:
+    """torchrun sets this for several workers, and OpenMP reads it once, when it is loaded."""
+    return env if _workers(command, env) == 1 else {"OMP_NUM_THREADS": "1", **env}
+
+
+def connect_without_backoff() -> None:
+    """Ranks start together, and one that asks before rank 0 listens would pause for up to 1 s."""
+    for module in filter(None, map(sys.modules.get, _STORE_MAKERS)):
+        if store := getattr(module, "TCPStore", None):
+            module.TCPStore = _patient(store)  # type: ignore[attr-defined]
+
+
+def run(command: PythonCommand, imports: Imports) -> None:
+    """Workers are forked now, before torchrun has a thread, and wait to be told what they are."""
+    handler = getattr(sys.modules.get(_HANDLER), "SubprocessHandler", None)
+    spares: list[tuple[int, int]] = []
+    if handler and hasattr(handler, "_popen"):
+        for _ in range(_workers(command, dict(os.environ))):
+            theirs, ours = os.pipe()
+            if not (pid := os.fork()):
+                for descriptor in (ours, *(pipe for _, pipe in spares)):
+                    os.close(descriptor)
+                return _work(theirs, imports)
+            os.close(theirs)
+            spares.append((pid, ours))
+        _hand_out(handler, spares, command)
+    try:
+        return become(command)
+    except Exception:
+        # The job waits for this exit, and tearing PyTorch down would only delay it.
+        atexit._run_exitfuncs()
+        flush()
+        os._exit(1)
+
+
+def _workers(command: PythonCommand, env: dict[str, str]) -> int:
+    flag = _WORKERS_FLAG.search(" ".join(command.arguments))
+    count = flag[1] if flag else env.get("PET_NPROC_PER_NODE", "1")
+    return int(count) if count.isdecimal() else _MOST_WORKERS
+
+
+def _work(pipe: int, imports: Imports) -> None:
+    with os.fdopen(pipe, "rb") as orders:
+        order = orders.read()
+    if not order:
+        os._exit(0)
+    words, env, outputs = json.loads(order)
+    for descriptor, path in enumerate(outputs, start=1):
+        if path:
+            file = os.open(path, os.O_WRONLY)
+            os.dup2(file, descriptor)
+            os.close(file)
+    command = python_command.parse(words)
+    if command is None or not imports.hold_for(env) or not _is_unbuffered():
+        os.execvpe(words[0], words, env)
+    os.environ.clear()
+    os.environ.update(env)
+    become(command)
+
+
+def _is_unbuffered() -> bool:
+    """torchrun starts its workers with -u."""
+    return bool(getattr(sys.stdout, "write_through", False))
+
+
+def _hand_out(handler: Any, spares: list[tuple[int, int]], command: PythonCommand) -> None:
+    cold = handler._popen
+
+    def popen(self: Any, args: tuple[str, ...], env: dict[str, str]) -> Any:
+        if not spares or args[:2] != (sys.executable, "-u") or command.interpreter[1:]:
+            return cold(self, args, env)
+        pid, pipe = spares.pop()
+        os.setpgid(pid, pid)  # torchrun signals a worker's whole group.
+        outputs = [file and file.name for file in (self._stdout, self._stderr)]
+        with os.fdopen(pipe, "w") as orders:
+            json.dump([args, env, outputs], orders)
+        return _Forked(args, pid)
+
+    handler._popen = popen
+
+
+class _Forked(subprocess.Popen):  # type: ignore[type-arg]
+    """A `Popen` for a child that exists already."""
+
+    def __init__(self, args: tuple[str, ...], pid: int) -> None:
+        self._forked = pid
+        super().__init__(args)
+
+    def _execute_child(self, *_: object, **__: object) -> None:
+        self.pid, self._child_created = self._forked, True
+
+
+def _patient(store: Any) -> Any:
+    def make(*args: Any, **named: Any) -> Any:
+        given = dict(zip(("host_name", "port", "world_size", "is_master"), args), **named)
+        if not given.get("is_master") and given.get("port"):
+            _await_listener(given["host_name"], given["port"])
+        return store(*args, **named)
+
+    return make
+
+
+def _await_listener(host: str, port: int) -> None:
+    deadline = time.monotonic() + _STORE_PATIENCE_SECONDS
+    with suppress(OSError):  # Anything but a refusal is PyTorch's to handle.
+        address = str(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][4][0]), port
+        while time.monotonic() < deadline:
+            with suppress(ConnectionRefusedError), socket.create_connection(address, 1):
+                return
+            time.sleep(_STORE_POLL_SECONDS)
