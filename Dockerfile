@@ -3,10 +3,12 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
-RUN python -m venv /opt/gpujob \
- && /opt/gpujob/bin/pip install --no-cache-dir --constraint constraints.txt .
-# Only the local cluster needs the first two, and nothing needs an installer.
-RUN /opt/gpujob/bin/pip uninstall --yes py-rattler pyroute2 setuptools pip
+ENV PIP_PYTHON=/opt/gpujob/bin/python
+# Only the local cluster needs what is uninstalled. The root is read-only later, so compile here.
+RUN python -m venv --without-pip /opt/gpujob \
+ && python -m pip install --no-cache-dir --no-compile --constraint constraints.txt . \
+ && python -m pip uninstall --yes py-rattler pyroute2 \
+ && python -m compileall -q -j 0 /opt/gpujob/lib
 
 FROM python:3.11-slim
 COPY --from=build /opt/gpujob /opt/gpujob

@@ -1,21 +1,22 @@
-"""What each image holds. They stand in for the Dockerfiles, since there may be no Docker."""
+"""What each image holds. They stand in for those of a registry, which may be out of reach."""
 
-import re
 import subprocess
 import sys
 import sysconfig
-import tomllib
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-import gpujob
 from tests.node.real.archive import Image, Link
 
 REPOSITORY = Path(__file__).parents[3]
 BUSYBOX = Path("/bin/busybox")
+WHEELS = "/wheels"  # Where pip looks, in the image of Python.
 
+_LIBRARIES = Path("/lib", sysconfig.get_config_var("MULTIARCH"))
+# What a wheel may expect of any Linux, beside the libraries that Python itself loads.
+_MANYLINUX = ("libdl", "libgcc_s", "libpthread", "librt", "libstdc++", "libutil")
 _PYTHON_PATH = f"PATH={Path(sys.executable).parent}:/bin"
 _USERS = "root:x:0:0::/root:/bin/sh\nsshd:x:100:100::/var/empty:/bin/false\n"
 
@@ -32,15 +33,25 @@ def sandbox():
     return Image({"Entrypoint": [str(BUSYBOX), "sleep", "inf"]}, {BUSYBOX: BUSYBOX})
 
 
-def controller():
-    """Python and the packages that the Dockerfile keeps, and nothing of the tests'."""
-    image = Image({"Env": [_PYTHON_PATH], "Entrypoint": ["gpujob"], "User": "65532:65532"})
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    [removed] = re.findall(r"pip uninstall --yes (.*)", (REPOSITORY / "Dockerfile").read_text())
-    # An editable install's record of its dependencies may be older than that file.
-    _add_python(image, "gpujob", *project["dependencies"], without=removed.split())
-    image.copy(Path(gpujob.__file__).parent.rglob("*"))  # An editable install lists none of them.
+def python():
+    """Stands in for the official image: Python and pip, on BusyBox in place of Debian."""
+    image = busybox()
+    interpreter = Path(sys.executable).resolve()
+    image.config = {"Env": ["PATH=/usr/local/bin:/bin"]}
+    image.copy([interpreter])
+    _add_standard_library(image)
+    image.copy(path for name in _MANYLINUX for path in _LIBRARIES.glob(f"{name}.so.?"))
     image.copy_libraries()
+
+    prefixes = dict.fromkeys(["base", "platbase"], sys.base_prefix)
+    packages = Path(sysconfig.get_path("purelib", vars=prefixes))
+    pip = metadata.distribution("pip")
+    files = {packages / file: file.locate() for file in pip.files if file.parts[0] != ".."}
+    image.files |= {path: source for path, source in files.items() if source.is_file()}
+    image.files |= {
+        Path("/usr/local/bin/python"): Link(str(interpreter)),
+        Path("/etc/pip.conf"): f"[global]\nno-index = yes\nfind-links = {WHEELS}\n",
+    }
     return image
 
 
@@ -66,15 +77,19 @@ def _job(example, path):
     return image
 
 
-def _add_python(image, *requirements, without=()):
+def _add_python(image, *requirements):
     programs = Path(sys.executable).parent
     image.copy([*programs.glob("python*"), Path(sys.prefix, "pyvenv.cfg")])
+    _add_standard_library(image)
+    for distribution in _with_dependencies(requirements):
+        needed = filter(_is_needed, distribution.files)
+        image.copy(Path(distribution.locate_file(file)).resolve() for file in needed)
+
+
+def _add_standard_library(image):
     for entry in Path(sysconfig.get_path("stdlib")).iterdir():
         if entry.name not in ("site-packages", "test", "idlelib", "tkinter"):
             image.copy(path for path in [entry, *entry.rglob("*")] if _is_needed(Path(path.name)))
-    for distribution in _with_dependencies(requirements):
-        needed = filter(_is_needed, () if distribution.name in without else distribution.files)
-        image.copy(Path(distribution.locate_file(file)).resolve() for file in needed)
 
 
 def _is_needed(path):

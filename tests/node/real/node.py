@@ -14,8 +14,9 @@ from tests.node.real.settings import NODE_NAME, SANDBOX_IMAGE
 from tests.support.cluster import Cluster
 from tests.support.operator_tools import installed
 
-_NEEDED = ("containerd", "ctr", "runc", "iptables", "ip", "unshare", "nsenter", images.BUSYBOX)
-_DEBIAN_PACKAGES = "busybox-static containerd iproute2 iptables runc"
+_NEEDED = ("buildah", "containerd", "ctr", "runc", "iptables", "ip", "unshare", "nsenter")
+_IMPORT = ("ctr", "--namespace=k8s.io", "images", "import", "-")
+_DEBIAN_PACKAGES = "buildah busybox-static containerd iproute2 iptables runc"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +32,15 @@ class RealNode(Cluster):
         return self.inside(*super().kubectl_command(*args))
 
     def load(self, name, image):
-        command = self.inside("ctr", "--namespace=k8s.io", "images", "import", "-")
+        command = self.inside(*_IMPORT)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as ctr:
             image.write(name, ctr.stdin)
         assert ctr.returncode == 0, f"containerd refused the image {name}"
+
+    def load_archive(self, path):
+        command = self.inside(*_IMPORT)
+        with path.open("rb") as archive:
+            subprocess.run(command, stdin=archive, stdout=subprocess.DEVNULL, check=True)
 
     def add_gpus(self, count):
         """Only a number: the scheduler and the kubelet count them, and attach no device."""
@@ -50,7 +56,7 @@ def obstacle():
     """Why this machine cannot run a real node, if it cannot."""
     if os.geteuid() != 0:
         return "A kubelet needs root. Run `sudo make test-node`, best in a virtual machine."
-    if missing := [str(name) for name in _NEEDED if not shutil.which(name)]:
+    if missing := [str(name) for name in (*_NEEDED, images.BUSYBOX) if not shutil.which(name)]:
         return f"Not found: {', '.join(missing)}. On Debian: apt-get install {_DEBIAN_PACKAGES}"
     if not any(hierarchy.controllers == "memory" for hierarchy in cgroups.hierarchies()):
         return "The real node needs cgroup v1. Boot with systemd.unified_cgroup_hierarchy=0."

@@ -4,7 +4,7 @@ import subprocess
 
 import yaml
 
-from tests.node.real import images
+from tests.node.real.buildah import controller_archive
 from tests.support.operator_tools import CHART, helm
 
 NAMESPACE = "gpujob-system"
@@ -12,7 +12,7 @@ NAMESPACE = "gpujob-system"
 
 def install_chart(node):
     image = yaml.safe_load((CHART / "values.yaml").read_text())["image"]
-    node.load(image, images.controller())
+    node.load_archive(controller_archive(image))
     node.kubectl("create", "namespace", NAMESPACE)
     node.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
     command = (helm(), "install", "gpujob", CHART, f"--namespace={NAMESPACE}")
