@@ -43,8 +43,8 @@ def python():
     image.copy(path for name in _MANYLINUX for path in _LIBRARIES.glob(f"{name}.so.?"))
     image.copy_libraries()
 
-    prefixes = dict.fromkeys(["base", "platbase"], sys.base_prefix)
-    packages = Path(sysconfig.get_path("purelib", vars=prefixes))
+    where = [interpreter, "-c", "import site; print(site.getsitepackages()[0])"]
+    packages = Path(subprocess.check_output(where, text=True).strip())
     pip = metadata.distribution("pip")
     files = {packages / file: file.locate() for file in pip.files if file.parts[0] != ".."}
     image.files |= {path: source for path, source in files.items() if source.is_file()}
