@@ -9,8 +9,6 @@ spec:
     mpi: [--slots=2] # With GPUs, leave this out: a worker then has a slot for each.
   tasks:
     - name: master
-      dependsOn: {name: [worker]}
-      policies: [{event: TaskCompleted, action: CompleteJob}]
       template:
         spec:
           containers:
@@ -25,6 +23,3 @@ spec:
             - name: worker
               image: example/mpi:1
               command: [sh, sshd.sh]
-              readinessProbe:
-                tcpSocket: {port: 22}
-                periodSeconds: 1

@@ -54,7 +54,6 @@ def test_t24_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example
     master, worker = (task["template"]["spec"]["containers"][0] for task in job.spec["tasks"])
     master["command"][1:1] = ["--host", "$(MPI_HOST)", "-np", "2"]
     worker["command"] += ["-p", "2222"]
-    worker["readinessProbe"]["tcpSocket"]["port"] = 2222
     assert job.run(**environment(series)) == workers("mpi", 0, 1)
 
 

@@ -31,12 +31,13 @@ class JobManifests:
         except InvalidJob as invalid:
             self.mistakes += invalid.mistakes
         self.mistakes += self._ask_plugins(lambda plugin: plugin.problems())
+        servers = () if self.mistakes else tuple(self._servers())
         # An edit that cannot be carried out must not cost the pods that are running.
         fixed = not self.mistakes and (
             any(plugin.fixes_membership for plugin in self._plugins.values())
             or any(system.fixes_membership(job) for system in admissions(job))
         )
-        self.job = replace(job, fixed_membership=fixed)
+        self.job = replace(job, fixed_membership=fixed, servers=servers)
 
     @cached_property
     def warnings(self) -> list[Mistake]:
@@ -91,6 +92,13 @@ class JobManifests:
             for pod in (self.draft(task.name, index) for index in range(task.replicas)):
                 groups.join(pod)
                 yield self.manifest(pod)
+
+    def _servers(self) -> Iterator[str]:
+        for name, plugin in self._plugins.items():
+            try:
+                yield from plugin.servers()
+            except Exception as error:
+                self.mistakes.append(_crash(name, error))
 
     def _ask_plugins(self, ask: Callable[[Plugin], Iterable[str]]) -> Iterator[Mistake]:
         for name, plugin in self._plugins.items():
