@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from gpujob.api.status import Failure as Failure
     from gpujob.api.status import Phase as Phase
     from gpujob.files import FileError as FileError
+    from gpujob.files import Settings as Settings
+    from gpujob.files import project_settings as project_settings
     from gpujob.files import to_yaml as to_yaml
     from gpujob.install import InvalidValues as InvalidValues
     from gpujob.kube import ApiError as ApiError
@@ -46,13 +48,14 @@ if TYPE_CHECKING:
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.stored import JobEvent as JobEvent
     from gpujob.sdk.sweeps import sweep as sweep
+    from gpujob.sdk.workdir.staging import snapshot_of as snapshot_of
 
 _MODULES = {
     "api.crd": "crd",
     "api.model": "InvalidJob",
     "api.resource": "GpuJob",
     "api.status": "Failure Phase",
-    "files": "FileError to_yaml",
+    "files": "FileError Settings project_settings to_yaml",
     "install": "InvalidValues",
     "kube": "ApiError KubeError",
     "local": "LocalCluster LocalClusterError",
@@ -67,6 +70,7 @@ _MODULES = {
     "sdk.remote.ranks": "Rank RankNotRunning",
     "sdk.stored": "JobEvent",
     "sdk.sweeps": "sweep",
+    "sdk.workdir.staging": "snapshot_of",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

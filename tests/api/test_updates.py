@@ -27,6 +27,8 @@ VALUES = {
     "spec.securityContext": ({"runAsUser": 1}, {"runAsUser": 2}),
     "spec.podLabels": ({"team": "a"}, {"team": "b"}),
     "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
+    "spec.code": tuple({"digest": digest, "parts": 1} for digest in "ab"),
+    "spec.setup": ("a", "b"),
     "spec.plugins": ({"svc": []}, {"svc": ["--disable-network-policy"]}),
     "spec.volumes": tuple([{"mountPath": path, "volumeClaimName": "a"}] for path in ("/a", "/b")),
     "spec.minAvailable": (1, 0),

@@ -4636,6 +4636,28 @@ spec:
                     description: With InPlace, the Python modules that a warm standby imports ahead. By default torch under the pytorch plugin. An empty list means no standby.
                     maxItems: 64
                 description: How the job restarts.
+              code:
+                type: object
+                properties:
+                  digest:
+                    type: string
+                    description: The start of the archive's SHA-256.
+                    pattern: "^[0-9a-f]+$"
+                    maxLength: 64
+                  parts:
+                    type: integer
+                    format: int32
+                    description: How many Secrets hold it.
+                    minimum: 1
+                    maximum: 32
+                required:
+                - digest
+                - parts
+                description: A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it.
+              setup:
+                type: string
+                description: Shell text that each pod's first container runs before its command.
+                maxLength: 65536
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -4682,8 +4704,8 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations)]"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations: these cannot be changed after the job is created"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)]"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations, code, setup: these cannot be changed after the job is created"
             - rule: has(self.env) == has(oldSelf.env) && (!has(self.env) || self.env == oldSelf.env)
               message: cannot be changed after the job is created
               fieldPath: ".env"

@@ -64,6 +64,8 @@ FROZEN_TOGETHER = (
     "securityContext",
     "podLabels",
     "podAnnotations",
+    "code",
+    "setup",
 )
 _RULED_ELSEWHERE: dict[type, tuple[str, ...]] = {Spec: (*FROZEN_TOGETHER, *movable.OF_SHORT_FORM)}
 

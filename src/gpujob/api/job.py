@@ -12,6 +12,7 @@ from gpujob.api.names import SHORT_FORM_TASK
 from gpujob.api.resource import GpuJob
 from gpujob.api.short_form import pod_template
 from gpujob.api.spec import Spec, TaskSpec
+from gpujob.api.uploads import variable_secrets
 from gpujob.api.usage import pod_requests
 
 _DEFAULT_RETRIES = 3
@@ -126,6 +127,10 @@ class Job:
     def pod_revision(self) -> str:
         """Changes with the edits that replace every pod."""
         return fingerprint([self.revision, self.layout([t.replicas for t in self.tasks.values()])])
+
+    @cached_property
+    def variable_secrets(self) -> list[str]:
+        return variable_secrets(task.template for task in self.tasks.values())
 
     def resized(self, replicas: dict[str, int]) -> "Job":
         """The same job with these sizes for its tasks."""

@@ -263,6 +263,10 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
     WaitReason.CONCURRENCY: lambda w: (
         f"Waiting for its turn in the group {w.name}, which runs {w.limit} at a time"
     ),
+    WaitReason.UPLOAD_MISSING: lambda w: (
+        f"Waiting for its upload, as {_object(w)} does not exist; if nothing is sending it, "
+        "delete the job and submit it again"
+    ),
     WaitReason.KIND_NOT_SERVED: lambda w: (
         f"Waiting for the cluster to serve {w.kind} in {w.name}, which --gang {w.system} needs"
     ),

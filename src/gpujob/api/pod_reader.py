@@ -12,6 +12,7 @@ from gpujob.api.pod import Pod, PodPhase, PodReason, Queued
 from gpujob.api.resource import OwnerReference
 from gpujob.api.status import NODE_PRESSURE
 from gpujob.api.supervision import as_supervised
+from gpujob.api.uploads import failed_step
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
@@ -229,7 +230,7 @@ def _last_crash(restarted: list[_ContainerStatus]) -> PodReason | None:
         if exit and exit.exit_code and not container.state.running:
             message = exit.message[-_MAX_MESSAGE:]
             return PodReason(
-                exit.reason or "Error", message, exit.finished_at, (exit.exit_code,), container.name
+                _reason(exit), message, exit.finished_at, (exit.exit_code,), container.name
             )
     return None
 
@@ -254,12 +255,16 @@ def _failure(pod: _Pod) -> PodReason | None:
     exits.sort(key=lambda named: named[1].finished_at or datetime.max.replace(tzinfo=UTC))
     name, first = exits[0] if exits else ("", _Detail())
     return PodReason(
-        status.reason or first.reason or "Error",
+        status.reason or _reason(first),
         (status.message or first.message)[-_MAX_MESSAGE:],
         first.finished_at,
         tuple(exit.exit_code for _, exit in exits),
         name,
     )
+
+
+def _reason(exit: _Detail) -> str:
+    return (failed_step(exit.message) or "Error") if exit.reason in ("", "Error") else exit.reason
 
 
 def _disruption(

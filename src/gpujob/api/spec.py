@@ -9,6 +9,7 @@ from gpujob.api.order import After, Concurrency
 from gpujob.api.policies import Policy, Request
 from gpujob.api.recovery import Recovery
 from gpujob.api.scheduling import NetworkTopology, Scheduling
+from gpujob.api.uploads import Code
 
 MAX_PODS = 100_000
 MAX_TASKS = 100
@@ -274,6 +275,14 @@ class Spec(Model, frozen=True):
         Concurrency | None, doc("Limits how many jobs of a group have pods at once, oldest first.")
     ] = None
     recovery: Annotated[Recovery | None, doc("How the job restarts.")] = None
+    code: Annotated[
+        Code | None,
+        doc("A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it."),
+    ] = None
+    setup: Annotated[
+        str | None,
+        doc("Shell text that each pod's first container runs before its command.", maxLength=65536),
+    ] = None
 
     @property
     def total_replicas(self) -> int:

@@ -41,6 +41,8 @@ class WaitReason(StrEnum):
     """Jobs wait for each other. `awaited` has them, this one first."""
     CONCURRENCY = "Concurrency"
     """Its concurrency group is at its limit. The group's `name`, `limit`"""
+    UPLOAD_MISSING = "UploadMissing"
+    """A Secret with its code or variables has not been sent, or was deleted. `kind`, `name`"""
     KIND_NOT_SERVED = "KindNotServed"
     """The cluster lacks a kind that `--gang` demands. `kind`, `name` of its group, `system`"""
     WORKLOAD_MISSING = "WorkloadMissing"
@@ -92,6 +94,7 @@ class WaitReason(StrEnum):
 
 
 ROUTINE = (
+    WaitReason.UPLOAD_MISSING,
     WaitReason.CREATING,
     WaitReason.PLACING,
     WaitReason.STARTING,

@@ -11,7 +11,7 @@ from gpujob.cli.options import connection_options
 _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
 # To add a command, write `commands/NAME.py` and name it here.
 _SECTIONS = {
-    "Run": ["run", "local"],
+    "Run": ["run", "rerun", "local"],
     "Look": [
         "watch",
         "logs",

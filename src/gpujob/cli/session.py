@@ -38,10 +38,10 @@ def with_client(
     return asyncio.run(session())
 
 
-def job_argument(command: Command) -> Command:
+def job_argument(command: Command, parameter: str = "name") -> Command:
     """Adds `name`, one job's."""
     return click.argument(
-        "name",
+        parameter,
         metavar="JOB",
         callback=lambda _ctx, _parameter, name: name and _bare(name),
         shell_complete=complete_job_names,

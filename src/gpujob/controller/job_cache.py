@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from gpujob.api.model import InvalidJob
 from gpujob.api.resource import GpuJob
-from gpujob.api.waiting import LONGEST_RETRY
+from gpujob.api.waiting import LONGEST_RETRY, WaitReason
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.start_probe import StartProbe
@@ -58,7 +58,10 @@ class JobCache:
         return cache
 
     def block(self, blocked: Blocked, now: datetime) -> None:
-        wait = min(_FIRST_RETRY * (1 << min(self._tries, 10)), LONGEST_RETRY)
+        is_upload = blocked.waiting.reason == WaitReason.UPLOAD_MISSING  # It is on its way.
+        wait = min(
+            _FIRST_RETRY / (8 if is_upload else 1) * (1 << min(self._tries, 10)), LONGEST_RETRY
+        )
         retry_at = None if blocked.kind == "mistake" else now + wait
         self._tries += 1
         self.blocked = blocked

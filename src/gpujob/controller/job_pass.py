@@ -133,7 +133,7 @@ class JobPass(Generic[R]):
         await cache.silence.look(self._client, self.job, self.pods, self.now)
         pods = await cache.starts.explain(self._client, self.job, self.pods, self.now)
         self._wake_times += [cache.silence.next_look, cache.starts.next_look]
-        bare = not (self.job.spec.plugins or self.job.spec.volumes or self.listener)
+        bare = side_objects.needs_none(self.job) and not self.listener
         observed = Observed(
             pods=pods,
             obstacle=cache.obstacle,

@@ -14,15 +14,24 @@ from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.controller import sentinels
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership, still_there
 from gpujob.controller.writes import together
-from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
+from gpujob.kube import SECRETS, AlreadyExists, Client, KubeError, NotFound, Resource
+from gpujob.kube.wire import ObjectMetadata
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
+def needs_none(job: Job) -> bool:
+    return not (job.spec.plugins or job.spec.volumes or job.spec.code or job.variable_secrets)
+
+
 async def provision(client: Client, job: Job, objects: list[SideObject]) -> None:
     for volume in job.spec.volumes:
-        if volume.volume_claim_name:
-            await _require_claim(client, job, volume.volume_claim_name)
+        if name := volume.volume_claim_name:
+            await _require(client, job, _CLAIMS, name, WaitReason.CLAIM_MISSING)
+    # They follow the job, and its pods would hold their GPUs meanwhile. The last part comes last.
+    last_part = job.spec.code.part_secrets[-1:] if job.spec.code else []
+    for name in (*job.variable_secrets, *last_part):
+        await _require(client, job, SECRETS, name, WaitReason.UPLOAD_MISSING)
     await ensure(client, job, objects)
 
 
@@ -37,13 +46,13 @@ async def release(client: Client, job: Job, objects: list[SideObject]) -> None:
     await together(_remove(client, job, side.manifest) for side in objects if not side.outlives_run)
 
 
-async def _require_claim(client: Client, job: Job, name: str) -> None:
+async def _require(client: Client, job: Job, kind: Resource, name: str, absent: WaitReason) -> None:
     try:
-        await client.get(_CLAIMS, name, namespace=job.namespace)
+        await client.get(kind, name, namespace=job.namespace, into=ObjectMetadata)
     except NotFound:
-        raise Blocked("passing", Waiting(WaitReason.CLAIM_MISSING, _CLAIMS.kind, name)) from None
+        raise Blocked("passing", Waiting(absent, kind.kind, name)) from None
     except KubeError as error:
-        waiting = Waiting(WaitReason.CANNOT_READ, _CLAIMS.kind, name, detail=str(error))
+        waiting = Waiting(WaitReason.CANNOT_READ, kind.kind, name, detail=str(error))
         raise Blocked("passing", waiting) from error
 
 

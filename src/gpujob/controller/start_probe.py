@@ -79,7 +79,8 @@ def _sources(pod_spec: Object) -> Iterator[tuple[Resource, Object]]:
 
 
 async def _first_missing(client: Client, job: Job, task: str) -> Waiting | None:
-    for resource, source in _sources(job.tasks[task].template["spec"]):
+    parts = [(SECRETS, {"name": n}) for n in (job.spec.code.part_secrets if job.spec.code else ())]
+    for resource, source in (*_sources(job.tasks[task].template["spec"]), *parts):
         name = source.get("secretName") or source.get("name", "")
         try:
             found = await client.get(resource, name, namespace=job.namespace)

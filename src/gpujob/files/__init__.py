@@ -1,6 +1,7 @@
 """Manifests as people write them. docs/files.md says what is read, and how."""
 
 from gpujob.files.errors import FileError
+from gpujob.files.project import Settings, project_settings
 from gpujob.files.reading import LoadedJob, Lookup, read_as_converted, read_jobs
 from gpujob.files.settings import read_mapping
 from gpujob.files.writing import to_yaml
@@ -9,6 +10,8 @@ __all__ = [
     "FileError",
     "LoadedJob",
     "Lookup",
+    "Settings",
+    "project_settings",
     "read_as_converted",
     "read_jobs",
     "read_mapping",

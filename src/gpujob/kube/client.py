@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
@@ -13,7 +14,7 @@ from gpujob.kube import wire
 from gpujob.kube.config import load_config
 from gpujob.kube.errors import NotFound, api_error
 from gpujob.kube.fence import Fence
-from gpujob.kube.request import Exchange, Query, Request
+from gpujob.kube.request import METADATA_ONLY, Exchange, Query, Request
 from gpujob.kube.resources import PODS, Resource, api_path, collection_path, object_path
 from gpujob.kube.transport import REPLY_SECONDS, Transport
 from gpujob.kube.websocket import Channels, open_channels
@@ -318,6 +319,8 @@ class Client:
         raise NotFound(f"the cluster has no kind {kind} in {api_version}", 404, "NotFound")
 
     async def _call(self, request: Request, into: type[T]) -> T:
+        if into is wire.ObjectMetadata:
+            request = replace(request, accept=METADATA_ONLY)
         return wire.decode(await self._transport.call(request), into)
 
     def _path(

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 Query = Mapping[str, str | int | list[bytes] | None]  # None is left out, and a list repeats.
 
+ANY_JSON = "application/json, */*"
+METADATA_ONLY = f"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, {ANY_JSON}"
+
 _WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -25,6 +28,7 @@ class Request:
     query: Query = field(default_factory=dict)
     body: bytes | None = None  # Every write has one, and no read.
     content_type: str = "application/json"
+    accept: str = ANY_JSON
 
     def exchange(self, status: int | None, seconds: float) -> Exchange:
         parts = self.path.split("/")[4 if self.path.startswith("/apis/") else 3 :]

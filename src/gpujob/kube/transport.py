@@ -19,7 +19,7 @@ from gpujob.kube.credentials import ClientCertificate, CredentialCache, Credenti
 from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unauthorized, Unreachable, api_error
 from gpujob.kube.fence import Fence
 from gpujob.kube.proxies import proxy_for
-from gpujob.kube.request import Exchange, Request
+from gpujob.kube.request import ANY_JSON, Exchange, Request
 from gpujob.kube.tls import tls_context
 
 _CONNECTIONS = 64  # For ordinary requests. Streams have a pool of their own, with no limit.
@@ -171,7 +171,7 @@ class Transport:
         pool: aiohttp.ClientSession,
         silence: float | None,
     ) -> aiohttp.ClientResponse:
-        headers = self._headers_for(credentials)
+        headers = self._headers_for(credentials, request.accept)
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
         body, fence = request.body, self._fence
@@ -194,8 +194,10 @@ class Transport:
         address = f"{self._cluster.server}{request.path}?{urlencode(query, doseq=True)}"
         return URL(address, encoded=True)
 
-    def _headers_for(self, credentials: Credentials) -> list[tuple[str, str]]:
-        headers = [*self._headers, ("Accept", "application/json, */*")]
+    def _headers_for(
+        self, credentials: Credentials, accept: str = ANY_JSON
+    ) -> list[tuple[str, str]]:
+        headers = [*self._headers, ("Accept", accept)]
         if credentials.authorization:
             headers.append(("Authorization", credentials.authorization))
         return headers

@@ -1,6 +1,6 @@
 """The envelopes around objects in the API's JSON."""
 
-from typing import Generic, Literal, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -37,6 +37,12 @@ class _ServedResource(Struct):
 
 class ResourceList(Struct):
     resources: tuple[_ServedResource, ...] = ()
+
+
+class ObjectMetadata(Struct):
+    """As `into`, it has the server leave out the rest of the object, such as a Secret's data."""
+
+    metadata: dict[str, Any]
 
 
 class Identity(Struct, frozen=True):

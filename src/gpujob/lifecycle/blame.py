@@ -14,6 +14,7 @@ from gpujob.api.diagnoses import GPU_FAULT
 from gpujob.api.pod import Pod
 from gpujob.api.policies import Event
 from gpujob.api.status import NEVER_STARTED, NODE_PRESSURE
+from gpujob.api.uploads import STEP_FAILURES
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -72,7 +73,8 @@ def _absent_peer(draft: StatusDraft, incident: Incident) -> Pod | None:
     """A pod that the failed one may have waited for in vain. A quick crash is its own."""
     job, pod = draft.job, incident.pod
     waited = incident.crash.lost_a_peer or lifetime(incident) >= draft.timings.quick_failure
-    if not (pod and waited and (job.is_gang or job.fixed_membership)):
+    has_begun = incident.cause.reason not in STEP_FAILURES.values()
+    if not (pod and has_begun and waited and (job.is_gang or job.fixed_membership)):
         return None
     peers = [peer for state in draft.task_states.values() for peer in state.open_pods()]
     absent = [

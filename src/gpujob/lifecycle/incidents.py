@@ -11,6 +11,7 @@ from gpujob.api.cause import Cause
 from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Event
 from gpujob.api.status import Failure
+from gpujob.api.uploads import STEP_FAILURES
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.tracebacks import CrashReport, hides_its_cause, read_crash_report
@@ -141,6 +142,8 @@ def _has_waited(draft: StatusDraft, victim: Incident) -> bool:
 def _failure(draft: StatusDraft, task_state: TaskState, pod: Pod, cause: PodReason) -> Incident:
     time = _no_later_than_now(draft, cause.time)
     crash = read_crash_report(draft.observed.log_tails.get(pod.uid) or cause.message)
+    if cause.reason in STEP_FAILURES.values():  # It has met no peer, whatever pip says.
+        crash = replace(crash, lost_a_peer=False)
     return Incident(Event.POD_FAILED, task_state, pod.index, cause, time, crash=crash)
 
 

@@ -13,7 +13,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.supervision import first_order
 from gpujob.api.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
-from gpujob.manifests import pods, supervision, volumes
+from gpujob.manifests import pods, supervision, volumes, workdir
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.registry import load_plugins
@@ -38,11 +38,17 @@ class JobManifests:
             or any(system.fixes_membership(job) for system in admissions(job))
         )
         self.job = replace(job, fixed_membership=fixed, servers=servers)
+        if not self.mistakes and len(self._without_workdir) == len(job.tasks):
+            self.mistakes += self._without_workdir
 
     @cached_property
     def warnings(self) -> list[Mistake]:
         """What will not go as the user may expect, in a job that has no `mistakes`."""
-        return [*spec_warnings(self.job), *self._ask_plugins(lambda plugin: plugin.warnings())]
+        return [
+            *spec_warnings(self.job),
+            *self._without_workdir,
+            *self._ask_plugins(lambda plugin: plugin.warnings()),
+        ]
 
     def draft(
         self,
@@ -61,6 +67,7 @@ class JobManifests:
                 raise InvalidJob(_crash(name, error)) from error
         if order := first_order(self.job, attempt, in_place):
             supervision.wrap(self.job, pod, order)
+        workdir.wrap(self.job, pod)
         pods.finish(self.job, pod, avoided_nodes)
         return pod
 
@@ -99,6 +106,10 @@ class JobManifests:
                 yield from plugin.servers()
             except Exception as error:
                 self.mistakes.append(_crash(name, error))
+
+    @cached_property
+    def _without_workdir(self) -> list[Mistake]:
+        return list(workdir.tasks_left_out(self.job, lambda task: self.draft(task, 0)))
 
     def _ask_plugins(self, ask: Callable[[Plugin], Iterable[str]]) -> Iterator[Mistake]:
         for name, plugin in self._plugins.items():

@@ -135,3 +135,5 @@ def _in_shell(words: list[_Word]) -> Iterator[Launch]:
         elif token["separator"]:
             yield from _launches(simple)
             simple = []
+    if text.text.rstrip().endswith(('exec "$@"', 'exec "$$@"')):  # A wrapper, then its $0.
+        yield from _launches(words[words.index(text) + 2 :])

@@ -141,6 +141,8 @@ class Client:
     # Assigned one by one, so that a type checker sees each signature.
     submit = _blocking(AsyncClient.submit)
     submit_all = _blocking(AsyncClient.submit_all)
+    rerun = _blocking(AsyncClient.rerun)
+    result = _blocking(AsyncClient.result)
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)
     list_documents = _blocking(AsyncClient.list_documents)

@@ -3,28 +3,32 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from gpujob.api import names
 from gpujob.api.draft import literal
 from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
-from gpujob.api.resource import GpuJob
+from gpujob.api.resource import GpuJob, Metadata
+from gpujob.api.spec import Spec
 from gpujob.convert import Find, find_nothing
 from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
 from gpujob.sdk import flags
+from gpujob.sdk.functions import calls
+from gpujob.sdk.like import document_like
 from gpujob.sdk.runtimes import cluster_lookup
+from gpujob.sdk.workdir import staging
 
 LOCAL_IMAGE = "gpujob.invalid/local"
 """The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""
 
+_DEFAULTS = Spec(image=LOCAL_IMAGE, gpus=0, replicas=1)
 _LONGEST_STEM = 24  # Leaves room for a task's name and an index in the pods' names.
 _SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
 
@@ -33,12 +37,12 @@ _warned_of: set[str] = set()
 
 
 def job(
-    command: Sequence[str] = (),
+    command: Sequence[str] | Callable[..., object] = (),
     *,
     name: str | None = None,
     image: str | None = None,
-    gpus: int = 0,
-    replicas: int = 1,
+    gpus: int | None = None,
+    replicas: int | None = None,
     plugins: Sequence[str] | Mapping[str, Sequence[str]] = (),
     env: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -58,27 +62,49 @@ def job(
     deadline: str | float | None = None,
     stall_timeout: str | None = None,
     after: str | Sequence[str | GpuJob | Mapping[str, str]] = (),
+    code: str | os.PathLike[str] | None = None,
+    setup: str | None = None,
+    volume: str | Sequence[str] = (),
+    secret: str | Sequence[str] = (),
+    secret_env: str | Sequence[str] | Mapping[str, str] = (),
+    args: Mapping[str, Any] | None = None,
+    like: GpuJob | None = None,
     **spec: Any,
 ) -> GpuJob:
-    """A job of `replicas` like pods, each with `gpus` GPUs. Raises `InvalidJob`.
+    """A job of `replicas` like pods (1), each with `gpus` GPUs (0). Raises `InvalidJob`.
 
     `command` and `env` reach the process as they are: Kubernetes expands no `$(VAR)` in them.
     The flags of `gpujob run` are arguments of the same name, and any other field of the spec goes
     by its snake_case name, such as `max_retry=3`.
+
+    `command` may be a function, which every rank calls with `args`: see `Client.result`. `code`
+    is packed at once, and sent by `submit`. With `like`, what is not given is as in that job.
     """
     if isinstance(command, str) or isinstance(plugins, str):
         raise TypeError("command and plugins are lists of words, not one string")
     if not isinstance(plugins, Mapping):
         plugins = dict.fromkeys(plugins, ())
+    stem = _stem([getattr(command, "__name__", "")] if callable(command) else command)
+    if callable(command):
+        env = {**(env or {}), **calls.variables_for(command, args or {})}
+        several = (gpus or 0) > 1 or "PET_NPROC_PER_NODE" in env
+        command = calls.command_for(several_in_a_pod=several and "pytorch" in plugins)
+    elif args is not None:
+        raise TypeError("args are a function's; a command's arguments are words of the command")
+    packed = (like and like.spec.code) if code is None else staging.stage_code(code)
     requests = {k: v for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None}
     short_form = {
-        "image": LOCAL_IMAGE if image is None else image,
+        "image": image,
         "command": [literal(word) for word in command] or None,
         "gpus": gpus,
         "gpuResource": gpu_resource,
         "replicas": replicas,
         "plugins": dict(plugins) or None,
-        "env": [{"name": k, "value": literal(v)} for k, v in (env or {}).items()] or None,
+        "env": _variables(env or {}, secret_env) or None,
+        "envFrom": [{"secretRef": {"name": n}} for n in dict.fromkeys(flags.each(secret))] or None,
+        "volumes": flags.parse_volumes(flags.each(volume)) or None,
+        "code": packed,
+        "setup": setup,
         "resources": {"requests": requests} if requests else None,
         "workingDir": workdir,
         "nodeSelector": dict(node_selector or {}) or None,
@@ -93,18 +119,12 @@ def job(
         "stallTimeout": stall_timeout,
         "after": [*map(_predecessor, [after] if isinstance(after, str) else after)] or None,
     }
-    identity = {"generateName": f"{_stem(command)}-"} if name is None else {"name": name}
-    document = {
-        "apiVersion": names.API_VERSION,
-        "kind": names.KIND,
-        "metadata": {**identity, "labels": {**(labels or {}), **(label or {})}},
-        "spec": flags.merged(
-            short_form, {_camel_case(name): value for name, value in spec.items()}
-        ),
-    }
+    changes = _plain(flags.merged(short_form, {_camel_case(k): v for k, v in spec.items()}))
+    like = like or GpuJob(metadata=Metadata(generate_name=f"{stem}-"), spec=_DEFAULTS)
+    document = document_like(like, name, {**(labels or {}), **(label or {})}, changes)
     built, _, remarks = load_document(_plain(document))
     _warn(built, remarks)
-    return built
+    return replace(built, spec=replace(built.spec, code=packed))  # It keeps the snapshot alive.
 
 
 def load(
@@ -175,6 +195,16 @@ def _predecessor(job: str | GpuJob | Mapping[str, str]) -> object:
         if isinstance(job, str)
         else job
     )
+
+
+def _variables(
+    env: Mapping[str, str], secret_env: str | Sequence[str] | Mapping[str, str]
+) -> list[Object]:
+    hidden = [secret_env] if isinstance(secret_env, str) else secret_env
+    if both := next((name for name in hidden if name in env), None):
+        raise InvalidJob(Mistake(("secret_env",), f"{both} is in env too; give it once"))
+    plain = [{"name": name, "value": literal(value)} for name, value in env.items()]
+    return [*plain, *staging.stage_variables(hidden)]
 
 
 def _warn(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:

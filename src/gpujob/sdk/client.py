@@ -33,6 +33,7 @@ from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.stored import GPUJOBS, JobEvent, Target, as_job
 from gpujob.sdk.text import printable
+from gpujob.sdk.workdir.uploading import Uploader
 
 if TYPE_CHECKING:
     from gpujob.sdk.insight import (
@@ -80,8 +81,10 @@ class AsyncClient:
         from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
         from gpujob.sdk.runtimes import find_for
 
+        if not dry_run:
+            return (await self.submit_all([job]))[0]
         document = as_document(job, await find_for(self.kube, job, self.namespace))
-        return await self._create(document, dry_run=dry_run)
+        return await self._create(document, dry_run=True)
 
     async def submit_all(
         self,
@@ -96,16 +99,35 @@ class AsyncClient:
         from gpujob.sdk.build import as_document
         from gpujob.sdk.runtimes import find_for
 
+        jobs = [*jobs]  # Their snapshots last only as long as they do.
         documents = [as_document(j, await find_for(self.kube, j, self.namespace)) for j in jobs]
         if len(documents) > 1:
             for document in documents:
                 await self._create(document, dry_run=True)
         created = []
-        for document in documents:
-            created.append(await self._create(document, dry_run=False))
-            if on_submit:
-                on_submit(created[-1])
+        async with Uploader(self.kube) as uploader:
+            for document in documents:
+                created.append(await self._create(document, dry_run=False))
+                await uploader.add(created[-1], document)
+                if on_submit:
+                    on_submit(created[-1])
         return created
+
+    async def rerun(self, /, job: JobRef, command: Sequence[str] = (), **changes: Any) -> GpuJob:
+        """Submit a new job with this one's spec and code. `changes` are as for `gpujob.job`."""
+        from gpujob.sdk import build
+
+        return await self.submit(build.job(command, like=await self.get(job), **changes))
+
+    async def result(self, job: JobRef, *, timeout: float | None = None) -> Any:
+        """Wait, as `wait` does, for what the job's function returns on rank 0."""
+        from gpujob.sdk.functions import calls
+
+        found = await self.get(job)
+        calls.require_function(found)
+        found = await self.wait(found, timeout=timeout)
+        lines = self.logs(found, ranks=[0], pattern=calls.RESULT_LINE)
+        return calls.result_in(found, [line.text async for line in lines])
 
     async def get(self, job: JobRef) -> GpuJob:
         """The job as it is now."""

@@ -24,6 +24,18 @@ def parse_toleration(text: str) -> Object:
     return {"key": key, **match} | ({"effect": effect} if effect else {})
 
 
+def parse_volumes(texts: Sequence[str]) -> list[Object]:
+    """Each is `CLAIM:PATH`. Of two for one path, the later counts."""
+    claims = {}
+    for text in texts:
+        claim, _, path = text.partition(":")
+        if not claim or not path.startswith("/") or ":" in path:
+            message = f"{text!r} is not of the form CLAIM:PATH, such as data:/data"
+            raise InvalidJob(Mistake(("spec", "volumes"), message))
+        claims[path] = claim
+    return [{"volumeClaimName": claim, "mountPath": path} for path, claim in claims.items()]
+
+
 def user_context(uid: int) -> Object:
     return {"runAsUser": uid, "runAsNonRoot": True} if uid else {"runAsUser": 0}
 

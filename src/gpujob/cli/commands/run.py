@@ -10,8 +10,13 @@ from click.core import ParameterSource
 
 import gpujob
 from gpujob.cli.options import connection_options, files_option, given, output_option
+from gpujob.cli.output import print_data
+from gpujob.cli.project import WithProjectSettings
 from gpujob.cli.session import read_files
-from gpujob.cli.terminal import showing_warnings
+from gpujob.cli.terminal import say, showing_warnings
+
+# What a file cannot hold, or what goes with it.
+_ALSO_FOR_FILES = ("code", "setup", "volume", "secret", "secret_env")
 
 
 def _parse_plugins(
@@ -49,7 +54,7 @@ def _parse_sweep(
 
 # A flag that `run` does not name below goes to `gpujob.job`, as the argument of the same name.
 # Flags end where the command begins, so that its own flags are not taken for ours.
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=WithProjectSettings, context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @files_option(required=False)
 @click.option("--name", help="The job's name. By default one is generated.")
@@ -76,6 +81,18 @@ def _parse_sweep(
 )
 @click.option(
     "--max-retry", type=click.IntRange(min=0), help="Restarts after a failure.  [default: 0]"
+)
+@click.option("--code", metavar="DIR", help="Send this folder, and start in a copy of it.")
+@click.option("--setup", metavar="TEXT", help="Shell text to run in each pod before the command.")
+@click.option("--volume", metavar="CLAIM:PATH", multiple=True, help="Mount a claim. May repeat.")
+@click.option(
+    "--secret", metavar="NAME", multiple=True, help="A Secret to take variables from. May repeat."
+)
+@click.option(
+    "--secret-env",
+    metavar="VAR",
+    multiple=True,
+    help="A variable of your shell, passed through a Secret. May repeat.",
 )
 @click.option("--cpu", metavar="AMOUNT", help="CPUs to request for each pod, such as 8 or 500m.")
 @click.option("--memory", metavar="AMOUNT", help="Memory to request for each pod, such as 32Gi.")
@@ -141,6 +158,13 @@ def _parse_sweep(
     help="With --local: each node's GPUs. By default, enough for the jobs.",
 )
 @click.option("-d", "--detach", is_flag=True, help="Submit, print the names and return.")
+@click.option("--dry-run", is_flag=True, help="Print the jobs, and store nothing.")
+@click.option(
+    "--no-settings",
+    is_flag=True,
+    expose_value=False,
+    help="Do not read [tool.gpujob] in pyproject.toml.",
+)
 @output_option()
 @click.option("--fold", is_flag=True, help="Print once a line that several ranks print.")
 @click.option("--no-prefix", is_flag=True, help="Leave out the pod's name before each line.")
@@ -157,6 +181,8 @@ def run(
     output: str | None,
     fold: bool,
     no_prefix: bool,
+    dry_run: bool,
+    like: "gpujob.GpuJob | None" = None,
     **short_form: Any,
 ) -> None:
     """Run jobs and follow their logs.
@@ -166,28 +192,37 @@ def run(
 
     \b
       gpujob run --local --replicas 3 --plugin pytorch -- python train.py
-      gpujob run --image example/trainer:1 --gpus 8 -- torchrun train.py
+      gpujob run --code . --image example/trainer:1 --gpus 8 -- torchrun train.py
       gpujob run -f job.yaml
     """
     source = click.get_current_context().get_parameter_source
     fields = {k: v for k, v in short_form.items() if source(k) is ParameterSource.COMMANDLINE}
-    _check_source(command, files, fields, local)
+    if not like:
+        _check_source(command, files, fields, local)
     _check_place(local, detach, shaped=nodes is not None or gpus_per_node is not None)
-    if output and not detach:
-        raise click.UsageError("-o needs --detach: without it, the output is the jobs' logs.")
+    if output and not (detach or dry_run):
+        raise click.UsageError(
+            "-o needs --detach or --dry-run: otherwise the output is the jobs' logs."
+        )
     if max_parallel and not sweep:
         raise click.UsageError("--max-parallel needs --sweep.")
 
     from gpujob.cli import launch
 
     with showing_warnings():
-        jobs = read_files(files) if files else [gpujob.job(command, **fields)]
+        jobs = read_files(files) if files else [gpujob.job(command, like=like, **fields)]
+        if files and fields:
+            jobs = [gpujob.job(like=job, **fields) for job in jobs]
         if sweep:
             jobs = [
                 one for job in jobs for one in gpujob.sweep(job, sweep, max_parallel=max_parallel)
             ]
     style = launch.Style(prefix=not no_prefix, folded=fold)
-    if detach:
+    if snapshot := next(filter(None, map(gpujob.snapshot_of, jobs)), None):
+        say(f"{'Would send' if dry_run else 'Sending'} {snapshot}")
+    if dry_run:
+        print_data(jobs, output or "yaml")
+    elif detach:
         launch.detached(jobs, output or "name")
     elif local:
         sys.exit(launch.locally(jobs, style, nodes or 1, gpus_per_node))
@@ -198,8 +233,9 @@ def run(
 def _check_source(
     command: tuple[str, ...], files: tuple[str, ...], fields: dict[str, Any], local: bool
 ) -> None:
-    if files and (command or fields):
-        extra = "a command" if command else next(p.opts[0] for p in run.params if p.name in fields)
+    others = [p.opts[0] for p in run.params if p.name in fields and p.name not in _ALSO_FOR_FILES]
+    if files and (command or others):
+        extra = "a command" if command else others[0]
         raise click.UsageError(f"-f describes the whole job, so it cannot go with {extra}.")
     if not files and not command and (local or "image" not in fields):
         raise click.UsageError("Give a file with -f, or a command after --.")

@@ -8,6 +8,7 @@ from gpujob.api.diagnoses import diagnose
 from gpujob.api.messages import DISRUPTIONS, lower_first
 from gpujob.api.pod import Pod
 from gpujob.api.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
+from gpujob.api.uploads import SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.snapshot import Snapshot
@@ -17,6 +18,8 @@ from gpujob.sdk.text import format_diagnosis
 _OWN_FAULTS = {
     "OOMKilled": "ran out of memory",
     "CrashLoop": "kept crashing",
+    SETUP_FAILED: "failed in its setup, before the command began",
+    UNPACK_FAILED: "could not unpack its code and enter it",
     NODE_PRESSURE: "kept being evicted by nodes that ran short",
 }
 
@@ -99,6 +102,8 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
         yield Step("The cluster did this, so it spent no retry.")
     elif failure.reason == "OOMKilled":
         yield Step("Raise the container's memory limit, or use fewer data loader workers.")
+    elif failure.reason == UNPACK_FAILED:
+        yield Step("Check that the image has cat, tar and gzip, and that workingDir exists.")
     elif failure.reason == NODE_PRESSURE:
         yield Step("Request as much memory and ephemeral storage as it uses.")
     elif failure.diagnosis == GPU_OUT_OF_MEMORY:

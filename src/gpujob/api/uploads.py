@@ -1,0 +1,50 @@
+"""What a client stores in Secrets beside a job: a folder's snapshot, and its shell's variables."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from gpujob.api.model import Model, Object, doc
+
+PART_BYTES = 1 << 20  # All that a Secret holds.
+MAX_PARTS = 32
+PART_KEY = "part"
+VARIABLES_PREFIX = "gpujob-env-"
+
+# A pod's `reason` if it failed before its command, by the step that its log names.
+SETUP_FAILED, UNPACK_FAILED = "SetupFailed", "UnpackFailed"
+STEP_FAILURES = {"setup": SETUP_FAILED, "unpack": UNPACK_FAILED}
+STEP_MARK = "gpujob: failed_step="
+
+
+class Code(Model, frozen=True, weakref=True):
+    digest: Annotated[
+        str, doc("The start of the archive's SHA-256.", pattern="^[0-9a-f]+$", maxLength=64)
+    ]
+    parts: Annotated[int, doc("How many Secrets hold it.", minimum=1, maximum=MAX_PARTS)]
+
+    @property
+    def secret(self) -> str:
+        """The empty Secret that the jobs own, and that owns the parts."""
+        return f"gpujob-code-{self.digest}"
+
+    @property
+    def part_secrets(self) -> list[str]:
+        return [f"{self.secret}-{number}" for number in range(self.parts)]
+
+
+def variable_secrets(templates: Iterable[Object]) -> list[str]:
+    """The Secrets of `--secret-env` that these pod templates read."""
+    sources = (
+        (variable.get("valueFrom") or {}).get("secretKeyRef") or {}
+        for template in templates
+        for container in template["spec"]["containers"]
+        for variable in container.get("env") or ()
+    )
+    names = dict.fromkeys(source.get("name", "") for source in sources)
+    return [name for name in names if name.startswith(VARIABLES_PREFIX)]
+
+
+def failed_step(last_lines: str) -> str | None:
+    """The reason for a container that ended with these lines, if its command never began."""
+    _, marked, step = last_lines.rpartition(STEP_MARK)
+    return STEP_FAILURES.get(step.strip()) if marked else None

@@ -1,0 +1,37 @@
+"""`gpujob rerun`: `run`, with a stored job to start from."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from gpujob.cli.commands import run
+from gpujob.cli.session import job_argument, with_client
+
+# They choose another job, or a cluster that does not have this one.
+_ONLY_OF_RUN: dict[str, Any] = {
+    "files": (),
+    "local": False,
+    "nodes": None,
+    "gpus_per_node": None,
+}
+
+
+@click.command()
+@partial(job_argument, parameter="old")
+def rerun(old: str, **flags: Any) -> None:
+    """Run a job again as a new one, with changes.
+
+    It has the old job's spec, code and secrets. Flags and a command after -- replace those parts.
+    pyproject.toml is not read.
+
+    \b
+      gpujob rerun train --name longer -- torchrun train.py --epochs 9
+      gpujob rerun train --code .
+    """
+    like = with_client(lambda client: client.get(old))
+    assert run.run.callback
+    run.run.callback(like=like, **flags, **_ONLY_OF_RUN)
+
+
+rerun.params += [p for p in run.run.params if p.name not in (*_ONLY_OF_RUN, "no_settings")]

@@ -1,0 +1,106 @@
+"""Gives `run` the flags in `[tool.gpujob]`, as if they stood first on its command line.
+
+So a flag that is typed wins, one that may repeat adds up, and every flag of `run` can be set.
+"""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import click
+
+import gpujob
+from gpujob.cli.options import given
+from gpujob.cli.terminal import say
+
+_PATHS = ("code", "files", "kubeconfig")
+_WHERE = ("kubeconfig", "context")
+_OF_LOCAL = ("nodes", "gpus_per_node")
+# All that is not about the job itself, which `-f` describes.
+_OF_THE_RUN = (*_WHERE, *_OF_LOCAL, "namespace", "local", "detach", "output", "fold", "no_prefix")
+
+
+class WithProjectSettings(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        parsed, _, _ = self.make_parser(ctx).parse_args(list(args))
+        options = [p for p in self.get_params(ctx) if isinstance(p, click.Option)]
+        typed = {option.name for option in options if option.name in parsed}
+        typed |= {flag for flag in (*_WHERE, "namespace") if given(flag)}
+        if typed.isdisjoint({"help", "no_settings"}) and (settings := gpujob.project_settings()):
+            args = [*_flags(ctx, options, settings, typed), *args]
+        return super().parse_args(ctx, args)
+
+
+def _flags(
+    ctx: click.Context,
+    options: list[click.Option],
+    settings: "gpujob.Settings",
+    typed: Collection[str | None],
+) -> Iterator[str]:
+    by_key = {flag[2:]: o for o in options for flag in o.opts if flag.startswith("--")}
+    words = {}
+    for key, value in settings.values.items():
+        if not (option := by_key.get(flag := key.replace("_", "-"))):
+            raise settings.unknown(key, list(by_key))
+        try:
+            words[option, flag] = _words(ctx, option, value, settings.file.parent)
+        except click.BadParameter as error:
+            raise settings.mistake(key, error.message) from None
+    written = {option.name for (option, _), values in words.items() if values}
+    used = [(o, flag) for o, flag in words if words[o, flag] and _applies(o, typed, written)]
+    if used:
+        say(f"From {os.path.relpath(settings.file)}: {', '.join(flag for _, flag in used)}")
+    for option, flag in used:
+        yield from (f"--{flag}" if option.is_flag else f"--{flag}={w}" for w in words[option, flag])
+
+
+def _applies(
+    option: click.Option, typed: Collection[str | None], written: Collection[str | None]
+) -> bool:
+    """A setting yields to a flag that replaces it, or that it cannot go with."""
+    name = option.name
+    names_cluster = any(flag in typed for flag in _WHERE)
+    is_local = "local" in typed or ("local" in written and not names_cluster)
+    if name in typed and not option.multiple:
+        return False
+    if "files" in typed and name not in _OF_THE_RUN:
+        return False
+    if name in ("local", *_OF_LOCAL):
+        return is_local
+    if name in (*_WHERE, "detach", "output"):
+        return "local" not in typed
+    return True
+
+
+def _words(ctx: click.Context, option: click.Option, value: object, folder: Path) -> list[str]:
+    """The flag's values, checked as on the command line."""
+    if option.is_flag:
+        if not isinstance(value, bool):
+            raise click.BadParameter("must be true or false")
+        return [""] * value
+    if option.multiple and isinstance(value, dict):
+        words = [f"{key}={_pair(item)}" for key, item in value.items()]
+    else:
+        words = [*map(_word, value if option.multiple and isinstance(value, list) else [value])]
+    if option.name in _PATHS:
+        words = [str(folder / Path(word).expanduser()) for word in words]
+    checked = option.type_cast_value(ctx, words if option.multiple else words[0])
+    if option.callback and option.expose_value:
+        option.callback(ctx, option, checked)
+    return words
+
+
+def _pair(value: object) -> str:
+    if isinstance(value, list):  # As the values of a sweep.
+        return ",".join(map(_word, value))
+    return _word(value)
+
+
+def _word(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | int | float):
+        raise click.BadParameter(f"takes a string or a number, not a {type(value).__name__}")
+    return str(value)

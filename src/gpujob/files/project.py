@@ -1,0 +1,48 @@
+"""Reads `[tool.gpujob]` from a project's pyproject.toml."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpujob.api.model import Object
+from gpujob.api.validation import suggestion
+from gpujob.files.errors import FileError, Unreadable, with_location
+from gpujob.files.sources import read_text
+
+
+@dataclass(frozen=True)
+class Settings:
+    file: Path
+    values: Object
+    """As written. The keys are the flags of `gpujob run`, without their dashes."""
+
+    def mistake(self, key: str, message: str) -> FileError:
+        return FileError(with_location(str(self.file), None, f"tool.gpujob.{key}: {message}"))
+
+    def unknown(self, key: str, known: list[str]) -> FileError:
+        return self.mistake(key, f"`gpujob run` has no such flag{suggestion(key, known)}")
+
+
+def project_settings(folder: str | os.PathLike[str] = ".") -> Settings | None:
+    """From the nearest pyproject.toml, here or above, that has the table. Raises `FileError`."""
+    start = Path(folder).absolute()
+    for file in (step / "pyproject.toml" for step in (start, *start.parents)):
+        try:
+            # Another tool's file must not stop `gpujob run`, however broken it is.
+            if not os.access(file, os.R_OK) or not file.is_file() or not _mentions_us(file):
+                continue
+            tools = tomllib.loads(read_text(str(file))).get("tool")
+        except (Unreadable, tomllib.TOMLDecodeError) as error:
+            line = error.line if isinstance(error, Unreadable) else None
+            raise FileError(with_location(str(file), line, str(error))) from None
+        values = tools.get("gpujob") if isinstance(tools, dict) else None
+        if isinstance(values, dict):
+            return Settings(file, values)
+        if values is not None:
+            raise FileError(with_location(str(file), None, "tool.gpujob must be a table"))
+    return None
+
+
+def _mentions_us(file: Path) -> bool:
+    return b"gpujob" in file.read_bytes().replace(b"\0", b"")  # In UTF-16 as well.

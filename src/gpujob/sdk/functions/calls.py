@@ -1,0 +1,57 @@
+"""The command and variables that call a function, and the way back for its result."""
+
+import base64
+import inspect
+import json
+import re
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpujob.api.resource import GpuJob
+from gpujob.sdk.errors import JobError
+from gpujob.sdk.functions import runner
+from gpujob.sdk.functions.source import module_of, refusal
+
+RESULT_LINE = re.compile(rf"{runner.RESULT_MARK} (\d+)/(\d+) <(.*)>$")
+_MAX_VARIABLE = 120_000  # Linux starts no program with a variable of 128 KiB.
+_START = "import os; exec(os.environ['GPUJOB_RUNNER'])"
+
+
+def command_for(*, several_in_a_pod: bool) -> list[str]:
+    launcher = ["torchrun", "--no-python"] if several_in_a_pod else []
+    return [*launcher, "python3", "-c", _START]
+
+
+def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> dict[str, str]:
+    """Raises `InvalidJob`."""
+    source = module_of(function)
+    try:
+        inspect.signature(function).bind(**args)
+        arguments = json.dumps(dict(args))
+    except (TypeError, ValueError) as error:
+        raise refusal(f"args must be JSON, and fit {function.__name__}: {error}") from None
+    # Encoded, so that a sweep does not take an f-string's braces for its own.
+    packed = base64.b64encode(zlib.compress(source.encode())).decode()
+    for what, text in ("it, with the data that it uses,", packed), ("args", arguments):
+        if len(text) > _MAX_VARIABLE:
+            raise refusal(f"{what} may take {_MAX_VARIABLE:,} bytes; send more with code=")
+    own = inspect.getsource(runner)
+    return {"GPUJOB_FUNCTION": packed, "GPUJOB_ARGS": arguments, "GPUJOB_RUNNER": own}
+
+
+def require_function(job: GpuJob) -> None:
+    if _START not in job.spec.command:
+        raise JobError(f"{job.name} runs a command and not a function, so it has no result")
+
+
+def result_in(job: GpuJob, lines: Sequence[str]) -> Any:
+    """Of the last run: one pod's log may hold several."""
+    pieces = [found for line in lines if (found := RESULT_LINE.search(line))]
+    last = pieces[-int(pieces[-1][2]) :] if pieces else []
+    if not last or [int(piece[1]) for piece in last] != list(range(1, int(last[-1][2]) + 1)):
+        raise JobError(
+            f"{job.name} has succeeded, but rank 0's log holds no result: its pod is gone, or "
+            "the function did not return"
+        )
+    return json.loads("".join(piece[3] for piece in last))

@@ -1,0 +1,54 @@
+"""Runs in the user's image, as the text of a variable: the standard library of Python 3.9 only."""
+
+import asyncio
+import base64
+import importlib
+import inspect
+import json
+import os
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+RESULT_MARK = "gpujob: result"
+MAX_RESULT = 1 << 20
+_PIECE = 4000  # A pipe keeps a write of up to 4,096 bytes whole among those of other processes.
+
+
+def main() -> None:
+    source = zlib.decompress(base64.b64decode(os.environ["GPUJOB_FUNCTION"]))
+    # A file, for tracebacks and spawned processes. Here even a read-only container may write.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "gpujob_function.py").write_bytes(source)
+        sys.path.append(folder)
+        try:
+            function = importlib.import_module("gpujob_function").gpujob_main
+            result = function(**json.loads(os.environ["GPUJOB_ARGS"]))
+            if inspect.iscoroutine(result):
+                result = asyncio.run(result)
+            if os.environ.get("RANK", os.environ["GPUJOB_INDEX"]) == "0":
+                _report(result)
+        except Exception:
+            sys.excepthook(*sys.exc_info())  # While the file is there to quote from.
+            sys.exit(1)
+
+
+def _plain(value: object) -> object:
+    if hasattr(value, "tolist"):  # Tensors, and NumPy's arrays and numbers.
+        return value.tolist()
+    raise TypeError(f"the function's result holds a {type(value).__name__}, which is not JSON")
+
+
+def _report(result: object) -> None:
+    text = json.dumps(result, default=_plain)
+    if len(text) > MAX_RESULT:
+        raise ValueError("the function's result is over 1 MiB of JSON; write it to a volume")
+    sys.stdout.flush()
+    pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+    for number, piece in enumerate(pieces, 1):
+        os.write(1, f"{RESULT_MARK} {number}/{len(pieces)} <{piece}>\n".encode())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From a folder on this machine to the Secrets that a job's pods unpack."""

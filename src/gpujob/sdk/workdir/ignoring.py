@@ -1,0 +1,115 @@
+"""Which of a folder's files are sent: git's rules, and then those of `.gpujobignore`."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pathspec import PathSpec, Pattern
+
+_NEVER_SENT = (".git", "__pycache__")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_TRAILING_SPACES = re.compile(r"(?<!\\)((?:\\\\)*) +$")
+# Git has these in brackets, and pathspec does not.
+_CLASSES = {"digit": "0-9", "lower": "a-z", "upper": "A-Z", "alpha": "A-Za-z", "alnum": "0-9A-Za-z"}
+# pathspec lets a pattern match everything below what it names, but git judges each entry alone.
+# So patterns and paths both end in a step that no name can hold, which says what the entry is.
+_FOLDER, _FILE, _EITHER = "/\0d", "/\0f", "/\0?"
+
+
+@dataclass(frozen=True)
+class _RuleFile:
+    folder: str
+    """Where its patterns start from, with a slash at the end."""
+    spec: "PathSpec[Pattern]"
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """Those in force in one folder. In each tuple the first file with an opinion decides."""
+
+    ours: tuple[_RuleFile, ...] = ()
+    gits: tuple[_RuleFile, ...] = ()
+
+    def entering(self, folder: Path) -> "_Rules":
+        gits = self.gits
+        if os.path.lexists(folder / ".git"):  # No rule of git's reaches into another repository.
+            gits = _read(folder, ".git/info/exclude")
+        ours = _read(folder, ".gpujobignore") + self.ours
+        return replace(self, ours=ours, gits=_read(folder, ".gitignore") + gits)
+
+    def ignore(self, path: str, *, is_folder: bool) -> bool:
+        for file in (*self.ours, *self.gits):
+            entry = _bytewise(path.removeprefix(file.folder)) + (_FOLDER if is_folder else _FILE)
+            if (ignored := file.spec.check_file(entry).include) is not None:
+                return bool(ignored)
+        return False
+
+
+def walk(root: Path) -> Iterator[os.DirEntry[str]]:
+    """Each entry to send, by name, and a folder before what is in it. No link is followed."""
+    return _walk(root, _rules_above(root))
+
+
+def _walk(folder: Path, outer: _Rules) -> Iterator[os.DirEntry[str]]:
+    rules = outer.entering(folder)
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if entry.name in _NEVER_SENT or rules.ignore(entry.path, is_folder=is_folder):
+            continue
+        if not is_folder:
+            yield entry
+        elif not any(os.path.lexists(f"{entry.path}/{mark}") for mark in _ENVIRONMENT_MARKS):
+            yield entry
+            yield from _walk(Path(entry.path), rules)
+
+
+def _rules_above(root: Path) -> _Rules:
+    """Those of the repository that the folder is in, unless they ignore the folder itself."""
+    way = [root, *root.parents]
+    top = next((at for at, step in enumerate(way) if os.path.lexists(step / ".git")), 0)
+    rules = _Rules()
+    for at in range(top, 0, -1):
+        rules = rules.entering(way[at])
+        if rules.ignore(str(way[at - 1]), is_folder=True):
+            return _Rules()
+    return rules
+
+
+def _read(folder: Path, name: str) -> tuple[_RuleFile, ...]:
+    if not (folder / name).is_file():
+        return ()
+    data = (folder / name).read_bytes()
+    if b"\0" in data:  # As from PowerShell's `>`. To ignore nothing in silence could send keys.
+        raise UnicodeError(f"{folder / name} is not UTF-8 text, which git needs too")
+    lines = data.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
+    patterns: list[Pattern] = []
+    for line in lines:
+        with suppress(ValueError, re.error):  # Git skips a malformed pattern as well.
+            patterns += PathSpec.from_lines("gitignore", [_for_one_entry(line)]).patterns
+    return (_RuleFile(os.path.join(folder, ""), PathSpec(patterns)),)  # noqa: PTH118
+
+
+def _for_one_entry(line: str) -> str:
+    line = _TRAILING_SPACES.sub(r"\1", line.removesuffix("\r"))
+    negation = "!" if line.startswith("!") else ""
+    pattern = line.removeprefix("!").removesuffix("/")
+    if not pattern or line.startswith("#"):
+        return ""
+    for name, members in _CLASSES.items():
+        pattern = pattern.replace(f"[:{name}:]", members)
+    if "/" not in pattern:
+        pattern = f"**/{pattern}"
+    if pattern.endswith("/**"):
+        pattern += "/*"
+    return f"{negation}/{pattern.removeprefix('/')}{_FOLDER if line.endswith('/') else _EITHER}"
+
+
+def _bytewise(path: str) -> str:
+    """Git compares bytes, whatever the encoding."""
+    return os.fsencode(path).decode("latin-1")

@@ -1,0 +1,101 @@
+"""`[tool.gpujob]`, `--dry-run`, and one job made like another. None needs a cluster."""
+
+import json
+
+import msgspec
+import pytest
+
+import gpujob
+from gpujob.cli.commands.run import run
+from tests.support.commands import invoke
+
+SETTINGS = """
+[tool.gpujob]
+image = "trainer:1"
+gpus = 8
+max_retry = 2
+code = "src"
+plugin = ["pytorch"]
+volume = ["data:/data", "old:/out"]
+secret-env = "TOKEN"
+env = { A = 1, B = true }
+"""
+
+
+@pytest.fixture
+def dry_run(folder, monkeypatch):
+    def ran(settings, *words):
+        root = folder({"pyproject.toml": settings, "src/pyproject.toml": "[broken", "src/a": ""})
+        monkeypatch.chdir(root / "src")
+        monkeypatch.setenv("TOKEN", "hunter2")
+        return invoke(root / "no kubeconfig", "run", "--dry-run", "-ojson", *words)
+
+    return ran
+
+
+def test_flags_win_and_those_that_repeat_add_up(dry_run):
+    ran = dry_run(SETTINGS, "--gpus=1", "--env=A=2", "--volume=new:/out", "torchrun", "--gpus=3")
+    spec = json.loads(ran.stdout)["spec"]
+    assert (spec["image"], spec["gpus"], spec["maxRetry"]) == ("trainer:1", 1, 2)
+    assert [(v["name"], v.get("value")) for v in spec["env"]] == [
+        ("A", "2"),
+        ("B", "true"),
+        ("TOKEN", None),
+    ]
+    assert [volume["volumeClaimName"] for volume in spec["volumes"]] == ["data", "new"]
+    assert "From ../pyproject.toml: image, max-retry, code," in ran.stderr
+    assert "Would send 2 files of " in ran.stderr
+    assert "hunter2" not in ran.output
+
+
+def test_settings_yield_to_what_they_cannot_go_with(dry_run):
+    job = gpujob.to_yaml(msgspec.to_builtins(gpujob.job(["true"], name="plain")))
+    place = '[tool.gpujob]\nimage = "i"\ncontext = "big"\ndetach = true\nnodes = 2\n'
+    assert dry_run(place, "--local", "true").exit_code == 0
+    assert dry_run(place, "true").exit_code == 0
+    assert "needs --image" in dry_run(place, "--no-settings", "true").stderr
+    with open("job.yaml", "w") as file:  # noqa: PTH123
+        file.write(job)
+    assert "code" not in json.loads(dry_run(SETTINGS, "-f", "job.yaml").stdout)["spec"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (
+            "replica = 2",
+            "tool.gpujob.replica: `gpujob run` has no such flag; did you mean replicas?",
+        ),
+        ("gpus = -1", "tool.gpujob.gpus: -1 is not in the range"),
+        ('image = ["a"]', "tool.gpujob.image: takes a string or a number, not a list"),
+        ('local = "yes"', "tool.gpujob.local: must be true or false"),
+        ('env = ["A"]', "tool.gpujob.env: 'A' is not of the form"),
+        ("gpus = ", "pyproject.toml: Invalid value (at line 2"),
+    ],
+)
+def test_a_mistake_names_its_file_and_key(dry_run, line, message):
+    ran = dry_run(f"[tool.gpujob]\n{line}\n", "true")
+    assert ran.exit_code == 1
+    assert message in ran.stderr
+
+
+def test_every_flag_of_run_has_a_long_name_to_be_a_key():
+    options = [option for option in run.params if option.name != "command"]
+    assert all(any(flag.startswith("--") for flag in option.opts) for option in options)
+
+
+@pytest.mark.parametrize("word", ["hf_s3cret", "TOKEN=hf_s3cret", "sk-s3cret"])
+def test_a_value_given_for_a_name_is_not_repeated(word):
+    with pytest.raises(gpujob.InvalidJob, match="export its value") as refused:
+        gpujob.job(["true"], secret_env=word)
+    assert "s3cret" not in str(refused.value)
+
+
+def test_a_job_like_a_stored_one_changes_only_what_is_given():
+    old = gpujob.job(["a"], image="i", gpus=2, env={"A": "1", "B": "2"}, cpu=1, suspend=True)
+    metadata = msgspec.structs.replace(old.metadata, name="train", generate_name="", uid="1")
+    stored = msgspec.structs.replace(old, metadata=metadata)
+    new = gpujob.job(["b"], like=stored, env={"A": "3"}, memory="1Gi")
+    same = gpujob.job(["b"], image="i", gpus=2, env={"A": "3", "B": "2"}, cpu=1, memory="1Gi")
+    assert new.spec == same.spec
+    assert (new.name, new.uid, new.metadata.generate_name) == ("", "", "train-")

@@ -1,0 +1,125 @@
+"""`code`, `setup`, secrets, `rerun` and functions, on the local cluster."""
+
+import json
+import random
+
+import pytest
+
+import gpujob
+from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
+from gpujob.plugins.commands import launches
+from tests.support.commands import eventually, script
+
+CHECK = """\
+#!/bin/sh
+cat 'dätä/a b' link; wc -c < noise; echo "$MADE ${#TOKEN} $SHARED $GPUJOB_ATTEMPT $1"
+ls scribble 2>/dev/null; touch scribble
+[ "$GPUJOB_ATTEMPT" = 1 ]
+"""
+
+
+def test_a_day_with_a_folder(user, folder, monkeypatch):
+    noise = random.Random(0).randbytes(2_200_000)
+    root = folder({"check": CHECK, "dätä/a b": "one\n", "noise": noise})
+    (root / "check").chmod(0o755)
+    (root / "link").symlink_to("dätä/a b")
+    user.kubectl("create", "secret", "generic", "team", "--from-literal=SHARED=shared")
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    monkeypatch.chdir(root)
+    setup = "set -- other words; cd /; export MADE=\"$(echo 'by setup')\""
+    flags = "--code=.", f"--setup={setup}", "--secret-env=TOKEN", "--secret=team", "--max-retry=1"
+    word = "$(TOKEN);$HOME"
+    ran = user.gpujob("run", "--name=job", "--image=i", "--no-prefix", *flags, "./check", word)
+    lines = [f"one\none\n2200000\nby setup 15 shared {attempt} {word}\n" for attempt in (0, 1)]
+    assert (ran.exit_code, ran.stdout) == (0, "".join(lines))
+    assert "Sending 3 files of " in ran.stderr
+    assert "hunter2" not in user.kubectl("get", "gj,pods,events", "-o=json").stdout + ran.output
+
+    folder({"dätä/a b": "two\n"})
+    monkeypatch.delenv("TOKEN")
+    command = "--", "sh", "-c", "cat link; echo ${#TOKEN}"
+    assert user.gpujob("rerun", "job", "--name=same", "--no-prefix", *command).stdout == "one\n15\n"
+    user.kubectl("delete", "gj", "job")
+    assert user.gpujob("rerun", "same", "--no-prefix", "--code=.").stdout == "two\n15\n"
+    user.kubectl("delete", "gj", "--all")
+    eventually(lambda: user.kubectl("get", "secrets", "-o=name").stdout == "secret/team\n")
+
+
+def test_a_job_with_tasks_takes_code_from_the_command_line(user, folder):
+    def task(name, **container):
+        template = {"spec": {"containers": [{"name": "c", "image": "i", **container}]}}
+        return {"name": name, "template": template}
+
+    tasks = [
+        task("a", command=["cat"], args=["sub/f"]),
+        task("b", command=["cat", "f"], workingDir="sub"),
+        task("c", command=["sh", "-c", "cat $GPUJOB_CODE/sub/f; pwd"], workingDir="/usr"),
+    ]
+    job = json.dumps(script("") | {"spec": {"tasks": tasks}})
+    root = folder({"sub/f": "hi\n"})
+    ran = user.gpujob("run", "-f-", "--no-prefix", f"--code={root}", stdin=job)
+    assert sorted(ran.stdout.split()) == ["/usr", "hi", "hi", "hi"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "code", "excerpts"),
+    [
+        ("echo connection refused >&2; (exit 3)\necho went on", 3, "true"),
+        ("echo private; exit", 1, "false"),
+    ],
+)
+def test_a_failure_of_setup_says_so(client, setup, code, excerpts):
+    document = script("echo began", setup=setup)
+    document["metadata"]["annotations"] = {LOG_EXCERPTS_ANNOTATION: excerpts}
+    job = client.submit(document)
+    with pytest.raises(gpujob.JobFailed) as failed:
+        client.wait(job)
+    failure = failed.value.failure
+    assert (failure.reason, failure.exit_code) == ("SetupFailed", code)
+    said = failure.message.splitlines()[:-1]
+    assert said == (["connection refused"] if excerpts == "true" else [])
+    assert "failed in its setup" in client.why(job).findings[0].summary
+
+
+def test_a_job_whose_code_is_missing_says_so_and_makes_no_pod(user):
+    user.create(script("true", code={"digest": "abc", "parts": 2}))
+    waiting = {"reason": "UploadMissing", "kind": "Secret", "name": "gpujob-code-abc-1"}
+    user.status(waiting=waiting)
+    assert "gpujob-code-abc-1 does not exist" in " ".join(user.gpujob("why", "job").stdout.split())
+    assert not user.kubectl("get", "pods", "-o=name").stdout
+    again = user.gpujob("rerun", "job")
+    assert "give --code again" in again.stderr
+    assert user.kubectl("get", "gj", "-o=name").stdout.count("\n") == 1
+
+
+def test_a_function_returns_or_raises(client, folder):
+    def work(size, fail=False):
+        import os
+
+        import helper
+
+        if fail:
+            raise KeyError("no such layer")
+        return {"index": os.environ["GPUJOB_INDEX"], "text": helper.WORD * size}
+
+    root = folder({"helper.py": "WORD = 'é> $(A)'"})
+    good = gpujob.job(work, args={"size": 2000}, replicas=2, code=root)
+    bad = gpujob.job(work, args={"size": 1, "fail": True}, code=root)
+    good, bad = client.submit_all([good, bad])
+    assert client.result(good) == {"index": "0", "text": "é> $(A)" * 2000}
+    with pytest.raises(gpujob.JobFailed, match="raise KeyError") as failed:
+        client.result(bad)
+    assert failed.value.failure.exception == "KeyError: 'no such layer'"
+
+
+def test_plugins_and_the_local_node_see_the_users_own_command():
+    job = gpujob.job(["accelerate", "launch", "a.py"], replicas=2, plugins=["pytorch"], setup=":")
+    *_, pod = gpujob.render(job)
+    command = pod["spec"]["containers"][0]["command"]
+    assert command[-4:] == ["accelerate", "launch", "--cpu", "a.py"]
+    assert [launch.launcher for launch in launches(command)] == ["accelerate launch"]
+
+
+def test_setup_needs_a_command_to_come_before():
+    with pytest.raises(gpujob.InvalidJob, match=r"spec\.command: needed for setup"):
+        gpujob.job(image="i", setup="true")

@@ -1,0 +1,151 @@
+"""What of a folder is sent."""
+
+import io
+import os
+import random
+import subprocess
+import tarfile
+
+import pytest
+
+import gpujob
+from gpujob.sdk.workdir import snapshot, staging
+from gpujob.sdk.workdir.snapshot import pack
+
+NAMES = ["a", "b", "ab", "a.log", "é", "a b", "a ", "#a", "!a", "a1", "[a]"]
+# No `a**`: git 2.39 lets that cross slashes, against its own manual.
+STEPS = [
+    *("a", "b", "ab", "é", "a b", "*", "*", "**", "**", "*.log", "a*", "?", "??", "[ab]", "[!a]"),
+    *("a\\ ", "\\#a", "\\!a", "a[0-9]", "a[[:digit:]]", "\\[a]", "[a"),
+]
+
+
+def members(packed):
+    with tarfile.open(fileobj=io.BytesIO(packed.archive)) as archive:
+        return {member.name: member for member in archive}
+
+
+def files(root):
+    return {name for name, member in members(pack(root)).items() if not member.isdir()}
+
+
+def random_rules(rng):
+    lines = (
+        rng.choice(["", "", "", "!", "!", "#"])
+        + rng.choice(["", "", "/"])
+        + "/".join(rng.choices(STEPS, k=rng.choice([1, 1, 1, 2, 2, 3])))
+        + rng.choice(["", "", "", "/", " ", "/ ", "\r"])
+        for _ in range(rng.randrange(6))
+    )
+    return rng.choice(["", "\ufeff"]) + "\n".join(lines)
+
+
+def grow(rng, folder, depth):
+    folder.mkdir()
+    if rng.random() < 0.7:
+        (folder / ".gitignore").write_bytes(random_rules(rng).encode())
+    for name in rng.sample(NAMES, 5):
+        if depth and rng.random() < 0.4:
+            grow(rng, folder / name, depth - 1)
+        elif rng.random() < 0.1:
+            (folder / name).symlink_to(".")
+        else:
+            (folder / name).touch()
+
+
+def test_it_ignores_what_git_ignores(tmp_path, seeds):
+    """Each seed is a folder of one repository, so the rules above a folder count too."""
+
+    def git(*words):
+        alone = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.check_output(["git", *words], cwd=tmp_path, env=alone)
+
+    git("init", "--quiet")
+    (tmp_path / ".git/info").mkdir(exist_ok=True)
+    (tmp_path / ".git/info/exclude").write_text("ab/b\n**/b/a1\n")
+    (tmp_path / ".gitignore").write_text("/*/a/*.log\n")
+    for seed in seeds(200):
+        grow(random.Random(seed), tmp_path / str(seed), 2)
+    kept = os.fsdecode(git("ls-files", "--others", "--exclude-standard", "-z")).split("\0")
+    for seed in seeds(200):
+        root = tmp_path / str(seed)
+        walked = (e for e in snapshot.walk(root) if not e.is_dir(follow_symlinks=False))
+        ours = {os.path.relpath(entry.path, tmp_path) for entry in walked}
+        assert ours == {name for name in kept if name.startswith(f"{seed}/")}
+
+
+def test_gpujobignore_has_the_last_word_and_environments_stay_home(folder):
+    root = folder(
+        {
+            ".gpujobignore": "notes/\n!weights.bin\n.*ignore\n",
+            "src/.gitignore": "*.bin\n",
+            **dict.fromkeys(["src/weights.bin", "src/other.bin", "notes/a", "src/env/a.py"], ""),
+            **dict.fromkeys([".git/HEAD", "py/pyvenv.cfg", "py/bin/x", "c/conda-meta/x"], ""),
+            "src/__pycache__/a.pyc": "",
+        }
+    )
+    assert files(root) == {"src/weights.bin", "src/env/a.py"}
+
+
+def test_a_folder_that_its_repository_ignores_is_sent_when_it_is_named(folder):
+    root = folder({".git/HEAD": "", ".gitignore": "*\n", "scratch/a.py": ""})
+    assert files(root / "scratch") == {"a.py"}
+
+
+def test_only_content_and_modes_change_the_snapshot(folder):
+    root = folder({"run.sh": "true"})
+    first = pack(root).code
+    os.utime(root / "run.sh", (1, 1))
+    assert pack(root).code == first
+    (root / "run.sh").chmod(0o750)
+    assert pack(root).code != first
+    assert members(pack(root))["run.sh"].mode == 0o750
+
+
+def test_it_warns_of_keys_and_of_what_cannot_arrive(folder):
+    key = "-----BEGIN " + "RSA PRIVATE KEY-----\nMIIE"
+    root = folder({".env": "", ".env.example": "", "a/cloud.json": key, "ca.pem": "public"})
+    (root / "data").symlink_to("/data")
+    (root / "a/near").symlink_to("../ca.pem")
+    os.mkfifo(root / "pipe")
+    named = [text.rpartition(": ")[2] for text in pack(root).warnings]
+    assert named == [".env, a/cloud.json", "data", "pipe"]
+
+
+def test_a_huge_folder_is_refused_unread_with_its_largest_parts(folder):
+    root = folder({"train.py": "", "runs/1/model.pt": ""})
+    os.truncate(root / "runs/1/model.pt", 50 << 30)
+    with pytest.raises(gpujob.InvalidJob, match=r"(?s)MiB  runs/ .*runs/1/model.pt.*--volume"):
+        pack(root)
+
+
+def test_the_limit_is_on_the_packed_size(folder, monkeypatch):
+    assert snapshot.MAX_PACKED >= 20 << 20
+    monkeypatch.setattr(snapshot, "MAX_PACKED", 100_000)
+    assert pack(folder({"zeros": bytes(1_000_000)})).size == 1_000_000
+    with pytest.raises(gpujob.InvalidJob, match="packs to more than"):
+        pack(folder({"noise": random.Random(0).randbytes(110_000)}))
+
+
+@pytest.mark.parametrize(
+    ("written", "name", "message"),
+    [
+        ({}, "nowhere", "nowhere: No such file"),
+        ({"a": ""}, "a", "Not a directory"),
+        ({".gitignore": "*", "a": ""}, ".", "no file that is not ignored"),
+        ({".gitignore": ".env".encode("utf-16")}, ".", ".gitignore is not UTF-8"),
+    ],
+)
+def test_a_folder_that_cannot_be_sent_says_why(folder, written, name, message):
+    with pytest.raises(gpujob.InvalidJob, match=message):
+        gpujob.job(["true"], code=folder(written) / name)
+
+
+def test_a_snapshot_lasts_as_long_as_any_job_that_has_it(folder):
+    root = folder({"a": "only in this test"})
+    first, second = gpujob.job(["{x}"], code=root), gpujob.job(["{x}"], code=root)
+    [member] = gpujob.sweep(gpujob.job(like=second, gpus=1), {"x": [1]})
+    del first, second
+    assert gpujob.snapshot_of(member).files == 1
+    del member
+    assert root not in [kept.folder for kept in staging.snapshots.values()]
