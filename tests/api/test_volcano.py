@@ -6,6 +6,7 @@ import json
 import pytest
 
 from gpujob.api.job import Job
+from gpujob.api.model import InvalidJob
 from gpujob.api.validation import parse_job
 from gpujob.convert.volcano import convert
 from gpujob.files import FileError, read_jobs, to_yaml
@@ -178,6 +179,18 @@ def test_a_templates_own_group_is_warned_of():
     annotations = f"{TASK}.template.metadata.annotations"
     changes = {annotations: {"scheduling.k8s.io/group-name": "mine"}}
     assert warned(changes) == [f"{annotations}.scheduling.k8s.io/group-name"]
+
+
+def test_a_task_may_restart_its_containers_without_limit():
+    assert spec_of({f"{TASK}.maxRetry": -1})["tasks"][0]["maxRetry"] == 2**31 - 1
+    with pytest.raises(InvalidJob, match="maxRetry"):
+        spec_of({f"{TASK}.maxRetry": -2})
+
+
+def test_the_ssh_flag_that_volcano_gave_up_is_dropped_with_a_warning():
+    changes = {"spec.plugins.ssh": ["--ssh-port=2222", "--no-root"]}
+    assert spec_of(changes)["plugins"]["ssh"] == ["--ssh-port=2222"]
+    assert warned(changes) == ["spec.plugins.ssh[1]"]
 
 
 def test_keys_outside_roots_home_can_be_read_by_the_images_user():

@@ -6,6 +6,7 @@ from gpujob.api.metadata import was_stored
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.policies import Action
 from gpujob.api.validation import Path, as_submitted, check_job, without_nulls
+from gpujob.convert.policies import UNLIMITED
 from gpujob.convert.volcano.schema import volcano_schema
 
 # Volcano checks no exit code's action, and on these it merely syncs the job.
@@ -23,6 +24,7 @@ def admit(document: Object) -> tuple[Object, list[Mistake]]:
     _fill_defaults(spec)
     internal = list(_replace_internal_actions(spec))
     warnings = [*internal, *_read_iterations(spec), *_choose_claims(spec, document)]
+    warnings += _drop_no_root(spec)
 
     excused = {warning.path for warning in internal}
     excused |= {path for path in _SHORT_FORM if path[-1] not in spec}
@@ -61,6 +63,8 @@ def _fill_defaults(spec: Object) -> None:
         _drop_zeros(task, "name", "maxRetry", "topologyPolicy")
         task.setdefault("name", f"default{path[-1]}")
         task.setdefault("replicas", 0)
+        if task.get("maxRetry") == -1:
+            task["maxRetry"] = UNLIMITED
         match task:
             case {"partitionPolicy": {"networkTopology": topology}}:
                 _drop_zeros(topology, "highestTierName")
@@ -93,6 +97,15 @@ def _read_iterations(spec: Object) -> Iterator[Mistake]:
                 task["dependsOn"]["iteration"] = "all"
                 message = "Volcano reads anything but any as all, so it became all"
                 yield Mistake((*path, "dependsOn", "iteration"), message)
+
+
+def _drop_no_root(spec: Object) -> Iterator[Mistake]:
+    """Manifests still pass this flag, which Volcano's ssh plugin once had."""
+    match spec:
+        case {"plugins": {"ssh": list(arguments)}} if "--no-root" in arguments:
+            path = ("spec", "plugins", "ssh", arguments.index("--no-root"))
+            spec["plugins"]["ssh"] = [other for other in arguments if other != "--no-root"]
+            yield Mistake(path, "dropped: Volcano ignores --no-root too; use --ssh-key-file-path")
 
 
 def _choose_claims(spec: Object, document: Object) -> Iterator[Mistake]:
