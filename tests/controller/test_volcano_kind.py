@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from gpujob.kube import PODS, Resource
+from gpujob.kube import EVENTS, PODS, Resource
 from tests.support.control_plane import start_control_plane
 from tests.support.corpus import corpus_folder
 from tests.support.specs import on, task
@@ -111,7 +111,37 @@ async def test_t3_max_retry_still_counts_runs(stage):
         (pod,) = (await stage.pods(1, attempt)).values()
         assert pod["metadata"]["annotations"]["volcano.sh/job-retry-count"] == str(attempt)
         await stage.exit("job-a-0", 1)
-    await phase(stage, "Failed", failed=1)
+    await phase(stage, "Failed", failed=1, retryCount=2)
+
+
+@pytest.mark.parametrize(
+    ("action", "passing"), [("RestartJob", "Restarting"), ("TerminateJob", "Terminating")]
+)
+async def test_an_action_is_announced_and_counts_its_pods_before_they_go(stage, action, passing):
+    job = await submit(stage)
+    await stage.run_pods(*await stage.pods(2))
+    await phase(stage, "Running")
+    stage.proxy.fail("delete", "pods", times=1000)
+    await command(stage, job, action)
+    await phase(stage, passing, terminating=2)
+
+    async def announced():
+        events = (await stage.all(EVENTS)).values()
+        reasons = {event["reason"] for event in events if action in event["message"]}
+        return reasons >= {"CommandIssued", "ExecuteAction"}
+
+    await eventually(announced)
+
+
+async def test_a_failed_job_stops_counting_a_pod_that_has_gone(stage):
+    await submit(stage, maxRetry=1, policies=[on("PodFailed", "RestartJob")])
+    await stage.pods(2)
+    await stage.bind("job-a-1", "a-node")
+    await stage.exit("job-a-0", 1)
+    await phase(stage, "Failed", terminating=1)
+    await stage.quiet()
+    await stage.delete(PODS, "job-a-1", grace_seconds=0)
+    await stage.status(where=lambda status: "terminating" not in status)
 
 
 async def test_with_no_policy_a_failed_pod_stays_and_a_deleted_one_returns(stage):

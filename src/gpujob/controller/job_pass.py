@@ -77,7 +77,7 @@ class JobPass(Generic[R]):
         try:
             await self._act(plan, placing, status)
         finally:
-            for event in (*plan.events, *self._warnings(status)) if stored else ():
+            for event in self._events(plan, status) if stored else ():
                 await events.post(self._client, self.job, event, self.now)
         if not plan.create:
             self.cache.manifests = None
@@ -96,6 +96,9 @@ class JobPass(Generic[R]):
             self.job.stored, self.job.operator_gpus
         )
         return self.cache.manifests
+
+    def _events(self, plan: Plan, status: Status) -> list[JobEvent]:
+        return [*self.kind.events(self.job, status), *plan.events, *self._warnings(status)]
 
     def _warnings(self, status: Status) -> list[JobEvent]:
         """Once for each run. Whoever submits with kubectl has no other way to hear them."""
@@ -149,9 +152,11 @@ class JobPass(Generic[R]):
     async def _store(self, status: Status, plan: Plan) -> bool:
         """Write the status if it is due, and say whether it was."""
         cache = self.cache
-        body = self.kind.status_to_store(self.record, self.job, status, self.pods, self.now)
+        terminating = len(plan.delete) + sum(pod.deleted is not None for pod in self.pods)
+        body = self.kind.status_to_store(self.record, self.job, status, terminating, self.now)
+        sent = status, terminating
         # An older CRD prunes newer fields, and sending them again would change nothing.
-        if body is None or cache.last_write == hash((status, self._version)):
+        if body is None or cache.last_write == hash((sent, self._version)):
             cache.unstored_since = None
             return False
         cache.unstored_since = min(cache.unstored_since or self.now, self.now)
@@ -165,7 +170,7 @@ class JobPass(Generic[R]):
             self._wake_times.append(latest)
             return False
         self._version = await self.kind.store_status(self.record, body, self.writes)
-        cache.unstored_since, cache.last_write = None, hash((status, self._version))
+        cache.unstored_since, cache.last_write = None, hash((sent, self._version))
         return True
 
     async def _act(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:

@@ -1,7 +1,7 @@
 """A kind of job that the controller serves. Each is mapped onto GpuJob, and back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Self
 
@@ -11,13 +11,13 @@ from gpujob.api import names
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Status
 from gpujob.controller import sentinels
 from gpujob.controller.writes import Writes, Written
 from gpujob.gang import read_pod
 from gpujob.kube import PODS, Client, Resource
+from gpujob.lifecycle import JobEvent
 from gpujob.runtime import Informer, Key, Watcher, owned_by
 from gpujob.runtime.records import R
 
@@ -63,9 +63,16 @@ class Kind(ABC, Generic[R]):
 
     @abstractmethod
     def status_to_store(
-        self, record: R, job: Job, status: Status, pods: Collection[Pod], now: datetime
+        self, record: R, job: Job, status: Status, terminating: int, now: datetime
     ) -> Status | Object | None:
-        """The status in this kind's own shape, or None if the record has it already."""
+        """The status in this kind's own shape, or None if the record has it already.
+
+        `terminating` counts the pods that are being deleted, or will be once this is stored.
+        """
+
+    def events(self, job: Job, status: Status) -> Iterable[JobEvent]:
+        """What this kind's users expect to hear when this status follows the stored one."""
+        return ()
 
     def is_new(self, record: R) -> bool:
         """Whether the job has been neither served nor edited, if this kind can be sure of that."""
@@ -111,6 +118,6 @@ class GpuJobKind(Kind[GpuJob]):
         return record
 
     def status_to_store(
-        self, record: GpuJob, job: Job, status: Status, pods: Collection[Pod], now: datetime
+        self, record: GpuJob, job: Job, status: Status, terminating: int, now: datetime
     ) -> Status | None:
         return None if status == record.status else status

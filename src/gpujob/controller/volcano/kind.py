@@ -1,7 +1,7 @@
 """Volcano's Job as a kind that the controller serves."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
@@ -13,7 +13,6 @@ from gpujob.api import names
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Status
 from gpujob.controller.kind import BY_JOB, Kind
@@ -24,6 +23,7 @@ from gpujob.controller.volcano.status import TAKEN_OVER, with_state, write_statu
 from gpujob.controller.writes import Writes, Written
 from gpujob.convert import volcano
 from gpujob.kube import Client, Forbidden, NotFound, Resource
+from gpujob.lifecycle import JobEvent
 from gpujob.runtime import Informer, Key, Watcher
 
 logger = logging.getLogger(__name__)
@@ -72,14 +72,21 @@ class VolcanoKind(Kind[VolcanoJob]):
         return job
 
     def status_to_store(
-        self, record: VolcanoJob, job: Job, status: Status, pods: Collection[Pod], now: datetime
+        self, record: VolcanoJob, job: Job, status: Status, terminating: int, now: datetime
     ) -> Object | None:
         before = job.stored.status
         untouched = before and before.phase is status.phase and job.spec.request is None
         if untouched and status.reason == TAKEN_OVER:
             return None  # Volcano's own account of a job that it stopped is left as it is.
-        wanted = write_status(job, status, pods, record.status, now)
+        wanted = write_status(job, status, terminating, record.status, now)
         return None if wanted == record.status else wanted
+
+    def events(self, job: Job, status: Status) -> Iterator[JobEvent]:
+        before, request = job.stored.status, job.spec.request
+        if request and request.id != (before and before.last_request_id):
+            yield JobEvent("Normal", "CommandIssued", f"A Command asked for {request.action}")
+        if (cause := status.cause) and cause.action and cause != (before and before.cause):
+            yield JobEvent("Normal", "ExecuteAction", f"Carrying out {cause.action}")
 
     def edit(self, job: Job, status: Status, pod: PodDraft) -> None:
         marks.mark(job, status, pod)

@@ -4,16 +4,14 @@ Volcano's CRD prunes unknown fields, so all of our own state travels as JSON in 
 `controlledResources` map. The other fields are derived from it, for Volcano's users and tools.
 """
 
-from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
 
-from gpujob.api.cause import Cause
+from gpujob.api.cause import MAX_RETRY, Cause
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP
-from gpujob.api.pod import Pod
 from gpujob.api.resource import Metadata
 from gpujob.api.status import Phase, Status
 from gpujob.manifests.volumes import claim_name
@@ -49,7 +47,7 @@ def read_status(stored: Object, metadata: Metadata) -> Status | None:
 
 
 def write_status(
-    job: Job, status: Status, pods: Collection[Pod], before: Object, now: datetime
+    job: Job, status: Status, terminating: int, before: Object, now: datetime
 ) -> Object:
     phase = "Completed" if status.phase is Phase.SUCCEEDED else str(status.phase)
     by_task = {
@@ -64,11 +62,11 @@ def write_status(
     return result | _without_zeros(
         {
             **totals,
-            "terminating": sum(pod.deleted is not None for pod in pods),
+            "terminating": terminating,
             "taskStatusCount": {name: {"phase": c} for name, c in by_task.items() if c},
             "minAvailable": job.min_available,
             "version": status.attempt,
-            "retryCount": status.retry_count,
+            "retryCount": _retry_count(status),
             "controlledResources": _markers(job, status),
         }
     )
@@ -84,6 +82,11 @@ def with_state(before: Object, phase: str, reason: str, message: str, now: datet
         conditions = [*earlier, {"status": phase, "lastTransitionTime": since}]
     state = {"phase": phase, "lastTransitionTime": since, "reason": reason, "message": message}
     return _without_zeros({"state": _without_zeros(state), "conditions": conditions})
+
+
+def _retry_count(status: Status) -> int:
+    """Volcano also counts the restart that it refuses, so a job fails at exactly its maxRetry."""
+    return status.retry_count + bool(status.cause and status.cause.exhausted == MAX_RETRY)
 
 
 def _markers(job: Job, status: Status) -> dict[str, str]:
