@@ -24,6 +24,7 @@ class Imports:
 
     def __init__(self) -> None:
         self._env = dict(os.environ)
+        self._env_afterwards = self._env
         self._read = set(_READ_BY_C)
 
     def load(self, modules: Sequence[str], also: Sequence[str]) -> None:
@@ -53,10 +54,14 @@ class Imports:
             os.environ.__class__ = plain
             if _ASK_NVML not in self._env:
                 os.environ.pop(_ASK_NVML, None)
+        self._env_afterwards = dict(os.environ)
 
     def hold_for(self, env: Mapping[str, str]) -> bool:
         """Whether importing with these variables would have come out the same."""
-        return all(env.get(name) == self._env.get(name) for name in self._read)
+        return all(
+            env.get(name) in (self._env.get(name), self._env_afterwards.get(name))
+            for name in self._read
+        )
 
     def adopt(self, env: Mapping[str, str]) -> None:
         """What an import has set stays, as it would have been set again."""
