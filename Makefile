@@ -6,7 +6,7 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-unit test-slow test-frameworks test-node lint bench generate
+.PHONY: demo test test-unit test-slow test-frameworks test-node lint bench bench-goodput generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -35,6 +35,9 @@ lint: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks
+
+bench-goodput: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.goodput $(ARGS)
 
 generate: $(VENV)/.installed
 	for script in scripts/generate_*.py; do $(BIN)/python $$script || exit; done

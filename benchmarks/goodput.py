@@ -1,0 +1,176 @@
+"""The time from a killed rank to the next training step, for each way of restarting."""
+
+import argparse
+import asyncio
+import shutil
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.arena import each
+from gpujob.kube import PODS, connect
+from gpujob.local import LocalCluster
+from gpujob.local.control_plane import ControlPlane
+from gpujob.local.programs import ensure_programs
+from tests.support.cluster import Cluster
+from tests.support.specs import job_document, short
+from tests.support.stage import GPUJOBS, install_crd, open_stage
+
+IN_PLACE = {"recovery": {"mode": "InPlace"}}
+PYTHON, TORCHRUN = ["python", "goodput_train.py"], ["torchrun", "goodput_train.py"]
+OWN_RESTARTS = ["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=99", PYTHON[1]]
+# Each has two ranks. torchrun's own restarts get the easier task, with both in one pod.
+CONTENDERS = {
+    "new pods": (PYTHON, {}),
+    "torchrun --max-restarts": (OWN_RESTARTS, {"replicas": 1, "plugins": {}}),
+    "in place, python": (PYTHON, IN_PLACE),
+    "in place, torchrun": (TORCHRUN, IN_PLACE),
+}
+PATIENCE_SECONDS = 40
+
+
+class Step(NamedTuple):
+    born: float  # When its process began.
+    number: float
+    time: float
+    helpers_cpu: float
+
+
+class Result(NamedTuple):
+    recoveries: list
+    steps_a_second: float
+    helpers_cpu_share: float
+
+
+class Training:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        (folder / "steps").touch()
+
+    def steps(self):
+        lines = (self.folder / "steps").read_text().split("\n")[:-1]
+        return [Step(*map(float, line.split())) for line in lines]
+
+    async def first_step_born_after(self, moment, patience):
+        async with asyncio.timeout(patience):
+            while not (later := [step for step in self.steps() if step.born > moment]):
+                await asyncio.sleep(0.1)
+        return later[0]
+
+    async def recovery(self):
+        asked = time.time()
+        (self.folder / "kill").touch()
+        step = await self.first_step_born_after(asked, PATIENCE_SECONDS)
+        return step.time - float((self.folder / "killed").read_text())
+
+
+async def measure(client, training, command, fields, options):
+    name = training.folder.name
+    spec = short(2, command=[*command, name], plugins={"pytorch": []}, maxRetry=99) | fields
+    await client.create(GPUJOBS, job_document(spec, name), namespace="default")
+    await training.first_step_born_after(0, 5 * PATIENCE_SECONDS)
+    await asyncio.sleep(1)
+    first = training.steps()[-1]
+    await asyncio.sleep(options.healthy_seconds)
+    last = training.steps()[-1]
+    recoveries = []
+    with suppress(TimeoutError):  # The table shows how many recoveries there were.
+        for _ in range(options.faults):
+            recoveries.append(await training.recovery())
+            print(f"{name}: {recoveries[-1]:.3f} s", file=sys.stderr)
+            await asyncio.sleep(1)
+            # Real faults are hours apart, and so meet no back-off.
+            calm = {"status": {"backoff": None}}
+            await client.patch(GPUJOBS, name, calm, namespace="default", subresource="status")
+    await client.delete(GPUJOBS, name, namespace="default")
+    for pod in (await client.list(PODS, namespace="default")).items:
+        await client.delete(PODS, pod["metadata"]["name"], namespace="default", grace_seconds=0)
+    took = last.time - first.time
+    cpu = last.helpers_cpu - first.helpers_cpu
+    return Result(recoveries, (last.number - first.number) / took, cpu / took)
+
+
+async def recoveries(options, folder):
+    shutil.copy(Path(__file__).with_name(PYTHON[1]), folder)
+    results = {}
+    with LocalCluster(workdir=folder) as cluster:
+        async with connect(kubeconfig=cluster.kubeconfig) as client:
+            for number, (name, contender) in enumerate(CONTENDERS.items()):
+                if options.only in name:
+                    training = Training(folder / f"run-{number}")
+                    results[name] = await measure(client, training, *contender, options)
+    return results
+
+
+def print_recoveries(results, faults):
+    print("| Restart | Median | Range | Recovered | Training, at a fault a minute | Steps/s |")
+    print("|---|---|---|---|---|---|")
+    medians = {name: median(r.recoveries) for name, r in results.items() if r.recoveries}
+    for name, lost in medians.items():
+        times = results[name].recoveries
+        print(
+            f"| {name} | {lost:.2f} s | {min(times):.2f} to {max(times):.2f} s "
+            f"| {len(times)} of {faults} | {1 - lost / 60:.1%} "
+            f"| {results[name].steps_a_second:.0f} |"
+        )
+    print()
+    others = [lost for name, lost in medians.items() if "in place" not in name]
+    for name, result in results.items():
+        if name not in medians:
+            print(f"{name}: never recovered")
+        elif "in place" in name and others:
+            print(f"{name}: {medians[name] / min(others):.3f} of the faster other (target: 0.2)")
+        if name == "in place, python":
+            share = result.helpers_cpu_share
+            print(f"Supervisor and standby, in a healthy run: {share:.3%} of a CPU (target: 1%)")
+
+
+async def requests_of_a_restart(stage, pods, fields):
+    """The controller's alone. New pods also cost a scheduler's and a kubelet's, and Events."""
+    await stage.start_controller()
+    await stage.submit(short(pods, command=PYTHON, **fields))
+    await each(await stage.pods(pods), stage.run_pods)
+    await stage.status(phase="Running")
+    await stage.quiet()
+    stage.proxy.clear()
+    await stage.edit(request={"id": "1", "action": "RestartJob"})
+    await stage.status(phase="Pending", attempt=1)
+    await stage.quiet()
+    await stage.pods(pods, attempt=1)
+    return Counter(f"{request.verb} {request.resource}" for request in stage.proxy.requests())
+
+
+async def print_requests(pods, folder):
+    with ControlPlane(ensure_programs(), folder) as plane:
+        plane.start_api_server()
+        plane.wait_for_api_server()
+        cluster = Cluster(plane.kubeconfig)
+        install_crd(cluster)
+        for name, fields in {"new pods": {}, "in place": IN_PLACE}.items():
+            async with open_stage(cluster, cluster.create_namespace(), folder) as stage:
+                counts = await requests_of_a_restart(stage, pods, fields)
+            print(f"Restarting {pods} pods, {name}: {counts.total()} requests, {dict(counts)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=5, help="for each contender")
+    parser.add_argument("--healthy-seconds", type=float, default=4)
+    parser.add_argument("--pods", type=int, default=1024, help="for counting requests; 0 skips it")
+    parser.add_argument("--only", default="", help="the contenders whose names contain this")
+    options = parser.parse_args()
+    with TemporaryDirectory() as work, TemporaryDirectory() as plane:
+        if options.faults:
+            print_recoveries(asyncio.run(recoveries(options, Path(work))), options.faults)
+        if options.pods:
+            asyncio.run(print_requests(options.pods, Path(plane)))
+
+
+if __name__ == "__main__":
+    main()
