@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import time
 from collections.abc import Callable, Collection
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -100,11 +101,14 @@ class Listener:
     async def _listen(self, hub: Pod) -> None:
         backoff, key = Backoff(), b""
         while True:
+            opened = time.monotonic()
             try:
                 key = key or await self._read_key()
                 await self._follow(hub, key)
             except (KubeError, KeyError) as error:
                 logger.debug("Cannot read the reports of pod %s: %r", hub.name, error)
+            if time.monotonic() - opened > _LONGEST_PAUSE_SECONDS:  # Proxies end long streams.
+                backoff = Backoff()
             await asyncio.sleep(min(backoff.next_delay(), _LONGEST_PAUSE_SECONDS))
 
     async def _read_key(self) -> bytes:
@@ -130,6 +134,8 @@ class Listener:
                             await self._hear(msgspec.convert(message, _Report))
 
     async def _hear(self, report: _Report) -> None:
+        if report.attempt > self._attempt:  # The pods were quicker than the job's next pass.
+            self._begun = report.attempt
         if report.attempt != self._attempt:
             return
         fresh = [
@@ -151,8 +157,8 @@ class Listener:
         text = "" if keeps_log_private(self._job, pod, container) else log.text
         end = "".join(text.splitlines(keepends=True)[-_MESSAGE_LINES:])
         message = str(log.mark.get("message") or end)[-_MESSAGE_BYTES:]
-        time = datetime.fromtimestamp(failure.time, UTC)
-        cause = PodReason(failure.reason, message, time, (failure.exit_code,), container)
+        ended = datetime.fromtimestamp(failure.time, UTC)
+        cause = PodReason(failure.reason, message, ended, (failure.exit_code,), container)
         self._failures[pod.uid] = cause
         if text and hides_its_cause(cause):
             self._log_tails[pod.uid] = text

@@ -88,7 +88,7 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
         for index, pod in state.pods.items():
             if not pod.order or pod.deleted or pod.order.step == EXIT:
                 continue
-            if pod.is_parked and index in state.failed:
+            if pod.is_parked and (index in state.failed or not draft.phase.is_active):
                 found.append((pod, replace(pod.order, step=EXIT)))
             elif (pod.task, index) == hub and pod.order.gather != gather and state.is_open(index):
                 found.append((pod, replace(pod.order, gather=gather)))
