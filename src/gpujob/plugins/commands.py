@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from gpujob.api.model import Object
+from gpujob.inpod.supervisor.protocol import PACKAGE, PYTHON
 
 SCRIPT = "a shell script"
 """Stands for a launcher that cannot be seen from outside."""
@@ -22,7 +23,6 @@ _WRAPPER = re.compile(
     re.DOTALL,
 )
 _SHELL = re.compile(r"(ba|da|z|a)?sh")
-_PYTHON = re.compile(r"python[\d.]*")
 _LAUNCHERS = {
     ("torchrun",): "torchrun",
     ("-m", "torch.distributed.run"): "torchrun",
@@ -34,6 +34,7 @@ _LAUNCHERS = {
     ("ray", "start"): "ray start",
     ("sshd",): "sshd",
 }
+_SUPERVISOR = f"from {PACKAGE}.main import"
 _LONGEST_NAME = 200
 
 
@@ -97,7 +98,9 @@ def set_command(container: Object, command: Sequence[str]) -> None:
 
 def launches(command: Sequence[str]) -> list[Launch]:
     """In the order in which they are written. Plain Python counts, as the launcher `python`."""
-    return list(_launches([_Word(text, item) for item, text in enumerate(command)]))
+    # In a finished pod, the user's words follow the program that starts the supervisor.
+    start = next((at + 1 for at, text in enumerate(command) if _SUPERVISOR in text), 0)
+    return list(_launches([_Word(text, item) for item, text in enumerate(command)][start:]))
 
 
 def _launches(words: list[_Word]) -> Iterator[Launch]:
@@ -107,7 +110,7 @@ def _launches(words: list[_Word]) -> Iterator[Launch]:
         if _SHELL.fullmatch(name):
             yield from _in_shell(words[at:])
             return
-        is_python = _PYTHON.fullmatch(name)
+        is_python = PYTHON.fullmatch(name)
         start = at + 1 + (names[at + 1 : at + 2] == ["-u"]) if is_python else at
         for end in (start + 1, start + 2):
             if launcher := _LAUNCHERS.get(tuple(names[start:end])):

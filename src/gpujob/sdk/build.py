@@ -69,6 +69,8 @@ def job(
     secret_env: str | Sequence[str] | Mapping[str, str] = (),
     args: Mapping[str, Any] | None = None,
     like: GpuJob | None = None,
+    restart_in_place: bool | None = None,
+    preload: str | Sequence[str] | None = None,
     **spec: Any,
 ) -> GpuJob:
     """A job of `replicas` like pods (1), each with `gpus` GPUs (0). Raises `InvalidJob`.
@@ -117,6 +119,7 @@ def job(
         "priorityClassName": priority_class,
         "activeDeadlineSeconds": None if deadline is None else flags.deadline_seconds(deadline),
         "stallTimeout": stall_timeout,
+        "recovery": flags.recovery(restart_in_place, preload) or None,
         "after": [*map(_predecessor, [after] if isinstance(after, str) else after)] or None,
     }
     changes = _plain(flags.merged(short_form, {_camel_case(k): v for k, v in spec.items()}))

@@ -40,6 +40,12 @@ def user_context(uid: int) -> Object:
     return {"runAsUser": uid, "runAsNonRoot": True} if uid else {"runAsUser": 0}
 
 
+def recovery(in_place: bool | None, preload: str | Sequence[str] | None) -> Object:
+    """An empty name stands for no module, since a flag cannot give an empty list."""
+    mode = {} if in_place is None else {"mode": "InPlace" if in_place else "Recreate"}
+    return mode | ({} if preload is None else {"preload": [*filter(None, each(preload))]})
+
+
 def deadline_seconds(deadline: str | float) -> int:
     """Of a duration such as `1h30m`, or a number of seconds."""
     text = str(deadline)

@@ -138,6 +138,15 @@ def _parse_sweep(
     "--stall-timeout", metavar="DURATION", help="It has stalled if no pod logs for this long."
 )
 @click.option(
+    "--restart-in-place", is_flag=True, help="Keep the pods, and restart their processes."
+)
+@click.option(
+    "--preload",
+    metavar="MODULE",
+    multiple=True,
+    help="With --restart-in-place: import this ahead, or nothing with ''. May repeat.",
+)
+@click.option(
     "--after", metavar="JOB", multiple=True, help="A job that must succeed first. May repeat."
 )
 @click.option(
