@@ -1,5 +1,5 @@
 #!/bin/sh
-# Trains on three pods, loses one part-way, and resumes from the last checkpoint.
+# Trains on three pods, loses a rank part-way, and restarts in place from the last checkpoint.
 set -eu
 cd "$(dirname "$0")"
 exec gpujob run --local --fold -f job.yaml

@@ -11,6 +11,8 @@ spec:
   gpus: 0
   plugins:
     pytorch: []
+  recovery:
+    mode: InPlace
   policies:
     - {event: PodFailed, action: RestartJob}
   volumes:

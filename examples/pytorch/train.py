@@ -7,6 +7,7 @@ gpujob: the pytorch plugin sets the variables that `init_process_group` reads.
 import argparse
 import hashlib
 import os
+import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -66,6 +67,19 @@ def restore(path, model, optimizer):
     return state["step"]
 
 
+def crash(path, step):
+    if path:
+        path.with_suffix(".fault").write_text(str(time.time()))
+    raise RuntimeError(f"simulated fault at step {step}")
+
+
+def print_time_lost(path):
+    if path and (fault := path.with_suffix(".fault")).exists():
+        lost = time.time() - float(fault.read_text())
+        print(f"training again {lost:.2f} s after the fault", flush=True)
+        fault.unlink()
+
+
 def digest(model):
     weights = nn.utils.parameters_to_vector(model.parameters()).detach().cpu()
     return hashlib.sha256(weights.numpy().tobytes()).hexdigest()[:16]
@@ -91,12 +105,14 @@ def main():
 
     for step in range(done + 1, arguments.steps + 1):
         if doomed and step == arguments.crash_at:
-            raise RuntimeError(f"simulated fault at step {step}")
+            crash(arguments.checkpoint, step)
         inputs, targets = (tensor.to(device) for tensor in batch(text, step, rank))
         loss = nn.functional.cross_entropy(parallel(inputs), targets)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        if step == done + 1 and rank == 0:
+            print_time_lost(arguments.checkpoint)
         if step == 1 or step % CHECKPOINT_EVERY == 0:
             print(f"step {step:3}  loss {loss.item():.3f}", flush=True)
         if arguments.checkpoint and rank == 0 and step % CHECKPOINT_EVERY == 0:

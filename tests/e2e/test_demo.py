@@ -30,6 +30,7 @@ def test_the_resumed_run_ends_with_the_weights_of_an_undisturbed_one(local_clust
     assert "RuntimeError: simulated fault at step 125" in demo.stderr
     assert demo.stderr.endswith("train is Succeeded: 3 of 3 pods succeeded\n")
     assert "resumed from the checkpoint of step 100" in demo.stdout
+    assert re.search(r"training again [\d.]+ s after the fault", demo.stdout)
     losses = [float(loss) for loss in re.findall(r"\[worker-0\] step .* loss (\S+)", demo.stdout)]
     assert losses[-1] < losses[0] * 0.6
     assert set(EXAMPLE.rglob("*")) == files
