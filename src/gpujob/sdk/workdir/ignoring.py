@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pathspec import PathSpec, Pattern
+from pathspec import GitIgnoreSpec, PathSpec, RegexPattern
 
 _NEVER_SENT = (".git", "__pycache__")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _TRAILING_SPACES = re.compile(r"(?<!\\)((?:\\\\)*) +$")
+_GROUP_NAME = re.compile(r"\(\?P<\w+>")  # One expression may not repeat it.
 # Git has these in brackets, and pathspec does not.
 _CLASSES = {"digit": "0-9", "lower": "a-z", "upper": "A-Z", "alpha": "A-Za-z", "alnum": "0-9A-Za-z"}
 # pathspec lets a pattern match everything below what it names, but git judges each entry alone.
@@ -24,7 +25,9 @@ _FOLDER, _FILE, _EITHER = "/\0d", "/\0f", "/\0?"
 class _RuleFile:
     folder: str
     """Where its patterns start from, with a slash at the end."""
-    spec: "PathSpec[Pattern]"
+    spec: "PathSpec[RegexPattern]"
+    any_pattern: re.Pattern[str]
+    """All of them at once. Most entries match none, and this finds that out much sooner."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,8 @@ class _Rules:
     def ignore(self, path: str, *, is_folder: bool) -> bool:
         for file in (*self.ours, *self.gits):
             entry = _bytewise(path.removeprefix(file.folder)) + (_FOLDER if is_folder else _FILE)
-            if (ignored := file.spec.check_file(entry).include) is not None:
-                return bool(ignored)
+            if file.any_pattern.match(entry):
+                return file.spec.match_file(entry)
         return False
 
 
@@ -88,11 +91,13 @@ def _read(folder: Path, name: str) -> tuple[_RuleFile, ...]:
     if b"\0" in data:  # As from PowerShell's `>`. To ignore nothing in silence could send keys.
         raise UnicodeError(f"{folder / name} is not UTF-8 text, which git needs too")
     lines = data.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
-    patterns: list[Pattern] = []
+    patterns: list[RegexPattern] = []
     for line in lines:
         with suppress(ValueError, re.error):  # Git skips a malformed pattern as well.
-            patterns += PathSpec.from_lines("gitignore", [_for_one_entry(line)]).patterns
-    return (_RuleFile(os.path.join(folder, ""), PathSpec(patterns)),)  # noqa: PTH118
+            patterns += GitIgnoreSpec.from_lines([_for_one_entry(line)]).patterns
+    expressions = [_GROUP_NAME.sub("(?:", p.regex.pattern) for p in patterns if p.regex]
+    start, any_pattern = f"{folder}".rstrip("/") + "/", re.compile("|".join(expressions))
+    return (_RuleFile(start, PathSpec(patterns), any_pattern),) if expressions else ()
 
 
 def _for_one_entry(line: str) -> str:

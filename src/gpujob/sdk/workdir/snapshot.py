@@ -85,7 +85,8 @@ def _pack(root: Path, entries: dict[str, os.stat_result]) -> Snapshot:
     packed = io.BytesIO()
     keys, strays, special = [], [], []
     with (
-        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as stream,
+        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressor,
+        io.BufferedWriter(compressor, PART_BYTES) as stream,  # tarfile's writes are small.
         # GNU's format has long names, and BusyBox reads it.
         tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as archive,
     ):
