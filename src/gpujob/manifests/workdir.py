@@ -39,10 +39,11 @@ gpujob_step=unpack
 { cat "$GPUJOB_CODE_PARTS"/* | tar -xzmpof - -C "$GPUJOB_CODE"; } 2>&1 || exit
 cd "$GPUJOB_START" 2>&1 || exit
 """
-# In a function, so that it cannot change the command's words.
+# In a function, so that it cannot change the command's words. dash lacks `source`, and BusyBox
+# refuses even to parse a function of that name.
 _SETUP = """\
 gpujob_step=setup gpujob_folder=$PWD
-command -v source >/dev/null || source() { . "$@"; }
+command -v source >/dev/null || eval 'source() { . "$@"; }'
 gpujob_setup() { eval "$GPUJOB_SETUP"; }
 set -e
 gpujob_setup 2>&1
