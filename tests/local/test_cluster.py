@@ -75,22 +75,6 @@ def test_killing_up_before_it_returns_leaves_nothing(tmp_path, env):
 
 
 @pytest.mark.usefixtures("programs")
-def test_a_part_that_dies_takes_the_cluster_down_and_is_named(tmp_path):
-    (tmp_path / "asyncio.py").write_text("raise SystemExit('the user has a file of this name')")
-    notices = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path)
-        with LocalCluster(notify=notices.append) as cluster:
-            folder = cluster.kubeconfig.parent
-            processes = descendants(folders.supervisor_of(folder))
-            names = {Path(f"/proc/{pid}/comm").read_text().strip(): pid for pid in processes}
-            os.kill(names["kube-scheduler"], signal.SIGKILL)
-            wait_until(lambda: "kube-scheduler exited" in notices[-1])
-            assert not any(map(is_running, processes))
-            assert not folder.exists()
-
-
-@pytest.mark.usefixtures("programs")
 def test_up_with_real_gpus_then_down(tmp_path, env):
     stand_in = tmp_path / "bin" / "nvidia-smi"
     stand_in.parent.mkdir()

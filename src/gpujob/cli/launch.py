@@ -15,6 +15,7 @@ from gpujob.cli.log_printer import LogPrinter
 from gpujob.cli.options import given
 from gpujob.cli.output import print_data
 from gpujob.cli.session import with_client
+from gpujob.cli.standing import targeted
 from gpujob.cli.terminal import say
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError, JobExists
@@ -29,6 +30,8 @@ class Style:
 
 def detached(jobs: Sequence[GpuJob], output: str) -> None:
     submitted: list[GpuJob] = []
+    if standing := targeted():
+        jobs = [*map(standing.starting_here, jobs)]
     try:
         with_client(partial(_submit, jobs=jobs, submitted=submitted))
     finally:
@@ -38,10 +41,14 @@ def detached(jobs: Sequence[GpuJob], output: str) -> None:
 
 def on_cluster(jobs: Sequence[GpuJob], style: Style) -> int:
     submitted: list[GpuJob] = []
+    if standing := targeted():
+        jobs = [*map(standing.starting_here, jobs)]
 
     async def work(client: AsyncClient) -> int:
         await _submit(client, jobs, submitted)
-        return await _follow(client, submitted, style)
+        return await _follow(
+            client, submitted, style, standing.check_progress if standing else None
+        )
 
     try:
         return with_client(work)

@@ -3,6 +3,15 @@
 from gpujob.local.cluster import LocalCluster
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import real_gpu_count
-from gpujob.local.persistent import down, find, up
+from gpujob.local.persistent import StandingCluster, down, find, status, up
 
-__all__ = ["LocalCluster", "LocalClusterError", "down", "find", "real_gpu_count", "up"]
+__all__ = [
+    "LocalCluster",
+    "LocalClusterError",
+    "StandingCluster",
+    "down",
+    "find",
+    "real_gpu_count",
+    "status",
+    "up",
+]

@@ -19,7 +19,17 @@ async def create_namespace(client: Client, name: str) -> None:
 
 async def install_crd(client: Client) -> None:
     """Return once GpuJobs can be created without delay."""
-    name = (await client.create(CRDS, crd()))["metadata"]["name"]
+    definition = crd()
+    name = definition["metadata"]["name"]
+    try:
+        await client.create(CRDS, definition)
+    except AlreadyExists:  # From an earlier life of the cluster, and perhaps an earlier release.
+        await client.patch(
+            CRDS,
+            name,
+            [{"op": "replace", "path": "/spec", "value": definition["spec"]}],
+            strategy="json",
+        )
     while True:
         stored = await client.get(CRDS, name)
         for condition in stored["status"].get("conditions") or ():

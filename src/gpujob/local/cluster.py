@@ -54,6 +54,7 @@ class LocalCluster:
         self._namespaces: tuple[str, ...] = ()
         self._stand_ins = StandIns()
         self._ignores_images = True
+        self._earlier_folder = ""
 
     @classmethod
     def for_jobs(
@@ -89,7 +90,13 @@ class LocalCluster:
         gpus = deal(find_gpus(), self._nodes, self._gpus_per_node)
         programs, workdir = str(ensure_programs().prefix), os.fsencode(self.workdir)
         settings = Settings(
-            programs, workdir, gpus, self._gpu_resource, self._namespaces, self._stand_ins
+            programs,
+            workdir,
+            gpus,
+            self._gpu_resource,
+            self._namespaces,
+            self._stand_ins,
+            self._earlier_folder,
         )
         if self._ignores_images:
             self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
@@ -118,6 +125,10 @@ class LocalCluster:
         self._lifeline.write(b"detach\n")
         self._cleanup.pop_all()
 
+    def resume_from(self, folder: str) -> None:
+        """Before entry: go on with the jobs, logs and claims of a cluster that has stopped."""
+        self._earlier_folder = folder
+
     def _start(self, settings: Settings) -> None:
         self._supervisor = subprocess.Popen(
             # -P, so that no file in the user's folder stands in for one of our modules.
@@ -140,7 +151,9 @@ class LocalCluster:
         self.kubeconfig = folder / "kubeconfig"
         relay = threading.Thread(target=self._relay_reports, name="gpujob-local", daemon=True)
         relay.start()
-        self._cleanup.callback(folders.remove, folder)  # In case the supervisor was killed.
+        self._cleanup.callback(
+            folders.remove_unless_kept, folder
+        )  # In case the supervisor was killed.
         self._cleanup.callback(relay.join)
         self._cleanup.callback(self._stop)
 

@@ -5,12 +5,13 @@ import os
 import socket
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from gpujob.local import linux
-from gpujob.local.errors import LocalClusterError, last_words
+from gpujob.local import folders, linux
+from gpujob.local.errors import LocalClusterError, Restarts, last_words
 from gpujob.local.pki import LOOPBACK, Pki
 from gpujob.local.programs import Programs
 
@@ -40,8 +41,12 @@ class ControlPlane:
     def __init__(self, programs: Programs, folder: Path) -> None:
         folder.chmod(0o700)
         self.kubeconfig = folder / "kubeconfig"
+        folders.remove(folder / "pki")  # That of an earlier life of this cluster.
+        self.kubeconfig.unlink(missing_ok=True)
         self.pki = Pki(folder / "pki")
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._restarts: dict[str, Restarts] = defaultdict(Restarts)
+        self._flags: dict[str, tuple[str, ...]] = {}
         self._programs = programs
         self._folder = folder
         self._tls = self.pki.client_context()
@@ -58,7 +63,7 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Nothing here outlives the cluster, so nothing needs a clean shutdown.
+        # etcd's log survives a kill, and the others keep nothing.
         for process in reversed(self.processes.values()):
             process.kill()
         for process in self.processes.values():
@@ -70,7 +75,7 @@ class ControlPlane:
         self._start(
             "etcd",
             "--data-dir=etcd-data",
-            "--unsafe-no-fsync",  # The data is never read again once etcd has ended.
+            "--unsafe-no-fsync",  # Only a crash of the machine can lose a write.
             f"--listen-client-urls={_ETCD_CLIENTS}",
             f"--advertise-client-urls={_ETCD_CLIENTS}",
             f"--listen-peer-urls={_ETCD_PEERS}",
@@ -147,8 +152,23 @@ class ControlPlane:
             if process.poll() is not None:
                 raise self._failure(name, f"exited with status {process.returncode}")
 
+    def restart_ended(self) -> list[str]:
+        """Start again the components that have ended, and name them. Raises if one keeps ending."""
+        ended = [name for name, process in self.processes.items() if process.poll() is not None]
+        for name in ended:
+            if not self._restarts[name].allow_another():
+                raise self._failure(
+                    name, f"keeps exiting with status {self.processes[name].poll()}"
+                )
+            self._start(name, *self._flags[name])
+        return ended
+
     def _start(self, name: str, *flags: str) -> None:
-        with (self._folder / f"{name}.log").open("wb") as log:
+        self._flags[name] = flags
+        if name == "etcd":  # One that was killed has left its sockets.
+            for address in _ETCD_CLIENTS, _ETCD_PEERS:
+                (self._folder / address.removeprefix("unix://")).unlink(missing_ok=True)
+        with (self._folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [self._programs.path(name), *flags],
                 cwd=self._folder,

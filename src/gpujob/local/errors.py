@@ -1,10 +1,25 @@
-"""The one error that leaves this package."""
+"""The one error that leaves this package, and when a part that keeps dying becomes one."""
 
+import time
 from pathlib import Path
+
+_MOST_RESTARTS, _RESTART_WINDOW_SECONDS = 3, 60
 
 
 class LocalClusterError(Exception):
     """The local cluster cannot run. The text gives the cause and the way out."""
+
+
+class Restarts:
+    """Of one part of the cluster."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+
+    def allow_another(self) -> bool:
+        now = time.monotonic()
+        self._times = [t for t in self._times if now - t < _RESTART_WINDOW_SECONDS] + [now]
+        return len(self._times) <= _MOST_RESTARTS
 
 
 def last_words(log: Path) -> str:

@@ -14,14 +14,15 @@ from pathlib import Path
 
 _PREFIX = "gpujob-local-"
 _PID_FILE = "supervisor.pid"
+_KEEP_FILE = "keep"
 
 
 @contextlib.contextmanager
-def cluster_folder() -> Iterator[Path]:
-    """A new folder, locked by this process and removed on exit."""
+def cluster_folder(earlier: Path | None = None) -> Iterator[Path]:
+    """A new folder or a kept one, locked by this process, and removed on exit unless kept."""
     for older in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         remove_if_abandoned(older)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    folder = earlier or Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     with _opened(folder) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -29,7 +30,30 @@ def cluster_folder() -> Iterator[Path]:
             (folder / _PID_FILE).write_text(str(os.getpid()))
             yield folder
         finally:
-            remove(folder)
+            remove_unless_kept(folder)
+
+
+def keep(folder: Path, failure: str = "") -> None:
+    """From now on only `give_up` lets the folder go. `failure` says why its cluster stopped."""
+    (folder / _KEEP_FILE).write_text(failure, errors="replace")
+
+
+def why_kept(folder: Path) -> str | None:
+    """None if it is not kept. Anyone may make a folder of that name once ours has gone."""
+    with contextlib.suppress(OSError):
+        if folder.lstat().st_uid == os.getuid():
+            return (folder / _KEEP_FILE).read_text(errors="replace")
+    return None
+
+
+def give_up(folder: Path) -> None:
+    if why_kept(folder) is not None:
+        (folder / _KEEP_FILE).unlink()
+
+
+def remove_unless_kept(folder: Path) -> None:
+    if why_kept(folder) is None:
+        remove(folder)
 
 
 def supervisor_of(folder: Path) -> int | None:
@@ -60,7 +84,7 @@ def remove_if_abandoned(folder: Path) -> None:
     with contextlib.suppress(OSError, ValueError):
         ours = folder.lstat().st_uid == os.getuid()
         if ours and (folder / _PID_FILE).exists() and supervisor_of(folder) is None:
-            remove(folder)
+            remove_unless_kept(folder)
 
 
 @contextlib.contextmanager

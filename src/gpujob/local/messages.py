@@ -27,6 +27,7 @@ class Settings(msgspec.Struct, frozen=True):
     gpu_resource: str = GPU  # What the nodes offer their GPUs as.
     namespaces: tuple[str, ...] = ()
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
+    folder: str = ""  # Of an earlier life of the cluster, to go on from.
 
 
 class Notice(msgspec.Struct, frozen=True, tag=True):

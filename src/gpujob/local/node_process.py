@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 from pathlib import Path
-from typing import IO, NoReturn, Self, cast
+from typing import IO, Self, cast
 
 from gpujob.local import messages
 from gpujob.local.errors import LocalClusterError, last_words
@@ -27,7 +27,7 @@ class NodeProcess:
             *("--dev-bind", "/", "/"),
             *("--tmpfs", folder / "memory"),  # For Secrets and shared memory.
         ]
-        with self._log.open("wb") as log:
+        with self._log.open("ab") as log:
             try:
                 self._sandbox = Sandbox(
                     programs.path("bwrap"),
@@ -47,8 +47,11 @@ class NodeProcess:
     def __exit__(self, *_: object) -> None:
         self._sandbox.close()
 
-    async def run(self, settings: Settings, ready: asyncio.Event) -> NoReturn:
-        """Tell the node that the API server is up, and pass its notices on until it fails."""
+    async def run(self, settings: Settings, ready: asyncio.Event) -> None:
+        """Tell the node that the API server is up, and pass its notices on until it ends.
+
+        Raises if no node has ever been ready, since another would fail in the same way.
+        """
         reports = asyncio.StreamReader()
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reports), self._sandbox.monitor.stdout
@@ -66,7 +69,11 @@ class NodeProcess:
             pass
         finally:
             pipe.close()
-        raise self._failure("ended")
+        if not ready.is_set():
+            raise self._failure("ended")
+
+    def keeps_ending(self) -> LocalClusterError:
+        return LocalClusterError(f"The local cluster's node keeps ending.{last_words(self._log)}")
 
     def _failure(self, what: str) -> LocalClusterError:
         return LocalClusterError(

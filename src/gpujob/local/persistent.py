@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,6 +14,9 @@ from gpujob.local import folders, linux
 from gpujob.local.cluster import LocalCluster
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.programs import ensure_programs
+
+if TYPE_CHECKING:
+    from gpujob.api.resource import GpuJob
 
 # A later release may be the one that stops this cluster. Adding a field needs no new format.
 _FORMAT = 1
@@ -37,36 +41,100 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
     def kubectl(self) -> Path:
         return Path(ensure_programs().path("kubectl"))
 
+    @property
+    def is_up(self) -> bool:
+        return folders.supervisor_of(Path(self.folder)) is not None
+
+    @property
+    def summary(self) -> str:
+        """How it is, and what to do about that."""
+        if self.is_up:
+            return 'A local cluster is up. To use it here: eval "$(gpujob local up)"'
+        if (failure := folders.why_kept(Path(self.folder))) is None:
+            return (
+                "The local cluster has stopped, and its data is gone. `gpujob local up` starts one."
+            )
+        return (
+            f"{failure or 'The local cluster was stopped from outside.'} Its jobs, claims and logs "
+            f"are in {self.folder}: `gpujob local up` goes on with them."
+        )
+
+    def is_named_by(self, kubeconfig: str | Path | None, context: str | None = None) -> bool:
+        """Whether a client with these arguments would reach it."""
+        from gpujob.kube import KubeError
+        from gpujob.kube.config import load_config
+
+        try:
+            theirs, ours = load_config(kubeconfig, context), load_config(self.kubeconfig, None)
+        except KubeError:
+            return False
+        return theirs.cluster.server == ours.cluster.server
+
+    def explains(self, error: Exception, kubeconfig: str | None, context: str | None) -> bool:
+        """Whether `summary` is what the user of a client with these arguments needs to hear."""
+        from gpujob.kube import ConfigError, Unreachable
+
+        if isinstance(error, Unreachable):
+            return not self.is_up and self.is_named_by(kubeconfig, context)
+        return isinstance(error, ConfigError) and not (kubeconfig or context)
+
+    def starting_here(self, job: "GpuJob") -> "GpuJob":
+        """The job, starting in the current folder and not the cluster's, unless it has `code`."""
+        from gpujob.local.own_folder import starting_in
+
+        here = Path.cwd()
+        return job if job.spec.code or _text(here) == self.workdir else starting_in(job, here)
+
+    def check_progress(self, *_: object) -> None:
+        """Raise if it has stopped: a watch would retry for ever."""
+        if not self.is_up:
+            raise LocalClusterError(self.summary)
+
 
 def up(
-    nodes: int = 1, gpus_per_node: int | None = None, notify: Callable[[str], None] | None = None
+    nodes: int | None = None,
+    gpus_per_node: int | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> StandingCluster:
-    """Start the cluster, unless just such a one is up already."""
-    cluster = LocalCluster(nodes, gpus_per_node, notify=notify)
-    shape = _text(cluster.workdir), nodes, gpus_per_node
+    """Start the cluster, unless it is up. One that stopped by itself goes on with its data."""
     with _locked() as record:
-        if running := find():
-            if (running.workdir, running.nodes, running.gpus_per_node) != shape:
+        earlier = _read(record)
+        if earlier and (earlier.is_up or folders.why_kept(Path(earlier.folder)) is not None):
+            had = earlier.nodes, earlier.gpus_per_node
+            if nodes not in (None, had[0]) or gpus_per_node not in (None, had[1]):
                 raise LocalClusterError(
-                    f"A local cluster with other settings is already up, in {running.workdir}. "
-                    "Stop it first with `gpujob local down`."
+                    f"A local cluster with other settings is already up, in {earlier.workdir}. "
+                    "Leave the flags out to use it. `gpujob local down` deletes it, with its jobs."
                 )
-            return running
+            if earlier.is_up:
+                return earlier
+            nodes, gpus_per_node = had
+        else:
+            earlier = None
+        nodes = 1 if nodes is None else nodes
+        cluster = LocalCluster(nodes, gpus_per_node, notify=notify)
+        if earlier:
+            cluster.resume_from(earlier.folder)
         with cluster:
-            started = StandingCluster(_FORMAT, str(cluster.kubeconfig.parent), *shape)
+            folder = cluster.kubeconfig.parent
+            started = StandingCluster(
+                _FORMAT, str(folder), _text(cluster.workdir), nodes, gpus_per_node
+            )
             draft = record.with_suffix(".new")
             draft.write_bytes(msgspec.json.encode(started))
             draft.replace(record)
+            folders.keep(folder)
             cluster.detach()  # Last, so that no cluster can run on without a record.
         return started
 
 
 def down() -> bool:
-    """Stop the cluster, and say whether there was one."""
+    """Stop the cluster and delete its data. Says whether it was up."""
     with _locked() as record:
         recorded = _read(record)
         if recorded is None:
             return False
+        folders.give_up(Path(recorded.folder))
         was_up = _stop(Path(recorded.folder))
         folders.remove_if_abandoned(Path(recorded.folder))
         record.unlink()
@@ -75,8 +143,12 @@ def down() -> bool:
 
 def find() -> StandingCluster | None:
     """The cluster that is up, if one is."""
-    recorded = _read(_record_path())
-    return recorded if recorded and folders.supervisor_of(Path(recorded.folder)) else None
+    return recorded if (recorded := status()) and recorded.is_up else None
+
+
+def status() -> StandingCluster | None:
+    """The cluster that was last started and not taken down, even if it has stopped."""
+    return _read(_record_path())
 
 
 def _stop(folder: Path) -> bool:

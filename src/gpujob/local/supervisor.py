@@ -1,7 +1,7 @@
 """The process that owns a cluster: it starts every part, runs the controller, and cleans up.
 
 It is apart from the caller so that it can clean up after the caller is killed. If it is killed
-itself, the kernel kills its children, and the next cluster removes its folder.
+itself, the kernel kills its children, and the next cluster removes its folder, unless that is kept.
 """
 
 import asyncio
@@ -10,14 +10,17 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from gpujob.local import folders, messages
 from gpujob.local.control_plane import ControlPlane
-from gpujob.local.errors import LocalClusterError
-from gpujob.local.messages import Failure, Ready, Settings
+from gpujob.local.errors import LocalClusterError, Restarts
+from gpujob.local.messages import Failure, Notice, Ready, Settings
 from gpujob.local.node_process import NodeProcess
 from gpujob.local.programs import Programs
+
+_RESTART_PAUSE_SECONDS = 0.5
 
 
 def main() -> None:
@@ -29,24 +32,55 @@ def main() -> None:
 async def _supervise(settings: Settings) -> None:
     _cancel_when_asked_to_stop()
     programs = Programs(Path(settings.programs))
-    try:
-        with folders.cluster_folder() as folder, ControlPlane(programs, folder) as plane:
-            logging.basicConfig(
-                filename=folder / "controller.log",
-                level=logging.INFO,
-                format="%(asctime)s %(levelname)s %(name)s %(message)s",
-            )
-            # Left on, it would turn exec's WebSockets into SPDY, which the node does not speak.
-            plane.start_api_server("--feature-gates=TranslateStreamCloseWebsocketRequests=false")
-            with NodeProcess(programs, folder) as node:
-                await _run(plane, node, settings, Ready(str(folder)))
-    except* LocalClusterError as errors:
-        messages.report(Failure(str(errors.exceptions[0])))
-    except* Exception as errors:
-        messages.report(Failure(f"The local cluster failed: {errors.exceptions[0]!r}."))
+    with folders.cluster_folder(Path(settings.folder) if settings.folder else None) as folder:
+        logging.basicConfig(
+            filename=folder / "controller.log",
+            level=logging.INFO,
+            format="%(asctime)s %(levelname)s %(name)s %(message)s",
+        )
+        try:
+            with ControlPlane(programs, folder) as plane:
+                # Left on, it would turn exec's WebSockets into SPDY, which the node does not speak.
+                plane.start_api_server(
+                    "--feature-gates=TranslateStreamCloseWebsocketRequests=false"
+                )
+                with contextlib.ExitStack() as nodes:
+                    await _run(plane, _Node(programs, folder, nodes), settings, Ready(str(folder)))
+        except* LocalClusterError as errors:
+            _report_failure(folder, str(errors.exceptions[0]))
+        except* Exception as errors:
+            _report_failure(folder, f"The local cluster failed: {errors.exceptions[0]!r}.")
 
 
-async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready: Ready) -> None:
+def _report_failure(folder: Path, text: str) -> None:
+    if folders.why_kept(folder) is not None:
+        folders.keep(folder, text)  # Nobody listens to a cluster that stays up.
+    messages.report(Failure(text))
+
+
+class _Node:
+    """The node's process, and its successors."""
+
+    def __init__(self, programs: Programs, folder: Path, stack: contextlib.ExitStack) -> None:
+        self._start: Callable[[], NodeProcess] = lambda: stack.enter_context(
+            NodeProcess(programs, folder)
+        )
+        self._stop = stack.close
+        self._process = self._start()
+
+    async def run(self, settings: Settings, ready: asyncio.Event) -> None:
+        restarts = Restarts()
+        while True:
+            await self._process.run(settings, ready)
+            if not restarts.allow_another():
+                raise self._process.keeps_ending()
+            self._stop()
+            messages.report(Notice("The local cluster's node ended, and is started again."))
+            await asyncio.sleep(_RESTART_PAUSE_SECONDS)
+            self._process = self._start()
+
+
+async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Ready) -> None:
     # Imported only now, so that the API server starts meanwhile.
     from gpujob import controller
     from gpujob.kube import connect
@@ -62,7 +96,7 @@ async def _run(plane: ControlPlane, node: NodeProcess, settings: Settings, ready
         await bootstrap.install_crd(client)
         tasks.create_task(controller.run(client, ready=controller_ready))
         plane.start_controller_manager()
-        tasks.create_task(_fail_with(plane))
+        tasks.create_task(_keep_running(plane))
         await node_ready.wait()
         await stand_ins.create(client, settings.stand_ins, settings.namespaces)
         await controller_ready.wait()
@@ -77,10 +111,11 @@ async def _wait_for_api_server(plane: ControlPlane) -> None:
         await asyncio.sleep(0.05)
 
 
-async def _fail_with(plane: ControlPlane) -> None:
+async def _keep_running(plane: ControlPlane) -> None:
     while True:
-        plane.check_running()
-        await asyncio.sleep(0.5)
+        for name in plane.restart_ended():
+            messages.report(Notice(f"The local cluster's {name} ended, and is started again."))
+        await asyncio.sleep(_RESTART_PAUSE_SECONDS)
 
 
 def _cancel_when_asked_to_stop() -> None:

@@ -1,10 +1,13 @@
 """`gpujob local`: a cluster on this machine that stays up."""
 
 import shlex
+import sys
 
 import click
 
 from gpujob.cli.terminal import say
+
+_NONE = "No local cluster is up. Start one with `gpujob local up`."
 
 
 @click.group("local")
@@ -13,19 +16,17 @@ def local() -> None:
 
 
 @local.command()
-@click.option(
-    "--nodes", type=click.IntRange(min=1), default=1, show_default=True, help="How many nodes."
-)
+@click.option("--nodes", type=click.IntRange(min=1), help="How many nodes.  [default: 1]")
 @click.option(
     "--gpus-per-node",
     type=click.IntRange(min=0),
     show_default="the machine's GPUs",
     help="GPUs on each node. Those beyond the real ones are only counted.",
 )
-def up(nodes: int, gpus_per_node: int | None) -> None:
+def up(nodes: int | None, gpus_per_node: int | None) -> None:
     """Start the cluster, and return once it is ready.
 
-    Its pods run in the current folder, with the current environment.
+    Its pods get the current environment. A cluster that has stopped goes on with its jobs.
     """
     from gpujob.local import up
 
@@ -43,11 +44,20 @@ def down() -> None:
 
 
 @local.command()
+def status() -> None:
+    """Say whether the cluster is up, or why it stopped. It exits with 1 unless it is up."""
+    from gpujob.local import status
+
+    cluster = status()
+    click.echo(cluster.summary if cluster else _NONE)
+    sys.exit(0 if cluster and cluster.is_up else 1)
+
+
+@local.command()
 def kubeconfig() -> None:
     """Print the cluster's kubeconfig."""
-    from gpujob.local import find
+    from gpujob.local import status
 
-    cluster = find()
-    if cluster is None:
-        raise click.ClickException("No local cluster is up. Start one with `gpujob local up`.")
+    if not ((cluster := status()) and cluster.is_up):
+        raise click.ClickException(cluster.summary if cluster else _NONE)
     click.echo(cluster.kubeconfig.read_text(), nl=False)

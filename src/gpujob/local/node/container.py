@@ -55,6 +55,13 @@ class Container:
             return None
         return self._logs[-1] if self.status.waiting_reason else self._logs[0]
 
+    def recover(self) -> None:
+        """After the node has restarted: its last run is over, and that run's log is still there."""
+        runs = self._folder(0).parent.glob("*/log")
+        if last := max(runs, key=lambda log: log.stat().st_mtime_ns, default=None):
+            self._logs = [Log(last, earlier=True)]
+        self.status.end(255, "Unknown", "", None)  # As containerd says after a reboot.
+
     def stop(self) -> None:
         """Ask the command to end, and start it no more."""
         self._stopping = True

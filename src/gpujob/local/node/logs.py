@@ -28,14 +28,17 @@ class Selection:
 
 
 class Log:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, earlier: bool = False) -> None:
+        """`earlier` opens what the node wrote before it restarted, only to be read."""
         self._path = path
-        self._file = path.open("wb", buffering=0)
+        self._file = path.open("ab" if earlier else "wb", buffering=0)
         self._size = 0  # Up to here, the file holds whole frames.
         self._newlines = 0
         self._end = b""
         self._latest_ns = 0
         self._changes = Changes()
+        if earlier:
+            self._take_stock()
 
     async def record(self, pipe: int) -> None:
         """Copy from the pipe until all of its writers have gone."""
@@ -63,6 +66,15 @@ class Log:
         skip = 0 if selection.tail_lines is None else max(0, lines - selection.tail_lines)
         return self._select(self._path.open("rb", buffering=0), selection, skip)
 
+    def _take_stock(self) -> None:
+        with self._path.open("rb") as file:
+            while len(header := file.read(_HEADER.size)) == _HEADER.size:
+                self._latest_ns, length = _HEADER.unpack(header)
+                if len(chunk := file.read(length)) == length:
+                    self._end = (self._end + chunk)[-_KEPT_END:]
+                    self._count(chunk)
+        self.close()
+
     def _append(self, chunk: bytes) -> None:
         self._latest_ns = time.time_ns()
         frame = _HEADER.pack(self._latest_ns, len(chunk)) + chunk
@@ -72,7 +84,10 @@ class Log:
                 return
         except OSError:
             return  # On a full disk, losing output is better than losing the job.
-        self._size += len(frame)
+        self._count(chunk)
+
+    def _count(self, chunk: bytes) -> None:
+        self._size += _HEADER.size + len(chunk)
         self._newlines += chunk.count(b"\n")
         self._changes.announce()
 

@@ -20,6 +20,7 @@ from gpujob.local.node.status import PodStatus
 
 logger = logging.getLogger(__name__)
 
+_ENDED = ("Succeeded", "Failed")
 _PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 
@@ -78,6 +79,20 @@ class PodWorker:
 
     async def run(self) -> None:
         """Return when the pod has gone from the API and from this machine."""
+        if self._sandbox.folder.exists() or self.pod.status.phase in _ENDED:
+            await self._outlive_earlier_node()
+        else:
+            await self._run()
+        await asyncio.to_thread(folders.remove, self._sandbox.folder)
+
+    async def _outlive_earlier_node(self) -> None:
+        """Its processes ended with that node. It must not run twice, and its logs stay."""
+        for container in self.containers.values():
+            container.recover()
+        self._status.failure, self._status.ended = ("NodeLost", "The node restarted"), True
+        await self._writer.run(None if self.pod.status.phase in _ENDED else self._status)
+
+    async def _run(self) -> None:
         writing = asyncio.create_task(self._writer.run(self._status))
         # Cancelling these two is safe, because each container runs in a task of its own.
         work = [self._spawn(self._start()), self._spawn(self._keep_volumes_fresh())]
@@ -89,7 +104,6 @@ class PodWorker:
         self._sandbox.close()
         self._conclude()
         await writing
-        await asyncio.to_thread(folders.remove, self._sandbox.folder)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         """A fault in the task fails this pod, and no other."""

@@ -20,9 +20,10 @@ class PodWriter:
         self._latest = latest
         self._changes = changes
 
-    async def run(self, status: PodStatus) -> None:
+    async def run(self, status: PodStatus | None) -> None:
         """Keep the status current, finish a deletion, and return when the pod has gone."""
-        await self._report(status)
+        if status:
+            await self._report(status)
         await self._changes.until(lambda: self.gone or self._latest().is_leaving)
         await self._delete()
         await self._changes.until(lambda: self.gone)  # A finalizer may keep it.

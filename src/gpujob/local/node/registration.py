@@ -6,7 +6,7 @@ import os
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from gpujob.kube import NODES, Client, KubeError, Resource
+from gpujob.kube import NODES, AlreadyExists, Client, KubeError, Resource
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.status import now
 from gpujob.local.pki import LOOPBACK
@@ -62,7 +62,10 @@ class Registration:
         }
 
     async def register(self) -> None:
-        await self._client.create(NODES, self._node, field_manager=_MANAGER)
+        try:
+            await self._client.create(NODES, self._node, field_manager=_MANAGER)
+        except AlreadyExists:  # The node has restarted, and serves on another port.
+            await self._renew()
 
     async def keep_alive(self) -> NoReturn:
         while True:

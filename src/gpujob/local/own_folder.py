@@ -1,0 +1,27 @@
+"""Has jobs start in their submitter's folder, on a cluster that was started in another."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpujob.api.model import Object
+from gpujob.api.resource import GpuJob
+
+
+def starting_in(job: GpuJob, folder: Path) -> GpuJob:
+    """A relative `workingDir` counts from there, and an absolute one stays."""
+    spec = job.spec
+    if spec.tasks:
+        tasks = (replace(t, template=_template(t.template, folder)) for t in spec.tasks)
+        return replace(job, spec=replace(spec, tasks=tuple(tasks)))
+    return replace(job, spec=replace(spec, working_dir=str(folder / (spec.working_dir or ""))))
+
+
+def _template(template: Object, folder: Path) -> Object:
+    pod = template["spec"]
+    moved = {
+        kind: [c | {"workingDir": str(folder / c.get("workingDir", ""))} for c in pod[kind]]
+        for kind in ("initContainers", "containers")
+        if kind in pod
+    }
+    return template | {"spec": pod | moved}
