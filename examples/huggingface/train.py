@@ -49,12 +49,12 @@ trainer = Trainer(
         logging_steps=1,
         save_steps=0.5,
         disable_tqdm=True,
+        eval_on_start=True,  # After a call of evaluate(), train() would share no gradients.
     ),
     train_dataset=examples[8:],
     eval_dataset=examples[:8],
     callbacks=[Fault()],
 )
-before = trainer.evaluate()["eval_loss"]
 
 # Trainer writes this file last, so a checkpoint that a crash cut short is passed over.
 saved = [file.parent for file in options.output.glob("checkpoint-*/trainer_state.json")]
@@ -63,5 +63,6 @@ if latest:
     print(f"resuming from {latest.name}")
 trainer.train(resume_from_checkpoint=latest)
 
-after = trainer.evaluate()["eval_loss"]
+before, after = trainer.state.log_history[0]["eval_loss"], trainer.evaluate()["eval_loss"]
 print(f"{trainer.args.world_size} ranks took the held-out loss from {before:.3f} to {after:.3f}")
+print(f"the weights sum to {sum(w.double().sum().item() for w in trainer.model.parameters())}")

@@ -68,3 +68,4 @@ trainer.fit(
 
 after = model.training_step(held_out).item()
 print(f"{trainer.world_size} ranks took the held-out loss from {before:.3f} to {after:.3f}")
+print(f"the weights sum to {sum(w.double().sum().item() for w in model.parameters())}")

@@ -60,3 +60,12 @@ def example(tmp_path):
         return Example(folder, yaml.safe_load((folder / "job.yaml").read_text()))
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    """Pods share this machine's cache, and so need no network."""
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*"]
+    snapshot_download("distilbert/distilgpt2", allow_patterns=[*files, "vocab.*", "merges.*"])

@@ -94,13 +94,9 @@ def test_accelerates_launcher_for_several_gpus_finds_the_other_pods(train):
 @pytest.mark.parametrize(
     ("name", "checkpoint"), [("huggingface", "checkpoint-4"), ("lightning", "latest.ckpt")]
 )
-def test_an_example_loses_a_rank_resumes_and_learns(run, local_cluster, name, checkpoint):
+def test_an_example_loses_a_rank_resumes_and_learns(run, local_cluster, request, name, checkpoint):
     if name == "huggingface":
-        from huggingface_hub import snapshot_download
-
-        # Pods share this machine's cache, and so need no network.
-        files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*"]
-        snapshot_download("distilbert/distilgpt2", allow_patterns=[*files, "vocab.*", "merges.*"])
+        request.getfixturevalue("distilgpt2")
     shutil.copy(EXAMPLES / name / "train.py", local_cluster.workdir)
     output, status = run(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text()))
     assert (status["phase"], status["attempt"]) == ("Succeeded", 1)
@@ -108,3 +104,5 @@ def test_an_example_loses_a_rank_resumes_and_learns(run, local_cluster, name, ch
     assert f"resuming from {checkpoint}" in output
     before, after = map(float, LOSSES.search(output).groups())
     assert after < before - 0.1
+    first, second = re.findall(r"the weights sum to (\S+)", output)
+    assert first == second
