@@ -22,7 +22,8 @@ _PALETTE = (*_COLOURS, *(f"bright_{colour}" for colour in _COLOURS))
 _TICK_SECONDS = 0.25
 _FOLD_PAUSE = timedelta(seconds=1)
 _MOST_TICKS_HELD = 8
-_MOST_LINES_HELD = 50_000
+_MOST_BYTES_HELD = 8 * 1024 * 1024
+_BYTES_AROUND_TEXT = 128  # Its line, with the time.
 
 
 class LogPrinter:
@@ -52,7 +53,7 @@ class LogPrinter:
                 widest = self._label(job.name, task.name, str(max(task.replicas - 1, 0)), "")
                 self._width = max(self._width, len(widest))
         self._held: list[LogLine] = []
-        self._ticks_held = self._held_at_last_tick = 0
+        self._bytes_held = self._ticks_held = self._held_at_last_tick = 0
 
     def print(self, line: LogLine) -> None:
         if line.is_passing:
@@ -63,9 +64,10 @@ class LogPrinter:
             self._write(self._format([line]))
             return
         paused = self._held and line.time - self._held[-1].time > _FOLD_PAUSE
-        if paused or len(self._held) >= _MOST_LINES_HELD:
+        if paused or self._bytes_held >= _MOST_BYTES_HELD:
             self._write_held()
         self._held.append(line)
+        self._bytes_held += sys.getsizeof(line.text) + _BYTES_AROUND_TEXT
 
     async def ticks(self) -> AsyncGenerator[None]:
         """Yields whenever `tick` is due. A tick waits its turn behind the lines before it."""
@@ -89,7 +91,7 @@ class LogPrinter:
             self._write(last_states)
 
     def _write_held(self) -> None:
-        held, self._held, self._ticks_held = self._held, [], 0
+        held, self._held, self._bytes_held, self._ticks_held = self._held, [], 0, 0
         if held:
             self._write("".join(map(self._format, fold(held))))
 
