@@ -4963,11 +4963,11 @@ spec:
                   lost:
                     type: integer
                     format: int64
-                    description: The part held by attempts that did not finish.
+                    description: The part held by attempts that a fault ended.
                   undecided:
                     type: integer
                     format: int64
-                    description: The part that is lost too if this attempt does not finish.
+                    description: The part that is lost too if a fault ends this attempt.
                 required:
                 - total
                 - lost

@@ -59,6 +59,21 @@ class CauseReason(StrEnum):
     """No pod is left, and too few succeeded. `succeeded`, `pods`, `limit`, `task`"""
 
 
+SUCCESSES = (CauseReason.PODS_SUCCEEDED, CauseReason.MIN_SUCCESS)
+_PLANNED = (
+    CauseReason.REQUESTED,
+    CauseReason.SUSPENDED,
+    CauseReason.SCALED,
+    CauseReason.EDITED,
+    CauseReason.TASK_COMPLETED,
+)
+
+
+def loses_work(reason: str) -> bool:
+    """Whether the GPU time of an attempt that ended for this reason counts as lost."""
+    return reason not in (*SUCCESSES, *_PLANNED)
+
+
 class Cause(Model, frozen=True):
     reason: Annotated[str, doc("One word for programs. It says which other fields are set.")]
     attempt: Annotated[int | None, doc("The attempt that it happened in.")] = None

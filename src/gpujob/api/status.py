@@ -120,9 +120,9 @@ class GivenBack(Model, frozen=True):
 
 class GpuSeconds(Model, frozen=True):
     total: Annotated[int, doc("Held by pods that have ended.", format="int64")]
-    lost: Annotated[int, doc("The part held by attempts that did not finish.", format="int64")]
+    lost: Annotated[int, doc("The part held by attempts that a fault ended.", format="int64")]
     undecided: Annotated[
-        int, doc("The part that is lost too if this attempt does not finish.", format="int64")
+        int, doc("The part that is lost too if a fault ends this attempt.", format="int64")
     ] = 0
 
 

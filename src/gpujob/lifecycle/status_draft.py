@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gpujob.api.cause import Cause
+from gpujob.api.cause import Cause, CauseReason, loses_work
 from gpujob.api.job import Job
 from gpujob.api.messages import describe_cause
 from gpujob.api.pod import Pod
@@ -134,8 +134,7 @@ class StatusDraft:
         """Disown every pod. The number changes now, so that from here on they are leftovers."""
         self._remember_attempt(cause.reason)
         self._close_all()
-        if not keep_successes:
-            self._settle_gpu_time(lost=True)
+        self._settle_gpu_time(lost=loses_work(self.status.attempts[-1].reason))
         for task_state in self.task_states.values():
             task_state.forget(
                 task_state.failed | (set() if keep_successes else task_state.succeeded)
@@ -159,7 +158,9 @@ class StatusDraft:
             cause = replace(cause, attempt=self.status.attempt)
         self.update(phase=phase, cause=cause, reason=cause.status_reason if cause else "")
         if phase.is_final:
-            self._settle_gpu_time(lost=phase is not Phase.SUCCEEDED)
+            self._settle_gpu_time(
+                lost=phase is not Phase.SUCCEEDED and loses_work(self.status.reason)
+            )
             self.update(completion_time=self.second)
 
     def _remember_attempt(self, reason: str) -> None:
@@ -173,6 +174,8 @@ class StatusDraft:
                 or end
             )
             reason = status.reason
+            if status.phase in (Phase.COMPLETING, Phase.SUCCEEDED) and loses_work(reason):
+                reason = CauseReason.PODS_SUCCEEDED  # A policy has called a fault success.
         starts = [status.start_time, *(earlier.end_time for earlier in status.attempts[-1:])]
         start = min(max(filter(None, starts), default=end), end)
         ended = Attempt(status.attempt, start, end, reason, status.running_time)

@@ -11,7 +11,7 @@ from gpujob.sdk.insight.findings import Result
 
 
 class GpuTime(Result, frozen=True):
-    """In GPU-seconds. An attempt's time is useful until the attempt is lost."""
+    """In GPU-seconds. An attempt's time is useful until a fault ends the attempt."""
 
     useful: int = 0
     lost: int = 0

@@ -3,14 +3,15 @@
 from datetime import datetime
 from enum import StrEnum
 
+from gpujob.api.cause import SUCCESSES, loses_work
 from gpujob.api.resource import GpuJob
-from gpujob.api.status import SUSPENDED, Phase, Status
+from gpujob.api.status import Phase, Status
 from gpujob.sdk.insight.findings import Result
 
 
 class Outcome(StrEnum):
     OPEN = "open"
-    """It is going on, or has been stopped and may be resumed."""
+    """It is going on, may be resumed, or was stopped on purpose."""
     SUCCEEDED = "succeeded"
     LOST = "lost"
 
@@ -45,13 +46,13 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
             past.start_time,
             past.running_time,
             past.end_time,
-            Outcome.OPEN if past.reason == SUSPENDED else Outcome.LOST,
+            _outcome(past.reason),
             reason(past.attempt, past.reason),
         )
         for past in status.attempts
     ]
     end = _stop_time(status) or now
-    outcome = Outcome.LOST if status.phase.is_final else Outcome.OPEN
+    outcome = _outcome(status.reason) if status.phase.is_final else Outcome.OPEN
     current = Span(
         status.attempt,
         min(_attempt_began(job, status) or end, end),
@@ -61,6 +62,12 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
         "" if status.phase.is_active else reason(status.attempt, status.reason),
     )
     return *earlier, current
+
+
+def _outcome(reason: str) -> Outcome:
+    if reason in SUCCESSES:
+        return Outcome.SUCCEEDED
+    return Outcome.LOST if loses_work(reason) else Outcome.OPEN
 
 
 def phase_began(job: GpuJob) -> datetime | None:
