@@ -69,6 +69,8 @@ class Cast:
                     self._live[pod.owner.name][pod.uid] = pod
                     if pod.deleted:
                         self._once(("kill", pod.uid), self._kill, pod)
+                    elif pod.told_to_stop:
+                        self._once(("stop", pod.uid), self._stop, pod)
                 case Deleted(pod):
                     self._live[pod.owner.name].pop(pod.uid, None)
 
@@ -129,7 +131,7 @@ class Cast:
             await self._delete(pod)
         elif fate == EVICT:
             await self._set_status(pod, ended(137, reason="Evicted"))
-        elif fate != HANG and ("kill", pod.uid) not in self._done:
+        elif fate != HANG and self._done.isdisjoint([("kill", pod.uid), ("stop", pod.uid)]):
             await self._set_status(pod, ended(fate))
 
     def _is_running(self, name, attempt):
@@ -141,6 +143,11 @@ class Cast:
         await asyncio.sleep(self._rng.uniform(0, 0.5))
         await self._set_status(pod, ended(self._rng.choice([0, 143])))
         await self._delete(pod, grace_seconds=0)
+
+    async def _stop(self, pod):
+        await asyncio.sleep(self._rng.uniform(0, 0.5))
+        code = self._rng.choice([0, 143])
+        await self._set_status(pod, ended(code, phase="Failed", reason="DeadlineExceeded"))
 
     async def _set_status(self, pod, status):
         body = {"metadata": {"uid": pod.uid}, "status": status}

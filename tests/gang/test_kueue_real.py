@@ -115,6 +115,8 @@ async def test_a_job_waits_for_the_quota_that_another_gives_back(stage, ending):
     assert condition(status, "SchedulingHonored") is None
 
     await stage.exit(pods[0], 0)
+    if ending != "delete":
+        await stage.bind(pods[2], "a-node")  # So that it is stopped and kept, and not deleted.
     if ending == "succeed":
         for pod in pods[1:]:
             await stage.exit(pod, 0)
@@ -126,6 +128,8 @@ async def test_a_job_waits_for_the_quota_that_another_gives_back(stage, ending):
         await stage.edit(suspend=True)
     else:
         await stage.delete(GPUJOBS, "job")
+    if ending in ("fail", "terminate", "suspend"):
+        await stage.obey(pods[2])
     assert await admitted(stage, 3, "next")
 
     # All of the quota is back, and not only that of the pod that succeeded.

@@ -63,6 +63,11 @@ def test_the_log_is_offered_only_while_the_pod_exists():
     assert commands_of(why(failed(failure()), pods=[])[0]) == []
 
 
+def test_after_a_restart_the_kept_log_is_offered():
+    restarted = job(short(), "Running", attempt=1, failures=[failure()])
+    assert "gpujob logs train --attempt 0" in [c for f in why(restarted) for c in commands_of(f)]
+
+
 def test_a_node_that_keeps_failing_is_pointed_out_and_so_is_the_spent_budget():
     crashes = [failure(attempt=attempt, exception="CUDA error: ECC") for attempt in range(3)]
     spent = "Pod train-worker-5 failed, and maxRetry (2) allows no further restart"

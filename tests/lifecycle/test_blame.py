@@ -47,7 +47,8 @@ def test_a_job_that_fills_the_disk_each_time_backs_off_and_ends(scheduling):
     squeeze(world.start(), "worker-1").reap()
     assert world.status.waiting.reason == "Backoff"
     squeeze(world.wait(1).start(), "worker-1").reap()
-    assert (world.phase, world.status.disruption_count, world.names) == ("Failed", 2, ["worker-1"])
+    assert (world.phase, world.status.disruption_count, world.left_running) == ("Failed", 2, [])
+    assert world.names == ["worker-0", "worker-1"]
     assert world.status.cause.pod_reason == "NodePressure"
 
 
@@ -137,7 +138,8 @@ def test_a_trainer_that_exits_beside_an_injected_proxy_has_finished():
 
 def test_a_job_that_its_queue_deactivates_is_not_started_again():
     world = World(short(2)).start().evict("worker-0", "Deactivated").reap().wait(600)
-    assert (world.phase, world.status.reason, world.names) == ("Aborted", "Deactivated", [])
+    assert (world.phase, world.status.reason, world.left_running) == ("Aborted", "Deactivated", [])
+    assert (world.names, len(world.created)) == (["worker-1"], 2)
 
 
 @pytest.mark.parametrize(
@@ -180,4 +182,4 @@ def test_a_job_does_not_wait_for_its_servers(policies, phase):
     spec = {"tasks": [task("ps"), task("worker", 2)], "policies": policies}
     world = World(spec, servers=("ps",)).start().succeed("worker-0")
     assert (world.phase, world.succeed("worker-1").phase) == ("Running", phase)
-    assert ("ps-0" in world.names) == (phase == "Running")
+    assert ("ps-0" in world.left_running) == (phase == "Running")

@@ -115,12 +115,19 @@ class FlakyController:
             self.jobs = [world.stored]
         if rng.random() < 0.2:
             steps = rng.sample(steps, rng.randint(0, len(steps)))  # Killed part of the way.
+        if not (plan.status or stored.status).phase.is_active:
+            lost = [p for p in plan.delete if p.phase == "Running" and not p.told_to_stop]
+            assert not lost or is_overdue(plan.status or stored.status, world), "a log was lost"
         for step in steps:
             created = len(world.created)
             step()
             if len(world.created) > created:
                 check_creation(world, world.created[-1])
             self.pods = [dict(world.pods)]
+
+
+def is_overdue(status, world):
+    return any(timer.cause == "Stopping" and timer.deadline <= world.now for timer in status.timers)
 
 
 def check_transition(stored, new):
@@ -150,14 +157,16 @@ def check_creation(world, pod):
 
 def check_at_rest(world, harm):
     status, plan = world.status, world.plan
-    assert not any([plan.status, plan.create, plan.delete, plan.events])
+    assert not any([plan.status, plan.create, plan.delete, plan.stop, plan.events])
     assert status.retry_count <= min(harm.failures, world.job.max_retry)
     assert status.disruption_count <= harm.disruptions, "its own deletion was an incident"
     assert status.observed_generation == world.stored.metadata.generation
     assert status.message or status.phase == "Running", "a wait has no reason"
     assert len(msgspec.json.encode(status)) < 8192
     if not status.phase.is_active:
-        assert all(pod.has_ended or pod.deleted for pod in world.pods.values()), "GPUs are held"
+        assert not world.left_running, "GPUs are held"
+    if status.phase in ("Aborted", "Terminated"):
+        assert all(pod.has_ended for pod in world.pods.values()), "it did not wait for its pods"
     if request := world.spec.get("request"):
         assert status.last_request_id == request["id"]
 
@@ -202,7 +211,10 @@ def test_the_rules_hold_under_stale_reads_lost_writes_and_crashes(first_seed, se
 
 def outcome(world):
     """All that a user can see, but for identities and the messages of passing phases."""
-    pods = {name: (pod.attempt, pod.phase, pod.deleted) for name, pod in world.pods.items()}
+    pods = {
+        name: (pod.attempt, pod.phase, pod.deleted, pod.told_to_stop)
+        for name, pod in world.pods.items()
+    }
     return replace(world.status, message=""), pods
 
 

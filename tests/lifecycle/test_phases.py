@@ -125,7 +125,7 @@ def test_a_pod_that_fails_while_the_job_stops_is_no_incident(phase, action):
         ("Completing", "Succeeded"),
     ],
 )
-def test_a_passing_phase_lasts_until_its_pods_have_gone(phase, after):
+def test_a_passing_phase_lasts_until_its_pods_have_stopped(phase, after):
     world = world_in(phase).wait(20)
     assert world.phase == phase
     assert world.status.message.endswith("waiting for its pods to stop")
@@ -139,9 +139,9 @@ def test_a_passing_phase_lasts_until_its_pods_have_gone(phase, after):
         ("RestartTask", ["b-0", "b-1"]),
         ("RestartPartition", ["a-2", "a-3", "b-0", "b-1"]),
         ("RestartPod", ["a-1", "a-2", "a-3", "b-0", "b-1"]),
-        ("AbortJob", ["a-0", "b-1"]),
-        ("TerminateJob", ["a-0", "b-1"]),
-        ("CompleteJob", ["a-0", "b-1"]),
+        ("AbortJob", ["a-0", "a-1", "a-2", "a-3", "b-0", "b-1"]),
+        ("TerminateJob", ["a-0", "a-1", "a-2", "a-3", "b-0", "b-1"]),
+        ("CompleteJob", ["a-0", "a-1", "a-2", "a-3", "b-0", "b-1"]),
     ],
 )
 def test_which_pods_an_action_keeps(action, kept):
@@ -149,7 +149,8 @@ def test_which_pods_an_action_keeps(action, kept):
     before = world.uids()
     world.fail("a-0", code=CODES[action]).reap()
     assert [name for name, uid in before.items() if world.uids().get(name) == uid] == kept
-    assert len(world.pods) == (6 if action.startswith("Restart") else 2)
+    assert len(world.pods) == 6
+    assert all(pod.has_ended for pod in world.pods.values()) != action.startswith("Restart")
 
 
 @pytest.mark.parametrize(

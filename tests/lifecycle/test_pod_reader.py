@@ -26,6 +26,13 @@ def test_the_container_that_failed_first_is_the_cause():
     assert (failure.reason, failure.exit_codes, failure.container) == ("OOMKilled", (137, 143), "b")
 
 
+@pytest.mark.parametrize(("deadline", "message"), [(1, "lost a peer"), (60, "too long")])
+def test_our_own_deadline_does_not_hide_a_containers_last_words(deadline, message):
+    status = {"phase": "Failed", "reason": "DeadlineExceeded", "message": "too long"}
+    status["containerStatuses"] = [exited("a", 1, message="lost a peer")]
+    assert read(status, activeDeadlineSeconds=deadline).failure.message == message
+
+
 @pytest.mark.parametrize(("policy", "failed"), [("Never", True), ("OnFailure", False)])
 def test_a_container_that_will_be_restarted_has_not_failed(policy, failed):
     pod = read({"phase": "Running", "containerStatuses": [exited("a", 1)]}, restartPolicy=policy)

@@ -63,7 +63,7 @@ def test_a_star_matches_failure_and_eviction_but_pending_only_with_a_timeout():
 def test_task_completed():
     master = task("master", policies=[on("TaskCompleted", "CompleteJob")])
     world = World({"tasks": [master, task("worker", 2)]}).start().succeed("master-0").reap()
-    assert (world.phase, world.names) == ("Succeeded", ["master-0"])
+    assert (world.phase, world.left_running, len(world.names)) == ("Succeeded", [], 3)
 
 
 @pytest.mark.parametrize(("worker_fails_after", "result"), [(-1, "Failed"), (0, "Succeeded")])
@@ -168,7 +168,8 @@ def test_a_pod_that_cannot_start_fails_the_job_after_five_minutes():
     message = world.status.message
     world.change("worker-1", waiting=PodReason("ImagePullBackOff", "backing off")).wait(199)
     assert (world.phase, world.status.message) == ("Pending", message)
-    assert (world.wait(1).phase, world.status.reason, world.names) == ("Failed", "CannotStart", [])
+    assert (world.wait(1).phase, world.status.reason) == ("Failed", "CannotStart")
+    assert (world.names, world.left_running) == (["worker-0"], [])
 
 
 def test_a_failed_pod_with_a_live_sidecar_is_stopped_and_kept():

@@ -45,14 +45,14 @@ def test_minimums(job_minimum, task_minimum, min_success, successes, others, res
 
 def test_min_success_frees_the_other_pods():
     world = World(short(3, minSuccess=1)).start().succeed("worker-1")
-    assert (world.phase, world.names) == ("Succeeded", ["worker-1"])
+    assert (world.phase, world.left_running, len(world.names)) == ("Succeeded", [], 3)
 
 
 def test_a_failure_that_puts_success_out_of_reach_fails_the_job_at_once():
     world = World(short(4, minAvailable=3)).start().fail("worker-0")
     assert world.phase == "Running"
     world.fail("worker-1", code=7)
-    assert (world.phase, world.names) == ("Failed", ["worker-0", "worker-1"])
+    assert (world.phase, world.left_running, len(world.names)) == ("Failed", [], 4)
     assert world.status.message == "Pod job-worker-1 failed with exit code 7"
 
 
@@ -118,7 +118,11 @@ def test_the_deadline_fails_the_job_and_frees_its_pods():
     world = World(short(2, activeDeadlineSeconds=60)).start().wait(59)
     assert world.phase == "Running"
     world.wait(1)
-    assert (world.phase, world.status.reason, world.names) == ("Failed", "DeadlineExceeded", [])
+    assert (world.phase, world.status.reason, world.left_running) == (
+        "Failed",
+        "DeadlineExceeded",
+        [],
+    )
 
 
 def test_the_deadline_does_not_run_during_suspension_and_starts_anew():

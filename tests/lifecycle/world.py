@@ -59,6 +59,12 @@ class World:
         """Of the pods that are not being deleted."""
         return sorted(name for name, pod in self.pods.items() if not pod.deleted)
 
+    @property
+    def left_running(self):
+        """The pods that hold GPUs, or may come to, and that nothing is ending."""
+        pods = ((name, self.pods[name]) for name in self.names)
+        return [name for name, pod in pods if not (pod.has_ended or pod.told_to_stop)]
+
     def uids(self):
         return {name: pod.uid for name, pod in self.pods.items()}
 
@@ -66,7 +72,10 @@ class World:
 
     def decide(self, stored=None, pods=None):
         pods = list((self.pods if pods is None else pods).values())
-        lost = suspect_nodes(pods, self.now, Timings()) & self.lost_nodes
+        lost = (
+            suspect_nodes(pods, self.now, Timings(), (stored or self.stored).status)
+            & self.lost_nodes
+        )
         observed = Observed(pods=pods, lost_nodes=lost, **self.surroundings)
         job = Job(stored or self.stored, self.fixed_membership, self.operator_gpus, self.servers)
         return decide(job, observed, self.now)
@@ -168,7 +177,12 @@ class World:
         return self.settle()
 
     def reap(self):
-        """Let every terminating pod go."""
+        """Let every terminating pod go, and every pod that was told to stop end."""
+        for name, pod in self.pods.items():
+            if pod.told_to_stop and not pod.has_ended:
+                failure = pod.failure or PodReason("Error", "", self.now, (143,))
+                ended = {"phase": "Failed", "is_busy": False, "ready": False, "ended": self.now}
+                self.pods[name] = replace(pod, failure=failure, **ended)
         return self.vanish(*(name for name, pod in self.pods.items() if pod.deleted))
 
     def wait(self, seconds):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.node.jobs import jobs_on, shell, task
 from tests.node.real.node import RealNode
+from tests.support.commands import invoke
 
 pytestmark = pytest.mark.node
 
@@ -54,17 +55,36 @@ def test_the_process_node_warns_that_it_enforces_no_memory_limit(process, notice
     assert [notice for notice in notices if "limits.memory" in notice]
 
 
-def test_the_last_lines_of_the_log_reach_the_status(jobs):
-    script = "seq 1 500; echo 'ValueError: the loss is nan'; exit 7"
-    jobs.apply("crash", {"tasks": [task("worker", shell("main", script))]})
+def test_the_last_lines_reach_the_status_and_every_log_outlives_its_pods_work(jobs, node):
+    crash = """
+        until echo bye | busybox nc crash-first-0.crash 5000; do sleep 1; done 2>/dev/null
+        seq 1 500; echo 'ValueError: the loss is nan'; exit 7
+    """
+    train = """
+        trap 'echo stopped; exit 0' TERM; echo attempt $GPUJOB_ATTEMPT
+        busybox nc -l -p 5000 >/dev/null & while :; do sleep 1; done
+    """
+    tasks = [task("first", shell("main", train)), task("worker", shell("main", crash))]
+    jobs.apply("crash", {"plugins": {"svc": []}, "maxRetry": 1, "tasks": tasks})
 
     status = jobs.final_status("crash")
     assert status["phase"] == "Failed"
-    [cause] = status["failures"]
+    _, cause = status["failures"]
     assert (cause["reason"], cause["exitCode"]) == ("Error", 7)
     assert cause["exception"] == "ValueError: the loss is nan"
     # A kubelet keeps 80 lines.
     assert cause["message"].splitlines() == [*map(str, range(422, 501)), cause["exception"]]
+
+    def logs(*flags):
+        namespace = jobs.history.of("crash")[0]["metadata"]["namespace"]
+        result = invoke(node.kubeconfig, "logs", "crash", "-n", namespace, "--no-prefix", *flags)
+        assert result.stderr == ""
+        return result.stdout.splitlines()
+
+    jobs.pods.wait("crash-first-0", lambda pod: pod["status"].get("reason") == "DeadlineExceeded")
+    assert logs("--task=first") == ["attempt 1", "stopped"]
+    assert logs("--task=first", "--previous")[0] == "attempt 0"
+    assert logs("--task=worker", "--previous") == [*map(str, range(1, 501)), cause["exception"]]
 
 
 def test_a_pod_that_failed_beside_a_live_container_is_stopped_and_keeps_its_logs(jobs):

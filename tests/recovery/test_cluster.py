@@ -1,10 +1,12 @@
 """Restarting in place on the local cluster, with real supervisors and no PyTorch."""
 
 import json
+import re
 
 import pytest
 
 from tests.node.jobs import jobs_on
+from tests.support.commands import invoke
 from tests.support.specs import on
 
 # Each rank notes its start, leaves behind a grandchild that holds a lock and ignores SIGTERM, and
@@ -72,7 +74,7 @@ def running(jobs, attempt):
     return jobs.status_when("job", lambda status: wanted.items() <= status.items())
 
 
-def test_crashes_keep_every_pod_and_the_last_fails_it_for_real(jobs, spec):
+def test_crashes_keep_every_pod_and_the_last_fails_it_for_real(jobs, spec, local_cluster):
     jobs.apply("job", spec("1", "0", "1", maxRetry=2))
     status = jobs.final_status("job")
     assert (status["phase"], status["attempt"], status["retryCount"]) == ("Failed", 2, 2)
@@ -84,6 +86,15 @@ def test_crashes_keep_every_pod_and_the_last_fails_it_for_real(jobs, spec):
     assert [generations(jobs, f"job-worker-{index}") for index in "01"] == [1, 1]
     failed = jobs.pods.wait("job-worker-1", lambda pod: pod["status"].get("phase") == "Failed")
     assert failed["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 1
+
+    def logs(*flags):
+        namespace = failed["metadata"]["namespace"]
+        return invoke(local_cluster.kubeconfig, "logs", "job", "-n", namespace, *flags).stdout
+
+    assert "[gpujob]" not in logs()
+    for attempt in "012":
+        assert set(re.findall(r"in attempt (\d)", logs("--attempt", attempt))) == {attempt}
+    assert logs("--previous", "--rank=0", "--tail=1").endswith("ValueError: fault in attempt 1\n")
 
 
 def test_a_lost_pod_alone_is_replaced_and_scaling_keeps_the_rest(jobs, spec):

@@ -111,5 +111,5 @@ async def test_a_reader_does_not_take_the_next_attempts_log_for_its_own(user):
         job = await client.wait(await client.submit(gpujob.job(command)), until="Running")
         [old] = await list_pods(client.kube, job)
         await client.wait(await client.restart(job), until="Running")
-        reader = Reader(client.kube, old, old.containers[0], Selection(), None)
+        reader = Reader(client.kube, job, old, old.containers[0], Selection(), None)
         assert [line async for batch in reader.follow() for line in batch] == []

@@ -177,6 +177,21 @@ class Stage:
             name, phase="Failed" if code else "Succeeded", containerStatuses=ended
         )
 
+    async def obey(self, *names):
+        """Wait until these pods are told to stop, and end them as a kubelet would."""
+        for name in names:
+
+            async def told(name=name):
+                pod = await self.get(PODS, name)
+                return pod["spec"].get("activeDeadlineSeconds") == 1 and pod
+
+            told.__doc__ = f"{name} is told to stop"
+            containers = (await eventually(told))["spec"]["containers"]
+            ended = [container_status(c["name"], exited(143)) for c in containers]
+            await self.set_pod_status(
+                name, phase="Failed", reason="DeadlineExceeded", containerStatuses=ended
+            )
+
 
 def exited(code, message=""):
     reason = "Error" if code else "Completed"

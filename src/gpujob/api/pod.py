@@ -125,5 +125,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return not (ended and self.created <= ended < self.deleted - timedelta(minutes=1))
 
     @property
+    def has_log(self) -> bool:
+        """Whether a node has run any container, even one that now waits to run again."""
+        has_run = self.has_begun or self.restarts > 0 or self.phase in ("Running", "Unknown")
+        return has_run and bool(self.node)
+
+    @property
     def has_ended(self) -> bool:
         return self.phase in ("Succeeded", "Failed")

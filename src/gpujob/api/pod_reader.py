@@ -254,6 +254,9 @@ def _failure(pod: _Pod) -> PodReason | None:
         return None
     exits.sort(key=lambda named: named[1].finished_at or datetime.max.replace(tzinfo=UTC))
     name, first = exits[0] if exits else ("", _Detail())
+    is_stopped = spec.active_deadline_seconds == STOP_DEADLINE_SECONDS
+    if exits and is_stopped and status.reason == "DeadlineExceeded":
+        status = _Status()  # Its words would be of our deadline, and hide the container's own.
     return PodReason(
         status.reason or _reason(first),
         (status.message or first.message)[-_MAX_MESSAGE:],

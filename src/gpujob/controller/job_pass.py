@@ -15,6 +15,7 @@ from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_order import JobOrder
 from gpujob.controller.kind import Kind
+from gpujob.controller.log_keeper import LogKeeper
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer
 from gpujob.controller.pod_writer import PodWriter
@@ -50,6 +51,7 @@ class JobPass(Generic[R]):
     placer: Placer
     throttle: Throttle
     job_order: JobOrder
+    log_keeper: LogKeeper
     listener: Listener | None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -131,7 +133,7 @@ class JobPass(Generic[R]):
 
     async def _observe(self) -> Observed:
         cache = self.cache
-        suspects = suspect_nodes(self.pods, self.now, self.timings)
+        suspects = suspect_nodes(self.pods, self.now, self.timings, self.job.stored.status)
         await cache.failure_logs.fetch(self._client, self.job, self.pods)
         await cache.silence.look(self._client, self.job, self.pods, self.now)
         pods = await cache.starts.explain(self._client, self.job, self.pods, self.now)
@@ -174,6 +176,7 @@ class JobPass(Generic[R]):
         return True
 
     async def _act(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:
+        await self.log_keeper.keep(self.job, status, self.pods, plan)
         grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else None
         await self._pod_writer.delete(plan.delete, grace_seconds=grace)
         await self._pod_writer.delete(plan.force_delete, grace_seconds=0)

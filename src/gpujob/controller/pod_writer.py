@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from http import HTTPStatus
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -18,10 +19,22 @@ from gpujob.controller.obstacles import (
 )
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes, Written
-from gpujob.kube import PODS, AlreadyExists, Client, Invalid, KubeError, NotFound
+from gpujob.kube import (
+    PODS,
+    AlreadyExists,
+    ApiError,
+    Client,
+    Conflict,
+    Invalid,
+    KubeError,
+    NotFound,
+)
 from gpujob.lifecycle import Slot
 from gpujob.manifests.pods import field_in_job
 from gpujob.runtime import Informer
+
+# By an admission policy, or a quota on pods that have a deadline.
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class PodWriter:
@@ -46,23 +59,22 @@ class PodWriter:
                 raise blocked from error
 
     async def delete(self, pods: Sequence[Pod], *, grace_seconds: int | None = None) -> None:
-        async def delete(pod: Pod) -> None:
-            write = self._client.delete(
-                PODS,
-                pod.name,
-                namespace=pod.namespace,
-                uid=pod.uid,
-                grace_seconds=grace_seconds,
-                into=Written,
-            )
-            await self._unless_gone(write)
-
-        await self._spread(pods, delete)
+        await self._spread(pods, lambda pod: self._delete(pod, grace_seconds))
 
     async def stop(self, pods: Sequence[Pod]) -> None:
         """A deadline in the past makes the kubelet end the containers, and keeps their logs."""
         change = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
-        await self._spread(pods, lambda pod: self._patch(pod.name, pod.uid, change))
+
+        async def stop(pod: Pod) -> None:
+            try:
+                await self._patch(pod.name, pod.uid, change)
+            except ApiError as error:
+                if error.status not in _REFUSALS:
+                    raise
+                with suppress(Conflict):  # It was a namesake that refused.
+                    await self._delete(pod)  # Its GPUs matter more than its log.
+
+        await self._spread(pods, stop)
 
     async def mark(
         self, orders: Sequence[tuple[Pod, Order]], marks: Callable[[Pod, Order], Object]
@@ -71,6 +83,17 @@ class PodWriter:
             await self._patch(given[0].name, given[0].uid, {"metadata": marks(*given)})
 
         await self._spread(orders, mark)
+
+    async def _delete(self, pod: Pod, grace_seconds: int | None = None) -> None:
+        write = self._client.delete(
+            PODS,
+            pod.name,
+            namespace=pod.namespace,
+            uid=pod.uid,
+            grace_seconds=grace_seconds,
+            into=Written,
+        )
+        await self._unless_gone(write)
 
     async def _create(self, slot: Slot, manifest: Object) -> None:
         try:

@@ -12,6 +12,7 @@ from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_order import JobOrder
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
+from gpujob.controller.log_keeper import LogKeeper
 from gpujob.controller.placement import Placer, settle_queued_pods
 from gpujob.controller.supervisors import Listeners
 from gpujob.controller.throttle import Throttle
@@ -39,6 +40,7 @@ class Reconciler(Generic[R]):
         self._throttle = Throttle()
         self._order = JobOrder(kind.jobs, lambda key: self.controller.enqueue(key))
         self._listeners = Listeners(kind.client, lambda key: self.controller.enqueue(key))
+        self._log_keeper = LogKeeper(kind.client, kind.pods, timings.keep_logs)
         self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
@@ -55,6 +57,7 @@ class Reconciler(Generic[R]):
                 self._caches.pop(key, None)
                 self._placer.forget(key)
                 self._listeners.forget(key)
+                self._log_keeper.forget(key)
                 if record is None:
                     self._order.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
                     await settle_queued_pods(self._kind, queued, None, writes)
@@ -75,7 +78,7 @@ class Reconciler(Generic[R]):
         cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
         job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
-        shared = (self._timings, self._placer, self._throttle, self._order)
+        shared = (self._timings, self._placer, self._throttle, self._order, self._log_keeper)
         listener = self._listeners.of(key, job)
         return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener)
 
@@ -96,6 +99,7 @@ class Reconciler(Generic[R]):
                         await self._create_first_pods(key)
         finally:
             await self._listeners.close()
+            await self._log_keeper.close()
             await self._placer.close()
 
     async def _create_first_pods(self, key: Key) -> None:

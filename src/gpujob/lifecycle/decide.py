@@ -96,7 +96,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     job, old = draft.job, draft.job.stored.status
     note_late_ties(draft)
     order.settle_turn(draft)
-    to_stop, unstoppable = teardown.half_ended(draft)
+    to_stop, to_delete = teardown.stop_or_delete(draft)
     overdue = teardown.overdue(draft)
     stranded, half_deleted = teardown.stranded(draft, overdue), teardown.half_deleted(draft)
     if draft.phase not in (Phase.PENDING, Phase.RESTARTING):
@@ -120,7 +120,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
         store_within=store_within(old, new, draft.timings, creating=bool(plan.create)),
         says_only_pending=old is None and says_only_pending(new, draft.pods),
         events=tuple(draft.events[-_MOST_EVENTS:]),
-        delete=(*(pod for pod in teardown.unwanted(draft) if not pod.deleted), *unstoppable),
+        delete=tuple(to_delete),
         force_delete=(*stranded, *half_deleted),
         stop=tuple(to_stop),
         orders=tuple(in_place.orders(draft)),

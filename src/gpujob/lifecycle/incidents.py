@@ -181,10 +181,11 @@ def note_late_ties(draft: StatusDraft) -> None:
     """Kubelets report at their own pace, so a pod being stopped may prove to have failed too."""
     if not draft.status.failures or (last := draft.status.failures[-1]).exit_code is None:
         return
+    known = {name: task_state.failed for name, task_state in draft.task_states.items()}
     late = [
         pod.name
         for pod in draft.pods
-        if pod.deleted
+        if (pod.deleted or (pod.told_to_stop and pod.index not in known.get(pod.task, ())))
         and pod.attempt == last.attempt
         and pod.name not in (last.pod, *last.tied_with)
         and (cause := pod.failure)

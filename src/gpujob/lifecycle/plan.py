@@ -99,7 +99,7 @@ class Plan:
     delete: tuple[Pod, ...] = ()
     force_delete: tuple[Pod, ...] = ()
     stop: tuple[Pod, ...] = ()
-    """Failed pods to keep, whose remaining containers must end."""
+    """Pods to keep for their logs, whose containers must end."""
     provision: bool = False
     create: tuple[Slot, ...] = ()
     orders: tuple[tuple[Pod, Order], ...] = ()

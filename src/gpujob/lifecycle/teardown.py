@@ -1,21 +1,24 @@
-"""Which pods must go, and what to do about those that do not."""
+"""Which pods must stop or go, and what to do about those that do not."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from gpujob.api.names import KIND
 from gpujob.api.pod import Pod
 from gpujob.api.spec import TaskSpec
+from gpujob.api.status import Status
 from gpujob.api.units import seconds
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
 
+_STOPPING = "Stopping"
 _USUAL_GRACE = 30
 _SECOND_WRITE = timedelta(seconds=5)
 
 
 def unwanted(draft: StatusDraft) -> list[Pod]:
-    """The pods that should not exist, whether or not their deletion has begun."""
+    """The pods that should not exist, or not run, whether or not that is under way."""
     pods = [
         pod
         for task_state in draft.task_states.values()
@@ -25,10 +28,26 @@ def unwanted(draft: StatusDraft) -> list[Pod]:
     if draft.phase.is_active:
         return creation.old_pods(draft) + pods
     # Pods that have ended hold no GPU, and their logs are what the user will look for.
-    return [pod for pod in draft.leftovers + pods if not pod.has_ended]
+    return [pod for pod in draft.leftovers + pods if pod.is_parked or not pod.has_ended]
 
 
-def half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
+def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
+    """A job that ends stops its pods and keeps them, for their logs. Either costs one write."""
+    to_stop, to_delete = _half_ended(draft)
+    # A restart needs the pods' names, and Volcano's tools wait for its pods to go.
+    keeps = not draft.phase.is_active and draft.job.stored.kind == KIND
+    for pod in unwanted(draft):
+        task = draft.job.tasks.get(pod.task)
+        can_stay = keeps and (pod.told_to_stop or (pod.has_log and not pod.deleted))
+        if can_stay and task and not _is_out_of_patience(draft, task):
+            if not pod.told_to_stop:
+                to_stop.append(pod)
+        elif not pod.deleted:
+            to_delete.append(pod)
+    return to_stop, to_delete
+
+
+def _half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
     """Pods that have a result and still run: those to stop, and those that would not stop."""
     to_stop, to_delete = [], []
     for task_state in draft.task_states.values():
@@ -36,29 +55,38 @@ def half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
             pod = task_state.pods.get(index)
             if not pod or pod.has_ended or pod.deleted:
                 continue
-            patience = seconds(grace_period(task_state.spec)) + draft.timings.overdue
-            if draft.timers.expired("Stopping", task_state.name, index, patience):
+            patience = _patience(draft, task_state.spec)
+            if draft.timers.expired(_STOPPING, task_state.name, index, patience):
                 to_delete.append(pod)
             elif pod.is_busy and not pod.told_to_stop:
                 to_stop.append(pod)
     return to_stop, to_delete
 
 
+def _is_out_of_patience(draft: StatusDraft, task: TaskSpec) -> bool:
+    return draft.timers.has_run_out(_STOPPING, task.name, _patience(draft, task))
+
+
+def _patience(draft: StatusDraft, task: TaskSpec) -> timedelta:
+    return seconds(grace_period(task)) + draft.timings.overdue
+
+
 def grace_period(task: TaskSpec) -> int:
     return int(max(0, task.template["spec"].get("terminationGracePeriodSeconds", _USUAL_GRACE)))
 
 
-def suspect_nodes(pods: Iterable[Pod], now: datetime, timings: Timings) -> set[str]:
+def suspect_nodes(
+    pods: Iterable[Pod], now: datetime, timings: Timings, status: Status | None
+) -> set[str]:
     """The nodes that a decision needs to know the health of."""
-    return {pod.node for pod in pods if _awaits_kubelet(pod) and _due(pod, timings) <= now}
+    return {pod.node for pod in pods if _awaits_kubelet(pod) and _due(pod, timings, status) <= now}
 
 
 def overdue(draft: StatusDraft) -> list[Pod]:
     """The pods that should have gone by now."""
-    pods = (pod for pod in draft.pods if pod.deleted)
-    return sorted(
-        (pod for pod in pods if draft.has_come(_due(pod, draft.timings))), key=lambda p: p.name
-    )
+    pods, status = (pod for pod in draft.pods if pod.deleted), draft.job.stored.status
+    late = (pod for pod in pods if draft.has_come(_due(pod, draft.timings, status)))
+    return sorted(late, key=lambda pod: pod.name)
 
 
 def stranded(draft: StatusDraft, overdue_pods: list[Pod]) -> list[Pod]:
@@ -88,5 +116,12 @@ def _awaits_kubelet(pod: Pod) -> bool:
     return bool(pod.deleted and pod.node and pod.grace_seconds)
 
 
-def _due(pod: Pod, timings: Timings) -> datetime:
-    return (pod.deleted or pod.created) + timedelta(seconds=pod.grace_seconds) + timings.overdue
+def _due(pod: Pod, timings: Timings, status: Status | None) -> datetime:
+    """A pod that is deleted because it would not stop gets no second wait."""
+    timers = status.timers if status and pod.told_to_stop else ()
+    stops = (
+        t.deadline for t in timers if (t.cause, t.task, t.indexes) == (_STOPPING, pod.task, "")
+    )
+    return min(
+        [(pod.deleted or pod.created) + seconds(pod.grace_seconds) + timings.overdue, *stops]
+    )

@@ -35,6 +35,12 @@ class Timers:
             self._running[key] = deadline
         return deadline <= self._now
 
+    def has_run_out(self, cause: str, task: str, delay: timedelta) -> bool:
+        """As `expired`, but it stays stored after its deadline, for work that takes many passes."""
+        key = (cause, task, WHOLE_TASK)
+        self._running[key] = self._stored.get(key) or _whole_second_after(self._now + delay)
+        return self._running[key] <= self._now
+
     def is_stored(self, cause: str, task: str, index: int) -> bool:
         return (cause, task, index) in self._stored
 
@@ -51,7 +57,7 @@ class Timers:
         self._running.clear()
 
     def next_deadline(self) -> datetime | None:
-        return min(self._running.values(), default=None)
+        return min((time for time in self._running.values() if time > self._now), default=None)
 
     def to_store(self) -> tuple[Timer, ...]:
         groups: dict[tuple[str, str], dict[datetime, set[int]]] = defaultdict(dict)

@@ -39,6 +39,9 @@ class Timings:
     """How long past its grace period a pod may be ending, before more is done about it."""
     node_recheck: timedelta = timedelta(seconds=30)
 
+    keep_logs: timedelta = timedelta(milliseconds=900)
+    """How long a restart waits for the logs of the pods that it deletes to be saved."""
+
     gather_successes: timedelta = timedelta(milliseconds=600)
     gather_counts: timedelta = timedelta(seconds=1)
 

@@ -16,6 +16,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -29,6 +30,7 @@ from gpujob.sdk import actions, logs, outcome, stored
 from gpujob.sdk.editing import FIELD_MANAGER, Edit, edit_spec
 from gpujob.sdk.errors import JobError, JobExists, JobFailed, WaitTimeout
 from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.moments import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.stored import GPUJOBS, JobEvent, Target, as_job
@@ -262,11 +264,22 @@ class AsyncClient:
         ranks: Collection[int] = (),
         pattern: str | re.Pattern[str] | None = None,
         tail: int | None = None,
+        since: str | timedelta | datetime | None = None,
+        attempt: int | None = None,
+        previous: bool = False,
     ) -> AsyncGenerator[LogLine]:
         """The lines of all the job's pods. With `follow`, of every attempt until it is over."""
         found = await self.get(job)
-        selection = Selection(tasks, ranks, re.compile(pattern) if pattern else None, tail)
-        selection.check([found])
+        selection = Selection(
+            tasks,
+            ranks,
+            re.compile(pattern) if pattern else None,
+            tail,
+            since=None if since is None else moment(since),
+            attempt=attempt,
+            previous=previous,
+        )
+        selection.check([found], follow=follow)
         read = logs.follow if follow else logs.snapshot
         async with aclosing(read(self.kube, found, selection)) as items:
             async for item in items:

@@ -55,6 +55,11 @@ def _parse_pattern(
 @click.option(
     "--tail", type=click.IntRange(min=-1), default=-1, help="Only this many past lines of each pod."
 )
+@click.option("--since", metavar="WHEN", help="Only lines newer than 10m, say, or than a time.")
+@click.option(
+    "--attempt", type=click.IntRange(min=0), metavar="N", help="Only this attempt, counted from 0."
+)
+@click.option("-p", "--previous", is_flag=True, help="Only the attempt before the latest.")
 @click.option("--fold", is_flag=True, help="Print once a line that several ranks print.")
 @click.option("--timestamps", is_flag=True, help="Show when each line was printed.")
 @click.option("--no-prefix", is_flag=True, help="Leave out the pod's name before each line.")
@@ -68,6 +73,9 @@ def logs(
     ranks: set[int],
     pattern: re.Pattern[str] | None,
     tail: int,
+    since: str | None,
+    attempt: int | None,
+    previous: bool,
     fold: bool,
     timestamps: bool,
     no_prefix: bool,
@@ -81,15 +89,24 @@ def logs(
     from gpujob.cli.attach import attach
     from gpujob.cli.log_printer import LogPrinter
     from gpujob.sdk.logs import Selection
+    from gpujob.sdk.moments import moment
 
-    selection = Selection(tasks, ranks, pattern, None if tail < 0 else tail)
+    selection = Selection(
+        tasks,
+        ranks,
+        pattern,
+        None if tail < 0 else tail,
+        since=None if since is None else moment(since),
+        attempt=attempt,
+        previous=previous,
+    )
 
     async def work(client: "gpujob.AsyncClient") -> None:
         jobs = await chosen_jobs(client, names, selector, all_namespaces)
         if not jobs:
             say("No jobs found.")
             return
-        selection.check(jobs)
+        selection.check(jobs, follow=follow)
         printer = LogPrinter(jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold)
         if follow:
             await attach(client, jobs, printer, selection)
@@ -115,11 +132,14 @@ async def _print_so_far(
     silent = True
     async with aclosing(snapshot(client.kube, job, selection)) as items:
         async for item in items:
-            silent = False
             if isinstance(item, Gap):
+                printer.flush()
                 warn(item)
             else:
+                silent = False
                 printer.print(item)
     printer.flush()
     if silent:
         say(printable(f"No lines to show. {job.name} is {outcome.state(job)}"))
+        if job.status and job.status.attempt and selection.attempt_of(job) is None:
+            say("For the attempt before this one, add --previous.")

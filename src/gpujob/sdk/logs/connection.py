@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from datetime import datetime
 
 from gpujob.kube import Client, NotFound, Unreachable
 from gpujob.sdk.logs.cursor import Cursor, Line
@@ -30,6 +31,7 @@ class Connector:
         container: str,
         tail: int | None,
         redraws: bool = False,
+        since: datetime | None = None,
     ) -> None:
         self.cursor = Cursor(redraws)
         self.chunks_read = 0
@@ -40,6 +42,7 @@ class Connector:
         self._pod = pod
         self._container = container
         self._tail = tail
+        self._since = since and since.replace(microsecond=0)
         self._deadline: asyncio.Timeout | None = None
 
     def expect_end(self) -> None:
@@ -59,7 +62,7 @@ class Connector:
             follow=follow,
             previous=previous,
             timestamps=True,
-            since_time=since,
+            since_time=since or self._since,
             tail_lines=None if since else self._tail,
         )
         opened = False

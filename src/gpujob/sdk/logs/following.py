@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
@@ -11,9 +12,10 @@ from gpujob.kube import Client, KubeError
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed
 from gpujob.sdk import outcome
 from gpujob.sdk.errors import JobNotFound
-from gpujob.sdk.logs.lines import LogLine, Selection, Source
+from gpujob.sdk.logs import missing
+from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
 from gpujob.sdk.logs.pods import LoggingPod, list_pods, watch_pods
-from gpujob.sdk.logs.reader import Gap, Reader
+from gpujob.sdk.logs.reader import Reader
 from gpujob.sdk.stored import versions
 from gpujob.sdk.streams import Merger
 from gpujob.sdk.text import printable
@@ -87,6 +89,10 @@ class _Follower:
                     if outcome.is_over(job):
                         for gap in await _drain(self._all_readers()):
                             yield gap
+                    if outcome.is_over(self._job) and outcome.is_over(job):  # None was seen live.
+                        found = [reader.source for reader in self._all_readers()]
+                        if gone := missing.of_pods(job, self._selection, found):
+                            yield gone
                     yield job
                     self._forget_before(job.status.attempt - 1 if job.status else 0)
         except JobNotFound:
@@ -100,7 +106,7 @@ class _Follower:
                 readers[container.name].advance(container.progress)
             elif self._selection.has_source(container.source):
                 tail = None if self._listed else self._selection.tail
-                reader = Reader(self._client, pod, container, self._selection, tail)
+                reader = Reader(self._client, self._job, pod, container, self._selection, tail)
                 readers[container.name] = reader
                 self._items.add(reader.follow())
 
@@ -125,14 +131,16 @@ class _Follower:
         readers = [
             reader
             for reader in self._all_readers()
-            if (reader.pod.name, reader.source.attempt) == (failure.pod, failure.attempt)
+            if reader.pod.name == failure.pod
+            and (reader.pod.is_supervised or reader.source.attempt == failure.attempt)
             and (reader.pod.created or failure.time) <= failure.time
         ]
         stopped = [reader for reader in readers if reader.progress.stopped or reader.is_closed]
         await _drain(stopped)
         if readers and all(reader.has_read_all for reader in stopped):
             return []
-        source = readers[-1].source if readers else _source_of(job, failure)
+        source = _source_of(job, failure)
+        source = replace(readers[-1].source, attempt=failure.attempt) if readers else source
         if not source or not self._selection.has_source(source):
             return []
         for reader in stopped:

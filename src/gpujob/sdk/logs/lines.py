@@ -8,6 +8,7 @@ from datetime import datetime
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
 from gpujob.sdk.errors import JobError
+from gpujob.sdk.text import printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,19 @@ class LogLine:
 
 
 @dataclass(frozen=True, slots=True)
+class Gap:
+    """Some output cannot be read, for now or for good."""
+
+    source: Source | None
+    """None if the reason says whose."""
+    reason: str
+
+    def __str__(self) -> str:
+        whose = f"cannot read the log of pod {self.source.pod}: " if self.source else ""
+        return printable(whose + self.reason)
+
+
+@dataclass(frozen=True, slots=True)
 class Selection:
     """An empty filter lets everything through."""
 
@@ -52,15 +66,33 @@ class Selection:
     """How many past lines to read of each container that has already started."""
     redraws: bool = False
     """Whether to get a progress bar as passing lines, and not as a line every few seconds."""
+    since: datetime | None = None
+    attempt: int | None = None
+    previous: bool = False
+    """Whether the attempt is the one before each job's latest."""
 
-    def check(self, jobs: Sequence[GpuJob]) -> None:
+    def attempt_of(self, job: GpuJob) -> int | None:
+        """None for whatever the job's pods hold."""
+        latest = job.status.attempt if job.status else 0
+        if self.previous and not latest:
+            raise JobError(f"{job.name} has no previous attempt: it is in its first")
+        if self.attempt is not None and not 0 <= self.attempt <= latest:
+            known = f"attempts 0 to {latest}" if latest else "attempt 0"
+            raise JobError(f"{job.name} has no attempt {self.attempt}, only {known}")
+        return latest - 1 if self.previous else self.attempt
+
+    def check(self, jobs: Sequence[GpuJob], *, follow: bool = False) -> None:
         """Raise for a filter that can match no pod, which would look like a silent job."""
+        if self.previous + (self.attempt is not None) + follow > 1:
+            raise JobError("choose only one of follow, attempt and previous")
+        attempts = [self.attempt_of(job) for job in jobs]
         views = [Job(job) for job in jobs]
         known = dict.fromkeys(task for job in views for task in job.tasks)
         if unknown := [task for task in self.tasks if task not in known]:
             raise JobError(f"there is no task {unknown[0]}, only {', '.join(known)}")
         pods = max(job.replicas for job in views)
-        if self.ranks and min(self.ranks) >= pods:
+        # An earlier attempt may have been larger.
+        if self.ranks and min(self.ranks) >= pods and attempts[0] is None:
             raise JobError(
                 f"there is no rank {min(self.ranks)}: ranks count pods, of which there are {pods}"
             )
@@ -69,6 +101,9 @@ class Selection:
         return (not self.tasks or source.task in self.tasks) and (
             not self.ranks or source.rank in self.ranks
         )
+
+    def has_line(self, line: LogLine) -> bool:
+        return (not self.since or line.time >= self.since) and self.has_text(line.text)
 
     def has_text(self, text: str) -> bool:
         return not self.pattern or bool(self.pattern.search(text))

@@ -39,6 +39,8 @@ class LoggingPod:
     owners: tuple[str, ...]
     created: datetime | None
     containers: tuple[Container, ...]
+    is_supervised: bool = False
+    """Whether it restarts in place, so that one log holds several attempts."""
 
 
 class _Variable(Model, frozen=True):
@@ -113,6 +115,7 @@ def _read(data: msgspec.Raw) -> LoggingPod:
         owners=tuple(owner.uid for owner in metadata.owner_references),
         created=metadata.creation_timestamp,
         containers=tuple(containers),
+        is_supervised=names.ORDER_ANNOTATION in metadata.annotations,
     )
 
 

@@ -4,36 +4,26 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 
+from gpujob.api.resource import GpuJob
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.runtime.backoff import Backoff
+from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.connection import Connector, PodGone, Silence
 from gpujob.sdk.logs.cursor import UNSTAMPED, Line
-from gpujob.sdk.logs.lines import LogLine, Selection, Source
+from gpujob.sdk.logs.lines import Gap, LogLine, Selection
 from gpujob.sdk.logs.pods import Container, LoggingPod, Progress
-from gpujob.sdk.text import printable
 
 _TRIES = 4  # Before a failure is reported. A kubelet often refuses a log in its first moments.
 _LONGEST_PAUSE_SECONDS = 5
 _REMEMBERED_LINES = 100  # A termination message has at most 80.
 
 
-@dataclass(frozen=True, slots=True)
-class Gap:
-    """Some of a container's output cannot be read, for now or for good."""
-
-    source: Source
-    reason: str
-
-    def __str__(self) -> str:
-        return printable(f"cannot read the log of pod {self.source.pod}: {self.reason}")
-
-
 class Reader:
     def __init__(
         self,
         client: Client,
+        job: GpuJob,
         pod: LoggingPod,
         container: Container,
         selection: Selection,
@@ -44,7 +34,8 @@ class Reader:
         self.progress = container.progress
         self.is_closed = False
         self.recent: deque[str] = deque(maxlen=_REMEMBERED_LINES)
-        self._log = Connector(client, pod, container.name, tail, selection.redraws)
+        self._log = Connector(client, pod, container.name, tail, selection.redraws, selection.since)
+        self._attempts = Attempts(job, self.source, pod.is_supervised, pod.created)
         self._selection = selection
         self._news = asyncio.Event()
         self._idle = asyncio.Event()
@@ -138,11 +129,11 @@ class Reader:
                 yield lines
 
     def _selected(self, lines: list[Line]) -> list[LogLine]:
+        found = self._attempts.divide(lines)
         self.recent.extend(
-            line.text for line in lines if line.time is not UNSTAMPED and not line.is_passing
+            line.text for line in found if line.time is not UNSTAMPED and not line.is_passing
         )
-        has_text = self._selection.has_text
-        return [LogLine(self.source, *line) for line in lines if has_text(line.text)]
+        return list(filter(self._selection.has_line, found))
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:

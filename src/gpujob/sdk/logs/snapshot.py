@@ -2,29 +2,98 @@
 
 import asyncio
 import heapq
+from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 from datetime import datetime
 
+from gpujob.api.kept_logs import KeptLog
 from gpujob.api.resource import GpuJob
-from gpujob.kube import Client
+from gpujob.kube import Client, Forbidden
+from gpujob.sdk.logs import kept, missing
+from gpujob.sdk.logs.attempts import may_hold
 from gpujob.sdk.logs.cursor import UNSTAMPED
-from gpujob.sdk.logs.lines import LogLine, Selection
-from gpujob.sdk.logs.pods import list_pods
-from gpujob.sdk.logs.reader import Gap, Reader
+from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
+from gpujob.sdk.logs.pods import LoggingPod, list_pods
+from gpujob.sdk.logs.reader import Reader
+
+_Items = AsyncGenerator[LogLine | Gap]
 
 
-async def snapshot(
-    client: Client, job: GpuJob, selection: Selection
-) -> AsyncGenerator[LogLine | Gap]:
-    """Holds one chunk of each log at a time, however long the logs are."""
-    readers = [
-        Reader(client, pod, container, selection, selection.tail)
-        for pod in await list_pods(client, job)
-        for container in pod.containers
-        if selection.has_source(container.source)
-    ]
-    readers.sort(key=lambda reader: (reader.source.rank, reader.source.task))
+async def snapshot(client: Client, job: GpuJob, selection: Selection) -> _Items:
+    """Holds one chunk of each log at a time, however long the logs are. What is gone comes last."""
+    pods = await list_pods(client, job)
+    if (attempt := selection.attempt_of(job)) is None:
+        logs = [
+            (c.source, _items(Reader(client, job, pod, c, selection, selection.tail)))
+            for pod in pods
+            for c in pod.containers
+        ]
+        gap = missing.of_pods(job, selection, [source for source, _ in logs])
+    else:
+        logs, gap = await _logs_of_attempt(client, job, pods, selection, attempt)
+    logs.sort(key=lambda log: (log[0].rank, log[0].task))
+    async with aclosing(_merged([log for who, log in logs if selection.has_source(who)])) as items:
+        async for item in items:
+            yield item
+    if gap:
+        yield gap
+
+
+async def _logs_of_attempt(
+    client: Client, job: GpuJob, pods: list[LoggingPod], selection: Selection, attempt: int
+) -> tuple[list[tuple[Source, _Items]], Gap | None]:
+    try:
+        copies, is_forbidden = await kept.read(client, job, attempt), False
+    except Forbidden:
+        copies, is_forbidden = [], True
+    unmatched = {(copy.uid, copy.container): copy for copy in copies}
+    logs = []
+    for pod in pods:
+        for container in (c for c in pod.containers if may_hold(job, pod, c.source, attempt)):
+            tail = None if pod.is_supervised else selection.tail
+            reader = Reader(client, job, pod, container, replace(selection, pattern=None), tail)
+            copy = unmatched.pop((pod.uid, container.source.container), None)
+            logs.append((container.source, _of_attempt(job, selection, attempt, reader, copy)))
+    for copy in unmatched.values():
+        logs.append((kept.source_of(job, copy), _of_attempt(job, selection, attempt, None, copy)))
+    found = [source for source, _ in logs]
+    return logs, missing.of_attempt(job, selection, found, attempt, is_forbidden=is_forbidden)
+
+
+async def _of_attempt(
+    job: GpuJob, selection: Selection, attempt: int, reader: Reader | None, copy: KeptLog | None
+) -> _Items:
+    """The tail is taken here, since the server's would be of the pod's latest attempt."""
+    last: deque[LogLine] = deque(maxlen=selection.tail)
+    async with aclosing(_live_or_kept(job, selection, attempt, reader, copy)) as items:
+        async for item in items:
+            if isinstance(item, LogLine) and selection.tail is not None:
+                last.append(item)
+            elif isinstance(item, Gap) or selection.has_line(item):
+                yield item
+    for line in filter(selection.has_line, last):
+        yield line
+
+
+async def _live_or_kept(
+    job: GpuJob, selection: Selection, attempt: int, reader: Reader | None, copy: KeptLog | None
+) -> _Items:
+    """A pod's own log is longer, until the pod is deleted or its node rotates the attempt out."""
+    if reader:
+        async with aclosing(_items(reader)) as items:
+            async for item in items:
+                if isinstance(item, LogLine) and item.source.attempt == attempt:
+                    copy = None
+                    yield item
+                elif isinstance(item, Gap) and not copy:
+                    yield item
+    for item in kept.items(job, copy, selection) if copy else ():
+        yield item
+
+
+async def _merged(logs: list[_Items]) -> _Items:
     heads: list[tuple[datetime, int, LogLine | Gap]] = []
 
     async def advance(number: int) -> None:
@@ -33,7 +102,8 @@ async def snapshot(
             heapq.heappush(heads, (time, number, item))
 
     async with AsyncExitStack() as stack:
-        logs = [await stack.enter_async_context(aclosing(_items(reader))) for reader in readers]
+        for log in logs:
+            stack.push_async_callback(log.aclose)
         openings = await asyncio.gather(*map(advance, range(len(logs))), return_exceptions=True)
         if error := next(filter(None, openings), None):
             raise error
@@ -43,7 +113,7 @@ async def snapshot(
             await advance(number)
 
 
-async def _items(reader: Reader) -> AsyncGenerator[LogLine | Gap]:
+async def _items(reader: Reader) -> _Items:
     async with aclosing(reader.read()) as batches:
         async for batch in batches:
             for item in batch if isinstance(batch, list) else [batch]:

@@ -15,6 +15,7 @@ from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.progress.formats import LONGEST_LINE, read_line
 from gpujob.sdk.insight.progress.tracker import Point, Tracker
+from gpujob.sdk.logs import kept
 from gpujob.sdk.logs.cursor import UNSTAMPED
 from gpujob.sdk.logs.lines import Selection
 from gpujob.sdk.logs.pods import list_pods
@@ -33,7 +34,7 @@ class Progress(Result, frozen=True):
     parameters: dict[str, str]
     """Its values in a sweep."""
     pod: str = ""
-    """Whose log this is."""
+    """Whose log this is, and of which attempt if not the latest."""
     step: int | None = None
     total: int | None = None
     epoch: float | None = None
@@ -63,29 +64,46 @@ async def read_progress(
 async def _progress_of(client: Client, job: GpuJob, rank: int | None) -> Progress:
     phase = job.status.phase if job.status else None
     known = (job.namespace, job.name, phase, _parameters(job))
-    firsts = [pod.containers[0] for pod in await list_pods(client, job)]
-    ranks = [rank] if rank is not None else [0, max((c.source.rank for c in firsts), default=0)]
     note = "No pod of it is left to read." if job.status and job.status.running_time else ""
-    for container in (
-        c for wanted in dict.fromkeys(ranks) for c in firsts if c.source.rank == wanted
-    ):
-        tracker, pod = Tracker(), container.source.pod
-        try:
-            async with aclosing(_lines(client, job, pod, container.name)) as lines:
-                async for time, text in lines:
-                    for reading in read_line(text):
-                        tracker.add(time, reading)
-        except Forbidden:
-            raise
-        except KubeError as error:
-            note = f"Cannot read the log of {pod}: {error}"
-            continue
-        if (curves := tracker.curves()) or tracker.step is not None:
-            left = tracker.seconds_left() if phase is Phase.RUNNING else None
-            place = (tracker.step, tracker.total, tracker.epoch, tracker.counts_one_epoch)
-            return Progress(*known, pod, *place, left, curves)
-        note = "Its log shows no step or metric."
+    async with aclosing(_logs(client, job, rank)) as logs:
+        async for pod, log, is_live in logs:
+            tracker = Tracker()
+            try:
+                async with aclosing(_lines(log)) as lines:
+                    async for time, text in lines:
+                        for reading in read_line(text):
+                            tracker.add(time, reading)
+            except Forbidden:
+                raise
+            except KubeError as error:
+                note = f"Cannot read the log of {pod}: {error}"
+                continue
+            if (curves := tracker.curves()) or tracker.step is not None:
+                left = tracker.seconds_left() if phase is Phase.RUNNING and is_live else None
+                place = (tracker.step, tracker.total, tracker.epoch, tracker.counts_one_epoch)
+                return Progress(*known, pod, *place, left, curves)
+            note = "Its log shows no step or metric."
     return Progress(*known, note=note or "It has not started.")
+
+
+async def _logs(
+    client: Client, job: GpuJob, rank: int | None
+) -> AsyncGenerator[tuple[str, AsyncGenerator[bytes], bool]]:
+    """Each pod's name, its log, and whether it is of the latest attempt. The best first."""
+    firsts = [pod.containers[0] for pod in await list_pods(client, job) if pod.containers]
+    ranks = [rank] if rank is not None else [0, max((c.source.rank for c in firsts), default=0)]
+    for c in (c for wanted in dict.fromkeys(ranks) for c in firsts if c.source.rank == wanted):
+        log = client.logs(c.source.pod, namespace=job.namespace, container=c.name, timestamps=True)
+        yield c.source.pod, log, True
+    if job.status and job.status.attempt:  # The next attempt may be slow to print its first step.
+        with suppress(Forbidden):
+            copies = await kept.read(client, job, job.status.attempt - 1)
+            for copy in (copy for copy in copies if copy.rank == ranks[0]):
+                yield f"{copy.pod} in attempt {copy.attempt}", _once(copy.data), False
+
+
+async def _once(data: bytes) -> AsyncGenerator[bytes]:
+    yield data
 
 
 def _parameters(job: GpuJob) -> dict[str, str]:
@@ -95,11 +113,8 @@ def _parameters(job: GpuJob) -> dict[str, str]:
     return {}
 
 
-async def _lines(
-    client: Client, job: GpuJob, pod: str, container: str
-) -> AsyncGenerator[tuple[datetime, str]]:
+async def _lines(log: AsyncGenerator[bytes]) -> AsyncGenerator[tuple[datetime, str]]:
     """Unlike `logs`, with every state of a progress bar, since those hold the metrics."""
-    log = client.logs(pod, namespace=job.namespace, container=container, timestamps=True)
     time, rest, has_stamp = UNSTAMPED, b"", True
     async with aclosing(log):
         while chunk := await anext(log, b"\n" if rest else b""):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpujob.api.diagnoses import diagnose
+from gpujob.api.kept_logs import allows_excerpts
 from gpujob.api.messages import DISRUPTIONS, lower_first
 from gpujob.api.pod import Pod
 from gpujob.api.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
@@ -108,9 +109,13 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
         yield Step("Request as much memory and ephemeral storage as it uses.")
     elif failure.diagnosis == GPU_OUT_OF_MEMORY:
         yield Step("Use a smaller batch, or shard over more GPUs.")
+    is_over = failure.attempt < snapshot.status.attempt
     kept = (p for p in snapshot.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
         yield Step("Read its whole log.", logs_of(snapshot, pod))
+    elif is_over and failure.reason not in DISRUPTIONS and allows_excerpts(snapshot.job.stored):
+        command = f"gpujob logs {snapshot.job.name} --attempt {failure.attempt}"
+        yield Step("Read what was kept of that attempt's logs.", snapshot.command(command))
 
 
 def logs_of(snapshot: Snapshot, pod: Pod) -> str:

@@ -1,0 +1,55 @@
+"""Which attempt a line belongs to. A pod that restarts in place has several in one log."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from gpujob.api.resource import GpuJob
+from gpujob.inpod.supervisor import protocol
+from gpujob.sdk.logs.cursor import Line
+from gpujob.sdk.logs.lines import LogLine, Source
+from gpujob.sdk.logs.pods import LoggingPod
+
+
+class Attempts:
+    """Follows one container's log. The supervisor's marks divide it, and are not shown."""
+
+    def __init__(
+        self, job: GpuJob, source: Source, is_supervised: bool, created: datetime | None = None
+    ) -> None:
+        self._job = job
+        self._source = source
+        self._is_supervised = is_supervised
+        self._created = created
+        self._marked: Source | None = None
+
+    def divide(self, lines: Iterable[Line]) -> list[LogLine]:
+        if not self._is_supervised:
+            return [LogLine(self._source, *line) for line in lines]
+        found = []
+        for line in lines:
+            text, mark = protocol.split(line.text)
+            if text or not mark:
+                source = self._marked or self._source_at(line.time)
+                found.append(LogLine(source, line.time, text, line.is_passing))
+            if mark and mark.get("started"):
+                self._marked = replace(self._source, attempt=mark["attempt"])
+        return found
+
+    def _source_at(self, time: datetime) -> Source:
+        """For the lines of `setup`, and those whose mark was rotated out or not asked for."""
+        attempt = _attempt_at(self._job, max(time, self._created or time), self._source.attempt)
+        return replace(self._source, attempt=attempt)
+
+
+def may_hold(job: GpuJob, pod: LoggingPod, source: Source, attempt: int) -> bool:
+    """Whether the pod was there in that attempt. Its label names only the latest."""
+    if not (pod.is_supervised and pod.created and job.status) or attempt >= source.attempt:
+        return attempt == source.attempt
+    ends = (past.end_time for past in job.status.attempts if past.attempt >= attempt)
+    return pod.created <= next(ends, pod.created)
+
+
+def _attempt_at(job: GpuJob, time: datetime, latest: int) -> int:
+    earlier = job.status.attempts if job.status else ()
+    return min(latest, next((past.attempt for past in earlier if time < past.end_time), latest))

@@ -1,0 +1,82 @@
+"""Says which logs are not there, since silence would look like a rank that printed nothing."""
+
+from collections.abc import Collection
+
+from gpujob.api.job import Job
+from gpujob.api.kept_logs import allows_excerpts
+from gpujob.api.resource import GpuJob
+from gpujob.api.units import format_indexes, parse_indexes
+from gpujob.sdk.logs.lines import Gap, Selection, Source
+
+
+def of_pods(job: GpuJob, selection: Selection, found: Collection[Source]) -> Gap | None:
+    """Of the latest attempt. While it goes on, a pod without a result may be yet to start."""
+    status = job.status
+    if not status or not (found or status.running_time or status.failures):
+        return None  # Nothing has run, as the phase and its message say.
+    absent = _absent(job, selection, found)
+    if status.phase.is_active:
+        ended = {
+            task.name: parse_indexes(f"{task.succeeded_indexes},{task.failed_indexes}")
+            for task in status.tasks
+        }
+        absent = {task: indexes & ended.get(task, set()) for task, indexes in absent.items()}
+    if not (names := _names(absent)):
+        return None
+    why = "deleted" if status.phase.is_active else "deleted, or never started"
+    return Gap(None, f"{job.name} has no log of {names}: {why}")
+
+
+def of_attempt(
+    job: GpuJob,
+    selection: Selection,
+    found: Collection[Source],
+    attempt: int,
+    *,
+    is_forbidden: bool,
+) -> Gap | None:
+    is_latest = not job.status or attempt == job.status.attempt
+    gap = of_pods(job, selection, found) if is_latest else None
+    if is_forbidden and (is_latest or _names(_absent(job, selection, found))):
+        why = "what restarts kept is in a Secret, and you may not get Secrets"
+        return Gap(None, f"{gap}; {why}" if gap else f"{job.name}: {why}")
+    if is_latest:
+        return gap
+    names = _names(_absent(job, selection, found))
+    if not names and any(map(selection.has_source, found)):
+        return None
+    if not allows_excerpts(job):
+        why = "its log excerpts are turned off"
+    elif found:
+        why = "a restart keeps only those of the first cause and of rank 0"
+    else:
+        why = "none could be kept, or they have made room for later attempts'"
+    return Gap(
+        None, f"{job.name} has no log of {names or 'those pods'} in attempt {attempt}: {why}"
+    )
+
+
+def _absent(stored: GpuJob, selection: Selection, found: Collection[Source]) -> dict[str, set[int]]:
+    """By task, the indexes that were asked for and have no log."""
+    tasks = Job(stored).tasks
+    absent = {
+        name: set(range(task.replicas)) - {source.index for source in found if source.task == name}
+        for name, task in tasks.items()
+        if not selection.tasks or name in selection.tasks
+    }
+    if not selection.ranks:
+        return absent
+    if len(tasks) == 1:
+        return {name: indexes & set(selection.ranks) for name, indexes in absent.items()}
+    # A plugin may number the ranks across tasks, and a pod's rank has gone with it.
+    seen = {source.rank for source in found if selection.has_source(source)}
+    return {} if seen.issuperset(selection.ranks) else absent
+
+
+def _names(absent: dict[str, set[int]]) -> str:
+    """As `--fold` writes them."""
+    return ", ".join(
+        f"{task}-{{{format_indexes(indexes)}}}" if len(indexes) > 1 else f"{task}-{min(indexes)}"
+        for task, indexes in absent.items()
+        if indexes
+    )

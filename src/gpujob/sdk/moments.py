@@ -1,0 +1,25 @@
+"""The ways to say since when."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from gpujob.api.model import DURATION
+from gpujob.api.units import parse_duration
+from gpujob.sdk.errors import JobError
+
+_EARLIEST = datetime.fromtimestamp(0, UTC)
+
+
+def moment(since: str | timedelta | datetime) -> datetime:
+    """A time, or so long ago. A time with no zone is this machine's."""
+    now = datetime.now(UTC)
+    try:
+        if isinstance(since, str):
+            is_length = re.fullmatch(DURATION, since)
+            since = parse_duration(since) if is_length else datetime.fromisoformat(since)
+        if isinstance(since, timedelta):
+            return now - min(since, now - _EARLIEST)
+        return since.astimezone(UTC)
+    except (ValueError, OverflowError, AttributeError):
+        forms = "a duration such as 10m, or a time such as 2030-01-31T08:00"
+        raise JobError(f"since must be {forms}, not {since!r}") from None
