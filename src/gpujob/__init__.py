@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from gpujob.api.status import Phase as Phase
     from gpujob.files import FileError as FileError
     from gpujob.files import Settings as Settings
-    from gpujob.files import project_settings as project_settings
-    from gpujob.files import to_yaml as to_yaml
     from gpujob.install import InvalidValues as InvalidValues
     from gpujob.kube import ApiError as ApiError
     from gpujob.kube import KubeError as KubeError
@@ -34,6 +32,8 @@ if TYPE_CHECKING:
     from gpujob.sdk.build import render as render
     from gpujob.sdk.build import validate as validate
     from gpujob.sdk.client import AsyncClient as AsyncClient
+    from gpujob.sdk.documents import project_settings as project_settings
+    from gpujob.sdk.documents import to_yaml as to_yaml
     from gpujob.sdk.errors import ActionRefused as ActionRefused
     from gpujob.sdk.errors import JobError as JobError
     from gpujob.sdk.errors import JobExists as JobExists
@@ -55,13 +55,14 @@ _MODULES = {
     "api.model": "InvalidJob",
     "api.resource": "GpuJob",
     "api.status": "Failure Phase",
-    "files": "FileError Settings project_settings to_yaml",
+    "files": "FileError Settings",
     "install": "InvalidValues",
     "kube": "ApiError KubeError",
     "local": "LocalCluster LocalClusterError",
     "sdk.blocking": "Client",
     "sdk.build": "convert_files job load render validate",
     "sdk.client": "AsyncClient",
+    "sdk.documents": "project_settings to_yaml",
     "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
     "sdk.installing": "render_install",
     "sdk.logs": "LogLine",

@@ -41,6 +41,7 @@ VALUES = {
     "spec.stallTimeout": ("1m", "2m"),
     "spec.after": tuple([{"job": name, "condition": "Finished"}] for name in "ab"),
     "spec.concurrency": tuple({"group": "g", "limit": limit} for limit in (1, 2)),
+    "spec.run": (1, 2),
     "spec.suspend": (True, False),
     "spec.request": tuple({"id": id, "action": "RestartJob"} for id in "ab"),
     "spec.schedulerName": ("a", "b"),
@@ -62,6 +63,7 @@ CHANGEABLE = {
     *(
         "spec.after",
         "spec.concurrency",
+        "spec.run",
         "spec.stallTimeout",
         f"{TASK}.replicas",
         f"{TASK}.minAvailable",

@@ -139,7 +139,7 @@ def test_it_follows_a_suspended_job_and_ends_when_the_job_is_deleted(user):
     with user.start("run", "--name=job", *IMAGE, "--", *shell) as run:
         run.expect("attempt 0")
         user.gpujob("suspend", "job")
-        run.expect("job is Aborted: Suspended")
+        run.expect("job is Suspended")
         user.gpujob("resume", "job")
         run.expect("attempt 1")
         user.gpujob("delete", "job")

@@ -33,7 +33,7 @@ def test_every_mistake_is_reported_at_once():
 
 
 def test_a_command_in_one_string_is_refused():
-    with pytest.raises(TypeError, match="lists of words"):
+    with pytest.raises(TypeError, match="command must be a list"):
         gpujob.job("python train.py")
 
 

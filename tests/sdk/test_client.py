@@ -74,7 +74,7 @@ def test_a_namesake_is_another_job(client):
 
 def test_a_timeout_says_why_the_job_waits(client):
     job = client.wait(client.submit(script("true", suspend=True)), until="Aborted")
-    with pytest.raises(TimeoutError, match="job is Aborted: Suspended"):
+    with pytest.raises(TimeoutError, match="job is Suspended"):
         client.wait(job, timeout=0.05)
 
 

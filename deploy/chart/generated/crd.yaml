@@ -4658,6 +4658,11 @@ spec:
                 type: string
                 description: Shell text that each pod's first container runs before its command.
                 maxLength: 65536
+              run:
+                type: integer
+                format: int32
+                description: Changing it starts a new run, for which the short form may change as a whole.
+                minimum: 0
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -4704,18 +4709,18 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)]"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations, code, setup: these cannot be changed after the job is created"
-            - rule: has(self.env) == has(oldSelf.env) && (!has(self.env) || self.env == oldSelf.env)
+            - rule: has(self.env) == has(oldSelf.env) && (!has(self.env) || self.env == oldSelf.env) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be changed after the job is created
               fieldPath: ".env"
-            - rule: has(self.plugins) == has(oldSelf.plugins) && (!has(self.plugins) || self.plugins == oldSelf.plugins)
+            - rule: has(self.plugins) == has(oldSelf.plugins) && (!has(self.plugins) || self.plugins == oldSelf.plugins) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be changed after the job is created
               fieldPath: ".plugins"
             - rule: has(self.minSuccess) == has(oldSelf.minSuccess) && (!has(self.minSuccess) || self.minSuccess == oldSelf.minSuccess)
               message: cannot be changed after the job is created
               fieldPath: ".minSuccess"
-            - rule: has(self.policies) == has(oldSelf.policies) && (!has(self.policies) || self.policies == oldSelf.policies)
+            - rule: has(self.policies) == has(oldSelf.policies) && (!has(self.policies) || self.policies == oldSelf.policies) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be changed after the job is created
               fieldPath: ".policies"
             - rule: has(self.schedulerName) == has(oldSelf.schedulerName) && (!has(self.schedulerName) || self.schedulerName == oldSelf.schedulerName)
@@ -4727,7 +4732,7 @@ spec:
             - rule: has(self.networkTopology) == has(oldSelf.networkTopology) && (!has(self.networkTopology) || self.networkTopology == oldSelf.networkTopology)
               message: cannot be changed after the job is created
               fieldPath: ".networkTopology"
-            - rule: has(self.recovery) == has(oldSelf.recovery) && (!has(self.recovery) || self.recovery == oldSelf.recovery)
+            - rule: has(self.recovery) == has(oldSelf.recovery) && (!has(self.recovery) || self.recovery == oldSelf.recovery) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be changed after the job is created
               fieldPath: ".recovery"
           status:
@@ -4980,7 +4985,7 @@ spec:
                 description: The id of the last spec.request that was handled.
               revision:
                 type: string
-                description: A hash of the short form's image, command and gpus.
+                description: A hash of run, and the short form's image, command and gpus.
               timers:
                 type: array
                 items:
@@ -5317,16 +5322,16 @@ spec:
         - rule: "!has(self.spec.plugins) || !['svc', 'jax', 'mpi', 'pytorch', 'ray', 'tensorflow'].exists(p, p in self.spec.plugins) || self.metadata.name.matches('^[a-z][^.]*$')"
           message: must start with a letter and have no dot, as the svc plugin names a Service after it
           fieldPath: ".metadata.name"
-        - rule: "[dyn(self.spec.?nodeSelector)] == [dyn(oldSelf.spec.?nodeSelector)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+        - rule: "[dyn(self.spec.?nodeSelector)] == [dyn(oldSelf.spec.?nodeSelector)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods are gone: suspend it first"
           fieldPath: ".spec.nodeSelector"
-        - rule: "[dyn(self.spec.?tolerations)] == [dyn(oldSelf.spec.?tolerations)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+        - rule: "[dyn(self.spec.?tolerations)] == [dyn(oldSelf.spec.?tolerations)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods are gone: suspend it first"
           fieldPath: ".spec.tolerations"
-        - rule: "[dyn(self.spec.?resources)] == [dyn(oldSelf.spec.?resources)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+        - rule: "[dyn(self.spec.?resources)] == [dyn(oldSelf.spec.?resources)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods are gone: suspend it first"
           fieldPath: ".spec.resources"
-        - rule: "[dyn(self.spec.?gpuResource)] == [dyn(oldSelf.spec.?gpuResource)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
+        - rule: "[dyn(self.spec.?gpuResource)] == [dyn(oldSelf.spec.?gpuResource)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods are gone: suspend it first"
           fieldPath: ".spec.gpuResource"
         - rule: "!has(self.spec.tasks) || !has(oldSelf.spec.tasks) || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || self.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) == oldSelf.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []])"

@@ -40,7 +40,7 @@ class CauseReason(StrEnum):
     SCALED = "Scaled"
     """The job's size changed, and every pod depends on it."""
     EDITED = "Edited"
-    """The short form's image, command or gpus changed."""
+    """The short form's image, command or gpus changed, or run did."""
     NO_ANSWER = "NoAnswer"
     """A restart in place did not get under way, and the pods are replaced at no charge."""
     INVALID_SPEC = "InvalidSpec"

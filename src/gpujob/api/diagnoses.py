@@ -21,6 +21,15 @@ _GPU_FAULT = re.compile(
     r"|nvidia-container-cli: (?:initialization error|detection error|device error: .{0,40}GPU-)",
     re.IGNORECASE,
 )
+_NO_RANK = re.compile(
+    r"(?:environment variable |^KeyError: ')(?:RANK|LOCAL_RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT)"
+    r"(?: expected|'$)"
+)
+
+
+def lacks_rank(exception: str) -> bool:
+    """Whether a script looked for torch.distributed's variables, and found none."""
+    return bool(_NO_RANK.search(exception))
 
 
 def diagnose(last_words: str) -> tuple[str, str]:

@@ -27,6 +27,7 @@ MUTABLE: dict[type, set[str]] = {
         "ttlSecondsAfterFinished",
         "after",
         "concurrency",
+        "run",
     },
     TaskSpec: {"replicas", "minAvailable"},
     Gang: {"minCount"},
@@ -67,6 +68,7 @@ FROZEN_TOGETHER = (
     "code",
     "setup",
 )
+_FOR_ONE_RUN = ("env", "plugins", "policies", "recovery", "stop")
 _RULED_ELSEWHERE: dict[type, tuple[str, ...]] = {Spec: (*FROZEN_TOGETHER, *movable.OF_SHORT_FORM)}
 
 _PARTLY_FROZEN: dict[type, list[Rule]] = {
@@ -77,7 +79,7 @@ _PARTLY_FROZEN: dict[type, list[Rule]] = {
         Rule(
             "",
             f"{', '.join(FROZEN_TOGETHER)}: these {_FROZEN}",
-            movable.unchanged(movable.listed("@", FROZEN_TOGETHER)),
+            f"{movable.unchanged(movable.listed('@', FROZEN_TOGETHER))} || {movable.new_run('@')}",
         ),
     ],
     TaskSpec: [_same_presence("scheduling"), movable.TEMPLATE_RULE],
@@ -103,4 +105,10 @@ def update_rules(kind: type) -> list[Rule]:
     exempt = {*MUTABLE[kind], *(rule.field for rule in partly), "name", "mountPath"}
     exempt.update(_RULED_ELSEWHERE.get(kind, ()))
     names = [f.encode_name for f in msgspec.structs.fields(kind) if f.encode_name not in exempt]
-    return [*partly, *(Rule(name, _FROZEN, _unchanged(name)) for name in names)]
+    return [*partly, *(Rule(name, _FROZEN, _frozen(kind, name)) for name in names)]
+
+
+def _frozen(kind: type, field: str) -> str:
+    if kind is Spec and field in _FOR_ONE_RUN:
+        return f"{_unchanged(field)} || {movable.new_run('@')}"
+    return _unchanged(field)

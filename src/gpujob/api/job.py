@@ -121,7 +121,8 @@ class Job:
     def revision(self) -> str:
         """Changes with the edits that start a new run."""
         spec = self.spec
-        return fingerprint([spec.image, spec.command, spec.gpus]) if self.is_short_form else ""
+        short = fingerprint([spec.image, spec.command, spec.gpus]) if self.is_short_form else ""
+        return fingerprint([short, spec.run]) if spec.run else short
 
     @cached_property
     def pod_revision(self) -> str:

@@ -158,7 +158,7 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
         "Resuming on request" if c.action == Action.RESUME_JOB else "Resuming after suspension"
     ),
     CauseReason.SCALED: lambda c: "Restarting, because every pod depends on the job's size",
-    CauseReason.EDITED: lambda c: "Starting a new run, because image, command or gpus changed",
+    CauseReason.EDITED: lambda c: "Starting a new run, because its spec was edited",
     CauseReason.NO_ANSWER: lambda c: (
         "Restarting with new pods, because a supervisor did not answer"
     ),

@@ -1,6 +1,7 @@
 """What all of the resource's types are made of."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -25,8 +26,14 @@ PATTERN_NAMES = {
     DURATION: "a duration such as 90s or 1h30m",
 }
 
+MOST_SHOWN = 20
+"""How many mistakes an error spells out."""
+_LONGEST_KEY = 100
 
-class Model(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+
+class Model(
+    msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, rename="camel"
+):
     """An immutable part of the resource. Its fields are camelCase on the wire."""
 
 
@@ -59,7 +66,10 @@ class Mistake:
 
     @property
     def field(self) -> str:
-        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+        steps = (
+            f"[{step}]" if isinstance(step, int) else f".{shortened(str(step), _LONGEST_KEY)}"
+            for step in self.path
+        )
         return "".join(steps).removeprefix(".")
 
     def __str__(self) -> str:
@@ -70,8 +80,18 @@ class InvalidJob(ValueError):
     """A job that cannot run as written."""
 
     def __init__(self, *mistakes: Mistake) -> None:
-        super().__init__("; ".join(map(str, mistakes)))
+        super().__init__("; ".join(first_few(mistakes)))
         self.mistakes = mistakes
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def first_few(mistakes: Sequence[object]) -> list[str]:
+    """As text, with a count of the rest."""
+    rest = len(mistakes) - MOST_SHOWN
+    return [*map(str, mistakes[:MOST_SHOWN]), *([f"and {rest:,} more"] if rest > 0 else [])]
 
 
 def fingerprint(value: object) -> str:

@@ -31,6 +31,12 @@ def unchanged(view: str) -> str:
     return f"{view.replace('@', 'self')} == {view.replace('@', 'oldSelf')}"
 
 
+def new_run(spec: str) -> str:
+    """CEL: the write starts a new run of the short form, which keeps none of the old pods."""
+    is_same = unchanged(f"{spec}.?run.orValue(0)")
+    return f"!has({spec.replace('@', 'self')}.tasks) && !({is_same})"
+
+
 def listed(owner: str, fields: Iterable[str]) -> str:
     """CEL: these fields as a list, whose comparison has a cost that the server can bound."""
     return f"[{', '.join(f'dyn({owner}.?{field})' for field in fields)}]"
@@ -58,7 +64,7 @@ JOB_RULES = [
         Rule(
             f"spec.{field}",
             _SUSPEND_FIRST,
-            f"{unchanged(listed('@.spec', [field]))} || {_IS_PARKED}",
+            f"{unchanged(listed('@.spec', [field]))} || {_IS_PARKED} || {new_run('@.spec')}",
         )
         for field in OF_SHORT_FORM
     ),

@@ -8,7 +8,9 @@ from msgspec import field
 from gpujob.api.model import Model, doc
 from gpujob.api.names import API_VERSION, KIND
 from gpujob.api.spec import Spec
-from gpujob.api.status import Status
+from gpujob.api.status import SUSPENDED, Phase, Status
+
+_SUSPENDED_NAMES = {Phase.ABORTING: "Suspending", Phase.ABORTED: "Suspended"}
 
 
 class OwnerReference(Model, frozen=True):
@@ -67,3 +69,20 @@ class GpuJob(Model, Identified, frozen=True, kw_only=True):
     metadata: Metadata
     spec: Annotated[Spec, doc("What to run: either the short form or tasks.")]
     status: Annotated[Status | None, doc("What became of the job.")] = None
+
+    @property
+    def suspended(self) -> bool:
+        """Whether `spec.suspend` is why it is Aborting or Aborted."""
+        status = self.status
+        return bool(status and status.phase in _SUSPENDED_NAMES and status.reason == SUSPENDED)
+
+    def __repr__(self) -> str:
+        name = "/".join(filter(None, [self.namespace, self.name or self.metadata.generate_name]))
+        phase = f" {phase_name(self.status.phase, self.suspended)}," if self.status else ""
+        pods = self.spec.total_replicas
+        return f"<GpuJob {name}:{phase} {pods} pod{'' if pods == 1 else 's'}>"
+
+
+def phase_name(phase: Phase, suspended: bool) -> str:
+    """What people read. The stored phase has Volcano's one word for a suspension and an abort."""
+    return _SUSPENDED_NAMES.get(phase, phase) if suspended else phase

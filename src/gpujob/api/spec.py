@@ -283,6 +283,13 @@ class Spec(Model, frozen=True):
         str | None,
         doc("Shell text that each pod's first container runs before its command.", maxLength=65536),
     ] = None
+    run: Annotated[
+        int,
+        doc(
+            "Changing it starts a new run, for which the short form may change as a whole.",
+            minimum=0,
+        ),
+    ] = 0
 
     @property
     def total_replicas(self) -> int:

@@ -155,7 +155,9 @@ class Status(Model, frozen=True):
     ] = ""
     last_request_id: Annotated[str, doc("The id of the last spec.request that was handled.")] = ""
 
-    revision: Annotated[str, doc("A hash of the short form's image, command and gpus.")] = ""
+    revision: Annotated[
+        str, doc("A hash of run, and the short form's image, command and gpus.")
+    ] = ""
     timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
     backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
     given_back: Annotated[

@@ -8,8 +8,11 @@ from itertools import groupby
 
 import durationpy
 
+from gpujob.api.model import DURATION
+
 _FOR_EVER = timedelta(days=100 * 365)  # Longer ones would overflow a date.
 
+_DAYS = re.compile(r"([0-9]{1,6})d(.*)")
 _QUANTITY = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([-+]?[0-9]{1,2})|(\w{0,2}))")
 _MULTIPLIERS = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate(["n", "u", "m", ""], -3)},
@@ -28,6 +31,16 @@ def parse_duration(text: str) -> timedelta:
         return min(durationpy.from_str(text), _FOR_EVER)
     except durationpy.DurationError:  # Its form was checked, so it is too long for a timedelta.
         return _FOR_EVER
+
+
+def parse_length(length: str | float) -> timedelta:
+    """What a person types, such as `90`, `1h30m` or `7d`, or seconds. Raises ValueError."""
+    text = f"{length:f}" if isinstance(length, float) else str(length)
+    days, rest = found.groups() if (found := _DAYS.fullmatch(text)) else ("0", text)
+    for form in rest or ("0" if found else ""), f"{rest}s":
+        if re.fullmatch(DURATION, form):
+            return min(parse_duration(f"{int(days) * 24}h") + parse_duration(form), _FOR_EVER)
+    raise ValueError(f"{length!r} is not a duration such as 90s, 1h30m or 7d")
 
 
 # The official client has one too, but importing it costs every command 0.4 s or more.

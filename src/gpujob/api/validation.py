@@ -11,10 +11,11 @@ import msgspec
 
 from gpujob.api.core_types import QUANTITY
 from gpujob.api.metadata import METADATA, as_written, example_name
-from gpujob.api.model import PATTERN_NAMES, InvalidJob, Mistake, Object
+from gpujob.api.model import MOST_SHOWN, PATTERN_NAMES, InvalidJob, Mistake, Object, shortened
 from gpujob.api.resource import GpuJob
 from gpujob.api.rules import RULES
 from gpujob.api.schema import PYTHON_TYPE, job_schema
+from gpujob.api.slips import elsewhere, meant
 from gpujob.api.units import parse_quantity
 
 Path = tuple[str | int, ...]
@@ -27,7 +28,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "boolean": (bool, "true or false"),
 }
 _NAME = ("metadata", "name")
-_BOOLEANS = ("true", "false")
+_LONGEST_SHOWN = 70
 _INTEGER_BITS = {"int32": 31, "int64": 63}
 
 
@@ -102,7 +103,7 @@ def check(value: Any, schema: Object, path: Path = ()) -> Iterator[Mistake]:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A remark that offers the nearest known word, or nothing if none is near."""
     by_lower_case = {name.lower(): name for name in known}
-    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    nearest = get_close_matches(word[:_LONGEST_SHOWN].lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
@@ -121,14 +122,24 @@ def _wrong_type(value: Any, schema: Object) -> str | None:
     expected, name = _TYPES[schema["type"]]
     if type(value) is expected:
         return None
-    return f"must be {name}, not {_show(value)}{_quoting_hint(value, expected)}"
+    return f"must be {name}, not {_show(value)}{_remedy(value, schema)}"
 
 
-def _quoting_hint(value: object, expected: type) -> str:
-    if expected is str and isinstance(value, int | float):
+def _remedy(value: Any, schema: Object) -> str:
+    """Only one that the schema would accept."""
+
+    def passes(candidate: object) -> bool:
+        has_type = type(candidate) is _TYPES[schema["type"]][0]
+        return has_type and not any(check(candidate, schema))
+
+    if isinstance(value, int | float) and passes(json.dumps(value)):
         return "; put it in quotes"
-    if (expected is int and str(value).isdigit()) or (expected is bool and value in _BOOLEANS):
+    is_quoted = isinstance(value, str) and re.fullmatch(r"0|[1-9][0-9]{0,18}|true|false", value)
+    if is_quoted and passes(json.loads(value)):
         return "; remove the quotes"
+    for candidate in filter(passes, filter(None, meant(value, schema))):
+        text = json.dumps(candidate, ensure_ascii=False, default=str)
+        return f"; write {shortened(text, 3 * _LONGEST_SHOWN)}"
     return ""
 
 
@@ -171,13 +182,18 @@ def _check_list(items: list[Any], schema: Object, path: Path) -> Iterator[Mistak
 
 def _check_mapping(fields: Object, schema: Object, path: Path) -> Iterator[Mistake]:
     known = schema.get("properties", {})
+    unknown = 0
     for name, value in fields.items():
         if "propertyNames" in schema:
             yield from check(name, schema["propertyNames"], (*path, name))
         if field_schema := known.get(name) or schema.get("additionalProperties"):
             yield from check(value, field_schema, (*path, name))
         elif not schema.get("x-kubernetes-preserve-unknown-fields"):
-            yield Mistake((*path, name), f"unknown field{suggestion(name, known)}")
+            unknown += 1  # Nobody sees the later ones, and a suggestion takes time.
+            hint = elsewhere(name, known) or suggestion(
+                name, known if unknown <= MOST_SHOWN else ()
+            )
+            yield Mistake((*path, name), f"unknown field{hint}")
     for name in schema.get("required", ()):
         if name not in fields:
             yield Mistake((*path, name), "required")
@@ -201,4 +217,4 @@ def _show(value: Any) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 70 else f"{text[:67]}..."
+    return shortened(text, _LONGEST_SHOWN)

@@ -6,6 +6,7 @@ from gpujob.api.job import Job
 from gpujob.api.messages import describe_fallback, lower_first
 from gpujob.api.model import Mistake
 from gpujob.api.policies import Action, Event, Policy
+from gpujob.api.slips import valid_slips
 from gpujob.api.spec import TaskSpec
 from gpujob.api.supervision import asks_for_in_place, ruled_out
 from gpujob.api.validation import Path
@@ -18,6 +19,7 @@ _RESTARTED_IN_PLACE = (
 
 
 def spec_warnings(job: Job) -> Iterator[Mistake]:
+    yield from valid_slips(job.spec)
     yield from _idle_policies(job, job.spec.policies, list(job.tasks.values()), ("spec",))
     for position, task in enumerate(job.spec.tasks):
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))

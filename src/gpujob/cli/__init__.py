@@ -1,5 +1,7 @@
 """The `gpujob` command. A subcommand's module is imported only when it is asked for."""
 
+import errno
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -26,7 +28,7 @@ _SECTIONS = {
     ],
     "Reach in": ["exec", "port-forward", "cp"],
     "Act": [*_ACTIONS, "scale", "delete"],
-    "Without a cluster": ["validate", "render", "convert"],
+    "Without a cluster": ["validate", "render", "convert", "completion"],
     "Operate": ["controller", "crd", "install"],
 }
 _MODULES = {
@@ -45,10 +47,26 @@ _EXPECTED_ERRORS = {
     "gpujob.sdk": "JobError",
 }
 
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE)
 _INTERRUPTED = 130  # As a shell reports SIGINT.
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                return super().main(*args, **kwargs)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
+            # Python would try once more to write what is buffered, as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if error.errno == errno.EPIPE:
+                sys.exit(1)
+            sys.exit(f"Error: cannot write {error.filename or 'the output'}: {error.strerror}")
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -63,9 +81,9 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from difflib import get_close_matches
+            from gpujob.cli.suggestions import meant
 
-            for nearest in get_close_matches(args[0], _MODULES, n=1):
+            if nearest := meant(args[0], _MODULES):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest}?")
         return super().resolve_command(ctx, args)
 
@@ -83,7 +101,9 @@ class _Commands(click.Group):
         except Exception as error:
             loaded = (getattr(sys.modules.get(m), name, ()) for m, name in _EXPECTED_ERRORS.items())
             if any(isinstance(error, expected) for expected in loaded):
-                raise click.ClickException(str(error)) from error
+                from gpujob.cli.standing import hint_for
+
+                raise click.ClickException(f"{error}{hint_for(error)}") from error
             raise
 
 

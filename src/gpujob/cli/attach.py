@@ -82,9 +82,11 @@ def _tell(narrator: Narrator, printer: LogPrinter, now: float) -> None:
 
 
 async def _events(client: AsyncClient, job: GpuJob, selection: Selection) -> AsyncGenerator[_Item]:
+    first = job.status.attempt + 1 if job.status and outcome.is_about_to_rerun(job) else 0
     try:
         async with aclosing(logs.follow(client.kube, job, selection)) as items:
             async for item in items:
-                yield item
+                if not (isinstance(item, LogLine) and item.source.attempt < first):
+                    yield item
     except JobNotFound:
         yield _Deleted(job)

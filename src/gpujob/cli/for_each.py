@@ -1,8 +1,8 @@
 """What the commands that change jobs share."""
 
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -17,10 +17,14 @@ from gpujob.cli.options import (
 )
 from gpujob.cli.output import print_data
 from gpujob.cli.session import check_choice, jobs_argument, read_files, with_client
-from gpujob.cli.terminal import say
+from gpujob.cli.terminal import say, showing_warnings
 
 if TYPE_CHECKING:
     from gpujob.sdk.client import JobRef
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
 
 Act = Callable[["gpujob.AsyncClient", "JobRef"], Awaitable["gpujob.GpuJob | None"]]
 
@@ -46,8 +50,14 @@ def for_each(
     everything: bool,
     all_namespaces: bool,
     output: str | None,
+    only: "Callable[[gpujob.GpuJob], bool] | None" = None,
 ) -> None:
-    """As with kubectl, one job's refusal does not keep the action from the others."""
+    """As with kubectl, one job's refusal does not keep the action from the others.
+
+    `only` narrows the jobs that -l or --all choose.
+    """
+    import asyncio
+
     from gpujob.api.names import GROUP, KIND
 
     check_choice(names, selector, all_namespaces)
@@ -57,24 +67,50 @@ def for_each(
     changed: list[gpujob.GpuJob] = []
 
     async def work(client: "gpujob.AsyncClient") -> int:
-        jobs = named or await client.list(selector, all_namespaces=all_namespaces)
-        if not jobs:
+        listed = [] if named else await client.list(selector, all_namespaces=all_namespaces)
+        if not (jobs := named or [*filter(only, listed)]):
             say("No jobs found.")
+        turns = asyncio.Semaphore(_AT_ONCE)
+
+        async def one(job: "JobRef") -> "gpujob.GpuJob | None":
+            async with turns:
+                return await act(client, job)
+
         refusals = 0
-        for job in jobs:
-            try:
-                result = await act(client, job)
-            except (gpujob.JobError, gpujob.ApiError) as error:
-                say(f"Error: {error}")
-                refusals += 1
-                continue
-            if result and output:
-                changed.append(result)
-            elif result:
-                click.echo(f"{KIND.lower()}.{GROUP}/{result.name} {done}")
+        tasks = [asyncio.create_task(one(job)) for job in jobs]
+        try:
+            for task in _with_a_bar(tasks, done):
+                try:
+                    result = await task
+                except (gpujob.JobError, gpujob.ApiError) as error:
+                    say(f"Error: {error}")
+                    refusals += 1
+                    continue
+                if result and output:
+                    changed.append(result)
+                elif result:
+                    print(f"{KIND.lower()}.{GROUP}/{result.name} {done}", flush=True)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
         return refusals
 
-    refusals = with_client(work)
+    with showing_warnings():
+        refusals = with_client(work)
     if output and changed:
         print_data(changed, output)
     sys.exit(1 if refusals else 0)
+
+
+def _with_a_bar(items: Sequence[T], label: str) -> Iterator[T]:
+    if len(items) <= _AT_ONCE or not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Lines for the same terminal are printed above the bar. Those for a pipe stay there.
+    console, shared = Console(stderr=True), sys.stdout.isatty()
+    with Progress(console=console, transient=True, redirect_stdout=shared) as bar:
+        yield from bar.track(items, description=label)

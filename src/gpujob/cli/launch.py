@@ -28,31 +28,31 @@ class Style:
     folded: bool
 
 
-def detached(jobs: Sequence[GpuJob], output: str) -> None:
+def detached(jobs: Sequence[GpuJob], output: str, *, replace: bool) -> None:
     submitted: list[GpuJob] = []
     if standing := targeted():
         jobs = [*map(standing.starting_here, jobs)]
     try:
-        with_client(partial(_submit, jobs=jobs, submitted=submitted))
+        with_client(partial(_submit, jobs=jobs, submitted=submitted, replace=replace))
     finally:
         if submitted:
             print_data(submitted, output)
 
 
-def on_cluster(jobs: Sequence[GpuJob], style: Style) -> int:
+def on_cluster(jobs: Sequence[GpuJob], style: Style, *, replace: bool) -> int:
     submitted: list[GpuJob] = []
     if standing := targeted():
         jobs = [*map(standing.starting_here, jobs)]
 
     async def work(client: AsyncClient) -> int:
-        await _submit(client, jobs, submitted)
+        await _submit(client, jobs, submitted, replace)
         return await _follow(
             client, submitted, style, standing.check_progress if standing else None
         )
 
     try:
         return with_client(work)
-    except (KeyboardInterrupt, KubeError, JobError, BrokenPipeError):
+    except (KeyboardInterrupt, KubeError, JobError, OSError):
         if submitted:
             say(_how_to_return(jobs, submitted))
         raise
@@ -72,15 +72,17 @@ def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int
         return with_client(work, kubeconfig=cluster.kubeconfig)
 
 
-async def _submit(client: AsyncClient, jobs: Sequence[GpuJob], submitted: list[GpuJob]) -> None:
+async def _submit(
+    client: AsyncClient, jobs: Sequence[GpuJob], submitted: list[GpuJob], replace: bool
+) -> None:
     try:
-        await client.submit_all(jobs, on_submit=submitted.append)
+        await client.submit_all(jobs, on_submit=submitted.append, replace=replace)
     except JobExists as error:
         elsewhere = "" if error.namespace == client.namespace else error.namespace
         arguments = _arguments([error.name], elsewhere)
         raise click.ClickException(
             f"{error}. Follow it with `gpujob logs -f {arguments}`, "
-            f"or make way with `gpujob delete {arguments}`."
+            "or add --replace to run it again once it is over."
         ) from error
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import click
 
 from gpujob.api.messages import status_message
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase, Status
+from gpujob.api.resource import GpuJob, phase_name
+from gpujob.api.status import SUSPENDED, Phase, Status
 from gpujob.api.waiting import ROUTINE
 from gpujob.cli.terminal import PHASE_COLOURS
 from gpujob.sdk import outcome
@@ -35,7 +35,7 @@ class Narrator:
     def news(self, now: float) -> list[str]:
         """What has not been said yet."""
         status, waited = self.job.status, now - self.changed_at
-        if not status:
+        if not status or outcome.is_about_to_rerun(self.job):
             return self._news_of_controller(waited)
         return [*self._news_of_phase(status, waited), *self._news_of_failures(status)]
 
@@ -44,7 +44,7 @@ class Narrator:
         message = cause if waited < _ROUTINE_SECONDS and _may_pass(status) else status.message
         if status.phase is not self._phase or message not in self._said:
             self._phase, self._said = status.phase, {message, cause, ""}
-            yield _headline(self.job.name, status.phase, message)
+            yield _headline(self.job.name, phase_name(status.phase, self.job.suspended), message)
 
     def _news_of_failures(self, status: Status) -> Iterator[str]:
         fatal = outcome.fatal_failure(self.job) if outcome.is_over(self.job) else None
@@ -74,7 +74,9 @@ def _may_pass(status: Status) -> bool:
     return status.phase is Phase.PENDING and not status.cause  # An older controller gives no data.
 
 
-def _headline(name: str, phase: Phase, message: str) -> str:
+def _headline(name: str, phase: str, message: str) -> str:
     styled = click.style(phase, fg=PHASE_COLOURS.get(phase, "yellow"), bold=True)
     message = message.removeprefix(f"{phase}, because ")  # Only so as not to stutter.
-    return f"{name} is {styled}" + (f": {printable(message)}" if message else "")
+    return f"{name} is {styled}" + (
+        f": {printable(message)}" if message and phase != SUSPENDED else ""
+    )

@@ -6,7 +6,34 @@ from typing import Any, TypeVar
 
 import click
 
+from gpujob.cli import completing
+
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class ShortOption(click.Option):
+    """Takes `-o=json` as kubectl does. To click, the value would begin with the equals sign."""
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.removeprefix("=")
+        elif isinstance(value, list | tuple):
+            value = [item.removeprefix("=") for item in value]
+        return super().type_cast_value(ctx, value)
+
+
+class Seconds(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        from gpujob.api.units import parse_length
+
+        try:
+            return parse_length(value).total_seconds()
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 class Registered(click.Choice[str]):
@@ -46,19 +73,25 @@ def cluster_flags() -> dict[str, str | None]:
     return {flag: given(flag) for flag in ("kubeconfig", "context", "namespace")}
 
 
-def _global_option(*names: str, help: str) -> Callable[[Command], Command]:
-    return click.option(*names, help=help, expose_value=False, callback=_remember)
+def _global_option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*names, expose_value=False, callback=_remember, **settings)
 
 
 def namespace_option(command: Command) -> Command:
     """Adds `-n`. Read it with `given("namespace")`."""
-    return _global_option("-n", "--namespace", help="The namespace to use.")(command)
+    return _global_option("-n", "--namespace", cls=ShortOption, help="The namespace to use.")(
+        command
+    )
 
 
 def connection_options(command: Command) -> Command:
     command = namespace_option(command)
-    command = _global_option("--context", help="The kubeconfig context to use.")(command)
-    return _global_option("--kubeconfig", help="The kubeconfig file to use.")(command)
+    command = _global_option(
+        "--context", shell_complete=completing.contexts, help="The kubeconfig context to use."
+    )(command)
+    return _global_option(
+        "--kubeconfig", shell_complete=completing.files, help="The kubeconfig file to use."
+    )(command)
 
 
 def files_option(*, required: bool = True) -> Callable[[Command], Command]:
@@ -66,6 +99,8 @@ def files_option(*, required: bool = True) -> Callable[[Command], Command]:
         "-f",
         "--filename",
         "files",
+        cls=ShortOption,
+        shell_complete=completing.files,
         metavar="FILE",
         multiple=True,
         required=required,
@@ -77,7 +112,9 @@ def output_option(
     default: str | None = None, formats: Sequence[str] = ("json", "yaml", "name")
 ) -> Callable[[Command], Command]:
     choice = click.Choice(formats)
-    return click.option("-o", "--output", type=choice, default=default, help="The output format.")
+    return click.option(
+        "-o", "--output", cls=ShortOption, type=choice, default=default, help="The output format."
+    )
 
 
 def serving_options(kinds: str | None, gang: str | None) -> Callable[[Command], Command]:
@@ -112,4 +149,6 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 all_namespaces_option = click.option(
     "-A", "--all-namespaces", is_flag=True, help="Look in every namespace."
 )
-selector_option = click.option("-l", "--selector", help="A label selector, such as team=vision.")
+selector_option = click.option(
+    "-l", "--selector", cls=ShortOption, help="A label selector, such as team=vision."
+)

@@ -5,11 +5,16 @@ from contextlib import contextmanager
 
 import click
 
-from gpujob.cli.options import Command, connection_options
+from gpujob.cli import completing
+from gpujob.cli.options import Command, ShortOption, connection_options
 from gpujob.cli.terminal import warn
 
 container_option = click.option(
-    "-c", "--container", metavar="NAME", help="The container. By default the pod's first."
+    "-c",
+    "--container",
+    cls=ShortOption,
+    metavar="NAME",
+    help="The container. By default the pod's first.",
 )
 
 
@@ -17,7 +22,10 @@ def rank_options(command: Command) -> Command:
     """Adds `rank` and `task`, and the flags that choose a cluster."""
     command = connection_options(command)
     command = click.option(
-        "--task", metavar="NAME", help="The task, in a job where several have that rank."
+        "--task",
+        metavar="NAME",
+        shell_complete=completing.tasks,
+        help="The task, in a job where several have that rank.",
     )(command)
     return click.option(
         "--rank",

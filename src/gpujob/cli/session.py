@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
+from gpujob.cli import completing
 from gpujob.cli.options import Command, cluster_flags, given
 from gpujob.cli.terminal import showing_warnings
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _KIND_NAMES = ("gj", "gpujob", "gpujobs", "gpujob.gpucloud.dev", "gpujobs.gpucloud.dev")
-_COMPLETION_SECONDS = 2
 
 
 def with_client(
@@ -44,7 +44,7 @@ def job_argument(command: Command, parameter: str = "name") -> Command:
         parameter,
         metavar="JOB",
         callback=lambda _ctx, _parameter, name: name and _bare(name),
-        shell_complete=complete_job_names,
+        shell_complete=completing.jobs,
     )(command)
 
 
@@ -55,7 +55,7 @@ def jobs_argument(command: Command) -> Command:
         metavar="[JOB]...",
         nargs=-1,
         callback=lambda _ctx, _parameter, names: tuple(dict.fromkeys(map(_bare, names or ()))),
-        shell_complete=complete_job_names,
+        shell_complete=completing.jobs,
     )(command)
 
 
@@ -72,9 +72,7 @@ async def chosen_jobs(
 ) -> "list[gpujob.GpuJob]":
     """The named jobs, or with no names those that match."""
     check_choice(names, selector, all_namespaces)
-    if names:
-        return [await client.get(name) for name in names]
-    return await client.list(selector, all_namespaces=all_namespaces)
+    return await client.list(selector, all_namespaces=all_namespaces, names=names)
 
 
 def read_files(files: Sequence[str]) -> "list[gpujob.GpuJob]":
@@ -89,17 +87,6 @@ def read_files(files: Sequence[str]) -> "list[gpujob.GpuJob]":
                 f"{job.namespace}, but -n says {namespace}"
             )
     return jobs
-
-
-def complete_job_names(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    import asyncio
-
-    try:
-        with ctx.scope(cleanup=False):
-            jobs = with_client(lambda client: asyncio.wait_for(client.list(), _COMPLETION_SECONDS))
-    except (gpujob.KubeError, gpujob.JobError, TimeoutError):
-        return []  # The shell would print a message into the line that is being typed.
-    return [job.name for job in jobs if job.name.startswith(start)]
 
 
 def _bare(name: str) -> str:

@@ -33,9 +33,8 @@ def warn(text: object) -> None:
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    """Prints what the SDK warns of, whatever filters the user's environment sets."""
-    with warnings.catch_warnings(record=True) as caught:
+    """Prints what the SDK warns of, at once and whatever filters the user's environment sets."""
+    with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: warn(message)
         yield
-    for warning in caught:
-        warn(warning.message)

@@ -1,10 +1,12 @@
 """What is wrong with a file, and where."""
 
-from gpujob.api.model import Mistake
+from gpujob.api.model import Mistake, shortened
+
+_LONGEST_REMARK = 1000
 
 
 class FileError(ValueError):
-    """Every mistake of every file, one to a line."""
+    """The mistakes of every file, one to a line."""
 
 
 class Unreadable(Exception):
@@ -16,6 +18,7 @@ class Unreadable(Exception):
 
 
 def with_location(file: str, line: int | None, remark: Mistake | str) -> str:
+    remark = shortened(str(remark), _LONGEST_REMARK)
     text = f"{file}:{line}: {remark}" if line else f"{file}: {remark}"
     # A key may hold a line break or a terminal's escape code.
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

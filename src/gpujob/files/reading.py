@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
-from gpujob.api.model import InvalidJob, Mistake, Object
+from gpujob.api.model import InvalidJob, Mistake, Object, first_few
 from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path
 from gpujob.convert import converter_for, included, kinds_in_words
@@ -57,12 +57,12 @@ def _read(sources: _Sources, lookup: Lookup | None) -> "_Reader":
     reader = _Reader(roots, lookup)
     mistakes = [mistake for file, entry in parsed for mistake in reader.read(file, entry)]
     if mistakes:
-        raise FileError("\n".join(dict.fromkeys(mistakes)))
+        raise FileError("\n".join(first_few(list(dict.fromkeys(mistakes)))))
     if not reader.jobs:
         nothing = with_location(
             ", ".join(map(shown_name, names)), None, f"no {kinds_in_words()} found"
         )
-        raise FileError("\n".join([*reader.skipped(), nothing]))
+        raise FileError("\n".join([*first_few(reader.skipped()), nothing]))
     return reader
 
 

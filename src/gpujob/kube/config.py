@@ -21,7 +21,7 @@ from gpujob.kube.credentials import (
 )
 from gpujob.kube.errors import ConfigError
 from gpujob.kube.exec_plugin import run_plugin
-from gpujob.kube.kubeconfig import Cluster, User, select_context
+from gpujob.kube.kubeconfig import Cluster, User, contexts_in, select_context
 
 __all__ = ["Config", "load_config"]
 
@@ -41,14 +41,25 @@ def load_config(kubeconfig: str | Path | None, context: str | None) -> Config:
     """Look where kubectl looks: the given file, KUBECONFIG, ~/.kube/config, then the pod."""
     if kubeconfig:
         return _from_kubeconfig([_expanded(kubeconfig)], context)
-    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [_expanded(path) for path in listed.split(os.pathsep) if path]
-    # Unlike Path.exists, this does not raise for a home folder that cannot be entered.
-    if found := [path for path in paths if os.access(path, os.F_OK)]:
+    if found := _usual_files():
         return _from_kubeconfig(found, context)
     if not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster()
-    raise ConfigError(f"no cluster is configured: there is no kubeconfig at {listed}")
+    raise ConfigError(f"no cluster is configured: there is no kubeconfig at {_listed()}")
+
+
+def context_names(kubeconfig: str | Path | None) -> list[str]:
+    return contexts_in([_expanded(kubeconfig)] if kubeconfig else _usual_files())
+
+
+def _listed() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def _usual_files() -> list[Path]:
+    paths = [_expanded(path) for path in _listed().split(os.pathsep) if path]
+    # Unlike Path.exists, this does not raise for a home folder that cannot be entered.
+    return [path for path in paths if os.access(path, os.F_OK)]
 
 
 def _expanded(path: str | Path) -> Path:

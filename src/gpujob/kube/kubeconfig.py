@@ -125,6 +125,10 @@ def select_context(paths: Sequence[Path], context: str | None) -> Selection:
     return Selection(name, cluster, user, chosen.namespace or "default")
 
 
+def contexts_in(paths: Sequence[Path]) -> list[str]:
+    return [entry.name for path in paths for entry in _read(path).contexts]
+
+
 def _read(path: Path) -> _File:
     try:
         document = yaml.safe_load(read_file(path, "kubeconfig"))

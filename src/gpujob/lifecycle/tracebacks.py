@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from gpujob.api.diagnoses import diagnose
 from gpujob.api.pod import PodReason
+from gpujob.api.printable import printable
 
 _MAX_EXCERPT_BYTES = 2048
 _MAX_EXCEPTION = 300
 _LAST_LINES = 5
 
-_UNPRINTABLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _RANKED_LINE = re.compile(r"^\[rank(\d{1,9})\]: ?(.*)$", re.MULTILINE)
 _EXCEPTION = re.compile(
     r"^ *((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt)(?:: .*)?)$", re.MULTILINE
@@ -81,9 +81,7 @@ def hides_its_cause(failure: PodReason) -> bool:
 
 
 def read_crash_report(log_tail: str) -> CrashReport:
-    # A progress bar redraws its line after a carriage return, and only its last state shows.
-    lines = (line.rstrip("\r").rpartition("\r")[2] for line in log_tail.split("\n"))
-    text = _CPP_FRAME.sub("", _UNPRINTABLE.sub("", "\n".join(lines)))
+    text = _CPP_FRAME.sub("", printable(log_tail))
     if launcher := _ACCELERATE_ERROR.search(text):
         # It repeats the script's standard error as a RuntimeError, which has no traceback.
         found = _blame(text[: launcher.start()], traced_only=True)
@@ -142,7 +140,10 @@ def _read(
     last = max(python[-1:] + aborts[-1:], key=lambda match: match.start(1), default=None)
     if last:
         exception = last_words = last[1].strip()
-        if "NCCL error" in exception:  # The lines below say which.
+        if exception.endswith(":"):  # It only introduces the lines below.
+            below = text[last.end(1) :].strip().split("\n\n")[0].split("\n")[:_LAST_LINES]
+            exception = " ".join([exception, *map(str.strip, below)]).strip()
+        if "NCCL error" in last_words:  # The lines below say which.
             last_words = "\n".join(text[last.start(1) :].split("\n")[:_LAST_LINES])
     else:
         exception, last_words = "", "\n".join(text.strip().splitlines()[-_LAST_LINES:])

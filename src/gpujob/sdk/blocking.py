@@ -1,6 +1,7 @@
 """The client for code that does not await: `AsyncClient`, on an event loop of its own."""
 
 import asyncio
+import builtins
 import functools
 import threading
 import weakref
@@ -12,9 +13,10 @@ from contextlib import (
     contextmanager,
 )
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
-from gpujob.sdk.client import AsyncClient
+from gpujob.api.resource import GpuJob
+from gpujob.sdk.client import AsyncClient, JobRef
 from gpujob.sdk.errors import JobError
 
 P = ParamSpec("P")
@@ -87,7 +89,10 @@ def _iterating(
 ) -> "Callable[Concatenate[Client, P], Generator[T]]":
     @functools.wraps(method)
     def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
-        yield from self._worker.iterate(method(self._client, *args, **kwargs))
+        def items(stream: AsyncGenerator[T]) -> Generator[T]:  # It keeps the client open.
+            yield from self._worker.iterate(stream)
+
+        return items(method(self._client, *args, **kwargs))  # A wrong argument raises here.
 
     return iterate
 
@@ -129,6 +134,9 @@ class Client:
     def namespace(self) -> str:
         return self._client.namespace
 
+    def __repr__(self) -> str:
+        return f"<gpujob.Client for the namespace {self.namespace}>"
+
     def __enter__(self) -> Self:
         return self
 
@@ -137,6 +145,16 @@ class Client:
 
     def close(self) -> None:
         self._close()
+
+    @overload
+    def wait(self, job: JobRef, *, until: str = ..., timeout: float | None = ...) -> GpuJob: ...
+    @overload
+    def wait(
+        self, job: builtins.list[Any], *, until: str = ..., timeout: float | None = ...
+    ) -> builtins.list[GpuJob]: ...
+    @functools.wraps(AsyncClient.wait)
+    def wait(self, job: Any, **options: Any) -> Any:
+        return self._worker.call(self._client.wait(job, **options))
 
     # Assigned one by one, so that a type checker sees each signature.
     submit = _blocking(AsyncClient.submit)
@@ -147,7 +165,6 @@ class Client:
     list = _blocking(AsyncClient.list)
     list_documents = _blocking(AsyncClient.list_documents)
     failures = _blocking(AsyncClient.failures)
-    wait = _blocking(AsyncClient.wait)
     watch = _iterating(AsyncClient.watch)
     watch_all = _iterating(AsyncClient.watch_all)
     logs = _iterating(AsyncClient.logs)

@@ -1,9 +1,9 @@
 """What needs no cluster: jobs from arguments or from files, and the objects they produce."""
 
+import inspect
 import os
 import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,14 @@ from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.resource import GpuJob, Metadata
 from gpujob.api.spec import Spec
+from gpujob.api.validation import suggestion
 from gpujob.convert import Find, find_nothing
 from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
 from gpujob.sdk import flags
+from gpujob.sdk.arguments import checked
+from gpujob.sdk.caller import warn
 from gpujob.sdk.functions import calls
 from gpujob.sdk.like import document_like
 from gpujob.sdk.runtimes import cluster_lookup
@@ -36,6 +39,7 @@ _SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
 _warned_of: set[str] = set()
 
 
+@checked
 def job(
     command: Sequence[str] | Callable[..., object] = (),
     *,
@@ -43,12 +47,12 @@ def job(
     image: str | None = None,
     gpus: int | None = None,
     replicas: int | None = None,
-    plugins: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    plugins: Collection[str] | Mapping[str, Sequence[str]] = (),
     env: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
     gpu_resource: str | None = None,
-    cpu: str | float | None = None,
-    memory: str | None = None,
+    cpu: str | int | float | None = None,
+    memory: str | int | None = None,
     workdir: str | None = None,
     node_selector: Mapping[str, str] | None = None,
     toleration: str | Sequence[str] = (),
@@ -60,8 +64,8 @@ def job(
     priority_class: str | None = None,
     label: Mapping[str, str] | None = None,
     deadline: str | float | None = None,
-    stall_timeout: str | None = None,
-    after: str | Sequence[str | GpuJob | Mapping[str, str]] = (),
+    stall_timeout: str | float | None = None,
+    after: Collection[str | GpuJob | Mapping[str, str]] = (),
     code: str | os.PathLike[str] | None = None,
     setup: str | None = None,
     volume: str | Sequence[str] = (),
@@ -82,8 +86,6 @@ def job(
     `command` may be a function, which every rank calls with `args`: see `Client.result`. `code`
     is packed at once, and sent by `submit`. With `like`, what is not given is as in that job.
     """
-    if isinstance(command, str) or isinstance(plugins, str):
-        raise TypeError("command and plugins are lists of words, not one string")
     if not isinstance(plugins, Mapping):
         plugins = dict.fromkeys(plugins, ())
     stem = _stem([getattr(command, "__name__", "")] if callable(command) else command)
@@ -94,7 +96,9 @@ def job(
     elif args is not None:
         raise TypeError("args are a function's; a command's arguments are words of the command")
     packed = (like and like.spec.code) if code is None else staging.stage_code(code)
-    requests = {k: v for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None}
+    requests = {
+        k: flags.quantity(v) for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None
+    }
     short_form = {
         "image": image,
         "command": [literal(word) for word in command] or None,
@@ -118,18 +122,22 @@ def job(
         "queue": queue,
         "priorityClassName": priority_class,
         "activeDeadlineSeconds": None if deadline is None else flags.deadline_seconds(deadline),
-        "stallTimeout": stall_timeout,
+        "stallTimeout": flags.duration(stall_timeout),
         "recovery": flags.recovery(restart_in_place, preload) or None,
-        "after": [*map(_predecessor, [after] if isinstance(after, str) else after)] or None,
+        "after": [*map(_predecessor, after)] or None,
     }
     changes = _plain(flags.merged(short_form, {_camel_case(k): v for k, v in spec.items()}))
     like = like or GpuJob(metadata=Metadata(generate_name=f"{stem}-"), spec=_DEFAULTS)
     document = document_like(like, name, {**(labels or {}), **(label or {})}, changes)
-    built, _, remarks = load_document(_plain(document))
+    try:
+        built, _, remarks = load_document(_plain(document))
+    except InvalidJob as invalid:
+        raise InvalidJob(*(_as_argument(mistake, spec) for mistake in invalid.mistakes)) from None
     _warn(built, remarks)
     return replace(built, spec=replace(built.spec, code=packed))  # It keeps the snapshot alive.
 
 
+@checked
 def load(
     *sources: str | os.PathLike[str],
     kubeconfig: str | Path | None = None,
@@ -146,6 +154,7 @@ def load(
     return [entry.job for entry in loaded]
 
 
+@checked
 def validate(
     *sources: str | os.PathLike[str],
     kubeconfig: str | Path | None = None,
@@ -156,6 +165,7 @@ def validate(
     return read_jobs(sources, cluster_lookup(kubeconfig, context, namespace))
 
 
+@checked
 def convert_files(
     *sources: str | os.PathLike[str],
     kubeconfig: str | Path | None = None,
@@ -169,6 +179,7 @@ def convert_files(
     return documents
 
 
+@checked
 def render(job: GpuJob, *, gang: str = "none", namespace: str | None = None) -> Iterator[Object]:
     """Every object that the job would produce, in its own namespace or else in `namespace`."""
     from gpujob.sdk.registries import GANGS
@@ -186,8 +197,18 @@ def as_document(job: GpuJob | Mapping[str, Any], find: Find = find_nothing) -> O
     _, submitted, remarks = load_document(document, find)
     if not (isinstance(job, GpuJob) and fingerprint(job.spec) in _warned_of):
         for remark in remarks:
-            warnings.warn(str(remark), stacklevel=3)
+            warn(remark)
     return submitted
+
+
+def _as_argument(mistake: Mistake, arguments: Iterable[str]) -> Mistake:
+    """A misspelt keyword is told the nearest keyword, and not the nearest field."""
+    for name in arguments:
+        field = _camel_case(name)
+        if mistake.path == ("spec", field) and field not in Spec.__struct_encode_fields__:
+            known = [*inspect.signature(job).parameters, *Spec.__struct_fields__]
+            return Mistake(mistake.path, f"there is no argument {name}{suggestion(name, known)}")
+    return mistake
 
 
 def _predecessor(job: str | GpuJob | Mapping[str, str]) -> object:
@@ -212,7 +233,7 @@ def _variables(
 
 def _warn(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:
     for remark in remarks:
-        warnings.warn(str(remark), stacklevel=3)
+        warn(remark)
         _warned_of.add(fingerprint(job.spec))
 
 

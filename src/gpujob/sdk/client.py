@@ -1,6 +1,5 @@
 """Everything that a user does with jobs, for asyncio. `gpujob.sdk.blocking` wraps it."""
 
-import asyncio
 import builtins
 import logging
 import os
@@ -15,26 +14,26 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from gpujob import kube
 from gpujob.api.model import Object
 from gpujob.api.policies import Action
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Failure, Phase
-from gpujob.sdk import actions, logs, outcome, stored
-from gpujob.sdk.editing import FIELD_MANAGER, Edit, edit_spec
-from gpujob.sdk.errors import JobError, JobExists, JobFailed, WaitTimeout
+from gpujob.sdk import actions, logs, outcome, replacing, stored, waiting
+from gpujob.sdk.arguments import checked_methods
+from gpujob.sdk.editing import FIELD_MANAGER, Edit, Guard, edit_spec
+from gpujob.sdk.errors import JobError, JobExists
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.moments import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
-from gpujob.sdk.stored import GPUJOBS, JobEvent, Target, as_job
-from gpujob.sdk.text import printable
+from gpujob.sdk.stored import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
 from gpujob.sdk.workdir.uploading import Uploader
 
 if TYPE_CHECKING:
@@ -47,7 +46,6 @@ if TYPE_CHECKING:
         Summary,
         Usage,
     )
-    from gpujob.sdk.installing import ValuesLayer
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +53,7 @@ JobRef = str | GpuJob
 """A name in the client's namespace, or a job that the client returned, and never its namesake."""
 
 
+@checked_methods
 class AsyncClient:
     """The jobs of the cluster that kubectl would use: `async with AsyncClient() as client`."""
 
@@ -78,21 +77,27 @@ class AsyncClient:
     async def close(self) -> None:
         await self.kube.__aexit__()
 
-    async def submit(self, job: GpuJob | Mapping[str, Any], *, dry_run: bool = False) -> GpuJob:
-        """Create a job, and return it as stored. A mapping may be any kind that converts."""
+    async def submit(
+        self, job: GpuJob | Mapping[str, Any], *, dry_run: bool = False, replace: bool = False
+    ) -> GpuJob:
+        """Create a job, and return it as stored. A mapping may be any kind that converts.
+
+        With `replace`, a job of that name which is over runs again as this one.
+        """
         from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
         from gpujob.sdk.runtimes import find_for
 
         if not dry_run:
-            return (await self.submit_all([job]))[0]
+            return (await self.submit_all([job], replace=replace))[0]
         document = as_document(job, await find_for(self.kube, job, self.namespace))
-        return await self._create(document, dry_run=True)
+        return await self._create(document, dry_run=True, replace=replace)
 
     async def submit_all(
         self,
         jobs: Iterable[GpuJob | Mapping[str, Any]],
         *,
         on_submit: Callable[[GpuJob], object] | None = None,
+        replace: bool = False,
     ) -> builtins.list[GpuJob]:
         """Create the jobs, or none if the cluster would refuse one.
 
@@ -105,12 +110,13 @@ class AsyncClient:
         documents = [as_document(j, await find_for(self.kube, j, self.namespace)) for j in jobs]
         if len(documents) > 1:
             for document in documents:
-                await self._create(document, dry_run=True)
+                await self._create(document, dry_run=True, replace=replace)
         created = []
         async with Uploader(self.kube) as uploader:
             for document in documents:
-                created.append(await self._create(document, dry_run=False))
-                await uploader.add(created[-1], document)
+                created.append(await self._create(document, dry_run=False, replace=replace))
+                if created[-1].metadata.generation == 1:  # A replaced one has its uploads.
+                    await uploader.add(created[-1], document)
                 if on_submit:
                     on_submit(created[-1])
         return created
@@ -136,21 +142,37 @@ class AsyncClient:
         return as_job(await stored.read_document(self.kube, self._target(job)))
 
     async def list(
-        self, selector: str | None = None, *, all_namespaces: bool = False
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+        phase: Collection[str] = (),
     ) -> builtins.list[GpuJob]:
-        """The jobs that match a label selector, such as `team=vision`, or all jobs."""
-        return [*map(as_job, await self.list_documents(selector, all_namespaces=all_namespaces))]
+        """The jobs with these labels, such as `team=vision`, or these names, or else all jobs."""
+        found = await self.list_documents(
+            selector, all_namespaces=all_namespaces, names=names, phase=phase
+        )
+        return [*map(as_job, found)]
 
     async def list_documents(
-        self, selector: str | None = None, *, all_namespaces: bool = False
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+        phase: Collection[str] = (),
     ) -> builtins.list[Object]:
         """As `list`, but as the server has them, with any fields newer than this program."""
-        namespace = None if all_namespaces else self.namespace
-        try:
-            listing = await self.kube.list(GPUJOBS, namespace=namespace, label_selector=selector)
-        except kube.NotFound:
-            raise stored.not_installed() from None
-        return listing.items
+        if names and (selector or all_namespaces):
+            raise ValueError("names cannot go with a selector or all_namespaces")
+        if names:
+            found = await stored.read_documents(self.kube, [*map(self._target, names)])
+        else:
+            namespace = None if all_namespaces else self.namespace
+            found = await stored.list_documents(self.kube, namespace, selector)
+        phases = [*map(outcome.parse_phase, phase)]
+        return [job for job in found if not phases or outcome.listed_as(as_job(job)) in phases]
 
     async def failures(self, job: JobRef) -> tuple[Failure, ...]:
         """The first cause of each of the job's latest incidents, newest last."""
@@ -175,15 +197,23 @@ class AsyncClient:
         return found
 
     async def summaries(
-        self, selector: str | None = None, *, all_namespaces: bool = False
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+        phase: Collection[str] = (),
     ) -> "builtins.list[Summary]":
         """The rows of `gpujob list`: each job with the reason why it waits or ended."""
         from gpujob.sdk import insight
 
-        return await insight.summarize(self.kube, **self._scope(selector, all_namespaces))
+        if not (names or phase):
+            return await insight.summarize(self.kube, **self._scope(selector, all_namespaces))
+        jobs = await self.list(selector, all_namespaces=all_namespaces, names=names, phase=phase)
+        return [*map(insight.summary_of, jobs)]
 
     async def top(
-        self, selector: str | None = None, *, all_namespaces: bool = False
+        self, selector: Selector = None, *, all_namespaces: bool = False
     ) -> "AsyncGenerator[Overview]":
         """Jobs, and the GPUs in use on each node: at once, and then every second."""
         from gpujob.sdk import insight
@@ -194,18 +224,28 @@ class AsyncClient:
                 yield overview
 
     async def usage(
-        self, selector: str | None = None, *, all_namespaces: bool = False, by: str = "job"
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        by: str = "job",
+        since: str | timedelta | datetime | None = None,
     ) -> "Usage":
-        """GPU-hours, useful and lost, by `job`, `namespace` or `label:KEY`."""
+        """GPU-hours, useful and lost, by `job`, `namespace` or `label:KEY`.
+
+        `since`, a time or a length such as `7d`, leaves out the jobs that had stopped by then.
+        """
         from gpujob.sdk import insight
 
-        return await insight.sum_usage(self.kube, by=by, **self._scope(selector, all_namespaces))
+        start = None if since is None else moment(since)
+        scope = self._scope(selector, all_namespaces)
+        return await insight.sum_usage(self.kube, by=by, since=start, **scope)
 
     async def progress(self, *jobs: JobRef, rank: int | None = None) -> "builtins.list[Progress]":
         """For each job: the step, the time left and the metrics that its log shows."""
         from gpujob.sdk import insight
 
-        found = [await self.get(job) for job in jobs]
+        found = await self.list(names=jobs) if jobs else []
         return await insight.read_progress(self.kube, found, rank=rank)
 
     async def doctor(self) -> "builtins.list[Check]":
@@ -215,11 +255,11 @@ class AsyncClient:
         return await insight.check_cluster(self.kube, namespace=self.namespace)
 
     async def watch_all(
-        self, selector: str | None = None, *, all_namespaces: bool = False
+        self, selector: Selector = None, *, all_namespaces: bool = False
     ) -> AsyncGenerator[JobEvent]:
         """A list of the jobs and then each change, without end. It lists again if it must."""
         namespace = None if all_namespaces else self.namespace
-        async with aclosing(stored.events(self.kube, namespace, selector)) as events:
+        async with aclosing(stored.events(self.kube, namespace, selector_text(selector))) as events:
             async for event in events:
                 yield event
 
@@ -231,29 +271,32 @@ class AsyncClient:
                 if outcome.is_over(version):
                     return
 
+    @overload
     async def wait(
-        self, job: JobRef, *, until: Phase | str = Phase.SUCCEEDED, timeout: float | None = None
-    ) -> GpuJob:
+        self, job: JobRef, *, until: Phase | str = ..., timeout: float | None = ...
+    ) -> GpuJob: ...
+    @overload
+    async def wait(
+        self, job: builtins.list[Any], *, until: Phase | str = ..., timeout: float | None = ...
+    ) -> builtins.list[GpuJob]: ...
+    async def wait(
+        self,
+        job: JobRef | builtins.list[JobRef],
+        *,
+        until: Phase | str = Phase.SUCCEEDED,
+        timeout: float | None = None,
+    ) -> GpuJob | builtins.list[GpuJob]:
         """Wait for a phase, by default for success. Raises `JobFailed` or `WaitTimeout`.
 
-        A job that has succeeded has also been Pending and Running.
+        A job that has succeeded has also been Pending and Running. Of a list, it waits for every
+        job before it raises the first one's error.
         """
-        goal = Phase(until)
-        latest = await self.get(job)
-        if not outcome.is_over(latest) and outcome.current_phase(latest) is not goal:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout), aclosing(self.watch(latest)) as versions:
-                    async for latest in versions:
-                        if outcome.current_phase(latest) is goal:
-                            break
-        phase = outcome.current_phase(latest)
-        if phase is goal or (phase is Phase.SUCCEEDED and goal in (Phase.PENDING, Phase.RUNNING)):
-            return latest
-        if phase is Phase.SUCCEEDED:
-            raise JobError(f"{latest.name} has succeeded, and will not be {goal}")
-        if outcome.is_over(latest):
-            raise JobFailed(latest)
-        raise WaitTimeout(printable(f"timed out; {latest.name} is {outcome.state(latest)}"))
+        goal, wanted = outcome.parse_phase(until), job if isinstance(job, list) else [job]
+        found = await self.list(names=wanted) if wanted else []
+        endings = await waiting.wait_for_all(self.kube, found, goal, timeout)
+        for error in filter(None, (error for _, error in endings)):
+            raise error
+        return [last for last, _ in endings] if isinstance(job, list) else endings[0][0]
 
     async def logs(
         self,
@@ -378,17 +421,25 @@ class AsyncClient:
         """Stop the job for good, and count it as Succeeded."""
         return await self._edit(job, actions.Order(Action.COMPLETE_JOB))
 
-    async def scale(self, job: JobRef, replicas: int, *, task: str | None = None) -> GpuJob:
-        """Set the number of pods. `task` is needed if the job has several."""
-        return await self._edit(job, partial(actions.scale, replicas=replicas, task=task))
+    async def scale(
+        self, job: JobRef, replicas: int, *, task: str | None = None, force: bool = False
+    ) -> GpuJob:
+        """Set the number of pods. `task` is needed if the job has several.
 
-    async def update(self, job: JobRef, edit: Callable[[Object], object]) -> GpuJob:
+        A running job is not given a size that does not fit, unless with `force`.
+        """
+        edit = partial(actions.scale, replicas=replicas, task=task)
+        return await self._edit(job, edit, check=self._disruption(force))
+
+    async def update(
+        self, job: JobRef, edit: Callable[[Object], object], *, force: bool = False
+    ) -> GpuJob:
         """Let `edit` change the spec, a dict, in place. After a conflict it gets a fresh one."""
 
         def change(_: GpuJob, spec: Object) -> None:
             edit(spec)
 
-        return await self._edit(job, change, repeatable=False)
+        return await self._edit(job, change, repeatable=False, check=self._disruption(force))
 
     async def delete(self, job: JobRef) -> None:
         """Delete the job. Its pods and its other objects follow."""
@@ -405,7 +456,7 @@ class AsyncClient:
 
     async def install(
         self,
-        *values: "ValuesLayer",
+        *values: Object | str | os.PathLike[str],
         namespace: str | None = None,
         on_apply: Callable[[Object], object] | None = None,
     ) -> None:
@@ -417,7 +468,7 @@ class AsyncClient:
 
         await install(self.kube, values, namespace, on_apply)
 
-    async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
+    async def _create(self, document: Object, *, dry_run: bool, replace: bool) -> GpuJob:
         from gpujob.sdk.queues import with_queue_placed
 
         metadata = document["metadata"]
@@ -428,6 +479,8 @@ class AsyncClient:
                 GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
             )
         except kube.AlreadyExists:
+            if replace and metadata.get("name"):
+                return await replacing.replace(self.kube, namespace, document, dry_run=dry_run)
             name = metadata.get("name") or metadata["generateName"]
             taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
             taken.name, taken.namespace = name, namespace
@@ -437,11 +490,23 @@ class AsyncClient:
             raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
         return as_job(created)
 
-    def _scope(self, selector: str | None, all_namespaces: bool) -> dict[str, Any]:
-        return {"namespace": self.namespace, "all_namespaces": all_namespaces, "selector": selector}
+    def _scope(self, selector: Selector, all_namespaces: bool) -> dict[str, Any]:
+        return {
+            "namespace": self.namespace,
+            "all_namespaces": all_namespaces,
+            "selector": selector_text(selector),
+        }
 
-    async def _edit(self, job: JobRef, edit: Edit, *, repeatable: bool = True) -> GpuJob:
-        return as_job(await edit_spec(self.kube, self._target(job), edit, repeatable=repeatable))
+    async def _edit(
+        self, job: JobRef, edit: Edit, *, repeatable: bool = True, check: Guard | None = None
+    ) -> GpuJob:
+        target = self._target(job)
+        return as_job(await edit_spec(self.kube, target, edit, repeatable=repeatable, check=check))
+
+    def _disruption(self, force: bool) -> Guard:
+        from gpujob.sdk.disruption import check_edit  # It needs the plugins.
+
+        return partial(check_edit, self.kube, force=force)
 
     def _target(self, job: JobRef) -> Target:
         if isinstance(job, str):

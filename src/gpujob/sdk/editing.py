@@ -1,8 +1,11 @@
 """Changes a stored job without losing anyone else's change."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import deepcopy
+
+import msgspec
 
 from gpujob.api.model import Object
 from gpujob.api.resource import GpuJob
@@ -19,9 +22,13 @@ _LONGEST_PAUSE_SECONDS = 0.5
 
 Edit = Callable[[GpuJob, Object], None]
 """Judges the job, and changes its spec in place."""
+Guard = Callable[[GpuJob, GpuJob], Awaitable[None]]
+"""Gets the job before and after a change that is about to be stored, and raises to prevent it."""
 
 
-async def edit_spec(client: Client, target: Target, edit: Edit, *, repeatable: bool) -> Object:
+async def edit_spec(
+    client: Client, target: Target, edit: Edit, *, repeatable: bool, check: Guard | None = None
+) -> Object:
     """Patch the version that `edit` saw, and start again if there is a newer one.
 
     After a lost reply the patch may have been stored, so only a `repeatable` edit is sent again.
@@ -32,7 +39,16 @@ async def edit_spec(client: Client, target: Target, edit: Edit, *, repeatable: b
         document = await read_document(client, target)
         target = Target(target.namespace, target.name, document["metadata"]["uid"])
         try:
-            return await _patch(client, target, document, edit)
+            spec = deepcopy(document["spec"])
+            edit(as_job(document), spec)
+            if spec == document["spec"]:
+                return document
+            if check:
+                with suppress(msgspec.ValidationError):  # The API server says what is wrong.
+                    changed = msgspec.convert(document | {"spec": spec}, GpuJob)
+                    await check(as_job(document), changed)
+                check = None  # It is slow, and a busy job would conflict with it every time.
+            return await _patch(client, target, document, spec)
         except (Conflict, RequestPending, Unreachable) as error:
             tries[type(error)] = tries.get(type(error), 0) - 1
             if tries[type(error)] <= 0:
@@ -40,11 +56,7 @@ async def edit_spec(client: Client, target: Target, edit: Edit, *, repeatable: b
         await asyncio.sleep(min(backoff.next_delay(), _LONGEST_PAUSE_SECONDS))
 
 
-async def _patch(client: Client, target: Target, document: Object, edit: Edit) -> Object:
-    spec = deepcopy(document["spec"])
-    edit(as_job(document), spec)
-    if spec == document["spec"]:
-        return document
+async def _patch(client: Client, target: Target, document: Object, spec: Object) -> Object:
     patch = {
         "metadata": {"resourceVersion": document["metadata"]["resourceVersion"]},
         "spec": _difference(document["spec"], spec),

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gpujob.api.model import DURATION, PATTERN_NAMES, InvalidJob, Mistake, Object
-from gpujob.api.units import parse_duration
+from gpujob.api.units import parse_length
 
 
 def each(values: str | Sequence[str]) -> Sequence[str]:
@@ -48,11 +49,24 @@ def recovery(in_place: bool | None, preload: str | Sequence[str] | None) -> Obje
 
 def deadline_seconds(deadline: str | float) -> int:
     """Of a duration such as `1h30m`, or a number of seconds."""
-    text = str(deadline)
-    if length := next((t for t in (text, f"{text}s") if re.fullmatch(DURATION, t)), None):
-        return math.ceil(parse_duration(length).total_seconds())
-    message = f"{deadline!r} must be {PATTERN_NAMES[DURATION]}"
-    raise InvalidJob(Mistake(("spec", "activeDeadlineSeconds"), message))
+    try:
+        return math.ceil(parse_length(deadline).total_seconds())
+    except ValueError:
+        message = f"{deadline!r} must be {PATTERN_NAMES[DURATION]}"
+        raise InvalidJob(Mistake(("spec", "activeDeadlineSeconds"), message)) from None
+
+
+def duration(length: str | float | None) -> str | float | None:
+    """As Kubernetes writes one. Validation reports whatever is no length at all."""
+    if length is not None and not re.fullmatch(DURATION, str(length)):
+        with suppress(ValueError):
+            return f"{parse_length(length).total_seconds():.15g}s"
+    return length
+
+
+def quantity(amount: str | float) -> str | float:
+    """The API server takes a fraction only as text."""
+    return str(amount) if isinstance(amount, float) else amount
 
 
 def merged(from_flags: Object, fields: Object, path: tuple[str, ...] = ("spec",)) -> Object:

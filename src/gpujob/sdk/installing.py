@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -10,6 +9,8 @@ from gpujob.api.model import Object
 from gpujob.files import read_mapping
 from gpujob.install import Values, objects, read_values
 from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
+from gpujob.sdk.arguments import checked
+from gpujob.sdk.caller import warn
 from gpujob.sdk.errors import JobError
 
 _NAMESPACE = "gpujob-system"
@@ -20,6 +21,7 @@ ValuesLayer = Object | str | os.PathLike[str]
 """Some of the chart's values, or a file that has them."""
 
 
+@checked
 def render_install(*values: ValuesLayer, namespace: str | None = None) -> list[Object]:
     """The objects that `Client.install` applies, the namespace first. Raises `InvalidValues`."""
     return _objects(_merge(values), namespace)
@@ -45,7 +47,7 @@ async def install(
             on_apply(applied)
     if values.replicas and values.image == Values().image:
         message = f"No image is published: the nodes need {values.image}, or use --image."
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
 
 def _merge(layers: Sequence[ValuesLayer]) -> Values:

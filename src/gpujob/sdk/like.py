@@ -29,7 +29,7 @@ def document_like(job: GpuJob, name: str | None, labels: Object, changes: Object
     if job.uid:  # What was done to the stored job is not part of what it runs.
         stem = job.metadata.generate_name or f"{_GENERATED.sub('', job.name)}-"
         metadata = {k: v for k, v in metadata.items() if k != "name"} | {"generateName": stem}
-        spec = {k: v for k, v in spec.items() if k not in ("suspend", "request")}
+        spec = {k: v for k, v in spec.items() if k not in ("suspend", "request", "run")}
     if name is not None:
         metadata = {k: v for k, v in metadata.items() if k != "generateName"} | {"name": name}
     if changes.get("command") or changes.get("env"):  # The parameters may no longer be true.

@@ -1,7 +1,8 @@
 """What a job's status means to someone who waits for it."""
 
 from gpujob.api.cause import CauseReason
-from gpujob.api.resource import GpuJob
+from gpujob.api.job import Job
+from gpujob.api.resource import GpuJob, phase_name
 from gpujob.api.status import SUSPENDED, Failure, Phase
 from gpujob.api.stored_cause import RECORDED_AS_FAILURES, cause_of
 
@@ -17,9 +18,35 @@ def current_phase(job: GpuJob) -> Phase | None:
 
 
 def is_suspended(job: GpuJob) -> bool:
-    return bool(
-        job.status and current_phase(job) is Phase.ABORTED and job.status.reason == SUSPENDED
-    )
+    return job.suspended and current_phase(job) is Phase.ABORTED
+
+
+def parse_phase(text: str) -> str:
+    """A phase or `Suspended`, in any case."""
+    known = [*Phase, SUSPENDED]
+    if (name := text.capitalize()) not in known:
+        raise ValueError(f"{text!r} is not one of {', '.join(known)}")
+    return name
+
+
+def listed_as(job: GpuJob) -> str:
+    """A job that no controller has seen is as good as Pending."""
+    return phase_name(job.status.phase if job.status else Phase.PENDING, job.suspended)
+
+
+def is_in(job: GpuJob, phase: str) -> bool:
+    """A suspended job is also Aborted, as it is stored."""
+    return is_suspended(job) if phase == SUSPENDED else current_phase(job) == phase
+
+
+def is_finished(job: GpuJob) -> bool:
+    phase = current_phase(job)
+    return bool(phase and phase.is_final)
+
+
+def is_about_to_rerun(job: GpuJob) -> bool:
+    """Whether the status is that of an earlier run, which an edit has left behind."""
+    return bool(job.status and not current_phase(job) and job.status.revision != Job(job).revision)
 
 
 def is_over(job: GpuJob) -> bool:
@@ -32,7 +59,8 @@ def state(job: GpuJob) -> str:
     """The phase, and the controller's reason for it."""
     if not job.status:
         return "not yet seen by a controller"
-    return ": ".join(filter(None, [job.status.phase, job.status.message]))
+    message = "" if is_suspended(job) else job.status.message  # It would only say so again.
+    return ": ".join(filter(None, [phase_name(job.status.phase, job.suspended), message]))
 
 
 def fatal_failure(job: GpuJob) -> Failure | None:

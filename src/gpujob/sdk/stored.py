@@ -1,21 +1,30 @@
 """Finding jobs on a cluster, and keeping up with one."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+import re
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
 from gpujob.api import names
-from gpujob.api.model import Object
+from gpujob.api.model import LABEL_KEY, LABEL_VALUE, Object
 from gpujob.api.resource import GpuJob
-from gpujob.kube import Client, NotFound, Resource
+from gpujob.kube import Client, Forbidden, NotFound, Resource
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher
 from gpujob.sdk.errors import JobError, JobNotFound
 
 GPUJOBS = Resource(names.API_VERSION, names.KIND, names.PLURAL)
 
 decode_job = msgspec.json.Decoder(GpuJob).decode
+
+Selector = str | Mapping[str, str] | None
+"""Such as `team=vision` or `{"team": "vision"}`."""
+
+_FEW = 4  # For more jobs of a namespace than this, one list is cheaper than a request for each.
+_MOST_NAMES = 100  # In a selector, which travels in the URL.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +50,37 @@ class JobEvent:
     job: GpuJob | None = None
 
 
+Named = TypeVar("Named", GpuJob, Target)
+
+
+def batches(jobs: Sequence[Named]) -> list[list[Named]]:
+    """Each is read with one request: a single job by its name, and more by their namespace."""
+    by_namespace: dict[str, list[Named]] = defaultdict(list)
+    for job in jobs:
+        by_namespace[job.namespace].append(job)
+    return [
+        batch
+        for group in by_namespace.values()
+        for batch in ([group] if len(group) > _FEW else [[job] for job in group])
+    ]
+
+
+def pod_scope(jobs: Sequence[GpuJob]) -> tuple[str, str]:
+    """The namespace and the label selector of one list that has the pods of a batch."""
+    listed = ",".join(job.name for job in jobs)
+    narrow = f"{names.JOB_LABEL}={listed}" if len(jobs) == 1 else f"{names.JOB_LABEL} in ({listed})"
+    return jobs[0].namespace, narrow if len(jobs) <= _MOST_NAMES else names.JOB_LABEL
+
+
+def selector_text(selector: Selector) -> str | None:
+    if not isinstance(selector, Mapping):
+        return selector
+    for key, value in selector.items():  # Or a comma would add a term.
+        if not (re.fullmatch(LABEL_KEY, key) and re.fullmatch(LABEL_VALUE, value)):
+            raise ValueError(f"selector: no label can be {key}={value}")
+    return ",".join(map("=".join, selector.items()))
+
+
 def is_unserved(error: NotFound) -> bool:
     """Whether the kind is unknown: the server gives a reason only for a kind that it serves."""
     return not error.reason or error.unserved
@@ -61,6 +101,27 @@ async def read_document(client: Client, target: Target) -> Object:
     if target.uid not in ("", document["metadata"]["uid"]):
         raise target.missing()
     return document
+
+
+async def list_documents(client: Client, namespace: str | None, selector: Selector) -> list[Object]:
+    try:
+        labels = selector_text(selector)
+        return (await client.list(GPUJOBS, namespace=namespace, label_selector=labels)).items
+    except NotFound:
+        raise not_installed() from None
+
+
+async def read_documents(client: Client, targets: Sequence[Target]) -> list[Object]:
+    """In their order. Raises `JobNotFound` for the first that is missing."""
+    listed: dict[Target, Object] = {}
+    for first, *others in batches(targets):
+        if others:
+            with suppress(Forbidden, NotFound):  # Asking for each one says more, or is allowed.
+                for document in (await client.list(GPUJOBS, namespace=first.namespace)).items:
+                    name, uid = document["metadata"]["name"], document["metadata"]["uid"]
+                    listed[Target(first.namespace, name)] = document
+                    listed[Target(first.namespace, name, uid)] = document
+    return [listed.get(t) or await read_document(client, t) for t in targets]
 
 
 def as_job(document: Object) -> GpuJob:
@@ -85,22 +146,29 @@ async def events(
 
 async def versions(client: Client, job: GpuJob) -> AsyncGenerator[GpuJob]:
     """The job as it is now, and after each change. Raises `JobNotFound` once it is deleted."""
+    async with aclosing(changes(client, [job])) as news:
+        async for item in news:
+            if isinstance(item, Target):
+                raise item.missing()
+            yield item
+
+
+async def changes(client: Client, batch: Sequence[GpuJob]) -> AsyncGenerator[GpuJob | Target]:
+    """As `versions`, for a batch and from one watch. A `Target` is a job that is gone."""
+    only = f"metadata.name={batch[0].name}" if len(batch) == 1 else None
     watcher = Watcher(
-        client,
-        GPUJOBS,
-        decode_job,
-        namespace=job.namespace,
-        field_selector=f"metadata.name={job.name}",
+        client, GPUJOBS, decode_job, namespace=batch[0].namespace, field_selector=only
     )
-    found = False
+    targets = {job.uid: Target(job.namespace, job.name, job.uid) for job in batch}
+    unseen = set(targets)
     async with aclosing(aiter(watcher)) as events:
         async for event in events:
             match event:
-                case Listed(record) | Changed(record) if record.uid == job.uid:
-                    found = True
+                case Listed(record) | Changed(record) if record.uid in targets:
+                    unseen.discard(record.uid)
                     yield record
-                case Deleted():
-                    break
-                case ListComplete() if not found:
-                    break
-    raise Target(job.namespace, job.name, job.uid).missing()
+                case Deleted(record) if record.uid in targets:
+                    yield targets[record.uid]
+                case ListComplete():
+                    while unseen:
+                        yield targets[unseen.pop()]

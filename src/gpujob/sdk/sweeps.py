@@ -15,10 +15,12 @@ from gpujob.api.names import PARAMETERS_ANNOTATION, SWEEP_LABEL
 from gpujob.api.order import Concurrency
 from gpujob.api.resource import GpuJob
 from gpujob.files.jobs import load as load_document
+from gpujob.sdk.arguments import checked
 
 MAX_JOBS = 10_000
 
 
+@checked
 def sweep(
     job: GpuJob, parameters: Mapping[str, Iterable[object]], *, max_parallel: int | None = None
 ) -> list[GpuJob]:

@@ -1,29 +1,11 @@
 """Words that came from a pod or a cluster, made fit for a terminal."""
 
-import re
-
-from gpujob.api.diagnoses import GPU_FAULT
+from gpujob.api.diagnoses import GPU_FAULT, lacks_rank
+from gpujob.api.printable import printable as printable
 from gpujob.api.status import GPU_OUT_OF_MEMORY, Failure
 
-_ESCAPES = re.compile(
-    r"""
-    (?:\x1b\[|\x9b) [0-?]* [ -/]* [@-~]                      # colours and cursor movements
-    | \x1b[\]PX^_] [^\x07\x1b\n]* (?:\x07|\x1b\\)            # titles, links and the clipboard
-    | \x1b [ -/]* [0-~]                                      # resets and character sets
-    """,
-    re.VERBOSE,
-)
-# Controls other than tab and line feed, marks that reorder or break a line, and lone surrogates.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+ADD_THE_PLUGIN = "To have that variable set, add --plugin pytorch, or plugins: {pytorch: []}."
 _MOST_TIES = 4
-
-
-def printable(text: str) -> str:
-    """The text without escape codes. Of a line that redraws itself, the last state is kept."""
-    if text.isprintable():
-        return text
-    lines = _ESCAPES.sub("", text).split("\n")
-    return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
 def format_diagnosis(failure: Failure) -> str:
@@ -56,4 +38,6 @@ def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
         lines.append(f"  Tied with {named}, which failed in the same second")
     if last_lines and (words := printable(failure.message).strip("\n")):
         lines += [f"  | {line}".rstrip() for line in words.split("\n")[-last_lines:]]
+    if lacks_rank(failure.exception):
+        lines.append(f"  {ADD_THE_PLUGIN}")
     return printable("\n".join(lines))

@@ -13,13 +13,21 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--ignore-not-found", is_flag=True, help="Pass over a job that does not exist.")
+@click.option(
+    "--finished", is_flag=True, help="Those that have succeeded, failed or been terminated."
+)
 @acts_on_jobs
-def delete(ignore_not_found: bool, **choice: Any) -> None:
+def delete(ignore_not_found: bool, finished: bool, **choice: Any) -> None:
     """Delete jobs, with their pods and logs."""
+    from gpujob.sdk.outcome import is_finished
+
+    if finished and (choice["names"] or choice["files"]):
+        raise click.UsageError("--finished chooses the jobs itself. Narrow it with -l.")
+    choice["everything"] |= finished and choice["selector"] is None
 
     async def act(client: "gpujob.AsyncClient", job: "JobRef") -> "gpujob.GpuJob | None":
         try:
-            found = await client.get(job)
+            found = job if isinstance(job, gpujob.GpuJob) and job.uid else await client.get(job)
             await client.delete(found)
         except gpujob.JobNotFound:
             if ignore_not_found:
@@ -27,4 +35,4 @@ def delete(ignore_not_found: bool, **choice: Any) -> None:
             raise
         return found
 
-    for_each(act, "deleted", **choice)
+    for_each(act, "deleted", only=is_finished if finished else None, **choice)

@@ -1,6 +1,7 @@
 """`gpujob describe`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -31,15 +32,22 @@ def describe(
 ) -> None:
     """Show jobs in full: attempts on a timeline, and ranks as a grid."""
     from gpujob.cli.screens.describe import describe_screen
+    from gpujob.sdk.insight import describe_all
 
-    async def read(client: "gpujob.AsyncClient") -> "list[Description]":
+    kept: list[Description] = []
+
+    async def work(client: "gpujob.AsyncClient") -> None:
         jobs = await chosen_jobs(client, names, selector, all_namespaces)
         if not jobs:
             none_found(client, all_namespaces)
-        return [await client.describe(job) for job in jobs]
+        async for found in describe_all(client.kube, jobs):
+            if output:
+                kept.append(found)
+                continue
+            if found.job is not jobs[0]:
+                click.echo("\n")
+            show_screen(partial(describe_screen, [found]))
 
-    found = with_client(read)
+    with_client(work)
     if output:
-        print_data([found[0] if len(names) == 1 else {"items": found}], output)
-    elif found:
-        show_screen(lambda width: describe_screen(found, width))
+        print_data([kept[0] if len(names) == 1 else {"items": kept}], output)

@@ -9,10 +9,12 @@ import click
 from click.core import ParameterSource
 
 import gpujob
+from gpujob.cli import completing
 from gpujob.cli.options import connection_options, files_option, given, output_option
 from gpujob.cli.output import print_data
 from gpujob.cli.project import WithProjectSettings
 from gpujob.cli.session import read_files
+from gpujob.cli.standing import targeted
 from gpujob.cli.terminal import say, showing_warnings
 
 # What a file cannot hold, or what goes with it.
@@ -55,7 +57,7 @@ def _parse_sweep(
 # A flag that `run` does not name below goes to `gpujob.job`, as the argument of the same name.
 # Flags end where the command begins, so that its own flags are not taken for ours.
 @click.command(cls=WithProjectSettings, context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]", shell_complete=completing.files)
 @files_option(required=False)
 @click.option("--name", help="The job's name. By default one is generated.")
 @click.option("--image", help="The container image. Needed only on a cluster.")
@@ -70,6 +72,7 @@ def _parse_sweep(
     metavar="NAME[=ARGS]",
     multiple=True,
     callback=_parse_plugins,
+    shell_complete=completing.plugins,
     help="A plugin, such as pytorch or pytorch=--port=29500. May repeat.",
 )
 @click.option(
@@ -82,7 +85,12 @@ def _parse_sweep(
 @click.option(
     "--max-retry", type=click.IntRange(min=0), help="Restarts after a failure.  [default: 0]"
 )
-@click.option("--code", metavar="DIR", help="Send this folder, and start in a copy of it.")
+@click.option(
+    "--code",
+    metavar="DIR",
+    shell_complete=completing.files,
+    help="Send this folder, and start in a copy of it.",
+)
 @click.option("--setup", metavar="TEXT", help="Shell text to run in each pod before the command.")
 @click.option("--volume", metavar="CLAIM:PATH", multiple=True, help="Mount a claim. May repeat.")
 @click.option(
@@ -147,7 +155,11 @@ def _parse_sweep(
     help="With --restart-in-place: import this ahead, or nothing with ''. May repeat.",
 )
 @click.option(
-    "--after", metavar="JOB", multiple=True, help="A job that must succeed first. May repeat."
+    "--after",
+    metavar="JOB",
+    shell_complete=completing.jobs,
+    multiple=True,
+    help="A job that must succeed first. May repeat.",
 )
 @click.option(
     "--sweep",
@@ -167,6 +179,9 @@ def _parse_sweep(
     help="With --local: each node's GPUs. By default, enough for the jobs.",
 )
 @click.option("-d", "--detach", is_flag=True, help="Submit, print the names and return.")
+@click.option(
+    "--replace", is_flag=True, help="If a job of that name is over, run it again as this."
+)
 @click.option("--dry-run", is_flag=True, help="Print the jobs, and store nothing.")
 @click.option(
     "--no-settings",
@@ -191,6 +206,7 @@ def run(
     fold: bool,
     no_prefix: bool,
     dry_run: bool,
+    replace: bool,
     like: "gpujob.GpuJob | None" = None,
     **short_form: Any,
 ) -> None:
@@ -213,6 +229,8 @@ def run(
         raise click.UsageError(
             "-o needs --detach or --dry-run: otherwise the output is the jobs' logs."
         )
+    if replace and not (files or "name" in fields):
+        raise click.UsageError("--replace needs the --name of the job to replace.")
     if max_parallel and not sweep:
         raise click.UsageError("--max-parallel needs --sweep.")
 
@@ -232,11 +250,11 @@ def run(
     if dry_run:
         print_data(jobs, output or "yaml")
     elif detach:
-        launch.detached(jobs, output or "name")
+        launch.detached(jobs, output or "name", replace=replace)
     elif local:
         sys.exit(launch.locally(jobs, style, nodes or 1, gpus_per_node))
     else:
-        sys.exit(launch.on_cluster(jobs, style))
+        sys.exit(launch.on_cluster(jobs, style, replace=replace))
 
 
 def _check_source(
@@ -246,9 +264,13 @@ def _check_source(
     if files and (command or others):
         extra = "a command" if command else others[0]
         raise click.UsageError(f"-f describes the whole job, so it cannot go with {extra}.")
+    if command and command[0].endswith((".yaml", ".yml", ".json")) and len(command) == 1:
+        raise click.UsageError(
+            f"To run the jobs in a file: `gpujob run -f {shlex.quote(command[0])}`"
+        )
     if not files and not command and (local or "image" not in fields):
         raise click.UsageError("Give a file with -f, or a command after --.")
-    if not files and not local and "image" not in fields:
+    if not files and not local and "image" not in fields and not targeted():
         raise click.UsageError("On a cluster a job needs --image. To run it here, add --local.")
 
 

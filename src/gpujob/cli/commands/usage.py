@@ -30,11 +30,18 @@ def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
     callback=_check_grouping,
     help="What to sum by.  [default: job]",
 )
+@click.option(
+    "--since",
+    metavar="WHEN",
+    help="Only jobs that were active in the last 7d, say, or since a time. Each counts whole.",
+)
 @all_namespaces_option
 @selector_option
 @output_option(formats=("json", "yaml", "csv"))
 @connection_options
-def usage(by: str, all_namespaces: bool, selector: str | None, output: str | None) -> None:
+def usage(
+    by: str, since: str | None, all_namespaces: bool, selector: str | None, output: str | None
+) -> None:
     """Sum GPU-hours, useful and lost.
 
     Lost hours were held by attempts that did not finish. Deleted jobs are not counted.
@@ -43,7 +50,7 @@ def usage(by: str, all_namespaces: bool, selector: str | None, output: str | Non
     from gpujob.sdk.insight import Usage
 
     async def read(client: "gpujob.AsyncClient") -> Usage:
-        summed = await client.usage(selector, all_namespaces=all_namespaces, by=by)
+        summed = await client.usage(selector, all_namespaces=all_namespaces, by=by, since=since)
         if not summed.rows:
             none_found(client, all_namespaces)
         return summed

@@ -1,12 +1,12 @@
 """`gpujob wait`, for scripts."""
 
-import re
 import sys
 
 import click
 
 import gpujob
 from gpujob.cli.options import (
+    Seconds,
     all_namespaces_option,
     connection_options,
     output_option,
@@ -17,21 +17,8 @@ from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 from gpujob.cli.terminal import say
 
 _TIMED_OUT = 124  # As with timeout(1).
-_GOALS = ("Succeeded", "Running", "Pending", "Aborted", "Terminated", "Failed")
-
-
-def _parse_timeout(
-    _ctx: click.Context, _parameter: click.Parameter, value: str | None
-) -> float | None:
-    from gpujob.api.model import DURATION
-    from gpujob.api.units import parse_duration
-
-    if value is None:
-        return None
-    duration = f"{value}s" if value.isdecimal() else value
-    if not re.fullmatch(DURATION, duration):
-        raise click.BadParameter(f"{value!r} is not a duration such as 90s or 1h30m")
-    return parse_duration(duration).total_seconds()
+_GOALS = ("Succeeded", "Running", "Pending", "Suspended", "Aborted", "Terminated", "Failed")
+_QUIET_SECONDS = 2
 
 
 @click.command()
@@ -44,9 +31,7 @@ def _parse_timeout(
     default=_GOALS[0],
     help=f"One of {_GOALS[0]} (the default), {', '.join(_GOALS[1:])}.",
 )
-@click.option(
-    "--timeout", metavar="DURATION", callback=_parse_timeout, help="Such as 90s. By default none."
-)
+@click.option("--timeout", metavar="DURATION", type=Seconds(), help="Such as 90s. By default none.")
 @selector_option
 @all_namespaces_option
 @output_option()
@@ -62,38 +47,52 @@ def wait(
     """Wait for jobs to succeed, or to reach another phase.
 
     The exit code is 0 if they all do, 124 if the time runs out, and otherwise that of the first
-    failure, or 1.
+    failure, or 1. With -o, every job is printed as it was last seen.
     """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
 
     import asyncio
 
+    from gpujob.api.resource import GpuJob
     from gpujob.sdk import outcome
     from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
+    from gpujob.sdk.text import printable
+    from gpujob.sdk.waiting import Ending, wait_for_all
 
-    arrived: list[gpujob.GpuJob] = []
+    awaited: dict[str, GpuJob] = {}
     exit_codes: list[int] = []
 
-    async def wait_for(client: "gpujob.AsyncClient", job: "gpujob.GpuJob") -> None:
-        try:
-            job = await client.wait(job, until=goal, timeout=timeout)
-        except JobError as error:
+    def on_version(job: GpuJob) -> None:
+        earlier, awaited[job.uid] = awaited.get(job.uid), job
+        if outcome.is_suspended(job) and not (earlier and outcome.is_suspended(earlier)):
+            say(f"{job.name} is Suspended. Waiting until it is resumed, and then {goal}.")
+
+    def on_ending(job: GpuJob, error: JobError | None) -> None:
+        awaited.pop(job.uid, None)
+        if error:
             say(f"Error: {error}")
             otherwise = _TIMED_OUT if isinstance(error, WaitTimeout) else 1
             exit_codes.append(error.exit_code if isinstance(error, JobFailed) else otherwise)
-        else:
-            arrived.append(job)
-            if not output:
-                click.echo(f"{job.name} is {outcome.current_phase(job)}")
+        elif not output:
+            click.echo(f"{job.name} is {goal if outcome.is_in(job, goal) else 'Succeeded'}")
 
-    async def work(client: "gpujob.AsyncClient") -> None:
+    def say_what_for() -> None:
+        if active := [job for job in awaited.values() if not outcome.is_suspended(job)]:
+            first, others = active[0], f" and {len(active) - 1:,} more" * (len(active) > 1)
+            state = printable(outcome.state(first))
+            say(f"Waiting for {first.name}{others} to be {goal}. {first.name} is {state}")
+
+    async def work(client: "gpujob.AsyncClient") -> list[Ending]:
         jobs = await chosen_jobs(client, names, selector, all_namespaces)
         if not jobs:
             raise click.ClickException(f"no job matches {selector}")
-        await asyncio.gather(*(wait_for(client, job) for job in jobs))
+        asyncio.get_running_loop().call_later(_QUIET_SECONDS, say_what_for)
+        return await wait_for_all(
+            client.kube, jobs, goal, timeout, on_version=on_version, on_ending=on_ending
+        )
 
-    with_client(work)
-    if output and arrived:
-        print_data(arrived, output)
+    endings = with_client(work)
+    if output:
+        print_data([job for job, _ in endings], output)
     sys.exit(exit_codes[0] if exit_codes else 0)

@@ -34,7 +34,9 @@ def _job(description: Description, width: Width) -> Iterator[Text]:
     stored = description.job
     status = stored.status
     yield Text.assemble(
-        plain(stored.name, "bold"), "  ", phase_text(status.phase if status else None)
+        plain(stored.name, "bold"),
+        "  ",
+        phase_text(status.phase if status else None, stored.suspended),
     )
     for label, text in _fields(description):
         if text:

@@ -46,7 +46,7 @@ def _cells(job: Summary, now: datetime) -> list[Text]:
         plain(job.namespace),
         plain(job.name),
         plain(job.gpus),
-        phase_text(job.phase),
+        phase_text(job.phase, job.suspended),
         plain(f"{pods}/{job.replicas}"),
         plain(job.restarts, "yellow" if job.restarts else ""),
         plain(duration(now - (job.created or now))),

@@ -11,6 +11,7 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
+from gpujob.api.resource import phase_name
 from gpujob.api.status import Phase
 from gpujob.cli.terminal import PHASE_COLOURS, has_colour
 from gpujob.sdk.text import printable
@@ -56,8 +57,10 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)).replace("\n", " ").expandtabs(4), style)
 
 
-def phase_text(phase: Phase | None) -> Text:
-    return plain(phase, PHASE_COLOURS.get(phase, "yellow")) if phase else plain("<none>", "dim")
+def phase_text(phase: Phase | None, suspended: bool = False) -> Text:
+    if not phase:
+        return plain("<none>", "dim")
+    return plain(phase_name(phase, suspended), PHASE_COLOURS.get(phase, "yellow"))
 
 
 def cut(text: Text, width: Width) -> Text:

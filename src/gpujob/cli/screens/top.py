@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from gpujob.api.resource import phase_name
 from gpujob.api.status import Phase
 from gpujob.cli.screens.jobs import job_table
 from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, padded, plain
@@ -66,8 +67,10 @@ def _free(node: NodeUse) -> int:
 
 
 def _phases(jobs: Sequence[Summary]) -> Text:
-    counts = Counter(job.phase for job in jobs)
-    parts = [f"{counts[p]:,} {p or 'unanswered'}".lower() for p in (*Phase, None) if counts[p]]
+    order = [*Phase, None]
+    ordered = sorted(jobs, key=lambda job: order.index(job.phase))
+    counts = Counter(phase_name(j.phase, j.suspended) if j.phase else "unanswered" for j in ordered)
+    parts = [f"{number:,} {name.lower()}" for name, number in counts.items()]
     wanted = sum(job.gpus for job in jobs if job.phase is Phase.PENDING)
     queue = f"; {count(wanted, 'GPU')} waited for" if wanted else ""
     return Text.assemble(plain("Jobs  ", "bold"), (", ".join(parts) or "none") + queue)

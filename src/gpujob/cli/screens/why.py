@@ -6,11 +6,9 @@ from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.sdk.insight import Explanation, Finding, Step, Topic
-from gpujob.sdk.insight.formatting import duration
-from gpujob.sdk.text import printable
+from gpujob.sdk.insight.why.explanation import LABEL_WIDTH
 
-_LOG_LINES = 8
-_MARGIN = GAP + len("Scheduler") + GAP
+_MARGIN = GAP + LABEL_WIDTH + GAP
 _CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
 _PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
 
@@ -33,15 +31,9 @@ def step_lines(step: Step, width: Width, flags: str) -> Iterator[Text]:
 
 
 def _headline(explanation: Explanation) -> Text:
-    name, phase = plain(explanation.name, "bold"), explanation.phase
-    age = duration(explanation.time - explanation.since) if explanation.since else ""
-    if phase is None:
-        return Text.assemble(name, f" was submitted {age} ago.")
-    if not age:
-        return Text.assemble(name, " is ", phase_text(phase), ".")
-    if phase.is_final:
-        return Text.assemble(name, " ended as ", phase_text(phase), f" {age} ago.")
-    return Text.assemble(name, " has been ", phase_text(phase), f" for {age}.")
+    before, phase, after = explanation.headline
+    shown = phase_text(explanation.phase, explanation.suspended) if phase else ""
+    return Text.assemble(plain(explanation.name, "bold"), before, shown, after)
 
 
 def _finding(finding: Finding, width: Width, flags: str) -> Iterator[Text]:
@@ -50,19 +42,15 @@ def _finding(finding: Finding, width: Width, flags: str) -> Iterator[Text]:
     room = less(width, _MARGIN)
     for fact in finding.facts:
         yield from _labelled(fact.label, wrap(fact.text, room, most=6))
-    if (failure := finding.failure) and failure.message and failure.reason != "Stalled":
-        if failure.exit_code is None:
-            yield from _labelled("Cluster", wrap(failure.message, room, most=6))
-        else:
-            yield from _labelled("Log", _log(failure.message, room))
+    whose, words = finding.last_words
+    if whose == "Log":
+        quoted = [cut(Text.assemble(("│ ", "dim"), plain(line)), room) for line in words]
+    else:
+        quoted = [line for text in words for line in wrap(text, room, most=6)]
+    yield from _labelled(whose, quoted)
     yield from _labelled(
         "Next", [line for step in finding.steps for line in step_lines(step, room, flags)]
     )
-
-
-def _log(excerpt: str, width: Width) -> list[Text]:
-    lines = [line for line in printable(excerpt).split("\n") if line.strip()]
-    return [cut(Text.assemble(("│ ", "dim"), plain(line)), width) for line in lines[-_LOG_LINES:]]
 
 
 def _labelled(label: str, lines: Sequence[Text]) -> Iterator[Text]:

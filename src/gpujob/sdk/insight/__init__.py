@@ -9,10 +9,10 @@ from gpujob.sdk.insight.doctor.collect import check_cluster
 from gpujob.sdk.insight.findings import Finding, Step, Topic
 from gpujob.sdk.insight.progress.collect import Progress, read_progress
 from gpujob.sdk.insight.progress.tracker import Point
-from gpujob.sdk.insight.reports.description import Description, describe
+from gpujob.sdk.insight.reports.description import Description, describe, describe_all
 from gpujob.sdk.insight.reports.overview import NodeUse, Overview, follow_overview
 from gpujob.sdk.insight.reports.ranks import RankState, TaskRanks
-from gpujob.sdk.insight.reports.summaries import Summary, summarize
+from gpujob.sdk.insight.reports.summaries import Summary, summarize, summary_of
 from gpujob.sdk.insight.reports.timeline import Outcome, Span
 from gpujob.sdk.insight.reports.usage import Usage, sum_usage
 from gpujob.sdk.insight.why.explanation import Explanation, explain
@@ -36,9 +36,11 @@ __all__ = [
     "Usage",
     "check_cluster",
     "describe",
+    "describe_all",
     "explain",
     "follow_overview",
     "read_progress",
     "sum_usage",
     "summarize",
+    "summary_of",
 ]

@@ -1,14 +1,37 @@
 """The shape of an answer: what was found, the facts that show it, and what to do next."""
 
+import reprlib
+from datetime import datetime
 from enum import StrEnum
 
 import msgspec
 
+from gpujob.api.printable import printable
 from gpujob.api.status import Failure
+
+_LOG_LINES = 8
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxtuple, self.maxstring, self.maxother = 1, 3, 200, 160
+
+    def repr1(self, x: object, level: int) -> str:
+        return super().repr1(str(x) if isinstance(x, datetime | StrEnum) else x, level)
+
+
+_BRIEF = _Brief()
 
 
 class Result(msgspec.Struct, frozen=True, rename="camel"):
     """An immutable answer. It encodes to what `-o json` prints."""
+
+    def __repr__(self) -> str:
+        """Short enough for a notebook, whatever the size of the job."""
+        values = msgspec.structs.asdict(self).items()
+        shown = (f"{name}={_BRIEF.repr(v)}" for name, v in values if v not in (None, "", (), {}))
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 class Topic(StrEnum):
@@ -53,6 +76,17 @@ class Finding(Result, frozen=True):
     steps: tuple[Step, ...] = ()
     failure: Failure | None = None
     """The first cause, if the finding is about one."""
+
+    @property
+    def last_words(self) -> tuple[str, list[str]]:
+        """Whose they are, `Log` or `Cluster`, and the lines that came with the first cause."""
+        failure = self.failure
+        if not failure or failure.reason == "Stalled":
+            return "", []
+        lines = [line for line in printable(failure.message).split("\n") if line.strip()]
+        if failure.exit_code is None:
+            return "Cluster", [" ".join(lines)] if lines else []
+        return "Log", lines[-_LOG_LINES:]
 
 
 def facts(label: str, *texts: str, most: int = 5) -> tuple[Fact, ...]:

@@ -1,7 +1,8 @@
 """The reads that several questions share. A user may be allowed only some of them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -15,7 +16,15 @@ from gpujob.api.resource import GpuJob
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.sdk.insight.why.no_controller import is_unanswered
-from gpujob.sdk.stored import GPUJOBS, Target, as_job, decode_job, not_installed, read_document
+from gpujob.sdk.stored import (
+    GPUJOBS,
+    Target,
+    as_job,
+    decode_job,
+    not_installed,
+    pod_scope,
+    read_document,
+)
 
 T = TypeVar("T")
 
@@ -90,6 +99,21 @@ async def pods(client: Client, namespace: str | None, name: str = "") -> list[Po
     """Those of one job, or of all."""
     labels = f"{JOB_LABEL}={name}" if name else JOB_LABEL
     return await if_allowed(records(client, PODS, read_pod, namespace, labels=labels))
+
+
+async def pods_by_job(client: Client, batch: Sequence[GpuJob]) -> dict[str, list[Pod] | None]:
+    """Those of each job's current attempt, by the job's UID."""
+    namespace, labels = pod_scope(batch)
+    return by_job(
+        batch, await if_allowed(records(client, PODS, read_pod, namespace, labels=labels))
+    )
+
+
+def by_job(owners: Iterable[GpuJob], found: list[Pod] | None) -> dict[str, list[Pod] | None]:
+    owned: dict[str, list[Pod]] = defaultdict(list)
+    for pod in found or ():
+        owned[pod.owner.uid if pod.owner else ""].append(pod)
+    return {j.uid: of_this_attempt(j, None if found is None else owned[j.uid]) for j in owners}
 
 
 def of_this_attempt(stored: GpuJob, candidates: list[Pod] | None) -> list[Pod] | None:

@@ -6,7 +6,6 @@ A job is plain data that gets copied, printed and stored, so it holds only their
 import os
 import re
 import secrets
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -14,6 +13,8 @@ from weakref import WeakKeyDictionary
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.resource import GpuJob
 from gpujob.api.uploads import VARIABLES_PREFIX, Code
+from gpujob.sdk.arguments import checked
+from gpujob.sdk.caller import warn
 
 if TYPE_CHECKING:
     from gpujob.sdk.workdir.snapshot import Snapshot
@@ -30,12 +31,13 @@ def stage_code(folder: str | os.PathLike[str]) -> Code:
 
     snapshot = pack(folder)
     for text in snapshot.warnings:
-        warnings.warn(f"code: {text}", stacklevel=3)
+        warn(f"code: {text}")
     code = snapshot.code
     snapshots[code] = snapshot
     return next(key for key in snapshots if key == code)
 
 
+@checked
 def snapshot_of(job: GpuJob) -> "Snapshot | None":
     """What `gpujob.job` packed for this job: its `folder`, `files` and `size`."""
     return snapshots.get(job.spec.code) if job.spec.code else None

@@ -62,6 +62,12 @@ def uploads_of(job: GpuJob) -> list[Upload]:
     return found
 
 
+async def store_uploads(client: Client, job: GpuJob) -> None:
+    """For a stored job that is about to get this spec."""
+    for upload in uploads_of(job):
+        await _Anchor(client, job.namespace, upload).store([job])
+
+
 class Uploader:
     """Serves one submission of any number of jobs, inside `async with`."""
 

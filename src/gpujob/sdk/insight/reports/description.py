@@ -1,6 +1,6 @@
 """One job in full."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from datetime import UTC, datetime
 
 from gpujob.api.job import Job
@@ -12,6 +12,7 @@ from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.ranks import TaskRanks, ranks
 from gpujob.sdk.insight.reports.timeline import Span, spans
+from gpujob.sdk.stored import batches
 
 
 class Description(Result, frozen=True):
@@ -28,6 +29,16 @@ async def describe(client: Client, name: str, *, namespace: str | None = None) -
     stored = await reads.job(client, namespace, name)
     pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, name))
     return description_of(stored, pods, datetime.now(UTC))
+
+
+async def describe_all(client: Client, jobs: Sequence[GpuJob]) -> AsyncGenerator[Description]:
+    """As `describe`, for jobs that have just been read, with few lists however many they are."""
+    batch_of = {job.uid: batch for batch in batches(jobs) for job in batch}
+    pods: dict[str, list[Pod] | None] = {}
+    for job in jobs:
+        if job.uid not in pods:
+            pods |= await reads.pods_by_job(client, batch_of[job.uid])
+        yield description_of(job, pods[job.uid], datetime.now(UTC))
 
 
 def description_of(stored: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Description:

@@ -7,7 +7,7 @@ import msgspec
 from gpujob.api.cause import CauseReason
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob, Metadata
-from gpujob.api.status import Phase, Status
+from gpujob.api.status import SUSPENDED, Phase, Status
 from gpujob.api.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
@@ -15,6 +15,8 @@ from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.insight.why.snapshot import NO_STATUS
 from gpujob.sdk.stored import GPUJOBS, decode_job
+
+_SUSPENDED = (Phase.ABORTED, SUSPENDED)
 
 
 class Summary(Result, frozen=True, kw_only=True):
@@ -34,6 +36,8 @@ class Summary(Result, frozen=True, kw_only=True):
     """Why it waits or ended, in fewer words than the status has."""
     gpu_resources: tuple[str, ...] = ()
     """The resources of no known vendor that count among its GPUs."""
+    suspended: bool = False
+    """Whether a suspension is why it is Aborting or Aborted."""
 
 
 class _Named(msgspec.Struct):
@@ -75,6 +79,7 @@ def summary_of(stored: GpuJob) -> Summary:
         restarts=status.retry_count + status.disruption_count,
         message="No controller has answered yet" if unanswered else _message(status),
         gpu_resources=job.added_gpus,
+        suspended=stored.suspended,
     )
 
 
@@ -89,7 +94,7 @@ def _identity(metadata: Metadata) -> Summary:
 
 
 def _message(status: Status) -> str:
-    if status.phase is Phase.SUCCEEDED:
+    if status.phase is Phase.SUCCEEDED or (status.phase, status.reason) == _SUSPENDED:
         return ""
     waiting = status.waiting or Waiting("")
     if waiting.reason == WaitReason.QUOTA_EXCEEDED and waiting.limits:

@@ -1,7 +1,7 @@
 """What jobs have cost, in GPU time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from gpujob.api.job import Job
@@ -11,6 +11,7 @@ from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
+from gpujob.sdk.insight.reports.timeline import phase_began
 
 
 class UsageRow(Result, frozen=True):
@@ -37,28 +38,36 @@ async def sum_usage(
     namespace: str | None = None,
     all_namespaces: bool = False,
     selector: str | None = None,
+    since: datetime | None = None,
 ) -> Usage:
-    """Sums the jobs that still exist. `by` is `job`, `namespace` or `label:KEY`."""
+    """Sums the jobs that still exist. `by` is `job`, `namespace` or `label:KEY`.
+
+    With `since`, those that had stopped before then are left out. The others count whole.
+    """
     _grouping(by)  # A mistake should not wait for the reads.
     scope = reads.scope(client, namespace, all_namespaces)
     jobs = await reads.jobs(client, scope, selector)
+    if since:
+        jobs = [job for job in jobs if not _had_stopped(job, since)]
     any_open = any(job.status and job.status.gpus and job.status.phase.is_active for job in jobs)
     return usage_of(
         jobs, await reads.pods(client, scope) if any_open else [], by, datetime.now(UTC)
     )
 
 
-def usage_of(jobs: Iterable[GpuJob], pods: list[Pod] | None, by: str, now: datetime) -> Usage:
+def usage_of(jobs: Sequence[GpuJob], pods: list[Pod] | None, by: str, now: datetime) -> Usage:
     columns, key_of = _grouping(by)
-    by_owner: dict[str, list[Pod]] = defaultdict(list)
-    for pod in pods or ():
-        by_owner[pod.owner.uid if pod.owner else ""].append(pod)
+    own = reads.by_job(jobs, pods)
     groups = defaultdict(list)
     for job in jobs:
-        own = reads.of_this_attempt(job, None if pods is None else by_owner[job.uid])
-        groups[key_of(job)].append(gpu_time(Job(job), own, now))
+        groups[key_of(job)].append(gpu_time(Job(job), own[job.uid], now))
     rows = (UsageRow(key, len(times), sum(times, GpuTime())) for key, times in groups.items())
     return Usage(columns, tuple(sorted(rows, key=lambda row: (-row.gpu_time.total, row.key))))
+
+
+def _had_stopped(job: GpuJob, time: datetime) -> bool:
+    stopped = phase_began(job) if job.status and not job.status.phase.is_active else None
+    return stopped is not None and stopped < time
 
 
 def _grouping(by: str) -> tuple[tuple[str, ...], Callable[[GpuJob], tuple[str, ...]]]:

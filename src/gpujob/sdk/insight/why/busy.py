@@ -6,16 +6,23 @@ from datetime import datetime
 from decimal import Decimal
 
 from gpujob.api.job import Job
+from gpujob.api.status import Phase
 from gpujob.api.usage import Amounts
 from gpujob.capacity import Busy, Never, Node, fit
 from gpujob.capacity.nodes import PlacedPod, in_use
 from gpujob.capacity.room import Room
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, is_counted, plural, quantity, some
+from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.too_large import needs
 
 _OTHER_PODS_HIDDEN = "You may not list other namespaces' pods, so less may be free than shown."
+_TAKE_A_QUEUE = (
+    "It is being overtaken, and may wait for as long as smaller jobs keep coming: the scheduler "
+    "starts whatever fits. For an order, submit them all to a queue (--queue) or in one "
+    "concurrency group, or give this one a higher --priority-class."
+)
 
 
 def busy(snapshot: Snapshot, cluster: Sequence[Node]) -> Iterator[Finding]:
@@ -45,17 +52,23 @@ def busy(snapshot: Snapshot, cluster: Sequence[Node]) -> Iterator[Finding]:
         summary = "What is free is too scattered for its pods."
         sizes = sorted(Counter(filter(None, spare.values())).items(), reverse=True)
         line += ": " + some([f"{quantity(resource, n)} on {count(k, 'node')}" for n, k in sizes])
+    on_its_nodes = [placed for placed in snapshot.placed_pods if placed.node in nodes]
+    overtaken = _overtakers(snapshot, on_its_nodes, resource)
     yield Finding(
         Topic.BUSY,
         summary,
         (
             *needs(snapshot, wanted, resource),
             *facts("Free", line),
-            *holders(snapshot, (t for t in snapshot.placed_pods if t.node in nodes), resource),
+            *holders(snapshot, on_its_nodes, resource),
+            *facts("Passed by", overtaken),
             *_waiting_longer(snapshot),
             *facts("Note", "" if snapshot.sees_all_pods else _OTHER_PODS_HIDDEN),
         ),
-        (wait_step(snapshot), *_shrink(snapshot, sum(room.most(wanted).values()))),
+        (
+            Step(_TAKE_A_QUEUE) if overtaken else wait_step(snapshot),
+            *_shrink(snapshot, sum(room.most(wanted).values())),
+        ),
     )
 
 
@@ -75,6 +88,20 @@ def holders(
         for name in sorted(held, key=lambda name: (-held[name], name))
     )
     return facts("Held by", *lines)
+
+
+def _overtakers(snapshot: Snapshot, placed_pods: Iterable[PlacedPod], resource: str) -> str:
+    """The jobs that took the resource while this one waited, though they came later."""
+    began = phase_began(snapshot.job.stored) or snapshot.now
+    names = {
+        placed.holder_seen_from(snapshot.job.namespace)
+        for placed in placed_pods
+        if resource in placed.requests
+        and placed.owner_uid in snapshot.younger_jobs
+        and (placed.since or snapshot.now) >= began
+    }
+    is_waiting = snapshot.status.phase is Phase.PENDING
+    return f"{some(sorted(names))}, submitted later" if names and is_waiting else ""
 
 
 def too_few(resource: str) -> str:

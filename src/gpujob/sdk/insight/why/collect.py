@@ -19,7 +19,7 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 from gpujob.sdk.insight.why.volumes import claims_of
 
-_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 _MOST_LOGS = 64
@@ -49,7 +49,7 @@ async def _add_quota(client: Client, snapshot: Snapshot) -> Snapshot:
     # What a quota says of the job's other objects, only the server's words can tell.
     if waiting.reason != WaitReason.QUOTA_EXCEEDED or not waiting.refused.startswith("Pod/"):
         return snapshot
-    read = client.get(_QUOTAS, waiting.name, namespace=snapshot.job.namespace)
+    read = client.get(QUOTAS, waiting.name, namespace=snapshot.job.namespace)
     return replace(snapshot, quota=await reads.if_allowed(read))
 
 
@@ -97,8 +97,14 @@ async def _add_cluster(client: Client, snapshot: Snapshot) -> Snapshot:
         placed_pods=placed_pods or (),
         sees_all_pods=sees_all,
         waiting_jobs=[Job(j) for j in jobs or () if j.status and j.status.phase is Phase.PENDING],
+        younger_jobs=frozenset(j.uid for j in jobs or () if _is_younger(j, snapshot.job.stored)),
         pod_specs=specs,
     )
+
+
+def _is_younger(job: GpuJob, other: GpuJob) -> bool:
+    created, before = job.metadata.creation_timestamp, other.metadata.creation_timestamp
+    return bool(created and before and created > before)
 
 
 async def _add_claims(client: Client, snapshot: Snapshot) -> Snapshot:

@@ -1,13 +1,17 @@
 """Why a job is as it is."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from gpujob.api.cause import MAX_DISRUPTIONS
+from gpujob.api.printable import printable
+from gpujob.api.resource import phase_name
 from gpujob.api.status import Failure, Phase
 from gpujob.api.stored_cause import cause_of
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Finding, Result, Topic
+from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why.collect import gather
 from gpujob.sdk.insight.why.containers import containers
@@ -23,6 +27,7 @@ from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.volumes import claims
 
+LABEL_WIDTH = len("Scheduler")
 # These are true of many a job that is getting on, and so come last.
 _ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)
 _LASTING = (Topic.TOO_LARGE, Topic.SELECTOR, Topic.TAINT)
@@ -37,10 +42,44 @@ class Explanation(Result, frozen=True):
     time: datetime
     findings: tuple[Finding, ...]
     """At least one, the most pressing first."""
+    suspended: bool = False
+    """Whether a suspension is why it is Aborting or Aborted."""
 
     @property
     def first_cause(self) -> Failure | None:
         return next((finding.failure for finding in self.findings if finding.failure), None)
+
+    @property
+    def headline(self) -> tuple[str, str, str]:
+        """What follows the name: the words before the phase, the phase, and those after it."""
+        age = duration(self.time - self.since) if self.since else ""
+        if self.phase is None:
+            return f" was submitted {age} ago.", "", ""
+        phase = phase_name(self.phase, self.suspended)
+        if not age:
+            return " is ", phase, "."
+        if self.phase.is_final:
+            return " ended as ", phase, f" {age} ago."
+        return " has been ", phase, f" for {age}."
+
+    def __repr__(self) -> str:
+        """What `gpujob why` prints into a pipe."""
+        lines = [self.name + "".join(self.headline)]
+        for finding in self.findings:
+            lines += ["", finding.summary]
+            lines += [f"  {label:{LABEL_WIDTH}}  {text}" for label, text in _rows(finding)]
+        return printable("\n".join(line.rstrip() for line in lines))
+
+
+def _rows(finding: Finding) -> Iterator[tuple[str, str]]:
+    yield from ((fact.label, fact.text) for fact in finding.facts)
+    whose, words = finding.last_words
+    steps = (t for s in finding.steps for t in (s.advice, s.command and f"$ {s.command}") if t)
+    for label, texts in (
+        (whose, [f"│ {w}" if whose == "Log" else w for w in words]),
+        ("Next", steps),
+    ):
+        yield from (("" if position else label, text) for position, text in enumerate(texts))
 
 
 async def explain(client: Client, name: str, *, namespace: str | None = None) -> Explanation:
@@ -58,6 +97,7 @@ def reason_about(snapshot: Snapshot) -> Explanation:
         phase_began(stored),
         snapshot.now,
         tuple(_findings(snapshot)),
+        stored.suspended,
     )
 
 

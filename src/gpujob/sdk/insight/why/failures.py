@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpujob.api.diagnoses import diagnose
+from gpujob.api.diagnoses import diagnose, lacks_rank
 from gpujob.api.kept_logs import allows_excerpts
 from gpujob.api.messages import DISRUPTIONS, lower_first
 from gpujob.api.pod import Pod
@@ -14,7 +14,7 @@ from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.outcome import fatal_failure
-from gpujob.sdk.text import format_diagnosis
+from gpujob.sdk.text import ADD_THE_PLUGIN, format_diagnosis
 
 _OWN_FAULTS = {
     "OOMKilled": "ran out of memory",
@@ -107,6 +107,8 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
         yield Step("Check that the image has cat, tar and gzip, and that workingDir exists.")
     elif failure.reason == NODE_PRESSURE:
         yield Step("Request as much memory and ephemeral storage as it uses.")
+    elif lacks_rank(failure.exception):
+        yield Step(ADD_THE_PLUGIN)
     elif failure.diagnosis == GPU_OUT_OF_MEMORY:
         yield Step("Use a smaller batch, or shard over more GPUs.")
     is_over = failure.attempt < snapshot.status.attempt

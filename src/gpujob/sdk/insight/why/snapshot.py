@@ -55,6 +55,8 @@ class Snapshot:
     queue: Object | None = None
     """The one that it waits in, or the parent that holds that one's quota."""
     queue_is_missing: bool = False
+    younger_jobs: frozenset[str] = frozenset()
+    """The UIDs of the jobs that were submitted after this one."""
 
     @property
     def status(self) -> Status:
