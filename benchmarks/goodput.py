@@ -31,7 +31,7 @@ CONTENDERS = {
     "in place, python": (PYTHON, IN_PLACE),
     "in place, torchrun": (TORCHRUN, IN_PLACE),
 }
-PATIENCE_SECONDS = 40
+START_SECONDS = 200
 
 
 class Step(NamedTuple):
@@ -63,26 +63,27 @@ class Training:
                 await asyncio.sleep(0.1)
         return later[0]
 
-    async def recovery(self):
+    async def recovery(self, patience):
         asked = time.time()
         (self.folder / "kill").touch()
-        step = await self.first_step_born_after(asked, PATIENCE_SECONDS)
+        step = await self.first_step_born_after(asked, patience)
         return step.time - float((self.folder / "killed").read_text())
 
 
-async def measure(client, training, command, fields, options):
+async def measure(client, training, command, fields, faults, options):
+    """Ends at the first fault that is not recovered from."""
     name = training.folder.name
     spec = short(2, command=[*command, name], plugins={"pytorch": []}, maxRetry=99) | fields
     await client.create(GPUJOBS, job_document(spec, name), namespace="default")
-    await training.first_step_born_after(0, 5 * PATIENCE_SECONDS)
+    await training.first_step_born_after(0, START_SECONDS)
     await asyncio.sleep(1)
     first = training.steps()[-1]
     await asyncio.sleep(options.healthy_seconds)
     last = training.steps()[-1]
     recoveries = []
-    with suppress(TimeoutError):  # The table shows how many recoveries there were.
-        for _ in range(options.faults):
-            recoveries.append(await training.recovery())
+    with suppress(TimeoutError):
+        for _ in range(faults):
+            recoveries.append(await training.recovery(options.patience))
             print(f"{name}: {recoveries[-1]:.3f} s", file=sys.stderr)
             await asyncio.sleep(1)
             # Real faults are hours apart, and so meet no back-off.
@@ -102,9 +103,13 @@ async def recoveries(options, folder):
     with LocalCluster(workdir=folder) as cluster:
         async with connect(kubeconfig=cluster.kubeconfig) as client:
             for number, (name, contender) in enumerate(CONTENDERS.items()):
-                if options.only in name:
-                    training = Training(folder / f"run-{number}")
-                    results[name] = await measure(client, training, *contender, options)
+                left, times = options.faults * (options.only in name), []
+                while left > 0:
+                    training = Training(folder / f"run-{number}-{left}")
+                    result = await measure(client, training, *contender, left, options)
+                    times += result.recoveries
+                    left -= len(result.recoveries) + 1
+                    results[name] = result._replace(recoveries=times)
     return results
 
 
@@ -162,6 +167,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=5, help="for each contender")
     parser.add_argument("--healthy-seconds", type=float, default=4)
+    parser.add_argument("--patience", type=float, default=20, help="seconds for one recovery")
     parser.add_argument("--pods", type=int, default=1024, help="for counting requests; 0 skips it")
     parser.add_argument("--only", default="", help="the contenders whose names contain this")
     options = parser.parse_args()
