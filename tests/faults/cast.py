@@ -22,6 +22,10 @@ def ended(code, **status):
     return {"phase": "Failed" if code else "Succeeded", "containerStatuses": containers, **status}
 
 
+def _gathers(pod):
+    return bool(pod.order and pod.order.gather)
+
+
 async def insist(call):
     """Repeat a request through an outage. None if its object has gone, or is another one now."""
     while True:
@@ -64,7 +68,8 @@ class Cast:
         async for event in Watcher(self.client, PODS, read_pod, namespace=self.namespace):
             match event:
                 case Listed(pod) | Changed(pod):
-                    if pod.uid not in self._live[pod.owner.name]:
+                    known = self._live[pod.owner.name].get(pod.uid)
+                    if known is None or known.attempt != pod.attempt:
                         self._admit(pod)
                     self._live[pod.owner.name][pod.uid] = pod
                     if pod.deleted:
@@ -91,7 +96,7 @@ class Cast:
     def _admit(self, pod):
         name, plot = pod.owner.name, self.plots[pod.owner.name]
         self.pod_count += 1
-        if any(other.attempt != pod.attempt for other in self._live[name].values()):
+        if not _gathers(pod) and any(o.attempt != pod.attempt for o in self._live[name].values()):
             self.breaches.append(f"{pod.name}: attempt {pod.attempt} overlaps another")
         slot = (name, pod.task, pod.index, pod.attempt)
         earlier = self._runs[slot]
@@ -99,7 +104,7 @@ class Cast:
         if earlier >= plot.runs.get((pod.task, pod.index), 1):
             self.breaches.append(f"{pod.name}: ran again in attempt {pod.attempt}")
         fate = plot.fate(pod.task, pod.index, pod.attempt, earlier)
-        self._once(("run", pod.uid), self._run, pod, fate)
+        self._once(("run", pod.uid, pod.attempt), self._run, pod, fate)
 
     def _react(self, name, status):
         before = self.statuses.get(name)
@@ -124,6 +129,8 @@ class Cast:
 
     async def _run(self, pod, fate):
         await self._set_status(pod, RUNNING)
+        while _gathers(pod) and not self._has_gathered(pod):
+            await asyncio.sleep(0.05)
         await asyncio.sleep(self._rng.uniform(0, 0.5))
         if fate == DELETE:
             while not self._is_running(pod.owner.name, pod.attempt):
@@ -133,6 +140,11 @@ class Cast:
             await self._set_status(pod, ended(137, reason="Evicted"))
         elif fate != HANG and self._done.isdisjoint([("kill", pod.uid), ("stop", pod.uid)]):
             await self._set_status(pod, ended(fate))
+
+    def _has_gathered(self, pod):
+        """As the hub would find: every pod has been ordered to run that attempt."""
+        places = ((task, index) for task, size in pod.order.gather for index in range(size))
+        return all(self._runs[pod.owner.name, *place, pod.attempt] for place in places)
 
     def _is_running(self, name, attempt):
         status = self.statuses.get(name)

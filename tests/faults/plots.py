@@ -99,6 +99,15 @@ def commanded(rng):
     return Plot(spec, _troubled(None, None, 2), counts=(2, 0, 0), edits=edits)
 
 
+def in_place(rng):
+    """The scripted kubelet has no logs, so its pods end whole or are taken away."""
+    times, trouble = rng.randint(1, 3), rng.choice([137, EVICT])
+    spec, victim = _workers(rng, maxRetry=3, recovery={"mode": "InPlace"})
+    spec["tasks"][0]["template"]["spec"]["containers"][0]["command"] = ["python"]
+    counts = (times, 0, times) if trouble == EVICT else (times, times, 0)
+    return Plot(spec, _troubled(victim, trouble, times), counts=counts)
+
+
 def self_deleting(rng):
     spec, _ = _workers(rng, ttlSecondsAfterFinished=0)
     return Plot(spec, lambda *_: 0, phase=None)
@@ -113,5 +122,6 @@ PLOTS = [
     terminated,
     pipeline,
     commanded,
+    in_place,
     self_deleting,
 ]
