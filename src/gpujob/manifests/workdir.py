@@ -33,10 +33,10 @@ trap 'trap - EXIT; exit 143' TERM
 gpujob_can_write "${{TMPDIR:-/tmp}}" || export TMPDIR={SCRATCH}
 gpujob_can_write "$HOME" || export HOME={SCRATCH} PATH="{SCRATCH}/.local/bin:$PATH"
 """
-# It deletes nothing first: a claim may be mounted inside the folder.
+# It deletes nothing first: a claim may be mounted inside the folder. BusyBox ignores -p.
 _UNPACK = """\
 gpujob_step=unpack
-{ cat "$GPUJOB_CODE_PARTS"/* | tar -xzmpof - -C "$GPUJOB_CODE"; } 2>&1 || exit
+(umask 0; cat "$GPUJOB_CODE_PARTS"/* | tar -xzmpof - -C "$GPUJOB_CODE") 2>&1 || exit
 cd "$GPUJOB_START" 2>&1 || exit
 """
 # In a function, so that it cannot change the command's words. dash lacks `source`, and BusyBox
