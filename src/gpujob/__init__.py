@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.remote.forwarding import PortForward as PortForward
     from gpujob.sdk.remote.ranks import Rank as Rank
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
+    from gpujob.sdk.remote.stacks import Stacks as Stacks
     from gpujob.sdk.stored import JobEvent as JobEvent
     from gpujob.sdk.sweeps import sweep as sweep
     from gpujob.sdk.workdir.staging import snapshot_of as snapshot_of
@@ -69,6 +70,7 @@ _MODULES = {
     "sdk.remote.commands": "ExecResult",
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",
+    "sdk.remote.stacks": "Stacks",
     "sdk.stored": "JobEvent",
     "sdk.sweeps": "sweep",
     "sdk.workdir.staging": "snapshot_of",

@@ -64,12 +64,12 @@ def _history(cluster, path):
 class Jobs:
     def __init__(self, cluster, namespace, history, pods):
         self._cluster = cluster
-        self._namespace = namespace
+        self.namespace = namespace
         self.history = history
         self.pods = pods
 
     def kubectl(self, *args, **options):
-        return self._cluster.kubectl(f"--namespace={self._namespace}", *args, **options)
+        return self._cluster.kubectl(f"--namespace={self.namespace}", *args, **options)
 
     def apply(self, name, spec, check=True):
         job = {"apiVersion": "gpucloud.dev/v1", "kind": "GpuJob", "metadata": {"name": name}}
@@ -104,7 +104,7 @@ class Jobs:
     def evict(self, pod):
         """As `kubectl drain` does."""
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-        path = f"/api/v1/namespaces/{self._namespace}/pods/{pod}/eviction"
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction"
         self.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(eviction))
 
 

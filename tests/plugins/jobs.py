@@ -71,6 +71,14 @@ class Rendered:
     def container(self, task, index=0):
         return self.pod(task, index).containers[0]
 
+    def command(self, task):
+        """Less the program that puts gpujob's hook on PYTHONPATH, if there is one."""
+        words = self.container(task)["command"]
+        for at, word in enumerate(words):
+            if "/etc/gpujob-hook" in word:
+                return words[at + 1 + (words[at + 1] == "gpujob") :]
+        return words
+
     def env(self, task, index=0):
         return self.env_of(self.container(task, index))
 

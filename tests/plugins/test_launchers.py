@@ -53,10 +53,10 @@ def test_a_resource_that_the_job_calls_its_gpu_is_counted():
 def test_accelerate_launch_is_told_of_pods_without_gpus(wired):
     command = shlex.split(wired.replace(" --cpu", ""))
     job = Rendered(PYTORCH, replicas=2, command=command)
-    assert job.container("worker")["command"] == shlex.split(wired)
+    assert job.command("worker") == shlex.split(wired)
     assert job.manifests.warnings == []
     for other in ({"replicas": 1}, {"replicas": 2, "gpus": 1}):
-        assert Rendered(PYTORCH, command=command, **other).container("worker")["command"] == command
+        assert Rendered(PYTORCH, command=command, **other).command("worker") == command
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_accelerate_launch_is_told_of_pods_without_gpus(wired):
 )
 def test_no_other_command_is_touched(line):
     command = shlex.split(line)
-    assert Rendered(PYTORCH, replicas=2, command=command).container("worker")["command"] == command
+    assert Rendered(PYTORCH, replicas=2, command=command).command("worker") == command
 
 
 def test_the_images_entrypoint_stays():

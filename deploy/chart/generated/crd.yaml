@@ -4663,6 +4663,25 @@ spec:
                 format: int32
                 description: Changing it starts a new run, for which the short form may change as a whole.
                 minimum: 0
+              stop:
+                type: object
+                properties:
+                  signal:
+                    type: string
+                    enum:
+                    - SIGHUP
+                    - SIGINT
+                    - SIGQUIT
+                    - SIGTERM
+                    - SIGUSR1
+                    - SIGUSR2
+                    description: What every rank gets, past its launcher. SIGTERM by default.
+                  gracePeriod:
+                    type: string
+                    pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
+                    maxLength: 32
+                    description: How long the ranks then have to save. By default the pod's own, or 30s.
+                description: How ranks are warned before a suspend, preemption, scaling or deadline.
             x-kubernetes-validations:
             - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
               message: an event may appear in only one policy
@@ -4735,6 +4754,9 @@ spec:
             - rule: has(self.recovery) == has(oldSelf.recovery) && (!has(self.recovery) || self.recovery == oldSelf.recovery) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be changed after the job is created
               fieldPath: ".recovery"
+            - rule: has(self.stop) == has(oldSelf.stop) && (!has(self.stop) || self.stop == oldSelf.stop) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+              message: cannot be changed after the job is created
+              fieldPath: ".stop"
           status:
             type: object
             properties:
@@ -4922,6 +4944,35 @@ spec:
                     memoryAsked:
                       type: string
                       description: With GpuOutOfMemory, the size that did not fit.
+                    hang:
+                      type: object
+                      properties:
+                        ranks:
+                          type: string
+                          description: The ranks that stand out, as ranges such as 1,4-6. Empty if all are alike.
+                        at:
+                          type: object
+                          properties:
+                            file:
+                              type: string
+                              description: The file's path in the container.
+                            line:
+                              type: integer
+                              format: int32
+                              description: The line's number.
+                            function:
+                              type: string
+                              description: The function's name.
+                          required:
+                          - file
+                          - line
+                          - function
+                          description: Their innermost line outside libraries. Absent if they did not answer.
+                        waiting:
+                          type: integer
+                          format: int32
+                          description: How many other ranks are in a collective.
+                      description: With Stalled, where the ranks were, if they could say.
                   required:
                   - attempt
                   - reason

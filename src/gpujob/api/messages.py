@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gpujob.api.cause import MAX_RETRY, Cause, CauseReason
 from gpujob.api.policies import Action
 from gpujob.api.recovery import Fallback
+from gpujob.api.stacks import Hang, name_ranks
 from gpujob.api.waiting import Waiting, WaitReason
 
 DISRUPTIONS = {
@@ -109,6 +110,17 @@ def describe_ignored_request(action: str, phase: str) -> str:
 
 def lower_first(text: str) -> str:
     return text[:1].lower() + text[1:]
+
+
+def describe_hang(hang: Hang) -> str:
+    if not hang.ranks:
+        return f"Every rank was at {hang.at}"
+    who = upper_first(name_ranks(hang.ranks))
+    if not hang.at:
+        return f"{who} did not answer a request for a stack"
+    was = "was" if hang.ranks.isdecimal() else "were"
+    apart = "not in the collective" if hang.waiting else "apart from the others"
+    return f"{who} {was} {apart}, at {hang.at}"
 
 
 def upper_first(text: str) -> str:

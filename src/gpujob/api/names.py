@@ -16,6 +16,8 @@ SWEEP_LABEL = f"{GROUP}/sweep"
 PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
 REVISION_ANNOTATION = f"{GROUP}/revision"
 ORDER_ANNOTATION = f"{GROUP}/order"
+STACKS_ANNOTATION = f"{GROUP}/stacks"
+STACKS_REQUEST_ANNOTATION = f"{GROUP}/stacks-request"
 LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
 
 FIELD_MANAGER = "gpujob-controller"

@@ -9,6 +9,7 @@ from gpujob.api.order import After, Concurrency
 from gpujob.api.policies import Policy, Request
 from gpujob.api.recovery import Recovery
 from gpujob.api.scheduling import NetworkTopology, Scheduling
+from gpujob.api.stop import Stop
 from gpujob.api.uploads import Code
 
 MAX_PODS = 100_000
@@ -290,6 +291,9 @@ class Spec(Model, frozen=True):
             minimum=0,
         ),
     ] = 0
+    stop: Annotated[
+        Stop | None, doc("How ranks are warned before a suspend, preemption, scaling or deadline.")
+    ] = None
 
     @property
     def total_replicas(self) -> int:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.model import Model, doc
 from gpujob.api.recovery import InPlace
+from gpujob.api.stacks import Hang
 from gpujob.api.waiting import Waiting
 
 SUSPENDED = CauseReason.SUSPENDED
@@ -85,6 +86,9 @@ class Failure(Model, frozen=True):
         str, doc("A known fault: GpuOutOfMemory, GpuFault, NodePressure or NeverStarted.")
     ] = ""
     memory_asked: Annotated[str, doc("With GpuOutOfMemory, the size that did not fit.")] = ""
+    hang: Annotated[Hang | None, doc("With Stalled, where the ranks were, if they could say.")] = (
+        None
+    )
 
 
 class Attempt(Model, frozen=True):

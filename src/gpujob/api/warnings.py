@@ -23,6 +23,7 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
     yield from _idle_policies(job, job.spec.policies, list(job.tasks.values()), ("spec",))
     for position, task in enumerate(job.spec.tasks):
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
+    yield from _idle_stop(job)
     if asks_for_in_place(job) and (reason := ruled_out(job)):
         why = lower_first(describe_fallback(reason))
         yield Mistake(("spec", "recovery", "mode"), f"has no effect: {why}")
@@ -96,3 +97,17 @@ def _restart_policies(task: TaskSpec) -> set[str]:
         else container.get("restartPolicy") or pod.get("restartPolicy") or "Never"
         for container in pod["containers"]
     }
+
+
+def _idle_stop(job: Job) -> Iterator[Mistake]:
+    if not (stop := job.spec.stop):
+        return
+    for name, task in job.tasks.items():
+        pod, where = task.template["spec"], "" if job.is_short_form else f" in task {name}"
+        if not pod["containers"][0].get("command"):
+            problem = f"needs a command{where}: the image's own gets SIGTERM from the kubelet"
+            yield Mistake(("spec", "stop", "signal"), problem)
+        own = pod.get("terminationGracePeriodSeconds")
+        if own is not None and stop.grace_seconds not in (None, own):
+            problem = f"replaces terminationGracePeriodSeconds{where}"
+            yield Mistake(("spec", "stop", "gracePeriod"), problem)

@@ -26,7 +26,7 @@ _SECTIONS = {
         "usage",
         "doctor",
     ],
-    "Reach in": ["exec", "port-forward", "cp"],
+    "Reach in": ["exec", "port-forward", "cp", "stacks"],
     "Act": [*_ACTIONS, "scale", "delete"],
     "Without a cluster": ["validate", "render", "convert", "completion"],
     "Operate": ["controller", "crd", "install"],

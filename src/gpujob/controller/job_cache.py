@@ -8,6 +8,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.waiting import LONGEST_RETRY, WaitReason
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.obstacles import Blocked, invalid_spec
+from gpujob.controller.stack_probe import StackProbe
 from gpujob.controller.start_probe import StartProbe
 from gpujob.gang import ADMISSION_LABELS
 from gpujob.lifecycle import Obstacle
@@ -37,6 +38,7 @@ class JobCache:
     blocked: Blocked | None = None
     obstacle: Obstacle | None = None
     silence: SilenceProbe = field(default_factory=SilenceProbe)
+    stacks: StackProbe = field(default_factory=StackProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
     starts: StartProbe = field(default_factory=StartProbe)
     _tries: int = 0

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Generic
 
 from gpujob import gang
+from gpujob.api.hooks import cut_grace, has_hook
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pod import Pod
@@ -136,14 +137,23 @@ class JobPass(Generic[R]):
         suspects = suspect_nodes(self.pods, self.now, self.timings, self.job.stored.status)
         await cache.failure_logs.fetch(self._client, self.job, self.pods)
         await cache.silence.look(self._client, self.job, self.pods, self.now)
+        if cache.silence.stalled:
+            await cache.stacks.look(self._client, self._pod_writer, self.job, self.pods, self.now)
+        else:
+            cache.stacks.forget()
         pods = await cache.starts.explain(self._client, self.job, self.pods, self.now)
-        self._wake_times += [cache.silence.next_look, cache.starts.next_look]
-        bare = side_objects.needs_none(self.job) and not self.listener
+        self._wake_times += [
+            cache.silence.next_look,
+            cache.stacks.next_look,
+            cache.starts.next_look,
+        ]
+        bare = side_objects.needs_none(self.job) and not (self.listener or has_hook(self.job))
         observed = Observed(
             pods=pods,
             obstacle=cache.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
-            stalled=cache.silence.stalled,
+            stalled=cache.silence.stalled and not cache.stacks.next_look,
+            stacks=cache.stacks.groups,
             log_tails=cache.failure_logs.tails,
             missing_mounts=cache.starts.missing,
             provisioned=bare or cache.provisioned_for is not None,
@@ -177,7 +187,7 @@ class JobPass(Generic[R]):
 
     async def _act(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:
         await self.log_keeper.keep(self.job, status, self.pods, plan)
-        grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else None
+        grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else cut_grace(self.job, status)
         await self._pod_writer.delete(plan.delete, grace_seconds=grace)
         await self._pod_writer.delete(plan.force_delete, grace_seconds=0)
         await self._pod_writer.stop(plan.stop)
@@ -239,9 +249,9 @@ class JobPass(Generic[R]):
     async def _repair(self) -> None:
         """Bring back side objects that someone has deleted."""
         cache = self.cache
-        if not (self.job.spec.plugins or self.listener) or sentinels.is_intact(
-            self.kind.sentinels, self.job
-        ):
+        if not (
+            self.job.spec.plugins or self.listener or has_hook(self.job)
+        ) or sentinels.is_intact(self.kind.sentinels, self.job):
             cache.repair_at = None
             return
         cache.repair_at = cache.repair_at or self.now + _REPAIR_DELAY

@@ -11,13 +11,14 @@ from gpujob.api.pod import Pod
 from gpujob.api.status import Phase
 from gpujob.api.supervision import last_attempt
 from gpujob.api.units import parse_duration
+from gpujob.inpod.supervisor.protocol import stacks_in
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.tracebacks import hides_its_cause
 
 _RECHECK = timedelta(seconds=30)
 _LOOKS_AT_EMPTY_LOGS = 4  # In each timeout, so that two rotations cannot pass for one silence.
-_AT_ONCE = 32
+AT_ONCE = 32
 _TAIL_LINES = 1000  # Eight ranks that abort print three C++ stacks each.
 
 _Log = tuple[str, str]  # A pod's UID and a container's name.
@@ -86,8 +87,8 @@ class SilenceProbe:
         """Add the time of each last line to `heard`, and say whether every log could be read."""
         logs = [(pod, container["name"]) for pod in pods for container in _containers(job, pod)]
         all_answered = True
-        for first in range(0, len(logs), _AT_ONCE):
-            batch = logs[first : first + _AT_ONCE]
+        for first in range(0, len(logs), AT_ONCE):
+            batch = logs[first : first + AT_ONCE]
             tails = await asyncio.gather(
                 *(read_tail(client, pod.namespace, pod.name, name) for pod, name in batch)
             )
@@ -97,7 +98,9 @@ class SilenceProbe:
                     self._empty_since.setdefault(log, now)
                     continue
                 self._empty_since.pop(log, None)
-                if tail and tail.time:
+                if tail and tail.time and stacks_in(tail.text):  # Only a stall brings that line.
+                    heard[log] = tail.time - parse_duration(job.spec.stall_timeout or "0")
+                elif tail and tail.time:
                     heard[log] = tail.time
                     self._have_spoken.add(log)
                 else:
@@ -126,7 +129,7 @@ class FailureLogs:
         ]
         failed.sort(key=lambda pod: pod.ended or pod.created)
         self.tails = {pod.uid: self.tails[pod.uid] for pod in failed if pod.uid in self.tails}
-        wanted = [pod for pod in failed[:_AT_ONCE] if pod.uid not in self.tails]
+        wanted = [pod for pod in failed[:AT_ONCE] if pod.uid not in self.tails]
         tails = await asyncio.gather(*(_tail(client, pod) for pod in wanted))
         self.tails.update(zip((pod.uid for pod in wanted), tails, strict=True))
 

@@ -76,6 +76,10 @@ class PodWriter:
 
         await self._spread(pods, stop)
 
+    async def annotate(self, pods: Sequence[Pod], annotations: Object) -> None:
+        change = {"metadata": {"annotations": annotations}}
+        await self._spread(pods, lambda pod: self._patch(pod.name, pod.uid, change))
+
     async def mark(
         self, orders: Sequence[tuple[Pod, Order]], marks: Callable[[Pod, Order], Object]
     ) -> None:

@@ -17,6 +17,7 @@ from gpujob.api.diagnoses import GPU_FAULT
 from gpujob.api.messages import describe_fallback
 from gpujob.api.pod import Pod
 from gpujob.api.recovery import Fallback, InPlace, Order
+from gpujob.api.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, NO_PYTHON, RUN
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.plan import JobEvent
@@ -25,8 +26,6 @@ from gpujob.lifecycle.teardown import grace_period
 
 _STRIKES = 3
 _NO_SUCH_PROGRAM = re.compile('exec: "|executable file')
-# After these, the other ranks have nothing sound to save.
-_WITHOUT_GRACE = (CauseReason.POD_FAILED, CauseReason.STALLED)
 
 
 def follow_supervisors(draft: StatusDraft) -> None:
@@ -202,9 +201,9 @@ def _has_waited_in_vain(draft: StatusDraft, pods: list[Pod]) -> bool:
 
 
 def _grace(draft: StatusDraft, pod: Pod) -> int:
-    if draft.status.attempts[-1].reason in _WITHOUT_GRACE:
+    if draft.status.attempts[-1].reason in NOTHING_TO_SAVE:
         return 0
-    return grace_period(draft.task_states[pod.task].spec)
+    return grace_period(draft.job, draft.task_states[pod.task].spec)
 
 
 def _fall_back(draft: StatusDraft, reason: Fallback, pod: str = "") -> None:

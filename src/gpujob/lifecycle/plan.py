@@ -1,6 +1,6 @@
 """What goes into a decision, and what comes out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -9,6 +9,7 @@ from gpujob.api.placement import Placement
 from gpujob.api.pod import Pod
 from gpujob.api.recovery import Order
 from gpujob.api.resource import GpuJob
+from gpujob.api.stacks import StackGroup
 from gpujob.api.status import Status
 from gpujob.api.waiting import Waiting
 
@@ -55,6 +56,8 @@ class Observed:
     """Those of `suspect_nodes` that turned out not to be ready."""
     stalled: bool = False
     """Whether no running pod has logged for `stallTimeout`."""
+    stacks: Sequence[StackGroup] = ()
+    """Where the ranks of a stalled job are."""
     log_tails: Mapping[str, str] = field(default_factory=dict)
     """By pod UID, more of a failed pod's log than its termination message holds."""
     missing_mounts: Mapping[str, Waiting] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from gpujob.api.job import Job
 from gpujob.api.names import KIND
 from gpujob.api.pod import Pod
 from gpujob.api.spec import TaskSpec
@@ -68,10 +69,12 @@ def _is_out_of_patience(draft: StatusDraft, task: TaskSpec) -> bool:
 
 
 def _patience(draft: StatusDraft, task: TaskSpec) -> timedelta:
-    return seconds(grace_period(task)) + draft.timings.overdue
+    return seconds(grace_period(draft.job, task)) + draft.timings.overdue
 
 
-def grace_period(task: TaskSpec) -> int:
+def grace_period(job: Job, task: TaskSpec) -> int:
+    if job.spec.stop and job.spec.stop.grace_seconds is not None:
+        return job.spec.stop.grace_seconds
     return int(max(0, task.template["spec"].get("terminationGracePeriodSeconds", _USUAL_GRACE)))
 
 

@@ -5,9 +5,10 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpujob.api.messages import describe_incident, upper_first
+from gpujob.api.messages import describe_hang, describe_incident, upper_first
 from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Action, Event, Policy
+from gpujob.api.stacks import find_hang
 from gpujob.api.status import Failure, Phase
 from gpujob.lifecycle.incidents import Incident
 from gpujob.lifecycle.policies import does_nothing, find_policy, is_due, perform
@@ -158,9 +159,20 @@ def stalled(draft: StatusDraft) -> None:
         does_nothing(policy, task_state.spec) or not is_due(draft, policy, incident, WHOLE_TASK)
     ):
         return
-    message = upper_first(describe_incident(incident.as_cause(draft)))
-    draft.record(Failure(draft.status.attempt, "Stalled", draft.second, message=message))
+    draft.record(_stall_failure(draft, incident))
     perform(draft, policy.action if policy else Action.RESTART_JOB, incident)
+
+
+def _stall_failure(draft: StatusDraft, incident: Incident) -> Failure:
+    hang = find_hang(groups := draft.observed.stacks)
+    message = upper_first(describe_incident(incident.as_cause(draft)))
+    message += f". {describe_hang(hang)}" if hang else ""
+    failure = Failure(draft.status.attempt, "Stalled", draft.second, message=message, hang=hang)
+    if not (hang and hang.ranks):
+        return failure
+    name = groups[0].pods[0]
+    node = next((pod.node for pod in draft.pods if pod.name == name), "")
+    return replace(failure, pod=name, node=node, rank=groups[0].ranks[0])
 
 
 CHECKS: tuple[Callable[[StatusDraft, TaskState], None], ...] = (

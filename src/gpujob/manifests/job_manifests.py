@@ -13,7 +13,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.supervision import first_order
 from gpujob.api.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
-from gpujob.manifests import pods, supervision, volumes, workdir
+from gpujob.manifests import hooks, pods, supervision, volumes, workdir
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.registry import load_plugins
@@ -67,6 +67,7 @@ class JobManifests:
                 raise InvalidJob(_crash(name, error)) from error
         if order := first_order(self.job, attempt, in_place):
             supervision.wrap(self.job, pod, order)
+        hooks.wrap(self.job, pod, in_place)
         workdir.wrap(self.job, pod)
         pods.finish(self.job, pod, avoided_nodes)
         return pod
@@ -78,7 +79,11 @@ class JobManifests:
     @cached_property
     def objects(self) -> list[SideObject]:
         """In the order in which they are created."""
-        found = [*volumes.claims(self.job), *supervision.objects(self.job)]
+        found = [
+            *volumes.claims(self.job),
+            *supervision.objects(self.job),
+            *hooks.objects(self.job),
+        ]
         for name, plugin in self._plugins.items():
             try:
                 found += plugin.objects()

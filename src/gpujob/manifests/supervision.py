@@ -82,8 +82,7 @@ def shapes(job: Job) -> dict[str, str]:
 def objects(job: Job) -> Iterator[SideObject]:
     if first_order(job, 0, None) is None:
         return
-    program = _object("ConfigMap", _program_name(job), data=_sources())
-    yield SideObject(program)
+    yield program(job)
     yield SideObject(_object("Secret", key_name(job)), generate=_new_key)
     if job.replicas > 1:
         task, index = hub(job)
@@ -94,6 +93,16 @@ def objects(job: Job) -> Iterator[SideObject]:
         }
         spec = {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": True}
         yield SideObject(_object("Service", _hub_name(job), spec=spec))
+
+
+def program(job: Job) -> SideObject:
+    return SideObject(_object("ConfigMap", _program_name(job), data=_sources()))
+
+
+def program_source(job: Job) -> Object:
+    """For a projected volume at `PROGRAM_FOLDER`."""
+    items = [{"key": name, "path": f"{protocol.PACKAGE}/{name}"} for name in _sources()]
+    return {"configMap": {"name": _program_name(job), "items": items}}
 
 
 def key_name(job: Job) -> str:
@@ -130,11 +139,7 @@ def _object(kind: str, name: str, **parts: object) -> Object:
 
 
 def _volumes(job: Job) -> Iterator[tuple[Object, str]]:
-    items = [{"key": name, "path": f"{protocol.PACKAGE}/{name}"} for name in _sources()]
-    sources = [
-        {"configMap": {"name": _program_name(job), "items": items}},
-        {"secret": {"name": key_name(job)}},
-    ]
+    sources = [program_source(job), {"secret": {"name": key_name(job)}}]
     yield {"name": "gpujob-supervisor", "projected": {"sources": sources}}, protocol.PROGRAM_FOLDER
     order = {"path": protocol.ORDER_FILE, "fieldRef": {"fieldPath": _ORDER_FIELD}}
     yield {"name": "gpujob-order", "downwardAPI": {"items": [order]}}, protocol.ORDER_FOLDER

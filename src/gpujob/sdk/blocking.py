@@ -179,6 +179,7 @@ class Client:
 
     exec = _blocking(AsyncClient.exec)
     exec_all = _blocking(AsyncClient.exec_all)
+    stacks = _blocking(AsyncClient.stacks)
     port_forward = _entering(AsyncClient.port_forward)
     cp = _blocking(AsyncClient.cp)
 

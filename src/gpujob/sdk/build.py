@@ -75,6 +75,8 @@ def job(
     like: GpuJob | None = None,
     restart_in_place: bool | None = None,
     preload: str | Sequence[str] | None = None,
+    stop_signal: str | None = None,
+    stop_grace: str | float | None = None,
     **spec: Any,
 ) -> GpuJob:
     """A job of `replicas` like pods (1), each with `gpus` GPUs (0). Raises `InvalidJob`.
@@ -123,6 +125,7 @@ def job(
         "priorityClassName": priority_class,
         "activeDeadlineSeconds": None if deadline is None else flags.deadline_seconds(deadline),
         "stallTimeout": flags.duration(stall_timeout),
+        "stop": flags.stop(stop_signal, stop_grace),
         "recovery": flags.recovery(restart_in_place, preload) or None,
         "after": [*map(_predecessor, after)] or None,
     }

@@ -33,6 +33,7 @@ from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.moments import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
+from gpujob.sdk.remote.stacks import Stacks, read_stacks
 from gpujob.sdk.stored import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
 from gpujob.sdk.workdir.uploading import Uploader
 
@@ -363,6 +364,10 @@ class AsyncClient:
         """Run a command on every rank at once. A rank where that fails has an `error`."""
         request = commands.Command(command, stdin, None, timeout, on_output)
         return await commands.run_on_all(self.kube, await self.get(job), request, task, container)
+
+    async def stacks(self, job: JobRef) -> Stacks:
+        """Every rank's Python stack, with equal ones folded. Raises `JobError` if there is none."""
+        return await read_stacks(self.kube, await self.get(job))
 
     @asynccontextmanager
     async def port_forward(

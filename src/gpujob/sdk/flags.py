@@ -69,6 +69,16 @@ def quantity(amount: str | float) -> str | float:
     return str(amount) if isinstance(amount, float) else amount
 
 
+def stop(signal: str | None, grace: str | float | None) -> Object | None:
+    """A signal may lack its SIG, as for `kill`, and a number is one of seconds."""
+    fields: Object = {}
+    if signal is not None:
+        fields["signal"] = f"SIG{signal.upper().removeprefix('SIG')}"
+    if grace is not None:
+        fields["gracePeriod"] = duration(grace)
+    return fields or None
+
+
 def merged(from_flags: Object, fields: Object, path: tuple[str, ...] = ("spec",)) -> Object:
     """Both, as with `cpu=2, resources={"limits": ...}`. Neither replaces the other in silence."""
     result = dict(from_flags)

@@ -154,6 +154,8 @@ def _parse_sweep(
     multiple=True,
     help="With --restart-in-place: import this ahead, or nothing with ''. May repeat.",
 )
+@click.option("--stop-signal", metavar="SIGNAL", help="What every rank gets before a planned stop.")
+@click.option("--stop-grace", metavar="DURATION", help="How long the ranks then have to save.")
 @click.option(
     "--after",
     metavar="JOB",

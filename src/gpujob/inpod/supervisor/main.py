@@ -15,15 +15,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from . import orders, protocol
+from .duties import Duties
 from .fresh_copy import FreshCopy
 from .launcher import Launcher
 from .peers import Hub, Member, log
-from .processes import oom_kills
+from .processes import FORWARDED, oom_kills, own_environment
 from .protocol import Message
 
-_FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _ORDER_PATIENCE_SECONDS = 60
 _HUB_PATIENCE_SECONDS = 5
 _MESSAGE_BYTES = 2048
@@ -36,10 +37,11 @@ class Supervisor:
         self._order: Message = json.loads(env.pop(protocol.FIRST_ORDER_VARIABLE))
         code, parts = env.get("GPUJOB_CODE"), env.get("GPUJOB_CODE_PARTS")
         self._code_copy = FreshCopy(Path(code), Path(parts)) if code and parts else None
+        self._launcher = Launcher(settings["preload"])
+        self._duties = Duties(self._launcher, env)
         self._invocation = orders.Invocation(command, env, self._order)
         self._folder = Path.cwd()
         self._termination_log = Path(settings["terminationLog"])
-        self._launcher = Launcher(settings["preload"])
         self._changed = asyncio.Event()
         kind = Hub if settings["isHub"] else Member
         key = Path(settings["key"]).read_bytes()
@@ -52,8 +54,9 @@ class Supervisor:
     async def run(self) -> int:
         """The container's exit code."""
         loop = asyncio.get_running_loop()
-        for name in _FORWARDED:
-            loop.add_signal_handler(signal.Signals[name], self._on_signal, signal.Signals[name])
+        for number in FORWARDED:
+            loop.add_signal_handler(number, self._forward, number)
+        loop.add_signal_handler(signal.SIGTERM, self._terminate)
         self._link.follow(self._order)
         orders.watch(Path(self._settings["order"]), self._on_order)
         linking = asyncio.ensure_future(self._link.run())
@@ -80,12 +83,16 @@ class Supervisor:
             self._link.follow(order)
             self._changed.set()
 
-    def _on_signal(self, number: int) -> None:
+    def _forward(self, number: int) -> None:
         if self._running and not self._running.done():
             self._launcher.signal(number)
-        if number == signal.SIGTERM:  # The kubelet's: the pod is ending.
-            self._is_terminating = True
-            self._changed.set()
+
+    def _terminate(self) -> None:
+        """The kubelet says that the pod is ending."""
+        if self._running and not self._running.done():
+            self._duties.stop(self._running)
+        self._is_terminating = True
+        self._changed.set()
 
     @property
     def _must_exit(self) -> bool:
@@ -135,7 +142,7 @@ class Supervisor:
         await self._until(lambda: running.done() or self._is_superseded)
         if not running.done():
             await self._stop(running)
-        self._code, ended = await running, int(time.time())
+        self._code, ended = await self._duties.outcome(await running), int(time.time())
         await self._launcher.clear()
         if self._is_superseded and not self._is_terminating:
             self._code = self._code or 128 + signal.SIGTERM  # Its success no longer counts.
@@ -146,11 +153,11 @@ class Supervisor:
 
     async def _stop(self, running: asyncio.Future[int]) -> None:
         if grace := self._order.get("grace", 0):
-            self._launcher.signal(signal.SIGTERM)
-            await asyncio.wait([running], timeout=grace)
+            both: list[asyncio.Future[Any]] = [running, self._duties.stop(running)]
+            await asyncio.wait(both, timeout=grace)
         if not running.done():
             self._launcher.signal(signal.SIGKILL)
-            await self._launcher.clear()
+        await self._launcher.clear()
 
     async def _report_failure(self, ended: int, *, out_of_memory: bool) -> bool:
         ending: Message = {"attempt": self._attempt, "exitCode": self._code, "time": ended}
@@ -176,12 +183,8 @@ class Supervisor:
 
 
 def main() -> None:
-    # Not `os.environ`, to which Python may have added a locale.
-    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    env = dict(os.fsdecode(entry).partition("=")[::2] for entry in entries if entry)
-
     async def supervise() -> None:
         # At once: a lookup of the hub's name may be under way in a thread.
-        os._exit(await Supervisor(sys.argv[1:], env).run())
+        os._exit(await Supervisor(sys.argv[1:], own_environment()).run())
 
     asyncio.run(supervise())

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 LIBC = ctypes.CDLL(None)
+FORWARDED = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_CHILD_SUBREAPER = 36
 _RECHECK_SECONDS = 0.002
 _LONGEST_RECHECK_SECONDS = 0.05
@@ -81,6 +82,12 @@ class Processes:
                 self._older.discard(ended[0])
                 if (waiter := self._exits.pop(ended[0], None)) and not waiter.done():
                     waiter.set_result(exit_code(ended[1]))
+
+
+def own_environment() -> dict[str, str]:
+    """Not `os.environ`, to which Python may have added a locale."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    return dict(os.fsdecode(entry).partition("=")[::2] for entry in entries if entry)
 
 
 def send(pid: int, number: int) -> None:

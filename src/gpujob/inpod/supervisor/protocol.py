@@ -21,6 +21,7 @@ ORDER_FOLDER = "/etc/gpujob-order"
 ORDER_FILE = "order"
 SETTINGS_VARIABLE = "GPUJOB_SUPERVISOR"
 FIRST_ORDER_VARIABLE = "GPUJOB_FIRST_ORDER"
+DUTIES_VARIABLE = "GPUJOB_DUTIES"
 UID_VARIABLE = "GPUJOB_POD_UID"
 HUB_PORT = 23455
 
@@ -35,6 +36,7 @@ EXIT = "Exit"  # End the container, with the command's exit code.
 
 PREFIX = "[gpujob] "
 _OPENING = PREFIX + '{"attempt":'
+_STACKS_OPENING = PREFIX + '{"stacks":'
 
 
 def encode(message: Message) -> str:
@@ -67,6 +69,16 @@ def split(line: str) -> tuple[str, Message | None]:
     except (ValueError, RecursionError):
         return line, None
     return (line[:start], message) if type(message["attempt"]) is int else (line, None)
+
+
+def stacks_line(request: object, ranks: list[Message]) -> str:
+    """A pod's answer to the request for stacks that follows a stall."""
+    return PREFIX + json.dumps({"stacks": request, "ranks": ranks}, separators=(",", ":"))
+
+
+def stacks_in(line: str) -> str:
+    """The JSON of such an answer, or nothing."""
+    return line[len(PREFIX) :] if line.startswith(_STACKS_OPENING) else ""
 
 
 def _signature(text: str, key: bytes) -> str:

@@ -17,12 +17,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import python_command, torchrun
-from .warm import Imports, become, first_path_entry, flush
+from .warm import Imports, become, first_path_entry, flush, tell_hook
 
 
 def main(descriptor: int, preload: list[str]) -> None:
     """Returns, or raises, only in a fork: when the user's script does."""
     sys.path.pop()  # Where this package was found.
+    tell_hook("idle")
     command = sys.argv[1:]
     parsed = python_command.parse(command)
     if parsed is None:

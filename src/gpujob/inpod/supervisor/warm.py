@@ -80,12 +80,19 @@ def flush() -> None:
     sys.stderr.flush()
 
 
+def tell_hook(role: str) -> None:
+    """Stacks and `spec.stop` go to ranks alone, and the hook says which those are."""
+    if hook := sys.modules.get("gpujob_hook"):
+        hook.begin(role)
+
+
 def become(command: PythonCommand) -> None:
     """Run the script as `__main__`. Python's own ending follows, with its exit code."""
     words = [*command.interpreter, *["-m"] * command.is_module, command.target, *command.arguments]
     if not command.is_module and not os.access(command.target, os.R_OK):
         os.execvp(words[0], words)  # For Python's own complaint.
     _reseed()
+    tell_hook("started")
     importlib.invalidate_caches()
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = first_path_entry(command)

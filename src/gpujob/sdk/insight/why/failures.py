@@ -94,10 +94,12 @@ def _pattern(snapshot: Snapshot, failure: Failure) -> str:
 
 
 def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
-    if failure.reason == "Stalled":
+    if failure.hang:
+        yield Step("Each pod's log ends with its stacks. If it was only quiet, raise stallTimeout.")
+    elif failure.reason == "Stalled":
         yield Step(
-            "To see where each rank waits, run it again with Python's "
-            "faulthandler.dump_traceback_later. If it was only quiet, raise stallTimeout."
+            "While it hangs, gpujob stacks shows where each rank waits. If it was only quiet, "
+            "raise stallTimeout."
         )
     elif failure.reason in DISRUPTIONS:
         yield Step("The cluster did this, so it spent no retry.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from gpujob.api.hooks import has_hook
 from gpujob.api.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
@@ -44,11 +45,13 @@ def liveness(snapshot: Snapshot) -> Iterator[Finding]:
     )
     if timeout:
         remedy = Step(f"After {job.spec.stall_timeout} of silence, the controller raises Stalled.")
+    stacks = Step("See where each rank is.", snapshot.command(f"gpujob stacks {job.name}"))
+    quiet = Step("Start with the pod that went quiet first.", look)
     yield Finding(
         Topic.SILENT,
         f"It may be hung: no pod has logged for {snapshot.since(last)}.",
         (*_voices(snapshot, heard), *facts("Note", _ROTATED if has_empty_logs else "")),
-        (Step("Start with the pod that went quiet first.", look), remedy),
+        (quiet, stacks, remedy) if has_hook(job) else (quiet, remedy),
     )
 
 

@@ -1,0 +1,77 @@
+"""Which pods get gpujob's Python hook, which stacks and `spec.stop` need to find the ranks.
+
+It takes a program in front of the command. A job that never asked for that must not fail for it,
+so the command has to show that the image has a Python or a shell.
+"""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+
+from gpujob.api import names
+from gpujob.api.job import Job
+from gpujob.api.status import Status
+from gpujob.api.stop import NOTHING_TO_SAVE
+from gpujob.inpod.supervisor.protocol import PYTHON
+
+_GRACE_AFTER_A_FAILURE = 30
+_SHELL = re.compile(r"(ba|da|a)?sh")
+_PYTHON_LAUNCHERS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
+
+
+class NoHook(StrEnum):
+    NOT_ASKED = "NotAsked"
+    TURNED_OFF = "TurnedOff"
+    NO_COMMAND = "NoCommand"
+    UNKNOWN_PROGRAM = "UnknownProgram"
+
+
+def why_no_hook(job: Job, task: str) -> NoHook | None:
+    spec, wish = job.spec, job.stored.metadata.annotations.get(names.STACKS_ANNOTATION)
+    containers = (job.tasks[task].template.get("spec") or {}).get("containers") or [{}]
+    if not (command := containers[0].get("command")):
+        return NoHook.NO_COMMAND
+    if spec.stop or wish == "true":
+        return None
+    if wish == "false":
+        return NoHook.TURNED_OFF
+    if not ("pytorch" in spec.plugins or spec.stall_timeout or spec.recovery):
+        return NoHook.NOT_ASKED
+    needs_a_shell = spec.code or spec.setup or (spec.recovery and spec.recovery.mode == "InPlace")
+    return None if needs_a_shell or interpreter(command) else NoHook.UNKNOWN_PROGRAM
+
+
+def has_hook(job: Job) -> bool:
+    return not all(why_no_hook(job, task) for task in job.tasks)
+
+
+def cut_grace(job: Job, status: Status) -> int | None:
+    """A rank that waits for a dead peer runs no handler, and would sit a long grace out."""
+    grace = job.spec.stop.grace_seconds if job.spec.stop else None
+    is_unplanned = status.cause and status.cause.reason in NOTHING_TO_SAVE
+    return min(grace, _GRACE_AFTER_A_FAILURE) if grace and is_unplanned else None
+
+
+def reports_stalls(job: Job, task: str) -> bool:
+    """Whether the task's pods log their stacks when the controller asks."""
+    container = job.tasks[task].template["spec"]["containers"][0]
+    return bool(
+        job.spec.stall_timeout
+        and not why_no_hook(job, task)
+        and job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false"
+        and container.get("terminationMessagePolicy") != "File"
+    )
+
+
+def interpreter(command: Sequence[str]) -> str | None:
+    """A Python or a shell that the image must have, to be able to run this."""
+    name = command[0].rpartition("/")[2]
+    if PYTHON.fullmatch(name) or _SHELL.fullmatch(name):
+        return command[0]
+    if command[0] in _PYTHON_LAUNCHERS:
+        return "python3"
+    return "sh" if name.endswith(".sh") else None
+
+
+def is_python(program: str) -> bool:
+    return bool(PYTHON.fullmatch(program.rpartition("/")[2]))

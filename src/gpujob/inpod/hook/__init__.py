@@ -1,0 +1,1 @@
+"""What every Python process of a pod imports first, through PYTHONPATH."""

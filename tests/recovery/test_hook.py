@@ -1,0 +1,112 @@
+"""What is put in front of a command, run here as a kubelet would run it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import gpujob
+from gpujob.inpod import hook
+from gpujob.inpod.supervisor import ranks
+
+HOOK = str(Path(hook.__file__).parent)
+WAIT = "print('up', flush=True); time.sleep(60)"
+
+
+def objects(command, **fields):
+    return list(gpujob.render(gpujob.job(command, name="job", **fields)))
+
+
+def command_in_pod(command, **fields):
+    (pod,) = (o for o in objects(command, **fields) if o["kind"] == "Pod")
+    words = pod["spec"]["containers"][0]["command"]
+    return [word.replace("$$", "$").replace("/etc/gpujob-hook", HOOK) for word in words]
+
+
+@contextmanager
+def running(code, lines=1, **env):
+    """Under a shell, whose id is yielded, once the program has printed so many lines."""
+    command = ["sh", "-c", '"$@"; :', "sh", sys.executable, "-c", f"import os, sys, time\n{code}"]
+    env = os.environ | {"PYTHONPATH": HOOK} | env
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, start_new_session=True) as sh:
+        try:
+            assert [sh.stdout.readline() for _ in range(lines)] == [b"up\n"] * lines
+            yield sh.pid
+        finally:
+            os.killpg(sh.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("front", [[], ["sh", "-c", 'exec "$@"', "sh"]], ids=["python", "shell"])
+def test_the_image_keeps_its_path_and_its_own_sitecustomize(front, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("whose = 'theirs'")
+    show = "import json, sitecustomize as s, sys; print(json.dumps([s.whose, sys.path, sys.argv]))"
+    show += "; assert 'gpujob_hook' in sys.modules"
+    words = ["$HOME", "a b", "", "é"]
+    command = command_in_pod([*front, sys.executable, "-c", show, *words], plugins=["pytorch"])
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    whose, path, arguments = json.loads(shown)
+    assert (whose, path[:2], arguments[1:]) == ("theirs", ["", str(tmp_path)], words)
+
+
+def test_without_python_the_command_runs_all_the_same(tmp_path):
+    command = command_in_pod(["/bin/sh", "-c", "exit 7"], stop_signal="USR1")
+    ran = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert (ran.returncode, "spec.stop needs Python" in ran.stderr) == (7, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "fields"),
+    [(["python", "train.py"], {}), (["/trainer"], {"plugins": ["pytorch"], "stall_timeout": "1m"})],
+)
+def test_a_job_that_did_not_ask_or_may_have_no_shell_is_left_alone(command, fields):
+    assert command_in_pod(command, **fields) == command
+    assert "job-hook" not in [o["metadata"]["name"] for o in objects(command, **fields)]
+
+
+def test_ranks_are_told_from_launchers_and_from_their_own_workers():
+    rank = f"import os, time\nos.fork()\n{WAIT}"
+    launcher = f"""
+import subprocess
+for local in "01":
+    env = dict(os.environ, LOCAL_RANK=local, RANK="1" + local, TORCHELASTIC_RUN_ID="x")
+    subprocess.Popen([sys.executable, "-c", {rank!r}], env=env)
+time.sleep(60)
+"""
+    with running(launcher, lines=4, PYTHONUNBUFFERED="") as shell:
+        found = [(stack["rank"], stack["at"]["line"]) for stack in ranks.stacks(shell)]
+    assert sorted(found) == [(10, 3), (11, 3)]
+
+
+def test_a_stack_survives_a_library_that_puts_all_handlers_back():
+    code = "import signal; signal.signal(signal.SIGURG, signal.getsignal(signal.SIGURG))\n"
+    with running(f"{code}def trainé(): {WAIT}\ntrainé()") as shell:
+        (stack,) = ranks.stacks(shell)
+    assert [frame["function"] for frame in stack["frames"]] == ["<module>", "trainé"]
+
+
+def test_a_process_that_has_lost_its_handler_lives_on(monkeypatch):
+    monkeypatch.setattr(ranks, "_PATIENCE_SECONDS", 0.2)
+    with running(
+        f"import faulthandler, signal; faulthandler.unregister(signal.SIGURG); {WAIT}"
+    ) as sh:
+        assert [stack["frames"] for stack in ranks.stacks(sh)] == [[]]
+        assert [ranks.is_alive(rank.pid) for rank in ranks.find(sh)] == [True]
+
+
+def test_a_file_that_took_over_the_hooks_descriptor_is_left_alone(tmp_path):
+    code = f"""
+os.closerange(3, 100)
+own = open({str(tmp_path / "own")!r}, "w")
+if not os.fork():
+    print("kept", file=own, flush=True)
+    {WAIT}
+time.sleep(60)
+"""
+    with running(code) as shell:
+        ranks.stacks(shell)
+    assert (tmp_path / "own").read_text() == "kept\n"
