@@ -5,10 +5,12 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
+from click.shell_completion import ShellComplete
 
 import gpujob
 from gpujob.api.job import Job
 from gpujob.api.names import GPU
+from gpujob.cli import main
 from gpujob.kube import NODES, connect
 from gpujob.sdk.stored import GPUJOBS, as_job
 from tests.support.commands import invoke
@@ -77,6 +79,8 @@ def test_the_requests_do_not_grow_with_the_jobs(desk):
         desk.add(f"job-{number}", "Running")
     assert desk.gpujob("describe").stdout.count("  Running\n") == 8
     assert desk.requests == {"list gpujobs": 1, "list pods": 1}
+    assert desk.gpujob("progress -l=exp=lr").exit_code == 0
+    assert desk.requests == {"list gpujobs": 2, "list pods": 1}
     assert desk.gpujob("wait -l exp=lr --timeout 300ms").exit_code == 124
     assert desk.requests <= Counter({"list gpujobs": 2, "watch gpujobs": 1})
     assert desk.gpujob("delete --all").stdout.count("deleted") == 8
@@ -92,8 +96,16 @@ def test_jobs_are_chosen_by_name_phase_and_time(desk):
     assert desk.names("list running done") == ["running", "done"]
     assert desk.names("list --phase suspended,Failed") == ["failed", "paused"]
     assert desk.gpujob("list paused").stdout.split()[-4] == "Suspended"
+    words = ["-n", desk.namespace, "--kubeconfig", str(desk.proxy.kubeconfig), "logs", "--task"]
+    offered = ShellComplete(main, {}, "gpujob", "").get_completions(words, "w")
+    assert [item.value for item in offered] == ["worker"]
     assert "there is no job other" in desk.gpujob("list other").stderr
-    assert "done" not in desk.gpujob("usage --since 7d").stdout
+    assert desk.gpujob("usage --since 7d").stdout.split()[5::5] == [
+        "failed",
+        "paused",
+        "running",
+        "TOTAL",
+    ]
     recent = desk.client.usage({"exp": "lr"}, since=timedelta(hours=1))
     assert [row.key[1] for row in recent.rows] == ["failed", "paused", "running"]
     with pytest.raises(ValueError, match="no label can be"):

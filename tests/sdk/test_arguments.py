@@ -86,6 +86,11 @@ def test_anything_else_is_named(arguments, error):
         gpujob.job(**arguments)
 
 
+def test_so_does_the_local_cluster():
+    with pytest.raises(TypeError, match=r"LocalCluster\(\): nodes must be a whole number"):
+        gpujob.LocalCluster("2")
+
+
 def test_a_path_stays_one_where_text_would_mean_something_else():
     @checked
     def copy(source: str | Path):

@@ -16,6 +16,7 @@ from gpujob.local.gpus import Gpu, deal, find_gpus
 from gpujob.local.messages import Failure, Notice, Ready, Settings, StandIns
 from gpujob.local.programs import ensure_programs
 from gpujob.local.requirements import check_machine
+from gpujob.sdk.arguments import checked_methods
 
 if TYPE_CHECKING:
     from gpujob.api.resource import GpuJob
@@ -26,6 +27,7 @@ _IMAGE_NOTICE = (
 )
 
 
+@checked_methods
 class LocalCluster:
     """`with LocalCluster() as cluster`: ready on entry, and gone on exit.
 

@@ -1,10 +1,8 @@
 """The ways to say since when."""
 
-import re
 from datetime import UTC, datetime, timedelta
 
-from gpujob.api.model import DURATION
-from gpujob.api.units import parse_duration
+from gpujob.api.units import parse_length
 from gpujob.sdk.errors import JobError
 
 _EARLIEST = datetime.fromtimestamp(0, UTC)
@@ -15,8 +13,8 @@ def moment(since: str | timedelta | datetime) -> datetime:
     now = datetime.now(UTC)
     try:
         if isinstance(since, str):
-            is_length = re.fullmatch(DURATION, since)
-            since = parse_duration(since) if is_length else datetime.fromisoformat(since)
+            is_length = since == "0" or since.endswith(("s", "m", "h", "d"))
+            since = parse_length(since) if is_length else datetime.fromisoformat(since)
         if isinstance(since, timedelta):
             return now - min(since, now - _EARLIEST)
         return since.astimezone(UTC)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 import gpujob
+from gpujob.cli import completing
 from gpujob.cli.options import all_namespaces_option, connection_options, selector_option
 from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 from gpujob.cli.terminal import say, warn
@@ -40,7 +41,14 @@ def _parse_pattern(
 @click.command()
 @jobs_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep reading, across restarts, to the end.")
-@click.option("--task", "tasks", metavar="NAME", multiple=True, help="Only this task. May repeat.")
+@click.option(
+    "--task",
+    "tasks",
+    metavar="NAME",
+    shell_complete=completing.tasks,
+    multiple=True,
+    help="Only this task. May repeat.",
+)
 @click.option(
     "--rank",
     "ranks",

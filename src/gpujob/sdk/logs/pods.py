@@ -1,5 +1,6 @@
 """As much of a pod as reading its logs takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from gpujob.api.resource import GpuJob, Metadata
 from gpujob.kube import PODS, Client
 from gpujob.runtime import Watcher
 from gpujob.sdk.logs.lines import Source
+from gpujob.sdk.stored import batches, pod_scope
 
 
 class Progress(NamedTuple):
@@ -84,10 +86,23 @@ def watch_pods(client: Client, job: GpuJob) -> Watcher[LoggingPod]:
 
 
 async def list_pods(client: Client, job: GpuJob) -> list[LoggingPod]:
-    listing = await client.list(
-        PODS, namespace=job.namespace, label_selector=_selector(job), into=msgspec.Raw
-    )
-    return [pod for pod in map(_read, listing.items) if job.uid in pod.owners]
+    return (await list_pods_of(client, [job]))[job.uid]
+
+
+async def list_pods_of(client: Client, jobs: Sequence[GpuJob]) -> dict[str, list[LoggingPod]]:
+    """By the job's UID, with few lists however many the jobs are."""
+    found: dict[str, list[LoggingPod]] = {}
+    for batch in batches(jobs):
+        owned: dict[str, list[LoggingPod]] = {job.uid: [] for job in batch}
+        namespace, labels = pod_scope(batch)
+        listing = await client.list(
+            PODS, namespace=namespace, label_selector=labels, into=msgspec.Raw
+        )
+        for pod in map(_read, listing.items):
+            for owner in owned.keys() & pod.owners:
+                owned[owner].append(pod)
+        found |= owned
+    return found
 
 
 async def get_pod(client: Client, pod: LoggingPod) -> LoggingPod:

@@ -18,7 +18,7 @@ from gpujob.sdk.insight.progress.tracker import Point, Tracker
 from gpujob.sdk.logs import kept
 from gpujob.sdk.logs.cursor import UNSTAMPED
 from gpujob.sdk.logs.lines import Selection
-from gpujob.sdk.logs.pods import list_pods
+from gpujob.sdk.logs.pods import LoggingPod, list_pods_of
 from gpujob.sdk.text import printable
 
 _AT_ONCE = 8
@@ -52,20 +52,23 @@ async def read_progress(
     """From rank 0's log or, if that has no numbers, the last rank's."""
     if rank is not None and jobs:
         Selection(ranks=[rank]).check(jobs)
+    pods = await list_pods_of(client, jobs)
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def one(job: GpuJob) -> Progress:
         async with turns:
-            return await _progress_of(client, job, rank)
+            return await _progress_of(client, job, pods[job.uid], rank)
 
     return list(await asyncio.gather(*map(one, jobs)))
 
 
-async def _progress_of(client: Client, job: GpuJob, rank: int | None) -> Progress:
+async def _progress_of(
+    client: Client, job: GpuJob, pods: list[LoggingPod], rank: int | None
+) -> Progress:
     phase = job.status.phase if job.status else None
     known = (job.namespace, job.name, phase, _parameters(job))
     note = "No pod of it is left to read." if job.status and job.status.running_time else ""
-    async with aclosing(_logs(client, job, rank)) as logs:
+    async with aclosing(_logs(client, job, pods, rank)) as logs:
         async for pod, log, is_live in logs:
             tracker = Tracker()
             try:
@@ -87,10 +90,10 @@ async def _progress_of(client: Client, job: GpuJob, rank: int | None) -> Progres
 
 
 async def _logs(
-    client: Client, job: GpuJob, rank: int | None
+    client: Client, job: GpuJob, pods: list[LoggingPod], rank: int | None
 ) -> AsyncGenerator[tuple[str, AsyncGenerator[bytes], bool]]:
     """Each pod's name, its log, and whether it is of the latest attempt. The best first."""
-    firsts = [pod.containers[0] for pod in await list_pods(client, job) if pod.containers]
+    firsts = [pod.containers[0] for pod in pods if pod.containers]
     ranks = [rank] if rank is not None else [0, max((c.source.rank for c in firsts), default=0)]
     for c in (c for wanted in dict.fromkeys(ranks) for c in firsts if c.source.rank == wanted):
         log = client.logs(c.source.pod, namespace=job.namespace, container=c.name, timestamps=True)
