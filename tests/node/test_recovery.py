@@ -63,7 +63,6 @@ def training(*words):
         # The image has neither this user's name, nor a folder that it may write.
         "env": [{"name": "USER", "value": "user"}, {"name": "PYTHONPATH", "value": "/packages"}],
         "securityContext": RESTRICTED,
-        "resources": {"requests": {"cpu": "500m"}},  # Or any other process comes first.
         "volumeMounts": [
             {"name": "scripts", "mountPath": "/scripts"},
             {"name": "tmp", "mountPath": "/tmp"},

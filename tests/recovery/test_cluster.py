@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.node.jobs import jobs_on
-from tests.support.commands import invoke
+from tests.support.commands import User, invoke
 from tests.support.specs import on
 
 # Each rank notes its start, leaves behind a grandchild that holds a lock and ignores SIGTERM, and
@@ -118,3 +118,25 @@ def test_an_image_without_python_runs_without_a_supervisor(jobs, spec, local_clu
     status = jobs.final_status("job")
     assert (status["phase"], status["attempt"], status["retryCount"]) == ("Succeeded", 0, 0)
     assert status["inPlace"]["fallback"] == "NoPython"
+
+
+def test_run_sets_up_once_and_gives_each_attempt_fresh_code(local_cluster, tmp_path):
+    code = tmp_path / "code"
+    code.mkdir()
+    (code / "data").write_text("fresh")
+    (code / "train.py").write_text(
+        "import os, sys\n"
+        "attempt = int(os.environ['GPUJOB_ATTEMPT'])\n"
+        "print(attempt, open('data').read(), os.environ['MADE'], 'decimal' in sys.modules)\n"
+        "open('data', 'w').write('spoilt')\n"
+        "assert attempt == 2, f'fault {attempt}'\n"
+    )
+    flags = ["--restart-in-place", "--preload=decimal", "--max-retry=2", f"--code={code}"]
+    flags += ["--setup=echo setting up; export MADE=made", "--image=example/image:1", "--name=job"]
+    with User(local_cluster, tmp_path) as user:
+        run = user.gpujob("run", *flags, "--no-prefix", "--", "python", "train.py")
+        second = user.gpujob("logs", "job", "--attempt=1", "--no-prefix").stdout.splitlines()
+    assert run.exit_code == 0, run.output
+    said = [line for line in run.stdout.splitlines() if "made" in line or "setting up" in line]
+    assert said == ["setting up", *(f"{attempt} fresh made True" for attempt in range(3))]
+    assert (second[0], second[-1]) == ("1 fresh made True", "AssertionError: fault 1")

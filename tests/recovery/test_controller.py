@@ -45,7 +45,7 @@ def test_a_pod_gets_no_credentials_and_no_container():
         "env",
         "volumeMounts",
     }
-    assert after["command"][-2:] == before["command"]
+    assert after["command"][-2:] == ["torchrun", "train.py"]
     assert "serviceAccountToken" not in json.dumps(supervised)
 
 
@@ -64,6 +64,11 @@ def test_the_local_node_finds_the_launcher_behind_the_supervisor(more):
     fields = IN_PLACE | {"command": ["accelerate", "launch", "train.py"]} | more
     [container] = manifests({}, **fields).draft("worker", 0).containers
     assert [launch.launcher for launch in launches(container["command"])] == ["accelerate launch"]
+
+
+def test_preload_alone_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="preload: has no effect without mode InPlace"):
+        gpujob.job(["python", "train.py"], preload="torch")
 
 
 def test_an_empty_name_turns_the_standby_off():

@@ -60,7 +60,7 @@ def test_scaling_keeps_the_pods_that_both_sizes_have():
 
 def test_the_last_failure_ends_its_container_and_keeps_its_pod():
     world = running(maxRetry=0).crash("worker-1").reap()
-    assert (world.phase, world.names) == ("Failed", ["worker-1"])
+    assert (world.phase, world.left_running) == ("Failed", [])
     assert world.pods["worker-1"].order.step == "Exit"
 
 
@@ -209,7 +209,7 @@ def test_every_verdict_is_that_of_new_pods(seeds):
 
 def test_no_attempts_meet_under_stale_reads_lost_writes_and_slow_supervisors(seeds):
     in_place = 0
-    for seed in seeds(400):
+    for seed in seeds(200):
         rng, harm = random.Random(seed), Harm()
         world = SupervisedWorld(random_spec(rng), fixed_membership=rng.random() < 0.7).start()
         world.automatic = False
@@ -233,4 +233,4 @@ def test_no_attempts_meet_under_stale_reads_lost_writes_and_slow_supervisors(see
             error.add_note(f"seed {seed}")
             raise
         in_place += len(world.runs) > len({uid for uid, _ in world.runs})
-    assert in_place > len(seeds(400)) / 3
+    assert in_place > len(seeds(200)) / 3

@@ -24,6 +24,8 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
     for position, task in enumerate(job.spec.tasks):
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
     yield from _idle_stop(job)
+    if job.spec.recovery and job.spec.recovery.preload and not asks_for_in_place(job):
+        yield Mistake(("spec", "recovery", "preload"), "has no effect without mode InPlace")
     if asks_for_in_place(job) and (reason := ruled_out(job)):
         why = lower_first(describe_fallback(reason))
         yield Mistake(("spec", "recovery", "mode"), f"has no effect: {why}")

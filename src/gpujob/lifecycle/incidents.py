@@ -12,6 +12,7 @@ from gpujob.api.pod import Pod, PodReason
 from gpujob.api.policies import Event
 from gpujob.api.status import Failure
 from gpujob.api.uploads import STEP_FAILURES
+from gpujob.inpod.supervisor.protocol import EXIT
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.tracebacks import CrashReport, hides_its_cause, read_crash_report
@@ -186,6 +187,7 @@ def note_late_ties(draft: StatusDraft) -> None:
         pod.name
         for pod in draft.pods
         if (pod.deleted or (pod.told_to_stop and pod.index not in known.get(pod.task, ())))
+        and not (pod.order and pod.order.step == EXIT)  # Its failure was known.
         and pod.attempt == last.attempt
         and pod.name not in (last.pod, *last.tied_with)
         and (cause := pod.failure)
