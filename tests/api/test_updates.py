@@ -42,6 +42,7 @@ VALUES = {
     "spec.after": tuple([{"job": name, "condition": "Finished"}] for name in "ab"),
     "spec.concurrency": tuple({"group": "g", "limit": limit} for limit in (1, 2)),
     "spec.run": (1, 2),
+    "spec.stop": tuple({"signal": "SIGTERM", "gracePeriod": time} for time in ("1m", "2m")),
     "spec.recovery": tuple({"mode": "InPlace", "preload": [module]} for module in "ab"),
     "spec.suspend": (True, False),
     "spec.request": tuple({"id": id, "action": "RestartJob"} for id in "ab"),
