@@ -14,6 +14,7 @@ from .peers import log
 from .processes import send
 
 _POLL_SECONDS = 0.05
+_LAUNCHER_PATIENCE_SECONDS = 5
 
 
 class Duties:
@@ -48,6 +49,8 @@ class Duties:
                 send(pid, number)
             while any(map(ranks.is_alive, pids)):  # noqa: ASYNC110  # They are not our children.
                 await asyncio.sleep(_POLL_SECONDS)
+            # torchrun answers SIGTERM with a traceback, and is about to end anyway.
+            await asyncio.wait([running], timeout=_LAUNCHER_PATIENCE_SECONDS)
             number = signal.SIGTERM
         if not running.done():
             self._launcher.signal(number)
