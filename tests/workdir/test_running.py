@@ -112,8 +112,11 @@ def test_a_function_returns_or_raises(client, folder):
     assert failed.value.failure.exception == "KeyError: 'no such layer'"
 
 
-def test_plugins_and_the_local_node_see_the_users_own_command():
-    job = gpujob.job(["accelerate", "launch", "a.py"], replicas=2, plugins=["pytorch"], setup=":")
+@pytest.mark.parametrize("setup", [None, ":"])
+@pytest.mark.parametrize("more", [{}, {"stall_timeout": "1m"}, {"restart_in_place": True}])
+def test_plugins_and_the_local_node_see_the_users_own_command(setup, more):
+    command = ["accelerate", "launch", "a.py"]
+    job = gpujob.job(command, replicas=2, plugins=["pytorch"], setup=setup, **more)
     *_, pod = gpujob.render(job)
     command = pod["spec"]["containers"][0]["command"]
     assert command[-4:] == ["accelerate", "launch", "--cpu", "a.py"]

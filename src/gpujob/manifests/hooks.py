@@ -13,10 +13,10 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.recovery import Fallback, InPlace
 from gpujob.inpod.supervisor import protocol
+from gpujob.inpod.supervisor.protocol import HOOK_FOLDER
 from gpujob.manifests import supervision
 from gpujob.plugins.edits import set_env
 
-_HOOK_FOLDER = "/etc/gpujob-hook"
 _REQUEST_FOLDER = "/etc/gpujob-stacks"
 _REQUEST_FILE = "request"
 _BARE = ("-E", "-s", "-S", "-c")
@@ -35,9 +35,9 @@ except OSError as error: os.write(2, ('exec: "%s": %s\\n' % (sys.argv[1], error.
 os._exit(128)
 """
 _ADD_PATH_IN_PYTHON = _EXEC.format(
-    f'env[b"PYTHONPATH"] = b":".join(filter(None, [b"{_HOOK_FOLDER}", env.get(b"PYTHONPATH")]))'
+    f'env[b"PYTHONPATH"] = b":".join(filter(None, [b"{HOOK_FOLDER}", env.get(b"PYTHONPATH")]))'
 )
-_ADD_PATH_IN_SHELL = f'export PYTHONPATH="{_HOOK_FOLDER}${{PYTHONPATH:+:$PYTHONPATH}}"; exec "$@"'
+_ADD_PATH_IN_SHELL = f'export PYTHONPATH="{HOOK_FOLDER}${{PYTHONPATH:+:$PYTHONPATH}}"; exec "$@"'
 _SUPERVISE = _EXEC.format(f"""\
 sys.path.append("{protocol.PROGRAM_FOLDER}")
 try: from {protocol.PACKAGE}.once import main
@@ -69,7 +69,7 @@ def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
         set_env([container], {protocol.DUTIES_VARIABLE: msgspec.json.encode(duties).decode()})
         if names.ORDER_ANNOTATION not in pod.annotations:
             _supervise(job, pod)
-    _mount(pod, "gpujob-hook", {"configMap": {"name": _hook_name(job)}}, _HOOK_FOLDER)
+    _mount(pod, "gpujob-hook", {"configMap": {"name": _hook_name(job)}}, HOOK_FOLDER)
     _prepend(container, [*_BARE, _ADD_PATH_IN_PYTHON], ["-c", _ADD_PATH_IN_SHELL, "gpujob"])
 
 

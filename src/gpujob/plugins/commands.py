@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from gpujob.api.model import Object
-from gpujob.inpod.supervisor.protocol import PACKAGE, PYTHON
+from gpujob.inpod.supervisor.protocol import HOOK_FOLDER, PACKAGE, PYTHON
 
 SCRIPT = "a shell script"
 """Stands for a launcher that cannot be seen from outside."""
@@ -34,7 +34,7 @@ _LAUNCHERS = {
     ("ray", "start"): "ray start",
     ("sshd",): "sshd",
 }
-_SUPERVISOR = f"from {PACKAGE}.main import"
+_OUR_PROGRAM = re.compile(rf"from {PACKAGE}\.\w+ import|{re.escape(HOOK_FOLDER)}")
 _LONGEST_NAME = 200
 
 
@@ -98,8 +98,9 @@ def set_command(container: Object, command: Sequence[str]) -> None:
 
 def launches(command: Sequence[str]) -> list[Launch]:
     """In the order in which they are written. Plain Python counts, as the launcher `python`."""
-    # In a finished pod, the user's words follow the program that starts the supervisor.
-    start = next((at + 1 for at, text in enumerate(command) if _SUPERVISOR in text), 0)
+    # In a finished pod, the user's words follow the programs of the hook and the supervisor.
+    start = max((at + 1 for at, text in enumerate(command) if _OUR_PROGRAM.search(text)), default=0)
+    start += bool(start) and "gpujob" in command[start : start + 1]  # A shell's $0.
     return list(_launches([_Word(text, item) for item, text in enumerate(command)][start:]))
 
 

@@ -15,6 +15,7 @@ from typing import Any
 Message = dict[str, Any]
 
 PACKAGE = "gpujob_supervisor"
+HOOK_FOLDER = "/etc/gpujob-hook"
 PROGRAM_FOLDER = "/etc/gpujob-supervisor"
 KEY_FILE = "key"
 ORDER_FOLDER = "/etc/gpujob-order"
