@@ -28,6 +28,8 @@ def test_a_sweep_runs_in_turn_and_is_compared(user):
     result = user.gpujob(*run, *sweep, "--", sys.executable, "-c", TRAIN, "{lr}")
     assert result.exit_code == 0, result.stderr
     assert user.gpujob("wait", "last", "--timeout=60").exit_code == 0
+    assert "image: python" in user.gpujob("run", "--dry-run", "--after=last", "true").stdout
+    assert "needs --image" in user.gpujob("run", "--after=nothing", "true").stderr
 
     table = user.gpujob("progress", "-l", "gpucloud.dev/sweep=s").stdout.splitlines()
     assert [row.split()[:6] for row in table[1:]] == [

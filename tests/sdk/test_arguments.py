@@ -86,6 +86,11 @@ def test_anything_else_is_named(arguments, error):
         gpujob.job(**arguments)
 
 
+def test_a_field_of_the_wrong_type_is_also_an_invalid_job():
+    with pytest.raises(gpujob.InvalidJob, match="gpus must be a whole number"):
+        gpujob.job(["true"], gpus="1")
+
+
 def test_so_does_the_local_cluster():
     with pytest.raises(TypeError, match=r"LocalCluster\(\): nodes must be a whole number"):
         gpujob.LocalCluster("2")

@@ -19,6 +19,7 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin
 
 import msgspec
 
+from gpujob.api.model import InvalidJob, Mistake
 from gpujob.api.validation import suggestion
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +47,17 @@ class _Mismatch(Exception):
         self.where = where
 
 
-def checked(function: F) -> F:
+class _WrongField(InvalidJob, TypeError):
+    def __init__(self, text: str) -> None:
+        super().__init__(Mistake((), text))
+
+
+def checked_as_job(function: F) -> F:
+    """`checked`, for a function whose callers catch `InvalidJob` for any mistake."""
+    return checked(function, _WrongField)
+
+
+def checked(function: F, refusal: Callable[[str], TypeError] = TypeError) -> F:
     """An annotation that is written as a string is not checked."""
     signature = inspect.signature(function)
 
@@ -55,7 +66,7 @@ def checked(function: F) -> F:
             bound = _bind(signature, args, kwargs)
         except (_Mismatch, TypeError) as error:
             name = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
-            raise TypeError(f"{name}(): {error}") from None
+            raise refusal(f"{name}(): {error}") from None
         return function(*bound.args, **bound.kwargs)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
@@ -95,7 +106,11 @@ def _argument(parameter: inspect.Parameter, value: Any) -> Any:
     if parameter.kind is parameter.VAR_POSITIONAL:  # `load(*paths)` and `load(paths)` are alike.
         items = value[0] if len(value) == 1 and _is_list(value[0]) else value
         return tuple(_convert(item, hint, name) for item in items)
-    if value is None and parameter.default is not parameter.empty:
+    if (
+        value is None
+        and parameter.default is not parameter.empty
+        and NoneType not in _options(hint)
+    ):
         return parameter.default
     return _convert(value, hint, name)
 

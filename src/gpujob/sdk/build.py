@@ -21,7 +21,7 @@ from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
 from gpujob.sdk import flags
-from gpujob.sdk.arguments import checked
+from gpujob.sdk.arguments import checked, checked_as_job
 from gpujob.sdk.caller import warn
 from gpujob.sdk.functions import calls
 from gpujob.sdk.like import document_like
@@ -39,7 +39,7 @@ _SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
 _warned_of: set[str] = set()
 
 
-@checked
+@checked_as_job
 def job(
     command: Sequence[str] | Callable[..., object] = (),
     *,
@@ -102,7 +102,7 @@ def job(
         k: flags.quantity(v) for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None
     }
     short_form = {
-        "image": image,
+        "image": _image_of(after) if image is None and not like else image,
         "command": [literal(word) for word in command] or None,
         "gpus": gpus,
         "gpuResource": gpu_resource,
@@ -215,13 +215,13 @@ def _as_argument(mistake: Mistake, arguments: Iterable[str]) -> Mistake:
 
 
 def _predecessor(job: str | GpuJob | Mapping[str, str]) -> object:
-    return (
-        {"job": job.name}
-        if isinstance(job, GpuJob)
-        else {"job": job}
-        if isinstance(job, str)
-        else job
-    )
+    if isinstance(job, Mapping):
+        return job
+    return {"job": job if isinstance(job, str) else job.name}
+
+
+def _image_of(after: Collection[object]) -> str | None:
+    return next((job.spec.image for job in after if isinstance(job, GpuJob)), None)
 
 
 def _variables(

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,7 +14,7 @@ from gpujob.cli import completing
 from gpujob.cli.options import connection_options, files_option, given, output_option
 from gpujob.cli.output import print_data
 from gpujob.cli.project import WithProjectSettings
-from gpujob.cli.session import read_files
+from gpujob.cli.session import read_files, with_client
 from gpujob.cli.standing import targeted
 from gpujob.cli.terminal import say, showing_warnings
 
@@ -226,6 +227,8 @@ def run(
     fields = {k: v for k, v in short_form.items() if source(k) is ParameterSource.COMMANDLINE}
     if not like:
         _check_source(command, files, fields, local)
+        if not (files or local or "image" in fields or targeted()):
+            fields["after"] = _with_the_job_that_has_an_image(fields.get("after", ()))
     _check_place(local, detach, shaped=nodes is not None or gpus_per_node is not None)
     if output and not (detach or dry_run):
         raise click.UsageError(
@@ -272,8 +275,14 @@ def _check_source(
         )
     if not files and not command and (local or "image" not in fields):
         raise click.UsageError("Give a file with -f, or a command after --.")
-    if not files and not local and "image" not in fields and not targeted():
-        raise click.UsageError("On a cluster a job needs --image. To run it here, add --local.")
+
+
+def _with_the_job_that_has_an_image(after: tuple[str, ...]) -> "list[str | gpujob.GpuJob]":
+    """`gpujob.job` takes the image of a job that it is to follow."""
+    with suppress(gpujob.JobNotFound):
+        if after and (first := with_client(lambda client: client.get(after[0]))).spec.image:
+            return [first, *after[1:]]
+    raise click.UsageError("On a cluster a job needs --image. To run it here, add --local.")
 
 
 def _check_place(local: bool, detach: bool, *, shaped: bool) -> None:
