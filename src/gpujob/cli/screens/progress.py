@@ -40,7 +40,7 @@ def write_csv(jobs: Sequence[Progress], stream: TextIO) -> None:
 
 
 def _one(job: Progress, width: Width) -> Iterator[Text]:
-    yield Text.assemble(plain(job.name, "bold"), "  ", phase_text(job.phase))
+    yield Text.assemble(plain(job.name, "bold"), "  ", phase_text(job.phase, job.suspended))
     left = _left(job) and f"{_left(job)} left{' in the epoch' * job.counts_one_epoch}"
     epoch = "" if job.epoch is None else f"epoch {job.epoch:g}"
     step = _step(job) and f"step {_step(job)}"
@@ -69,7 +69,7 @@ def _table(jobs: Sequence[Progress]) -> list[Text]:
             [
                 plain(job.name),
                 *(plain(job.parameters.get(name, "-")) for name in parameters),
-                phase_text(job.phase),
+                phase_text(job.phase, job.suspended),
                 plain(_step(job) or "-"),
                 plain(_left(job) or "-"),
                 *(plain(_number(points[-1].value) if points else "-") for points in curves),

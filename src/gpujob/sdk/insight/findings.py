@@ -29,8 +29,11 @@ class Result(msgspec.Struct, frozen=True, rename="camel"):
 
     def __repr__(self) -> str:
         """Short enough for a notebook, whatever the size of the job."""
-        values = msgspec.structs.asdict(self).items()
-        shown = (f"{name}={_BRIEF.repr(v)}" for name, v in values if v not in (None, "", (), {}))
+        shown = (
+            f"{field.name}={_BRIEF.repr(value)}"
+            for field in msgspec.structs.fields(self)
+            if (value := getattr(self, field.name)) not in (None, "", (), {}, field.default)
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

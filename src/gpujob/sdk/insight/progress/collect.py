@@ -44,6 +44,7 @@ class Progress(Result, frozen=True):
     metrics: dict[str, tuple[Point, ...]] = msgspec.field(default_factory=dict)
     note: str = ""
     """Why there are no numbers."""
+    suspended: bool = False
 
 
 async def read_progress(
@@ -84,9 +85,9 @@ async def _progress_of(
             if (curves := tracker.curves()) or tracker.step is not None:
                 left = tracker.seconds_left() if phase is Phase.RUNNING and is_live else None
                 place = (tracker.step, tracker.total, tracker.epoch, tracker.counts_one_epoch)
-                return Progress(*known, pod, *place, left, curves)
+                return Progress(*known, pod, *place, left, curves, suspended=job.suspended)
             note = "Its log shows no step or metric."
-    return Progress(*known, note=note or "It has not started.")
+    return Progress(*known, note=note or "It has not started.", suspended=job.suspended)
 
 
 async def _logs(
