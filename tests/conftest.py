@@ -23,7 +23,9 @@ CONTROLLERS_WITHOUT_NODES = (
 
 @pytest.fixture(scope="session", autouse=True)
 def _ctrl_c_works():
-    """A shell's background job ignores SIGINT, and so would every process that a test starts."""
+    """A shell's background job ignores these, and so would every process that a test starts."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -37,7 +37,7 @@ def members_of(kind):
     for base in (base for base in kind.__mro__ if base.__module__.startswith("gpujob")):
         names |= {*vars(base), *inspect.get_annotations(base)}
         if inspect.isfunction(constructor := vars(base).get("__init__")):
-            steps = dis.get_instructions(constructor)
+            steps = dis.get_instructions(inspect.unwrap(constructor))
             names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
     members = {"": call_of(kind)}
     for name in sorted(name for name in names if name in PROTOCOLS or name[0] != "_"):
