@@ -17,7 +17,7 @@ _CONTAINERS = ("containers", "initContainers")
 _UNSEEN = ("overhead",)
 
 _SUSPEND_FIRST = (
-    "can change only while the job is suspended and its pods are gone: suspend it first"
+    "can change only while the job is suspended and its pods have stopped: suspend it first"
 )
 # By the old object, so that one write may move the job and resume it.
 _IS_PARKED = (
