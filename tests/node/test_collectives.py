@@ -32,4 +32,5 @@ def test_mpirun_reaches_its_workers_over_ssh(jobs, example):
     assert (status["phase"], status["attempt"]) == ("Succeeded", 0)
     assert results(jobs.logs("mpi-master-0")) == expected("mpi")
     # sshd would run for ever, and hold the workers' GPUs.
-    jobs.kubectl("wait", "--for=delete", "pod/mpi-worker-0", "pod/mpi-worker-1", "--timeout=120s")
+    for worker in "mpi-worker-0", "mpi-worker-1":
+        jobs.pods.wait(worker, lambda pod: pod["status"]["phase"] in ("Succeeded", "Failed"))
