@@ -9,7 +9,7 @@ def stamp(number):
     return b"2030-01-01T00:00:00.%09dZ" % number
 
 
-async def end_of(texts):
+async def end_of(texts, size=SIZE):
     lines = [b"%s %s" % (stamp(number), text) for number, text in enumerate(texts)]
 
     async def last_lines(count):
@@ -17,7 +17,7 @@ async def end_of(texts):
         for start in range(0, len(data), 1000):
             yield data[start : start + 1000]
 
-    return [end async for end in read_end(last_lines, SIZE)][-1]
+    return [end async for end in read_end(last_lines, size)][-1]
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,8 @@ async def test_a_kubelets_complaint_is_not_a_log():
         yield b"unable to retrieve container logs for containerd://1"
 
     assert [end async for end in read_end(complain, SIZE)] == []
+
+
+async def test_a_log_of_many_short_lines_is_known_to_be_whole():
+    texts = [b"\n"] * 500
+    assert (await end_of(texts, size=256 * 1024)).is_whole

@@ -8,6 +8,7 @@ from typing import NamedTuple
 _FIRST_LINES = 200
 _MOST_LINES = 20_000
 _STAMP_BYTES = 40
+_SHORTEST_PART = 1024  # Runtimes cut at 8 or 16 KiB.
 _MOST_READ = 16 * 1024 * 1024
 
 
@@ -30,8 +31,9 @@ async def read_end(
         if data and not opening[:4].isdigit():
             return  # A kubelet that cannot read a log may still answer 200, with its complaint.
         end, held = _last_bytes(data, size)
-        # Fewer lines than were asked for prove nothing: a kubelet counts a long line's parts.
-        is_whole = held < size and (opening == opened_before or not data)
+        # A kubelet counts each part of a long line as a line.
+        most_parts = data.count(b"\n") + 1 + held // _SHORTEST_PART
+        is_whole = held < size and (most_parts < count or opening == opened_before)
         yield LogEnd(end, is_whole)
         if is_whole or held >= size or count == _MOST_LINES:
             return
