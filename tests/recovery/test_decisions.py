@@ -101,6 +101,14 @@ def test_a_silent_supervisor_costs_the_pods_and_no_retry():
     assert world.status.in_place.fallback == "NoAnswer"
 
 
+def test_an_order_that_a_kubelet_may_have_missed_is_given_twice_more():
+    world = running()
+    world.frozen = {"worker-2"}
+    world.crash("worker-0")
+    repeats = [world.wait(seconds).pods["worker-2"].order.repeats for seconds in (4, 2, 20, 30)]
+    assert repeats == [0, 1, 2, 2]
+
+
 def test_a_pod_that_ended_before_its_new_label_came_has_no_part_in_that_attempt():
     world = running()
     world.frozen = {"worker-2"}

@@ -67,3 +67,5 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """When the pod joined this attempt, unless it was made for it."""
     shape: str = ""
     """A hash of what the pod was made from, but for the job's size and attempt."""
+    repeats: int = 0
+    """How often it was given again, for a kubelet that may have missed it."""

@@ -7,7 +7,7 @@ its old processes. Until then the attempt is *gathering*.
 """
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -25,6 +25,9 @@ from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.teardown import grace_period
 
 _STRIKES = 3
+# A kubelet misses a change that comes while it is rewriting the volume, until its next sync a
+# minute later. Any further change wakes it.
+_REPEAT_AFTER = (timedelta(seconds=5), timedelta(seconds=25))
 _NO_SUCH_PROGRAM = re.compile('exec: "|executable file')
 
 
@@ -42,7 +45,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
         # It ended in the earlier attempt, just as it was relabelled, and so never joined this one.
         if pod.has_ended and pod.task in draft.task_states and _was_relabelled(draft, pod):
             draft.task_states[pod.task].forget({pod.index})
-    pods = [pod for state in draft.task_states.values() for pod in state.open_pods()]
+    pods = _open_pods(draft)
     has_begun = draft.observed.supervisors.begun == draft.status.attempt
     if has_begun or any(pod.phase == "Succeeded" for pod in pods):
         _update(draft, gathering=False)
@@ -82,7 +85,7 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
         if pod.order and not (held and pod.order.attempt == attempt):
             step, grace = HOLD if held else RUN, _grace(draft, pod)
             found.append((pod, Order(attempt, step, gather, grace, draft.second, pod.order.shape)))
-    hub = supervision.hub(draft.job)
+    hub, repeats = supervision.hub(draft.job), _repeats_due(draft)
     for state in draft.task_states.values():
         for index, pod in state.pods.items():
             if not pod.order or pod.deleted or pod.order.step == EXIT:
@@ -91,6 +94,8 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
                 found.append((pod, replace(pod.order, step=EXIT)))
             elif (pod.task, index) == hub and pod.order.gather != gather and state.is_open(index):
                 found.append((pod, replace(pod.order, gather=gather)))
+            elif pod.order.since and pod.order.repeats < repeats and state.is_open(index):
+                found.append((pod, replace(pod.order, repeats=repeats)))
     return found
 
 
@@ -183,21 +188,33 @@ def _was_relabelled(draft: StatusDraft, pod: Pod) -> bool:
     return bool(pod.order and (pod.order.attempt, pod.order.step) == (draft.status.attempt, RUN))
 
 
-def _has_waited_in_vain(draft: StatusDraft, pods: list[Pod]) -> bool:
+def _all_could_begin_at(draft: StatusDraft, pods: list[Pod]) -> datetime | None:
     """The clock starts once every pod runs, and the controller listens."""
     listening = draft.observed.supervisors.listening_since
     if not (listening and pods and len(pods) == draft.job.replicas):
-        return False
+        return None
     if any(pod.phase != "Running" for pod in pods):
+        return None
+    grace = timedelta(seconds=max(pod.order.grace if pod.order else 0 for pod in pods))
+    return max(listening, *(pod.running_since or pod.created for pod in pods)) + grace
+
+
+def _repeats_due(draft: StatusDraft) -> int:
+    start = draft.is_gathering and _all_could_begin_at(draft, _open_pods(draft))
+    return sum(draft.has_come(start + wait) for wait in _REPEAT_AFTER) if start else 0
+
+
+def _has_waited_in_vain(draft: StatusDraft, pods: list[Pod]) -> bool:
+    if not (start := _all_could_begin_at(draft, pods)):
         return False
     # A new pod's supervisor starts only after `setup`.
-    is_setting_up = getattr(draft.job.spec, "setup", None) and any(
-        not (p.order and p.order.since) for p in pods
-    )
+    is_setting_up = draft.job.spec.setup and any(not (p.order and p.order.since) for p in pods)
     patience = draft.timings.slow_start if is_setting_up else draft.timings.supervisors
-    grace = timedelta(seconds=max(pod.order.grace if pod.order else 0 for pod in pods))
-    start = max(listening, *(pod.running_since or pod.created for pod in pods))
-    return draft.has_come(start + grace + patience)
+    return draft.has_come(start + patience)
+
+
+def _open_pods(draft: StatusDraft) -> list[Pod]:
+    return [pod for state in draft.task_states.values() for pod in state.open_pods()]
 
 
 def _grace(draft: StatusDraft, pod: Pod) -> int:
