@@ -95,7 +95,7 @@ def test_the_day(gpujob, user, project):
         port = re.search(r"127\.0\.0\.1:(\d+)", forward.expect("127.0.0.1:"))[1]
         assert eventually(lambda: fetched(f"http://127.0.0.1:{port}/eval.py")) == EVAL
     assert gpujob("exec train -- printenv HF_TOKEN") == f"{TOKEN}\n"
-    assert "train.py" in gpujob("stacks train")
+    eventually(lambda: "train.py" in user.gpujob("stacks", "train").stdout)
     assert user.job("eval")["status"]["waiting"]["reason"] == "Predecessor"
 
     gpujob("wait train")

@@ -1,10 +1,12 @@
 """The job's own failures, as a node reports them."""
 
+import subprocess
+
 import pytest
 
 from tests.node.jobs import jobs_on, shell, task
 from tests.node.real.node import RealNode
-from tests.support.commands import invoke
+from tests.support.commands import environment
 
 pytestmark = pytest.mark.node
 
@@ -76,8 +78,13 @@ def test_the_last_lines_reach_the_status_and_every_log_outlives_its_pods_work(jo
     assert cause["message"].splitlines() == [*map(str, range(422, 501)), cause["exception"]]
 
     def logs(*flags):
-        namespace = jobs.history.of("crash")[0]["metadata"]["namespace"]
-        result = invoke(node.kubeconfig, "logs", "crash", "-n", namespace, "--no-prefix", *flags)
+        command = ["gpujob", "logs", "crash", "-n", jobs.namespace, "--no-prefix", *flags]
+        result = subprocess.run(
+            node.inside(*command) if isinstance(node, RealNode) else command,
+            env=environment(node.kubeconfig),
+            capture_output=True,
+            text=True,
+        )
         assert result.stderr == ""
         return result.stdout.splitlines()
 
