@@ -23,8 +23,9 @@ FREE_REPEATS = 2
 
 def assign(draft: StatusDraft, incident: Incident) -> Incident:
     """The incident as the policies are to see it."""
-    if draft.timers.is_stored(Event.POD_FAILED, incident.task_state.name, incident.index):
-        return replace(incident, event=Event.POD_FAILED, by_cluster=False)  # That was settled.
+    place = incident.task_state.name, incident.index
+    if incident.event is Event.POD_FAILED and draft.timers.is_stored(Event.POD_FAILED, *place):
+        return incident  # That was settled.
     if incident.cause.diagnosis == NODE_PRESSURE:
         if not keeps_happening(draft, incident):
             return incident

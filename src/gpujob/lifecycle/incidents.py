@@ -150,7 +150,9 @@ def _failure(draft: StatusDraft, task_state: TaskState, pod: Pod, cause: PodReas
 
 def _seen_to_crash(draft: StatusDraft, task_state: TaskState) -> set[int]:
     """The open indexes whose failure a timer is waiting on. No later eviction excuses it."""
-    timers = (*draft.timers.stored_for(Event.POD_FAILED), *draft.timers.stored_for("FirstCause"))
+    # The first release stored such a timer with no failure, so only the pod says what it was.
+    failed = draft.timers.stored_for(Event.POD_FAILED) if draft.status.failures else ()
+    timers = (*failed, *draft.timers.stored_for("FirstCause"))
     return {i for task, i in timers if task == task_state.name and task_state.is_open(i)}
 
 
