@@ -9,6 +9,7 @@ import subprocess
 import sys
 import termios
 
+import msgspec
 import pytest
 import yaml
 
@@ -140,7 +141,10 @@ def test_doctor_reports_a_cluster_that_it_cannot_use(user, tmp_path):
 def test_why_reads_kueues_queues(user):
     for kind, scope in [("LocalQueue", "Namespaced"), ("ClusterQueue", "Cluster")]:
         install_crd(user.cluster, stand_in(kind, scope))
-    store(user, "train", "Pending", message=describe_waiting(kueue.why_waiting("team", None)))
+    waiting = kueue.why_waiting("team", None)
+    store(user, "released", "Pending", message=describe_waiting(waiting))
+    assert "admit the job from queue team" in user.gpujob("why", "released").stdout
+    store(user, "train", "Pending", waiting=msgspec.to_builtins(waiting))
     assert "Kueue has no queue team." in user.gpujob("why", "train").stdout
 
     quota = {"flavors": [{"resources": [{"name": "nvidia.com/gpu", "nominalQuota": 32}]}]}

@@ -84,7 +84,8 @@ def test_the_requests_do_not_grow_with_the_jobs(desk):
     assert desk.gpujob("wait -l exp=lr --timeout 300ms").exit_code == 124
     assert desk.requests <= Counter({"list gpujobs": 2, "watch gpujobs": 1})
     assert desk.gpujob("delete --all").stdout.count("deleted") == 8
-    assert desk.requests == {"list gpujobs": 1, "delete gpujobs": 8}
+    late = Counter({"watch gpujobs": 1})  # `wait` may have sent it just as its time ran out.
+    assert desk.requests - late == {"list gpujobs": 1, "delete gpujobs": 8}
 
 
 def test_jobs_are_chosen_by_name_phase_and_time(desk):

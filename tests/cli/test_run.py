@@ -117,7 +117,7 @@ def test_a_name_that_is_taken_keeps_all_of_the_jobs_from_starting(user):
     )
     assert result.exit_code == 1
     assert "the job old already exists" in result.stderr
-    assert "`gpujob delete old`" in result.stderr
+    assert "add --replace" in result.stderr
     assert user.kubectl("get", "gj", "-oname").stdout == "gpujob.gpucloud.dev/old\n"
 
 

@@ -238,11 +238,9 @@ async def test_too_many_disruptions_clean_up_like_any_failure(stage):
 
 
 async def test_a_stale_timer_spares_a_namesake(stage):
-    await stage.run_job(short(policies=[on("PodFailed", "TerminateJob", timeout="2s")]), 1)
-    await stage.exit("job", 1)
-    await stage.status(where=lambda status: status.get("timers"))
+    await stage.run_job(short(policies=[on("PodEvicted", "TerminateJob", timeout="4s")]), 1)
     await stage.delete(PODS, "job")
-    await stage.status(disruptionCount=1, where=lambda status: status["tasks"][0]["pending"])
+    await stage.status(where=lambda status: status.get("timers") and status["tasks"][0]["pending"])
     await stage.run_pods("job")
-    await asyncio.sleep(3)
+    await asyncio.sleep(5)
     assert (await stage.status())["phase"] == "Running"

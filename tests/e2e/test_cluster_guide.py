@@ -13,6 +13,8 @@ from tests.support.commands import PATIENCE, User, code_blocks, environment, eve
 from tests.support.stage import eventually as soon
 from tests.support.stage import install_crd, open_stage
 
+pytestmark = pytest.mark.slow
+
 LAPTOP, DOCTOR, CLUSTER, MOVE, MAKE_QUEUE, QUEUED = code_blocks("clusters.md", "sh")
 KUEUE_KUBECONFIG = os.environ.get("GPUJOB_KUEUE_KUBECONFIG")
 

@@ -10,6 +10,8 @@ from tests.operate.helpers import eventually, kubeconfig_of
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document, short
 
+pytestmark = pytest.mark.slow
+
 WRITES = ("create", "update", "patch", "delete")
 SHORT_LEASE = ("--leader-elect", "--lease-duration=3")
 
