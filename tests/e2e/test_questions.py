@@ -16,11 +16,11 @@ pytestmark = pytest.mark.slow
 PAGE = (REPOSITORY / "docs/troubleshooting.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^##+ ([^\n]+)\n(.*?)(?=^##+ |\Z)", PAGE, re.MULTILINE | re.DOTALL))
 VARYING = {
+    r"\bdefault\b|test-[0-9a-f]{8}": "NAMESPACE",  # First: test-1234567d ends like a duration.
     r"\S*/site-packages(/\S+):\d+": r"\1",
     r"/\S*(\sdir\S*)?/hang\.py": "hang.py",
     r"\d{4}-\d\d-\d\d \d\d:\d\d|https://\S+|File [^,]+|\d+\.\d+|\b(\d+[dhms])+\b": "N",
     r"local-\d( and local-\d)?": "NODE",
-    r"\bdefault\b|test-[0-9a-f]{8}": "NAMESPACE",
     r"[█▒░]": "",
     r"[-x]+✗[-x]+|^ *[-x] \d (stopped|failed).*": "",  # The victims race.
     r"\s+": " ",
