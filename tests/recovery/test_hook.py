@@ -11,8 +11,11 @@ from pathlib import Path
 import pytest
 
 import gpujob
+from gpujob.api.hooks import reports_stalls
+from gpujob.api.job import Job
 from gpujob.inpod import hook
 from gpujob.inpod.supervisor import ranks
+from tests.support.specs import on
 
 HOOK = str(Path(hook.__file__).parent)
 WAIT = "print('up', flush=True); time.sleep(60)"
@@ -110,3 +113,17 @@ time.sleep(60)
     with running(code) as shell:
         ranks.stacks(shell)
     assert (tmp_path / "own").read_text() == "kept\n"
+
+
+@pytest.mark.parametrize(
+    ("policy", "is_asked"),
+    [
+        (on("Stalled", "RestartJob"), True),
+        (on("PodFailed", "Ignore"), True),
+        (on("Stalled", "Ignore"), False),
+        (on("*", "RestartJob", timeout="1m"), False),
+    ],
+)
+def test_stacks_do_not_end_a_silence_that_a_policy_is_watching(policy, is_asked):
+    job = gpujob.job(["python", "train.py"], stall_timeout="1m", policies=[policy])
+    assert reports_stalls(Job(job), "worker") == is_asked

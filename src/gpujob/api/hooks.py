@@ -10,6 +10,7 @@ from enum import StrEnum
 
 from gpujob.api import names
 from gpujob.api.job import Job
+from gpujob.api.policies import Action, Event
 from gpujob.api.status import Status
 from gpujob.api.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import PYTHON
@@ -58,8 +59,19 @@ def reports_stalls(job: Job, task: str) -> bool:
     return bool(
         job.spec.stall_timeout
         and not why_no_hook(job, task)
+        and not _may_sit_a_stall_out(job)
         and job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false"
         and container.get("terminationMessagePolicy") != "File"
+    )
+
+
+def _may_sit_a_stall_out(job: Job) -> bool:
+    """Stacks in the log would end the silence that such a policy is watching."""
+    policies = (*job.spec.policies, *(p for task in job.tasks.values() for p in task.policies))
+    return any(
+        {Event.STALLED, Event.ANY} & set(policy.all_events)
+        and (policy.delay or policy.action is Action.IGNORE)
+        for policy in policies
     )
 
 
