@@ -17,8 +17,10 @@ test: $(VENV)/.installed
 test-unit: $(VENV)/.installed-unit
 	$(BIN)/pytest -n 2 --dist loadfile --unit
 
+# The fault trial runs alone: beside busy tests, its controllers cannot keep a lease of 3 s.
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	$(BIN)/pytest -n 2 --dist loadfile -m slow --ignore tests/faults
+	$(BIN)/pytest -m slow tests/faults
 
 test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks
