@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gpujob.api.model import fingerprint
 from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES
 from tests.support.control_plane import start_control_plane
 from tests.support.specs import short, task
@@ -136,7 +137,8 @@ async def next_attempts(stage):
                 made[f"{kind.kind}/{name}"] = [content, item.get("spec", {}).get("ports")]
     text = json.dumps(made).replace(stage.namespace, "NAMESPACE")
     for job in (await stage.all(GPUJOBS)).values():
-        text = text.replace(job["metadata"]["uid"], "UID")
+        uid = job["metadata"]["uid"]
+        text = text.replace(uid, "UID").replace(fingerprint(uid), "UID")
     return json.loads(re.sub(r"kube-api-access-\w+", "kube-api-access", text))
 
 
