@@ -12,7 +12,6 @@ from tests.support.commands import REPOSITORY, User, code_blocks, environment, i
 
 # Any one of these takes longer to import than all the rest of `--help`.
 HEAVY = {"aiohttp", "asyncio", "cryptography", "msgspec", "rattler", "rich", "yaml"}
-DOCUMENTED_HERE = ["run", "logs", "wait", "watch", "suspend", "scale", "delete"]
 
 
 @pytest.fixture
@@ -89,12 +88,21 @@ def test_flags_go_before_or_after_the_command(user, tmp_path):
     assert "elsewhere" in user.gpujob("suspend", "job", "--context=elsewhere").stderr
 
 
-@pytest.mark.parametrize("name", DOCUMENTED_HERE)
-def test_every_flag_is_documented(name):
-    page = (REPOSITORY / "docs/cli.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
+def test_every_command_is_in_the_manual_and_its_help_has_every_flag(name, tmp_path):
+    assert f"`{name}`" in (REPOSITORY / "docs/cli.md").read_text(encoding="utf-8")
+    shown = invoke(tmp_path / "none", name, "--help").stdout.replace(",", " ").split()
     command = main.get_command(click.Context(main), name)
-    options = [p.opts for p in command.params if isinstance(p, click.Option)]
-    assert [flags for flags in options if not any(flag in page for flag in flags)] == []
+    assert {f for p in command.params if isinstance(p, click.Option) for f in p.opts} <= set(shown)
+
+
+@pytest.mark.parametrize("name", ["run", "rerun"])
+def test_each_flag_of_run_is_under_a_heading_for_its_task(name, tmp_path):
+    shown = invoke(tmp_path / "none", name, "--help").stdout
+    assert "\nFaults and time limits:\n  --max-retry" in shown
+    assert ("On this machine:" in shown) == (name == "run")
+    [rest] = shown.partition("Other options:\n")[2].splitlines()
+    assert "--help" in rest
 
 
 def test_the_page(user):

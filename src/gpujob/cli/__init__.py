@@ -13,23 +13,13 @@ from gpujob.cli.options import connection_options
 _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
 # To add a command, write `commands/NAME.py` and name it here.
 _SECTIONS = {
-    "Run": ["run", "rerun", "local"],
-    "Look": [
-        "watch",
-        "logs",
-        "progress",
-        "wait",
-        "list",
-        "describe",
-        "why",
-        "top",
-        "usage",
-        "doctor",
-    ],
-    "Reach in": ["exec", "port-forward", "cp", "stacks"],
-    "Act": [*_ACTIONS, "scale", "delete"],
-    "Without a cluster": ["validate", "render", "convert", "completion"],
-    "Operate": ["controller", "crd", "install"],
+    "Run a job": ["run", "rerun", "local"],
+    "Follow it": ["logs", "progress", "wait", "list", "top", "watch", "usage"],
+    "Find out what is wrong": ["why", "describe", "stacks", "doctor"],
+    "Reach into it": ["exec", "port-forward", "cp"],
+    "Change it": [*_ACTIONS, "scale", "delete"],
+    "Work with manifests": ["validate", "render", "convert"],
+    "Set up": ["install", "controller", "crd", "completion"],
 }
 _MODULES = {
     name: "actions" if name in _ACTIONS else name.replace("-", "_")

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 import gpujob
+from gpujob.cli.flag_sections import WithFlagSections
 from gpujob.cli.options import given
 from gpujob.cli.terminal import say
 
@@ -20,7 +21,7 @@ _OF_LOCAL = ("nodes", "gpus_per_node")
 _OF_THE_RUN = (*_WHERE, *_OF_LOCAL, "namespace", "local", "detach", "output", "fold", "no_prefix")
 
 
-class WithProjectSettings(click.Command):
+class WithProjectSettings(WithFlagSections):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)

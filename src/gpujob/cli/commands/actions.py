@@ -24,7 +24,7 @@ def resume(**choice: Any) -> None:
 @click.command()
 @acts_on_jobs
 def restart(**choice: Any) -> None:
-    """Replace all pods of jobs, without spending a retry."""
+    """Restart all ranks of jobs, without spending a retry."""
     for_each(lambda client, job: client.restart(job), "restarted", **choice)
 
 

@@ -30,7 +30,11 @@ if TYPE_CHECKING:
 def describe(
     names: Sequence[str], all_namespaces: bool, selector: str | None, output: str | None
 ) -> None:
-    """Show jobs in full: attempts on a timeline, and ranks as a grid."""
+    """Show jobs in full, with a timeline and a grid of ranks.
+
+    Each cell of the grid is a pod. Past 512 pods in a task, a cell shows the worst of several, and
+    the legend below it still gives exact ranks.
+    """
     from gpujob.cli.screens.describe import describe_screen
     from gpujob.sdk.insight import describe_all
 

@@ -46,7 +46,11 @@ def list_jobs(
     selector: str | None,
     output: str | None,
 ) -> None:
-    """List jobs, each with the reason why it waits or ended."""
+    """List jobs, each with the reason why it waits or ended.
+
+    PODS counts running pods, or succeeded ones once the job has succeeded. RESTARTS is retries
+    plus disruptions.
+    """
     from datetime import UTC, datetime
 
     from gpujob.cli.screens.jobs import job_table

@@ -58,17 +58,29 @@ def _parse_pattern(
     help="Only these pods, such as 0,4-7: by RANK if a plugin sets it, or else by index.",
 )
 @click.option(
-    "--grep", "pattern", metavar="REGEX", callback=_parse_pattern, help="Only lines that match."
+    "--grep",
+    "pattern",
+    metavar="REGEX",
+    callback=_parse_pattern,
+    help="Only lines that match this Python pattern.",
 )
 @click.option(
-    "--tail", type=click.IntRange(min=-1), default=-1, help="Only this many past lines of each pod."
+    "--tail",
+    type=click.IntRange(min=-1),
+    default=-1,
+    help="Only this many past lines of each container, counted before --grep.",
 )
 @click.option("--since", metavar="WHEN", help="Only lines newer than 10m, say, or than a time.")
 @click.option(
     "--attempt", type=click.IntRange(min=0), metavar="N", help="Only this attempt, counted from 0."
 )
 @click.option("-p", "--previous", is_flag=True, help="Only the attempt before the latest.")
-@click.option("--fold", is_flag=True, help="Print once a line that several ranks print.")
+@click.option(
+    "--fold",
+    is_flag=True,
+    help="Print once a line that several ranks print. With -f, it delays lines by up to 2 s "
+    "and holds at most 8 MiB.",
+)
 @click.option("--timestamps", is_flag=True, help="Show when each line was printed.")
 @click.option("--no-prefix", is_flag=True, help="Leave out the pod's name before each line.")
 @selector_option
@@ -90,7 +102,20 @@ def logs(
     selector: str | None,
     all_namespaces: bool,
 ) -> None:
-    """Print the logs of all of a job's pods, merged."""
+    """Print the logs of all of a job's pods, merged.
+
+    Lines come in the order of their timestamps, or with -f as they arrive. The prefix is
+    [task-index], with job/ before it for several jobs, and /container after it for any but a pod's
+    first. Logs that are gone or cut short are named on standard error.
+
+    Escape codes and control characters are removed, invalid UTF-8 is replaced, and a line is split
+    after 65,536 characters. With -f, a progress bar is redrawn on a terminal and printed every 5 s
+    in a pipe.
+
+    With -f, a connection that is cut, or silent for 2 minutes, is reopened where it was. If a
+    restart deletes a failed pod unread, the last lines in the job's status stand in. Once the job
+    is over, a pod that is still stopping is read until it has been silent for 3 s.
+    """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
 

@@ -33,6 +33,11 @@ def progress(
     """Show step, time left and metrics, read from the logs.
 
     One job gets its curves, and several get one table. CSV has a row for each point.
+
+    It reads what the node still has of rank 0's log, or the last rank's if that has no numbers.
+    Bars of downloads and of evaluation are passed over, and a line with no step of its own gets
+    the bar's. Every number was printed, except a time left that no bar shows, which comes from the
+    pace of the steps and needs a total. A curve keeps at most 2,000 points, and none is averaged.
     """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")

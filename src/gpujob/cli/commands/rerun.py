@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gpujob.cli.commands import run
+from gpujob.cli.flag_sections import WithFlagSections
 from gpujob.cli.session import job_argument, with_client
 
 # They choose another job, or a cluster that does not have this one.
@@ -17,7 +18,7 @@ _ONLY_OF_RUN: dict[str, Any] = {
 }
 
 
-@click.command()
+@click.command(cls=WithFlagSections, sections=run.SECTIONS)
 @partial(job_argument, parameter="old")
 def rerun(old: str, **flags: Any) -> None:
     """Run a job again as a new one, with changes.

@@ -21,6 +21,23 @@ from gpujob.cli.terminal import say, showing_warnings
 # What a file cannot hold, or what goes with it.
 _ALSO_FOR_FILES = ("code", "setup", "volume", "secret", "secret_env")
 
+SECTIONS = {
+    "What to run": "filename name image code setup workdir plugin label",
+    "Size": "replicas gpus gpu-resource cpu memory",
+    "Variables, tokens and data": "env secret-env secret volume",
+    "Faults and time limits": (
+        "max-retry restart-in-place preload stall-timeout deadline stop-signal stop-grace"
+    ),
+    "Sweeps and chains": "sweep max-parallel after",
+    "On a shared cluster": (
+        "queue priority-class node-selector toleration runtime-class service-account "
+        "image-pull-secret run-as-user"
+    ),
+    "On this machine": "local nodes gpus-per-node",
+    "Submitting and output": "detach replace dry-run no-settings output fold no-prefix",
+    "Connection": "namespace context kubeconfig",
+}
+
 
 def _parse_plugins(
     _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
@@ -57,16 +74,22 @@ def _parse_sweep(
 
 # A flag that `run` does not name below goes to `gpujob.job`, as the argument of the same name.
 # Flags end where the command begins, so that its own flags are not taken for ours.
-@click.command(cls=WithProjectSettings, context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=WithProjectSettings, sections=SECTIONS, context_settings={"allow_interspersed_args": False}
+)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]", shell_complete=completing.files)
 @files_option(required=False)
-@click.option("--name", help="The job's name. By default one is generated.")
-@click.option("--image", help="The container image. Needed only on a cluster.")
-@click.option("--gpus", type=click.IntRange(min=0), help="GPUs for each pod.  [default: 0]")
+@click.option("--name", metavar="NAME", help="By default the script's name and a random suffix.")
+@click.option("--image", metavar="IMAGE", help="The container image. Needed only on a cluster.")
+@click.option(
+    "--gpus", metavar="N", type=click.IntRange(min=0), help="GPUs for each pod.  [default: 0]"
+)
 @click.option(
     "--gpu-resource", metavar="NAME", help="What --gpus asks for.  [default: nvidia.com/gpu]"
 )
-@click.option("--replicas", type=click.IntRange(min=1), help="How many pods.  [default: 1]")
+@click.option(
+    "--replicas", metavar="N", type=click.IntRange(min=1), help="How many pods.  [default: 1]"
+)
 @click.option(
     "--plugin",
     "plugins",
@@ -84,7 +107,10 @@ def _parse_sweep(
     help="An environment variable. May repeat.",
 )
 @click.option(
-    "--max-retry", type=click.IntRange(min=0), help="Restarts after a failure.  [default: 0]"
+    "--max-retry",
+    metavar="N",
+    type=click.IntRange(min=0),
+    help="Restarts after a failure.  [default: 0]",
 )
 @click.option(
     "--code",
@@ -103,8 +129,12 @@ def _parse_sweep(
     multiple=True,
     help="A variable of your shell, passed through a Secret. May repeat.",
 )
-@click.option("--cpu", metavar="AMOUNT", help="CPUs to request for each pod, such as 8 or 500m.")
-@click.option("--memory", metavar="AMOUNT", help="Memory to request for each pod, such as 32Gi.")
+@click.option(
+    "--cpu", metavar="AMOUNT", help="Each pod's request, such as 8 or 500m. It sets no limit."
+)
+@click.option(
+    "--memory", metavar="AMOUNT", help="Each pod's request, such as 32Gi. It sets no limit."
+)
 @click.option("--workdir", metavar="DIR", help="The folder that the command starts in.")
 @click.option(
     "--node-selector",
@@ -117,7 +147,7 @@ def _parse_sweep(
     "--toleration",
     metavar="KEY[=VALUE][:EFFECT]",
     multiple=True,
-    help="A taint that the nodes may have. May repeat.",
+    help="A taint that the nodes may have. A part left out matches any. May repeat.",
 )
 @click.option("--service-account", metavar="NAME", help="The pods' service account.")
 @click.option(
@@ -140,7 +170,7 @@ def _parse_sweep(
     metavar="KEY=VALUE",
     multiple=True,
     callback=_parse_pairs,
-    help="A label for the job. May repeat.",
+    help="A label for the job, not its pods. May repeat.",
 )
 @click.option("--deadline", metavar="DURATION", help="Fail the job after this long, such as 12h.")
 @click.option(
@@ -155,8 +185,14 @@ def _parse_sweep(
     multiple=True,
     help="With --restart-in-place: import this ahead, or nothing with ''. May repeat.",
 )
-@click.option("--stop-signal", metavar="SIGNAL", help="What every rank gets before a planned stop.")
-@click.option("--stop-grace", metavar="DURATION", help="How long the ranks then have to save.")
+@click.option(
+    "--stop-signal",
+    metavar="SIGNAL",
+    help="What every rank gets before a planned stop.  [default: SIGTERM]",
+)
+@click.option(
+    "--stop-grace", metavar="DURATION", help="How long the ranks then have to save.  [default: 30s]"
+)
 @click.option(
     "--after",
     metavar="JOB",
@@ -172,18 +208,31 @@ def _parse_sweep(
     help="One job for each value, which replaces {NAME} in the command and in --env. May repeat.",
 )
 @click.option(
-    "--max-parallel", type=click.IntRange(min=1), help="With --sweep: how many jobs run at once."
+    "--max-parallel",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="With --sweep: how many jobs run at once.",
 )
 @click.option("--local", is_flag=True, help="Run on a cluster of its own, on this machine.")
-@click.option("--nodes", type=click.IntRange(min=1), help="With --local: how many nodes.")
+@click.option(
+    "--nodes",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="With --local: how many nodes.  [default: 1]",
+)
 @click.option(
     "--gpus-per-node",
+    metavar="N",
     type=click.IntRange(min=0),
-    help="With --local: each node's GPUs. By default, enough for the jobs.",
+    help="With --local: each node's GPUs. By default the machine's if each job, or each stage of "
+    "one, fits on them, or else enough counted ones for all the jobs.",
 )
 @click.option("-d", "--detach", is_flag=True, help="Submit, print the names and return.")
 @click.option(
-    "--replace", is_flag=True, help="If a job of that name is over, run it again as this."
+    "--replace",
+    is_flag=True,
+    help="If a job of that name is over, run it again as this one, keeping its attempts and "
+    "GPU-hours. Its volumes, queue, scheduling and tasks cannot change.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the jobs, and store nothing.")
 @click.option(

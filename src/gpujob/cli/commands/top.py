@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 def top(all_namespaces: bool, selector: str | None, once: bool, output: str | None) -> None:
     """Watch jobs, and the GPUs in use on each node.
 
-    In a terminal it stays up to date until you press q.
+    In a terminal it stays up to date until you press q, and says so if the cluster stops answering.
+    It counts every pod's GPUs, whoever made it, and marks a cordoned or unready node with !. A
+    small window leaves out full nodes and finished jobs first.
     """
     import logging
     from contextlib import aclosing

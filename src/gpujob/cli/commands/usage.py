@@ -45,6 +45,7 @@ def usage(
     """Sum GPU-hours, useful and lost.
 
     Lost hours were held by attempts that did not finish. Deleted jobs are not counted.
+    In CSV, a cell that a spreadsheet would take for a formula starts with an apostrophe.
     """
     from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
     from gpujob.sdk.insight import Usage
