@@ -3667,6 +3667,10 @@ spec:
                           required:
                           - containers
                       description: The pod template. Its restartPolicy defaults to Never.
+                      x-kubernetes-validations:
+                      - rule: size(self.?spec.containers.orValue([])) > 0
+                        message: a pod needs at least one container
+                        fieldPath: ".spec"
                     replicas:
                       type: integer
                       format: int32
@@ -3751,6 +3755,13 @@ spec:
                           fieldPath: ".exitCode"
                       description: Policies for this task's pods, tried before the job's.
                       maxItems: 64
+                      x-kubernetes-validations:
+                      - rule: size(self) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)
+                        message: an event may appear in only one policy
+                      - rule: "!self.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
+                        message: the event * cannot be used together with other events
+                      - rule: size(self) < 2 || self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))
+                        message: an exit code may appear in only one policy
                     dependsOn:
                       type: object
                       properties:
@@ -3820,6 +3831,10 @@ spec:
                       - totalPartitions
                       - partitionSize
                       description: Splits the pods into equal runs, for RestartPartition.
+                      x-kubernetes-validations:
+                      - rule: self.?minPartitions.orValue(0) <= self.totalPartitions
+                        message: must not exceed totalPartitions
+                        fieldPath: ".minPartitions"
                     topologyPolicy:
                       type: string
                       enum:
@@ -3854,7 +3869,7 @@ spec:
                               x-kubernetes-validations:
                               - rule: "!(has(self.minCount) && has(self.minGroupCount))"
                                 message: set at most one of minCount and minGroupCount
-                              - rule: has(self.minGroupCount) == has(oldSelf.minGroupCount) && (!has(self.minGroupCount) || self.minGroupCount == oldSelf.minGroupCount)
+                              - rule: "[dyn(self.?minGroupCount)] == [dyn(oldSelf.?minGroupCount)]"
                                 message: cannot be changed after the job is created
                                 fieldPath: ".minGroupCount"
                           description: Exactly one of basic and gang. By default gang for several pods and basic for one.
@@ -3864,7 +3879,7 @@ spec:
                           - rule: has(self.gang) == has(oldSelf.gang)
                             message: cannot be changed after the job is created
                             fieldPath: ".gang"
-                          - rule: has(self.basic) == has(oldSelf.basic) && (!has(self.basic) || self.basic == oldSelf.basic)
+                          - rule: "[dyn(self.?basic)] == [dyn(oldSelf.?basic)]"
                             message: cannot be changed after the job is created
                             fieldPath: ".basic"
                         schedulingConstraints:
@@ -3942,68 +3957,53 @@ spec:
                       - rule: has(self.schedulingPolicy) == has(oldSelf.schedulingPolicy)
                         message: cannot be changed after the job is created
                         fieldPath: ".schedulingPolicy"
-                      - rule: has(self.schedulingConstraints) == has(oldSelf.schedulingConstraints) && (!has(self.schedulingConstraints) || self.schedulingConstraints == oldSelf.schedulingConstraints)
+                      - rule: "[dyn(self.?schedulingConstraints)] == [dyn(oldSelf.?schedulingConstraints)]"
                         message: cannot be changed after the job is created
                         fieldPath: ".schedulingConstraints"
-                      - rule: has(self.disruptionMode) == has(oldSelf.disruptionMode) && (!has(self.disruptionMode) || self.disruptionMode == oldSelf.disruptionMode)
+                      - rule: "[dyn(self.?disruptionMode)] == [dyn(oldSelf.?disruptionMode)]"
                         message: cannot be changed after the job is created
                         fieldPath: ".disruptionMode"
-                      - rule: has(self.resourceClaims) == has(oldSelf.resourceClaims) && (!has(self.resourceClaims) || self.resourceClaims == oldSelf.resourceClaims)
+                      - rule: "[dyn(self.?resourceClaims)] == [dyn(oldSelf.?resourceClaims)]"
                         message: cannot be changed after the job is created
                         fieldPath: ".resourceClaims"
+                      - rule: "!self.?schedulingPolicy.?gang.?minGroupCount.hasValue()"
+                        message: "a task has no groups: use minCount"
+                        fieldPath: ".schedulingPolicy.gang.minGroupCount"
                   required:
                   - name
                   - template
                   x-kubernetes-validations:
-                  - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
-                    message: an event may appear in only one policy
-                    fieldPath: ".policies"
-                  - rule: "!has(self.policies) || !self.policies.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.policies.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
-                    message: the event * cannot be used together with other events
-                    fieldPath: ".policies"
-                  - rule: "!has(self.policies) || size(self.policies) < 2 || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
-                    message: an exit code may appear in only one policy
-                    fieldPath: ".policies"
                   - rule: "!has(self.minAvailable) || self.minAvailable <= self.replicas"
                     message: must not exceed the task's replicas
                     fieldPath: ".minAvailable"
                   - rule: "!has(self.partitionPolicy) || self.replicas == self.partitionPolicy.totalPartitions * self.partitionPolicy.partitionSize"
                     message: must equal totalPartitions times partitionSize
                     fieldPath: ".replicas"
-                  - rule: "!has(self.partitionPolicy) || self.partitionPolicy.?minPartitions.orValue(0) <= self.partitionPolicy.totalPartitions"
-                    message: must not exceed totalPartitions
-                    fieldPath: ".partitionPolicy.minPartitions"
                   - rule: "!has(self.minAvailable) || self.?partitionPolicy.?minPartitions.orValue(0) == 0 || self.minAvailable == self.partitionPolicy.minPartitions * self.partitionPolicy.partitionSize"
                     message: must equal minPartitions times partitionSize
                     fieldPath: ".minAvailable"
                   - rule: self.?scheduling.?schedulingPolicy.?gang.?minCount.orValue(0) <= self.replicas
                     message: must not exceed the task's replicas
                     fieldPath: ".scheduling.schedulingPolicy.gang.minCount"
-                  - rule: "!self.?scheduling.?schedulingPolicy.?gang.?minGroupCount.hasValue()"
-                    message: "a task has no groups: use minCount"
-                    fieldPath: ".scheduling.schedulingPolicy.gang.minGroupCount"
-                  - rule: has(self.template.spec) && size(self.template.spec.containers) > 0
-                    message: a pod needs at least one container
-                    fieldPath: ".template.spec"
                   - rule: has(self.scheduling) == has(oldSelf.scheduling)
                     message: cannot be changed after the job is created
                     fieldPath: ".scheduling"
                   - rule: "self.template == oldSelf.template || has(self.template.spec) && [dyn(self.template.?metadata)] == [dyn(oldSelf.template.?metadata)] && [[[dyn(self.template.spec.?activeDeadlineSeconds), dyn(self.template.spec.?automountServiceAccountToken), dyn(self.template.spec.?dnsConfig), dyn(self.template.spec.?dnsPolicy), dyn(self.template.spec.?enableServiceLinks), dyn(self.template.spec.?ephemeralContainers), dyn(self.template.spec.?evictionResponders), dyn(self.template.spec.?hostAliases), dyn(self.template.spec.?hostIPC), dyn(self.template.spec.?hostNetwork), dyn(self.template.spec.?hostPID), dyn(self.template.spec.?hostUsers), dyn(self.template.spec.?hostname), dyn(self.template.spec.?hostnameOverride), dyn(self.template.spec.?imagePullSecrets), dyn(self.template.spec.?nodeName), dyn(self.template.spec.?os), dyn(self.template.spec.?preemptionPolicy), dyn(self.template.spec.?priority), dyn(self.template.spec.?priorityClassName), dyn(self.template.spec.?readinessGates), dyn(self.template.spec.?resourceClaims), dyn(self.template.spec.?restartPolicy), dyn(self.template.spec.?runtimeClassName), dyn(self.template.spec.?schedulerName), dyn(self.template.spec.?schedulingGates), dyn(self.template.spec.?schedulingGroup), dyn(self.template.spec.?securityContext), dyn(self.template.spec.?serviceAccount), dyn(self.template.spec.?serviceAccountName), dyn(self.template.spec.?setHostnameAsFQDN), dyn(self.template.spec.?shareProcessNamespace), dyn(self.template.spec.?subdomain), dyn(self.template.spec.?terminationGracePeriodSeconds), dyn(self.template.spec.?topologySpreadConstraints), dyn(self.template.spec.?volumes)]], has(self.template.spec.containers) ? self.template.spec.containers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : [], has(self.template.spec.initContainers) ? self.template.spec.initContainers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : []] == [[[dyn(oldSelf.template.spec.?activeDeadlineSeconds), dyn(oldSelf.template.spec.?automountServiceAccountToken), dyn(oldSelf.template.spec.?dnsConfig), dyn(oldSelf.template.spec.?dnsPolicy), dyn(oldSelf.template.spec.?enableServiceLinks), dyn(oldSelf.template.spec.?ephemeralContainers), dyn(oldSelf.template.spec.?evictionResponders), dyn(oldSelf.template.spec.?hostAliases), dyn(oldSelf.template.spec.?hostIPC), dyn(oldSelf.template.spec.?hostNetwork), dyn(oldSelf.template.spec.?hostPID), dyn(oldSelf.template.spec.?hostUsers), dyn(oldSelf.template.spec.?hostname), dyn(oldSelf.template.spec.?hostnameOverride), dyn(oldSelf.template.spec.?imagePullSecrets), dyn(oldSelf.template.spec.?nodeName), dyn(oldSelf.template.spec.?os), dyn(oldSelf.template.spec.?preemptionPolicy), dyn(oldSelf.template.spec.?priority), dyn(oldSelf.template.spec.?priorityClassName), dyn(oldSelf.template.spec.?readinessGates), dyn(oldSelf.template.spec.?resourceClaims), dyn(oldSelf.template.spec.?restartPolicy), dyn(oldSelf.template.spec.?runtimeClassName), dyn(oldSelf.template.spec.?schedulerName), dyn(oldSelf.template.spec.?schedulingGates), dyn(oldSelf.template.spec.?schedulingGroup), dyn(oldSelf.template.spec.?securityContext), dyn(oldSelf.template.spec.?serviceAccount), dyn(oldSelf.template.spec.?serviceAccountName), dyn(oldSelf.template.spec.?setHostnameAsFQDN), dyn(oldSelf.template.spec.?shareProcessNamespace), dyn(oldSelf.template.spec.?subdomain), dyn(oldSelf.template.spec.?terminationGracePeriodSeconds), dyn(oldSelf.template.spec.?topologySpreadConstraints), dyn(oldSelf.template.spec.?volumes)]], has(oldSelf.template.spec.containers) ? oldSelf.template.spec.containers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : [], has(oldSelf.template.spec.initContainers) ? oldSelf.template.spec.initContainers.map(c, [dyn(c.?args), dyn(c.?command), dyn(c.?env), dyn(c.?envFrom), dyn(c.?image), dyn(c.?imagePullPolicy), dyn(c.?lifecycle), dyn(c.?livenessProbe), dyn(c.?name), dyn(c.?ports), dyn(c.?readinessProbe), dyn(c.?resizePolicy), dyn(c.?restartPolicy), dyn(c.?restartPolicyRules), dyn(c.?securityContext), dyn(c.?startupProbe), dyn(c.?stdin), dyn(c.?stdinOnce), dyn(c.?terminationMessagePath), dyn(c.?terminationMessagePolicy), dyn(c.?tty), dyn(c.?volumeDevices), dyn(c.?volumeMounts), dyn(c.?workingDir)]) : []]"
                     message: cannot be changed after the job is created, but for a suspended job's nodeSelector, tolerations, affinity and resources
                     fieldPath: ".template"
-                  - rule: has(self.maxRetry) == has(oldSelf.maxRetry) && (!has(self.maxRetry) || self.maxRetry == oldSelf.maxRetry)
+                  - rule: "[dyn(self.?maxRetry)] == [dyn(oldSelf.?maxRetry)]"
                     message: cannot be changed after the job is created
                     fieldPath: ".maxRetry"
-                  - rule: has(self.policies) == has(oldSelf.policies) && (!has(self.policies) || self.policies == oldSelf.policies)
+                  - rule: "[dyn(self.?policies)] == [dyn(oldSelf.?policies)]"
                     message: cannot be changed after the job is created
                     fieldPath: ".policies"
-                  - rule: has(self.dependsOn) == has(oldSelf.dependsOn) && (!has(self.dependsOn) || self.dependsOn == oldSelf.dependsOn)
+                  - rule: "[dyn(self.?dependsOn)] == [dyn(oldSelf.?dependsOn)]"
                     message: cannot be changed after the job is created
                     fieldPath: ".dependsOn"
-                  - rule: has(self.partitionPolicy) == has(oldSelf.partitionPolicy) && (!has(self.partitionPolicy) || self.partitionPolicy == oldSelf.partitionPolicy)
+                  - rule: "[dyn(self.?partitionPolicy)] == [dyn(oldSelf.?partitionPolicy)]"
                     message: cannot be changed after the job is created
                     fieldPath: ".partitionPolicy"
-                  - rule: has(self.topologyPolicy) == has(oldSelf.topologyPolicy) && (!has(self.topologyPolicy) || self.topologyPolicy == oldSelf.topologyPolicy)
+                  - rule: "[dyn(self.?topologyPolicy)] == [dyn(oldSelf.?topologyPolicy)]"
                     message: cannot be changed after the job is created
                     fieldPath: ".topologyPolicy"
                 description: The job's roles.
@@ -4012,6 +4012,11 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
+                x-kubernetes-validations:
+                - rule: self.map(t, t.replicas).sum() <= 100000
+                  message: a job may have at most 100000 pods
+                - rule: self.all(t, !has(t.dependsOn) || !has(t.dependsOn.name) || !(t.name in t.dependsOn.name) && self.filter(u, u.name in t.dependsOn.name).size() == size(t.dependsOn.name))
+                  message: dependsOn may name only other tasks of the job
               plugins:
                 type: object
                 additionalProperties:
@@ -4122,10 +4127,10 @@ spec:
                   - rule: oldSelf.hasValue() || has(self.volumeClaimName) != has(self.volumeClaim)
                     message: set exactly one of volumeClaimName and volumeClaim
                     optionalOldSelf: true
-                  - rule: has(self.volumeClaim) || has(self.volumeClaimName) == has(oldSelf.volumeClaimName) && (!has(self.volumeClaimName) || self.volumeClaimName == oldSelf.volumeClaimName)
+                  - rule: has(self.volumeClaim) || [dyn(self.?volumeClaimName)] == [dyn(oldSelf.?volumeClaimName)]
                     message: cannot be changed after the job is created
                     fieldPath: ".volumeClaimName"
-                  - rule: has(self.volumeClaim) == has(oldSelf.volumeClaim) && (!has(self.volumeClaim) || self.volumeClaim == oldSelf.volumeClaim)
+                  - rule: "[dyn(self.?volumeClaim)] == [dyn(oldSelf.?volumeClaim)]"
                     message: cannot be changed after the job is created
                     fieldPath: ".volumeClaim"
                 description: Volumes that all pods share.
@@ -4210,6 +4215,13 @@ spec:
                     fieldPath: ".exitCode"
                 description: What to do on an event or exit code. The first match wins.
                 maxItems: 64
+                x-kubernetes-validations:
+                - rule: size(self) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)
+                  message: an event may appear in only one policy
+                - rule: "!self.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
+                  message: the event * cannot be used together with other events
+                - rule: size(self) < 2 || self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))
+                  message: an exit code may appear in only one policy
               maxRetry:
                 type: integer
                 format: int32
@@ -4285,7 +4297,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: "!(has(self.minCount) && has(self.minGroupCount))"
                           message: set at most one of minCount and minGroupCount
-                        - rule: has(self.minGroupCount) == has(oldSelf.minGroupCount) && (!has(self.minGroupCount) || self.minGroupCount == oldSelf.minGroupCount)
+                        - rule: "[dyn(self.?minGroupCount)] == [dyn(oldSelf.?minGroupCount)]"
                           message: cannot be changed after the job is created
                           fieldPath: ".minGroupCount"
                     description: Exactly one of basic and gang. By default gang for several pods and basic for one.
@@ -4295,7 +4307,7 @@ spec:
                     - rule: has(self.gang) == has(oldSelf.gang)
                       message: cannot be changed after the job is created
                       fieldPath: ".gang"
-                    - rule: has(self.basic) == has(oldSelf.basic) && (!has(self.basic) || self.basic == oldSelf.basic)
+                    - rule: "[dyn(self.?basic)] == [dyn(oldSelf.?basic)]"
                       message: cannot be changed after the job is created
                       fieldPath: ".basic"
                   schedulingConstraints:
@@ -4373,13 +4385,13 @@ spec:
                 - rule: has(self.schedulingPolicy) == has(oldSelf.schedulingPolicy)
                   message: cannot be changed after the job is created
                   fieldPath: ".schedulingPolicy"
-                - rule: has(self.schedulingConstraints) == has(oldSelf.schedulingConstraints) && (!has(self.schedulingConstraints) || self.schedulingConstraints == oldSelf.schedulingConstraints)
+                - rule: "[dyn(self.?schedulingConstraints)] == [dyn(oldSelf.?schedulingConstraints)]"
                   message: cannot be changed after the job is created
                   fieldPath: ".schedulingConstraints"
-                - rule: has(self.disruptionMode) == has(oldSelf.disruptionMode) && (!has(self.disruptionMode) || self.disruptionMode == oldSelf.disruptionMode)
+                - rule: "[dyn(self.?disruptionMode)] == [dyn(oldSelf.?disruptionMode)]"
                   message: cannot be changed after the job is created
                   fieldPath: ".disruptionMode"
-                - rule: has(self.resourceClaims) == has(oldSelf.resourceClaims) && (!has(self.resourceClaims) || self.resourceClaims == oldSelf.resourceClaims)
+                - rule: "[dyn(self.?resourceClaims)] == [dyn(oldSelf.?resourceClaims)]"
                   message: cannot be changed after the job is created
                   fieldPath: ".resourceClaims"
               schedulerName:
@@ -4683,15 +4695,6 @@ spec:
                     description: How long the ranks then have to save. By default the pod's own, or 30s.
                 description: How ranks are warned before a suspend, preemption, scaling or deadline.
             x-kubernetes-validations:
-            - rule: "!has(self.policies) || size(self.policies) < 2 || ['*', 'PodFailed', 'PodEvicted', 'PodPending', 'TaskCompleted', 'TaskFailed', 'Unknown', 'Stalled', 'JobUpdated'].all(e, self.policies.filter(p, (has(p.event) && p.event == e || has(p.events) && e in p.events)).size() <= 1)"
-              message: an event may appear in only one policy
-              fieldPath: ".policies"
-            - rule: "!has(self.policies) || !self.policies.exists(p, (has(p.event) && p.event == '*' || has(p.events) && '*' in p.events)) || self.policies.all(p, (!has(p.event) || p.event == '*') && (!has(p.events) || p.events.all(e, e == '*')))"
-              message: the event * cannot be used together with other events
-              fieldPath: ".policies"
-            - rule: "!has(self.policies) || size(self.policies) < 2 || self.policies.all(p, !has(p.exitCode) || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))"
-              message: an exit code may appear in only one policy
-              fieldPath: ".policies"
             - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.podLabels) || has(self.podAnnotations))"
               message: a job has either tasks or the short form (image, command, workingDir, env, envFrom, resources, gpus, gpuResource, replicas, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations), never both
               fieldPath: ".tasks"
@@ -4701,28 +4704,22 @@ spec:
             - rule: has(self.tasks) || has(self.gpus)
               message: required, unless the job has tasks; it may be 0
               fieldPath: ".gpus"
-            - rule: "!has(self.tasks) || (has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1)) <= 100000"
-              message: a job may have at most 100000 pods
-              fieldPath: ".tasks"
             - rule: "!has(self.minAvailable) || self.minAvailable <= (has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
               message: must not exceed the job's total replicas
               fieldPath: ".minAvailable"
             - rule: "!has(self.minSuccess) || self.minSuccess <= (has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
               message: must not exceed the job's total replicas
               fieldPath: ".minSuccess"
-            - rule: "self.?scheduling.?schedulingPolicy.?gang.?minCount.orValue(0) <= (has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
+            - rule: "!has(self.scheduling) || self.?scheduling.?schedulingPolicy.?gang.?minCount.orValue(0) <= (has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
               message: must not exceed the job's total replicas
               fieldPath: ".scheduling.schedulingPolicy.gang.minCount"
-            - rule: "self.?scheduling.?schedulingPolicy.?gang.?minGroupCount.orValue(0) <= (has(self.tasks) ? size(self.tasks) : 0)"
+            - rule: "!has(self.scheduling) || self.scheduling.?schedulingPolicy.?gang.?minGroupCount.orValue(0) <= (has(self.tasks) ? size(self.tasks) : 0)"
               message: must not exceed the number of tasks
               fieldPath: ".scheduling.schedulingPolicy.gang.minGroupCount"
-            - rule: "!has(self.tasks) || self.tasks.all(t, !has(t.dependsOn) || !has(t.dependsOn.name) || !(t.name in t.dependsOn.name) && self.tasks.filter(u, u.name in t.dependsOn.name).size() == size(t.dependsOn.name))"
-              message: dependsOn may name only other tasks of the job
-              fieldPath: ".tasks"
-            - rule: has(self.tasks) == has(oldSelf.tasks) && (!has(self.tasks) || self.tasks.map(entry, entry.name) == oldSelf.tasks.map(entry, entry.name))
+            - rule: "(has(self.tasks) ? self.tasks.map(entry, entry.name) : []) == (has(oldSelf.tasks) ? oldSelf.tasks.map(entry, entry.name) : [])"
               message: tasks cannot be added, removed, renamed or reordered after the job is created
               fieldPath: ".tasks"
-            - rule: has(self.volumes) == has(oldSelf.volumes) && (!has(self.volumes) || self.volumes.map(entry, entry.mountPath) == oldSelf.volumes.map(entry, entry.mountPath))
+            - rule: "(has(self.volumes) ? self.volumes.map(entry, entry.mountPath) : []) == (has(oldSelf.volumes) ? oldSelf.volumes.map(entry, entry.mountPath) : [])"
               message: volumes cannot be added, removed, renamed or reordered after the job is created
               fieldPath: ".volumes"
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
@@ -4730,31 +4727,31 @@ spec:
               fieldPath: ".scheduling"
             - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations, code, setup: these cannot be changed after the job is created"
-            - rule: has(self.env) == has(oldSelf.env) && (!has(self.env) || self.env == oldSelf.env) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+            - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"
-            - rule: has(self.plugins) == has(oldSelf.plugins) && (!has(self.plugins) || self.plugins == oldSelf.plugins) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+            - rule: "[dyn(self.?plugins)] == [dyn(oldSelf.?plugins)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".plugins"
-            - rule: has(self.minSuccess) == has(oldSelf.minSuccess) && (!has(self.minSuccess) || self.minSuccess == oldSelf.minSuccess)
+            - rule: "[dyn(self.?minSuccess)] == [dyn(oldSelf.?minSuccess)]"
               message: cannot be changed after the job is created
               fieldPath: ".minSuccess"
-            - rule: has(self.policies) == has(oldSelf.policies) && (!has(self.policies) || self.policies == oldSelf.policies) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+            - rule: "[dyn(self.?policies)] == [dyn(oldSelf.?policies)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".policies"
-            - rule: has(self.schedulerName) == has(oldSelf.schedulerName) && (!has(self.schedulerName) || self.schedulerName == oldSelf.schedulerName)
+            - rule: "[dyn(self.?schedulerName)] == [dyn(oldSelf.?schedulerName)]"
               message: cannot be changed after the job is created
               fieldPath: ".schedulerName"
-            - rule: has(self.queue) == has(oldSelf.queue) && (!has(self.queue) || self.queue == oldSelf.queue)
+            - rule: "[dyn(self.?queue)] == [dyn(oldSelf.?queue)]"
               message: cannot be changed after the job is created
               fieldPath: ".queue"
-            - rule: has(self.networkTopology) == has(oldSelf.networkTopology) && (!has(self.networkTopology) || self.networkTopology == oldSelf.networkTopology)
+            - rule: "[dyn(self.?networkTopology)] == [dyn(oldSelf.?networkTopology)]"
               message: cannot be changed after the job is created
               fieldPath: ".networkTopology"
-            - rule: has(self.recovery) == has(oldSelf.recovery) && (!has(self.recovery) || self.recovery == oldSelf.recovery) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+            - rule: "[dyn(self.?recovery)] == [dyn(oldSelf.?recovery)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".recovery"
-            - rule: has(self.stop) == has(oldSelf.stop) && (!has(self.stop) || self.stop == oldSelf.stop) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+            - rule: "[dyn(self.?stop)] == [dyn(oldSelf.?stop)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".stop"
           status:
@@ -5385,6 +5382,6 @@ spec:
         - rule: "[dyn(self.spec.?gpuResource)] == [dyn(oldSelf.spec.?gpuResource)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods have stopped: suspend it first"
           fieldPath: ".spec.gpuResource"
-        - rule: "!has(self.spec.tasks) || !has(oldSelf.spec.tasks) || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || self.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) == oldSelf.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []])"
+        - rule: "!has(self.spec.tasks) || !has(oldSelf.spec.tasks) || self.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) == oldSelf.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
           message: "a template's nodeSelector, tolerations, affinity and resources can change only while the job is suspended and its pods have stopped: suspend it first"
           fieldPath: ".spec.tasks"

@@ -46,20 +46,22 @@ def _published(schema: Object) -> Object:
     """A copy in which each Python type has given way to its CEL rules."""
     result = dict(schema)
     kind = result.pop(PYTHON_TYPE, None)
-    if rules := [*RULES.get(kind, []), *update_rules(kind)]:
-        result["x-kubernetes-validations"] = [_validation(rule) for rule in rules]
     for key in ("items", "additionalProperties"):
         if key in schema:
             result[key] = _published(schema[key])
     if "properties" in schema:
         result["properties"] = {name: _published(s) for name, s in schema["properties"].items()}
+    for rule in [*RULES.get(kind, []), *update_rules(kind)]:
+        first, _, rest = rule.field.partition(".")
+        place, path = (result["properties"][first], rest) if rule.on_field else (result, rule.field)
+        place.setdefault("x-kubernetes-validations", []).append(_validation(rule, path))
     return result
 
 
-def _validation(rule: Rule) -> Object:
+def _validation(rule: Rule, path: str) -> Object:
     validation: Object = {"rule": rule.cel, "message": rule.message}
-    if rule.field:
-        validation["fieldPath"] = f".{rule.field}"
+    if path:
+        validation["fieldPath"] = f".{path}"
     if rule.also_on_create:
         validation["optionalOldSelf"] = True
     return validation

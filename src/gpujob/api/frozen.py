@@ -38,24 +38,21 @@ MUTABLE: dict[type, set[str]] = {
 """A field of these types is frozen unless it is listed here or has a rule of its own below."""
 
 
-def _unchanged(field: str, view: str = "") -> str:
-    # `self.?a == oldSelf.?a` is shorter, but the server cannot bound an optional's cost.
-    return (
-        f"has(self.{field}) == has(oldSelf.{field})"
-        f" && (!has(self.{field}) || self.{field}{view} == oldSelf.{field}{view})"
-    )
+def _unchanged(field: str) -> str:
+    return movable.unchanged(movable.listed("@", [field]))
 
 
 def _same_entries(field: str, key: str) -> Rule:
     message = f"{field} cannot be added, removed, renamed or reordered after the job is created"
-    return Rule(field, message, _unchanged(field, f".map(entry, entry.{key})"))
+    keys = f"(has(@.{field}) ? @.{field}.map(entry, entry.{key}) : [])"
+    return Rule(field, message, movable.unchanged(keys))
 
 
 def _same_presence(field: str) -> Rule:
     return Rule(field, _FROZEN, f"has(self.{field}) == has(oldSelf.{field})")
 
 
-# One rule for them all, since the server evaluates every rule on every write of the status.
+# One rule for them all, since each rule has a cost of its own on every write of the status.
 FROZEN_TOGETHER = (
     "workingDir",
     "envFrom",

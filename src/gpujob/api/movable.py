@@ -71,8 +71,8 @@ JOB_RULES = [
     Rule(
         "spec.tasks",
         f"a template's nodeSelector, tolerations, affinity and resources {_SUSPEND_FIRST}",
-        f"!has(self.spec.tasks) || !has(oldSelf.spec.tasks) || {_IS_PARKED}"
-        f" || {unchanged(f'@.spec.tasks.map(t, {_MOVABLE_VIEW})')}",
+        f"!has(self.spec.tasks) || !has(oldSelf.spec.tasks)"
+        f" || {unchanged(f'@.spec.tasks.map(t, {_MOVABLE_VIEW})')} || {_IS_PARKED}",
     ),
 ]
 

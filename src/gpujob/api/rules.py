@@ -2,6 +2,9 @@
 
 Each is written twice, side by side: in CEL for the API server, and in Python for checking a file
 with no cluster. The tests put the same cases to both.
+
+The server evaluates every rule on every write, of the status too, and copies an object's table of
+fields each time that a rule reads one. So the CEL reads the wide `spec` as seldom as it can.
 """
 
 from collections import Counter
@@ -27,6 +30,7 @@ class Rule:
     cel: str
     holds: Callable[[Any], object] | None = None  # None for a rule about updates.
     also_on_create: bool = False  # Makes `oldSelf` an optional.
+    on_field: bool = False  # In CEL, `self` is the path's first field. An absent one is free.
 
 
 def _exactly_one(first: str, second: str, members: Callable[[Any], Iterable[object]]) -> Rule:
@@ -50,8 +54,6 @@ def _cel_names(policy: str, event: str) -> str:
 
 
 _CEL_EVENTS = str([str(event) for event in Event])
-# The server evaluates every rule on every status write too, so the common case leaves early.
-_CEL_ONE_POLICY = "!has(self.policies) || size(self.policies) < 2"
 _CEL_ANY = "'*'"
 
 
@@ -63,24 +65,27 @@ _POLICY_LIST = [
     Rule(
         "policies",
         "an event may appear in only one policy",
-        f"{_CEL_ONE_POLICY} || {_CEL_EVENTS}.all(e,"
-        f" self.policies.filter(p, {_cel_names('p', 'e')}).size() <= 1)",
+        f"size(self) < 2 || {_CEL_EVENTS}.all(e,"
+        f" self.filter(p, {_cel_names('p', 'e')}).size() <= 1)",
         lambda owner: _unique(_events(owner.policies)),
+        on_field=True,
     ),
     Rule(
         "policies",
         "the event * cannot be used together with other events",
-        f"!has(self.policies) || !self.policies.exists(p, {_cel_names('p', _CEL_ANY)})"
-        " || self.policies.all(p, (!has(p.event) || p.event == '*')"
+        f"!self.exists(p, {_cel_names('p', _CEL_ANY)})"
+        " || self.all(p, (!has(p.event) || p.event == '*')"
         " && (!has(p.events) || p.events.all(e, e == '*')))",
         lambda owner: Event.ANY not in (events := set(_events(owner.policies))) or len(events) == 1,
+        on_field=True,
     ),
     Rule(
         "policies",
         "an exit code may appear in only one policy",
-        f"{_CEL_ONE_POLICY} || self.policies.all(p, !has(p.exitCode)"
-        " || self.policies.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))",
+        "size(self) < 2 || self.all(p, !has(p.exitCode)"
+        " || self.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))",
         lambda owner: _unique(p.exit_code for p in owner.policies if p.exit_code is not None),
+        on_field=True,
     ),
 ]
 
@@ -133,9 +138,9 @@ _TASK = [
     Rule(
         "partitionPolicy.minPartitions",
         "must not exceed totalPartitions",
-        "!has(self.partitionPolicy) || self.partitionPolicy.?minPartitions.orValue(0)"
-        " <= self.partitionPolicy.totalPartitions",
+        "self.?minPartitions.orValue(0) <= self.totalPartitions",
         lambda task: not (p := task.partition_policy) or p.min_partitions <= p.total_partitions,
+        on_field=True,
     ),
     Rule(
         "minAvailable",
@@ -158,16 +163,18 @@ _TASK = [
     Rule(
         "scheduling.schedulingPolicy.gang.minGroupCount",
         "a task has no groups: use minCount",
-        "!self.?scheduling.?schedulingPolicy.?gang.?minGroupCount.hasValue()",
+        "!self.?schedulingPolicy.?gang.?minGroupCount.hasValue()",
         lambda task: not _min_group_count(task),
+        on_field=True,
     ),
     Rule(
         "template.spec",
         "a pod needs at least one container",
-        "has(self.template.spec) && size(self.template.spec.containers) > 0",
+        "size(self.?spec.containers.orValue([])) > 0",
         lambda task: (
             isinstance(pod := task.template.get("spec"), dict) and pod.get("containers") != []
         ),
+        on_field=True,
     ),
 ]
 
@@ -201,8 +208,9 @@ _SPEC = [
     Rule(
         "tasks",
         f"a job may have at most {MAX_PODS} pods",
-        f"!has(self.tasks) || {_CEL_TOTAL} <= {MAX_PODS}",
+        f"self.map(t, t.replicas).sum() <= {MAX_PODS}",
         lambda spec: not spec.tasks or spec.total_replicas <= MAX_PODS,
+        on_field=True,
     ),
     Rule(
         "minAvailable",
@@ -219,27 +227,28 @@ _SPEC = [
     Rule(
         "scheduling.schedulingPolicy.gang.minCount",
         "must not exceed the job's total replicas",
-        f"{_CEL_MIN_COUNT} <= {_CEL_TOTAL}",
+        f"!has(self.scheduling) || {_CEL_MIN_COUNT} <= {_CEL_TOTAL}",
         lambda spec: _min_count(spec) <= max(spec.total_replicas, 0),
     ),
     Rule(
         "scheduling.schedulingPolicy.gang.minGroupCount",
         "must not exceed the number of tasks",
-        "self.?scheduling.?schedulingPolicy.?gang.?minGroupCount.orValue(0)"
+        "!has(self.scheduling) || self.scheduling.?schedulingPolicy.?gang.?minGroupCount.orValue(0)"
         " <= (has(self.tasks) ? size(self.tasks) : 0)",
         lambda spec: _min_group_count(spec) <= len(spec.tasks),
     ),
     Rule(
         "tasks",
         "dependsOn may name only other tasks of the job",
-        "!has(self.tasks) || self.tasks.all(t, !has(t.dependsOn) || !has(t.dependsOn.name)"
+        "self.all(t, !has(t.dependsOn) || !has(t.dependsOn.name)"
         " || !(t.name in t.dependsOn.name)"
-        " && self.tasks.filter(u, u.name in t.dependsOn.name).size() == size(t.dependsOn.name))",
+        " && self.filter(u, u.name in t.dependsOn.name).size() == size(t.dependsOn.name))",
         lambda spec: all(
             set(task.depends_on.name) <= {other.name for other in spec.tasks} - {task.name}
             for task in spec.tasks
             if task.depends_on
         ),
+        on_field=True,
     ),
 ]
 
