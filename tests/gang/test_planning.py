@@ -39,6 +39,15 @@ def test_a_running_job_without_groups_reads_nothing():
     assert observe(job, [make_pod(0, "a"), make_pod(1, "b")])[1] == []
 
 
+def test_only_a_lone_pod_that_asks_for_nothing_makes_do_with_old_discovery():
+    def max_ages(spec):
+        return {read.max_age for read in observe(make_job(spec))[1] if hasattr(read, "max_age")}
+
+    assert max_ages(short(1)) == {600}
+    assert max_ages(short(2)) == max_ages(short(1, queue="q")) == {15}
+    assert max_ages(short(1, schedulerName="volcano")) == {1}
+
+
 def test_nodes_are_listed_only_for_a_gang_that_stays_stuck_with_no_gang_scheduler():
     job, pods = make_job(short(2, 1), status=make_status()), [make_pod(0, "a"), make_pod(1)]
     early, asked = observe(job, pods)

@@ -112,9 +112,12 @@ def _choice(job: Job, mode: str, occupied: bool) -> Reads[Choice]:
             choice = yield from _first_served([backend], max_age)
             if choice.kinds is not None:
                 return choice
+    elif mode != AUTO or scheduler_names(job):
+        max_age = reads.ASKED_SECONDS
+    elif job.is_gang or job.spec.queue or job.spec.network_topology or job.spec.scheduling:
+        max_age = reads.UNASKED_SECONDS
     else:
-        is_asked = mode != AUTO or scheduler_names(job)
-        max_age = reads.ASKED_SECONDS if is_asked else reads.UNASKED_SECONDS
+        max_age = reads.LONE_POD_SECONDS
     return (yield from _first_served(candidates(job, mode), max_age))
 
 

@@ -13,6 +13,8 @@ from gpujob.gang.kinds import Kind
 # How old an answer of discovery may be, for a job that asks for a scheduler and for any other.
 ASKED_SECONDS = 1.0
 UNASKED_SECONDS = 15.0
+# For a lone pod that asks for none. Only Kubernetes' own API may take it, and that changes seldom.
+LONE_POD_SECONDS = 600.0
 
 
 class Served(NamedTuple):

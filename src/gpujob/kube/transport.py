@@ -24,6 +24,7 @@ from gpujob.kube.tls import tls_context
 
 _CONNECTIONS = 64  # For ordinary requests. Streams have a pool of their own, with no limit.
 _CONNECT_SECONDS = 10
+_IDLE_SECONDS = 80  # The server closes a connection after 90, and a new one costs a handshake.
 REPLY_SECONDS = 70  # The server gives up after 60 s, and its answer says more than our timeout.
 _RETRIES = 5
 _LONGEST_RETRY_AFTER = 30
@@ -220,7 +221,7 @@ class Transport:
             raise RuntimeError("the client is closed")
         if limit not in self._pools:
             self._pools[limit] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=limit),
+                connector=aiohttp.TCPConnector(limit=limit, keepalive_timeout=_IDLE_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 # For a WebSocket, which cannot set these two as other requests do.
                 timeout=aiohttp.ClientTimeout(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -30,7 +31,7 @@ def log(line: str) -> None:
         os.write(2, f"{line}\n".encode(errors="replace"))
 
 
-class Link:
+class Link(ABC):
     """One supervisor's tie to the others."""
 
     def __init__(self, key: bytes, changed: Callable[[], None]) -> None:
@@ -40,17 +41,17 @@ class Link:
         self._key = key
         self._changed = changed
 
-    async def run(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def run(self) -> None: ...
 
+    @abstractmethod
     def tell(self, state: Message) -> None:
         """`attempt` is one that this pod was ordered to run, with nothing earlier left in it."""
-        raise NotImplementedError
 
-    def follow(self, order: Message) -> None:
+    def follow(self, order: Message) -> None:  # noqa: B027
         """Only the hub has a use for orders."""
 
-    def leave(self) -> None:
+    def leave(self) -> None:  # noqa: B027
         """Only the hub is missed."""
 
     def _send(self, writer: asyncio.StreamWriter, message: Message) -> None:
