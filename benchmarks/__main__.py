@@ -10,7 +10,8 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.arena import fresh_arena
-from benchmarks.measures import MEASURES, launch
+from benchmarks.measures import MEASURES, warm_up
+from benchmarks.quiet_cluster import quiet_cluster
 
 
 def schedule(options):
@@ -23,7 +24,7 @@ def schedule(options):
                         yield measure, contender
 
 
-async def run(options, results):
+async def samples(options):
     for measure, contender_class in schedule(options):
         async with fresh_arena() as arena:
             contender = contender_class(arena)
@@ -31,23 +32,26 @@ async def run(options, results):
             try:
                 await warm_up(contender)
                 async for row, sample in measure(contender, options):
-                    results[row][contender.name].append(sample)
-                    print(f"{row}: {contender.name}: {sample:.4g}", file=sys.stderr, flush=True)
+                    yield row, contender.name, sample
             finally:
                 contender.stop()
+    if not options.only or quiet_cluster.__name__ in options.only:
+        async for sample in quiet_cluster(options):
+            yield sample
 
 
-async def warm_up(contender):
-    """Start-up, connections and the API server's first-use costs are in no measure."""
-    await launch(contender, 2, 64)
-    await contender.arena.settle()
+async def run(options, results):
+    async for row, name, sample in samples(options):
+        results[row][name].append(sample)
+        print(f"{row}: {name}: {sample:.4g}", file=sys.stderr, flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=math.inf, help="the most for any measure")
     parser.add_argument("--idle-jobs", type=int, default=10_000)
-    parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in MEASURES])
+    names = [measure.__name__ for measure in (*MEASURES, quiet_cluster)]
+    parser.add_argument("--only", nargs="+", choices=names)
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     options = parser.parse_args()

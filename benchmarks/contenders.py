@@ -141,15 +141,25 @@ class BareClient(Contender):
         await each(names, lambda name: create(self._pod(name)))
 
 
-class SamePodsClient(BareClient):
-    """Shows how much of gpujob's cost is the labels, variables and tolerations in its pods."""
+class SameRequestsClient(BareClient):
+    """Submits the GpuJobs and creates gpujob's own pods, with no watch. This is gpujob's limit."""
 
-    name = "bare client, gpujob's pods"
+    name = "bare client, gpujob's requests"
 
     def __init__(self, arena):
         super().__init__(arena)
+        install_crd(arena.cluster)
         manifests = JobManifests(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
         self._model = manifests.manifest(manifests.draft("w", 0))
+
+    async def submit(self, namespace, name, pods, on_failure=None):
+        await self.client.create(GPUJOBS, _gpujob(name, pods), namespace=namespace, into=Slim)
+        await super().submit(namespace, name, pods)
+
+    async def submit_many(self, namespace, jobs, pods):
+        create = partial(self.client.create, GPUJOBS, namespace=namespace, into=Slim)
+        await each(range(jobs), lambda number: create(_gpujob(f"job-{number}", pods)))
+        await super().submit_many(namespace, jobs, pods)
 
     def _pod(self, name):
         return self._model | {"metadata": self._model["metadata"] | {"name": name}}

@@ -10,21 +10,28 @@ from benchmarks.contenders import (
     BareClient,
     Gpujob,
     JobController,
-    SamePodsClient,
+    SameRequestsClient,
     TunedJobController,
 )
 
 WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
 
 
-async def launch(contender, jobs, pods, **options):
+async def launch(contender, jobs, pods, until=None, **options):
+    """The namespace, and the seconds until `until` pods exist: by default, all."""
     arena = contender.arena
     namespace = await arena.new_namespace()
     if jobs == 1:
         submit = partial(contender.submit, namespace, "job", pods, **options)
     else:
         submit = partial(contender.submit_many, namespace, jobs, pods)
-    return namespace, await arena.time_until_pods(namespace, jobs * pods, submit)
+    return namespace, await arena.time_until_pods(namespace, until or jobs * pods, submit)
+
+
+async def warm_up(contender):
+    """Start-up, connections and the API server's first-use costs are in no measure."""
+    await launch(contender, 2, 64)
+    await contender.arena.settle()
 
 
 async def _profiled_launch(contender, title, jobs, pods):
@@ -162,12 +169,12 @@ async def at_scale(contender, options):
 
 QUICK_CONTROLLERS = (Gpujob, TunedJobController)
 CONTROLLERS = (Gpujob, JobController, TunedJobController)
-EVERYONE = (*CONTROLLERS, BareClient, SamePodsClient)
+EVERYONE = (*CONTROLLERS, BareClient, SameRequestsClient)
 # Who takes part in each, and for how many rounds.
 MEASURES = {
     one_large_job: (EVERYONE, 7),
-    many_small_jobs: ((*CONTROLLERS, BareClient), 5),
-    first_pod: ((*QUICK_CONTROLLERS, BareClient), 3),
+    many_small_jobs: (EVERYONE, 5),
+    first_pod: ((*QUICK_CONTROLLERS, BareClient, SameRequestsClient), 3),
     gang_restart: ((Gpujob, BareClient), 5),
     pod_restart: (CONTROLLERS, 3),
     writes: (CONTROLLERS, 2),
