@@ -6,6 +6,7 @@ import pytest
 
 from gpujob.kube import ApiError
 from gpujob.kube.log_tails import read_tail
+from gpujob.local.node.logs import Log, Selection
 from tests.local.support import python, sh, wait_for_file, waiting
 
 
@@ -23,6 +24,24 @@ async def test_choosing_lines(pods, local_cluster):
     assert logs("--limit-bytes=6") == "one\ntw"
     stamp = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z"
     assert re.fullmatch(f"{stamp} three\n{stamp} four", logs("--timestamps", "--tail=2"))
+
+
+async def test_the_tail_of_a_long_log_is_found_without_reading_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpujob.local.node.logs._BETWEEN_LANDMARKS", 1)
+    log, lines = Log(tmp_path / "log"), [b"x" * (n % 9) + b"\n" for n in range(30)]
+    data = b"".join(lines)
+    for start in range(0, len(data), 5):
+        log._append(data[start : start + 5])
+    log.close()
+
+    async def tail(count):
+        return b"".join([chunk async for chunk in log.read(Selection(tail_lines=count))])
+
+    for count in range(31):
+        assert await tail(count) == b"".join(lines[30 - count :])
+    with (tmp_path / "log").open("r+b") as file:
+        file.write(b"\xff" * 100)
+    assert await tail(1) == lines[-1]
 
 
 async def test_since_time(pods, tmp_path):

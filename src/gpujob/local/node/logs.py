@@ -4,6 +4,7 @@ import asyncio
 import os
 import struct
 import time
+from bisect import bisect_left
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from gpujob.local.node.changes import Changes
 # The file is a series of frames: when a chunk arrived, in nanoseconds, its length, and the chunk.
 _HEADER = struct.Struct("<QI")
 _CHUNK = 65536
+_BETWEEN_LANDMARKS = 256 * 1024
 _KEPT_END = 2048  # A kubelet's limits for a termination message taken from the logs.
 _KEPT_LINES = 80
 
@@ -34,6 +36,7 @@ class Log:
         self._file = path.open("ab" if earlier else "wb", buffering=0)
         self._size = 0  # Up to here, the file holds whole frames.
         self._newlines = 0
+        self._landmarks = [(0, 0)]  # Newlines before some frames, and where those begin.
         self._end = b""
         self._latest_ns = 0
         self._changes = Changes()
@@ -64,7 +67,11 @@ class Log:
         """The file is opened at once, so that the pod's removal cannot cut the reader short."""
         lines = self._newlines + (self._end[-1:] not in (b"", b"\n"))
         skip = 0 if selection.tail_lines is None else max(0, lines - selection.tail_lines)
-        return self._select(self._path.open("rb", buffering=0), selection, skip)
+        # A landmark may stand inside a line, so it must be in one that is skipped.
+        passed, position = self._landmarks[max(bisect_left(self._landmarks, (skip,)) - 1, 0)]
+        file = self._path.open("rb", buffering=0)
+        file.seek(position)
+        return self._select(file, selection, skip - passed)
 
     def _take_stock(self) -> None:
         with self._path.open("rb") as file:
@@ -89,6 +96,8 @@ class Log:
     def _count(self, chunk: bytes) -> None:
         self._size += _HEADER.size + len(chunk)
         self._newlines += chunk.count(b"\n")
+        if self._size - self._landmarks[-1][1] >= _BETWEEN_LANDMARKS:
+            self._landmarks.append((self._newlines, self._size))
         self._changes.announce()
 
     async def _select(
