@@ -117,3 +117,29 @@ def test_cut_connections_change_nothing(lines, cuts):
         cursor.rewind()
         shown += cursor.feed(data, 0)
     assert texts(shown) == read(served(log, None))
+
+
+@settings(deadline=None, database=None, derandomize=True)
+@given(
+    lines=st.lists(
+        st.tuples(
+            st.sampled_from([0, 0, 1, -1]),
+            st.sampled_from(
+                [b"a b\n"] * 5 + [b"\n", b"\x1b[1mc\n", b"d\r", b"e\x1b[A\n", b"f\ng\n"]
+            ),
+        )
+    ),
+    size=st.integers(1, 200),
+)
+def test_the_short_cut_for_plain_lines_changes_nothing(lines, size):
+    data, now = b"", 0
+    for pause, text in lines:
+        data += stamped(now := now + pause, text)[1]
+    quick, slow = Cursor(), Cursor()
+    slow._plain_lines = lambda _: []
+    for end in len(data) // 2, len(data):  # The second connection repeats the first.
+        for start in range(0, end, size):
+            chunk = data[start : min(start + size, end)]
+            assert quick.feed(chunk, 0) == slow.feed(chunk, 0)
+        quick.rewind()
+        slow.rewind()

@@ -9,10 +9,12 @@ from gpujob.api.resource import GpuJob
 from gpujob.cli.log_printer import LogPrinter
 from gpujob.cli.narration import Narrator
 from gpujob.cli.terminal import say, warn
-from gpujob.sdk import logs, outcome
+from gpujob.sdk import outcome
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.logs.feeds import Feed, feeds
+from gpujob.sdk.logs.following import follow_feed
 from gpujob.sdk.streams import Merger
 
 Check = Callable[[list[GpuJob], float], None]
@@ -24,7 +26,7 @@ class _Deleted:
     job: GpuJob
 
 
-_Item = LogLine | Gap | GpuJob | _Deleted | None
+_Item = list[LogLine] | Gap | GpuJob | _Deleted | None
 
 
 async def attach(
@@ -39,13 +41,15 @@ async def attach(
     narrators = {job.uid: Narrator(job, clock()) for job in jobs}
     exit_code, last_change, last_gap = 0, clock(), ""
     selection = replace(selection, redraws=printer.redraws)
-    streams = (_events(client, job, selection) for job in jobs)
     try:
-        async with Merger[_Item](printer.ticks(), *streams) as items:
+        async with (
+            feeds(client.kube, jobs) as each,
+            Merger[_Item](printer.ticks(), *(_events(client, f, selection) for f in each)) as items,
+        ):
             while narrators:
                 match item := await anext(items):
-                    case LogLine():
-                        printer.print(item)
+                    case list():
+                        printer.print_all(item)
                     case Gap():
                         if item.reason != last_gap:  # An outage hits every rank alike.
                             printer.flush()
@@ -81,12 +85,14 @@ def _tell(narrator: Narrator, printer: LogPrinter, now: float) -> None:
         say("\n".join(news))
 
 
-async def _events(client: AsyncClient, job: GpuJob, selection: Selection) -> AsyncGenerator[_Item]:
+async def _events(client: AsyncClient, feed: Feed, selection: Selection) -> AsyncGenerator[_Item]:
+    job = feed.job
     first = job.status.attempt + 1 if job.status and outcome.is_about_to_rerun(job) else 0
     try:
-        async with aclosing(logs.follow(client.kube, job, selection)) as items:
+        async with aclosing(follow_feed(client.kube, feed, selection)) as items:
             async for item in items:
-                if not (isinstance(item, LogLine) and item.source.attempt < first):
-                    yield item
+                if first and isinstance(item, list):
+                    item = [line for line in item if line.source.attempt >= first]
+                yield item
     except JobNotFound:
         yield _Deleted(job)

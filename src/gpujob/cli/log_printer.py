@@ -4,6 +4,8 @@ import asyncio
 import sys
 from collections.abc import AsyncGenerator, Sequence
 from datetime import timedelta
+from itertools import groupby
+from operator import attrgetter
 
 import click
 
@@ -13,7 +15,7 @@ from gpujob.api.units import format_indexes
 from gpujob.cli.folding import fold, shared_text
 from gpujob.cli.progress_bars import ProgressBars, can_redraw
 from gpujob.cli.terminal import has_colour
-from gpujob.sdk.logs import LogLine
+from gpujob.sdk.logs.lines import LogLine, Source
 
 # No red: in a log it would read as an error.
 _COLOURS = ("cyan", "green", "yellow", "blue", "magenta")
@@ -56,13 +58,25 @@ class LogPrinter:
         self._bytes_held = self._ticks_held = self._held_at_last_tick = 0
 
     def print(self, line: LogLine) -> None:
-        if line.is_passing:
-            self._bars.set(line.source, self._format([line]))
-            return
-        self._bars.remove(line.source)
-        if not self._folded:
-            self._write(self._format([line]))
-            return
+        self.print_all([line])
+
+    def print_all(self, lines: Sequence[LogLine]) -> None:
+        """With one write for each source's run of lines, since a write costs more than a line."""
+        for (source, is_passing), group in groupby(lines, attrgetter("source", "is_passing")):
+            run = list(group)
+            if is_passing:
+                self._bars.set(source, self._format(run[-1:]))
+                continue
+            self._bars.remove(source)
+            if self._folded:
+                for line in run:
+                    self._hold(line)
+                continue
+            lead = self._lead(source, str(source.index))
+            texts = [self._stamped(x, x.text) if self._timestamps else x.text for x in run]
+            self._write(lead + f"\n{lead}".join(texts) + "\n")
+
+    def _hold(self, line: LogLine) -> None:
         paused = self._held and line.time - self._held[-1].time > _FOLD_PAUSE
         if paused or self._bytes_held >= _MOST_BYTES_HELD:
             self._write_held()
@@ -96,21 +110,27 @@ class LogPrinter:
             self._write("".join(map(self._format, fold(held))))
 
     def _format(self, group: list[LogLine]) -> str:
-        line, source = group[0], group[0].source
-        text = line.text if len(group) == 1 else shared_text(line)
-        if self._timestamps:
-            text = f"{line.time.isoformat(timespec='milliseconds').replace('+00:00', 'Z')} {text}"
-        if not self._prefix:
-            return f"{text}\n"
-        indexes = str(source.index)
-        if len(group) > 1:
+        line, is_shared = group[0], len(group) > 1
+        text = shared_text(line) if is_shared else line.text
+        indexes = str(line.source.index)
+        if is_shared:
             indexes = f"{{{format_indexes({line.source.index for line in group})}}}"
+        lead = self._lead(line.source, indexes, is_shared)
+        return f"{lead}{self._stamped(line, text) if self._timestamps else text}\n"
+
+    @staticmethod
+    def _stamped(line: LogLine, text: str) -> str:
+        return f"{line.time.isoformat(timespec='milliseconds').replace('+00:00', 'Z')} {text}"
+
+    def _lead(self, source: Source, indexes: str, is_shared: bool = False) -> str:
+        if not self._prefix:
+            return ""
         label = self._label(source.job, source.task, indexes, source.container).ljust(self._width)
         if self._colour:
             turn = self._first_colours.get((source.job, source.task), 0) + source.index
-            colour = _PALETTE[turn % len(_PALETTE)] if len(group) == 1 else None
-            label = click.style(label, fg=colour, bold=len(group) > 1 or None)
-        return f"{label} {text}\n"
+            colour = None if is_shared else _PALETTE[turn % len(_PALETTE)]
+            label = click.style(label, fg=colour, bold=is_shared or None)
+        return f"{label} "
 
     def _label(self, job: str, task: str, indexes: str, container: str) -> str:
         parts = (job if self._names_jobs else "", f"{task}-{indexes}", container)

@@ -1,5 +1,6 @@
 """Finding jobs on a cluster, and keeping up with one."""
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -12,7 +13,7 @@ import msgspec
 from gpujob.api import names
 from gpujob.api.model import LABEL_KEY, LABEL_VALUE, Object
 from gpujob.api.resource import GpuJob
-from gpujob.kube import Client, Forbidden, NotFound, Resource
+from gpujob.kube import Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher
 from gpujob.sdk.errors import JobError, JobNotFound
 
@@ -24,7 +25,8 @@ Selector = str | Mapping[str, str] | None
 """Such as `team=vision` or `{"team": "vision"}`."""
 
 _FEW = 4  # For more jobs of a namespace than this, one list is cheaper than a request for each.
-_MOST_NAMES = 100  # In a selector, which travels in the URL.
+_JOBS_PER_PAGE = 50  # Asking for so many by name costs about as much as one page of a list.
+MOST_NAMES = 100  # In a selector, which travels in the URL.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +71,7 @@ def pod_scope(jobs: Sequence[GpuJob]) -> tuple[str, str]:
     """The namespace and the label selector of one list that has the pods of a batch."""
     listed = ",".join(job.name for job in jobs)
     narrow = f"{names.JOB_LABEL}={listed}" if len(jobs) == 1 else f"{names.JOB_LABEL} in ({listed})"
-    return jobs[0].namespace, narrow if len(jobs) <= _MOST_NAMES else names.JOB_LABEL
+    return jobs[0].namespace, narrow if len(jobs) <= MOST_NAMES else names.JOB_LABEL
 
 
 def selector_text(selector: Selector) -> str | None:
@@ -113,15 +115,36 @@ async def list_documents(client: Client, namespace: str | None, selector: Select
 
 async def read_documents(client: Client, targets: Sequence[Target]) -> list[Object]:
     """In their order. Raises `JobNotFound` for the first that is missing."""
-    listed: dict[Target, Object] = {}
-    for first, *others in batches(targets):
-        if others:
+    found: dict[Target, Object] = {}
+    for batch in batches(targets):
+        if len(batch) > 1:
             with suppress(Forbidden, NotFound):  # Asking for each one says more, or is allowed.
-                for document in (await client.list(GPUJOBS, namespace=first.namespace)).items:
-                    name, uid = document["metadata"]["name"], document["metadata"]["uid"]
-                    listed[Target(first.namespace, name)] = document
-                    listed[Target(first.namespace, name, uid)] = document
-    return [listed.get(t) or await read_document(client, t) for t in targets]
+                found |= await _in_first_pages(client, batch)
+    others = [target for target in targets if target not in found]
+    reads = (read_document(client, target) for target in others)
+    for target, answer in zip(
+        others, await asyncio.gather(*reads, return_exceptions=True), strict=True
+    ):
+        if isinstance(answer, BaseException):
+            raise answer
+        found[target] = answer
+    return [found[target] for target in targets]
+
+
+async def _in_first_pages(client: Client, batch: Sequence[Target]) -> dict[Target, Object]:
+    """A list is given up once it has cost more than it saves, as in a crowded namespace."""
+    namespace, wanted, found = batch[0].namespace, set(batch), {}
+    pages_left = 1 + len(batch) // _JOBS_PER_PAGE
+    async with aclosing(client.pages(GPUJOBS, namespace=namespace)) as pages:
+        async for page in pages:
+            for document in page.items:
+                name, uid = document["metadata"]["name"], document["metadata"]["uid"]
+                for target in wanted & {Target(namespace, name), Target(namespace, name, uid)}:
+                    found[target] = document
+            pages_left -= 1
+            if not pages_left or len(found) == len(wanted):
+                break
+    return found
 
 
 def as_job(document: Object) -> GpuJob:
@@ -155,11 +178,34 @@ async def versions(client: Client, job: GpuJob) -> AsyncGenerator[GpuJob]:
 
 async def changes(client: Client, batch: Sequence[GpuJob]) -> AsyncGenerator[GpuJob | Target]:
     """As `versions`, for a batch and from one watch. A `Target` is a job that is gone."""
-    only = f"metadata.name={batch[0].name}" if len(batch) == 1 else None
-    watcher = Watcher(
-        client, GPUJOBS, decode_job, namespace=batch[0].namespace, field_selector=only
-    )
     targets = {job.uid: Target(job.namespace, job.name, job.uid) for job in batch}
+    if len(batch) > 1 and (labels := _shared_labels(batch)):
+        # This spares a sweep the rest of its namespace, for as long as nobody edits its labels.
+        async with aclosing(_changes(client, dict(targets), labels)) as news:
+            async for item in news:
+                if isinstance(item, Target):
+                    if not await _is_gone(client, item):
+                        break
+                    del targets[item.uid]
+                yield item
+    if targets:
+        async with aclosing(_changes(client, targets, None)) as news:
+            async for item in news:
+                yield item
+
+
+async def _changes(
+    client: Client, targets: Mapping[str, Target], labels: str | None
+) -> AsyncGenerator[GpuJob | Target]:
+    first, *others = targets.values()
+    watcher = Watcher(
+        client,
+        GPUJOBS,
+        decode_job,
+        namespace=first.namespace,
+        label_selector=labels,
+        field_selector=None if others else f"metadata.name={first.name}",
+    )
     unseen = set(targets)
     async with aclosing(aiter(watcher)) as events:
         async for event in events:
@@ -172,3 +218,17 @@ async def changes(client: Client, batch: Sequence[GpuJob]) -> AsyncGenerator[Gpu
                 case ListComplete():
                     while unseen:
                         yield targets[unseen.pop()]
+
+
+def _shared_labels(jobs: Sequence[GpuJob]) -> str | None:
+    shared = set.intersection(*(set(job.metadata.labels.items()) for job in jobs))
+    return selector_text(dict(sorted(shared)))
+
+
+async def _is_gone(client: Client, target: Target) -> bool:
+    """False if the cluster does not say."""
+    try:
+        await read_document(client, target)
+    except (JobError, KubeError) as error:
+        return isinstance(error, JobNotFound)
+    return False

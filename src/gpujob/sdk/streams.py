@@ -1,13 +1,13 @@
-"""Several asynchronous streams as one."""
+"""Several asynchronous streams as one, and one as several."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
 
-_BUFFERED = 64
+_BUFFERED = 4  # An item may be a batch of lines, and a sweep has a merger for each job.
 
 
 class Merger(Generic[T]):
@@ -59,3 +59,48 @@ class Merger(Generic[T]):
             await self._queue.put(error)
         else:
             await self._queue.put(None)
+
+
+class Splitter(Generic[T]):
+    """Deals out a stream that never ends. `route` gives an item's keys, or None for all of them.
+
+    No consumer holds the others back, so its items wait for it without limit.
+    """
+
+    def __init__(
+        self,
+        stream: AsyncGenerator[T],
+        keys: Iterable[str],
+        route: Callable[[T], Iterable[str] | None],
+    ) -> None:
+        self._stream, self._route = stream, route
+        self._queues: dict[str, asyncio.Queue[T | Exception]] = {k: asyncio.Queue() for k in keys}
+
+    async def __aenter__(self) -> Self:
+        self._dealing = asyncio.create_task(self._deal())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._dealing.cancel()
+        await asyncio.gather(self._dealing, return_exceptions=True)
+
+    async def part(self, key: str) -> AsyncGenerator[T]:
+        """Raises what the stream raises."""
+        try:
+            while not isinstance(item := await self._queues[key].get(), Exception):
+                yield item
+            raise item
+        finally:
+            del self._queues[key]
+
+    async def _deal(self) -> None:
+        try:
+            async with aclosing(self._stream):
+                async for item in self._stream:
+                    keys = self._route(item)
+                    for key in self._queues if keys is None else keys:
+                        if key in self._queues:
+                            self._queues[key].put_nowait(item)
+        except Exception as error:
+            for queue in self._queues.values():
+                queue.put_nowait(error)

@@ -14,6 +14,7 @@ from gpujob.cli.terminal import say, warn
 if TYPE_CHECKING:
     from gpujob.cli.log_printer import LogPrinter
     from gpujob.sdk.logs import Selection
+    from gpujob.sdk.logs.pods import LoggingPod
 
 _RANKS = re.compile(r"[0-9]{1,6}(-[0-9]{1,6})?(,[0-9]{1,6}(-[0-9]{1,6})?)*")
 
@@ -122,6 +123,7 @@ def logs(
     from gpujob.cli.attach import attach
     from gpujob.cli.log_printer import LogPrinter
     from gpujob.sdk.logs import Selection
+    from gpujob.sdk.logs.pods import list_pods_of
     from gpujob.sdk.moments import moment
 
     selection = Selection(
@@ -144,8 +146,9 @@ def logs(
         if follow:
             await attach(client, jobs, printer, selection)
         else:
+            pods = await list_pods_of(client.kube, jobs)
             for job in jobs:
-                await _print_so_far(client, job, printer, selection)
+                await _print_so_far(client, job, pods[job.uid], printer, selection)
 
     with_client(work)
 
@@ -153,6 +156,7 @@ def logs(
 async def _print_so_far(
     client: "gpujob.AsyncClient",
     job: "gpujob.GpuJob",
+    pods: "list[LoggingPod]",
     printer: "LogPrinter",
     selection: "Selection",
 ) -> None:
@@ -163,7 +167,7 @@ async def _print_so_far(
     from gpujob.sdk.text import printable
 
     silent = True
-    async with aclosing(snapshot(client.kube, job, selection)) as items:
+    async with aclosing(snapshot(client.kube, job, selection, pods)) as items:
         async for item in items:
             if isinstance(item, Gap):
                 printer.flush()

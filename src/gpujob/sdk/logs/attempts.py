@@ -25,7 +25,7 @@ class Attempts:
 
     def divide(self, lines: Iterable[Line]) -> list[LogLine]:
         if not self._is_supervised:
-            return [LogLine(self._source, *line) for line in lines]
+            return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
         found = []
         for line in lines:
             text, mark = protocol.split(line.text)
@@ -39,7 +39,8 @@ class Attempts:
     def _source_at(self, time: datetime) -> Source:
         """For the lines of `setup`, and those whose mark was rotated out or not asked for."""
         attempt = _attempt_at(self._job, max(time, self._created or time), self._source.attempt)
-        return replace(self._source, attempt=attempt)
+        is_same = attempt == self._source.attempt
+        return self._source if is_same else replace(self._source, attempt=attempt)
 
 
 def may_hold(job: GpuJob, pod: LoggingPod, source: Source, attempt: int) -> bool:

@@ -1,7 +1,7 @@
 """One request for a container's log, which takes up where the last one left off."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from datetime import datetime
 
@@ -12,6 +12,7 @@ from gpujob.sdk.logs.pods import LoggingPod, get_pod
 # A log has no heartbeat, so only a new connection tells a quiet pod from a dead route.
 _SILENCE_SECONDS = 120
 _END_SECONDS = 5
+_BATCH_BYTES = 16 * 1024  # Lines take several times their bytes, and every pod holds a batch.
 
 
 class PodGone(Exception):
@@ -74,7 +75,8 @@ class Connector:
                     self.cursor.rewind()
                 self.chunks_read += 1
                 self.awaits_consumer = True
-                yield self.cursor.feed(chunk, asyncio.get_running_loop().time())
+                for part in _parts(chunk):
+                    yield self.cursor.feed(part, asyncio.get_running_loop().time())
                 self.awaits_consumer = False
         self.ended_cleanly = self.ended_cleanly or opened
 
@@ -108,3 +110,12 @@ class Connector:
             return await get_pod(self._client, self._pod)
         except NotFound:
             return None
+
+
+def _parts(chunk: bytes) -> Iterator[bytes]:
+    """Cut after a line, since an unfinished one would be drawn as a progress bar."""
+    start = 0
+    while start < len(chunk):
+        end = chunk.find(b"\n", start + _BATCH_BYTES) + 1 or len(chunk)
+        yield chunk[start:end]
+        start = end

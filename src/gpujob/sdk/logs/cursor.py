@@ -59,7 +59,10 @@ class Cursor:
 
         With `redraws`, its present state follows the lines of each chunk instead.
         """
-        lines = list(self._lines(self._rest + self._decode(chunk), now))
+        text = self._rest + self._decode(chunk)
+        whole, _, rest = text.rpartition("\n")
+        lines = self._plain_lines(whole)
+        lines += self._lines(rest if lines else text, now)
         if self._redraws and not self._repeating and (state := self._present_state()):
             lines.append(Line(self._reading[0], state, is_passing=True))
         return lines
@@ -77,6 +80,33 @@ class Cursor:
         unfinished = "" if self._at_line_start else printable(self._rest)
         # A bar covers its earlier state, so a shorter one has been cut off by the chunk's end.
         return unfinished if len(unfinished) >= len(self._drawn) else self._drawn
+
+    def _plain_lines(self, text: str) -> list[Line]:
+        """What `_lines` would give, several times sooner. Empty unless all are new and ordinary."""
+        has_bar = self._drawn or self._rows_up or self._redrawn_at is not None
+        if (
+            has_bar
+            or self._repeating
+            or not self._at_line_start
+            or "\r" in text
+            or _CURSOR_UP in text
+        ):
+            return []
+        rows = text.split("\n")
+        if not _STAMP.match(text) or max(map(len, rows)) > _LONGEST:
+            return []
+        try:
+            pairs = [row.split(" ", 1) for row in rows]
+            times = [datetime.fromisoformat(stamp) for stamp, _ in pairs]
+            self._latest = max(self._latest, *times)
+        except (ValueError, TypeError):  # Some row has no timestamp.
+            return []
+        last = times[-1]
+        alike = next((n for n, time in enumerate(reversed(times)) if time != last), len(times))
+        if alike == len(times) and self._reading[0] == last:
+            alike += self._reading[1]
+        self._place = self._reading = (last, alike)
+        return list(map(Line, times, [printable(words) for _, words in pairs]))
 
     def _lines(self, text: str, now: float) -> Iterator[Line]:
         position = 0

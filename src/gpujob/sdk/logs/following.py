@@ -13,10 +13,11 @@ from gpujob.runtime import Changed, Deleted, ListComplete, Listed
 from gpujob.sdk import outcome
 from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.logs import missing
+from gpujob.sdk.logs.feeds import Feed, own_feed
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
-from gpujob.sdk.logs.pods import LoggingPod, list_pods, watch_pods
+from gpujob.sdk.logs.pods import LoggingPod, list_pods
 from gpujob.sdk.logs.reader import Reader
-from gpujob.sdk.stored import versions
+from gpujob.sdk.stored import Target
 from gpujob.sdk.streams import Merger
 from gpujob.sdk.text import printable
 
@@ -37,33 +38,40 @@ async def follow(
     A version that reports a failure comes after the failed pod's last line. The version in which
     the job is over comes last of all. Raises `JobNotFound` if the job is deleted first.
     """
+    async with aclosing(follow_feed(client, own_feed(client, job), selection)) as items:
+        async for item in items:
+            for each in item if isinstance(item, list) else [item]:
+                yield each
+
+
+async def follow_feed(client: Client, feed: Feed, selection: Selection) -> AsyncGenerator[_Item]:
+    """As `follow`, with a container's lines in batches."""
     async with Merger[_Item]() as items:
-        follower = _Follower(client, job, selection, items)
+        follower = _Follower(client, feed, selection, items)
         items.add(follower.track_pods())
         async for item in items:
-            if isinstance(item, list):
-                for line in item:
-                    yield line
-                continue
-            yield item
+            if item:
+                yield item
             if isinstance(item, GpuJob) and outcome.is_over(item):
                 return
 
 
 class _Follower:
     def __init__(
-        self, client: Client, job: GpuJob, selection: Selection, items: Merger[_Item]
+        self, client: Client, feed: Feed, selection: Selection, items: Merger[_Item]
     ) -> None:
         self._client = client
-        self._job = job
+        self._feed = feed
+        self._job = job = feed.job
         self._selection = selection
         self._items = items
         self._readers: dict[str, dict[str, Reader]] = {}  # By pod UID and container.
         self._listed = False
+        self._succeeded: set[tuple[int, str]] = set()  # Pods' attempts and names.
         self._failures = set(job.status.failures if job.status else ())
 
     async def track_pods(self) -> AsyncGenerator[_Item]:
-        async with aclosing(aiter(watch_pods(self._client, self._job))) as events:
+        async with aclosing(self._feed.pods) as events:
             async for event in events:
                 match event:
                     case Listed(pod) | Changed(pod) if self._job.uid in pod.owners:
@@ -77,12 +85,14 @@ class _Follower:
 
     async def _track_job(self) -> AsyncGenerator[_Item]:
         try:
-            async with aclosing(versions(self._client, self._job)) as jobs:
+            async with aclosing(self._feed.versions) as jobs:
                 async for job in jobs:
+                    if isinstance(job, Target):
+                        raise job.missing()
                     failures = job.status.failures if job.status else ()
                     fresh = [failure for failure in failures if failure not in self._failures]
                     self._failures = set(failures)
-                    if fresh or outcome.is_over(job):
+                    if fresh or (outcome.is_over(job) and not self._has_seen_all_pods(job)):
                         await self._catch_up_with_pods()
                     for failure in fresh:
                         yield await self._missed_lines(job, failure)
@@ -101,6 +111,8 @@ class _Follower:
 
     def _notice(self, pod: LoggingPod) -> None:
         readers = self._readers.setdefault(pod.uid, {})
+        if pod.has_succeeded and pod.containers:
+            self._succeeded.add((pod.containers[0].source.attempt, pod.name))
         for container in pod.containers:
             if container.name in readers:
                 readers[container.name].advance(container.progress)
@@ -109,6 +121,13 @@ class _Follower:
                 reader = Reader(self._client, self._job, pod, container, self._selection, tail)
                 readers[container.name] = reader
                 self._items.add(reader.follow())
+
+    def _has_seen_all_pods(self, job: GpuJob) -> bool:
+        """Which spares a sweep a list of pods for each of its jobs."""
+        if job.resource_version == self._job.resource_version:
+            return True  # It was read before the pods were listed.
+        latest = job.status.attempt if job.status else 0
+        return sum(attempt == latest for attempt, _ in self._succeeded) == Job(job).replicas
 
     async def _catch_up_with_pods(self) -> None:
         """The two watches are not in step, so the job can know of a pod that we have not seen."""

@@ -10,6 +10,9 @@ from gpujob.api.resource import GpuJob
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.text import printable
 
+KEPT_LINES = 100_000
+"""About what a kubelet keeps of a log by default, which is 10 MiB."""
+
 
 @dataclass(frozen=True, slots=True)
 class Source:

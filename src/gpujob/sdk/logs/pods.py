@@ -43,6 +43,7 @@ class LoggingPod:
     containers: tuple[Container, ...]
     is_supervised: bool = False
     """Whether it restarts in place, so that one log holds several attempts."""
+    has_succeeded: bool = False
 
 
 class _Variable(Model, frozen=True):
@@ -67,6 +68,7 @@ class _ContainerStatus(Model, frozen=True):
 
 
 class _Status(Model, frozen=True):
+    phase: str = ""
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -80,9 +82,10 @@ class _Pod(Model, frozen=True):
 _decode = msgspec.json.Decoder(_Pod).decode
 
 
-def watch_pods(client: Client, job: GpuJob) -> Watcher[LoggingPod]:
-    """The stream also has the pods of an earlier job with this name."""
-    return Watcher(client, PODS, _read, namespace=job.namespace, label_selector=_selector(job))
+def watch_pods(client: Client, batch: Sequence[GpuJob]) -> Watcher[LoggingPod]:
+    """The stream also has other pods, such as those of an earlier job with the same name."""
+    namespace, labels = pod_scope(batch)
+    return Watcher(client, PODS, _read, namespace=namespace, label_selector=labels)
 
 
 async def list_pods(client: Client, job: GpuJob) -> list[LoggingPod]:
@@ -95,12 +98,12 @@ async def list_pods_of(client: Client, jobs: Sequence[GpuJob]) -> dict[str, list
     for batch in batches(jobs):
         owned: dict[str, list[LoggingPod]] = {job.uid: [] for job in batch}
         namespace, labels = pod_scope(batch)
-        listing = await client.list(
+        async for page in client.pages(
             PODS, namespace=namespace, label_selector=labels, into=msgspec.Raw
-        )
-        for pod in map(_read, listing.items):
-            for owner in owned.keys() & pod.owners:
-                owned[owner].append(pod)
+        ):
+            for pod in map(_read, page.items):
+                for owner in filter(owned.__contains__, pod.owners):
+                    owned[owner].append(pod)
         found |= owned
     return found
 
@@ -108,10 +111,6 @@ async def list_pods_of(client: Client, jobs: Sequence[GpuJob]) -> dict[str, list
 async def get_pod(client: Client, pod: LoggingPod) -> LoggingPod:
     """Whichever pod has this one's name now."""
     return _read(await client.get(PODS, pod.name, namespace=pod.namespace, into=msgspec.Raw))
-
-
-def _selector(job: GpuJob) -> str:
-    return f"{names.JOB_LABEL}={job.name}"
 
 
 def _read(data: msgspec.Raw) -> LoggingPod:
@@ -131,6 +130,7 @@ def _read(data: msgspec.Raw) -> LoggingPod:
         created=metadata.creation_timestamp,
         containers=tuple(containers),
         is_supervised=names.ORDER_ANNOTATION in metadata.annotations,
+        has_succeeded=status.phase == "Succeeded",
     )
 
 

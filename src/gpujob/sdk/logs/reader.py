@@ -130,10 +130,12 @@ class Reader:
 
     def _selected(self, lines: list[Line]) -> list[LogLine]:
         found = self._attempts.divide(lines)
-        self.recent.extend(
-            line.text for line in found if line.time is not UNSTAMPED and not line.is_passing
-        )
-        return list(filter(self._selection.has_line, found))
+        # One more than is remembered, since the last may be passing.
+        last = found[-_REMEMBERED_LINES - 1 :]
+        self.recent.extend(x.text for x in last if x.time is not UNSTAMPED and not x.is_passing)
+        if self._selection.since or self._selection.pattern:
+            return list(filter(self._selection.has_line, found))
+        return found
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:

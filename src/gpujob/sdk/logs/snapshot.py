@@ -21,9 +21,15 @@ from gpujob.sdk.logs.reader import Reader
 _Items = AsyncGenerator[LogLine | Gap]
 
 
-async def snapshot(client: Client, job: GpuJob, selection: Selection) -> _Items:
-    """Holds one chunk of each log at a time, however long the logs are. What is gone comes last."""
-    pods = await list_pods(client, job)
+async def snapshot(
+    client: Client, job: GpuJob, selection: Selection, pods: list[LoggingPod] | None = None
+) -> _Items:
+    """Holds one chunk of each log at a time, however long the logs are. What is gone comes last.
+
+    `pods` are the job's, if they have just been listed.
+    """
+    if pods is None:
+        pods = await list_pods(client, job)
     if (attempt := selection.attempt_of(job)) is None:
         logs = [
             (c.source, _items(Reader(client, job, pod, c, selection, selection.tail)))

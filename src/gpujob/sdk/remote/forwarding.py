@@ -50,7 +50,7 @@ class _Follower:
 
     async def follow(self, client: Client) -> None:
         try:
-            async with aclosing(aiter(watch_pods(client, self._job))) as events:
+            async with aclosing(aiter(watch_pods(client, [self._job]))) as events:
                 async for event in events:
                     match event:
                         case Listed(pod) | Changed(pod) if self._is_running(pod):

@@ -1,0 +1,51 @@
+"""The news of each job and of its pods, from a few watches however many the jobs are."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
+
+from gpujob.api.resource import GpuJob
+from gpujob.kube import Client
+from gpujob.runtime import Changed, Deleted, Listed
+from gpujob.runtime.events import Event
+from gpujob.sdk.logs.pods import LoggingPod, watch_pods
+from gpujob.sdk.stored import MOST_NAMES, Target, batches, changes
+from gpujob.sdk.streams import Splitter
+
+
+class Feed(NamedTuple):
+    job: GpuJob
+    pods: AsyncGenerator[Event[LoggingPod]]
+    versions: AsyncGenerator[GpuJob | Target]
+    """A `Target` says that the job is gone."""
+
+
+def own_feed(client: Client, job: GpuJob) -> Feed:
+    return Feed(job, aiter(watch_pods(client, [job])), changes(client, [job]))
+
+
+@asynccontextmanager
+async def feeds(client: Client, jobs: Sequence[GpuJob]) -> AsyncIterator[list[Feed]]:
+    """In the order of the jobs."""
+    found: dict[str, Feed] = {}
+    async with AsyncExitStack() as running:
+        for batch in batches(jobs):
+            if len(batch) == 1:
+                found[batch[0].uid] = own_feed(client, batch[0])
+                continue
+            versions = Splitter(changes(client, batch), _uids(batch), lambda job: [job.uid])
+            await running.enter_async_context(versions)
+            for start in range(0, len(batch), MOST_NAMES):  # More would watch other jobs' pods.
+                some = batch[start : start + MOST_NAMES]
+                pods = Splitter(aiter(watch_pods(client, some)), _uids(some), _owners)
+                await running.enter_async_context(pods)
+                found |= {j.uid: Feed(j, pods.part(j.uid), versions.part(j.uid)) for j in some}
+        yield [found[job.uid] for job in jobs]
+
+
+def _uids(jobs: Sequence[GpuJob]) -> list[str]:
+    return [job.uid for job in jobs]
+
+
+def _owners(event: Event[LoggingPod]) -> Sequence[str] | None:
+    return event.record.owners if isinstance(event, Listed | Changed | Deleted) else None
