@@ -73,6 +73,13 @@ def test_the_sdk_takes_the_same_arguments(failed):
         assert list(client.logs("job", since=datetime.now(UTC))) == []
 
 
+def test_progress_reads_only_the_end_of_a_log_and_says_so(failed):
+    cut = failed.gpujob("progress", "job", "--rank=1", "--tail=1")
+    assert ("step 7" in cut.stdout, "only the last 1 line " in cut.stderr) == (False, True)
+    whole = failed.gpujob("progress", "job", "--rank=1", "--tail=-1")
+    assert ("step 7/100" in whole.stdout, whole.stderr) == (True, "")
+
+
 def test_with_no_excerpts_nothing_is_kept_and_what_is_kept_goes_with_its_job(failed):
     lines, notes = logs(failed, "--previous", job="private")
     assert lines == []

@@ -1,18 +1,24 @@
 """Commands over many jobs, on an API server whose statuses the tests write."""
 
+import asyncio
 import json
 from collections import Counter
+from contextlib import aclosing
 from datetime import timedelta
 
 import pytest
+import yaml
 from click.shell_completion import ShellComplete
 
 import gpujob
 from gpujob.api.job import Job
-from gpujob.api.names import GPU
+from gpujob.api.names import GPU, JOB_LABEL
 from gpujob.cli import main
-from gpujob.kube import NODES, connect
-from gpujob.sdk.stored import GPUJOBS, as_job
+from gpujob.kube import NODES, PODS, connect
+from gpujob.sdk import listing
+from gpujob.sdk.insight import follow_overview, sum_usage
+from gpujob.sdk.insight.why import rivals
+from gpujob.sdk.stored import GPUJOBS, Target, as_job, changes
 from tests.support.commands import invoke
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document, short
@@ -80,12 +86,116 @@ def test_the_requests_do_not_grow_with_the_jobs(desk):
     assert desk.gpujob("describe").stdout.count("  Running\n") == 8
     assert desk.requests == {"list gpujobs": 1, "list pods": 1}
     assert desk.gpujob("progress -l=exp=lr").exit_code == 0
-    assert desk.requests == {"list gpujobs": 2, "list pods": 1}
+    assert desk.requests == {"list gpujobs": 1, "list pods": 1}
+    assert desk.gpujob("logs -l=exp=lr").exit_code == 0
+    assert desk.requests == {"list gpujobs": 1, "list pods": 1}
     assert desk.gpujob("wait -l exp=lr --timeout 300ms").exit_code == 124
     assert desk.requests <= Counter({"list gpujobs": 2, "watch gpujobs": 1})
     assert desk.gpujob("delete --all").stdout.count("deleted") == 8
     late = Counter({"watch gpujobs": 1})  # `wait` may have sent it just as its time ran out.
     assert desk.requests - late == {"list gpujobs": 1, "delete gpujobs": 8}
+
+
+def test_jobs_that_are_followed_share_their_lists(desk):
+    for number in range(8):
+        desk.add(f"job-{number}", "Succeeded")
+    assert desk.gpujob("logs -f -l=exp=lr").stderr.count("is Succeeded") == 8
+    watches = Counter({"watch gpujobs": 1, "watch pods": 1})
+    assert desk.requests - watches == {"list gpujobs": 2, "list pods": 1}
+    assert all("labelSelector" in request.query for request in desk.proxy.requests())
+
+
+def test_a_job_that_loses_the_shared_label_is_not_taken_for_deleted(desk):
+    for name in "abcde":
+        desk.add(name, "Running")
+    jobs, where = desk.client.list(), {"namespace": desk.namespace}
+
+    async def work(kube):
+        async with aclosing(changes(kube, jobs)) as news:
+            for _ in jobs:
+                await anext(news)
+            await kube.delete(GPUJOBS, "a", **where)
+            assert await anext(news) == Target(desk.namespace, "a", jobs[0].uid)
+            await kube.patch(GPUJOBS, "b", {"metadata": {"labels": None}}, **where)
+            return [await anext(news) for _ in "bcde"]
+
+    assert [job.metadata.labels for job in desk.call(work)] == [{}, *[{"exp": "lr"}] * 3]
+
+
+def test_a_long_list_is_shown_before_it_has_been_read(desk, monkeypatch):
+    for name in "a", "b", "c", "much-longer":
+        desk.add(name, "Failed" if name == "b" else "Succeeded")
+    whole = {form: desk.gpujob(f"list -o={form}").stdout for form in ("json", "yaml", "name")}
+    assert json.loads(whole["json"]) == yaml.safe_load(whole["yaml"])
+    monkeypatch.setattr(listing, "FIRST_PART", 2)
+    assert whole == {form: desk.gpujob(f"list -o={form}").stdout for form in whole}
+    assert desk.names("list --phase succeeded") == ["a", "c", "much-longer"]
+    rows = desk.gpujob("list").stdout.splitlines()
+    assert [row.split()[0] for row in rows] == ["NAME", "a", "b", "c", "much-longer"]
+
+    async def first_part(kube):
+        async with aclosing(
+            listing.in_parts(kube, desk.namespace, None, listing.read_job)
+        ) as parts:
+            return await anext(parts)
+
+    desk.proxy.clear()
+    assert [job.name for job in desk.call(first_part)] == ["a", "b"]
+    assert desk.requests == {"list gpujobs": 1}
+
+    parts = []
+    summed = desk.call(lambda kube: sum_usage(kube, namespace=desk.namespace, on_part=parts.append))
+    assert [len(usage.rows) for usage in (parts[0], summed)] == [2, 4]
+
+
+def test_top_does_not_wait_for_a_long_list(desk, monkeypatch):
+    for name in "abc":
+        desk.add(name, "Running")
+    monkeypatch.setattr(listing, "FIRST_PART", 2)
+
+    async def work(kube):
+        real, may_go_on = kube.pages, asyncio.Event()
+
+        async def slow(resource, **options):
+            async for page in real(
+                resource, **options | {"page_size": 2 if resource is GPUJOBS else 500}
+            ):
+                yield page
+                if resource is GPUJOBS:
+                    await may_go_on.wait()
+
+        kube.pages = slow
+        async with aclosing(follow_overview(kube, namespace=desk.namespace, early=True)) as views:
+            first = await anext(views)
+            may_go_on.set()
+            return first, await anext(view async for view in views if not view.caveats)
+
+    first, last = desk.call(work)
+    assert (len(first.jobs), first.caveats) == (2, ("Still reading: 2 jobs so far.",))
+    assert len(last.jobs) == 3
+
+
+def test_among_many_jobs_why_finds_rivals_by_their_pods(desk, monkeypatch):
+    for name in "a", "b", "c":
+        desk.add(name, "Succeeded")
+    desk.add("waits", "Pending")
+    monkeypatch.setattr(rivals, "_MOST_LISTED", 2)
+
+    async def work(kube):
+        pod = {
+            "metadata": {"name": "waits", "labels": {JOB_LABEL: "waits"}},
+            "spec": {"containers": [{"name": "job", "image": "any"}]},
+        }
+        await kube.create(PODS, pod, namespace=desk.namespace)
+        desk.proxy.clear()
+        known = await rivals.first_jobs(kube, desk.namespace)
+        found = await rivals.with_those_of_pods(kube, known, [], desk.namespace)
+        assert desk.requests == {"list gpujobs": 1, "list pods": 1, "get gpujobs": 1}
+        await kube.delete(PODS, "waits", namespace=desk.namespace)
+        return found
+
+    jobs, are_all = desk.call(work)
+    assert (len(jobs), jobs[-1].name, are_all) == (3, "waits", False)
 
 
 def test_jobs_are_chosen_by_name_phase_and_time(desk):

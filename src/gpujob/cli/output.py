@@ -1,7 +1,7 @@
 """Prints objects in kubectl's formats, each as soon as it is made."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Any
 
@@ -9,13 +9,26 @@ import gpujob
 
 Object = dict[str, Any]
 
+_LIST: Object = {"apiVersion": "v1", "kind": "List"}
+_JSON_OPENING = '{\n    "apiVersion": "v1",\n    "kind": "List",\n    "items": ['
+
 
 def print_objects(objects: Iterable[Object], output: str) -> None:
     """`output` is yaml, json or name. In json, anything but one object is a List."""
-    formats = {"yaml": _yaml, "json": _json, "name": _names}
     sys.stdout.flush()
-    for text in formats[output](iter(objects)):
-        sys.stdout.buffer.write(text.encode())  # UTF-8, whatever the locale.
+    objects = iter(objects)
+    if output != "json":
+        for position, item in enumerate(objects):
+            _write(
+                _name(item) if output == "name" else "---\n" * bool(position) + gpujob.to_yaml(item)
+            )
+    elif len(first := list(islice(objects, 2))) == 1:
+        _write(_json(first[0]) + "\n")
+    else:
+        printer = ListPrinter(output)
+        for item in chain(first, objects):
+            printer.add(item)
+        printer.finish()
     sys.stdout.buffer.flush()
 
 
@@ -26,30 +39,45 @@ def print_data(results: Iterable[object], output: str) -> None:
     print_objects((json.decode(json.encode(result)) for result in results), output)
 
 
-def _yaml(objects: Iterator[Object]) -> Iterator[str]:
-    for position, item in enumerate(objects):
-        yield ("---\n" if position else "") + gpujob.to_yaml(item)
+class ListPrinter:
+    """One List, in yaml, json or name, of objects that come one by one."""
+
+    def __init__(self, output: str) -> None:
+        self._output = output
+        self._is_empty = True
+
+    def add(self, item: Object) -> None:
+        if self._output == "name":
+            _write(_name(item))
+        elif self._output == "json":
+            lead = _JSON_OPENING if self._is_empty else ","
+            _write(lead + f"\n{_json(item)}".replace("\n", "\n        "))
+        elif self._is_empty:
+            _write(gpujob.to_yaml(_LIST | {"items": [item]}))
+        else:
+            _write(gpujob.to_yaml({"items": [item]}).removeprefix("items:\n"))
+        self._is_empty = False
+
+    def finish(self) -> None:
+        if self._output == "json":
+            _write(_JSON_OPENING + "]\n}\n" if self._is_empty else "\n    ]\n}\n")
+        elif self._output == "yaml" and self._is_empty:
+            _write(gpujob.to_yaml(_LIST | {"items": []}))
+        sys.stdout.buffer.flush()
 
 
-def _json(objects: Iterator[Object]) -> Iterator[str]:
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())  # UTF-8, whatever the locale.
+
+
+def _json(item: Object) -> str:
     from msgspec import json
 
-    def text(item: Object) -> str:
-        return json.format(json.encode(item), indent=4).decode()
-
-    first = list(islice(objects, 2))
-    if len(first) == 1:
-        yield text(first[0]) + "\n"
-        return
-    yield '{\n    "apiVersion": "v1",\n    "kind": "List",\n    "items": ['
-    for position, item in enumerate(chain(first, objects)):
-        yield ("," if position else "") + f"\n{text(item)}".replace("\n", "\n        ")
-    yield "\n    ]\n}\n" if first else "]\n}\n"
+    return json.format(json.encode(item), indent=4).decode()
 
 
-def _names(objects: Iterator[Object]) -> Iterator[str]:
-    for item in objects:
-        group = item["apiVersion"].rpartition("/")[0]
-        kind = f"{item['kind'].lower()}.{group}".removesuffix(".")
-        metadata = item["metadata"]
-        yield f"{kind}/{metadata.get('name') or metadata['generateName']}\n"
+def _name(item: Object) -> str:
+    group = item["apiVersion"].rpartition("/")[0]
+    kind = f"{item['kind'].lower()}.{group}".removesuffix(".")
+    metadata = item["metadata"]
+    return f"{kind}/{metadata.get('name') or metadata['generateName']}\n"

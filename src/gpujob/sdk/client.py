@@ -30,6 +30,7 @@ from gpujob.sdk.arguments import checked_methods
 from gpujob.sdk.editing import FIELD_MANAGER, Edit, Guard, edit_spec
 from gpujob.sdk.errors import JobError, JobExists
 from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.logs.lines import KEPT_LINES
 from gpujob.sdk.moments import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
@@ -242,12 +243,14 @@ class AsyncClient:
         scope = self._scope(selector, all_namespaces)
         return await insight.sum_usage(self.kube, by=by, since=start, **scope)
 
-    async def progress(self, *jobs: JobRef, rank: int | None = None) -> "builtins.list[Progress]":
-        """For each job: the step, the time left and the metrics that its log shows."""
+    async def progress(
+        self, *jobs: JobRef, rank: int | None = None, tail: int | None = KEPT_LINES
+    ) -> "builtins.list[Progress]":
+        """For each job: the step, the time left and the metrics in its log's last `tail` lines."""
         from gpujob.sdk import insight
 
         found = await self.list(names=jobs) if jobs else []
-        return await insight.read_progress(self.kube, found, rank=rank)
+        return await insight.read_progress(self.kube, found, rank=rank, tail=tail)
 
     async def doctor(self) -> "builtins.list[Check]":
         """Check the CRD, the controller, permissions, GPUs, gangs and what jobs need here."""

@@ -1,7 +1,9 @@
 """`gpujob list`."""
 
+import sys
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -13,8 +15,15 @@ from gpujob.cli.options import (
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_objects
+from gpujob.cli.output import ListPrinter
 from gpujob.cli.session import check_choice, jobs_argument, with_client
+
+if TYPE_CHECKING:
+    from msgspec import Raw
+
+    from gpujob.sdk.insight import Summary
+
+T = TypeVar("T")
 
 
 def _parse_phases(_ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -51,27 +60,58 @@ def list_jobs(
     PODS counts running pods, or succeeded ones once the job has succeeded. RESTARTS is retries
     plus disruptions.
     """
+    from gpujob.sdk.listing import in_parts
+
+    check_choice(names, selector, all_namespaces)
+
+    async def parts(
+        client: "gpujob.AsyncClient", read: "Callable[[Raw], T]"
+    ) -> AsyncIterator[list[T]]:
+        from msgspec import Raw, json
+
+        if names:
+            named = await client.list_documents(names=names, phase=phase)
+            yield [read(Raw(json.encode(job))) for job in named]
+            return
+        namespace = None if all_namespaces else client.namespace
+        async for part in in_parts(client.kube, namespace, selector, read, phases=phase):
+            yield part
+
+    async def work(client: "gpujob.AsyncClient") -> None:
+        if output:
+            await _print_stored(parts(client, lambda data: data.copy()), output)
+            return
+        from gpujob.sdk.insight.reports.summaries import read_summary
+
+        if not await _print_table(parts(client, read_summary), all_namespaces):
+            none_found(client, all_namespaces)
+
+    with_client(work)
+
+
+async def _print_table(parts: "AsyncIterator[list[Summary]]", namespaces: bool) -> bool:
+    """Whether there was any job."""
     from datetime import UTC, datetime
 
     from gpujob.cli.screens.jobs import job_table
+    from gpujob.sdk.listing import FIRST_PART
 
-    check_choice(names, selector, all_namespaces)
-    choice: dict[str, Any] = {"all_namespaces": all_namespaces, "names": names, "phase": phase}
-
-    async def read(client: "gpujob.AsyncClient") -> None:
-        if output:
-            _print_stored(await client.list_documents(selector, **choice), output)
-        elif jobs := await client.summaries(selector, **choice):
-            show_screen(partial(job_table, jobs, datetime.now(UTC), namespaces=all_namespaces))
-        else:
-            none_found(client, all_namespaces)
-
-    with_client(read)
+    widths: list[int] = []
+    async for part in parts:
+        for start in range(0, len(part), FIRST_PART):  # A drawn row is far larger than a summary.
+            jobs, now = part[start : start + FIRST_PART], datetime.now(UTC)
+            show_screen(partial(job_table, jobs, now, namespaces=namespaces, widths=widths))
+    return bool(widths)
 
 
-def _print_stored(jobs: list[dict[str, Any]], output: str) -> None:
+async def _print_stored(parts: "AsyncIterator[list[Raw]]", output: str) -> None:
     """As kubectl does: whole, without managed fields, and in a List even if there is one."""
-    for job in jobs:
-        job["metadata"].pop("managedFields", None)
-    whole = {"apiVersion": "v1", "kind": "List", "items": jobs}
-    print_objects(jobs if output == "name" else [whole], output)
+    from msgspec import json
+
+    printer = ListPrinter(output)
+    async for part in parts:
+        for job in map(json.decode, part):
+            job["metadata"].pop("managedFields", None)
+            printer.add(job)
+        sys.stdout.buffer.flush()
+    printer.finish()

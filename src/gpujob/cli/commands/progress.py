@@ -14,11 +14,17 @@ from gpujob.cli.options import (
 )
 from gpujob.cli.output import print_data
 from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
+from gpujob.cli.terminal import say
 
 
 @click.command()
 @jobs_argument
 @click.option("--rank", type=click.IntRange(min=0), help="Whose log to read.  [default: 0]")
+@click.option(
+    "--tail",
+    type=click.IntRange(min=-1),
+    help="Read only this many last lines of a log, or with -1 all.  [default: 100000]",
+)
 @selector_option
 @all_namespaces_option
 @output_option(formats=("json", "yaml", "csv"))
@@ -26,6 +32,7 @@ from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 def progress(
     names: tuple[str, ...],
     rank: int | None,
+    tail: int | None,
     selector: str | None,
     all_namespaces: bool,
     output: str | None,
@@ -42,13 +49,32 @@ def progress(
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
 
+    from gpujob.cli.screens.layout import can_redraw, terminal
+    from gpujob.cli.screens.live import previews
     from gpujob.cli.screens.progress import progress_screen, write_csv
-    from gpujob.sdk.insight import Progress
+    from gpujob.sdk.insight import Progress, read_progress
+    from gpujob.sdk.insight.formatting import count
+    from gpujob.sdk.logs.lines import KEPT_LINES
+
+    lines = KEPT_LINES if tail is None else tail
 
     async def read(client: "gpujob.AsyncClient") -> list[Progress]:
         if not (jobs := await chosen_jobs(client, names, selector, all_namespaces)):
             none_found(client, all_namespaces)
-        return await client.progress(*jobs, rank=rank)
+        with previews(console := terminal()) as preview:
+
+            def show_glance(found: list[Progress]) -> None:
+                preview(
+                    progress_screen(found, console.width), "From the last lines. Still reading."
+                )
+
+            return await read_progress(
+                client.kube,
+                jobs,
+                rank=rank,
+                tail=None if lines < 0 else lines,
+                on_glance=show_glance if not output and can_redraw(console) else None,
+            )
 
     found = with_client(read)
     if output == "csv":
@@ -57,3 +83,5 @@ def progress(
         print_data([found[0] if len(names) == 1 else {"items": found}], output)
     elif found:
         show_screen(lambda width: progress_screen(found, width))
+    if any(job.is_cut for job in found):
+        say(f"It read only the last {count(lines, 'line')} of a log. For all, add --tail=-1.")

@@ -38,23 +38,32 @@ def top(all_namespaces: bool, selector: str | None, once: bool, output: str | No
     import logging
     from contextlib import aclosing
 
-    from gpujob.cli.screens.layout import terminal
+    from gpujob.cli.screens.layout import can_redraw, terminal
     from gpujob.cli.screens.live import keep_showing
     from gpujob.cli.screens.top import top_screen
+    from gpujob.sdk.insight import follow_overview
 
     def draw(overview: "Overview", width: int | None, height: int | None) -> "Iterable[Text]":
         return top_screen(overview, width, height, namespaces=all_namespaces)
 
     async def watch(client: "gpujob.AsyncClient") -> None:
         console = terminal()
-        async with aclosing(client.top(selector, all_namespaces=all_namespaces)) as overviews:
-            if output:
+        is_live = not output and not once and can_redraw(console)
+        overviews = follow_overview(
+            client.kube,
+            namespace=client.namespace,
+            all_namespaces=all_namespaces,
+            selector=selector,
+            early=is_live,
+        )
+        async with aclosing(overviews):
+            if is_live:
+                await keep_showing(console, overviews, draw)
+            elif output:
                 print_data([await anext(overviews)], output)
-            elif once or not console.is_terminal or console.is_dumb_terminal:
+            else:
                 overview = await anext(overviews)
                 show_screen(lambda width: draw(overview, width, None))
-            else:
-                await keep_showing(console, overviews, draw)
 
     # The screen reports an outage itself, and a log line would scroll it.
     logging.getLogger("gpujob.runtime").addHandler(logging.NullHandler())

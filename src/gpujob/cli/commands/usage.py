@@ -1,6 +1,7 @@
 """`gpujob usage`."""
 
 import sys
+from itertools import islice
 
 import click
 
@@ -14,6 +15,8 @@ from gpujob.cli.options import (
 )
 from gpujob.cli.output import print_data
 from gpujob.cli.session import with_client
+
+_PREVIEWED_ROWS = 20
 
 
 def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
@@ -47,11 +50,33 @@ def usage(
     Lost hours were held by attempts that did not finish. Deleted jobs are not counted.
     In CSV, a cell that a spreadsheet would take for a formula starts with an apostrophe.
     """
+    from gpujob.cli.screens.layout import can_redraw, terminal
+    from gpujob.cli.screens.live import previews
     from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
-    from gpujob.sdk.insight import Usage
+    from gpujob.sdk.insight import Usage, sum_usage
+    from gpujob.sdk.moments import moment
 
     async def read(client: "gpujob.AsyncClient") -> Usage:
-        summed = await client.usage(selector, all_namespaces=all_namespaces, by=by, since=since)
+        with previews(console := terminal()) as preview:
+
+            def show_part(part: Usage) -> None:
+                if rows := part.rows[:_PREVIEWED_ROWS]:
+                    table = usage_table(
+                        Usage(part.by, rows), console.width, namespaces=all_namespaces
+                    )
+                    jobs = sum(row.jobs for row in part.rows)
+                    note = f"The costliest after {jobs:,} jobs. Still reading."
+                    preview(islice(table, 1 + len(rows)), note)  # With no total.
+
+            summed = await sum_usage(
+                client.kube,
+                by=by,
+                namespace=client.namespace,
+                all_namespaces=all_namespaces,
+                selector=selector,
+                since=None if since is None else moment(since),
+                on_part=show_part if not output and can_redraw(console) else None,
+            )
         if not summed.rows:
             none_found(client, all_namespaces)
         return summed

@@ -15,27 +15,36 @@ _INDENT = 2
 
 
 def job_table(
-    jobs: Sequence[Summary], now: datetime, width: Width, *, namespaces: bool, tall: bool = True
+    jobs: Sequence[Summary],
+    now: datetime,
+    width: Width,
+    *,
+    namespaces: bool,
+    tall: bool = True,
+    widths: list[int] | None = None,
 ) -> Iterator[Text]:
-    """Unless it may be `tall`, each job takes one line."""
-    first = 0 if namespaces else 1
+    """Unless it may be `tall`, each job takes one line.
+
+    With the `widths` that an earlier call has filled, it continues that call's table.
+    """
+    first, is_continued = 0 if namespaces else 1, bool(widths)
     titles = heading("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE")
     rows = [titles[first:], *(_cells(job, now)[first:] for job in jobs)]
-    header, *lines = columns(rows)
+    header, *lines = columns(rows, widths=widths)
     used = header.cell_len
     room = None if width is None else width - used
     below = tall and room is not None and room < _ROOM_FOR_A_MESSAGE
-    yield header if below else cut(Text.assemble(header, plain("MESSAGE", "bold")), width)
+    if not is_continued:
+        yield header if below else cut(Text.assemble(header, plain("MESSAGE", "bold")), width)
     for job, line in zip(jobs, lines, strict=True):
         style = "" if job.phase and job.phase.is_active else "dim"
         if not tall:
             yield cut(Text.assemble(line, plain(job.message, style)), width)
+        elif not job.message:
+            yield line
         elif below and width:
             yield line
-            if job.message:
-                yield from beside(
-                    Text(), wrap(job.message, width - _INDENT, "dim", most=2), _INDENT
-                )
+            yield from beside(Text(), wrap(job.message, width - _INDENT, "dim", most=2), _INDENT)
         else:
             yield from beside(line, wrap(job.message, room, style, most=3), used)
 

@@ -5,11 +5,12 @@ A width of None stands for a pipe, in which nothing is wrapped or cut.
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
-from rich.text import Text
+from rich.segment import Segment, Segments
+from rich.text import Span, Text
 
 from gpujob.api.resource import phase_name
 from gpujob.api.status import Phase
@@ -20,6 +21,7 @@ Width = int | None
 
 GAP = 2
 _NARROWEST = 20
+_LINES_AT_ONCE = 200
 _ASCII = str.maketrans("█▒░●○◐✓✗·…│▁▂▃▄▅▆▇", "#%.*o~+X.~|__--==#")
 
 
@@ -33,12 +35,21 @@ def terminal() -> Console:
     )
 
 
+def can_redraw(console: Console) -> bool:
+    return console.is_terminal and not console.is_dumb_terminal
+
+
 def width_of(console: Console) -> Width:
     return console.width if console.is_terminal else None
 
 
 def show(console: Console, lines: Iterable[Text]) -> None:
-    console.print(page(console, lines), soft_wrap=True)
+    """As segments, because rich takes far longer to find that a text needs no wrapping."""
+    lines = iter(lines)
+    while some := list(islice(lines, _LINES_AT_ONCE)):
+        text = page(console, some)
+        segments = text.render(console) if console.color_system else [Segment(text.plain)]
+        console.print(Segments([*segments, Segment.line()]), crop=False)
 
 
 def page(console: Console, lines: Iterable[Text]) -> Text:
@@ -99,17 +110,28 @@ def padded(text: Text, width: int) -> Text:
     return Text.assemble(text, " " * (width - text.cell_len))
 
 
-def columns(rows: Sequence[Sequence[Text]], right: Sequence[int] = ()) -> list[Text]:
-    """Each row as one line, with a gap after every column. `right` lists the numbers' columns."""
-    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+def columns(
+    rows: Sequence[Sequence[Text]], right: Sequence[int] = (), widths: list[int] | None = None
+) -> list[Text]:
+    """Each row as one line, with a gap after every column. `right` lists the numbers' columns.
+
+    The parts of one table share `widths`, which grow as they must.
+    """
+    widths = [] if widths is None else widths
+    sizes = [[cell.cell_len for cell in row] for row in rows]
+    widths[:] = map(max, zip(*sizes, *([widths] if widths else []), strict=True))
     lines = []
-    for row in rows:
-        line = Text()
-        for position, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            space = width - cell.cell_len
+    for row, row_sizes in zip(rows, sizes, strict=True):
+        line, spans = "", []
+        for position, cell in enumerate(row):
+            space = widths[position] - row_sizes[position]
             before = space if position in right else 0
-            line.append(" " * before).append_text(cell).append(" " * (space - before + GAP))
-        lines.append(line)
+            start = len(line) + before
+            line += f"{' ' * before}{cell.plain}{' ' * (space - before + GAP)}"
+            if cell.style:
+                spans.append(Span(start, start + len(cell), cell.style))
+            spans += [span.move(start) for span in cell.spans]
+        lines.append(Text(line, spans=spans))
     return lines
 
 

@@ -1,17 +1,18 @@
-"""Keeps a screen up to date until the user leaves it."""
+"""Screens that are redrawn: until the user leaves, or until the whole answer has come."""
 
 import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from gpujob.cli.screens.layout import page
+from gpujob.cli.screens.layout import cut, page, plain
 
 T = TypeVar("T")
 
@@ -30,10 +31,30 @@ async def keep_showing(
                 live.update(page(console, lines), refresh=True)
                 state = await anext(states)
 
-        async with asyncio.TaskGroup() as tasks:
-            drawing = tasks.create_task(redraw(state))
-            await leave.wait()
-            drawing.cancel()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                drawing = tasks.create_task(redraw(state))
+                await leave.wait()
+                drawing.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+
+@contextmanager
+def previews(console: Console) -> Iterator[Callable[[Iterable[Text], str], None]]:
+    """Shows a part of an answer, above a note of what it lacks. The block's end erases it."""
+    live = Live(console=console, transient=True, auto_refresh=False)
+
+    def preview(lines: Iterable[Text], note: str) -> None:
+        # What has scrolled out of the window cannot be erased.
+        shown = [*islice(lines, max(console.height - 2, 0)), plain(note, "dim")]
+        live.start()
+        live.update(page(console, (cut(line, console.width) for line in shown)), refresh=True)
+
+    try:
+        yield preview
+    finally:
+        live.stop()
 
 
 @contextmanager

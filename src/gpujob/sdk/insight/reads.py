@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from typing import TypeVar
 
 import msgspec
@@ -61,24 +61,39 @@ async def records(
     labels: str | None = None,
     fields: str | None = None,
 ) -> list[T]:
+    return [r async for r in each(client, resource, read, namespace, labels=labels, fields=fields)]
+
+
+async def each(
+    client: Client,
+    resource: Resource,
+    read: Callable[[msgspec.Raw], T],
+    namespace: str | None = None,
+    *,
+    labels: str | None = None,
+    fields: str | None = None,
+) -> AsyncGenerator[T]:
     """Only one page of whole objects is held at a time. One that cannot be read is left out."""
-    found = []
-    async for page in client.pages(
+    pages = client.pages(
         resource,
         namespace=namespace,
         label_selector=labels,
         field_selector=fields,
         into=msgspec.Raw,
-    ):
-        for item in page.items:
-            with suppress(msgspec.ValidationError):
-                found.append(read(item))
-    return found
+    )
+    async with aclosing(pages):
+        async for page in pages:
+            for item in page.items:
+                try:
+                    record = read(item)
+                except msgspec.ValidationError:
+                    continue
+                yield record
 
 
-async def jobs(client: Client, namespace: str | None, selector: str | None = None) -> list[GpuJob]:
+async def jobs(client: Client, namespace: str | None) -> list[GpuJob]:
     with needing_the_crd():
-        return await records(client, GPUJOBS, decode_job, namespace, labels=selector)
+        return await records(client, GPUJOBS, decode_job, namespace)
 
 
 async def job(client: Client, namespace: str | None, name: str) -> GpuJob:
@@ -95,18 +110,22 @@ async def once_answered(client: Client, stored: GpuJob) -> GpuJob:
     return stored
 
 
-async def pods(client: Client, namespace: str | None, name: str = "") -> list[Pod] | None:
-    """Those of one job, or of all."""
-    labels = f"{JOB_LABEL}={name}" if name else JOB_LABEL
-    return await if_allowed(records(client, PODS, read_pod, namespace, labels=labels))
+async def pods(client: Client, namespace: str, name: str) -> list[Pod] | None:
+    """Those of one job."""
+    return await labelled_pods(client, namespace, f"{JOB_LABEL}={name}")
+
+
+async def labelled_pods(
+    client: Client, namespace: str | None, labels: str, fields: str | None = None
+) -> list[Pod] | None:
+    return await if_allowed(
+        records(client, PODS, read_pod, namespace, labels=labels, fields=fields)
+    )
 
 
 async def pods_by_job(client: Client, batch: Sequence[GpuJob]) -> dict[str, list[Pod] | None]:
     """Those of each job's current attempt, by the job's UID."""
-    namespace, labels = pod_scope(batch)
-    return by_job(
-        batch, await if_allowed(records(client, PODS, read_pod, namespace, labels=labels))
-    )
+    return by_job(batch, await labelled_pods(client, *pod_scope(batch)))
 
 
 def by_job(owners: Iterable[GpuJob], found: list[Pod] | None) -> dict[str, list[Pod] | None]:

@@ -13,6 +13,7 @@ from gpujob.api.gpus import count_gpus
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, KubeError
 from gpujob.runtime import Informer, Watcher
+from gpujob.sdk import listing
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.summaries import Summary, read_summary
@@ -47,40 +48,72 @@ async def follow_overview(
     all_namespaces: bool = False,
     selector: str | None = None,
     interval: float = 1.0,
+    early: bool = False,
 ) -> AsyncGenerator[Overview]:
-    """One at once, and then one every `interval` seconds. Watches keep them up to date."""
+    """One at once, and then one every `interval` seconds. Watches keep them up to date.
+
+    With `early` they begin during a long list of jobs, and a caveat says that more are to come.
+    """
     scope = reads.scope(client, namespace, all_namespaces)
     home = scope or client.namespace
+    arrived: dict[str, Summary] = {}  # An informer shows nothing of its list until it has all.
+    enough = asyncio.Event()
+
+    def read(data: msgspec.Raw) -> Summary:
+        job = read_summary(data)
+        if early and not jobs.synced.is_set():
+            arrived[job.uid] = job
+            if len(arrived) >= listing.FIRST_PART:
+                enough.set()
+        return job
+
+    jobs = Informer(Watcher(client, GPUJOBS, read, namespace=scope, label_selector=selector))
     async with AsyncExitStack() as running:
-
-        async def follow(watcher: Watcher[Any]) -> Informer[Any]:
-            return await _start(Informer(watcher), running)
-
-        def pods_in(namespace: str | None) -> Watcher[PlacedPod]:
-            return Watcher(
-                client, PODS, read_placed_pod, namespace=namespace, field_selector=PLACED_PODS
-            )
-
+        following = _start(jobs, running)
         with reads.needing_the_crd():
-            jobs = await follow(
-                Watcher(client, GPUJOBS, read_summary, namespace=scope, label_selector=selector)
-            )
-        caveats = []
-        if not (nodes := await reads.if_allowed(follow(Watcher(client, NODES, read_node)))):
-            caveats.append("You may not list nodes, so free GPUs are unknown.")
-        if not (pods := await reads.if_allowed(follow(pods_in(None)))):
-            pods = await reads.if_allowed(follow(pods_in(home)))
-            seen = f"only the pods in {home} are" if pods else "none are"
-            caveats.append(f"You may not list all pods, so {seen} counted.")
+            await _until(following, jobs.synced, enough)
+        nodes, pods, caveats = await _follow_nodes_and_pods(client, home, running)
         outage: list[str] = []
         heartbeat = asyncio.create_task(_listen_for_outage(client, scope, outage))
         running.push_async_callback(_stop, heartbeat)
         while True:
-            added = {name for job in jobs.store for name in job.gpu_resources}
-            use = node_use(nodes.store if nodes else (), pods.store if pods else (), home, added)
-            listed = sorted(jobs.store, key=lambda job: (job.namespace, job.name))
-            yield Overview(datetime.now(UTC), tuple(listed), use, (*outage, *caveats))
-            await asyncio.sleep(interval)
+            is_whole = jobs.synced.is_set()
+            known = jobs.store if is_whole else arrived.values()
+            listed = sorted(known, key=lambda job: (job.namespace, job.name))
+            unread = [] if is_whole else [f"Still reading: {len(listed):,} jobs so far."]
+            added = {name for job in listed for name in job.gpu_resources}
+            use = node_use(nodes, pods, home, added)
+            yield Overview(datetime.now(UTC), tuple(listed), use, (*outage, *unread, *caveats))
+            if is_whole:
+                arrived.clear()
+                await asyncio.sleep(interval)
+            else:
+                await _until(following, jobs.synced, timeout=interval)
+
+
+async def _follow_nodes_and_pods(
+    client: Client, home: str, running: AsyncExitStack
+) -> tuple[Iterable[Node], Iterable[PlacedPod], list[str]]:
+    """Two stores that stay up to date, and what they lack."""
+
+    async def follow(watcher: Watcher[Any]) -> Informer[Any]:
+        informer = Informer(watcher)
+        await _until(_start(informer, running), informer.synced)
+        return informer
+
+    def pods_in(namespace: str | None) -> Watcher[PlacedPod]:
+        return Watcher(
+            client, PODS, read_placed_pod, namespace=namespace, field_selector=PLACED_PODS
+        )
+
+    caveats = []
+    if not (nodes := await reads.if_allowed(follow(Watcher(client, NODES, read_node)))):
+        caveats.append("You may not list nodes, so free GPUs are unknown.")
+    if not (pods := await reads.if_allowed(follow(pods_in(None)))):
+        pods = await reads.if_allowed(follow(pods_in(home)))
+        seen = f"only the pods in {home} are" if pods else "none are"
+        caveats.append(f"You may not list all pods, so {seen} counted.")
+    return nodes.store if nodes else (), pods.store if pods else (), caveats
 
 
 def node_use(
@@ -106,15 +139,23 @@ def node_use(
     )
 
 
-async def _start(informer: Informer[Any], running: AsyncExitStack) -> Informer[Any]:
-    """Returns once it holds its first list, or raises what kept it from that."""
+def _start(informer: Informer[Any], running: AsyncExitStack) -> asyncio.Task[Any]:
     task: asyncio.Task[Any] = asyncio.create_task(informer.run())
-    synced = asyncio.create_task(informer.synced.wait())
-    running.push_async_callback(_stop, task, synced)
-    await asyncio.wait([task, synced], return_when=asyncio.FIRST_COMPLETED)
+    running.push_async_callback(_stop, task)
+    return task
+
+
+async def _until(
+    task: asyncio.Task[Any], *events: asyncio.Event, timeout: float | None = None
+) -> None:
+    """Returns at the first of the events, or raises what has ended the task."""
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait([task, *waits], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await _stop(*waits)
     if task.done():
         task.result()
-    return informer
 
 
 async def _stop(*tasks: asyncio.Task[Any]) -> None:

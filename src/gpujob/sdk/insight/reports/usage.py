@@ -1,17 +1,19 @@
 """What jobs have cost, in GPU time."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from gpujob.api.job import Job
+from gpujob.api.names import JOB_LABEL
 from gpujob.api.pod import Pod
 from gpujob.api.resource import GpuJob
 from gpujob.kube import Client
+from gpujob.sdk import listing
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.timeline import phase_began
+from gpujob.sdk.stored import GPUJOBS, decode_job, pod_scope
 
 
 class UsageRow(Result, frozen=True):
@@ -39,30 +41,53 @@ async def sum_usage(
     all_namespaces: bool = False,
     selector: str | None = None,
     since: datetime | None = None,
+    on_part: Callable[[Usage], object] | None = None,
 ) -> Usage:
     """Sums the jobs that still exist. `by` is `job`, `namespace` or `label:KEY`.
 
     With `since`, those that had stopped before then are left out. The others count whole.
+    During a long list, `on_part` now and then gets the sums of the jobs read so far.
     """
-    _grouping(by)  # A mistake should not wait for the reads.
+    columns, key_of = _grouping(by)
     scope = reads.scope(client, namespace, all_namespaces)
-    jobs = await reads.jobs(client, scope, selector)
-    if since:
-        jobs = [job for job in jobs if not _had_stopped(job, since)]
-    any_open = any(job.status and job.status.gpus and job.status.phase.is_active for job in jobs)
-    return usage_of(
-        jobs, await reads.pods(client, scope) if any_open else [], by, datetime.now(UTC)
-    )
+    settled: list[UsageRow] = []  # A job that holds nothing need not be kept.
+    active: list[GpuJob] = []
+
+    def total(pods: list[Pod] | None) -> Usage:
+        return _summed(columns, [*settled, *usage_of(active, pods, by, datetime.now(UTC)).rows])
+
+    read, due = 0, listing.FIRST_PART
+    with reads.needing_the_crd():
+        async for job in reads.each(client, GPUJOBS, decode_job, scope, labels=selector):
+            if job.status and job.status.gpus and job.status.phase.is_active:
+                active.append(job)
+            elif not (since and _had_stopped(job, since)):
+                time = gpu_time(Job(job), [], datetime.now(UTC))
+                settled.append(UsageRow(key_of(job), 1, time))
+            if (read := read + 1) == due and on_part:
+                on_part(total(None))
+                due *= 2  # So that all the parts together cost no more than the whole.
+    if not active:
+        return total([])
+    where, labels = pod_scope(active) if scope else (None, JOB_LABEL)
+    return total(await reads.labelled_pods(client, where, labels))
 
 
 def usage_of(jobs: Sequence[GpuJob], pods: list[Pod] | None, by: str, now: datetime) -> Usage:
     columns, key_of = _grouping(by)
     own = reads.by_job(jobs, pods)
-    groups = defaultdict(list)
-    for job in jobs:
-        groups[key_of(job)].append(gpu_time(Job(job), own[job.uid], now))
-    rows = (UsageRow(key, len(times), sum(times, GpuTime())) for key, times in groups.items())
-    return Usage(columns, tuple(sorted(rows, key=lambda row: (-row.gpu_time.total, row.key))))
+    return _summed(
+        columns, (UsageRow(key_of(j), 1, gpu_time(Job(j), own[j.uid], now)) for j in jobs)
+    )
+
+
+def _summed(columns: tuple[str, ...], rows: Iterable[UsageRow]) -> Usage:
+    sums: dict[tuple[str, ...], UsageRow] = {}
+    for row in rows:
+        if known := sums.get(row.key):
+            row = UsageRow(row.key, known.jobs + row.jobs, known.gpu_time + row.gpu_time)
+        sums[row.key] = row
+    return Usage(columns, tuple(sorted(sums.values(), key=lambda r: (-r.gpu_time.total, r.key))))
 
 
 def _had_stopped(job: GpuJob, time: datetime) -> bool:

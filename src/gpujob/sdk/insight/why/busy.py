@@ -18,6 +18,7 @@ from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.too_large import needs
 
 _OTHER_PODS_HIDDEN = "You may not list other namespaces' pods, so less may be free than shown."
+_OTHER_JOBS_UNREAD = "The cluster has many jobs, so more may be ahead of it than are named."
 _TAKE_A_QUEUE = (
     "It is being overtaken, and may wait for as long as smaller jobs keep coming: the scheduler "
     "starts whatever fits. For an order, submit them all to a queue (--queue) or in one "
@@ -63,7 +64,11 @@ def busy(snapshot: Snapshot, cluster: Sequence[Node]) -> Iterator[Finding]:
             *holders(snapshot, on_its_nodes, resource),
             *facts("Passed by", overtaken),
             *_waiting_longer(snapshot),
-            *facts("Note", "" if snapshot.sees_all_pods else _OTHER_PODS_HIDDEN),
+            *facts(
+                "Note",
+                "" if snapshot.sees_all_pods else _OTHER_PODS_HIDDEN,
+                "" if snapshot.sees_all_jobs else _OTHER_JOBS_UNREAD,
+            ),
         ),
         (
             Step(_TAKE_A_QUEUE) if overtaken else wait_step(snapshot),

@@ -16,6 +16,7 @@ from gpujob.gang import queues_of
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.kube.log_tails import read_tail
 from gpujob.sdk.insight import reads
+from gpujob.sdk.insight.why import rivals
 from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 from gpujob.sdk.insight.why.volumes import claims_of
 
@@ -77,16 +78,17 @@ async def _add_cluster(client: Client, snapshot: Snapshot) -> Snapshot:
     if not (snapshot.seeks_nodes or snapshot.quota):
         return snapshot
     namespace = snapshot.job.namespace
-    nodes, placed_pods, jobs = await asyncio.gather(
+    nodes, placed_pods, others = await asyncio.gather(
         reads.nodes(client),
         reads.placed_pods(client, None),
-        reads.if_allowed(reads.jobs(client, None)),
+        rivals.first_jobs(client, namespace),
     )
     sees_all = placed_pods is not None
     if placed_pods is None:
         placed_pods = await reads.placed_pods(client, namespace)
-    if jobs is None:
-        jobs = await reads.if_allowed(reads.jobs(client, namespace))
+    jobs, sees_all_jobs = await rivals.with_those_of_pods(
+        client, others, placed_pods or (), None if sees_all else namespace
+    )
     specs = {}
     for task, pod in {pod.task: pod for pod in reversed(snapshot.unplaced)}.items():
         if found := await reads.if_allowed(client.get(PODS, pod.name, namespace=namespace)):
@@ -96,8 +98,9 @@ async def _add_cluster(client: Client, snapshot: Snapshot) -> Snapshot:
         nodes=nodes,
         placed_pods=placed_pods or (),
         sees_all_pods=sees_all,
-        waiting_jobs=[Job(j) for j in jobs or () if j.status and j.status.phase is Phase.PENDING],
-        younger_jobs=frozenset(j.uid for j in jobs or () if _is_younger(j, snapshot.job.stored)),
+        waiting_jobs=[Job(j) for j in jobs if j.status and j.status.phase is Phase.PENDING],
+        younger_jobs=frozenset(j.uid for j in jobs if _is_younger(j, snapshot.job.stored)),
+        sees_all_jobs=sees_all_jobs,
         pod_specs=specs,
     )
 

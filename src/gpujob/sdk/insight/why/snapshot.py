@@ -57,6 +57,8 @@ class Snapshot:
     queue_is_missing: bool = False
     younger_jobs: frozenset[str] = frozenset()
     """The UIDs of the jobs that were submitted after this one."""
+    sees_all_jobs: bool = True
+    """False where there are so many that `waiting_jobs` and `younger_jobs` hold only some."""
 
     @property
     def status(self) -> Status:
