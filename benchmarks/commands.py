@@ -1,0 +1,149 @@
+"""What a user waits for on a full cluster: 10,000 jobs, and one with 256 ranks and a 1 GB log.
+
+`python -m benchmarks.commands` runs the real CLI against a real API server, first at a tenth of
+that size. No controller runs: `crowd` stores the jobs and pods. Their logs come through the API
+server from the stand-in in `kubelet`. For `logs -f` the ranks share the gigabyte, and for
+`progress` rank 0 has all of it.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import sys
+from dataclasses import dataclass
+
+from benchmarks import kubelet
+from benchmarks.arena import fresh_arena
+from benchmarks.crowd import FAILED, RUNNING, WAITING, Crowd
+from gpujob.local.pki import server_context
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    jobs: int
+    ranks: int
+    log_bytes: int
+
+    @property
+    def wide_job(self):
+        return f"wide-{self.ranks}"
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    arguments: str
+    useful: str
+    """A pattern. Output counts from when it matches, so a heading or a spinner does not."""
+    terminal: bool = True
+    stop: str = ""
+    """How the stopwatch knows that a command which never ends has shown everything."""
+    log_lines: int = 1000
+
+
+SIZES = Size("tenth", 1_000, 26, 10**8), Size("full", 10_000, 256, 10**9)
+
+
+def cases(size):
+    wide, lines = size.wide_job, size.log_bytes // kubelet.LINE_BYTES
+    each = lines // size.ranks
+    succeeded = f"--until={size.jobs * 87 // 100:,} succeeded"
+    return [
+        Case("`list`", "list", RUNNING),
+        Case("`list -o json`, in a pipe", "list -o json", RUNNING, terminal=False),
+        Case("`top`", "top", "in use", stop=succeeded),
+        Case("`usage`", "usage", "train-"),
+        Case("`why`, a job that waits for GPUs", f"why {WAITING}", "Held by"),
+        Case("`why`, a failed job", f"why {FAILED}", "RuntimeError"),
+        Case("`why`, the wide job", f"why {wide}", "Running"),
+        Case("`describe`, the wide job", f"describe {wide}", "Running"),
+        Case("`describe`, every job", "describe", RUNNING),
+        Case("`progress`", f"progress {wide}", "step ", log_lines=lines),
+        Case("`progress`, in a pipe", f"progress {wide}", "step ", False, log_lines=lines),
+        Case(
+            "`logs -f --tail 10`",
+            f"logs -f --tail 10 {wide}",
+            "loss=",
+            True,
+            f"--lines={size.ranks * 10}",
+            each,
+        ),
+        Case(
+            "`logs -f`, in a pipe",
+            f"logs -f {wide}",
+            "loss=",
+            False,
+            f"--lines={size.ranks * each}",
+            each,
+        ),
+    ]
+
+
+async def run(case, arena, namespace):
+    flags = filter(None, [f"--useful={case.useful}", "--terminal" * case.terminal, case.stop])
+    command = sys.executable, "-m", "gpujob", "-n", namespace, *case.arguments.split()
+    before = arena.cpu_seconds()
+    stopwatch = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "benchmarks.stopwatch", *flags, "--", *command),
+        env=os.environ | {"KUBECONFIG": str(arena.cluster.kubeconfig)},
+        stdout=asyncio.subprocess.PIPE,
+    )
+    answer, _ = await stopwatch.communicate()
+    if stopwatch.returncode:
+        raise RuntimeError(f"{case.title} failed")
+    return json.loads(answer) | {"server": arena.cpu_seconds() - before}
+
+
+async def measure(sizes, only, results):
+    async with fresh_arena() as arena:
+        tls = server_context(arena.cluster.kubeconfig.parent / "pki")
+        async with kubelet.serving(tls) as node:
+            namespace = await arena.new_namespace()
+            crowd = Crowd(arena, namespace, node.port)
+            for size in sizes:
+                await crowd.grow(size.jobs, size.wide_job, size.ranks)
+                await run(Case("", f"why {RUNNING}", "Running"), arena, namespace)  # To warm up.
+                for case in cases(size):
+                    if not only or case.arguments.split()[0] in only:
+                        node.lines = case.log_lines
+                        cost = await run(case, arena, namespace)
+                        results.setdefault(case.title, []).append(cost)
+                        print(
+                            f"{size.name}: {case.title}: {cost['seconds']:.2f} s", file=sys.stderr
+                        )
+
+
+_COLUMNS = {
+    "First output, s": lambda cost: f"{cost['first']:.2f}",
+    "Total, s": lambda cost: f"{cost['seconds']:.2f}",
+    "Peak memory, MB": lambda cost: f"{cost['memory'] / 1e6:.0f}",
+    "Output, kB": lambda cost: f"{cost['output'] / 1e3:,.1f}",
+    "Its CPU, s": lambda cost: f"{cost['cpu']:.2f}",
+    "Server's CPU, s": lambda cost: f"{cost['server']:.2f}",
+}
+
+
+def table(sizes, results):
+    rows = [[f"Command ({' / '.join(size.name for size in sizes)})", *_COLUMNS]]
+    rows.append(["---"] * len(rows[0]))
+    for title, costs in results.items():
+        rows.append([title, *(" / ".join(map(cell, costs)) for cell in _COLUMNS.values())])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tenth", action="store_true", help="leave out the full size")
+    parser.add_argument("--only", nargs="+", metavar="COMMAND")
+    options = parser.parse_args()
+    sizes, results = SIZES[:1] if options.tenth else SIZES, {}
+    try:
+        asyncio.run(measure(sizes, options.only, results))
+    finally:  # An interrupted run keeps what it has measured.
+        print(table(sizes, results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""A stand-in kubelet on loopback, whose pods have all printed the same training log.
+
+Like a real one, it finds a log's last lines without reading the rest. Unlike one, it never rotates.
+"""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+from aiohttp import web
+
+from gpujob.local.pki import LOOPBACK
+
+_BLOCK = 1000
+_TEXT = (
+    "step #######{0:03}/0099999999 loss={1:.4f} lr=3.00e-04 grad_norm={2:.3f} "
+    "tokens_per_second={3} memory_gb=71.3 data_wait=0.002\n"
+)
+_LINES = [_TEXT.format(n, 2 + n % 97 / 100, 1 + n % 89 / 100, 41000 + n) for n in range(_BLOCK)]
+_STAMP = "@" * len("2030-01-01T00:00:00")
+_STAMPED = "".join(f"{_STAMP}.{n:03}000000Z {line}" for n, line in enumerate(_LINES)).encode()
+_BEGAN = datetime.now(UTC) - timedelta(days=1)
+
+LINE_BYTES = len(_LINES[0])
+
+
+def _block(number):
+    """A thousand lines, each with its own time and step, at almost no cost to the machine."""
+    second = f"{_BEGAN + timedelta(seconds=number):%Y-%m-%dT%H:%M:%S}"
+    return _STAMPED.replace(_STAMP.encode(), second.encode()).replace(b"#######", b"%07d" % number)
+
+
+class Kubelet:
+    port = 0
+    lines = _BLOCK
+    """In each pod's log."""
+
+    async def logs(self, request):
+        end, width = self.lines, len(_STAMPED) // _BLOCK
+        start = max(0, end - int(request.query.get("tailLines", end)))
+        response = web.StreamResponse()
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            for first in range(start - start % _BLOCK, end, _BLOCK):
+                block = _block(first // _BLOCK)
+                await response.write(block[max(0, start - first) * width : (end - first) * width])
+                await asyncio.sleep(0)
+            if "follow" in request.query:
+                await asyncio.Event().wait()
+        return response
+
+
+@asynccontextmanager
+async def serving(tls):
+    kubelet, app = Kubelet(), web.Application()
+    app.router.add_get("/containerLogs/{path:.*}", kubelet.logs)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls, backlog=1024).start()
+        kubelet.port = runner.addresses[0][1]
+        yield kubelet
+    finally:
+        await runner.cleanup()
