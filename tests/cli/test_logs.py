@@ -132,7 +132,8 @@ def test_on_a_terminal_the_only_escape_codes_are_the_colours_of_prefixes(
 
 
 def test_following_hears_late_pods_other_containers_and_restarted_containers(user, tmp_path):
-    twice = f"echo run; [ -e '{tmp_path}/ran' ] || {{ touch '{tmp_path}/ran'; exit 1; }}"
+    heard = f"[ -e '{tmp_path}/heard' ]"  # A follower that comes after a restart starts there.
+    twice = f"{heard} && exec echo again; echo run; until {heard}; do sleep 0.05; done; false"
     first = task(
         "first",
         1,
@@ -144,10 +145,14 @@ def test_following_hears_late_pods_other_containers_and_restarted_containers(use
     late = task("late", 1, shell("main", "printf unfinished"))
     late["dependsOn"] = {"name": ["first"], "condition": "Succeeded"}
     user.create(job_document({"tasks": [first, late]}))
-    assert sorted(user.gpujob("logs", "-f", "job").stdout.splitlines()) == [
+    with user.start("logs", "-f", "job") as follower:
+        follower.expect("[first-0] run")
+        (tmp_path / "heard").touch()
+        assert follower.finish() == 0
+    assert sorted(line for line in follower.lines if line.startswith("[")) == [
         "[first-0/init] before",
         "[first-0/side] beside",
-        "[first-0] run",
+        "[first-0] again",
         "[first-0] run",
         "[late-0]  unfinished",
     ]
