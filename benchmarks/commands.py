@@ -3,16 +3,20 @@
 `python -m benchmarks.commands` runs the real CLI against a real API server, first at a tenth of
 that size. No controller runs: `crowd` stores the jobs and pods. Their logs come through the API
 server from the stand-in in `kubelet`. For `logs -f` the ranks share the gigabyte, and for
-`progress` rank 0 has all of it.
+`progress` rank 0 has all of it. Each figure is the median of up to five runs.
 """
 
 import argparse
 import asyncio
+import compileall
 import json
 import os
 import sys
+import time
 from dataclasses import dataclass
+from statistics import median
 
+import gpujob
 from benchmarks import kubelet
 from benchmarks.arena import fresh_arena
 from benchmarks.crowd import FAILED, RUNNING, WAITING, Crowd
@@ -44,6 +48,11 @@ class Case:
 
 
 SIZES = Size("tenth", 1_000, 26, 10**8), Size("full", 10_000, 256, 10**9)
+MOST_RUNS, ENOUGH_SECONDS = 5, 3  # A slow command runs once.
+WITHOUT_A_CLUSTER = {  # With how often each runs.
+    Case("`--help`", "--help", "Usage:"): 21,
+    Case("`run --local`, a trivial job", "run --no-settings --local echo hello", "] hello"): 5,
+}
 
 
 def cases(size):
@@ -81,22 +90,30 @@ def cases(size):
     ]
 
 
-async def run(case, arena, namespace):
+async def run(case, *options, kubeconfig=os.devnull):
     flags = filter(None, [f"--useful={case.useful}", "--terminal" * case.terminal, case.stop])
-    command = sys.executable, "-m", "gpujob", "-n", namespace, *case.arguments.split()
-    before = arena.cpu_seconds()
+    command = sys.executable, "-m", "gpujob", *options, *case.arguments.split()
     stopwatch = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "benchmarks.stopwatch", *flags, "--", *command),
-        env=os.environ | {"KUBECONFIG": str(arena.cluster.kubeconfig)},
+        env=os.environ | {"KUBECONFIG": str(kubeconfig)},
         stdout=asyncio.subprocess.PIPE,
     )
     answer, _ = await stopwatch.communicate()
     if stopwatch.returncode:
         raise RuntimeError(f"{case.title} failed")
-    return json.loads(answer) | {"server": arena.cpu_seconds() - before}
+    return json.loads(answer)
 
 
-async def measure(sizes, only, results):
+async def runs_on(arena, namespace, case):
+    costs, start = [], time.monotonic()
+    while len(costs) < MOST_RUNS and time.monotonic() - start < ENOUGH_SECONDS:
+        before = arena.cpu_seconds()
+        cost = await run(case, "-n", namespace, kubeconfig=arena.cluster.kubeconfig)
+        costs.append(cost | {"server": arena.cpu_seconds() - before})
+    return costs
+
+
+async def on_a_cluster(sizes, is_wanted):
     async with fresh_arena() as arena:
         tls = server_context(arena.cluster.kubeconfig.parent / "pki")
         async with kubelet.serving(tls) as node:
@@ -104,24 +121,39 @@ async def measure(sizes, only, results):
             crowd = Crowd(arena, namespace, node.port)
             for size in sizes:
                 await crowd.grow(size.jobs, size.wide_job, size.ranks)
-                await run(Case("", f"why {RUNNING}", "Running"), arena, namespace)  # To warm up.
-                for case in cases(size):
-                    if not only or case.arguments.split()[0] in only:
-                        node.lines = case.log_lines
-                        cost = await run(case, arena, namespace)
-                        results.setdefault(case.title, []).append(cost)
-                        print(
-                            f"{size.name}: {case.title}: {cost['seconds']:.2f} s", file=sys.stderr
-                        )
+                for case in filter(is_wanted, cases(size)):
+                    node.lines = case.log_lines
+                    yield case, await runs_on(arena, namespace, case)
+
+
+async def measure(sizes, only, results):
+    def is_wanted(case):
+        return not only or case.arguments.split()[0].lstrip("-") in only
+
+    def keep(case, costs):
+        cost = {key: median(cost[key] for cost in costs) for key in costs[0]}
+        results.setdefault(case.title, []).append(cost)
+        print(f"{case.title}: {cost['first']:.2f} s of {cost['seconds']:.2f}", file=sys.stderr)
+
+    compileall.compile_dir(gpujob.__path__[0], quiet=1)  # As an installer does.
+    for case in filter(is_wanted, WITHOUT_A_CLUSTER):
+        keep(case, [await run(case) for _ in range(WITHOUT_A_CLUSTER[case])])
+    if any(map(is_wanted, cases(sizes[0]))):
+        async for case, costs in on_a_cluster(sizes, is_wanted):
+            keep(case, costs)
+
+
+def _seconds(value):
+    return f"{value:.3f}" if value < 0.2 else f"{value:.2f}"
 
 
 _COLUMNS = {
-    "First output, s": lambda cost: f"{cost['first']:.2f}",
-    "Total, s": lambda cost: f"{cost['seconds']:.2f}",
+    "First output, s": lambda cost: _seconds(cost["first"]),
+    "Total, s": lambda cost: _seconds(cost["seconds"]),
     "Peak memory, MB": lambda cost: f"{cost['memory'] / 1e6:.0f}",
     "Output, kB": lambda cost: f"{cost['output'] / 1e3:,.1f}",
     "Its CPU, s": lambda cost: f"{cost['cpu']:.2f}",
-    "Server's CPU, s": lambda cost: f"{cost['server']:.2f}",
+    "Server's CPU, s": lambda cost: f"{cost['server']:.2f}" if "server" in cost else "",
 }
 
 
@@ -136,7 +168,7 @@ def table(sizes, results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenth", action="store_true", help="leave out the full size")
-    parser.add_argument("--only", nargs="+", metavar="COMMAND")
+    parser.add_argument("--only", nargs="+", metavar="COMMAND", help="such as list, or help")
     options = parser.parse_args()
     sizes, results = SIZES[:1] if options.tenth else SIZES, {}
     try:

@@ -51,6 +51,7 @@ def main():
     if options.terminal:
         termios.tcsetwinsize(theirs, _WINDOW)
     env = os.environ | {"TERM": "xterm-256color", "LINES": "", "COLUMNS": ""}
+    env.pop("PYTHONUNBUFFERED", None)  # A user has none.
     start = time.perf_counter()
     process = subprocess.Popen(
         options.command, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env=env
