@@ -6,7 +6,7 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-unit test-slow test-frameworks test-node lint bench bench-goodput generate
+.PHONY: demo test test-unit test-slow test-frameworks test-node lint docs bench bench-goodput generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -34,6 +34,9 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict
+
 bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks
@@ -51,6 +54,10 @@ $(VENV)/.installed-unit: pyproject.toml constraints.txt
 
 $(VENV)/.installed: $(VENV)/.installed-unit
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	touch $@
+
+$(VENV)/.installed-docs: $(VENV)/.installed-unit
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'
 	touch $@
 
 $(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/install_mpi.py

@@ -11,7 +11,7 @@ PAGES = {
     "gpujob.sdk": "sdk.md",
     "gpujob.sdk.insight": "sdk.md",
     "gpujob.local": "local.md",
-    "gpujob.plugins": "plugins.md",
+    "gpujob.plugins": "extending.md",
     "gpujob.kube": "runtime.md",
     "gpujob.kube.config": "runtime.md",
     "gpujob.runtime": "runtime.md",

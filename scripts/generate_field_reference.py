@@ -13,13 +13,18 @@ TARGET = Path(__file__).parents[1] / "docs/fields.md"
 INTRODUCTION = """\
 # Fields
 
-Every field of a `GpuJob` (`gpucloud.dev/v1`). `kubectl explain gpujob.spec` shows the same.
-`scripts/generate_field_reference.py` writes this page from the types.
+<!-- Written by scripts/generate_field_reference.py. -->
+
+These are the fields of a `GpuJob` (`gpucloud.dev/v1`), as `kubectl explain gpujob.spec` shows them.
+Those in **bold** are required. Types without a link are Kubernetes' own. Unless a field says
+otherwise, a DNS label has at most 63 characters, a DNS subdomain 253 and a duration 32.
 
 Once a job is created, only the fields marked *mutable* can change, and a volume's
 `volumeClaimName` where it has a `volumeClaim`. A suspended job
-[can also move](clusters.md#moving-a-job).
-Types without a link, such as `PodTemplateSpec`, are Kubernetes' own."""
+[can also move](clusters.md#moving-a-job)."""
+
+SHORT_FORM = "Short form: "
+OF_SHORT_FORM = "The short form has these in place of `tasks`:"
 
 CORE_TYPES = (
     "PodTemplateSpec",
@@ -32,6 +37,7 @@ CORE_TYPES = (
     "PodSecurityContext",
 )
 PATTERNS = {DNS_LABEL: "DNS label", DNS_SUBDOMAIN: "DNS subdomain", DURATION: "duration"}
+USUAL_LENGTHS = {(DNS_LABEL, 63), (DNS_SUBDOMAIN, 253), (DURATION, 32)}
 LIMITS = {
     "minimum": "at least {:,}",
     "maximum": "at most {:,}",
@@ -59,26 +65,45 @@ def type_name(schema):
     return PATTERNS.get(schema.get("pattern"), schema["type"])
 
 
+def notes(name, owner):
+    schema = owner["properties"][name]
+    if name in MUTABLE.get(owner[PYTHON_TYPE], ()):
+        yield "*mutable*"
+    if (schema.get("pattern"), schema.get("maxLength")) not in USUAL_LENGTHS:
+        yield from (note.format(schema[key]) for key, note in LIMITS.items() if key in schema)
+    yield from (f"unique by `{key}`" for key in schema.get("x-kubernetes-list-map-keys", ()))
+    if "default" in schema:
+        yield f"default {schema['default']}"
+
+
 def row(name, owner):
     schema = owner["properties"][name]
-    notes = ["required"] * (name in owner.get("required", ()))
-    notes += ["*mutable*"] * (name in MUTABLE.get(owner[PYTHON_TYPE], ()))
-    notes += [note.format(schema[key]) for key, note in LIMITS.items() if key in schema]
-    notes += [f"unique by `{key}`" for key in schema.get("x-kubernetes-list-map-keys", ())]
-    if "default" in schema:
-        notes.append(f"default {schema['default']}")
-    description = escaped(schema.get("description", ""))
-    return f"| `{name}` | {type_name(schema)} | {description} | {', '.join(notes)} |"
+    title = f"**`{name}`**" if name in owner.get("required", ()) else f"`{name}`"
+    kind = "; ".join([type_name(schema), *notes(name, owner)])
+    words = escaped(schema.get("description", "").removeprefix(SHORT_FORM))
+    if is_short_form(schema):
+        words = words[0].upper() + words[1:]
+    return f"| {title} | {kind} | {words} |"
+
+
+def is_short_form(field):
+    return field.get("description", "").startswith(SHORT_FORM)
 
 
 def escaped(words):
-    return " ".join(words.split()).replace("<", r"\<").replace("|", r"\|")
+    return " ".join(words.split()).replace("<", "&lt;").replace("|", r"\|")
+
+
+def table(names, owner):
+    return ["", "| Field | Type | Meaning |", "|---|---|---|", *(row(n, owner) for n in names)]
 
 
 def section(schema):
-    kind = schema[PYTHON_TYPE]
-    lines = [f"## {kind.__name__}", "", "| Field | Type | Meaning | Notes |", "|---|---|---|---|"]
-    lines += (row(name, schema) for name in schema["properties"])
+    kind, fields = schema[PYTHON_TYPE], schema["properties"]
+    short = [name for name, field in fields.items() if is_short_form(field)]
+    lines = [f"## {kind.__name__}", *table([n for n in fields if n not in short], schema)]
+    if short:
+        lines += ["", OF_SHORT_FORM, *table(short, schema)]
     if rules := RULES.get(kind):
         lines += ["", "Rules:", ""]
         lines += (f"- {f'`{r.field}`: ' if r.field else ''}{escaped(r.message)}" for r in rules)

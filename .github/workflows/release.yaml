@@ -1,4 +1,4 @@
-# Publishes the image, the chart and the wheel. docs/operations.md lists the settings.
+# Publishes the image, the chart and the wheel. DEVELOPERS.md lists the settings.
 name: Release
 
 on:
@@ -32,6 +32,9 @@ jobs:
         run: |
           make test-unit
           .venv/bin/python scripts/check_versions.py "$GITHUB_REF_NAME"
+
+      - name: Check the links of the manual
+        run: make docs
 
       # Nothing is published until all three are built.
       - name: Build the wheel

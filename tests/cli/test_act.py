@@ -35,8 +35,9 @@ def by_gpujob(user, command, name):
 
 def by_kubectl(user, command, name):
     page = (REPOSITORY / "docs/cli.md").read_text(encoding="utf-8")
-    [line] = re.findall(rf"^\| `gpujob {command} train(?: --replicas 4)?` \| `(.*?)`", page, re.M)
-    line = line.replace("train", name).replace("ID", f"{command}-1")
+    [line] = re.findall(r"`(kubectl patch .*?)`", page)
+    [patch] = re.findall(rf"^\| `{command}` \| `(.*?)`", page, re.M)
+    line = line.replace("train", name).replace("PATCH", f"'{patch}'").replace("ID", f"{command}-1")
     subprocess.run(["sh", "-c", line], env=environment(user.kubeconfig), check=True)
 
 
@@ -59,7 +60,7 @@ def test_each_command_and_its_documented_equivalent(user, act):
     act(user, "complete", "other")
     user.status(phase="Terminated")
     user.status("other", phase="Succeeded")
-    act(user, "delete", "job")
+    by_gpujob(user, "delete", "job")
     assert user.kubectl("get", "gj", "-oname").stdout == "gpujob.gpucloud.dev/other\n"
 
 

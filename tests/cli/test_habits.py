@@ -108,7 +108,7 @@ def test_each_flag_of_run_is_under_a_heading_for_its_task(name, tmp_path):
 def test_the_page(user):
     result = bash("".join(code_blocks("cli.md", "sh")), user.kubeconfig)
     lines = result.stdout.splitlines()
-    assert {"[worker-1] rank 1 of 2", "[worker-3] hello-worker-3", "train is Running"} <= set(lines)
+    assert {"[worker-1] ready", "[worker-3] hello-worker-3", "train is Running"} <= set(lines)
     assert lines[-1] == "gpujob.gpucloud.dev/hello deleted"
     assert "\x1b" not in result.stdout + result.stderr
 

@@ -15,7 +15,8 @@ from tests.support.stage import install_crd, open_stage
 
 pytestmark = pytest.mark.slow
 
-LAPTOP, DOCTOR, CLUSTER, MOVE, MAKE_QUEUE, QUEUED = code_blocks("clusters.md", "sh")
+LAPTOP = code_blocks("getting-started.md", "sh")[0]
+DOCTOR, CLUSTER, MOVE, MAKE_QUEUE, QUEUED = code_blocks("clusters.md", "sh")
 KUEUE_KUBECONFIG = os.environ.get("GPUJOB_KUEUE_KUBECONFIG")
 
 

@@ -1,4 +1,4 @@
-"""Plugins wire a job's pods together for a framework. docs/plugins.md says how to write one."""
+"""Plugins wire a job's pods together for a framework. docs/extending.md says how to write one."""
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job

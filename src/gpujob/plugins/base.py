@@ -9,7 +9,10 @@ from gpujob.plugins.options import Options
 
 
 class Plugin:
-    """Made anew for each version of a job's spec. It does no I/O and reads no clock."""
+    """Made anew for each version of a job's spec. It uses no I/O, clock or randomness.
+
+    One instance serves every pod, so keep work that they share in a `functools.cached_property`.
+    """
 
     options: Options
     """A plugin that takes arguments annotates this with its own subclass of `Options`."""
@@ -41,5 +44,5 @@ class Plugin:
         """Change one pod."""
 
     def objects(self) -> Iterable[SideObject]:
-        """The objects that the pods need."""
+        """The objects that the pods need. Random data, such as keys, goes through `generate`."""
         return ()

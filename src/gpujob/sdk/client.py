@@ -418,7 +418,7 @@ class AsyncClient:
         return await self._edit(job, actions.Order(Action.RESUME_JOB))
 
     async def restart(self, job: JobRef) -> GpuJob:
-        """Replace all pods, without spending a retry."""
+        """Restart all ranks, without spending a retry."""
         return await self._edit(job, actions.Order(Action.RESTART_JOB))
 
     async def terminate(self, job: JobRef) -> GpuJob:

@@ -1,0 +1,45 @@
+site_name: gpujob
+site_description: GPU and distributed training jobs on Kubernetes, or on a laptop
+site_dir: build/site
+use_directory_urls: false  # So that the site also opens from a folder.
+strict: true
+theme: {name: readthedocs, highlightjs: false}
+hooks: [scripts/site_hooks.py]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Guides:
+      - getting-started.md
+      - daily-loop.md
+      - remote.md
+      - recovery.md
+      - clusters.md
+      - troubleshooting.md
+      - migrating.md
+      - operations.md
+  - Reference:
+      - cli.md
+      - sdk.md
+      - lifecycle.md
+      - plugins.md
+      - scheduling.md
+      - local.md
+      - files.md
+      - fields.md
+      - reasons.md
+      - api.md
+      - reliability.md
+      - performance.md
+  - Contributing:
+      - developers.md
+      - architecture.md
+      - testing.md
+      - extending.md
+      - runtime.md
+      - workloadbuilder.md
