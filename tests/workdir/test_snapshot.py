@@ -20,6 +20,18 @@ STEPS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Without the developer's own settings of git."""
+    home = tmp_path_factory.mktemp("home")
+    (home / ".config/git").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
+    return home
+
+
 def members(packed):
     with tarfile.open(fileobj=io.BytesIO(packed.archive)) as archive:
         return {member.name: member for member in archive}
@@ -53,14 +65,15 @@ def grow(rng, folder, depth):
             (folder / name).touch()
 
 
-def test_it_ignores_what_git_ignores(tmp_path, seeds):
+def test_it_ignores_what_git_ignores(tmp_path, seeds, home):
     """Each seed is a folder of one repository, so the rules above a folder count too."""
 
     def git(*words):
-        alone = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
+        alone = {name: os.environ[name] for name in ("PATH", "HOME", "GIT_CONFIG_NOSYSTEM")}
         return subprocess.check_output(["git", *words], cwd=tmp_path, env=alone)
 
     git("init", "--quiet")
+    (home / ".config/git/ignore").write_text("/*/*/#a\n!a1\n")
     (tmp_path / ".git/info").mkdir(exist_ok=True)
     (tmp_path / ".git/info/exclude").write_text("ab/b\n**/b/a1\n")
     (tmp_path / ".gitignore").write_text("/*/a/*.log\n")
@@ -72,6 +85,18 @@ def test_it_ignores_what_git_ignores(tmp_path, seeds):
         walked = (e for e in snapshot.walk(root) if not e.is_dir(follow_symlinks=False))
         ours = {os.path.relpath(entry.path, tmp_path) for entry in walked}
         assert ours == {name for name in kept if name.startswith(f"{seed}/")}
+
+
+@pytest.mark.parametrize("marks", [{}, {".git/HEAD": ""}], ids=["plain", "repository"])
+def test_the_global_ignore_file_is_the_one_that_git_reads(folder, home, monkeypatch, marks):
+    root = folder({**dict.fromkeys("abc", ""), **marks})
+    (home / ".config/git/ignore").write_text("/a\nIcon\r\r\nIcon[\r]\n")
+    assert files(root) == {"b", "c"}
+    (home / "mine").write_text("b\r\n")
+    (home / ".gitconfig").write_text("[core]\nexcludesfile = ~/mine\n")
+    assert files(root) == {"a", "c"}
+    monkeypatch.setenv("PATH", str(home))  # It has no git.
+    assert files(root) == {"b", "c"}
 
 
 def test_gpujobignore_has_the_last_word_and_environments_stay_home(folder):
@@ -134,6 +159,7 @@ def test_the_limit_is_on_the_packed_size(folder, monkeypatch):
         ({"a": ""}, "a", "Not a directory"),
         ({".gitignore": "*", "a": ""}, ".", "no file that is not ignored"),
         ({".gitignore": ".env".encode("utf-16")}, ".", ".gitignore is not UTF-8"),
+        ({".gpujobignore": b"data\r.env\r"}, ".", ".gpujobignore has lines that end in CR"),
     ],
 )
 def test_a_folder_that_cannot_be_sent_says_why(folder, written, name, message):

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pathspec import GitIgnoreSpec, PathSpec, RegexPattern
 _NEVER_SENT = (".git", "__pycache__")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _TRAILING_SPACES = re.compile(r"(?<!\\)((?:\\\\)*) +$")
+_LONE_RETURN = re.compile(rb"\r[^\r\n\]]")  # `Icon\r` and `Icon[\r]` name a file of macOS.
 _GROUP_NAME = re.compile(r"\(\?P<\w+>")  # One expression may not repeat it.
 # Git has these in brackets, and pathspec does not.
 _CLASSES = {"digit": "0-9", "lower": "a-z", "upper": "A-Z", "alpha": "A-Za-z", "alnum": "0-9A-Za-z"}
@@ -40,7 +42,7 @@ class _Rules:
     def entering(self, folder: Path) -> "_Rules":
         gits = self.gits
         if os.path.lexists(folder / ".git"):  # No rule of git's reaches into another repository.
-            gits = _read(folder, ".git/info/exclude")
+            gits = _read(folder, ".git/info/exclude") + _users_rules(folder)
         ours = _read(folder, ".gpujobignore") + self.ours
         return replace(self, ours=ours, gits=_read(folder, ".gitignore") + gits)
 
@@ -75,13 +77,26 @@ def _walk(folder: Path, outer: _Rules) -> Iterator[os.DirEntry[str]]:
 def _rules_above(root: Path) -> _Rules:
     """Those of the repository that the folder is in, unless they ignore the folder itself."""
     way = [root, *root.parents]
-    top = next((at for at, step in enumerate(way) if os.path.lexists(step / ".git")), 0)
+    top = next((at for at, step in enumerate(way) if os.path.lexists(step / ".git")), None)
+    if top is None:
+        return _Rules(gits=_users_rules(root))
     rules = _Rules()
     for at in range(top, 0, -1):
         rules = rules.entering(way[at])
         if rules.ignore(str(way[at - 1]), is_folder=True):
-            return _Rules()
+            return _Rules(gits=_users_rules(root))
     return rules
+
+
+def _users_rules(top: Path) -> tuple[_RuleFile, ...]:
+    """Git's global ignore file. Only git knows all the places where its name may be set."""
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
+    name = f"{settings}/git/ignore"
+    with suppress(FileNotFoundError, subprocess.CalledProcessError):  # No git, or no setting.
+        question = ["git", "config", "--path", "--get", "core.excludesFile"]
+        answer = subprocess.run(question, cwd=top, capture_output=True, check=True)
+        name = os.fsdecode(answer.stdout).removesuffix("\n")
+    return _read(top, name)
 
 
 def _read(folder: Path, name: str) -> tuple[_RuleFile, ...]:
@@ -90,6 +105,8 @@ def _read(folder: Path, name: str) -> tuple[_RuleFile, ...]:
     data = (folder / name).read_bytes()
     if b"\0" in data:  # As from PowerShell's `>`. To ignore nothing in silence could send keys.
         raise UnicodeError(f"{folder / name} is not UTF-8 text, which git needs too")
+    if _LONE_RETURN.search(data):  # Git takes such lines for one, and so ignores nothing.
+        raise UnicodeError(f"{folder / name} has lines that end in CR; git too needs LF or CRLF")
     lines = data.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
     patterns: list[RegexPattern] = []
     for line in lines:
