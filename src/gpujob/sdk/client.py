@@ -25,10 +25,10 @@ from gpujob.api.model import Object
 from gpujob.api.policies import Action
 from gpujob.api.resource import GpuJob
 from gpujob.api.status import Failure, Phase
-from gpujob.sdk import actions, logs, outcome, replacing, stored, waiting
+from gpujob.sdk import actions, logs, outcome, stored, waiting
 from gpujob.sdk.arguments import checked_methods
-from gpujob.sdk.editing import FIELD_MANAGER, Edit, Guard, edit_spec
-from gpujob.sdk.errors import JobError, JobExists
+from gpujob.sdk.editing import Edit, Guard, edit_spec
+from gpujob.sdk.errors import JobError
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.logs.lines import KEPT_LINES
 from gpujob.sdk.moments import moment
@@ -36,7 +36,6 @@ from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.remote.stacks import Stacks, read_stacks
 from gpujob.sdk.stored import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
-from gpujob.sdk.workdir.uploading import Uploader
 
 if TYPE_CHECKING:
     from gpujob.sdk.insight import (
@@ -48,6 +47,7 @@ if TYPE_CHECKING:
         Summary,
         Usage,
     )
+    from gpujob.sdk.submitting import Submitter
 
 logger = logging.getLogger(__name__)
 
@@ -86,13 +86,9 @@ class AsyncClient:
 
         With `replace`, a job of that name which is over runs again as this one.
         """
-        from gpujob.sdk.build import as_document  # Only submitting needs YAML and the plugins.
-        from gpujob.sdk.runtimes import find_for
-
-        if not dry_run:
-            return (await self.submit_all([job], replace=replace))[0]
-        document = as_document(job, await find_for(self.kube, job, self.namespace))
-        return await self._create(document, dry_run=True, replace=replace)
+        if dry_run:
+            return await self._submitter(replace).rehearse(job)
+        return (await self.submit_all([job], replace=replace))[0]
 
     async def submit_all(
         self,
@@ -105,23 +101,7 @@ class AsyncClient:
 
         `on_submit` gets each as it is stored, which tells what an interruption has left behind.
         """
-        from gpujob.sdk.build import as_document
-        from gpujob.sdk.runtimes import find_for
-
-        jobs = [*jobs]  # Their snapshots last only as long as they do.
-        documents = [as_document(j, await find_for(self.kube, j, self.namespace)) for j in jobs]
-        if len(documents) > 1:
-            for document in documents:
-                await self._create(document, dry_run=True, replace=replace)
-        created = []
-        async with Uploader(self.kube) as uploader:
-            for document in documents:
-                created.append(await self._create(document, dry_run=False, replace=replace))
-                if created[-1].metadata.generation == 1:  # A replaced one has its uploads.
-                    await uploader.add(created[-1], document)
-                if on_submit:
-                    on_submit(created[-1])
-        return created
+        return await self._submitter(replace).submit_all(jobs, on_submit)
 
     async def rerun(self, /, job: JobRef, command: Sequence[str] = (), **changes: Any) -> GpuJob:
         """Submit a new job with this one's spec and code. `changes` are as for `gpujob.job`."""
@@ -476,27 +456,10 @@ class AsyncClient:
 
         await install(self.kube, values, namespace, on_apply)
 
-    async def _create(self, document: Object, *, dry_run: bool, replace: bool) -> GpuJob:
-        from gpujob.sdk.queues import with_queue_placed
+    def _submitter(self, replace: bool) -> "Submitter":
+        from gpujob.sdk.submitting import Submitter  # Only submitting needs YAML and the plugins.
 
-        metadata = document["metadata"]
-        namespace = metadata.get("namespace") or self.namespace
-        document = await with_queue_placed(self.kube, document, namespace)
-        try:
-            created = await self.kube.create(
-                GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
-            )
-        except kube.AlreadyExists:
-            if replace and metadata.get("name"):
-                return await replacing.replace(self.kube, namespace, document, dry_run=dry_run)
-            name = metadata.get("name") or metadata["generateName"]
-            taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
-            taken.name, taken.namespace = name, namespace
-            raise taken from None
-        except kube.NotFound as error:
-            missing = JobError(f"there is no namespace {namespace}")
-            raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
-        return as_job(created)
+        return Submitter(self.kube, self.namespace, replace)
 
     def _scope(self, selector: Selector, all_namespaces: bool) -> dict[str, Any]:
         return {

@@ -1,0 +1,74 @@
+"""Stores new jobs, with the code and secrets that they bring."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpujob.api.model import Object
+from gpujob.api.resource import GpuJob
+from gpujob.kube import AlreadyExists, Client, NotFound
+from gpujob.sdk import replacing, stored
+from gpujob.sdk.build import as_document
+from gpujob.sdk.editing import FIELD_MANAGER
+from gpujob.sdk.errors import JobError, JobExists
+from gpujob.sdk.queues import with_queue_placed
+from gpujob.sdk.runtimes import find_for
+from gpujob.sdk.workdir.uploading import Uploader
+
+NewJob = GpuJob | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Submitter:
+    client: Client
+    namespace: str
+    """For the jobs that name none."""
+    replace: bool
+
+    async def rehearse(self, job: NewJob) -> GpuJob:
+        return await self._create(await self._document(job), dry_run=True)
+
+    async def submit_all(
+        self, jobs: Iterable[NewJob], on_submit: Callable[[GpuJob], object] | None
+    ) -> list[GpuJob]:
+        jobs = [*jobs]  # Their snapshots last only as long as they do.
+        documents = [await self._document(job) for job in jobs]
+        if len(documents) > 1:
+            for document in documents:
+                await self._create(document, dry_run=True)
+        created = []
+        async with Uploader(self.client) as uploader:
+            for document in documents:
+                created.append(await self._create(document, dry_run=False))
+                if created[-1].metadata.generation == 1:  # A replaced one has its uploads.
+                    await uploader.add(created[-1], document)
+                if on_submit:
+                    on_submit(created[-1])
+        return created
+
+    async def _document(self, job: NewJob) -> Object:
+        return as_document(job, await find_for(self.client, job, self.namespace))
+
+    async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
+        metadata = document["metadata"]
+        namespace = metadata.get("namespace") or self.namespace
+        document = await with_queue_placed(self.client, document, namespace)
+        try:
+            created = await self.client.create(
+                stored.GPUJOBS,
+                document,
+                namespace=namespace,
+                field_manager=FIELD_MANAGER,
+                dry_run=dry_run,
+            )
+        except AlreadyExists:
+            if self.replace and metadata.get("name"):
+                return await replacing.replace(self.client, namespace, document, dry_run=dry_run)
+            name = metadata.get("name") or metadata["generateName"]
+            taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
+            taken.name, taken.namespace = name, namespace
+            raise taken from None
+        except NotFound as error:
+            missing = JobError(f"there is no namespace {namespace}")
+            raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
+        return stored.as_job(created)
