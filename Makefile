@@ -39,7 +39,10 @@ docs: $(VENV)/.installed-docs
 
 bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.goodput
+	$(BIN)/python -m benchmarks.daily_loop
+	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-goodput: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.goodput $(ARGS)
