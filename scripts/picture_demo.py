@@ -47,9 +47,7 @@ def picture(output):
     for line in map(Text.from_ansi, output.splitlines()):
         if SHOWN.match(line.plain):
             console.print(line)
-    svg = console.export_svg(
-        title=TITLE, unique_id="demo"
-    )
+    svg = console.export_svg(title=TITLE, unique_id="demo")
     return re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL)  # They would be downloaded.
 
 
