@@ -3,12 +3,13 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from gpujob.api.units import parse_indexes
 from gpujob.cli.folding import fold
+from gpujob.cli.log_printer import LogPrinter
 from gpujob.sdk.logs.lines import LogLine, Source
 from tests.support.commands import SCRIPTS, User, environment, script
 from tests.support.specs import job_document
@@ -109,6 +110,21 @@ def test_folding_keeps_the_order_of_each_rank():
         ("b", [0, 1, 2]),
         ("b", [0]),
         ("a", [1]),
+    ]
+
+
+def test_a_follower_folds_a_past_that_arrives_one_pod_after_another(capsys):
+    printer, start = LogPrinter([], folded=True, following=True), datetime.now(UTC)
+    for index, late in (0, 60), (1, 90):
+        source = Source("job", f"pod-{index}", "worker", index, index, 0)
+        for seconds, text in (0, "loading"), (30, "step 1"), (late, "saved"):
+            printer.print(LogLine(source, start + timedelta(seconds=seconds), text))
+    printer.flush()
+    assert capsys.readouterr().out.splitlines() == [
+        "[worker-{0-1}] loading",
+        "[worker-{0-1}] step 1",
+        "[worker-0] saved",
+        "[worker-1] saved",
     ]
 
 

@@ -57,9 +57,10 @@ async def attach(
                         last_gap = item.reason
                     case GpuJob():
                         narrator = narrators[item.uid]
+                        is_old = item.resource_version == narrator.job.resource_version
                         narrator.see(item, clock())
                         last_change = max(last_change, narrator.changed_at)
-                        _tell(narrator, printer, clock())
+                        _tell(narrator, printer, clock(), is_old and not outcome.is_over(item))
                         if outcome.is_over(item):
                             exit_code = exit_code or outcome.exit_code(item)
                             del narrators[item.uid]
@@ -71,7 +72,7 @@ async def attach(
                     case None:
                         printer.tick()
                         for narrator in narrators.values():
-                            _tell(narrator, printer, clock())
+                            _tell(narrator, printer, clock(), can_wait=True)
                         if check:
                             check([n.job for n in narrators.values()], clock() - last_change)
     finally:
@@ -79,7 +80,9 @@ async def attach(
     return exit_code
 
 
-def _tell(narrator: Narrator, printer: LogPrinter, now: float) -> None:
+def _tell(narrator: Narrator, printer: LogPrinter, now: float, can_wait: bool) -> None:
+    if can_wait and printer.is_holding:
+        return  # News would part the held lines from their likes. A tick soon lets them go.
     if news := narrator.news(now):
         printer.flush()
         say("\n".join(news))

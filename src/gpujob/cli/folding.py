@@ -1,17 +1,37 @@
 """Gathers a line that many ranks print into one."""
 
+import heapq
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from operator import attrgetter
 
 from gpujob.sdk.logs.lines import LogLine, Source
 
 _TORCH_RANK = re.compile(r"^\[rank\d+\]: ?")  # PyTorch puts it before each line of a traceback.
+PAUSE = timedelta(seconds=1)
+"""Lines are not folded across a longer silence."""
 
 
 def shared_text(line: LogLine) -> str:
     return _TORCH_RANK.sub("", line.text)
+
+
+def bursts(lines: Iterable[LogLine]) -> Iterator[list[LogLine]]:
+    """The lines in order of time, cut at each pause. Each pod's lines keep their order."""
+    by_source: dict[Source, list[LogLine]] = defaultdict(list)
+    for line in lines:
+        by_source[line.source].append(line)
+    burst: list[LogLine] = []
+    for line in heapq.merge(*by_source.values(), key=attrgetter("time")):
+        if burst and line.time - burst[-1].time > PAUSE:
+            yield burst
+            burst = []
+        burst.append(line)
+    if burst:
+        yield burst
 
 
 def fold(lines: Iterable[LogLine]) -> list[list[LogLine]]:

@@ -89,7 +89,7 @@ async def _submit(
 async def _follow(
     client: AsyncClient, jobs: Sequence[GpuJob], style: Style, check: Check | None = None
 ) -> int:
-    printer = LogPrinter(jobs, prefix=style.prefix, folded=style.folded)
+    printer = LogPrinter(jobs, prefix=style.prefix, folded=style.folded, following=True)
     return await attach(client, jobs, printer, Selection(), check)
 
 

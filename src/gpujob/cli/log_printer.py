@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import AsyncGenerator, Sequence
-from datetime import timedelta
 from itertools import groupby
 from operator import attrgetter
 
@@ -12,7 +11,7 @@ import click
 from gpujob.api.job import Job
 from gpujob.api.resource import GpuJob
 from gpujob.api.units import format_indexes
-from gpujob.cli.folding import fold, shared_text
+from gpujob.cli.folding import PAUSE, bursts, fold, shared_text
 from gpujob.cli.progress_bars import ProgressBars, can_redraw
 from gpujob.cli.terminal import has_colour
 from gpujob.sdk.logs.lines import LogLine, Source
@@ -22,7 +21,6 @@ _COLOURS = ("cyan", "green", "yellow", "blue", "magenta")
 _PALETTE = (*_COLOURS, *(f"bright_{colour}" for colour in _COLOURS))
 
 _TICK_SECONDS = 0.25
-_FOLD_PAUSE = timedelta(seconds=1)
 _MOST_TICKS_HELD = 8
 _MOST_BYTES_HELD = 8 * 1024 * 1024
 _BYTES_AROUND_TEXT = 128  # Its line, with the time.
@@ -36,6 +34,7 @@ class LogPrinter:
         prefix: bool = True,
         timestamps: bool = False,
         folded: bool = False,
+        following: bool = False,
     ) -> None:
         self.redraws = can_redraw(sys.stdout)
         """Whether it wants passing lines, to draw them in place."""
@@ -44,6 +43,7 @@ class LogPrinter:
         self._prefix = prefix
         self._timestamps = timestamps
         self._folded = folded
+        self._following = following
         self._colour = has_colour(sys.stdout)
         self._encoding = sys.stdout.encoding
         self._first_colours: dict[tuple[str, str], int] = {}
@@ -56,6 +56,10 @@ class LogPrinter:
                 self._width = max(self._width, len(widest))
         self._held: list[LogLine] = []
         self._bytes_held = self._ticks_held = self._held_at_last_tick = 0
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
 
     def print(self, line: LogLine) -> None:
         self.print_all([line])
@@ -77,7 +81,8 @@ class LogPrinter:
             self._write(lead + f"\n{lead}".join(texts) + "\n")
 
     def _hold(self, line: LogLine) -> None:
-        paused = self._held and line.time - self._held[-1].time > _FOLD_PAUSE
+        # A follower gets the past one pod after another, so a pause in one says little.
+        paused = not self._following and self._held and line.time - self._held[-1].time > PAUSE
         if paused or self._bytes_held >= _MOST_BYTES_HELD:
             self._write_held()
         self._held.append(line)
@@ -107,7 +112,8 @@ class LogPrinter:
     def _write_held(self) -> None:
         held, self._held, self._bytes_held, self._ticks_held = self._held, [], 0, 0
         if held:
-            self._write("".join(map(self._format, fold(held))))
+            parts = bursts(held) if self._following else [held]
+            self._write("".join(self._format(group) for part in parts for group in fold(part)))
 
     def _format(self, group: list[LogLine]) -> str:
         line, is_shared = group[0], len(group) > 1

@@ -142,7 +142,9 @@ def logs(
             say("No jobs found.")
             return
         selection.check(jobs, follow=follow)
-        printer = LogPrinter(jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold)
+        printer = LogPrinter(
+            jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold, following=follow
+        )
         if follow:
             await attach(client, jobs, printer, selection)
         else:
