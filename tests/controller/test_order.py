@@ -53,6 +53,28 @@ async def test_a_failure_ends_its_followers_but_for_those_that_wait_for_any_end(
     assert set(await stage.pods(2)) == {"train", "cleanup"}
 
 
+async def test_a_restart_or_a_new_run_does_not_jump_the_order(stage):
+    await stage.submit(short(), "train")
+    await stage.submit(after("train"), "eval")
+    await waiting(stage, "eval", "Predecessor")
+    await stage.edit("eval", request={"id": "1", "action": "RestartJob"})
+    assert "startTime" not in await stage.status("eval", attempt=1)
+    await finish(stage, "train")
+    await finish(stage, "eval")
+    await stage.status("eval", phase="Succeeded")
+
+    await stage.edit("train", run=1)
+    await stage.edit("eval", run=1)
+    await waiting(stage, "eval", "Predecessor")
+    await stage.status("train", attempt=1)
+    await finish(stage, "train")
+    await stage.status("eval", attempt=2, predecessorsDone=["train"])
+
+    await stage.delete(GPUJOBS, "train", propagation="Background")
+    await stage.edit("eval", run=2)
+    assert "startTime" in await stage.status("eval", attempt=3, predecessorsDone=["train"])
+
+
 async def test_a_cycle_is_reported_and_can_be_broken(stage):
     for name, other in ("ab", "bc", "ca"):
         await stage.submit(after(other), name)

@@ -38,7 +38,7 @@ class JobOrder:
         self._promise(key, group if is_next or key in self._holders.get(group or key, ()) else None)
         if not (group or job.spec.after):
             return observed
-        found = (self._jobs.get(other) for other in _awaited(job))
+        found = (self._jobs.get(Key(job.namespace, after.job)) for after in job.spec.after)
         predecessors = {other.name: other for other in found if other}
         return replace(observed, predecessors=predecessors, cycle=self._cycle(job), is_next=is_next)
 

@@ -46,7 +46,7 @@ def decide(
     follow_commands(draft)
     order.follow_order(draft)
     if draft.phase.is_active:
-        if not order.is_held(job.stored):  # No deadline runs before its turn.
+        if not order.holds_back(draft):  # No deadline runs before its turn.
             draft.update(start_time=draft.status.start_time or draft.second)
         creation.apply_obstacle(draft)
     # Every job is seen to be Pending first, however quick its pods.
@@ -64,7 +64,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
     progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))
 
-    if order.is_held(draft.job.stored):
+    if order.holds_back(draft):
         return Plan(), None
     generation = draft.job.stored.metadata.generation
     if draft.observed.provisioned:

@@ -14,8 +14,8 @@ from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def awaited(job: GpuJob, status: Status | None) -> list[After]:
-    """A job that has begun waits for nothing more, even if `after` is edited."""
-    if not job.spec.after or (status and (status.start_time or status.attempts)):
+    """A run that has begun waits for nothing more, even if `after` is edited."""
+    if not job.spec.after or (status and status.start_time):
         return []
     done = status.predecessors_done if status else ()
     return [after for after in job.spec.after if after.job not in done]
@@ -25,6 +25,11 @@ def is_held(job: GpuJob) -> bool:
     """By its stored status."""
     lacks_turn = job.spec.concurrency and not (job.status and job.status.has_turn)
     return bool(lacks_turn or awaited(job, job.status))
+
+
+def holds_back(draft: StatusDraft) -> bool:
+    """A new run waits from the pass that starts it, when the stored status is the last run's."""
+    return is_held(draft.job.stored) or bool(awaited(draft.job.stored, draft.status))
 
 
 def is_in_line(job: GpuJob) -> bool:
@@ -56,7 +61,8 @@ def settle_turn(draft: StatusDraft) -> None:
     if not draft.job.spec.concurrency:
         draft.update(has_turn=False)
         return
-    keeps = draft.phase.is_active and (draft.status.has_turn or draft.observed.is_next)
+    is_ready = draft.phase.is_active and not awaited(draft.job.stored, draft.status)
+    keeps = is_ready and (draft.status.has_turn or draft.observed.is_next)
     draft.update(has_turn=keeps or any(not pod.has_ended for pod in draft.pods))
 
 
