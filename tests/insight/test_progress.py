@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpujob.cli.screens.progress import progress_screen, write_csv
+from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.insight import Progress
 from gpujob.sdk.insight.progress.formats import read_line
 from gpujob.sdk.insight.progress.tracker import MOST_POINTS, Tracker
@@ -96,6 +97,13 @@ def test_a_value_that_a_bar_goes_on_showing_counts_once():
     tracker = track(*(bar(step, 4, "Epoch 0: ", f"9it/s, loss={loss}") for step, loss in states))
     assert [(p.step, p.value) for p in tracker.curves()["loss"]] == [(1, 0.28), (2, 0.12)]
     assert tracker.counts_one_epoch
+
+
+def test_what_the_supervisor_logs_is_no_metric():
+    first, second = (protocol.mark({"attempt": n, "started": True}) for n in (0, 1))
+    stacks = protocol.stacks_line(1, [])
+    tracker = track(first, stacks, f"step 1 loss=2{second}", second, stacks)
+    assert [*tracker.curves()] == ["loss"]
 
 
 def test_the_time_left_needs_a_total_and_a_pace():

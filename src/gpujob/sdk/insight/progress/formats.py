@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from gpujob.inpod.supervisor import protocol
+
 LONGEST_LINE = 4096
 
 # It must end where the word does: 12:30, 5ms, 1.2.3 and 1,234 are not 12, 5, 1.2 and 1.
@@ -53,7 +55,8 @@ def is_well_known(metric: str) -> bool:
 
 def read_line(text: str) -> Iterator[Reading]:
     """tqdm leaves its line open, so whatever is printed next may follow a bar."""
-    if len(text) > LONGEST_LINE:
+    text, _ = protocol.split(text)  # The supervisor's marks are JSON too.
+    if len(text) > LONGEST_LINE or protocol.stacks_in(text):
         return
     if bar := _TQDM.search(text) or _RICH.search(text):
         title, text = text[: bar.start()], text[bar.end() :]
