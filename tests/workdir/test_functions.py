@@ -1,6 +1,7 @@
 """What travels with a function."""
 
 import functools
+import json
 import linecache
 import math
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import xml.dom.minidom
 from collections import OrderedDict as Ordered
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Lock
 
 import pytest
@@ -94,3 +96,22 @@ def test_what_cannot_travel_is_refused_at_once(function, args, message):
 def test_under_pytorch_each_gpu_gets_a_rank():
     job = gpujob.job(factorial, args={"n": 1}, gpus=8, plugins=["pytorch"])
     assert (job.metadata.generate_name, job.spec.command[0]) == ("factorial-", "torchrun")
+
+
+def test_a_result_may_hold_what_training_code_returns():
+    def work():
+        return {"best": Path("/data/best.pt"), "seen": {1}, "model": Model(3)}
+
+    assert called(work) == {"best": "/data/best.pt", "seen": [1], "model": {"width": 3}}
+
+
+def test_a_sweep_gives_a_function_values_of_their_own_types():
+    def work(lr, tag): ...
+
+    job = gpujob.job(work, args={"lr": "{lr}", "tag": 'at "{lr}'})
+    members = gpujob.sweep(job, {"lr": [1e-3, None, [1], 'a"b', Path("p")]})
+    texts = [v["value"] for m in members for v in m.spec.env if v["name"] == calls.ARGS_VARIABLE]
+    assert [json.loads(text)["lr"] for text in texts] == [1e-3, None, [1], 'a"b', "p"]
+    assert json.loads(texts[3])["tag"] == 'at "a"b'
+    with pytest.raises(gpujob.InvalidJob, match=r'args=\{"tag": "\{tag\}"\}'):
+        gpujob.sweep(job, {"tag": [1]})

@@ -96,7 +96,7 @@ def job(
         several = (gpus or 0) > 1 or "PET_NPROC_PER_NODE" in env
         command = calls.command_for(several_in_a_pod=several and "pytorch" in plugins)
     elif args is not None:
-        raise TypeError("args are a function's; a command's arguments are words of the command")
+        raise TypeError("args need a function; a command's arguments are words of the command")
     packed = (like and like.spec.code) if code is None else staging.stage_code(code)
     requests = {
         k: flags.quantity(v) for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None

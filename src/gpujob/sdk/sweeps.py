@@ -1,6 +1,7 @@
 """A sweep: one ordinary job for each combination of some parameters."""
 
 import itertools
+import json
 import math
 import re
 import secrets
@@ -16,6 +17,7 @@ from gpujob.api.order import Concurrency
 from gpujob.api.resource import GpuJob
 from gpujob.files.jobs import load as load_document
 from gpujob.sdk.arguments import checked
+from gpujob.sdk.functions import calls
 
 MAX_JOBS = 10_000
 
@@ -28,6 +30,7 @@ def sweep(
 
     `{NAME}` in the command and in variables' values becomes each of that parameter's values in
     turn, the last parameter's fastest. At most `max_parallel` of the jobs have pods at once.
+    In a function's `args`, a string that is only `{NAME}` becomes the value with its own type.
     """
     choices = {name: _choices(job, name, values) for name, values in parameters.items()}
     if not choices or (size := math.prod(map(len, choices.values()))) > MAX_JOBS:
@@ -44,13 +47,15 @@ def sweep(
     return jobs
 
 
-def _choices(job: GpuJob, name: str, values: Iterable[object]) -> list[str]:
+def _choices(job: GpuJob, name: str, values: Iterable[object]) -> list[object]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"the values of the parameter {name} must be a list, not {values!r}")
-    choices = [str(value) for value in itertools.islice(values, MAX_JOBS + 1)]
+    choices = list(itertools.islice(values, MAX_JOBS + 1))
     texts = (*job.spec.command, *(variable.get("value", "") for variable in job.spec.env))
     if not any(f"{{{name}}}" in text for text in texts):
         problem = f"neither the command nor a variable has {{{name}}}, so its jobs would be alike"
+        if calls.is_function(job):
+            problem += f'; give the function args={{"{name}": "{{{name}}}"}}'
     elif not choices:
         problem = "has no values"
     else:
@@ -58,15 +63,26 @@ def _choices(job: GpuJob, name: str, values: Iterable[object]) -> list[str]:
     raise InvalidJob(Mistake(("sweep", name), problem))
 
 
-def _member(job: GpuJob, sweep_name: str, number: int, values: dict[str, str]) -> GpuJob:
+def _member(job: GpuJob, sweep_name: str, number: int, chosen: dict[str, object]) -> GpuJob:
+    values = {name: str(value) for name, value in chosen.items()}
     # One pass, so that a value which looks like a placeholder stays as it is.
     placeholder = re.compile(r"\{(" + "|".join(map(re.escape, values)) + r")\}")
 
     def filled(text: str) -> str:
         return placeholder.sub(lambda found: literal(values[found[1]]), text)
 
+    def as_json(found: re.Match[str]) -> str:
+        whole, part = found.groups()
+        if whole:
+            return literal(json.dumps(chosen[whole], default=_plain))
+        return literal(json.dumps(values[part])[1:-1])
+
+    def filled_json(text: str) -> str:
+        return re.sub(rf'(?<!\\)"{placeholder.pattern}"(?!:)|{placeholder.pattern}', as_json, text)
+
     def variable(entry: Object) -> Object:
-        return entry | {"value": filled(entry["value"])} if "value" in entry else entry
+        fill = filled_json if entry["name"] == calls.ARGS_VARIABLE else filled
+        return entry | {"value": fill(entry["value"])} if "value" in entry else entry
 
     metadata = replace(
         job.metadata,
@@ -78,3 +94,7 @@ def _member(job: GpuJob, sweep_name: str, number: int, values: dict[str, str]) -
     )
     command, env = tuple(map(filled, job.spec.command)), tuple(map(variable, job.spec.env))
     return replace(job, metadata=metadata, spec=replace(job.spec, command=command, env=env))
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers; paths.

@@ -14,6 +14,7 @@ from gpujob.sdk.functions import runner
 from gpujob.sdk.functions.source import module_of, refusal
 
 RESULT_LINE = re.compile(rf"{runner.RESULT_MARK} (\d+)/(\d+) <(.*)>$")
+ARGS_VARIABLE = "GPUJOB_ARGS"
 _MAX_VARIABLE = 120_000  # Linux starts no program with a variable of 128 KiB.
 _START = "import os; exec(os.environ['GPUJOB_RUNNER'])"
 
@@ -37,11 +38,15 @@ def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> d
         if len(text) > _MAX_VARIABLE:
             raise refusal(f"{what} may take {_MAX_VARIABLE:,} bytes; send more with code=")
     own = inspect.getsource(runner)
-    return {"GPUJOB_FUNCTION": packed, "GPUJOB_ARGS": arguments, "GPUJOB_RUNNER": own}
+    return {"GPUJOB_FUNCTION": packed, ARGS_VARIABLE: arguments, "GPUJOB_RUNNER": own}
+
+
+def is_function(job: GpuJob) -> bool:
+    return _START in job.spec.command
 
 
 def require_function(job: GpuJob) -> None:
-    if _START not in job.spec.command:
+    if not is_function(job):
         raise JobError(f"{job.name} runs a command and not a function, so it has no result")
 
 

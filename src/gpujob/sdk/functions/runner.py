@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import dataclasses
 import importlib
 import inspect
 import json
@@ -37,6 +38,12 @@ def main() -> None:
 def _plain(value: object) -> object:
     if hasattr(value, "tolist"):  # Tensors, and NumPy's arrays and numbers.
         return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, (set, frozenset)):
+        return list(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"the function's result holds a {type(value).__name__}, which is not JSON")
 
 
