@@ -136,6 +136,8 @@ def test_run_sets_up_once_and_gives_each_attempt_fresh_code(local_cluster, tmp_p
     with User(local_cluster, tmp_path) as user:
         run = user.gpujob("run", *flags, "--no-prefix", "--", "python", "train.py")
         second = user.gpujob("logs", "job", "--attempt=1", "--no-prefix").stdout.splitlines()
+        whole = user.gpujob("logs", "job")
+    assert whole.stderr == "job restarted: attempt 1\njob restarted: attempt 2\n"
     assert run.exit_code == 0, run.output
     said = [line for line in run.stdout.splitlines() if "made" in line or "setting up" in line]
     assert said == ["setting up", *(f"{attempt} fresh made True" for attempt in range(3))]

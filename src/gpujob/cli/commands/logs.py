@@ -168,14 +168,18 @@ async def _print_so_far(
     from gpujob.sdk.logs import Gap, snapshot
     from gpujob.sdk.text import printable
 
-    silent = True
+    silent, attempt = True, None
     async with aclosing(snapshot(client.kube, job, selection, pods)) as items:
         async for item in items:
             if isinstance(item, Gap):
                 printer.flush()
                 warn(item)
             else:
-                silent = False
+                # Pods that restart in place hold several attempts, which would read as one.
+                if attempt is not None and item.source.attempt > attempt:
+                    printer.flush()
+                    say(f"{job.name} restarted: attempt {item.source.attempt}")
+                silent, attempt = False, max(attempt or 0, item.source.attempt)
                 printer.print(item)
     printer.flush()
     if silent:
