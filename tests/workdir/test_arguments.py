@@ -59,9 +59,30 @@ def test_settings_yield_to_what_they_cannot_go_with(dry_run):
     assert "code" not in json.loads(dry_run(SETTINGS, "-f", "job.yaml").stdout)["spec"]
 
 
+@pytest.mark.parametrize("line", ["max-parallel = 2", "replace = true", 'filename = "job.yaml"'])
+def test_a_setting_for_other_runs_does_not_stop_this_one(dry_run, line):
+    assert dry_run(f'[tool.gpujob]\nimage = "i"\n{line}\n', "true").exit_code == 0
+
+
+def test_tables_and_lists_mean_what_they_look_like(dry_run):
+    settings = """[tool.gpujob]
+    image = "i"
+    plugin = { pytorch = ["--port=1234", "--worker=worker"] }
+    volume = { data = "/data" }
+    setup = ["cd a", "make"]
+    restart-in-place = true
+    preload = []
+    """
+    spec = json.loads(dry_run(settings, "true").stdout)["spec"]
+    assert spec["plugins"] == {"pytorch": ["--port=1234", "--worker=worker"]}
+    assert spec["volumes"] == [{"volumeClaimName": "data", "mountPath": "/data"}]
+    assert (spec["setup"], spec["recovery"]["preload"]) == ("cd a\nmake", [])
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ('command = ["a"]', "tool.gpujob.command: type the command after --"),
         (
             "replica = 2",
             "tool.gpujob.replica: `gpujob run` has no such flag; did you mean replicas?",

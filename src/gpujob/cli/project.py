@@ -4,6 +4,7 @@ So a flag that is typed wins, one that may repeat adds up, and every flag of `ru
 """
 
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -19,6 +20,12 @@ _WHERE = ("kubeconfig", "context")
 _OF_LOCAL = ("nodes", "gpus_per_node")
 # All that is not about the job itself, which `-f` describes.
 _OF_THE_RUN = (*_WHERE, *_OF_LOCAL, "namespace", "local", "detach", "output", "fold", "no_prefix")
+# A project's default for these is meant for the runs that have one of the other flags.
+_NEEDS = {
+    "max_parallel": {"sweep"},
+    "output": {"detach", "dry_run"},
+    "replace": {"name", "files"},
+}
 
 
 class WithProjectSettings(WithFlagSections):
@@ -28,6 +35,8 @@ class WithProjectSettings(WithFlagSections):
         parsed, _, _ = self.make_parser(ctx).parse_args(list(args))
         options = [p for p in self.get_params(ctx) if isinstance(p, click.Option)]
         typed = {option.name for option in options if option.name in parsed}
+        if isinstance(command := parsed.get("command"), tuple) and command:
+            typed.add("command")
         typed |= {flag for flag in (*_WHERE, "namespace") if given(flag)}
         if typed.isdisjoint({"help", "no_settings"}) and (settings := gpujob.project_settings()):
             args = [*_flags(ctx, options, settings, typed), *args]
@@ -43,6 +52,8 @@ def _flags(
     by_key = {flag[2:]: o for o in options for flag in o.opts if flag.startswith("--")}
     words = {}
     for key, value in settings.values.items():
+        if key == "command":
+            raise settings.mistake(key, "type the command after --, or name a job's `filename`")
         if not (option := by_key.get(flag := key.replace("_", "-"))):
             raise settings.unknown(key, list(by_key))
         try:
@@ -68,6 +79,10 @@ def _applies(
         return False
     if "files" in typed and name not in _OF_THE_RUN:
         return False
+    if name == "files" and "command" in typed:
+        return False
+    if name in _NEEDS and _NEEDS[name].isdisjoint({*typed, *written}):
+        return False
     if name in ("local", *_OF_LOCAL):
         return is_local
     if name in (*_WHERE, "detach", "output"):
@@ -82,7 +97,11 @@ def _words(ctx: click.Context, option: click.Option, value: object, folder: Path
             raise click.BadParameter("must be true or false")
         return [""] * value
     if option.multiple and isinstance(value, dict):
-        words = [f"{key}={_pair(item)}" for key, item in value.items()]
+        words = [_pair(option, key, item) for key, item in value.items()]
+    elif option.name == "setup" and isinstance(value, list):
+        words = ["\n".join(map(_word, value))]
+    elif option.name == "preload" and value == []:  # No flag at all would mean the default.
+        words = [""]
     else:
         words = [*map(_word, value if option.multiple and isinstance(value, list) else [value])]
     if option.name in _PATHS:
@@ -93,10 +112,13 @@ def _words(ctx: click.Context, option: click.Option, value: object, folder: Path
     return words
 
 
-def _pair(value: object) -> str:
-    if isinstance(value, list):  # As the values of a sweep.
-        return ",".join(map(_word, value))
-    return _word(value)
+def _pair(option: click.Option, key: str, value: object) -> str:
+    """An entry of a table, as the flag takes it."""
+    joint = ":" if option.name == "volume" else "="
+    if not isinstance(value, list):
+        return f"{key}{joint}{_word(value)}"
+    join = shlex.join if option.name == "plugins" else ",".join
+    return f"{key}{joint}{join(map(_word, value))}"
 
 
 def _word(value: object) -> str:
