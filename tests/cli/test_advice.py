@@ -78,6 +78,11 @@ def test_a_file_given_as_the_command_is_pointed_to_its_flag(tmp_path):
     assert "`gpujob run -f job.yaml`" in invoke(tmp_path / "none", "run", "job.yaml").stderr
 
 
+@pytest.mark.parametrize("line", ["exec job ls -l", "rerun job python t.py --steps 3"])
+def test_a_flag_of_the_users_command_is_pointed_to_the_dashes(tmp_path, line):
+    assert "put -- before the command" in invoke(tmp_path / "none", *line.split()).stderr
+
+
 def test_a_full_disk_is_one_line():
     with open("/dev/full", "w") as full:  # noqa: PTH123
         command = [SCRIPTS / "gpujob", "completion", "bash"]
@@ -101,6 +106,12 @@ def test_tab_completes(tmp_path, monkeypatch, line, offered):
     *args, start = line.split()
     items = ShellComplete(main, {}, "gpujob", "").get_completions(args, start)
     assert [f"{item.type} {item.value}" for item in items] == offered
+
+
+def test_a_follower_that_failed_with_its_predecessor_is_told_the_way_back():
+    cause = {"reason": "PredecessorFailed", "job": "train"}
+    [finding] = why(job(short(1), "Failed", reason="PredecessorFailed", cause=cause))
+    assert [step.command.split()[1] for step in finding.steps] == ["why", "rerun"]
 
 
 def test_a_job_that_younger_ones_pass_is_not_told_to_wait():

@@ -41,6 +41,8 @@ def test_a_day_with_a_folder(user, folder, monkeypatch):
     assert user.gpujob("rerun", "job", "--name=same", "--no-prefix", *command).stdout == "one\n15\n"
     user.kubectl("delete", "gj", "job")
     assert user.gpujob("rerun", "same", "--no-prefix", "--code=.").stdout == "two\n15\n"
+    replaced = user.gpujob("rerun", "same", "--replace", "--dry-run", "-o=name")
+    assert replaced.stdout.endswith("/same\n")
     user.kubectl("delete", "gj", "--all")
     eventually(lambda: user.kubectl("get", "secrets", "-o=name").stdout == "secret/team\n")
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpujob.cli.dashes import BeforeACommand
 from gpujob.cli.rank_options import container_option, rank_options
 from gpujob.cli.session import job_argument, with_client
 from gpujob.cli.terminal import say, warn
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.client import AsyncClient
 
 
-@click.command("exec")
+@click.command("exec", cls=BeforeACommand)
 @job_argument
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--all", "everywhere", is_flag=True, help="Run on every rank, and prefix each line.")

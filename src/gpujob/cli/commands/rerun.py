@@ -4,8 +4,10 @@ from functools import partial
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gpujob.cli.commands import run
+from gpujob.cli.dashes import BeforeACommand
 from gpujob.cli.flag_sections import WithFlagSections
 from gpujob.cli.session import job_argument, with_client
 
@@ -18,19 +20,26 @@ _ONLY_OF_RUN: dict[str, Any] = {
 }
 
 
-@click.command(cls=WithFlagSections, sections=run.SECTIONS)
+class _Rerun(BeforeACommand, WithFlagSections):
+    pass
+
+
+@click.command(cls=_Rerun, sections=run.SECTIONS)
 @partial(job_argument, parameter="old")
 def rerun(old: str, **flags: Any) -> None:
     """Run a job again as a new one, with changes.
 
     It has the old job's spec, code and secrets. Flags and a command after -- replace those parts.
-    pyproject.toml is not read.
+    pyproject.toml is not read. With --replace and no --name, it replaces the old job.
 
     \b
       gpujob rerun train --name longer -- torchrun train.py --epochs 9
       gpujob rerun train --code .
     """
     like = with_client(lambda client: client.get(old))
+    if flags["replace"] and flags["name"] is None and not flags["sweep"]:
+        flags["name"] = like.name
+        click.get_current_context().set_parameter_source("name", ParameterSource.COMMANDLINE)
     assert run.run.callback
     run.run.callback(like=like, **flags, **_ONLY_OF_RUN)
 

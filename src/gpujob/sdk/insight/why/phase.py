@@ -1,5 +1,6 @@
 """What is left to say when no other finding applies."""
 
+from gpujob.api.cause import CauseReason
 from gpujob.api.messages import status_message
 from gpujob.api.status import SUSPENDED, Phase
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
@@ -16,6 +17,15 @@ def describe_phase(snapshot: Snapshot) -> Finding:
     if status.phase in (Phase.ABORTED, Phase.ABORTING):
         how = "Resume it" if status.reason == SUSPENDED else "Once the cause is mended, resume it"
         steps = (Step(f"{how}.", snapshot.command(f"gpujob resume {name}")),)
+    elif status.reason == CauseReason.PREDECESSOR_FAILED and status.cause and status.cause.job:
+        other = status.cause.job
+        steps = (
+            Step("See how that one ended.", snapshot.command(f"gpujob why {other}")),
+            Step(
+                f"Once {other} runs again, put this one back in line.",
+                snapshot.command(f"gpujob rerun {name} --replace -d"),
+            ),
+        )
     elif status.backoff and status.backoff.until and status.backoff.until > snapshot.now:
         shown = facts("Next try", f"in {snapshot.until(status.backoff.until)}")
     elif status.phase.is_active and not snapshot.job.replicas:
