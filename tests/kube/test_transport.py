@@ -67,6 +67,28 @@ async def test_a_closed_port_is_unreachable(kubeconfig):
                 await client.get(PODS, "a")
 
 
+async def test_a_dropped_stream_leaves_no_socket_open_for_a_slow_server(serve, kubeconfig):
+    async def handler(request):
+        reply = web.StreamResponse()
+        await reply.prepare(request)
+        await reply.write(b'{"type": "ADDED", "object": {}}\n')
+        served.append(request.transport)
+        request.transport.pause_reading()  # So it never answers the goodbye of TLS.
+        await asyncio.Future()
+
+    served = []
+    async with connect(kubeconfig=kubeconfig(await serve(handler))) as client:
+        watch = client.watch(PODS, resource_version="1")
+        await anext(watch)
+        (pool,) = client._transport._pools.values()
+        (protocol,) = pool.connector._acquired
+        ours = protocol.transport.get_extra_info("socket")
+        await watch.aclose()
+    left_open = ours.fileno() != -1
+    served[0].abort()
+    assert not left_open
+
+
 async def test_a_watch_that_ends_inside_an_event_is_unreachable(serve, kubeconfig):
     async def handler(_):
         return web.Response(text='{"type": "ADDED", "object": {}}\n{"type": "DEL')

@@ -92,8 +92,13 @@ class Transport:
         """The body of a successful reply as it arrives, with at most `silence` between chunks."""
         try:
             async with await self._open(request, self._pool(0), silence) as reply:
-                async for chunk in reply.content.iter_any():
-                    yield chunk
+                try:
+                    async for chunk in reply.content.iter_any():
+                        yield chunk
+                finally:
+                    # Closing TLS politely waits for the server, and could outlast the event loop.
+                    if reply.connection and reply.connection.transport:
+                        reply.connection.transport.abort()
         except NETWORK_ERRORS as error:
             raise self._translate(error) from error
 
