@@ -88,6 +88,7 @@ def test_a_job_past_the_api_servers_size_is_refused(refusal):
     [
         (JOB.replace("  gpus", "\tgpus"), "not tabs"),
         (JOB.replace("kind: ", "kind:\xa0"), "no-break space"),
+        ("apiVersion:\xa0batch/v1\nkind:\xa0Job\n", "no-break space"),
         (f"```yaml\n{JOB}```\n", "Markdown fence"),
         (json.dumps(DOCUMENT)[:-1] + ",,\n}", "a comma too many"),
         ("{\n  // a job\n" + json.dumps(DOCUMENT)[1:], "no comments"),

@@ -91,6 +91,7 @@ def test_tables_and_lists_mean_what_they_look_like(dry_run):
         ('image = ["a"]', "tool.gpujob.image: takes a string or a number, not a list"),
         ('local = "yes"', "tool.gpujob.local: must be true or false"),
         ('env = ["A"]', "tool.gpujob.env: 'A' is not of the form"),
+        ("gpus =\xa01", "replace the no-break space"),
         ("gpus = ", "pyproject.toml: Invalid value (at line 2"),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpujob.api.model import Object
 from gpujob.api.validation import suggestion
+from gpujob.files.causes import with_cause
 from gpujob.files.errors import FileError, Unreadable, with_location
 from gpujob.files.sources import read_text
 
@@ -32,10 +33,11 @@ def project_settings(folder: str | os.PathLike[str] = ".") -> Settings | None:
             # Another tool's file must not stop `gpujob run`, however broken it is.
             if not os.access(file, os.R_OK) or not file.is_file() or not _mentions_us(file):
                 continue
-            tools = tomllib.loads(read_text(str(file))).get("tool")
-        except (Unreadable, tomllib.TOMLDecodeError) as error:
-            line = error.line if isinstance(error, Unreadable) else None
-            raise FileError(with_location(str(file), line, str(error))) from None
+            tools = tomllib.loads(text := read_text(str(file))).get("tool")
+        except Unreadable as error:
+            raise FileError(with_location(str(file), error.line, str(error))) from None
+        except tomllib.TOMLDecodeError as error:
+            raise FileError(with_location(str(file), None, with_cause(str(error), text))) from None
         values = tools.get("gpujob") if isinstance(tools, dict) else None
         if isinstance(values, dict):
             return Settings(file, values)

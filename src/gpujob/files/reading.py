@@ -11,6 +11,7 @@ from gpujob.api.resource import GpuJob
 from gpujob.api.validation import Path
 from gpujob.convert import converter_for, included, kinds_in_words
 from gpujob.files import jobs, kinds
+from gpujob.files.causes import with_cause
 from gpujob.files.errors import FileError, Unreadable, with_location
 from gpujob.files.sources import files_in, read_text, shown_name
 from gpujob.files.tree import Document, Node, documents
@@ -154,7 +155,10 @@ class _Reader:
             return list(map(place, mistakes))
 
         if not isinstance(node.value, dict):
-            return placed([Mistake((), "expected a mapping with apiVersion and kind")])
+            # With a no-break space after each colon, a whole manifest is one string.
+            text = node.value if isinstance(node.value, str) else ""
+            message = with_cause("expected a mapping with apiVersion and kind", text)
+            return placed([Mistake((), message)])
         if kinds.is_list(node.value):
             if not isinstance(node.value["items"], list | None):
                 return placed([Mistake(("items",), "must be a list")])

@@ -8,6 +8,7 @@ from contextlib import suppress
 import yaml
 from yaml.reader import Reader
 
+from gpujob.files.causes import OF_PASTING, with_cause
 from gpujob.files.errors import Unreadable
 from gpujob.files.limits import TOO_DEEP
 
@@ -20,8 +21,7 @@ _MEANT_AS_JSON = re.compile(r'\s*\{\s*["/]')
 
 # What a syntax error is most likely due to, by what its line or the one before holds.
 _CAUSES = {
-    r"\xa0": "replace the no-break space with a plain one",
-    r"^```": "remove the Markdown fence",
+    **OF_PASTING,
     r"^[ \t]*//": "JSON has no comments",
     r",\s*[]},]": "is there a comma too many?",
     r"^ *\t": "indent with spaces, not tabs",
@@ -51,8 +51,7 @@ class _BadSyntax(Unreadable):
         lines = text.rstrip("\n").split("\n")
         line = min(line, len(lines))
         nearby = "\n".join(lines[max(line - 2, 0) : line])
-        causes = [cause for sign, cause in _CAUSES.items() if re.search(sign, nearby, re.MULTILINE)]
-        super().__init__(line, "; ".join([message, *causes[:1]]))
+        super().__init__(line, with_cause(message, nearby, _CAUSES))
 
 
 def _is_json(text: str) -> bool:
