@@ -63,6 +63,7 @@ def test_parts_restart_and_a_cluster_that_stops_goes_on_with_its_data(gpujob, tm
     assert 'eval "$(gpujob local up)"' in gpujob("list")
     assert gpujob("local", "up", cwd=mine).splitlines()[-1] == export
     gpujob.env["KUBECONFIG"] = export.partition("=")[2]
+    assert "commands here use it" in gpujob("local", "status")
     folder = Path(gpujob.env["KUBECONFIG"]).parent
     assert "] from mine" in gpujob("run", "--name=done", "--", "sh", "hello.sh", cwd=mine)
 

@@ -87,6 +87,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
+            if sys.stderr.isatty():  # Or the shell's prompt follows the ^C, on the same line.
+                click.echo(err=True)
             ctx.exit(_INTERRUPTED)
         except Exception as error:
             loaded = (getattr(sys.modules.get(m), name, ()) for m, name in _EXPECTED_ERRORS.items())

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from gpujob.cli.options import given
 from gpujob.cli.terminal import say
 
 _NONE = "No local cluster is up. Start one with `gpujob local up`."
@@ -49,7 +50,10 @@ def status() -> None:
     from gpujob.local import status
 
     cluster = status()
-    click.echo(cluster.summary if cluster else _NONE)
+    if cluster and cluster.is_up and cluster.is_named_by(given("kubeconfig"), given("context")):
+        click.echo("A local cluster is up, and commands here use it.")
+    else:
+        click.echo(cluster.summary if cluster else _NONE)
     sys.exit(0 if cluster and cluster.is_up else 1)
 
 
