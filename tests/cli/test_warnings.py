@@ -42,3 +42,4 @@ def test_by_the_sdk(user, tmp_path, make):
     ):
         client.submit_all(make(tmp_path))
     assert sum(ADVICE in str(warning.message) for warning in caught) == 2
+    assert {w.filename for w in caught if ADVICE in str(w.message)} == {__file__}

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from gpujob.api.resource import GpuJob
+from gpujob.sdk.caller import on_behalf_of_the_caller
 from gpujob.sdk.client import AsyncClient, JobRef
 from gpujob.sdk.errors import JobError
 
@@ -37,7 +38,8 @@ class _Worker:
         if self.is_closed:
             work.close()
             raise JobError("the client is closed")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        with on_behalf_of_the_caller():
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         finally:
