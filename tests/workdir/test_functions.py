@@ -73,6 +73,12 @@ def test_a_notebooks_cells_have_their_source_only_in_memory(monkeypatch):
     assert called(notebook["train"]) == 0.5
 
 
+def test_a_plain_prompt_is_named_as_the_cause():
+    exec(compile("def train(): ...", "<stdin>", "exec"), prompt := {"__name__": "prompt"})
+    with pytest.raises(gpujob.InvalidJob, match="prompt keeps no source of train"):
+        gpujob.job(prompt["train"])
+
+
 def locked():
     return lock.locked()
 

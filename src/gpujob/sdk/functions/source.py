@@ -87,6 +87,11 @@ def _source(value: Any) -> str:
                     start = min([node.lineno, *(d.lineno for d in node.decorator_list)]) - 1
                     if start <= at < (node.end_lineno or 0):
                         return "".join(lines[start : node.end_lineno])
+    if any(f.__code__.co_filename == "<stdin>" for f in _functions_of(value)):
+        raise refusal(
+            f"this Python prompt keeps no source of {value.__name__}; define it in a file, "
+            "a notebook or IPython"
+        )
     raise refusal(
         f"the source of {value.__name__} cannot be found; define it inside the function, or in a "
         "module that the job can import"
