@@ -24,6 +24,8 @@ class Attempts:
         self._marked: Source | None = None
 
     def divide(self, lines: Iterable[Line]) -> list[LogLine]:
+        # This one is for the controller. The same stacks precede it, written for people.
+        lines = (line for line in lines if not protocol.stacks_in(line.text))
         if not self._is_supervised:
             return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
         found = []
