@@ -9,7 +9,8 @@ import click
 import pytest
 from click.shell_completion import ShellComplete
 
-from gpujob.cli import main
+import gpujob
+from gpujob.cli import launch, main
 from gpujob.lifecycle.tracebacks import read_crash_report
 from gpujob.sdk.text import format_failure
 from tests.insight.scenes import ago, facts_of, failure, job, nodes, placed, unplaced, why
@@ -81,6 +82,13 @@ def test_a_file_given_as_the_command_is_pointed_to_its_flag(tmp_path):
 @pytest.mark.parametrize("line", ["exec job ls -l", "rerun job python t.py --steps 3"])
 def test_a_flag_of_the_users_command_is_pointed_to_the_dashes(tmp_path, line):
     assert "put -- before the command" in invoke(tmp_path / "none", *line.split()).stderr
+
+
+def test_the_way_back_to_a_sweep_is_its_label():
+    jobs = gpujob.sweep(gpujob.job(["echo", "{n}"], name="s"), {"n": range(50)})
+    with click.Context(main):
+        assert launch._how_to_return(jobs, jobs).endswith("terminate -l gpucloud.dev/sweep=s")
+        assert launch._how_to_return(jobs, jobs[:2]).endswith("terminate s-0 s-1")
 
 
 def test_a_full_disk_is_one_line():

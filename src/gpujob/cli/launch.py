@@ -9,6 +9,7 @@ from functools import partial
 import click
 
 from gpujob import KubeError
+from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.resource import GpuJob
 from gpujob.cli.attach import Check, attach
 from gpujob.cli.log_printer import LogPrinter
@@ -20,6 +21,8 @@ from gpujob.cli.terminal import say
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError, JobExists
 from gpujob.sdk.logs import Selection
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -94,17 +97,25 @@ async def _follow(
 
 
 def _how_to_return(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> str:
-    names = defaultdict(list)
+    groups = defaultdict(list)
     for written, stored in zip(jobs, submitted, strict=False):
-        names[written.namespace].append(stored.name)
+        groups[written.namespace].append(stored)
     lines = [f"\nDetached. The {'job is' if len(submitted) == 1 else 'jobs are'} still there."]
-    for namespace, group in names.items():
-        arguments = _arguments(group, namespace)
+    for namespace, group in groups.items():
+        arguments = _arguments(_naming(group), namespace)
         lines += [
             f"  Reattach: gpujob logs -f {arguments}",
             f"  Stop:     gpujob terminate {arguments}",
         ]
     return "\n".join(lines)
+
+
+def _naming(jobs: Sequence[GpuJob]) -> list[str]:
+    """A sweep may have thousands of names."""
+    sweep, *others = {job.metadata.labels.get(SWEEP_LABEL) for job in jobs}
+    if sweep and not others and len(jobs) > _MOST_NAMED:
+        return ["-l", f"{SWEEP_LABEL}={sweep}"]
+    return [job.name for job in jobs]
 
 
 def _arguments(names: Sequence[str], namespace: str) -> str:
