@@ -63,7 +63,9 @@ def measure(terminal, rounds):
     values = ",".join(map(str, range(SWEEP_JOBS)))
     sweep = "--code=.", f"--sweep=n={values}", "--max-parallel=2", "--detach", "sleep", "60{n}"
     row = f"Submitting a sweep of {SWEEP_JOBS} jobs with --code (target: 5)"
-    samples[row].append(terminal.seconds(*sweep, to_first_line=False))
+    for _ in range(rounds):
+        time.sleep(2)  # For the statuses of the sweep before.
+        samples[row].append(terminal.seconds(*sweep, to_first_line=False))
     return samples
 
 

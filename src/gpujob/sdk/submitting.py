@@ -1,5 +1,6 @@
 """Stores new jobs, with the code and secrets that they bring."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,8 @@ from gpujob.sdk.runtimes import find_for
 from gpujob.sdk.workdir.uploading import Uploader
 
 NewJob = GpuJob | Mapping[str, Any]
+
+_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,7 @@ class Submitter:
         jobs = [*jobs]  # Their snapshots last only as long as they do.
         documents = [await self._document(job) for job in jobs]
         if len(documents) > 1:
-            for document in documents:
-                await self._create(document, dry_run=True)
+            await self._rehearse_all(documents)
         created = []
         async with Uploader(self.client) as uploader:
             for document in documents:
@@ -45,6 +47,14 @@ class Submitter:
                 if on_submit:
                     on_submit(created[-1])
         return created
+
+    async def _rehearse_all(self, documents: list[Object]) -> None:
+        """Raises the first refusal. Unlike the real calls, these need keep no order."""
+        for start in range(0, len(documents), _AT_ONCE):
+            calls = (self._create(d, dry_run=True) for d in documents[start : start + _AT_ONCE])
+            for outcome in await asyncio.gather(*calls, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
 
     async def _document(self, job: NewJob) -> Object:
         return as_document(job, await find_for(self.client, job, self.namespace))
