@@ -165,7 +165,7 @@ def read_pod(
         is_busy=bool(runs),
         node=intern(pod.spec.node_name),
         restarts=sum(container.restart_count for container in restarted),
-        created=metadata.creation_timestamp,
+        created=_shared_time(metadata.creation_timestamp),
         placed=scheduled.last_transition_time if scheduled and pod.spec.node_name else None,
         started=status.start_time,
         running_since=max((run.started_at for run in runs if run.started_at), default=None),
@@ -193,6 +193,12 @@ def read_pod(
 def _shared(owner: OwnerReference) -> OwnerReference:
     """One copy for all of a job's pods."""
     return owner
+
+
+@lru_cache(maxsize=256)
+def _shared_time(time: datetime) -> datetime:
+    """One copy for all the pods of that second."""
+    return time
 
 
 def _number(label: str) -> int:

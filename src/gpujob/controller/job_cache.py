@@ -18,6 +18,14 @@ _FIRST_RETRY = timedelta(seconds=0.5)
 
 
 @dataclass(slots=True)
+class Probes:
+    silence: SilenceProbe = field(default_factory=SilenceProbe)
+    stacks: StackProbe = field(default_factory=StackProbe)
+    failure_logs: FailureLogs = field(default_factory=FailureLogs)
+    starts: StartProbe = field(default_factory=StartProbe)
+
+
+@dataclass(slots=True)
 class JobCache:
     """Valid for one generation of one job."""
 
@@ -37,10 +45,8 @@ class JobCache:
     released: bool = False
     blocked: Blocked | None = None
     obstacle: Obstacle | None = None
-    silence: SilenceProbe = field(default_factory=SilenceProbe)
-    stacks: StackProbe = field(default_factory=StackProbe)
-    failure_logs: FailureLogs = field(default_factory=FailureLogs)
-    starts: StartProbe = field(default_factory=StartProbe)
+    probes: Probes | None = None
+    """Dropped while they know nothing, as in most jobs: empty ones take almost a kilobyte."""
     _tries: int = 0
 
     @classmethod

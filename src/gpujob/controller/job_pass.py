@@ -13,7 +13,7 @@ from gpujob.api.pod import Pod
 from gpujob.api.recovery import Order
 from gpujob.api.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
-from gpujob.controller.job_cache import JobCache
+from gpujob.controller.job_cache import JobCache, Probes
 from gpujob.controller.job_order import JobOrder
 from gpujob.controller.kind import Kind
 from gpujob.controller.log_keeper import LogKeeper
@@ -38,6 +38,7 @@ _MOST_WARNINGS = 3
 _REPAIR_DELAY = timedelta(seconds=2)
 _REPAIR_AGAIN = timedelta(minutes=5)  # After a repair that left no sentinel.
 _NEVER = datetime.max.replace(tzinfo=UTC)
+_NO_FINDINGS = Probes()
 
 
 @dataclass
@@ -134,28 +135,31 @@ class JobPass(Generic[R]):
 
     async def _observe(self) -> Observed:
         cache = self.cache
+        probes = cache.probes = cache.probes or Probes()
         suspects = suspect_nodes(self.pods, self.now, self.timings, self.job.stored.status)
-        await cache.failure_logs.fetch(self._client, self.job, self.pods)
-        await cache.silence.look(self._client, self.job, self.pods, self.now)
-        if cache.silence.stalled:
-            await cache.stacks.look(self._client, self._pod_writer, self.job, self.pods, self.now)
+        await probes.failure_logs.fetch(self._client, self.job, self.pods)
+        await probes.silence.look(self._client, self.job, self.pods, self.now)
+        if probes.silence.stalled:
+            await probes.stacks.look(self._client, self._pod_writer, self.job, self.pods, self.now)
         else:
-            cache.stacks.forget()
-        pods = await cache.starts.explain(self._client, self.job, self.pods, self.now)
+            probes.stacks.forget()
+        pods = await probes.starts.explain(self._client, self.job, self.pods, self.now)
         self._wake_times += [
-            cache.silence.next_look,
-            cache.stacks.next_look,
-            cache.starts.next_look,
+            probes.silence.next_look,
+            probes.stacks.next_look,
+            probes.starts.next_look,
         ]
+        if probes == _NO_FINDINGS:
+            cache.probes = None
         bare = side_objects.needs_none(self.job) and not (self.listener or has_hook(self.job))
         observed = Observed(
             pods=pods,
             obstacle=cache.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
-            stalled=cache.silence.stalled and not cache.stacks.next_look,
-            stacks=cache.stacks.groups,
-            log_tails=cache.failure_logs.tails,
-            missing_mounts=cache.starts.missing,
+            stalled=probes.silence.stalled and not probes.stacks.next_look,
+            stacks=probes.stacks.groups,
+            log_tails=probes.failure_logs.tails,
+            missing_mounts=probes.starts.missing,
             provisioned=bare or cache.provisioned_for is not None,
             released=bare or cache.released,
         )

@@ -1,6 +1,7 @@
 """The controller's process, as `gpujob controller` starts it."""
 
 import gc
+from asyncio import sslproto
 from typing import Any
 
 from gpujob.controller.service import Settings, serve
@@ -48,6 +49,8 @@ def main(
     # The caches are large and have no cycles, so frequent collections would scan them in vain.
     gc.freeze()
     gc.set_threshold(20_000)
+    # Each connection has a buffer of this size, by default 256 KiB, and a burst opens 64.
+    sslproto.SSLProtocol.max_size = 64 * 1024
     configure_logging(log_format, log_level)
     run_until_signalled(work())
 
