@@ -38,6 +38,7 @@ def env(tmp_path):
 
 
 @pytest.mark.usefixtures("programs")
+@pytest.mark.slow
 def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
     endings = signal.SIGINT, signal.SIGKILL
     runs = [
@@ -75,6 +76,7 @@ def test_killing_up_before_it_returns_leaves_nothing(tmp_path, env):
 
 
 @pytest.mark.usefixtures("programs")
+@pytest.mark.slow
 def test_up_with_real_gpus_then_down(tmp_path, env):
     stand_in = tmp_path / "bin" / "nvidia-smi"
     stand_in.parent.mkdir()
@@ -122,6 +124,7 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
 
 
 @pytest.mark.usefixtures("programs")
+@pytest.mark.slow
 def test_a_notice_comes_once_and_killing_the_supervisor_kills_every_part(tmp_path):
     notices = []
     with LocalCluster(workdir=tmp_path, notify=notices.append) as cluster:
@@ -178,6 +181,7 @@ def stranger(programs):
         )
 
 
+@pytest.mark.slow
 def test_an_ordinary_user_runs_a_job(stranger):
     home, run = stranger
     script = (
@@ -207,6 +211,7 @@ async def test_root_keeps_its_rights_over_another_users_folder(pods, tmp_path):
 
 @pytest.mark.skipif(not os.access("/dev/net/tun", os.W_OK), reason="pasta needs /dev/net/tun")
 @pytest.mark.usefixtures("programs")
+@pytest.mark.slow
 def test_pods_reach_the_outside_but_not_the_hosts_loopback(tmp_path):
     """The "host" is a network namespace of the test's own, with a web server in it."""
     (tmp_path / "hosts").write_text("192.0.2.1 data.test\n")
