@@ -51,7 +51,7 @@ SIZES = Size("tenth", 1_000, 26, 10**8), Size("full", 10_000, 256, 10**9)
 MOST_RUNS, ENOUGH_SECONDS = 5, 3  # A slow command runs once.
 WITHOUT_A_CLUSTER = {  # With how often each runs.
     Case("`--help`", "--help", "Usage:"): 21,
-    Case("`run --local`, a trivial job", "run --no-settings --local echo hello", "] hello"): 5,
+    Case("`run --local`, a trivial job", "run --no-settings --local echo hello", r"\]\S* hello"): 5,
 }
 
 
