@@ -8,6 +8,7 @@ import click
 import pytest
 
 from gpujob.cli import main
+from gpujob.cli.contents import SECTIONS
 from tests.support.commands import REPOSITORY, User, code_blocks, environment, invoke, script
 
 # Any one of these takes longer to import than all the rest of `--help`.
@@ -40,6 +41,11 @@ def complete(line, kubeconfig):
     )
     assert result.stderr == ""
     return result.stdout.split()
+
+
+def test_help_lists_each_command_with_the_first_line_of_its_own():
+    listed = {name: line for section in SECTIONS.values() for name, line in section.items()}
+    assert listed == {name: main.get_command(None, name).get_short_help_str(70) for name in listed}
 
 
 def test_help_imports_nothing_heavy():

@@ -8,22 +8,13 @@ from typing import Any
 
 import click
 
+from gpujob.cli.contents import SECTIONS
 from gpujob.cli.options import connection_options
 
 _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
-# To add a command, write `commands/NAME.py` and name it here.
-_SECTIONS = {
-    "Run a job": ["run", "rerun", "local"],
-    "Follow it": ["logs", "progress", "wait", "list", "top", "watch", "usage"],
-    "Find out what is wrong": ["why", "describe", "stacks", "doctor"],
-    "Reach into it": ["exec", "port-forward", "cp"],
-    "Change it": [*_ACTIONS, "scale", "delete"],
-    "Work with manifests": ["validate", "render", "convert"],
-    "Set up": ["install", "controller", "crd", "completion"],
-}
 _MODULES = {
     name: "actions" if name in _ACTIONS else name.replace("-", "_")
-    for names in _SECTIONS.values()
+    for names in SECTIONS.values()
     for name in names
 }
 
@@ -78,10 +69,9 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
-            commands = filter(None, (self.get_command(ctx, name) for name in names))
+        for title, commands in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{c.name:12}", c.get_short_help_str(70)) for c in commands])
+                formatter.write_dl([(f"{name:12}", summary) for name, summary in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
