@@ -127,7 +127,9 @@ def test_run_sets_up_once_and_gives_each_attempt_fresh_code(local_cluster, tmp_p
     (code / "train.py").write_text(
         "import os, sys\n"
         "attempt = int(os.environ['GPUJOB_ATTEMPT'])\n"
-        "print(attempt, open('data').read(), os.environ['MADE'], 'decimal' in sys.modules)\n"
+        "words = attempt, open('data').read(), os.environ['MADE'], 'decimal' in sys.modules\n"
+        # In one write, since the supervisor's own lines may fall between two.
+        "sys.stdout.write(' '.join(map(str, words)) + '\\n')\n"
         "open('data', 'w').write('spoilt')\n"
         "assert attempt == 2, f'fault {attempt}'\n"
     )
@@ -137,8 +139,8 @@ def test_run_sets_up_once_and_gives_each_attempt_fresh_code(local_cluster, tmp_p
         run = user.gpujob("run", *flags, "--no-prefix", "--", "python", "train.py")
         second = user.gpujob("logs", "job", "--attempt=1", "--no-prefix").stdout.splitlines()
         whole = user.gpujob("logs", "job")
-    assert whole.stderr == "job restarted: attempt 1\njob restarted: attempt 2\n"
     assert run.exit_code == 0, run.output
     said = [line for line in run.stdout.splitlines() if "made" in line or "setting up" in line]
     assert said == ["setting up", *(f"{attempt} fresh made True" for attempt in range(3))]
     assert (second[0], second[-1]) == ("1 fresh made True", "AssertionError: fault 1")
+    assert whole.stderr == "job restarted: attempt 1\njob restarted: attempt 2\n", whole.stdout

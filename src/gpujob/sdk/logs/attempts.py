@@ -28,14 +28,18 @@ class Attempts:
         lines = (line for line in lines if not protocol.stacks_in(line.text))
         if not self._is_supervised:
             return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
-        found = []
+        found: list[LogLine] = []
         for line in lines:
             text, mark = protocol.split(line.text)
             if text or not mark:
                 source = self._marked or self._source_at(line.time)
                 found.append(LogLine(source, line.time, text, line.is_passing))
             if mark and mark.get("started"):
-                self._marked = replace(self._source, attempt=mark["attempt"])
+                started = replace(self._source, attempt=mark["attempt"])
+                if not self._marked:
+                    # The status has whole seconds, so after a quick crash it dates lines too late.
+                    found = [_no_later_than(started, earlier) for earlier in found]
+                self._marked = started
         return found
 
     def _source_at(self, time: datetime) -> Source:
@@ -43,6 +47,11 @@ class Attempts:
         attempt = _attempt_at(self._job, max(time, self._created or time), self._source.attempt)
         is_same = attempt == self._source.attempt
         return self._source if is_same else replace(self._source, attempt=attempt)
+
+
+def _no_later_than(source: Source, line: LogLine) -> LogLine:
+    is_late = line.source.attempt > source.attempt
+    return LogLine(source, line.time, line.text, line.is_passing) if is_late else line
 
 
 def may_hold(job: GpuJob, pod: LoggingPod, source: Source, attempt: int) -> bool:
