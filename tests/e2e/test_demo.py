@@ -15,23 +15,20 @@ def final_weights(output):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_the_resumed_run_ends_with_the_weights_of_an_undisturbed_one(local_cluster, tmp_path):
+def test_the_resumed_run_has_the_weights_of_an_undisturbed_one(local_cluster, tmp_path, capfd):
     files = set(EXAMPLE.rglob("*"))
-    demo = subprocess.run(
-        ["sh", EXAMPLE / "demo.sh"],
-        env=environment(tmp_path / "none"),
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
+    # Captured by pytest, which then shows how far a run that hangs has come.
+    run = subprocess.run(
+        ["sh", EXAMPLE / "demo.sh"], env=environment(tmp_path / "none"), cwd=tmp_path
     )
-    assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert demo.stderr.count("train is Restarting: pod train-worker-2 failed") == 1
-    assert "RuntimeError: simulated fault at step 125" in demo.stderr
-    assert demo.stderr.endswith("train is Succeeded: 3 of 3 pods succeeded\n")
-    assert "resumed from the checkpoint of step 100" in demo.stdout
-    assert re.search(r"training again [\d.]+ s after the fault", demo.stdout)
-    losses = [float(loss) for loss in re.findall(r"\[worker-0\] step .* loss (\S+)", demo.stdout)]
+    demo = capfd.readouterr()
+    assert run.returncode == 0, demo.out + demo.err
+    assert demo.err.count("train is Restarting: pod train-worker-2 failed") == 1
+    assert "RuntimeError: simulated fault at step 125" in demo.err
+    assert demo.err.endswith("train is Succeeded: 3 of 3 pods succeeded\n")
+    assert "resumed from the checkpoint of step 100" in demo.out
+    assert re.search(r"training again [\d.]+ s after the fault", demo.out)
+    losses = [float(loss) for loss in re.findall(r"\[worker-0\] step .* loss (\S+)", demo.out)]
     assert losses[-1] < losses[0] * 0.6
     assert set(EXAMPLE.rglob("*")) == files
 
@@ -39,5 +36,5 @@ def test_the_resumed_run_ends_with_the_weights_of_an_undisturbed_one(local_clust
         flags = ["--image=example/pytorch:1", "--replicas=3", "--plugin=pytorch"]
         undisturbed = user.gpujob("run", *flags, "--", "python", str(EXAMPLE / "train.py"))
     assert undisturbed.exit_code == 0, undisturbed.output
-    assert len(final_weights(demo.stdout)) == 1
-    assert final_weights(demo.stdout) == final_weights(undisturbed.stdout)
+    assert len(final_weights(demo.out)) == 1
+    assert final_weights(demo.out) == final_weights(undisturbed.stdout)

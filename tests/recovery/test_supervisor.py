@@ -196,6 +196,26 @@ def test_each_attempt_gets_the_code_as_setup_left_it(tmp_path):
 
 @pytest.mark.torch
 @pytest.mark.slow
+def test_the_process_group_outlives_its_model_as_in_a_cold_start(start, tmp_path):
+    """A model that is the last to hold its Gloo group sometimes deadlocks as it is freed."""
+    script = """
+import gc, pathlib, torch, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+dist.destroy_process_group()
+del model
+gc.collect()
+threads = [file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/comm")]
+print("group is alive:", any("gloo" in name for name in threads))
+"""
+    pod = start(script=script, preload=["torch"])
+    assert pod.process.wait() == 0, pod.log
+    assert "group is alive: True" in cold(tmp_path, "python", "train.py").stdout
+    assert "group is alive: True" in pod.log
+
+
+@pytest.mark.torch
+@pytest.mark.slow
 def test_torchruns_workers_are_forks_and_get_its_variables(start, tmp_path):
     script = """
 import json, os, sys

@@ -55,6 +55,7 @@ def _import(parsed: python_command.PythonCommand, preload: list[str]) -> Imports
     if _has_started_cuda():
         _give_up("importing it starts CUDA, which a fork could not use")
     torchrun.connect_without_backoff()
+    torchrun.keep_the_first_models_group()
     flush()
     gc.freeze()  # Or each fork's collector would copy all these pages.
     return imports

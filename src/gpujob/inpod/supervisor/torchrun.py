@@ -46,6 +46,26 @@ def connect_without_backoff() -> None:
             module.TCPStore = _patient(store)  # type: ignore[attr-defined]
 
 
+def keep_the_first_models_group() -> None:
+    """In a cold start, the first DistributedDataParallel's process group is never freed.
+
+    That is by accident: it imports `_dynamo`, and the group becomes a default argument. Once that
+    is imported ahead, the model would free the group while it holds the GIL, for which one of
+    Gloo's threads may be waiting. The rank would then hang after its last line.
+    """
+    modules = sys.modules.get("torch.nn.modules.module")
+    register = getattr(modules, "register_module_module_registration_hook", None)
+    if not (register and "torch._dynamo" in sys.modules):
+        return
+    wrapper, kept = sys.modules["torch.nn.parallel"].DistributedDataParallel, list[object]()
+
+    def keep(owner: object, *_: object) -> None:
+        if not kept and isinstance(owner, wrapper):
+            kept.append(getattr(owner, "process_group", None))
+
+    register(keep)
+
+
 def run(command: PythonCommand, imports: Imports) -> None:
     """Workers are forked now, before torchrun has a thread, and wait to be told what they are."""
     handler = getattr(sys.modules.get(_HANDLER), "SubprocessHandler", None)
