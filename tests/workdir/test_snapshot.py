@@ -97,6 +97,8 @@ def test_the_global_ignore_file_is_the_one_that_git_reads(folder, home, monkeypa
     assert files(root) == {"a", "c"}
     monkeypatch.setenv("PATH", str(home))  # It has no git.
     assert files(root) == {"b", "c"}
+    monkeypatch.setenv("HOME", "/" + "x" * 300)  # Not even root can enter it.
+    assert files(root) == {"a", "b", "c"}
 
 
 def test_gpujobignore_has_the_last_word_and_environments_stay_home(folder):

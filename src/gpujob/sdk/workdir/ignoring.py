@@ -96,7 +96,8 @@ def _users_rules(top: Path) -> tuple[_RuleFile, ...]:
         question = ["git", "config", "--path", "--get", "core.excludesFile"]
         answer = subprocess.run(question, cwd=top, capture_output=True, check=True)
         name = os.fsdecode(answer.stdout).removesuffix("\n")
-    return _read(top, name)
+    # As git does, pass over a home that cannot be entered.
+    return _read(top, name) if os.path.isfile(top / name) else ()  # noqa: PTH113
 
 
 def _read(folder: Path, name: str) -> tuple[_RuleFile, ...]:
