@@ -59,7 +59,15 @@ def test_settings_yield_to_what_they_cannot_go_with(dry_run):
     assert "code" not in json.loads(dry_run(SETTINGS, "-f", "job.yaml").stdout)["spec"]
 
 
-@pytest.mark.parametrize("line", ["max-parallel = 2", "replace = true", 'filename = "job.yaml"'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "max-parallel = 2",
+        "replace = true",
+        'filename = "job.yaml"',
+        'filename = "job.yaml"\nreplace = true',
+    ],
+)
 def test_a_setting_for_other_runs_does_not_stop_this_one(dry_run, line):
     assert dry_run(f'[tool.gpujob]\nimage = "i"\n{line}\n', "true").exit_code == 0
 

@@ -61,7 +61,9 @@ def _flags(
         except click.BadParameter as error:
             raise settings.mistake(key, error.message) from None
     written = {option.name for (option, _), values in words.items() if values}
-    used = [(o, flag) for o, flag in words if words[o, flag] and _applies(o, typed, written)]
+    fitting = {o.name for o, _ in words if o.name in written and _applies(o, typed, written)}
+    fitting -= {name for name, needs in _NEEDS.items() if needs.isdisjoint({*typed, *fitting})}
+    used = [(o, flag) for o, flag in words if words[o, flag] and o.name in fitting]
     if used:
         say(f"From {os.path.relpath(settings.file)}: {', '.join(flag for _, flag in used)}")
     for option, flag in used:
@@ -80,8 +82,6 @@ def _applies(
     if "files" in typed and name not in _OF_THE_RUN:
         return False
     if name == "files" and "command" in typed:
-        return False
-    if name in _NEEDS and _NEEDS[name].isdisjoint({*typed, *written}):
         return False
     if name in ("local", *_OF_LOCAL):
         return is_local
