@@ -1,11 +1,14 @@
 """The clients against a whole local cluster."""
 
+import asyncio
 import gc
 import inspect
 import json
 import pickle
 import signal
 import threading
+import time
+import warnings
 
 import pytest
 
@@ -159,10 +162,31 @@ def test_a_client_leaves_no_thread_behind(user):
     with gpujob.Client(kubeconfig=user.kubeconfig) as closed:
         closed.list()
     gpujob.Client(kubeconfig=user.kubeconfig).list()
+    exec("kept = new(kubeconfig=at); kept.list()", {"new": gpujob.Client, "at": user.kubeconfig})
     gc.collect()
     assert set(threading.enumerate()) <= before
     with pytest.raises(gpujob.JobError, match="closed"):
         closed.list()
+
+
+def test_a_client_closed_at_any_moment_leaves_no_socket_open(user):
+    async def close_after(turns):
+        async with gpujob.AsyncClient(kubeconfig=user.kubeconfig) as client:
+            watching = asyncio.ensure_future(client.wait("job"))
+            for _ in range(turns):
+                time.sleep(0.001)  # The server goes on, and the loop does not.
+                await asyncio.sleep(0)
+            watching.cancel()
+            await asyncio.wait([watching])
+
+    user.create(script("true", suspend=True))
+    gc.collect()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ResourceWarning)
+        for turns in range(50):
+            asyncio.run(close_after(turns))
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []
 
 
 def test_submit_all_stores_every_job_or_none(client):

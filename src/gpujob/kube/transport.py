@@ -5,9 +5,12 @@ Only this module and `websocket` know aiohttp, and none of its exceptions get pa
 
 import asyncio
 import os
+import socket
 import ssl
 import time
+import weakref
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import aiohttp
@@ -26,6 +29,7 @@ _CONNECTIONS = 64  # For ordinary requests. Streams have a pool of their own, wi
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 80  # The server closes a connection after 90, and a new one costs a handshake.
 REPLY_SECONDS = 70  # The server gives up after 60 s, and its answer says more than our timeout.
+_TURNS_TO_CLOSE = 3  # Of the event loop, to read a socket's end and drop its transport.
 _RETRIES = 5
 _LONGEST_RETRY_AFTER = 30
 
@@ -62,6 +66,7 @@ class Transport:
         self._credentials = CredentialCache(config.credentials)
         self._tls: tuple[ClientCertificate | None, ssl.SSLContext] | None = None
         self._pools: dict[int, aiohttp.ClientSession] = {}
+        self._sockets = weakref.WeakSet[socket.socket]()
         self._closed = False
 
     def fork(self, fence: Fence | None) -> "Transport":
@@ -73,6 +78,13 @@ class Transport:
         self._closed = True
         for pool in self._pools.values():
             await pool.close()
+        # A request that was cancelled has left its pool, and is closing TLS politely. That waits
+        # for the server, and could outlast the event loop.
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        for _ in range(_TURNS_TO_CLOSE):
+            await asyncio.sleep(0)
 
     async def call(self, request: Request) -> bytes:
         """The body of a successful reply."""
@@ -96,7 +108,7 @@ class Transport:
                     async for chunk in reply.content.iter_any():
                         yield chunk
                 finally:
-                    # Closing TLS politely waits for the server, and could outlast the event loop.
+                    # Closing TLS politely would wait for the server.
                     if reply.connection and reply.connection.transport:
                         reply.connection.transport.abort()
         except NETWORK_ERRORS as error:
@@ -226,7 +238,9 @@ class Transport:
             raise RuntimeError("the client is closed")
         if limit not in self._pools:
             self._pools[limit] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=limit, keepalive_timeout=_IDLE_SECONDS),
+                connector=aiohttp.TCPConnector(
+                    limit=limit, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._new_socket
+                ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 # For a WebSocket, which cannot set these two as other requests do.
                 timeout=aiohttp.ClientTimeout(
@@ -235,6 +249,10 @@ class Transport:
                 middlewares=(_explain_refused_upgrade,),
             )
         return self._pools[limit]
+
+    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        self._sockets.add(made := socket.socket(*address[:3]))
+        return made
 
     def _tls_context(self, certificate: ClientCertificate | None) -> ssl.SSLContext:
         # Connections are pooled by context, so a renewed certificate gets new connections.

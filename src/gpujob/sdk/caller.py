@@ -1,27 +1,28 @@
 """Warnings that point at the user's own line."""
 
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+_NOT_THE_USERS = ("gpujob", "contextlib")
+
 
 class _Line(NamedTuple):
     file: str
     number: int
-    variables: dict[str, Any]
+    module: str
+    warned: dict[Any, Any]
+    """Not the module's other variables: the loop keeps this, and one of them may be the client."""
 
 
 _waiting_line = ContextVar[_Line | None]("waiting_line", default=None)
 
 
 def warn(text: object) -> None:
-    file, number, variables = _waiting_line.get() or _users_line()
-    module, seen = variables.get("__name__", file), variables.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(str(text), UserWarning, file, number, module, seen)
+    warnings.warn_explicit(str(text), UserWarning, *(_waiting_line.get() or _users_line()))
 
 
 @contextmanager
@@ -35,8 +36,9 @@ def on_behalf_of_the_caller() -> Iterator[None]:
 
 
 def _users_line() -> _Line:
-    for frame, number in traceback.walk_stack(sys._getframe()):
-        line = _Line(frame.f_code.co_filename, number, frame.f_globals)
-        if frame.f_globals.get("__name__", "").split(".")[0] not in ("gpujob", "contextlib"):
-            break
-    return line
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_USERS:
+        frame = frame.f_back
+    file, variables = frame.f_code.co_filename, frame.f_globals
+    warned = variables.setdefault("__warningregistry__", {})
+    return _Line(file, frame.f_lineno, variables.get("__name__", file), warned)
