@@ -14,7 +14,7 @@ import gpujob
 from gpujob.api.job import Job
 from gpujob.api.names import GPU, JOB_LABEL
 from gpujob.cli import main
-from gpujob.kube import NODES, PODS, connect
+from gpujob.kube import NODES, PODS, Unreachable, connect
 from gpujob.sdk import listing
 from gpujob.sdk.insight import follow_overview, sum_usage
 from gpujob.sdk.insight.why import rivals
@@ -122,6 +122,30 @@ def test_a_job_that_loses_the_shared_label_is_not_taken_for_deleted(desk):
     assert [job.metadata.labels for job in desk.call(work)] == [{}, *[{"exp": "lr"}] * 3]
 
 
+def test_an_outage_just_after_a_deletion_does_not_end_the_watch(desk):
+    for name in "abcde":
+        desk.add(name, "Running")
+    jobs = desk.client.list()
+
+    async def work(kube):
+        real = kube.get
+
+        async def fails_once(*_, **__):
+            kube.get = real
+            raise Unreachable("down")
+
+        async with aclosing(changes(kube, jobs)) as news:
+            for _ in jobs:
+                await anext(news)
+            kube.get = fails_once
+            await kube.delete(GPUJOBS, "a", namespace=desk.namespace)
+            desk.proxy.clear()
+            return await anext(news)
+
+    assert desk.call(work) == Target(desk.namespace, "a", jobs[0].uid)
+    assert "list gpujobs" not in desk.requests
+
+
 def test_a_long_list_is_shown_before_it_has_been_read(desk, monkeypatch):
     for name in "a", "b", "c", "much-longer":
         desk.add(name, "Failed" if name == "b" else "Succeeded")
@@ -179,7 +203,7 @@ def test_among_many_jobs_why_finds_rivals_by_their_pods(desk, monkeypatch):
     for name in "a", "b", "c":
         desk.add(name, "Succeeded")
     desk.add("waits", "Pending")
-    monkeypatch.setattr(rivals, "_MOST_LISTED", 2)
+    monkeypatch.setattr(rivals, "_MOST_LISTED", 1)
 
     async def work(kube):
         pod = {

@@ -13,8 +13,9 @@ import msgspec
 from gpujob.api import names
 from gpujob.api.model import LABEL_KEY, LABEL_VALUE, Object
 from gpujob.api.resource import GpuJob
-from gpujob.kube import Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.kube import Client, Forbidden, KubeError, NotFound, Resource, Throttled, Unreachable
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher
+from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.errors import JobError, JobNotFound
 
 GPUJOBS = Resource(names.API_VERSION, names.KIND, names.PLURAL)
@@ -226,9 +227,14 @@ def _shared_labels(jobs: Sequence[GpuJob]) -> str | None:
 
 
 async def _is_gone(client: Client, target: Target) -> bool:
-    """False if the cluster does not say."""
-    try:
-        await read_document(client, target)
-    except (JobError, KubeError) as error:
-        return isinstance(error, JobNotFound)
-    return False
+    """False if the cluster will not say. An outage is waited out, as the watch would."""
+    backoff = Backoff()
+    while True:
+        try:
+            await read_document(client, target)
+        except (Unreachable, Throttled):
+            await asyncio.sleep(backoff.next_delay())
+        except (JobError, KubeError) as error:
+            return isinstance(error, JobNotFound)
+        else:
+            return False

@@ -38,13 +38,13 @@ async def first_jobs(client: Client, home: str) -> Rivals:
 
 async def _first_jobs_in(client: Client, namespace: str | None) -> Rivals:
     jobs, listed = [], 0
-    pages = client.pages(GPUJOBS, namespace=namespace, page_size=_MOST_LISTED, into=msgspec.Raw)
+    pages = client.pages(GPUJOBS, namespace=namespace, page_size=_MOST_LISTED + 1, into=msgspec.Raw)
     async with aclosing(pages):
         async for page in pages:
             for item in page.items:
                 with suppress(msgspec.ValidationError):
                     jobs.append(decode_job(item))
-            if (listed := listed + len(page.items)) >= _MOST_LISTED:
+            if (listed := listed + len(page.items)) > _MOST_LISTED:
                 return Rivals(jobs, False)
     return Rivals(jobs, True)
 
