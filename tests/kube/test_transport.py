@@ -14,11 +14,13 @@ from gpujob.kube.proxies import proxy_for
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The transport's sleeps, which take no time."""
+    """The transport's waits, which take no time."""
     pauses = []
 
     async def sleep(seconds):
-        pauses.append(seconds)
+        if seconds:
+            pauses.append(seconds)
+        await asyncio.sleep(0)
 
     monkeypatch.setattr(transport, "asyncio", SimpleNamespace(sleep=sleep))
     return pauses
