@@ -21,6 +21,11 @@ _ETCD_CLIENTS = "unix://etcd:0"
 _ETCD_PEERS = "unix://etcd-peers:0"
 
 _START_TIMEOUT = 120.0
+# These hooks sleep for a second, and then make the built-in roles and priority classes.
+_WITHOUT_BUILT_INS = (
+    "exclude=poststarthook/rbac/bootstrap-roles"
+    "&exclude=poststarthook/scheduling/bootstrap-system-priority-classes"
+)
 
 # The components serve no port, elect no leader, and do not throttle themselves.
 _COMPONENT_FLAGS = (
@@ -114,14 +119,14 @@ class ControlPlane:
             *flags,
         )
 
-    def api_server_is_ready(self) -> bool:
-        """Raises if it never will be."""
+    def api_server_is_ready(self, *, for_admins: bool = False) -> bool:
+        """Raises if it never will be. It serves an administrator about a second sooner."""
         self.check_running()
         if time.monotonic() > self._deadline:
             raise self._failure("kube-apiserver", f"was not ready after {_START_TIMEOUT:.0f} s")
         connection = http.client.HTTPSConnection(LOOPBACK, self._port, context=self._tls, timeout=1)
         try:
-            connection.request("GET", "/readyz")
+            connection.request("GET", f"/readyz?{_WITHOUT_BUILT_INS}" if for_admins else "/readyz")
             return connection.getresponse().status == http.HTTPStatus.OK
         except (OSError, http.client.HTTPException):
             return False

@@ -86,7 +86,7 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
     from gpujob.kube import connect
     from gpujob.local import bootstrap, stand_ins
 
-    await _wait_for_api_server(plane)
+    await _wait_for_api_server(plane, for_admins=True)
     async with connect(kubeconfig=plane.kubeconfig) as client, asyncio.TaskGroup() as tasks:
         node_ready, controller_ready = asyncio.Event(), asyncio.Event()
         plane.start_scheduler()
@@ -95,6 +95,7 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
             await bootstrap.create_namespace(client, namespace)
         await bootstrap.install_crd(client)
         tasks.create_task(controller.run(client, ready=controller_ready))
+        await _wait_for_api_server(plane, for_admins=False)
         plane.start_controller_manager()
         tasks.create_task(_keep_running(plane))
         await node_ready.wait()
@@ -103,10 +104,10 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
         messages.report(ready)
 
 
-async def _wait_for_api_server(plane: ControlPlane) -> None:
+async def _wait_for_api_server(plane: ControlPlane, *, for_admins: bool) -> None:
     """In short steps, so that a request to stop need not wait for it."""
     while True:
-        if await asyncio.to_thread(plane.api_server_is_ready):
+        if await asyncio.to_thread(plane.api_server_is_ready, for_admins=for_admins):
             return
         await asyncio.sleep(0.05)
 
