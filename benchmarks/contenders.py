@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from benchmarks.arena import Slim, each
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import PODS, Resource
 from gpujob.local.linux import die_with_parent
 from gpujob.local.programs import ensure_programs

@@ -11,8 +11,8 @@ from functools import cache
 import msgspec
 
 from benchmarks.arena import Slim, each
-from gpujob.api.crd import crd
 from gpujob.api.names import GPU
+from gpujob.api.validation.crd import crd
 from gpujob.kube import NODES, PODS
 from gpujob.local.pki import LOOPBACK
 from gpujob.manifests.job_manifests import JobManifests

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.registry import BUILT_IN
 
-TARGET = Path(__file__).parents[1] / "src" / "gpujob" / "api" / "plugin_names.py"
+TARGET = Path(__file__).parents[1] / "src" / "gpujob" / "api" / "validation" / "plugin_names.py"
 
 
 def text():

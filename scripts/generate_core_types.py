@@ -12,7 +12,7 @@ from pathlib import Path
 RELEASE = "v1.37.0"
 ROOTS = ("PodTemplateSpec", "PersistentVolumeClaimSpec")
 LEAVES = {"Quantity", "IntOrString", "Time", "ObjectMeta"}
-TARGET = Path(__file__).parents[1] / "src/gpujob/api/core_types.json"
+TARGET = Path(__file__).parents[1] / "src/gpujob/api/validation/core_types.json"
 
 
 def table():

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from gpujob.api.core_types import core_schema
-from gpujob.api.frozen import MUTABLE
 from gpujob.api.model import DNS_LABEL, DNS_SUBDOMAIN, DURATION
-from gpujob.api.rules import RULES
-from gpujob.api.schema import PYTHON_TYPE, job_schema
+from gpujob.api.validation.core_types import core_schema
+from gpujob.api.validation.immutable import MUTABLE
+from gpujob.api.validation.rules import RULES
+from gpujob.api.validation.schema import PYTHON_TYPE, job_schema
 
 TARGET = Path(__file__).parents[1] / "docs/fields.md"
 

@@ -5,8 +5,8 @@ import inspect
 from itertools import pairwise
 from pathlib import Path
 
-from gpujob.api.cause import CauseReason
-from gpujob.api.waiting import WaitReason
+from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.reasons.waiting import WaitReason
 
 TARGET = Path(__file__).parents[1] / "docs" / "reasons.md"
 

@@ -13,11 +13,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpujob.api.crd import crd as crd
     from gpujob.api.model import InvalidJob as InvalidJob
-    from gpujob.api.resource import GpuJob as GpuJob
-    from gpujob.api.status import Failure as Failure
-    from gpujob.api.status import Phase as Phase
+    from gpujob.api.types.resource import GpuJob as GpuJob
+    from gpujob.api.types.status import Failure as Failure
+    from gpujob.api.types.status import Phase as Phase
+    from gpujob.api.validation.crd import crd as crd
     from gpujob.files import FileError as FileError
     from gpujob.files import Settings as Settings
     from gpujob.install import InvalidValues as InvalidValues
@@ -52,10 +52,10 @@ if TYPE_CHECKING:
     from gpujob.sdk.workdir.staging import snapshot_of as snapshot_of
 
 _MODULES = {
-    "api.crd": "crd",
+    "api.validation.crd": "crd",
     "api.model": "InvalidJob",
-    "api.resource": "GpuJob",
-    "api.status": "Failure Phase",
+    "api.types.resource": "GpuJob",
+    "api.types.status": "Failure Phase",
     "files": "FileError Settings",
     "install": "InvalidValues",
     "kube": "ApiError KubeError",

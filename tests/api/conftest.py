@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from tests.api.support import Server
 
 

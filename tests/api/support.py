@@ -9,7 +9,7 @@ from itertools import pairwise
 from urllib.parse import urlsplit
 
 from gpujob.api.model import InvalidJob
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
 
 TASK = "spec.tasks[0]"
 POD = f"{TASK}.template.spec"

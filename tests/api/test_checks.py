@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from gpujob.api.checks import late_mistakes
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.checks import late_mistakes
 from gpujob.manifests import JobManifests
 from tests.api.support import CONTAINER, POD, TASK, short_job, task, task_job
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpujob.api.crd import crd
-from gpujob.api.schema import PYTHON_TYPE, job_schema
+from gpujob.api.validation.crd import crd
+from gpujob.api.validation.schema import PYTHON_TYPE, job_schema
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 

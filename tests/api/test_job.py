@@ -2,7 +2,7 @@ import pytest
 
 from gpujob.api.job import Job
 from gpujob.api.model import fingerprint
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
 from tests.api.support import POD, on, short_job, task, task_job
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpujob.api.kept_logs import key_prefix, unpack, what_fits
+from gpujob.api.facts.kept_logs import key_prefix, unpack, what_fits
 
 
 @pytest.mark.parametrize(("size", "latest"), [(100, 40), (200_000, 3), (600_000, 1)])

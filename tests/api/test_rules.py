@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpujob.api.rules import RULES
-from gpujob.api.schema import PYTHON_TYPE, job_schema
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
+from gpujob.api.validation.rules import RULES
+from gpujob.api.validation.schema import PYTHON_TYPE, job_schema
 from tests.api.cases import CASES, NAME
 from tests.api.support import TASK, mistakes_of, short_job, task_job
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpujob.api.frozen import FROZEN_TOGETHER, MUTABLE
-from gpujob.api.schema import job_schema
-from gpujob.api.spec import Spec, TaskSpec
+from gpujob.api.types.spec import Spec, TaskSpec
+from gpujob.api.validation.immutable import FROZEN_TOGETHER, MUTABLE
+from gpujob.api.validation.schema import job_schema
 from tests.api.cases import CLAIM, NAME, PARTITIONS, POLICY, TASK_GANG, TWO_BY_ONE
 from tests.api.support import CONTAINER, TASK, on, short_job, task, task_job
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
 from gpujob.convert.volcano import convert
 from gpujob.files import FileError, read_jobs, to_yaml
 from gpujob.manifests import JobManifests

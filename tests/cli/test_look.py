@@ -13,7 +13,7 @@ import msgspec
 import pytest
 import yaml
 
-from gpujob.api.messages import describe_waiting
+from gpujob.api.reasons.messages import describe_waiting
 from gpujob.gang.admission import kueue
 from gpujob.install import Values, objects
 from gpujob.sdk.insight import reads

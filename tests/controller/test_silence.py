@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.kube import Unreachable
 from tests.lifecycle.world import World

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from gpujob.api.pod_reader import read_pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.reader import read_pod
+from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_indexes
 from gpujob.kube import PODS, ApiError, Conflict, NotFound, Unreachable
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.pki import LOOPBACK
 from gpujob.local.programs import ensure_programs

@@ -6,10 +6,10 @@ import msgspec
 
 from gpujob import gang
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod, PodReason
-from gpujob.api.resource import GpuJob, OwnerReference
-from gpujob.api.status import Phase, Status, TaskStatus
-from gpujob.api.validation import parse_job
+from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.types.resource import GpuJob, OwnerReference
+from gpujob.api.types.status import Phase, Status, TaskStatus
+from gpujob.api.validation.document import parse_job
 from gpujob.gang.choice import Choice
 from gpujob.gang.give_back import Pace
 from gpujob.manifests import JobManifests

@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from gpujob.kube import Resource
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs

@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.api.quorum import Quorum
-from gpujob.api.status import GivenBack
-from gpujob.api.waiting import Waiting
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.status import GivenBack
 from gpujob.capacity import Census, Demand, Node, Taint
 from gpujob.gang.give_back import advise, waiting_gang
 from gpujob.lifecycle import Placement

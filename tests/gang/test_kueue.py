@@ -3,7 +3,7 @@
 import pytest
 
 from gpujob import gang
-from gpujob.api.pod import Queued
+from gpujob.api.pods.record import Queued
 from gpujob.gang.admission import kueue
 from gpujob.gang.admission.kueue import groups, names, workloads
 from gpujob.manifests import JobManifests

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpujob.api.messages import describe_waiting
+from gpujob.api.reasons.messages import describe_waiting
 from gpujob.lifecycle import Placement
 from gpujob.manifests.ownership import owned
 from tests.gang.scenes import (

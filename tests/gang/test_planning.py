@@ -5,8 +5,8 @@ from dataclasses import replace
 import msgspec
 
 from gpujob import gang
-from gpujob.api.pod import PodReason, Queued
-from gpujob.api.status import Phase
+from gpujob.api.pods.record import PodReason, Queued
+from gpujob.api.types.status import Phase
 from gpujob.capacity import Census
 from gpujob.gang import reads
 from gpujob.gang.admission import kueue

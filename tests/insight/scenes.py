@@ -7,11 +7,11 @@ from decimal import Decimal
 import msgspec
 
 from gpujob.api.job import Job
-from gpujob.api.messages import describe_waiting
 from gpujob.api.names import GPU
-from gpujob.api.pod import Pod, PodReason
-from gpujob.api.resource import GpuJob, OwnerReference
-from gpujob.api.waiting import Waiting
+from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.reasons.messages import describe_waiting
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.resource import GpuJob, OwnerReference
 from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.cli import main

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.gpu_time import GpuTime

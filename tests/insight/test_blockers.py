@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.job import Job
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.gang.admission import kueue
 from gpujob.sdk.insight.reports.summaries import summary_of

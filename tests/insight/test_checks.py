@@ -1,6 +1,6 @@
 import pytest
 
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from gpujob.gang import Kind
 from gpujob.install import Values, objects
 from gpujob.sdk.insight.doctor import checks

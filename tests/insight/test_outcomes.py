@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.sdk.insight.why.snapshot import LastLine
 from tests.insight.scenes import (
     NOW,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpujob.api.pod import PodReason
-from gpujob.api.warnings import spec_warnings
+from gpujob.api.pods.record import PodReason
+from gpujob.api.validation.warnings import spec_warnings
 from tests.lifecycle.world import World
 from tests.support.specs import BASIC, on, short, task
 

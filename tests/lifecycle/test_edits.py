@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.waiting import Waiting
+from gpujob.api.reasons.waiting import Waiting
 from gpujob.lifecycle import Obstacle
 from tests.lifecycle.world import OWNER, World
 from tests.support.specs import BASIC, on, short, task

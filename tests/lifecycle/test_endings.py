@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.sdk.insight.reports.gpu_time import gpu_time
 from gpujob.sdk.insight.reports.timeline import spans
 from tests.lifecycle.world import World

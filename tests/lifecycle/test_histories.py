@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.api.units import parse_indexes
 from tests.lifecycle.world import World
 from tests.support.specs import BASIC, on, short, task

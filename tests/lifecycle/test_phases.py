@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpujob.api.status import Phase
+from gpujob.api.types.status import Phase
 from tests.lifecycle.world import World
 from tests.support.specs import on, task
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpujob.api.pod_reader import read_pod
+from gpujob.api.pods.reader import read_pod
 
 EARLY, LATE = "2030-01-01T00:00:01Z", "2030-01-01T00:00:02Z"
 

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from tests.lifecycle.world import World
 from tests.support.specs import BASIC, on, short, task
 

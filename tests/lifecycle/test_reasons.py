@@ -8,12 +8,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.cause import Cause, CauseReason
-from gpujob.api.checks import late_mistakes
-from gpujob.api.messages import describe_cause, describe_waiting
-from gpujob.api.pod import PodReason
-from gpujob.api.stored_cause import cause_of
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.pods.record import PodReason
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.messages import describe_cause, describe_waiting
+from gpujob.api.reasons.stored_cause import cause_of
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.validation.checks import late_mistakes
 from gpujob.lifecycle import Obstacle
 from gpujob.sdk import outcome
 from tests.lifecycle.world import World

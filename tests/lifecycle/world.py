@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod, PodReason
-from gpujob.api.resource import GpuJob, OwnerReference
+from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.types.resource import GpuJob, OwnerReference
 from gpujob.lifecycle import Observed, Timings, decide, suspect_nodes
 from tests.support.specs import job_document
 

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
-from gpujob.api.resource import GpuJob, Metadata
-from gpujob.api.spec import Spec
-from gpujob.api.status import Attempt, Failure, GpuSeconds, Phase, Status
+from gpujob.api.types.resource import GpuJob, Metadata
+from gpujob.api.types.spec import Spec
+from gpujob.api.types.status import Attempt, Failure, GpuSeconds, Phase, Status
 from gpujob.controller.telemetry import configure_logging
 from gpujob.controller.telemetry.job_metrics import JobCounters
 

@@ -2,7 +2,7 @@
 
 import re
 
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
 from gpujob.manifests import JobManifests
 
 

@@ -7,7 +7,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
 from gpujob.manifests import JobManifests
 from tests.plugins.jobs import gpus, manifests, task
 

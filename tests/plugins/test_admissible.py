@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpujob.api.plugin_names import BUILT_IN
+from gpujob.api.validation.plugin_names import BUILT_IN
 from gpujob.manifests import pods
 from tests.plugins.jobs import manifests, task
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpujob.api.plugin_names import WITH_SERVICE
-from gpujob.api.validation import parse_job
+from gpujob.api.validation.document import parse_job
+from gpujob.api.validation.plugin_names import WITH_SERVICE
 from gpujob.manifests import JobManifests
 from gpujob.plugins import registry
 from tests.plugins.jobs import Rendered, manifests, mistakes, task

@@ -10,9 +10,9 @@ import pytest
 from msgspec.structs import replace
 
 import gpujob
+from gpujob.api.facts.supervision import as_supervised
 from gpujob.api.names import ORDER_ANNOTATION
-from gpujob.api.pod import PodReason
-from gpujob.api.supervision import as_supervised
+from gpujob.api.pods.record import PodReason
 from gpujob.controller.supervisors import Listener
 from gpujob.inpod.supervisor import protocol
 from gpujob.lifecycle import Observed

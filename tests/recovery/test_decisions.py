@@ -5,8 +5,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.placement import Placement
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.placement import Placement
+from gpujob.api.pods.record import PodReason
 from gpujob.inpod.supervisor.protocol import NO_PYTHON
 from tests.lifecycle.test_histories import FlakyController, Harm, check_at_rest, random_edit
 from tests.recovery.world import IN_PLACE, SupervisedWorld

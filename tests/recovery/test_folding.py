@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpujob.api.messages import describe_hang
-from gpujob.api.stacks import Frame, PodStacks, RankStack, find_hang, fold
+from gpujob.api.reasons.messages import describe_hang
+from gpujob.api.reasons.stacks import Frame, PodStacks, RankStack, find_hang, fold
 
 # A letter stands for a rank: in a collective (c), at another line (a, b), with no answer (?), or
 # in no process group (t).

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpujob
-from gpujob.api.hooks import reports_stalls
+from gpujob.api.facts.hooks import reports_stalls
 from gpujob.api.job import Job
 from gpujob.inpod import hook
 from gpujob.inpod.supervisor import ranks

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpujob.api.supervision import last_attempt
+from gpujob.api.facts.supervision import last_attempt
 from gpujob.inpod import supervisor
 from gpujob.inpod.supervisor import protocol
 from gpujob.inpod.supervisor.fresh_copy import FreshCopy

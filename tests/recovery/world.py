@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
-from gpujob.api.pod import PodReason
-from gpujob.api.supervision import first_order, hub
+from gpujob.api.pods.record import PodReason
 from gpujob.inpod.supervisor.protocol import EXIT, RUN
 from gpujob.lifecycle.plan import Supervisors
 from gpujob.manifests.supervision import shapes

@@ -7,7 +7,7 @@ import pytest
 
 from gpujob import ActionRefused, GpuJob, Phase
 from gpujob.api.job import Job
-from gpujob.api.policies import Action
+from gpujob.api.types.policies import Action
 from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.sdk import actions, outcome
 from tests.support.specs import job_document, short

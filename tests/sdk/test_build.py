@@ -1,7 +1,7 @@
 import pytest
 
 import gpujob
-from gpujob.api.policies import Action, Event, Policy
+from gpujob.api.types.policies import Action, Event, Policy
 from tests.support.commands import documents, script
 
 

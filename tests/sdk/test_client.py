@@ -13,7 +13,7 @@ import warnings
 import pytest
 
 import gpujob
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from gpujob.kube import Unreachable
 from tests.support.commands import User, eventually, script
 from tests.support.control_plane import start_control_plane

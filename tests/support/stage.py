@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from gpujob import controller
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from gpujob.kube import PODS, NotFound, Resource, connect
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document

@@ -150,7 +150,7 @@ async def crash(stage):
 
 
 async def test_an_upgrade_replaces_no_pod_and_the_next_attempt_gets_what_is_new(released, tmp_path):
-    old_crd = python(released, "import json, gpujob.api.crd as m; print(json.dumps(m.crd()))")
+    old_crd = python(released, "import json, gpujob; print(json.dumps(gpujob.crd()))")
     (tmp_path / "plane").mkdir()
     with start_control_plane(tmp_path / "plane") as cluster:
         install_crd(cluster, json.loads(old_crd))

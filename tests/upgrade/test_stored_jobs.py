@@ -5,8 +5,8 @@ import json
 import msgspec
 import pytest
 
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase
 from gpujob.kube import CONFIG_MAPS, PODS, SERVICES
 from tests.support.stage import eventually, install_crd, open_stage
 from tests.upgrade.capture import STORED

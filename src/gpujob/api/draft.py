@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gpujob.api.model import Object
-from gpujob.api.spec import TaskSpec
+from gpujob.api.types.spec import TaskSpec
 
 
 @dataclass(frozen=True, slots=True)

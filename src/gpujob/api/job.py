@@ -6,14 +6,14 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpujob.api.gpus import count_gpus, is_gpu
+from gpujob.api.facts.gpus import count_gpus, is_gpu
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import SHORT_FORM_TASK
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.requests import pod_requests
 from gpujob.api.short_form import pod_template
-from gpujob.api.spec import Spec, TaskSpec
-from gpujob.api.uploads import variable_secrets
-from gpujob.api.usage import pod_requests
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.spec import Spec, TaskSpec
+from gpujob.api.types.uploads import variable_secrets
 
 _DEFAULT_RETRIES = 3
 

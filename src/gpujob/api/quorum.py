@@ -7,9 +7,9 @@ from typing import Self
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
-from gpujob.api.status import Status
+from gpujob.api.pods.requests import Amounts, add_up
+from gpujob.api.types.status import Status
 from gpujob.api.units import format_quantity
-from gpujob.api.usage import Amounts, add_up
 
 
 @dataclass(frozen=True)

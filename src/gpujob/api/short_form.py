@@ -4,7 +4,7 @@ import msgspec
 
 from gpujob.api.model import Object
 from gpujob.api.names import GPU, SHORT_FORM_CONTAINER
-from gpujob.api.spec import Spec
+from gpujob.api.types.spec import Spec
 
 _OF_CONTAINER = ("image", "command", "workingDir", "env", "envFrom", "resources")
 _OF_POD = (

@@ -7,8 +7,8 @@ from typing import Self
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object, fingerprint
+from gpujob.api.pods.requests import Amounts
 from gpujob.api.quorum import Quorum
-from gpujob.api.usage import Amounts
 from gpujob.capacity.nodes import requests_of_pod
 
 _RULES = ("nodeName", "nodeSelector", "affinity", "tolerations")

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 
-from gpujob.api.gpus import count_gpus
+from gpujob.api.facts.gpus import count_gpus
 from gpujob.api.names import GPU
-from gpujob.api.usage import Amounts
+from gpujob.api.pods.requests import Amounts
 from gpujob.capacity.demand import Demand, Shape
 from gpujob.capacity.matching import unmet_selectors
 from gpujob.capacity.nodes import Node

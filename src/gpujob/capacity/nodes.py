@@ -10,9 +10,9 @@ import msgspec
 
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL
-from gpujob.api.resource import Metadata
+from gpujob.api.pods.requests import Amounts, add_up, pod_requests
+from gpujob.api.types.resource import Metadata
 from gpujob.api.units import parse_quantity
-from gpujob.api.usage import Amounts, add_up, pod_requests
 
 PLACED_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 """The field selector of the pods that take up room."""

@@ -6,8 +6,8 @@ from typing import Self
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
+from gpujob.api.pods.requests import Amounts, quota_usage
 from gpujob.api.units import parse_quantity
-from gpujob.api.usage import Amounts, quota_usage
 from gpujob.capacity.demand import Demand
 from gpujob.capacity.verdict import Busy, Fits, Never, Unknown, Verdict
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
-from gpujob.api.gpus import is_gpu
-from gpujob.api.usage import Amounts
+from gpujob.api.facts.gpus import is_gpu
+from gpujob.api.pods.requests import Amounts
 from gpujob.capacity.demand import Demand, Shape
 from gpujob.capacity.matching import admits, could_admit
 from gpujob.capacity.nodes import Node

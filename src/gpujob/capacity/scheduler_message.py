@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
-from gpujob.api.messages import upper_first
-from gpujob.api.waiting import SchedulerMessage
+from gpujob.api.reasons.messages import upper_first
+from gpujob.api.reasons.waiting import SchedulerMessage
 
 _OPENING = re.compile(r"0/(\d+) nodes are available: (.*)", re.DOTALL)
 # Later sentences come from plugins that tried to make room, and say nothing about the pod.

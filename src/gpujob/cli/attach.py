@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.cli.log_printer import LogPrinter
 from gpujob.cli.narration import Narrator
 from gpujob.cli.terminal import say, warn

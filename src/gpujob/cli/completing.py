@@ -16,7 +16,7 @@ def files(_ctx: click.Context, _parameter: click.Parameter, start: str) -> list[
 
 
 def plugins(_ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gpujob.api.plugin_names import BUILT_IN
+    from gpujob.api.validation.plugin_names import BUILT_IN
 
     return _starting(BUILT_IN, start)
 

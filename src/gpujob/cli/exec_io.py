@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.remote.commands import Stream
 from gpujob.sdk.remote.ranks import Rank
 from gpujob.sdk.text import printable

@@ -10,7 +10,7 @@ import click
 
 from gpujob import KubeError
 from gpujob.api.names import SWEEP_LABEL
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.cli.attach import Check, attach
 from gpujob.cli.log_printer import LogPrinter
 from gpujob.cli.options import given

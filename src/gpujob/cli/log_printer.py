@@ -9,7 +9,7 @@ from operator import attrgetter
 import click
 
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes
 from gpujob.cli.folding import PAUSE, bursts, fold, shared_text
 from gpujob.cli.progress_bars import ProgressBars, can_redraw

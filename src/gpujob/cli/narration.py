@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
-from gpujob.api.messages import status_message
-from gpujob.api.resource import GpuJob, phase_name
-from gpujob.api.status import SUSPENDED, Phase, Status
-from gpujob.api.waiting import ROUTINE
+from gpujob.api.reasons.messages import status_message
+from gpujob.api.reasons.waiting import ROUTINE
+from gpujob.api.types.resource import GpuJob, phase_name
+from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.cli.terminal import PHASE_COLOURS
 from gpujob.sdk import outcome
 from gpujob.sdk.text import format_failure, printable

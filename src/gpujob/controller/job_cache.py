@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from gpujob.api.model import InvalidJob
-from gpujob.api.resource import GpuJob
-from gpujob.api.waiting import LONGEST_RETRY, WaitReason
+from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
+from gpujob.api.types.resource import GpuJob
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.stack_probe import StackProbe

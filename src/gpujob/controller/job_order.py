@@ -7,8 +7,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from gpujob.api.pod import Pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.resource import GpuJob
 from gpujob.lifecycle import Observed, order
 from gpujob.runtime import Informer, Key
 from gpujob.runtime.records import key_of

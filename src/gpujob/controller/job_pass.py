@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Generic
 
 from gpujob import gang
-from gpujob.api.hooks import cut_grace, has_hook
+from gpujob.api.facts.hooks import cut_grace, has_hook
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
-from gpujob.api.pod import Pod
-from gpujob.api.recovery import Order
-from gpujob.api.status import Status
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.recovery import Order
+from gpujob.api.types.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.job_cache import JobCache, Probes
 from gpujob.controller.job_order import JobOrder

@@ -11,8 +11,8 @@ from gpujob.api import names
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Status
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Status
 from gpujob.controller import sentinels
 from gpujob.controller.writes import Writes, Written
 from gpujob.gang import read_pod

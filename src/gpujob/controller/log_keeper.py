@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 
-from gpujob.api import kept_logs
+from gpujob.api.facts import kept_logs
+from gpujob.api.facts.kept_logs import KeptLog
 from gpujob.api.job import Job
-from gpujob.api.kept_logs import KeptLog
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, KIND
-from gpujob.api.pod import Pod
-from gpujob.api.status import Status
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import Status
 from gpujob.controller.log_probes import keeps_log_private
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.controller.writes import Written

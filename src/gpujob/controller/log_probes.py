@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from gpujob.api.facts.supervision import last_attempt
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
-from gpujob.api.status import Phase
-from gpujob.api.supervision import last_attempt
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.inpod.supervisor.protocol import stacks_in
 from gpujob.kube import Client

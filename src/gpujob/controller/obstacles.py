@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.kube import ApiError, Conflict, Invalid, KubeError, Throttled
 from gpujob.lifecycle import Slot
 

@@ -7,9 +7,9 @@ from http import HTTPStatus
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
-from gpujob.api.pod import Pod
-from gpujob.api.pod_reader import STOP_DEADLINE_SECONDS
-from gpujob.api.recovery import Order
+from gpujob.api.pods.reader import STOP_DEADLINE_SECONDS
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.recovery import Order
 from gpujob.controller.obstacles import (
     Blocked,
     blocked_by,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpujob.api.job import Job
 from gpujob.api.quorum import Quorum
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.capacity import Busy, Demand, Never, Quota, fit_quota
 from gpujob.kube import Client, KubeError, Resource
 from gpujob.lifecycle import Slot

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic
 
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_order import JobOrder
 from gpujob.controller.job_pass import JobPass

@@ -12,7 +12,7 @@ import msgspec
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, GROUP, JOB_LABEL
-from gpujob.api.resource import Metadata
+from gpujob.api.types.resource import Metadata
 from gpujob.controller.writes import Written
 from gpujob.kube import CONFIG_MAPS, Client
 from gpujob.runtime import Informer, Key, Watcher

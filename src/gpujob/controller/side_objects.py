@@ -10,7 +10,7 @@ from gpujob.api.draft import SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.controller import sentinels
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership, still_there
 from gpujob.controller.writes import together

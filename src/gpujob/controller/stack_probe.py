@@ -10,11 +10,11 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from gpujob.api.hooks import reports_stalls
+from gpujob.api.facts.hooks import reports_stalls
 from gpujob.api.job import Job
 from gpujob.api.names import STACKS_REQUEST_ANNOTATION
-from gpujob.api.pod import Pod
-from gpujob.api.stacks import PodStacks, RankStack, StackGroup, fold
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.stacks import PodStacks, RankStack, StackGroup, fold
 from gpujob.api.units import parse_duration
 from gpujob.controller.log_probes import AT_ONCE
 from gpujob.controller.pod_writer import PodWriter

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from gpujob.api.job import Job
-from gpujob.api.messages import describe_missing
 from gpujob.api.model import Object
-from gpujob.api.pod import STILL_CREATING, Pod, PodReason
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.pods.record import STILL_CREATING, Pod, PodReason
+from gpujob.api.reasons.messages import describe_missing
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.kube import CONFIG_MAPS, EVENTS, SECRETS, Client, KubeError, NotFound, Resource
 
 LOOK_EVERY = timedelta(seconds=30)

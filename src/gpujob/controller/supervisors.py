@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from gpujob.api import supervision
+from gpujob.api.facts import supervision
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod, PodReason
+from gpujob.api.pods.record import Pod, PodReason
 from gpujob.controller.log_probes import keeps_log_private
 from gpujob.inpod.supervisor import protocol
 from gpujob.kube import SECRETS, Client, KubeError

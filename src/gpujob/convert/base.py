@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpujob.api.model import Mistake, Object
-from gpujob.api.validation import Path
+from gpujob.api.validation.document import Path
 
 Find = Callable[[str, str], Object | None]
 """The object of a kind and a name that a job refers to, such as its runtime."""

@@ -2,7 +2,7 @@
 
 from gpujob.api.model import Object
 from gpujob.api.names import SHORT_FORM_TASK
-from gpujob.api.policies import Action, Event
+from gpujob.api.types.policies import Action, Event
 from gpujob.convert import job_spec, policies
 from gpujob.convert.base import Conversion, Converter, Find
 from gpujob.convert.fields import COUNT, FLAG, MAPPING, POSITIVE, Fields

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpujob.api.model import Mistake, Object
-from gpujob.api.validation import Path, check, suggestion, without_nulls
+from gpujob.api.validation.document import Path, check, suggestion, without_nulls
 from gpujob.plugins.kubeflow import PROCESSES
 
 TEXT: Object = {"type": "string"}

@@ -1,10 +1,10 @@
 """The GpuJob that a converter builds, which remembers where each part came from."""
 
 from gpujob.api import names
-from gpujob.api.core_types import core_schema
-from gpujob.api.metadata import METADATA, as_written
 from gpujob.api.model import InvalidJob, Object
-from gpujob.api.validation import Path
+from gpujob.api.validation.core_types import core_schema
+from gpujob.api.validation.document import Path
+from gpujob.api.validation.metadata import METADATA, as_written
 from gpujob.convert import policies, templates
 from gpujob.convert.base import Conversion
 from gpujob.convert.fields import ANYTHING, Fields, Findings

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpujob.api.model import Object
-from gpujob.api.policies import Action, Event
+from gpujob.api.types.policies import Action, Event
 from gpujob.convert import policies, templates
 from gpujob.convert.fields import ANYTHING, COUNT, TEXT, Fields, one_of
 from gpujob.convert.job_draft import JobDraft

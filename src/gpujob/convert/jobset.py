@@ -5,8 +5,8 @@ from functools import partial
 from itertools import pairwise
 
 from gpujob.api.model import Mistake, Object
-from gpujob.api.policies import Action
-from gpujob.api.validation import Path, suggestion
+from gpujob.api.types.policies import Action
+from gpujob.api.validation.document import Path, suggestion
 from gpujob.convert import job_spec, policies
 from gpujob.convert.base import Conversion, Converter, Find
 from gpujob.convert.fields import COUNT, FLAG, MAPPING, TEXT, WORDS, Fields, one_of

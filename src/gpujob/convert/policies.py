@@ -1,7 +1,7 @@
 """Other controllers' answers to failure and success, as our policies."""
 
 from gpujob.api.model import Object
-from gpujob.api.policies import Action, Event
+from gpujob.api.types.policies import Action, Event
 
 FAIL = "Fail"
 """Stands for the action that ends a job as a failure, which `settle` chooses."""

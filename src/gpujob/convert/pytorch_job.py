@@ -1,7 +1,7 @@
 """Kubeflow's PyTorchJob."""
 
 from gpujob.api.model import Object
-from gpujob.api.policies import Action, Event
+from gpujob.api.types.policies import Action, Event
 from gpujob.convert import policies, templates
 from gpujob.convert.base import Conversion, Find
 from gpujob.convert.fields import COUNT, FLAG, POSITIVE, TEXT, Fields

@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 
 from gpujob.api import names
 from gpujob.api.model import Object
-from gpujob.api.validation import as_submitted
+from gpujob.api.validation.document import as_submitted
 from gpujob.convert.base import Conversion, Converter
 
 GPUJOB = Converter(

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from gpujob.api.model import Mistake, Object
-from gpujob.api.policies import Action, Event
-from gpujob.api.validation import suggestion
+from gpujob.api.types.policies import Action, Event
+from gpujob.api.validation.document import suggestion
 from gpujob.convert import policies, templates
 from gpujob.convert.base import Conversion, Converter, Find
 from gpujob.convert.fields import COUNT, FLAG, TEXT, Fields, one_of

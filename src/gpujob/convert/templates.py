@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpujob.api.gpus import count_gpus
+from gpujob.api.facts.gpus import count_gpus
 from gpujob.api.model import Mistake, Object
-from gpujob.api.usage import pod_requests
-from gpujob.api.validation import Path
+from gpujob.api.pods.requests import pod_requests
+from gpujob.api.validation.document import Path
 
 _GROUP_KEYS = (
     "scheduling.k8s.io/group-name",

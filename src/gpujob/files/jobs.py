@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.resource import GpuJob
-from gpujob.api.validation import Path, parse_job
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.document import Path, parse_job
+from gpujob.api.validation.metadata import with_example_name
 from gpujob.convert import Conversion, Find, converter_for, find_nothing, kinds_in_words
 from gpujob.files.limits import MAX_JOB_BYTES, MIB
 from gpujob.manifests import JobManifests

@@ -4,7 +4,7 @@ from difflib import SequenceMatcher
 
 from gpujob.api import names
 from gpujob.api.model import Mistake, Object
-from gpujob.api.validation import check, suggestion
+from gpujob.api.validation.document import check, suggestion
 from gpujob.convert import Converter, converter_for, converters
 
 _FIELDS = ("apiVersion", "kind")

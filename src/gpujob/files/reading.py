@@ -7,8 +7,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gpujob.api.model import InvalidJob, Mistake, Object, first_few
-from gpujob.api.resource import GpuJob
-from gpujob.api.validation import Path
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.document import Path
 from gpujob.convert import converter_for, included, kinds_in_words
 from gpujob.files import jobs, kinds
 from gpujob.files.causes import with_cause

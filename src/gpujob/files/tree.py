@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from gpujob.api.model import Mistake
-from gpujob.api.validation import Path
+from gpujob.api.validation.document import Path
 from gpujob.files import syntax
 from gpujob.files.errors import Unreadable
 from gpujob.files.limits import MAX_ALIAS_BYTES, MAX_DEPTH, MAX_VALUES, MIB, TOO_DEEP, VALUE_BYTES

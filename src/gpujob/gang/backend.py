@@ -7,11 +7,11 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import MAX_NAME_LENGTH
-from gpujob.api.pod import Pod
-from gpujob.api.resource import OwnerReference
-from gpujob.api.spec import TaskSpec
-from gpujob.api.status import Status
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.types.resource import OwnerReference
+from gpujob.api.types.spec import TaskSpec
+from gpujob.api.types.status import Status
 from gpujob.gang.kinds import Kind, Permission, Queues
 
 

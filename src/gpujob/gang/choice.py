@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, names_own_group
 from gpujob.gang.kinds import Kind

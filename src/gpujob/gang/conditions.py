@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpujob.api.job import Job
-from gpujob.api.status import Condition
+from gpujob.api.types.status import Condition
 from gpujob.gang.backend import GroupPlan
 from gpujob.gang.choice import Choice
 

@@ -9,7 +9,7 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum
-from gpujob.api.scheduling import Scheduling
+from gpujob.api.types.scheduling import Scheduling
 
 
 class Feature(Enum):

@@ -20,9 +20,9 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod
+from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.capacity import Census, Demand
 
 _ROUNDING = timedelta(seconds=1)  # Kubernetes rounds its timestamps down.

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
-from gpujob.api.status import Phase, Status
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import Phase, Status
 from gpujob.gang import give_back, reads
 from gpujob.gang.admission import Admission
 from gpujob.gang.backend import Backend, GroupState, parent_of, priority_classes

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.placement import Placement
-from gpujob.api.pod import Pod
+from gpujob.api.pods.placement import Placement
+from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
-from gpujob.api.status import Status
-from gpujob.api.waiting import LONGEST_RETRY, Waiting, WaitReason
+from gpujob.api.reasons.waiting import LONGEST_RETRY, Waiting, WaitReason
+from gpujob.api.types.status import Status
 from gpujob.gang import give_back
 from gpujob.gang.admission import Admission
 from gpujob.gang.backend import GroupState

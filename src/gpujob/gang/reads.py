@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from gpujob.api.model import Object
-from gpujob.api.resource import OwnerReference
+from gpujob.api.types.resource import OwnerReference
 from gpujob.capacity import Census
 from gpujob.gang.give_back import WaitingGang
 from gpujob.gang.kinds import Kind

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import msgspec
 
-from gpujob.api import pod_reader
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod
+from gpujob.api.pods import reader
+from gpujob.api.pods.record import Pod
 from gpujob.gang import admission, backends
 from gpujob.gang.admission import Admission
 from gpujob.gang.backend import Backend
@@ -41,4 +41,4 @@ def queues_of(title: str) -> Queues | None:
 
 def read_pod(data: bytes | msgspec.Raw) -> Pod:
     """The pod's record, with what an admission system has marked on it."""
-    return pod_reader.read_pod(data, _POD_READERS)
+    return reader.read_pod(data, _POD_READERS)

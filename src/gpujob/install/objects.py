@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpujob.api.crd import crd
 from gpujob.api.model import Object
+from gpujob.api.validation.crd import crd
 from gpujob.install import permissions
 from gpujob.install.deployment import NAME, deployment, metadata
 from gpujob.install.values import Values

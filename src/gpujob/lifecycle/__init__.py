@@ -1,6 +1,6 @@
 """The job's state machine: `decide(job, observed, now)` returns a plan, and does nothing else."""
 
-from gpujob.api.placement import Placement
+from gpujob.api.pods.placement import Placement
 from gpujob.lifecycle.decide import decide
 from gpujob.lifecycle.plan import JobEvent, Observed, Obstacle, Plan, Slot
 from gpujob.lifecycle.teardown import suspect_nodes

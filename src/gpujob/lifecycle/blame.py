@@ -10,11 +10,11 @@ from itertools import takewhile
 
 from msgspec import structs
 
-from gpujob.api.diagnoses import GPU_FAULT
-from gpujob.api.pod import Pod
-from gpujob.api.policies import Event
-from gpujob.api.status import NEVER_STARTED, NODE_PRESSURE
-from gpujob.api.uploads import STEP_FAILURES
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.diagnoses import GPU_FAULT
+from gpujob.api.types.policies import Event
+from gpujob.api.types.status import NEVER_STARTED, NODE_PRESSURE
+from gpujob.api.types.uploads import STEP_FAILURES
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.status_draft import StatusDraft
 

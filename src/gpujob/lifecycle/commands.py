@@ -1,9 +1,9 @@
 """`suspend` and `request`: what the user asks of a job. Neither spends a retry."""
 
-from gpujob.api.cause import Cause, CauseReason
-from gpujob.api.messages import describe_ignored_request
-from gpujob.api.policies import Action
-from gpujob.api.status import Phase
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.messages import describe_ignored_request
+from gpujob.api.types.policies import Action
+from gpujob.api.types.status import Phase
 from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.lifecycle.plan import JobEvent
 from gpujob.lifecycle.status_draft import StatusDraft

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpujob.api.status import Condition, Phase
+from gpujob.api.types.status import Condition, Phase
 from gpujob.lifecycle.status_draft import StatusDraft
 
 _TRUE_IN = {

@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
-from gpujob.api.cause import Cause, CauseReason
-from gpujob.api.messages import describe_give_back, describe_waiting
-from gpujob.api.pod import Pod
-from gpujob.api.policies import Action
-from gpujob.api.status import GivenBack, Phase
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.messages import describe_give_back, describe_waiting
+from gpujob.api.types.policies import Action
+from gpujob.api.types.status import GivenBack, Phase
 from gpujob.lifecycle import dependencies
 from gpujob.lifecycle.plan import JobEvent, Slot
 from gpujob.lifecycle.status_draft import StatusDraft

@@ -7,10 +7,10 @@ from typing import Literal, TypeVar
 from msgspec import Struct, structs
 
 from gpujob.api.job import Job
-from gpujob.api.messages import status_message
-from gpujob.api.status import Phase
+from gpujob.api.reasons.messages import status_message
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.status import Phase
 from gpujob.api.units import seconds
-from gpujob.api.waiting import Waiting
 from gpujob.lifecycle import creation, in_place, order, progress, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpujob.api.job import Job
-from gpujob.api.spec import TaskSpec
+from gpujob.api.types.spec import TaskSpec
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
 

@@ -1,7 +1,7 @@
 """What an edit to the spec does to a job."""
 
-from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.job import Job
+from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.lifecycle.plan import Obstacle
 from gpujob.lifecycle.status_draft import StatusDraft
 

@@ -11,13 +11,13 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from gpujob.api import supervision
-from gpujob.api.cause import Cause, CauseReason
-from gpujob.api.diagnoses import GPU_FAULT
-from gpujob.api.messages import describe_fallback
-from gpujob.api.pod import Pod
-from gpujob.api.recovery import Fallback, InPlace, Order
-from gpujob.api.stop import NOTHING_TO_SAVE
+from gpujob.api.facts import supervision
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.diagnoses import GPU_FAULT
+from gpujob.api.reasons.messages import describe_fallback
+from gpujob.api.types.recovery import Fallback, InPlace, Order
+from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, NO_PYTHON, RUN
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.plan import JobEvent

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 
 from msgspec import structs
 
-from gpujob.api.cause import Cause
-from gpujob.api.pod import Pod, PodReason
-from gpujob.api.policies import Event
-from gpujob.api.status import Failure
-from gpujob.api.uploads import STEP_FAILURES
+from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.reasons.cause import Cause
+from gpujob.api.types.policies import Event
+from gpujob.api.types.status import Failure
+from gpujob.api.types.uploads import STEP_FAILURES
 from gpujob.inpod.supervisor.protocol import EXIT
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState

@@ -4,12 +4,12 @@ The status records that it is, in a write of its own. Only a stored turn allows 
 holds across a restart of the controller, and outlives the jobs that were waited for.
 """
 
-from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.names import KIND
-from gpujob.api.order import After
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase, Status
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.sequence import After
+from gpujob.api.types.status import Phase, Status
 from gpujob.lifecycle.status_draft import StatusDraft
 
 

@@ -1,7 +1,7 @@
 """Which phase each action leads to. An action that a row does not list changes nothing."""
 
-from gpujob.api.policies import Action
-from gpujob.api.status import Phase
+from gpujob.api.types.policies import Action
+from gpujob.api.types.status import Phase
 
 _ENDINGS = {
     Action.TERMINATE_JOB: Phase.TERMINATING,

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from gpujob.api.placement import Placement
-from gpujob.api.pod import Pod
-from gpujob.api.recovery import Order
-from gpujob.api.resource import GpuJob
-from gpujob.api.stacks import StackGroup
-from gpujob.api.status import Status
-from gpujob.api.waiting import Waiting
+from gpujob.api.pods.placement import Placement
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.stacks import StackGroup
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.recovery import Order
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Status
 
 
 class Slot(NamedTuple):

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from gpujob.api.cause import MAX_DISRUPTIONS, MAX_RETRY, CauseReason
 from gpujob.api.job import Job
-from gpujob.api.policies import Action, Event, Policy
-from gpujob.api.spec import TaskSpec
-from gpujob.api.status import Phase
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.cause import MAX_DISRUPTIONS, MAX_RETRY, CauseReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.types.policies import Action, Event, Policy
+from gpujob.api.types.spec import TaskSpec
+from gpujob.api.types.status import Phase
 from gpujob.lifecycle import success
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.phases import ON_ACTION

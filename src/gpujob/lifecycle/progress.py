@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from gpujob.api.cause import Cause, CauseReason
-from gpujob.api.policies import Event
-from gpujob.api.status import Phase
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.types.policies import Event
+from gpujob.api.types.status import Phase
 from gpujob.api.units import seconds
 from gpujob.lifecycle import blame, dependencies, policies, success, timeouts
 from gpujob.lifecycle.incidents import Success, endings

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from gpujob.api.cause import CauseReason
-from gpujob.api.pod import PULL_ERRORS, STILL_CREATING, Pod, PodReason
-from gpujob.api.policies import Event
-from gpujob.api.status import NEVER_STARTED, Phase
+from gpujob.api.pods.record import PULL_ERRORS, STILL_CREATING, Pod, PodReason
+from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.types.policies import Event
+from gpujob.api.types.status import NEVER_STARTED, Phase
 from gpujob.lifecycle import blame, policies
 from gpujob.lifecycle.incidents import Incident
 from gpujob.lifecycle.status_draft import StatusDraft

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpujob.api.pod import Pod
-from gpujob.api.status import Phase, Status, TaskStatus
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import Phase, Status, TaskStatus
 from gpujob.api.units import parse_indexes
 from gpujob.lifecycle.timings import Timings
 

@@ -6,13 +6,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gpujob.api.cause import Cause, CauseReason, loses_work
 from gpujob.api.job import Job
-from gpujob.api.messages import describe_cause
-from gpujob.api.pod import Pod
-from gpujob.api.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
-from gpujob.api.stored_cause import cause_of
-from gpujob.api.waiting import Waiting
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.cause import Cause, CauseReason, loses_work
+from gpujob.api.reasons.messages import describe_cause
+from gpujob.api.reasons.stored_cause import cause_of
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
 from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.plan import JobEvent, Observed
 from gpujob.lifecycle.task_state import TaskState

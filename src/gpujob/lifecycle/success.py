@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.job import Job
-from gpujob.api.policies import Event
-from gpujob.api.status import Phase
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.types.policies import Event
+from gpujob.api.types.status import Phase
 from gpujob.lifecycle import dependencies
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState

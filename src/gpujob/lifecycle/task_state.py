@@ -1,8 +1,8 @@
 """One task's pods: what the status says became of each, beside what is there now."""
 
-from gpujob.api.pod import Pod
-from gpujob.api.spec import TaskSpec
-from gpujob.api.status import TaskStatus
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.spec import TaskSpec
+from gpujob.api.types.status import TaskStatus
 from gpujob.api.units import format_indexes, parse_indexes
 
 

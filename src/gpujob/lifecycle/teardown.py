@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from gpujob.api.job import Job
 from gpujob.api.names import KIND
-from gpujob.api.pod import Pod
-from gpujob.api.spec import TaskSpec
-from gpujob.api.status import Status
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.spec import TaskSpec
+from gpujob.api.types.status import Status
 from gpujob.api.units import seconds
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.status_draft import StatusDraft

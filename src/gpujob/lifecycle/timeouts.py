@@ -5,11 +5,11 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpujob.api.messages import describe_hang, describe_incident, upper_first
-from gpujob.api.pod import Pod, PodReason
-from gpujob.api.policies import Action, Event, Policy
-from gpujob.api.stacks import find_hang
-from gpujob.api.status import Failure, Phase
+from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.reasons.messages import describe_hang, describe_incident, upper_first
+from gpujob.api.reasons.stacks import find_hang
+from gpujob.api.types.policies import Action, Event, Policy
+from gpujob.api.types.status import Failure, Phase
 from gpujob.lifecycle.incidents import Incident
 from gpujob.lifecycle.policies import does_nothing, find_policy, is_due, perform
 from gpujob.lifecycle.starting import check_start

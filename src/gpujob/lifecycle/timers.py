@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
 
-from gpujob.api.status import Timer
+from gpujob.api.types.status import Timer
 from gpujob.api.units import format_indexes, parse_indexes
 
 WHOLE_TASK = -1

@@ -4,9 +4,9 @@ import re
 import signal
 from dataclasses import dataclass, replace
 
-from gpujob.api.diagnoses import diagnose
-from gpujob.api.pod import PodReason
+from gpujob.api.pods.record import PodReason
 from gpujob.api.printable import printable
+from gpujob.api.reasons.diagnoses import diagnose
 
 _MAX_EXCERPT_BYTES = 2048
 _MAX_EXCEPTION = 300

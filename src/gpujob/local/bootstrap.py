@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from gpujob.api.crd import crd
+from gpujob.api.validation.crd import crd
 from gpujob.kube import CRDS, AlreadyExists, Client, Conflict, Resource
 
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)

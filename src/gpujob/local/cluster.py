@@ -19,7 +19,7 @@ from gpujob.local.requirements import check_machine
 from gpujob.sdk.arguments import checked_methods
 
 if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
+    from gpujob.api.types.resource import GpuJob
 
 _IMAGE_NOTICE = (
     "`image` is ignored: each command runs as a process, in {workdir} and with this Python "

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 
 
 def starting_in(job: GpuJob, folder: Path) -> GpuJob:

@@ -16,7 +16,7 @@ from gpujob.local.errors import LocalClusterError
 from gpujob.local.programs import ensure_programs
 
 if TYPE_CHECKING:
-    from gpujob.api.resource import GpuJob
+    from gpujob.api.types.resource import GpuJob
 
 # A later release may be the one that stops this cluster. Adding a field needs no new format.
 _FORMAT = 1

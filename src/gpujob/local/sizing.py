@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from math import ceil
 
-from gpujob.api.gpus import is_gpu
+from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.job import Job
 from gpujob.api.names import GPU
+from gpujob.api.pods.requests import pod_requests
 from gpujob.api.quorum import Quorum
-from gpujob.api.resource import GpuJob
-from gpujob.api.usage import pod_requests
-from gpujob.api.waiting import WaitReason
+from gpujob.api.reasons.waiting import WaitReason
+from gpujob.api.types.resource import GpuJob
 from gpujob.capacity import Demand, Fits, Never, fit_gpus, stages
 from gpujob.local.errors import LocalClusterError
 from gpujob.sdk import outcome

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import NODES, AlreadyExists, Client, Resource
 from gpujob.local.messages import StandIns
 

@@ -8,10 +8,10 @@ import msgspec
 
 from gpujob.api import names
 from gpujob.api.draft import PodDraft, SideObject, literal
-from gpujob.api.hooks import interpreter, is_python, reports_stalls, why_no_hook
+from gpujob.api.facts.hooks import interpreter, is_python, reports_stalls, why_no_hook
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.recovery import Fallback, InPlace
+from gpujob.api.types.recovery import Fallback, InPlace
 from gpujob.inpod.supervisor import protocol
 from gpujob.inpod.supervisor.protocol import HOOK_FOLDER
 from gpujob.manifests import supervision

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from gpujob.api.checks import late_mistakes
 from gpujob.api.draft import PodDraft, SideObject
+from gpujob.api.facts.supervision import first_order
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.recovery import InPlace
-from gpujob.api.resource import GpuJob
-from gpujob.api.supervision import first_order
-from gpujob.api.warnings import spec_warnings
+from gpujob.api.types.recovery import InPlace
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.checks import late_mistakes
+from gpujob.api.validation.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
 from gpujob.manifests import hooks, pods, supervision, volumes, workdir
 from gpujob.manifests.ownership import owned

@@ -10,7 +10,7 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.short_form import field_in_short_form
-from gpujob.api.spec import TaskSpec
+from gpujob.api.types.spec import TaskSpec
 from gpujob.manifests.admissible import make_admissible
 from gpujob.plugins.containers import VISIBLE_GPUS, may_have_gpu, own_value
 from gpujob.plugins.edits import share_memory

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from gpujob.api import names
 from gpujob.api.draft import PodDraft, SideObject, literal
+from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
-from gpujob.api.recovery import Order
-from gpujob.api.supervision import first_order, hub
+from gpujob.api.types.recovery import Order
 from gpujob.inpod.supervisor import protocol
 from gpujob.plugins.commands import command_of
 

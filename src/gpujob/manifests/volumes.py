@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import fingerprint
-from gpujob.api.spec import Volume
+from gpujob.api.types.spec import Volume
 
 
 def claim_name(job: Job, volume: Volume) -> str:

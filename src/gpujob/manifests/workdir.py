@@ -11,7 +11,7 @@ from gpujob.api import names
 from gpujob.api.draft import PodDraft, literal
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.uploads import PART_KEY, STEP_MARK, Code
+from gpujob.api.types.uploads import PART_KEY, STEP_MARK, Code
 from gpujob.plugins.commands import command_of
 from gpujob.plugins.edits import set_env
 

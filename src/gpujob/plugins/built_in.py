@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.model import Object
-from gpujob.api.spec import TaskSpec
+from gpujob.api.types.spec import TaskSpec
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.edits import share_memory
 from gpujob.plugins.hosts import template_spec

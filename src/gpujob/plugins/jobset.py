@@ -15,7 +15,7 @@ from msgspec import Meta
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import DNS_LABEL
 from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH
-from gpujob.api.spec import TaskSpec
+from gpujob.api.types.spec import TaskSpec
 from gpujob.plugins.batch import join_job
 from gpujob.plugins.built_in import BuiltIn
 from gpujob.plugins.hosts import subdomain

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import Object
-from gpujob.api.validation import suggestion
+from gpujob.api.validation.document import suggestion
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.commands import command_of, launches
 from gpujob.plugins.edits import add_port, set_env, volume_name

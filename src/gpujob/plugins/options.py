@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from gpujob.api.model import Mistake, Object
-from gpujob.api.validation import check, suggestion
+from gpujob.api.validation.document import check, suggestion
 
 
 class Options(msgspec.Struct, frozen=True, rename="kebab"):

@@ -9,7 +9,7 @@ from functools import cached_property
 from gpujob.api.draft import PodDraft, SideObject, literal
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH, TASK_LABEL
-from gpujob.api.validation import suggestion
+from gpujob.api.validation.document import suggestion
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.commands import SCRIPT, command_of, launches
 from gpujob.plugins.edits import add_env, add_port

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_type_hints
 
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake
-from gpujob.api.validation import suggestion
+from gpujob.api.validation.document import suggestion
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.built_in import BuiltIn, Framework
 from gpujob.plugins.options import Arguments

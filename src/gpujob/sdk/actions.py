@@ -5,9 +5,9 @@ from uuid import uuid4
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import SHORT_FORM_TASK
-from gpujob.api.policies import Action, Request
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import SUSPENDED, Phase
+from gpujob.api.types.policies import Action, Request
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import SUSPENDED, Phase
 from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.sdk.errors import ActionRefused
 

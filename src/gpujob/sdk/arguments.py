@@ -20,7 +20,7 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin
 import msgspec
 
 from gpujob.api.model import InvalidJob, Mistake
-from gpujob.api.validation import suggestion
+from gpujob.api.validation.document import suggestion
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)

@@ -11,11 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.draft import literal
-from gpujob.api.metadata import with_example_name
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
-from gpujob.api.resource import GpuJob, Metadata
-from gpujob.api.spec import Spec
-from gpujob.api.validation import suggestion
+from gpujob.api.types.resource import GpuJob, Metadata
+from gpujob.api.types.spec import Spec
+from gpujob.api.validation.document import suggestion
+from gpujob.api.validation.metadata import with_example_name
 from gpujob.convert import Find, find_nothing
 from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document

@@ -22,9 +22,9 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from gpujob import kube
 from gpujob.api.model import Object
-from gpujob.api.policies import Action
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Failure, Phase
+from gpujob.api.types.policies import Action
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Failure, Phase
 from gpujob.sdk import actions, logs, outcome, stored, waiting
 from gpujob.sdk.arguments import checked_methods
 from gpujob.sdk.editing import Edit, Guard, edit_spec

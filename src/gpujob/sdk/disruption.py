@@ -5,8 +5,8 @@ import msgspec
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob
 from gpujob.api.quorum import Quorum
-from gpujob.api.resource import GpuJob
-from gpujob.api.validation import parse_job
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.document import parse_job
 from gpujob.capacity import Busy, Demand, Never, Quota, fit, fit_quota
 from gpujob.capacity.nodes import in_use
 from gpujob.kube import Client

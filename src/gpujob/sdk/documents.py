@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from gpujob import files
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.arguments import checked
 
 project_settings = checked(files.project_settings)

@@ -8,7 +8,7 @@ from copy import deepcopy
 import msgspec
 
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Conflict, NotFound, Unreachable
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.actions import RequestPending

@@ -1,6 +1,6 @@
 """What can go wrong with a job. Trouble with the cluster itself is a `gpujob.kube.KubeError`."""
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.sdk import outcome
 from gpujob.sdk.text import format_failure, printable
 

@@ -4,10 +4,10 @@ import re
 
 import msgspec
 
-from gpujob.api.metadata import as_written
 from gpujob.api.model import Object
 from gpujob.api.names import PARAMETERS_ANNOTATION, SWEEP_LABEL
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.metadata import as_written
 
 # A new entry of these lists replaces the old one with its key. With no key, the lists add up.
 _KEYS = {

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, NotFound
 from gpujob.sdk import outcome
 from gpujob.sdk.stored import GPUJOBS, as_job, decode_job, not_installed

@@ -1,10 +1,10 @@
 """What a job's status means to someone who waits for it."""
 
-from gpujob.api.cause import CauseReason
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob, phase_name
-from gpujob.api.status import SUSPENDED, Failure, Phase
-from gpujob.api.stored_cause import RECORDED_AS_FAILURES, cause_of
+from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.reasons.stored_cause import RECORDED_AS_FAILURES, cause_of
+from gpujob.api.types.resource import GpuJob, phase_name
+from gpujob.api.types.status import SUSPENDED, Failure, Phase
 
 # A failure that the job lived with for a time, and that ended it after all.
 _BY_EARLIER_FAILURES = (CauseReason.TOO_FEW_SUCCEEDED, CauseReason.DEPENDENCY_FAILED)

@@ -1,7 +1,7 @@
 """Runs a job that is over once more, with a new spec and its old name, attempts and cost."""
 
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Invalid
 from gpujob.sdk import outcome
 from gpujob.sdk.editing import FIELD_MANAGER, edit_spec

@@ -12,7 +12,7 @@ import msgspec
 
 from gpujob.api import names
 from gpujob.api.model import LABEL_KEY, LABEL_VALUE, Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Forbidden, KubeError, NotFound, Resource, Throttled, Unreachable
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher
 from gpujob.runtime.backoff import Backoff

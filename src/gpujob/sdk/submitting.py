@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import AlreadyExists, Client, NotFound
 from gpujob.sdk import replacing, stored
 from gpujob.sdk.build import as_document

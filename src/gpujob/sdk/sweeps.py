@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from gpujob.api.draft import literal
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.names import PARAMETERS_ANNOTATION, SWEEP_LABEL
-from gpujob.api.order import Concurrency
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.sequence import Concurrency
 from gpujob.files.jobs import load as load_document
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.functions import calls

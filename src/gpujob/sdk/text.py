@@ -1,8 +1,8 @@
 """Words that came from a pod or a cluster, made fit for a terminal."""
 
-from gpujob.api.diagnoses import GPU_FAULT, lacks_rank
 from gpujob.api.printable import printable as printable
-from gpujob.api.status import GPU_OUT_OF_MEMORY, Failure
+from gpujob.api.reasons.diagnoses import GPU_FAULT, lacks_rank
+from gpujob.api.types.status import GPU_OUT_OF_MEMORY, Failure
 
 ADD_THE_PLUGIN = "To have that variable set, add --plugin pytorch, or plugins: {pytorch: []}."
 _MOST_TIES = 4

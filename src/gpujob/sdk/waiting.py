@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase
 from gpujob.kube import Client
 from gpujob.sdk import outcome, stored
 from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout

@@ -54,7 +54,7 @@ def wait(
 
     import asyncio
 
-    from gpujob.api.resource import GpuJob
+    from gpujob.api.types.resource import GpuJob
     from gpujob.sdk import outcome
     from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
     from gpujob.sdk.text import printable

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from gpujob.api.status import Phase
+from gpujob.api.types.status import Phase
 from gpujob.cli.screens.layout import Width, beside, columns, cut, heading, phase_text, plain, wrap
 from gpujob.sdk.insight import Summary
 from gpujob.sdk.insight.formatting import duration

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Span, Text
 
-from gpujob.api.resource import phase_name
-from gpujob.api.status import Phase
+from gpujob.api.types.resource import phase_name
+from gpujob.api.types.status import Phase
 from gpujob.cli.terminal import PHASE_COLOURS, has_colour
 from gpujob.sdk.text import printable
 

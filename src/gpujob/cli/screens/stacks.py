@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from gpujob.api.messages import upper_first
-from gpujob.api.stacks import StackGroup, name_ranks
+from gpujob.api.reasons.messages import upper_first
+from gpujob.api.reasons.stacks import StackGroup, name_ranks
 from gpujob.api.units import format_indexes
 from gpujob.cli.screens.layout import Width, plain, wrap
 from gpujob.sdk.insight.formatting import some

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from gpujob.api.resource import phase_name
-from gpujob.api.status import Phase
+from gpujob.api.types.resource import phase_name
+from gpujob.api.types.status import Phase
 from gpujob.cli.screens.jobs import job_table
 from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, padded, plain
 from gpujob.sdk.insight import NodeUse, Overview, Summary

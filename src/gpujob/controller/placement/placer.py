@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from gpujob import gang
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
-from gpujob.api.status import Status
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import Status
 from gpujob.controller.kind import QUEUED, REFUSED, Kind
 from gpujob.controller.placement.group_writer import GroupWriter
 from gpujob.controller.placement.lookups import Discovery, Priorities

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER
-from gpujob.api.pod import Pod
+from gpujob.api.pods.record import Pod
 from gpujob.controller.kind import Kind
 from gpujob.controller.writes import Writes, Written, together
 from gpujob.gang import quota_patches

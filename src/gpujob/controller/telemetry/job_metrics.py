@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase, Status
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase, Status
 
 _WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600)
 _NEW = Status(Phase.PENDING, 0, 0, 0, 0, 0)

@@ -7,7 +7,7 @@ from functools import partial
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.controller.telemetry.job_metrics import JobCounters, job_gauges
 from gpujob.controller.telemetry.work_metrics import WorkCounters
 from gpujob.controller.volcano.record import VolcanoJob

@@ -9,8 +9,8 @@ from typing import get_args
 
 import msgspec
 
-from gpujob.api.policies import JobAction, Request
-from gpujob.api.resource import Identified, Metadata, OwnerReference
+from gpujob.api.types.policies import JobAction, Request
+from gpujob.api.types.resource import Identified, Metadata, OwnerReference
 from gpujob.convert import volcano
 from gpujob.kube import Resource
 from gpujob.runtime import Key

@@ -13,8 +13,8 @@ from gpujob.api import names
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Status
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Status
 from gpujob.controller.kind import BY_JOB, Kind
 from gpujob.controller.volcano import marks
 from gpujob.controller.volcano.commands import COMMANDS, Command, age_order, read_command, target_of

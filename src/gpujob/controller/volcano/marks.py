@@ -3,7 +3,7 @@
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.names import PARTITION_LABEL
-from gpujob.api.status import Status
+from gpujob.api.types.status import Status
 
 PREFIX = "volcano.sh/"
 FORWARDING = f"{PREFIX}job-forwarding"

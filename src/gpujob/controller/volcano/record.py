@@ -3,9 +3,9 @@
 import msgspec
 
 from gpujob.api.model import InvalidJob, Object
-from gpujob.api.resource import GpuJob, Metadata
-from gpujob.api.spec import Spec
-from gpujob.api.validation import parse_job
+from gpujob.api.types.resource import GpuJob, Metadata
+from gpujob.api.types.spec import Spec
+from gpujob.api.validation.document import parse_job
 from gpujob.controller.volcano.status import read_status
 from gpujob.convert import volcano
 

@@ -8,12 +8,12 @@ from datetime import datetime
 
 import msgspec
 
-from gpujob.api.cause import MAX_RETRY, Cause
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP
-from gpujob.api.resource import Metadata
-from gpujob.api.status import Phase, Status
+from gpujob.api.reasons.cause import MAX_RETRY, Cause
+from gpujob.api.types.resource import Metadata
+from gpujob.api.types.status import Phase, Status
 from gpujob.manifests.volumes import claim_name
 
 OUR_STATE = f"{GROUP}/status"

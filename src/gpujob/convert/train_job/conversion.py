@@ -3,9 +3,9 @@
 import math
 from copy import deepcopy
 
-from gpujob.api.core_types import core_schema
 from gpujob.api.model import InvalidJob, Object
-from gpujob.api.usage import requests_of
+from gpujob.api.pods.requests import requests_of
+from gpujob.api.validation.core_types import core_schema
 from gpujob.convert import templates
 from gpujob.convert.base import Conversion, Find
 from gpujob.convert.fields import COUNT, FLAG, MAPPING, POSITIVE, TEXT, WORDS, Fields

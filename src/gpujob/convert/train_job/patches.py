@@ -3,9 +3,9 @@
 from copy import deepcopy
 from typing import Any
 
-from gpujob.api.core_types import core_schema
-from gpujob.api.metadata import ANNOTATIONS, LABELS
 from gpujob.api.model import Object
+from gpujob.api.validation.core_types import core_schema
+from gpujob.api.validation.metadata import ANNOTATIONS, LABELS
 from gpujob.convert.fields import ANYTHING, TEXT, Fields
 from gpujob.convert.job_draft import JobDraft
 from gpujob.convert.jobset import ReplicatedJob, known_names, warn_of_exclusive_placement

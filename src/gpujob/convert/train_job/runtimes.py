@@ -1,7 +1,7 @@
 """Finds the runtime that a TrainJob names."""
 
 from gpujob.api.model import DNS_SUBDOMAIN, Object
-from gpujob.api.validation import check
+from gpujob.api.validation.document import check
 from gpujob.convert.base import CannotFind, Find, included
 from gpujob.convert.fields import Fields, one_of
 from gpujob.convert.job_draft import JobDraft

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpujob.api.metadata import was_stored
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.policies import Action
-from gpujob.api.validation import Path, as_submitted, check_job, without_nulls
+from gpujob.api.types.policies import Action
+from gpujob.api.validation.document import Path, as_submitted, check_job, without_nulls
+from gpujob.api.validation.metadata import was_stored
 from gpujob.convert.policies import UNLIMITED
 from gpujob.convert.volcano.schema import volcano_schema
 

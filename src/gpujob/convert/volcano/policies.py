@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpujob.api.model import Mistake, Object
-from gpujob.api.policies import Action, Event
+from gpujob.api.types.policies import Action, Event
 from gpujob.api.units import parse_duration
 from gpujob.convert.volcano.admission import all_policies
 

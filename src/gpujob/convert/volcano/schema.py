@@ -3,7 +3,7 @@
 from functools import cache
 
 from gpujob.api.model import DURATION, Object
-from gpujob.api.validation import document_schema
+from gpujob.api.validation.document import document_schema
 
 API_VERSION = "batch.volcano.sh/v1alpha1"
 KIND = "Job"

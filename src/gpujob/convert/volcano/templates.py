@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpujob.api import names
 from gpujob.api.model import Mistake, Object
-from gpujob.api.validation import Path
+from gpujob.api.validation.document import Path
 from gpujob.convert.templates import leaves, own_groups
 from gpujob.convert.volcano.admission import entries
 

@@ -6,10 +6,10 @@ from typing import Protocol
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod, Queued
-from gpujob.api.pod_reader import PodMetadata
-from gpujob.api.status import Status
-from gpujob.api.waiting import Waiting
+from gpujob.api.pods.reader import PodMetadata
+from gpujob.api.pods.record import Pod, Queued
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.status import Status
 from gpujob.gang.kinds import Kind, Permission, Queues
 from gpujob.gang.reads import FindAny
 

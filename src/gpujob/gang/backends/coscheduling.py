@@ -2,9 +2,9 @@
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
+from gpujob.api.pods.requests import pod_requests
 from gpujob.api.quorum import Quorum, total
-from gpujob.api.usage import pod_requests
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unique_name
 from gpujob.gang.kinds import Kind, Permission

@@ -6,12 +6,12 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
 from gpujob.api.names import PARTITION_LABEL
+from gpujob.api.pods.requests import quota_usage
 from gpujob.api.quorum import Quorum, total
-from gpujob.api.scheduling import NetworkTopology
-from gpujob.api.spec import TaskSpec
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.types.scheduling import NetworkTopology
+from gpujob.api.types.spec import TaskSpec
 from gpujob.api.units import parse_quantity
-from gpujob.api.usage import quota_usage
-from gpujob.api.waiting import Waiting, WaitReason
 from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unschedulable
 from gpujob.gang.features import Feature

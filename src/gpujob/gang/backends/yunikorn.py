@@ -7,8 +7,8 @@ import msgspec
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
+from gpujob.api.pods.requests import pod_requests
 from gpujob.api.quorum import Quorum, quantities
-from gpujob.api.usage import pod_requests
 from gpujob.gang import features
 from gpujob.gang.backend import Backend, GroupPlan, GroupState, unique_name
 from gpujob.gang.features import Feature

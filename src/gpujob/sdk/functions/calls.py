@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.functions import runner
 from gpujob.sdk.functions.source import module_of, refusal

@@ -7,7 +7,7 @@ from enum import StrEnum
 import msgspec
 
 from gpujob.api.printable import printable
-from gpujob.api.status import Failure
+from gpujob.api.types.status import Failure
 
 _LOG_LINES = 8
 

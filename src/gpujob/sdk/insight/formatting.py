@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import islice, pairwise
 
-from gpujob.api.gpus import is_gpu
+from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.names import GPU
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))

@@ -10,9 +10,9 @@ import msgspec
 
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
-from gpujob.api.pod import Pod
-from gpujob.api.pod_reader import read_pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.reader import read_pod
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.sdk.insight.why.no_controller import is_unanswered

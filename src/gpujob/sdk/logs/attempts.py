@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.logs.cursor import Line
 from gpujob.sdk.logs.lines import LogLine, Source

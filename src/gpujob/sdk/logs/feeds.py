@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.runtime import Changed, Deleted, Listed
 from gpujob.runtime.events import Event

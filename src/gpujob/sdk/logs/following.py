@@ -6,8 +6,8 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Failure
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Failure
 from gpujob.kube import Client, KubeError
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed
 from gpujob.sdk import outcome

@@ -1,8 +1,8 @@
 """Reads the ends of logs that the controller saved before a restart."""
 
-from gpujob.api import kept_logs
-from gpujob.api.kept_logs import KeptLog
-from gpujob.api.resource import GpuJob
+from gpujob.api.facts import kept_logs
+from gpujob.api.facts.kept_logs import KeptLog
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import SECRETS, Client, NotFound
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.cursor import Cursor

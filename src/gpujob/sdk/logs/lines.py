@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.text import printable
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from gpujob.api.facts.kept_logs import allows_excerpts
 from gpujob.api.job import Job
-from gpujob.api.kept_logs import allows_excerpts
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes, parse_indexes
 from gpujob.sdk.logs.lines import Gap, Selection, Source
 

@@ -9,7 +9,7 @@ import msgspec
 
 from gpujob.api import names
 from gpujob.api.model import Model
-from gpujob.api.resource import GpuJob, Metadata
+from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.kube import PODS, Client
 from gpujob.runtime import Watcher
 from gpujob.sdk.logs.lines import Source

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.logs.attempts import Attempts

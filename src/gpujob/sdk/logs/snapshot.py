@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from datetime import datetime
 
-from gpujob.api.kept_logs import KeptLog
-from gpujob.api.resource import GpuJob
+from gpujob.api.facts.kept_logs import KeptLog
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Forbidden
 from gpujob.sdk.logs import kept, missing
 from gpujob.sdk.logs.attempts import may_hold

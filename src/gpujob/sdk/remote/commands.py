@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
 from gpujob.kube.exec import run_command
 from gpujob.sdk.errors import JobError, WaitTimeout

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, KubeError
 from gpujob.kube.portforward import check_access, forward_connection
 from gpujob.runtime import Changed, Deleted, Listed

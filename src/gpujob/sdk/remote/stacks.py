@@ -4,12 +4,12 @@ from importlib.resources import files
 
 import msgspec
 
-from gpujob.api.hooks import NoHook, interpreter, is_python, why_no_hook
+from gpujob.api.facts.hooks import NoHook, interpreter, is_python, why_no_hook
 from gpujob.api.job import Job
 from gpujob.api.model import Model
 from gpujob.api.names import STACKS_ANNOTATION
-from gpujob.api.resource import GpuJob
-from gpujob.api.stacks import PodStacks, RankStack, StackGroup, fold
+from gpujob.api.reasons.stacks import PodStacks, RankStack, StackGroup, fold
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.commands import Command, ExecResult, run_on_all

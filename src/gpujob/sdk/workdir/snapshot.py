@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from gpujob.api.model import InvalidJob, Mistake
-from gpujob.api.uploads import MAX_PARTS, PART_BYTES, Code
+from gpujob.api.types.uploads import MAX_PARTS, PART_BYTES, Code
 from gpujob.sdk.text import printable
 from gpujob.sdk.workdir.ignoring import walk
 

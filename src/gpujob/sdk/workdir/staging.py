@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.resource import GpuJob
-from gpujob.api.uploads import VARIABLES_PREFIX, Code
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.uploads import VARIABLES_PREFIX, Code
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.caller import warn
 

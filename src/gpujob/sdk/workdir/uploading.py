@@ -18,8 +18,8 @@ from typing import Self
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import API_VERSION, GROUP, KIND
-from gpujob.api.resource import GpuJob
-from gpujob.api.uploads import PART_BYTES, PART_KEY
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.uploads import PART_BYTES, PART_KEY
 from gpujob.kube import (
     SECRETS,
     AlreadyExists,

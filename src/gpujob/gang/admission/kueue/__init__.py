@@ -11,10 +11,10 @@ from sys import intern
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod, Queued
-from gpujob.api.pod_reader import PodMetadata
-from gpujob.api.status import Status
-from gpujob.api.waiting import Waiting
+from gpujob.api.pods.reader import PodMetadata
+from gpujob.api.pods.record import Pod, Queued
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.status import Status
 from gpujob.gang.admission import Admission
 from gpujob.gang.admission.kueue import names, workloads
 from gpujob.gang.admission.kueue.groups import groups_by_task, pods_to_mark_last

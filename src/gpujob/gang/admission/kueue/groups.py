@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import fingerprint
-from gpujob.api.pod import Pod
+from gpujob.api.pods.record import Pod
+from gpujob.api.pods.requests import pod_requests
 from gpujob.api.quorum import Quorum
-from gpujob.api.status import Status
-from gpujob.api.usage import pod_requests
+from gpujob.api.types.status import Status
 from gpujob.gang.admission.kueue import names
 from gpujob.gang.backend import template_labels, unique_name
 

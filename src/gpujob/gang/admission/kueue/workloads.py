@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.gang.admission.kueue.groups import roles, stages
 
 

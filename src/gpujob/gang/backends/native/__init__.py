@@ -8,8 +8,8 @@ from gpujob import workloadbuilder as wb
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object, fingerprint
 from gpujob.api.names import GROUP
-from gpujob.api.resource import OwnerReference
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.types.resource import OwnerReference
 from gpujob.gang import features
 from gpujob.gang.backend import (
     Backend,

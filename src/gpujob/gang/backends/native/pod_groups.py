@@ -8,7 +8,7 @@ from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.quorum import Quorum, has_finished_pods
-from gpujob.api.waiting import Waiting
+from gpujob.api.reasons.waiting import Waiting
 from gpujob.gang import features
 from gpujob.gang.backend import GroupPlan, GroupState, unique_name, unschedulable
 

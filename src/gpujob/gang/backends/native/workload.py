@@ -6,8 +6,8 @@ from gpujob import workloadbuilder as wb
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.quorum import Quorum, is_composite
-from gpujob.api.scheduling import Scheduling
-from gpujob.api.spec import TaskSpec
+from gpujob.api.types.scheduling import Scheduling
+from gpujob.api.types.spec import TaskSpec
 from gpujob.gang import features
 from gpujob.gang.backend import group_priority_class
 from gpujob.gang.features import Feature

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from gpujob.api.crd import crd
-from gpujob.api.gpus import count_gpus
+from gpujob.api.facts.gpus import count_gpus
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import GPU
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.crd import crd
 from gpujob.capacity.nodes import Node
 from gpujob.gang import BACKENDS, Kind
 from gpujob.sdk.insight.findings import Result, Step

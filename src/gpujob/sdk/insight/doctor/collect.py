@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpujob.api.model import Object
 from gpujob.api.names import API_VERSION, GROUP, KIND, PLURAL
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.gang import BACKENDS, Kind
 from gpujob.install.deployment import NAME as CONTROLLER
 from gpujob.install.permissions import LEASE

@@ -8,10 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from gpujob.api.gpus import count_gpus
+from gpujob.api.facts.gpus import count_gpus
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.matching import untolerated
 from gpujob.capacity.nodes import Node
 from gpujob.kube import PODS, Client, Forbidden, KubeError, Resource

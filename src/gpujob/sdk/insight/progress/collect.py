@@ -9,8 +9,8 @@ from datetime import datetime
 import msgspec
 
 from gpujob.api.names import PARAMETERS_ANNOTATION
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.progress.formats import LONGEST_LINE, read_line

@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator, Sequence
 from datetime import UTC, datetime
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result

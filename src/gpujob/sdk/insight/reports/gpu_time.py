@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod
-from gpujob.api.status import GpuSeconds, Status
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import GpuSeconds, Status
 from gpujob.api.units import parse_indexes
 from gpujob.sdk.insight.findings import Result
 

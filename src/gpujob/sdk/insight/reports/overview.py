@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpujob.api.gpus import count_gpus
+from gpujob.api.facts.gpus import count_gpus
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, KubeError
 from gpujob.runtime import Informer, Watcher

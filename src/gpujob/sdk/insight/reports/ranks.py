@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from gpujob.api.job import Job
-from gpujob.api.pod import Pod
-from gpujob.api.status import Status, TaskStatus
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.status import Status, TaskStatus
 from gpujob.api.units import format_indexes, parse_indexes
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.why.snapshot import NO_STATUS

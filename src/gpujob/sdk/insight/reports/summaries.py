@@ -4,11 +4,11 @@ from datetime import datetime
 
 import msgspec
 
-from gpujob.api.cause import CauseReason
 from gpujob.api.job import Job
-from gpujob.api.resource import GpuJob, Metadata
-from gpujob.api.status import SUSPENDED, Phase, Status
-from gpujob.api.waiting import SchedulerMessage, Waiting, WaitReason
+from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.reasons.waiting import SchedulerMessage, Waiting, WaitReason
+from gpujob.api.types.resource import GpuJob, Metadata
+from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result

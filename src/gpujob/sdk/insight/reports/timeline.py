@@ -3,9 +3,9 @@
 from datetime import datetime
 from enum import StrEnum
 
-from gpujob.api.cause import SUCCESSES, loses_work
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase, Status
+from gpujob.api.reasons.cause import SUCCESSES, loses_work
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase, Status
 from gpujob.sdk.insight.findings import Result
 
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
-from gpujob.api.pod import Pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.sdk import listing
 from gpujob.sdk.insight import reads

@@ -6,8 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 
 from gpujob.api.job import Job
-from gpujob.api.status import Phase
-from gpujob.api.usage import Amounts
+from gpujob.api.pods.requests import Amounts
+from gpujob.api.types.status import Phase
 from gpujob.capacity import Busy, Never, Node, fit
 from gpujob.capacity.nodes import PlacedPod, in_use
 from gpujob.capacity.room import Room

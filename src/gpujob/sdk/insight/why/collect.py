@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
-from gpujob.api.resource import GpuJob
-from gpujob.api.status import Phase
-from gpujob.api.waiting import WaitReason
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.waiting import WaitReason
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase
 from gpujob.gang import queues_of
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.kube.log_tails import read_tail

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpujob.api.messages import describe_missing
-from gpujob.api.pod import Pod, PodReason
-from gpujob.api.waiting import WaitReason
+from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.reasons.messages import describe_missing
+from gpujob.api.reasons.waiting import WaitReason
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.insight.why.snapshot import Snapshot

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpujob.api.cause import MAX_DISRUPTIONS
 from gpujob.api.printable import printable
-from gpujob.api.resource import phase_name
-from gpujob.api.status import Failure, Phase
-from gpujob.api.stored_cause import cause_of
+from gpujob.api.reasons.cause import MAX_DISRUPTIONS
+from gpujob.api.reasons.stored_cause import cause_of
+from gpujob.api.types.resource import phase_name
+from gpujob.api.types.status import Failure, Phase
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Finding, Result, Topic

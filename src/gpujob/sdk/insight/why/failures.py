@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpujob.api.diagnoses import diagnose, lacks_rank
-from gpujob.api.kept_logs import allows_excerpts
-from gpujob.api.messages import DISRUPTIONS, lower_first
-from gpujob.api.pod import Pod
-from gpujob.api.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
-from gpujob.api.uploads import SETUP_FAILED, UNPACK_FAILED
+from gpujob.api.facts.kept_logs import allows_excerpts
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.diagnoses import diagnose, lacks_rank
+from gpujob.api.reasons.messages import DISRUPTIONS, lower_first
+from gpujob.api.types.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
+from gpujob.api.types.uploads import SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.snapshot import Snapshot

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from gpujob.api.hooks import has_hook
-from gpujob.api.status import Phase
+from gpujob.api.facts.hooks import has_hook
+from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count, some

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-from gpujob.api.pod import Pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_indexes
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.snapshot import Snapshot

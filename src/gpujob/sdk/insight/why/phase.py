@@ -1,8 +1,8 @@
 """What is left to say when no other finding applies."""
 
-from gpujob.api.cause import CauseReason
-from gpujob.api.messages import status_message
-from gpujob.api.status import SUSPENDED, Phase
+from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.reasons.messages import status_message
+from gpujob.api.types.status import SUSPENDED, Phase
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.snapshot import Snapshot
 

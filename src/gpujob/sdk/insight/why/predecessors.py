@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpujob.api.messages import describe_waiting
 from gpujob.api.names import SWEEP_LABEL
-from gpujob.api.waiting import WaitReason
+from gpujob.api.reasons.messages import describe_waiting
+from gpujob.api.reasons.waiting import WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic
 from gpujob.sdk.insight.why.snapshot import Snapshot
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpujob.api.names import GPU
-from gpujob.api.waiting import WaitReason
+from gpujob.api.reasons.waiting import WaitReason
 from gpujob.gang import QueueUsage, queues_of
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, quantity

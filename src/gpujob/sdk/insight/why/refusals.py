@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpujob.api.waiting import LONGEST_RETRY, WaitReason
+from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.quota import over_quota
 from gpujob.sdk.insight.why.snapshot import Snapshot

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from gpujob.api.names import JOB_LABEL
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.nodes import PlacedPod
 from gpujob.kube import PODS, Client, Forbidden, KubeError, NotFound
 from gpujob.sdk.errors import JobError

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from gpujob.api.gpus import is_gpu
+from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pod import Pod
+from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
-from gpujob.api.spec import TaskSpec
-from gpujob.api.status import Phase, Status
+from gpujob.api.reasons.waiting import SchedulerMessage, Waiting
+from gpujob.api.types.spec import TaskSpec
+from gpujob.api.types.status import Phase, Status
 from gpujob.api.units import parse_indexes
-from gpujob.api.waiting import SchedulerMessage, Waiting
 from gpujob.capacity import Demand
 from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.capacity.scheduler_message import parse_scheduler_message

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.waiting import WaitReason
+from gpujob.api.reasons.waiting import WaitReason
 from gpujob.manifests.volumes import claim_name
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.snapshot import Snapshot

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpujob.api.waiting import WaitReason
+from gpujob.api.reasons.waiting import WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.busy import holders, too_few, wait_step
 from gpujob.sdk.insight.why.snapshot import Snapshot

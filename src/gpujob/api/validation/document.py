@@ -9,14 +9,14 @@ from typing import Any
 
 import msgspec
 
-from gpujob.api.core_types import QUANTITY
-from gpujob.api.metadata import METADATA, as_written, example_name
 from gpujob.api.model import MOST_SHOWN, PATTERN_NAMES, InvalidJob, Mistake, Object, shortened
-from gpujob.api.resource import GpuJob
-from gpujob.api.rules import RULES
-from gpujob.api.schema import PYTHON_TYPE, job_schema
-from gpujob.api.slips import elsewhere, meant
+from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_quantity
+from gpujob.api.validation.common_mistakes import elsewhere, meant
+from gpujob.api.validation.core_types import QUANTITY
+from gpujob.api.validation.metadata import METADATA, as_written, example_name
+from gpujob.api.validation.rules import RULES
+from gpujob.api.validation.schema import PYTHON_TYPE, job_schema
 
 Path = tuple[str | int, ...]
 

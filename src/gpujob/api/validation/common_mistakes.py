@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from gpujob.api.model import DURATION, Mistake, Object
-from gpujob.api.spec import Spec
+from gpujob.api.types.spec import Spec
 from gpujob.api.units import parse_quantity
 
 _LEAST_BYTES = 2**20  # No container starts with less.

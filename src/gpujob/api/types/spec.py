@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 from msgspec import field
 
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
-from gpujob.api.order import After, Concurrency
-from gpujob.api.policies import Policy, Request
-from gpujob.api.recovery import Recovery
-from gpujob.api.scheduling import NetworkTopology, Scheduling
-from gpujob.api.stop import Stop
-from gpujob.api.uploads import Code
+from gpujob.api.types.policies import Policy, Request
+from gpujob.api.types.recovery import Recovery
+from gpujob.api.types.scheduling import NetworkTopology, Scheduling
+from gpujob.api.types.sequence import After, Concurrency
+from gpujob.api.types.stop import Stop
+from gpujob.api.types.uploads import Code
 
 MAX_PODS = 100_000
 MAX_TASKS = 100

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from gpujob.api import movable
-from gpujob.api.resource import GpuJob
-from gpujob.api.rules import Rule
-from gpujob.api.scheduling import Gang, Scheduling, SchedulingPolicy
-from gpujob.api.spec import Spec, TaskSpec, Volume
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.scheduling import Gang, Scheduling, SchedulingPolicy
+from gpujob.api.types.spec import Spec, TaskSpec, Volume
+from gpujob.api.validation import movable
+from gpujob.api.validation.rules import Rule
 
 _FROZEN = "cannot be changed after the job is created"
 

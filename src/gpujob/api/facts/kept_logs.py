@@ -11,8 +11,8 @@ import msgspec
 
 from gpujob.api.model import fingerprint
 from gpujob.api.names import GROUP, LOG_EXCERPTS_ANNOTATION
-from gpujob.api.pod import Pod
-from gpujob.api.resource import GpuJob
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.resource import GpuJob
 
 SECRET_TYPE = f"{GROUP}/logs"
 

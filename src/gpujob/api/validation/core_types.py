@@ -56,4 +56,4 @@ def core_schema(name: str) -> Object:
 
 @cache
 def _table() -> dict[str, dict[str, str]]:
-    return dict(json.loads(files("gpujob.api").joinpath("core_types.json").read_text()))
+    return dict(json.loads(files(__package__).joinpath("core_types.json").read_text()))

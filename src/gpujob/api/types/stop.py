@@ -3,8 +3,8 @@
 import math
 from typing import Annotated, Literal
 
-from gpujob.api.cause import CauseReason
 from gpujob.api.model import Duration, Model, doc
+from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.units import parse_duration
 
 NOTHING_TO_SAVE = (CauseReason.POD_FAILED, CauseReason.STALLED)

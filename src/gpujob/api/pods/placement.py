@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gpujob.api.pod import Pod
-from gpujob.api.status import Condition
-from gpujob.api.waiting import Waiting
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.status import Condition
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from functools import cache
 
 from msgspec import inspect as types
 
-from gpujob.api.core_types import core_schema
 from gpujob.api.model import DNS_SUBDOMAIN, Object
 from gpujob.api.names import MAX_NAME_LENGTH
-from gpujob.api.resource import GpuJob, Metadata
+from gpujob.api.types.resource import GpuJob, Metadata
+from gpujob.api.validation.core_types import core_schema
 
 PYTHON_TYPE = "x-python-type"
 """The key under which an object's schema holds its class. It is not published."""

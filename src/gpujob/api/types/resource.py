@@ -7,8 +7,8 @@ from msgspec import field
 
 from gpujob.api.model import Model, doc
 from gpujob.api.names import API_VERSION, KIND
-from gpujob.api.spec import Spec
-from gpujob.api.status import SUSPENDED, Phase, Status
+from gpujob.api.types.spec import Spec
+from gpujob.api.types.status import SUSPENDED, Phase, Status
 
 _SUSPENDED_NAMES = {Phase.ABORTING: "Suspending", Phase.ABORTED: "Suspended"}
 

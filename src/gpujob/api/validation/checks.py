@@ -7,16 +7,16 @@ import math
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from gpujob.api.core_types import core_schema
 from gpujob.api.job import Job, dependencies
-from gpujob.api.metadata import ANNOTATIONS, LABELS
 from gpujob.api.model import DNS_LABEL, Mistake, Object
 from gpujob.api.names import GPU, MAX_NAME_LENGTH
-from gpujob.api.plugin_names import BUILT_IN
-from gpujob.api.spec import Spec, TaskSpec
+from gpujob.api.pods.requests import requests_of
+from gpujob.api.types.spec import Spec, TaskSpec
 from gpujob.api.units import parse_quantity
-from gpujob.api.usage import requests_of
-from gpujob.api.validation import Path, check, suggestion
+from gpujob.api.validation.core_types import core_schema
+from gpujob.api.validation.document import Path, check, suggestion
+from gpujob.api.validation.metadata import ANNOTATIONS, LABELS
+from gpujob.api.validation.plugin_names import BUILT_IN
 
 _CONTAINER_NAME = {"type": "string", "pattern": DNS_LABEL, "maxLength": MAX_NAME_LENGTH}
 _CHOICES = {

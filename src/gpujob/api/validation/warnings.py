@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpujob.api.facts.supervision import asks_for_in_place, ruled_out
 from gpujob.api.job import Job
-from gpujob.api.messages import describe_fallback, lower_first
 from gpujob.api.model import Mistake
-from gpujob.api.policies import Action, Event, Policy
-from gpujob.api.slips import valid_slips
-from gpujob.api.spec import TaskSpec
-from gpujob.api.supervision import asks_for_in_place, ruled_out
-from gpujob.api.validation import Path
+from gpujob.api.reasons.messages import describe_fallback, lower_first
+from gpujob.api.types.policies import Action, Event, Policy
+from gpujob.api.types.spec import TaskSpec
+from gpujob.api.validation.common_mistakes import valid_slips
+from gpujob.api.validation.document import Path
 
 _ONE_NODE = {"ReadWriteOnce", "ReadWriteOncePod"}
 _RESTARTED_IN_PLACE = (

@@ -7,8 +7,8 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
 
-from gpujob.api.cause import Cause
 from gpujob.api.model import Model, doc
+from gpujob.api.reasons.cause import Cause
 
 LONGEST_RETRY = timedelta(seconds=15)
 """Between two tries of what the API server has refused."""

@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.job import Job, dependencies
-from gpujob.api.pod import Pod
-from gpujob.api.recovery import Fallback, InPlace, Order
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.recovery import Fallback, InPlace, Order
 from gpujob.inpod.supervisor import protocol
 
 _decode_order = msgspec.json.Decoder(Order).decode

@@ -15,11 +15,11 @@ from typing import Any
 from gpujob.api import short_form
 from gpujob.api.job import Job
 from gpujob.api.names import MAX_NAME_LENGTH, SHORT_FORM_TASK
-from gpujob.api.plugin_names import WITH_SERVICE
-from gpujob.api.policies import Event, Policy
-from gpujob.api.resource import GpuJob
-from gpujob.api.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
-from gpujob.api.spec import MAX_PODS, Spec, TaskSpec, Volume
+from gpujob.api.types.policies import Event, Policy
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
+from gpujob.api.types.spec import MAX_PODS, Spec, TaskSpec, Volume
+from gpujob.api.validation.plugin_names import WITH_SERVICE
 from gpujob.workloadbuilder import DisruptionMode, ResourceClaim
 
 

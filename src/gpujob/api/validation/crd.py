@@ -1,10 +1,10 @@
 """The CustomResourceDefinition."""
 
-from gpujob.api.frozen import update_rules
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP, KIND, PLURAL, VERSION
-from gpujob.api.rules import RULES, Rule
-from gpujob.api.schema import PYTHON_TYPE, job_schema
+from gpujob.api.validation.immutable import update_rules
+from gpujob.api.validation.rules import RULES, Rule
+from gpujob.api.validation.schema import PYTHON_TYPE, job_schema
 
 _COLUMNS = [
     {"name": "GPUs", "type": "integer", "jsonPath": ".status.gpus"},

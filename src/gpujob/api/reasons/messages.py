@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from gpujob.api.cause import MAX_RETRY, Cause, CauseReason
-from gpujob.api.policies import Action
-from gpujob.api.recovery import Fallback
-from gpujob.api.stacks import Hang, name_ranks
-from gpujob.api.waiting import Waiting, WaitReason
+from gpujob.api.reasons.cause import MAX_RETRY, Cause, CauseReason
+from gpujob.api.reasons.stacks import Hang, name_ranks
+from gpujob.api.reasons.waiting import Waiting, WaitReason
+from gpujob.api.types.policies import Action
+from gpujob.api.types.recovery import Fallback
 
 DISRUPTIONS = {
     "Deleted": "was deleted",

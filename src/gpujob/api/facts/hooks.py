@@ -10,9 +10,9 @@ from enum import StrEnum
 
 from gpujob.api import names
 from gpujob.api.job import Job
-from gpujob.api.policies import Action, Event
-from gpujob.api.status import Status
-from gpujob.api.stop import NOTHING_TO_SAVE
+from gpujob.api.types.policies import Action, Event
+from gpujob.api.types.status import Status
+from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import PYTHON
 
 _GRACE_AFTER_A_FAILURE = 30

@@ -8,11 +8,11 @@ from sys import intern
 import msgspec
 
 from gpujob.api import names
-from gpujob.api.pod import Pod, PodPhase, PodReason, Queued
-from gpujob.api.resource import OwnerReference
-from gpujob.api.status import NODE_PRESSURE
-from gpujob.api.supervision import as_supervised
-from gpujob.api.uploads import failed_step
+from gpujob.api.facts.supervision import as_supervised
+from gpujob.api.pods.record import Pod, PodPhase, PodReason, Queued
+from gpujob.api.types.resource import OwnerReference
+from gpujob.api.types.status import NODE_PRESSURE
+from gpujob.api.types.uploads import failed_step
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""

@@ -1,8 +1,14 @@
 """The cause of a status that has none: an earlier release wrote it, or an older CRD pruned it."""
 
-from gpujob.api.cause import MAX_DISRUPTIONS, MAX_RETRY, TOO_MANY_DISRUPTIONS, Cause, CauseReason
-from gpujob.api.policies import Action, Event
-from gpujob.api.status import Phase, Status
+from gpujob.api.reasons.cause import (
+    MAX_DISRUPTIONS,
+    MAX_RETRY,
+    TOO_MANY_DISRUPTIONS,
+    Cause,
+    CauseReason,
+)
+from gpujob.api.types.policies import Action, Event
+from gpujob.api.types.status import Phase, Status
 
 _ACTIONS = {
     Phase.RESTARTING: Action.RESTART_JOB,

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpujob.api.model import DNS_LABEL, DNS_SUBDOMAIN, LABEL_KEY, LABEL_VALUE, Object
 from gpujob.api.names import MAX_NAME_LENGTH
-from gpujob.api.resource import GpuJob
+from gpujob.api.types.resource import GpuJob
 
 _TEXT = {"type": "string"}
 _INTEGER = {"type": "integer"}

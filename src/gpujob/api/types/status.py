@@ -4,11 +4,11 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from gpujob.api.cause import Cause, CauseReason
 from gpujob.api.model import Model, doc
-from gpujob.api.recovery import InPlace
-from gpujob.api.stacks import Hang
-from gpujob.api.waiting import Waiting
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.stacks import Hang
+from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.recovery import InPlace
 
 SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""

@@ -6,9 +6,9 @@ the job's rules guard the movable fields, and a task's rule guards the rest of i
 
 from collections.abc import Iterable
 
-from gpujob.api.core_types import core_schema
-from gpujob.api.rules import Rule
-from gpujob.api.status import Phase
+from gpujob.api.types.status import Phase
+from gpujob.api.validation.core_types import core_schema
+from gpujob.api.validation.rules import Rule
 
 OF_SHORT_FORM = ("nodeSelector", "tolerations", "resources", "gpuResource")
 _OF_POD = ("nodeSelector", "tolerations", "affinity", "resources")

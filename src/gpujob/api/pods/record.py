@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from gpujob.api.recovery import Order
-from gpujob.api.resource import OwnerReference
+from gpujob.api.types.recovery import Order
+from gpujob.api.types.resource import OwnerReference
 
 PodPhase = Literal["Pending", "Running", "Succeeded", "Failed", "Unknown"]
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")

@@ -1,0 +1,1 @@
+"""The fields of a GpuJob, as they are stored."""
