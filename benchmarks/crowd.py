@@ -16,7 +16,7 @@ from gpujob.api.validation.crd import crd
 from gpujob.kube import NODES, PODS
 from gpujob.local.pki import LOOPBACK
 from gpujob.manifests.job_manifests import JobManifests
-from gpujob.sdk.stored import GPUJOBS, as_job
+from gpujob.sdk.jobs.reading import GPUJOBS, as_job
 from tests.lifecycle.world import World
 from tests.support.specs import job_document, short
 from tests.support.stage import container_status, install_crd, timestamp

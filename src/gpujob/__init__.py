@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from gpujob.local import LocalCluster as LocalCluster
     from gpujob.local import LocalClusterError as LocalClusterError
     from gpujob.sdk.blocking import Client as Client
-    from gpujob.sdk.build import convert_files as convert_files
-    from gpujob.sdk.build import job as job
-    from gpujob.sdk.build import load as load
-    from gpujob.sdk.build import render as render
-    from gpujob.sdk.build import validate as validate
     from gpujob.sdk.client import AsyncClient as AsyncClient
+    from gpujob.sdk.define.build import convert_files as convert_files
+    from gpujob.sdk.define.build import job as job
+    from gpujob.sdk.define.build import load as load
+    from gpujob.sdk.define.build import render as render
+    from gpujob.sdk.define.build import validate as validate
+    from gpujob.sdk.define.code.staging import snapshot_of as snapshot_of
+    from gpujob.sdk.define.sweeps import sweep as sweep
     from gpujob.sdk.documents import project_settings as project_settings
     from gpujob.sdk.documents import to_yaml as to_yaml
     from gpujob.sdk.errors import ActionRefused as ActionRefused
@@ -41,15 +43,13 @@ if TYPE_CHECKING:
     from gpujob.sdk.errors import JobNotFound as JobNotFound
     from gpujob.sdk.errors import WaitTimeout as WaitTimeout
     from gpujob.sdk.installing import render_install as render_install
+    from gpujob.sdk.jobs.reading import JobEvent as JobEvent
     from gpujob.sdk.logs import LogLine as LogLine
     from gpujob.sdk.remote.commands import ExecResult as ExecResult
     from gpujob.sdk.remote.forwarding import PortForward as PortForward
     from gpujob.sdk.remote.ranks import Rank as Rank
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.remote.stacks import Stacks as Stacks
-    from gpujob.sdk.stored import JobEvent as JobEvent
-    from gpujob.sdk.sweeps import sweep as sweep
-    from gpujob.sdk.workdir.staging import snapshot_of as snapshot_of
 
 _MODULES = {
     "api.validation.crd": "crd",
@@ -61,7 +61,7 @@ _MODULES = {
     "kube": "ApiError KubeError",
     "local": "LocalCluster LocalClusterError",
     "sdk.blocking": "Client",
-    "sdk.build": "convert_files job load render validate",
+    "sdk.define.build": "convert_files job load render validate",
     "sdk.client": "AsyncClient",
     "sdk.documents": "project_settings to_yaml",
     "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
@@ -71,9 +71,9 @@ _MODULES = {
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",
     "sdk.remote.stacks": "Stacks",
-    "sdk.stored": "JobEvent",
-    "sdk.sweeps": "sweep",
-    "sdk.workdir.staging": "snapshot_of",
+    "sdk.jobs.reading": "JobEvent",
+    "sdk.define.sweeps": "sweep",
+    "sdk.define.code.staging": "snapshot_of",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -15,10 +15,10 @@ from gpujob.api.job import Job
 from gpujob.api.names import GPU, JOB_LABEL
 from gpujob.cli import main
 from gpujob.kube import NODES, PODS, Unreachable, connect
-from gpujob.sdk import listing
 from gpujob.sdk.insight import follow_overview, sum_usage
 from gpujob.sdk.insight.why import rivals
-from gpujob.sdk.stored import GPUJOBS, Target, as_job, changes
+from gpujob.sdk.jobs import listing
+from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, changes
 from tests.support.commands import invoke
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document, short

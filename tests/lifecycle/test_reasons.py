@@ -15,7 +15,7 @@ from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.validation.checks import late_mistakes
 from gpujob.lifecycle import Obstacle
-from gpujob.sdk import outcome
+from gpujob.sdk.jobs import outcome
 from tests.lifecycle.world import World
 from tests.support.specs import on, short, task
 

@@ -9,7 +9,7 @@ from gpujob import ActionRefused, GpuJob, Phase
 from gpujob.api.job import Job
 from gpujob.api.types.policies import Action
 from gpujob.lifecycle.phases import ON_ACTION
-from gpujob.sdk import actions, outcome
+from gpujob.sdk.jobs import actions, outcome
 from tests.support.specs import job_document, short
 
 REQUESTS = [Action.RESTART_JOB, Action.RESUME_JOB, Action.TERMINATE_JOB, Action.COMPLETE_JOB]

@@ -15,7 +15,7 @@ from threading import Lock
 import pytest
 
 import gpujob
-from gpujob.sdk.functions import calls
+from gpujob.sdk.define.functions import calls
 
 SIZES = {"a": (1, math.inf), "b": {2}}
 lock = Lock()

@@ -9,8 +9,8 @@ import tarfile
 import pytest
 
 import gpujob
-from gpujob.sdk.workdir import snapshot, staging
-from gpujob.sdk.workdir.snapshot import pack
+from gpujob.sdk.define.code import snapshot, staging
+from gpujob.sdk.define.code.snapshot import pack
 
 NAMES = ["a", "b", "ab", "a.log", "é", "a b", "a ", "#a", "!a", "a1", "[a]"]
 # No `a**`: git 2.39 lets that cross slashes, against its own manual.

@@ -9,9 +9,9 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.cli.log_printer import LogPrinter
 from gpujob.cli.narration import Narrator
 from gpujob.cli.terminal import say, warn
-from gpujob.sdk import outcome
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobNotFound
+from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.logs.feeds import Feed, feeds
 from gpujob.sdk.logs.following import follow_feed

@@ -9,7 +9,7 @@ from gpujob.api.reasons.waiting import ROUTINE
 from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.cli.terminal import PHASE_COLOURS
-from gpujob.sdk import outcome
+from gpujob.sdk.jobs import outcome
 from gpujob.sdk.text import format_failure, printable
 
 _LAST_LINES = 10

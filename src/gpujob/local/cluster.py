@@ -74,7 +74,7 @@ class LocalCluster:
         `namespace` is for jobs that name none. It refuses a gang that could never be placed.
         """
         from gpujob.local import sizing, stand_ins  # Only a cluster for jobs needs these.
-        from gpujob.sdk.build import LOCAL_IMAGE
+        from gpujob.sdk.define.build import LOCAL_IMAGE
 
         cluster = cls(nodes, gpus_per_node, workdir, notify)
         cluster._gpu_resource = sizing.gpu_resource(jobs)

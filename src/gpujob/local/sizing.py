@@ -13,7 +13,7 @@ from gpujob.api.reasons.waiting import WaitReason
 from gpujob.api.types.resource import GpuJob
 from gpujob.capacity import Demand, Fits, Never, fit_gpus, stages
 from gpujob.local.errors import LocalClusterError
-from gpujob.sdk import outcome
+from gpujob.sdk.jobs import outcome
 
 _STUCK_SECONDS = 5
 # Not GaveBack: such a job tries again by itself, unless it never fits.

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from gpujob.api.types.resource import GpuJob
-from gpujob.sdk.caller import on_behalf_of_the_caller
 from gpujob.sdk.client import AsyncClient, JobRef
 from gpujob.sdk.errors import JobError
+from gpujob.sdk.warn import on_behalf_of_the_caller
 
 P = ParamSpec("P")
 T = TypeVar("T")

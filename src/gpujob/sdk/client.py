@@ -25,17 +25,19 @@ from gpujob.api.model import Object
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure, Phase
-from gpujob.sdk import actions, logs, outcome, stored, waiting
+from gpujob.sdk import logs
 from gpujob.sdk.arguments import checked_methods
-from gpujob.sdk.editing import Edit, Guard, edit_spec
 from gpujob.sdk.errors import JobError
+from gpujob.sdk.jobs import actions, outcome, waiting
+from gpujob.sdk.jobs import reading as stored
+from gpujob.sdk.jobs.editing import Edit, Guard, edit_spec
+from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.logs.lines import KEPT_LINES
-from gpujob.sdk.moments import moment
+from gpujob.sdk.logs.since import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.remote.stacks import Stacks, read_stacks
-from gpujob.sdk.stored import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
 
 if TYPE_CHECKING:
     from gpujob.sdk.insight import (
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
         Summary,
         Usage,
     )
-    from gpujob.sdk.submitting import Submitter
+    from gpujob.sdk.jobs.submitting import Submitter
 
 logger = logging.getLogger(__name__)
 
@@ -105,13 +107,13 @@ class AsyncClient:
 
     async def rerun(self, /, job: JobRef, command: Sequence[str] = (), **changes: Any) -> GpuJob:
         """Submit a new job with this one's spec and code. `changes` are as for `gpujob.job`."""
-        from gpujob.sdk import build
+        from gpujob.sdk.define import build
 
         return await self.submit(build.job(command, like=await self.get(job), **changes))
 
     async def result(self, job: JobRef, *, timeout: float | None = None) -> Any:
         """Wait, as `wait` does, for what the job's function returns on rank 0."""
-        from gpujob.sdk.functions import calls
+        from gpujob.sdk.define.functions import calls
 
         found = await self.get(job)
         calls.require_function(found)
@@ -457,7 +459,9 @@ class AsyncClient:
         await install(self.kube, values, namespace, on_apply)
 
     def _submitter(self, replace: bool) -> "Submitter":
-        from gpujob.sdk.submitting import Submitter  # Only submitting needs YAML and the plugins.
+        from gpujob.sdk.jobs.submitting import (
+            Submitter,  # Only submitting needs YAML and the plugins.
+        )
 
         return Submitter(self.kube, self.namespace, replace)
 
@@ -475,7 +479,7 @@ class AsyncClient:
         return as_job(await edit_spec(self.kube, target, edit, repeatable=repeatable, check=check))
 
     def _disruption(self, force: bool) -> Guard:
-        from gpujob.sdk.disruption import check_edit  # It needs the plugins.
+        from gpujob.sdk.jobs.disruption import check_edit  # It needs the plugins.
 
         return partial(check_edit, self.kube, force=force)
 

@@ -1,7 +1,7 @@
 """What can go wrong with a job. Trouble with the cluster itself is a `gpujob.kube.KubeError`."""
 
 from gpujob.api.types.resource import GpuJob
-from gpujob.sdk import outcome
+from gpujob.sdk.jobs import outcome
 from gpujob.sdk.text import format_failure, printable
 
 

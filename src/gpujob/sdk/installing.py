@@ -10,8 +10,8 @@ from gpujob.files import read_mapping
 from gpujob.install import Values, objects, read_values
 from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
 from gpujob.sdk.arguments import checked
-from gpujob.sdk.caller import warn
 from gpujob.sdk.errors import JobError
+from gpujob.sdk.warn import warn
 
 _NAMESPACE = "gpujob-system"
 _FIELD_MANAGER = "gpujob-install"

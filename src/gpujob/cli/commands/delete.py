@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @acts_on_jobs
 def delete(ignore_not_found: bool, finished: bool, **choice: Any) -> None:
     """Delete jobs, with their pods and logs."""
-    from gpujob.sdk.outcome import is_finished
+    from gpujob.sdk.jobs.outcome import is_finished
 
     if finished and (choice["names"] or choice["files"]):
         raise click.UsageError("--finished chooses the jobs itself. Narrow it with -l.")

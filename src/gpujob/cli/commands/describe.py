@@ -62,8 +62,8 @@ async def _descriptions(
     client: "gpujob.AsyncClient", names: Sequence[str], selector: str | None, all_namespaces: bool
 ) -> "AsyncIterator[Description]":
     from gpujob.sdk.insight import describe_all
-    from gpujob.sdk.listing import in_parts, read_job
-    from gpujob.sdk.stored import MOST_NAMES
+    from gpujob.sdk.jobs.listing import in_parts, read_job
+    from gpujob.sdk.jobs.reading import MOST_NAMES
 
     if names:
         async for found in describe_all(client.kube, await client.list(names=names)):

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def _parse_phases(_ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    from gpujob.sdk.outcome import parse_phase
+    from gpujob.sdk.jobs.outcome import parse_phase
 
     try:
         return [parse_phase(word) for value in values for word in value.split(",")]
@@ -60,7 +60,7 @@ def list_jobs(
     PODS counts running pods, or succeeded ones once the job has succeeded. RESTARTS is retries
     plus disruptions.
     """
-    from gpujob.sdk.listing import in_parts
+    from gpujob.sdk.jobs.listing import in_parts
 
     check_choice(names, selector, all_namespaces)
 
@@ -94,7 +94,7 @@ async def _print_table(parts: "AsyncIterator[list[Summary]]", namespaces: bool) 
     from datetime import UTC, datetime
 
     from gpujob.cli.screens.jobs import job_table
-    from gpujob.sdk.listing import FIRST_PART
+    from gpujob.sdk.jobs.listing import FIRST_PART
 
     widths: list[int] = []
     async for part in parts:

@@ -124,7 +124,7 @@ def logs(
     from gpujob.cli.log_printer import LogPrinter
     from gpujob.sdk.logs import Selection
     from gpujob.sdk.logs.pods import list_pods_of
-    from gpujob.sdk.moments import moment
+    from gpujob.sdk.logs.since import moment
 
     selection = Selection(
         tasks,
@@ -164,7 +164,7 @@ async def _print_so_far(
 ) -> None:
     from contextlib import aclosing
 
-    from gpujob.sdk import outcome
+    from gpujob.sdk.jobs import outcome
     from gpujob.sdk.logs import Gap, snapshot
     from gpujob.sdk.text import printable
 

@@ -42,7 +42,7 @@ def port_forward(name: str, ports: list[tuple[int, int]], **where: Any) -> None:
 
     It runs until Ctrl-C or the end of the job. :PORT takes any free local port.
     """
-    from gpujob.sdk import outcome
+    from gpujob.sdk.jobs import outcome
     from gpujob.sdk.text import printable
 
     async def work(client: "AsyncClient") -> None:

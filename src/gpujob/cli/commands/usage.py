@@ -54,7 +54,7 @@ def usage(
     from gpujob.cli.screens.live import previews
     from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
     from gpujob.sdk.insight import Usage, sum_usage
-    from gpujob.sdk.moments import moment
+    from gpujob.sdk.logs.since import moment
 
     async def read(client: "gpujob.AsyncClient") -> Usage:
         with previews(console := terminal()) as preview:

@@ -55,10 +55,10 @@ def wait(
     import asyncio
 
     from gpujob.api.types.resource import GpuJob
-    from gpujob.sdk import outcome
     from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
+    from gpujob.sdk.jobs import outcome
+    from gpujob.sdk.jobs.waiting import Ending, wait_for_all
     from gpujob.sdk.text import printable
-    from gpujob.sdk.waiting import Ending, wait_for_all
 
     awaited: dict[str, GpuJob] = {}
     exit_codes: list[int] = []

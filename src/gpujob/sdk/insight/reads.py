@@ -16,7 +16,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.sdk.insight.why.no_controller import is_unanswered
-from gpujob.sdk.stored import (
+from gpujob.sdk.jobs.reading import (
     GPUJOBS,
     Target,
     as_job,

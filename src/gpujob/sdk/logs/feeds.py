@@ -8,8 +8,8 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.runtime import Changed, Deleted, Listed
 from gpujob.runtime.events import Event
+from gpujob.sdk.jobs.reading import MOST_NAMES, Target, batches, changes
 from gpujob.sdk.logs.pods import LoggingPod, watch_pods
-from gpujob.sdk.stored import MOST_NAMES, Target, batches, changes
 from gpujob.sdk.streams import Splitter
 
 

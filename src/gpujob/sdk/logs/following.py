@@ -10,14 +10,14 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure
 from gpujob.kube import Client, KubeError
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed
-from gpujob.sdk import outcome
 from gpujob.sdk.errors import JobNotFound
+from gpujob.sdk.jobs import outcome
+from gpujob.sdk.jobs.reading import Target
 from gpujob.sdk.logs import missing
 from gpujob.sdk.logs.feeds import Feed, own_feed
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
 from gpujob.sdk.logs.pods import LoggingPod, list_pods
 from gpujob.sdk.logs.reader import Reader
-from gpujob.sdk.stored import Target
 from gpujob.sdk.streams import Merger
 from gpujob.sdk.text import printable
 

@@ -12,8 +12,8 @@ from gpujob.api.model import Model
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.kube import PODS, Client
 from gpujob.runtime import Watcher
+from gpujob.sdk.jobs.reading import batches, pod_scope
 from gpujob.sdk.logs.lines import Source
-from gpujob.sdk.stored import batches, pod_scope
 
 
 class Progress(NamedTuple):

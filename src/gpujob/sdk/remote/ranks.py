@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
-from gpujob.sdk import outcome
 from gpujob.sdk.errors import JobError
+from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs import Selection
 from gpujob.sdk.logs.pods import LoggingPod, list_pods
 from gpujob.sdk.text import printable

@@ -19,7 +19,7 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor.checks import Check
 from gpujob.sdk.insight.findings import Step
 from gpujob.sdk.insight.formatting import count, some
-from gpujob.sdk.queues import QUEUE_KINDS, first_served
+from gpujob.sdk.jobs.queues import QUEUE_KINDS, first_served
 
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 _RUNTIMES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)

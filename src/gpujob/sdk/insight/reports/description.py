@@ -12,7 +12,7 @@ from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.ranks import TaskRanks, ranks
 from gpujob.sdk.insight.reports.timeline import Span, spans
-from gpujob.sdk.stored import batches
+from gpujob.sdk.jobs.reading import batches
 
 
 class Description(Result, frozen=True):

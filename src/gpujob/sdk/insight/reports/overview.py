@@ -13,11 +13,11 @@ from gpujob.api.facts.gpus import count_gpus
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import NODES, PODS, Client, KubeError
 from gpujob.runtime import Informer, Watcher
-from gpujob.sdk import listing
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.summaries import Summary, read_summary
-from gpujob.sdk.stored import GPUJOBS
+from gpujob.sdk.jobs import listing
+from gpujob.sdk.jobs.reading import GPUJOBS
 
 _HEARTBEAT_SECONDS = 5
 

@@ -14,7 +14,7 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.insight.why.snapshot import NO_STATUS
-from gpujob.sdk.stored import GPUJOBS, decode_job
+from gpujob.sdk.jobs.reading import GPUJOBS, decode_job
 
 _SUSPENDED = (Phase.ABORTED, SUSPENDED)
 

@@ -8,12 +8,12 @@ from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
-from gpujob.sdk import listing
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.timeline import phase_began
-from gpujob.sdk.stored import GPUJOBS, decode_job, pod_scope
+from gpujob.sdk.jobs import listing
+from gpujob.sdk.jobs.reading import GPUJOBS, decode_job, pod_scope
 
 
 class UsageRow(Result, frozen=True):

@@ -13,7 +13,7 @@ from gpujob.api.types.uploads import SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.snapshot import Snapshot
-from gpujob.sdk.outcome import fatal_failure
+from gpujob.sdk.jobs.outcome import fatal_failure
 from gpujob.sdk.text import ADD_THE_PLUGIN, format_diagnosis
 
 _OWN_FAULTS = {

@@ -15,7 +15,7 @@ from gpujob.capacity.nodes import PlacedPod
 from gpujob.kube import PODS, Client, Forbidden, KubeError, NotFound
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
-from gpujob.sdk.stored import GPUJOBS, decode_job
+from gpujob.sdk.jobs.reading import GPUJOBS, decode_job
 
 _MOST_LISTED = 250
 _MOST_ASKED_FOR = 12  # Of those that wait, and again of those that run.

@@ -20,13 +20,13 @@ from gpujob.convert import Find, find_nothing
 from gpujob.files import LoadedJob, read_as_converted, read_jobs
 from gpujob.files.jobs import load as load_document
 from gpujob.manifests import JobManifests
-from gpujob.sdk import flags
 from gpujob.sdk.arguments import checked, checked_as_job
-from gpujob.sdk.caller import warn
-from gpujob.sdk.functions import calls
-from gpujob.sdk.like import document_like
-from gpujob.sdk.runtimes import cluster_lookup
-from gpujob.sdk.workdir import staging
+from gpujob.sdk.define import flags
+from gpujob.sdk.define.code import staging
+from gpujob.sdk.define.derive import document_like
+from gpujob.sdk.define.functions import calls
+from gpujob.sdk.jobs.runtimes import cluster_lookup
+from gpujob.sdk.warn import warn
 
 LOCAL_IMAGE = "gpujob.invalid/local"
 """The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""

@@ -11,12 +11,12 @@ from gpujob.capacity import Busy, Demand, Never, Quota, fit, fit_quota
 from gpujob.capacity.nodes import in_use
 from gpujob.kube import Client
 from gpujob.manifests import JobManifests
-from gpujob.sdk.caller import warn
 from gpujob.sdk.errors import ActionRefused
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.formatting import count, plural
 from gpujob.sdk.insight.why.collect import QUOTAS
 from gpujob.sdk.insight.why.snapshot import NO_STATUS
+from gpujob.sdk.warn import warn
 
 
 async def check_edit(client: Client, old: GpuJob, new: GpuJob, *, force: bool) -> None:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from gpujob.api.model import InvalidJob, Mistake
 from gpujob.api.types.uploads import MAX_PARTS, PART_BYTES, Code
+from gpujob.sdk.define.code.ignoring import walk
 from gpujob.sdk.text import printable
-from gpujob.sdk.workdir.ignoring import walk
 
 MAX_PACKED = MAX_PARTS * PART_BYTES
 # These two keep a refusal quick, however large the folder is and however well it packs.

@@ -17,7 +17,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.sequence import Concurrency
 from gpujob.files.jobs import load as load_document
 from gpujob.sdk.arguments import checked
-from gpujob.sdk.functions import calls
+from gpujob.sdk.define.functions import calls
 
 MAX_JOBS = 10_000
 

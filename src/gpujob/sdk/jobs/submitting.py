@@ -8,13 +8,14 @@ from typing import Any
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import AlreadyExists, Client, NotFound
-from gpujob.sdk import replacing, stored
-from gpujob.sdk.build import as_document
-from gpujob.sdk.editing import FIELD_MANAGER
+from gpujob.sdk.define.build import as_document
 from gpujob.sdk.errors import JobError, JobExists
-from gpujob.sdk.queues import with_queue_placed
-from gpujob.sdk.runtimes import find_for
-from gpujob.sdk.workdir.uploading import Uploader
+from gpujob.sdk.jobs import reading as stored
+from gpujob.sdk.jobs import replacing
+from gpujob.sdk.jobs.editing import FIELD_MANAGER
+from gpujob.sdk.jobs.queues import with_queue_placed
+from gpujob.sdk.jobs.runtimes import find_for
+from gpujob.sdk.jobs.uploading import Uploader
 
 NewJob = GpuJob | Mapping[str, Any]
 

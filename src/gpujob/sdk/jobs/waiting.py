@@ -7,9 +7,10 @@ from contextlib import suppress
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client
-from gpujob.sdk import outcome, stored
 from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
-from gpujob.sdk.stored import Target
+from gpujob.sdk.jobs import outcome
+from gpujob.sdk.jobs import reading as stored
+from gpujob.sdk.jobs.reading import Target
 from gpujob.sdk.streams import Merger
 from gpujob.sdk.text import printable
 

@@ -11,8 +11,8 @@ from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Conflict, NotFound, Unreachable
 from gpujob.runtime.backoff import Backoff
-from gpujob.sdk.actions import RequestPending
-from gpujob.sdk.stored import GPUJOBS, Target, as_job, read_document
+from gpujob.sdk.jobs.actions import RequestPending
+from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, read_document
 
 FIELD_MANAGER = "gpujob"
 

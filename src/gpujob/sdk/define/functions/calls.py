@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpujob.api.types.resource import GpuJob
+from gpujob.sdk.define.functions import runner
+from gpujob.sdk.define.functions.source import module_of, refusal
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.functions import runner
-from gpujob.sdk.functions.source import module_of, refusal
 
 RESULT_LINE = re.compile(rf"{runner.RESULT_MARK} (\d+)/(\d+) <(.*)>$")
 ARGS_VARIABLE = "GPUJOB_ARGS"

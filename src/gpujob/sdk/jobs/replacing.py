@@ -3,11 +3,11 @@
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Invalid
-from gpujob.sdk import outcome
-from gpujob.sdk.editing import FIELD_MANAGER, edit_spec
 from gpujob.sdk.errors import ActionRefused, JobError
-from gpujob.sdk.stored import GPUJOBS, Target, as_job, read_document
-from gpujob.sdk.workdir.uploading import store_uploads
+from gpujob.sdk.jobs import outcome
+from gpujob.sdk.jobs.editing import FIELD_MANAGER, edit_spec
+from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, read_document
+from gpujob.sdk.jobs.uploading import store_uploads
 
 
 async def replace(client: Client, namespace: str, document: Object, *, dry_run: bool) -> GpuJob:

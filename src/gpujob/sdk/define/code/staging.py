@@ -14,10 +14,10 @@ from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.uploads import VARIABLES_PREFIX, Code
 from gpujob.sdk.arguments import checked
-from gpujob.sdk.caller import warn
+from gpujob.sdk.warn import warn
 
 if TYPE_CHECKING:
-    from gpujob.sdk.workdir.snapshot import Snapshot
+    from gpujob.sdk.define.code.snapshot import Snapshot
 
 snapshots: "WeakKeyDictionary[Code, Snapshot]" = WeakKeyDictionary()
 """Each lasts as long as a job has its key, so a notebook does not keep every edit."""
@@ -27,7 +27,7 @@ variables: dict[str, dict[str, bytes]] = {}
 
 def stage_code(folder: str | os.PathLike[str]) -> Code:
     """The job must hold this very object, and not an equal one."""
-    from gpujob.sdk.workdir.snapshot import pack  # Only this needs tarfile and pathspec.
+    from gpujob.sdk.define.code.snapshot import pack  # Only this needs tarfile and pathspec.
 
     snapshot = pack(folder)
     for text in snapshot.warnings:

@@ -9,8 +9,8 @@ import msgspec
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, NotFound
-from gpujob.sdk import outcome
-from gpujob.sdk.stored import GPUJOBS, as_job, decode_job, not_installed
+from gpujob.sdk.jobs import outcome
+from gpujob.sdk.jobs.reading import GPUJOBS, as_job, decode_job, not_installed
 
 T = TypeVar("T")
 

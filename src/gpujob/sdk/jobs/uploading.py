@@ -31,9 +31,9 @@ from gpujob.kube import (
     NotFound,
 )
 from gpujob.kube.wire import ObjectMetadata
+from gpujob.sdk.define.code import staging
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.stored import GPUJOBS
-from gpujob.sdk.workdir import staging
+from gpujob.sdk.jobs.reading import GPUJOBS
 
 MAX_OWNERS = 5_000  # Each takes 190 bytes of the 1.5 MiB that etcd allows the anchor.
 _TYPE = f"{GROUP}/upload"

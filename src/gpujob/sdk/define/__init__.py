@@ -1,0 +1,1 @@
+"""Describes jobs with no cluster: from arguments, another job, a sweep, a function or a folder."""

@@ -1,0 +1,1 @@
+"""Reads, submits, edits and waits for the jobs on a cluster."""
