@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpujob
-from gpujob.cli.log_printer import LogPrinter
+from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.sdk.logs.lines import LogLine, Source
 from tests.support.commands import User, eventually, invoke, script
 

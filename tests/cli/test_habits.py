@@ -8,7 +8,7 @@ import click
 import pytest
 
 from gpujob.cli import main
-from gpujob.cli.contents import SECTIONS
+from gpujob.cli.parsing.command_list import SECTIONS
 from tests.support.commands import REPOSITORY, User, code_blocks, environment, invoke, script
 
 # Any one of these takes longer to import than all the rest of `--help`.

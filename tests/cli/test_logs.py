@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpujob.api.units import parse_indexes
-from gpujob.cli.folding import fold
-from gpujob.cli.log_printer import LogPrinter
+from gpujob.cli.following.folding import fold
+from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.sdk.logs.lines import LogLine, Source
 from tests.support.commands import SCRIPTS, User, environment, script
 from tests.support.specs import job_document

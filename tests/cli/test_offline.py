@@ -8,7 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpujob.cli import main
-from gpujob.cli.output import print_objects
+from gpujob.cli.printing.output import print_objects
 from tests.files.samples import CONFIG_MAP, DOCUMENT, JOB, VOLCANO_JOB, named
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpujob.cli.log_printer import LogPrinter
+from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.sdk.logs.lines import LogLine, Source
 
 

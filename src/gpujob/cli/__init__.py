@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from gpujob.cli.contents import SECTIONS
-from gpujob.cli.options import connection_options
+from gpujob.cli.parsing.command_list import SECTIONS
+from gpujob.cli.parsing.options import connection_options
 
 _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
 _MODULES = {
@@ -62,7 +62,7 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from gpujob.cli.suggestions import meant
+            from gpujob.cli.parsing.suggestions import meant
 
             if nearest := meant(args[0], _MODULES):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest}?")
@@ -83,7 +83,7 @@ class _Commands(click.Group):
         except Exception as error:
             loaded = (getattr(sys.modules.get(m), name, ()) for m, name in _EXPECTED_ERRORS.items())
             if any(isinstance(error, expected) for expected in loaded):
-                from gpujob.cli.standing import hint_for
+                from gpujob.cli.local_cluster import hint_for
 
                 raise click.ClickException(f"{error}{hint_for(error)}") from error
             raise

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     all_namespaces_option,
     combined,
     connection_options,
@@ -15,9 +15,9 @@ from gpujob.cli.options import (
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_data
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.terminal import say, showing_warnings
 from gpujob.cli.session import check_choice, jobs_argument, read_files, with_client
-from gpujob.cli.terminal import say, showing_warnings
 
 if TYPE_CHECKING:
     from gpujob.sdk.client import JobRef

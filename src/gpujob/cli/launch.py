@@ -11,13 +11,13 @@ import click
 from gpujob import KubeError
 from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.types.resource import GpuJob
-from gpujob.cli.attach import Check, attach
-from gpujob.cli.log_printer import LogPrinter
-from gpujob.cli.options import given
-from gpujob.cli.output import print_data
+from gpujob.cli.following.attach import Check, attach
+from gpujob.cli.following.log_printer import LogPrinter
+from gpujob.cli.local_cluster import targeted
+from gpujob.cli.parsing.options import given
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import with_client
-from gpujob.cli.standing import targeted
-from gpujob.cli.terminal import say
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError, JobExists
 from gpujob.sdk.logs import Selection

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
-from gpujob.cli import completing
-from gpujob.cli.options import Command, cluster_flags, given
-from gpujob.cli.terminal import showing_warnings
+from gpujob.cli.parsing import completion
+from gpujob.cli.parsing.options import Command, cluster_flags, given
+from gpujob.cli.printing.terminal import showing_warnings
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -44,7 +44,7 @@ def job_argument(command: Command, parameter: str = "name") -> Command:
         parameter,
         metavar="JOB",
         callback=lambda _ctx, _parameter, name: name and _bare(name),
-        shell_complete=completing.jobs,
+        shell_complete=completion.jobs,
     )(command)
 
 
@@ -55,7 +55,7 @@ def jobs_argument(command: Command) -> Command:
         metavar="[JOB]...",
         nargs=-1,
         callback=lambda _ctx, _parameter, names: tuple(dict.fromkeys(map(_bare, names or ()))),
-        shell_complete=completing.jobs,
+        shell_complete=completion.jobs,
     )(command)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpujob.cli.options import Command, connection_options, given, serving_options
+from gpujob.cli.parsing.options import Command, connection_options, given, serving_options
 
 
 def _seconds_option(

@@ -3,9 +3,9 @@
 import click
 
 import gpujob
-from gpujob.cli.options import cluster_flags, files_option, output_option
-from gpujob.cli.output import print_objects
-from gpujob.cli.terminal import showing_warnings
+from gpujob.cli.parsing.options import cluster_flags, files_option, output_option
+from gpujob.cli.printing.output import print_objects
+from gpujob.cli.printing.terminal import showing_warnings
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpujob.cli.rank_options import container_option, rank_options, showing_warnings
+from gpujob.cli.parsing.rank_options import container_option, rank_options, showing_warnings
 from gpujob.cli.session import with_client
 
 if TYPE_CHECKING:

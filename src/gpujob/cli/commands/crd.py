@@ -3,7 +3,7 @@
 import click
 
 import gpujob
-from gpujob.cli.output import print_objects
+from gpujob.cli.printing.output import print_objects
 
 
 @click.command()

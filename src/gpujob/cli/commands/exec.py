@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpujob.cli.dashes import BeforeACommand
-from gpujob.cli.rank_options import container_option, rank_options
+from gpujob.cli.parsing.rank_options import container_option, rank_options
+from gpujob.cli.parsing.separator import BeforeACommand
+from gpujob.cli.printing.terminal import say, warn
 from gpujob.cli.session import job_argument, with_client
-from gpujob.cli.terminal import say, warn
 
 if TYPE_CHECKING:
     from gpujob.sdk.client import AsyncClient

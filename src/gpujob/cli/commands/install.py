@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import gpujob
-from gpujob.cli.options import connection_options, given, output_option, serving_options
-from gpujob.cli.output import print_objects
+from gpujob.cli.parsing.options import connection_options, given, output_option, serving_options
+from gpujob.cli.printing.output import print_objects
+from gpujob.cli.printing.terminal import showing_warnings
 from gpujob.cli.session import with_client
-from gpujob.cli.terminal import showing_warnings
 
 
 @click.command()

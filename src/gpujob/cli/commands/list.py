@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
-from gpujob.cli.answers import none_found, show_screen
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     all_namespaces_option,
     connection_options,
     output_option,
     selector_option,
 )
-from gpujob.cli.output import ListPrinter
+from gpujob.cli.printing.output import ListPrinter
+from gpujob.cli.printing.reports import none_found, show_screen
 from gpujob.cli.session import check_choice, jobs_argument, with_client
 
 if TYPE_CHECKING:

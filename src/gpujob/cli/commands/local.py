@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from gpujob.cli.options import given
-from gpujob.cli.terminal import say
+from gpujob.cli.parsing.options import given
+from gpujob.cli.printing.terminal import say
 
 _NONE = "No local cluster is up. Start one with `gpujob local up`."
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 import gpujob
-from gpujob.cli import completing
-from gpujob.cli.options import all_namespaces_option, connection_options, selector_option
+from gpujob.cli.parsing import completion
+from gpujob.cli.parsing.options import all_namespaces_option, connection_options, selector_option
+from gpujob.cli.printing.terminal import say, warn
 from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
-from gpujob.cli.terminal import say, warn
 
 if TYPE_CHECKING:
-    from gpujob.cli.log_printer import LogPrinter
+    from gpujob.cli.following.log_printer import LogPrinter
     from gpujob.sdk.logs import Selection
     from gpujob.sdk.logs.pods import LoggingPod
 
@@ -46,7 +46,7 @@ def _parse_pattern(
     "--task",
     "tasks",
     metavar="NAME",
-    shell_complete=completing.tasks,
+    shell_complete=completion.tasks,
     multiple=True,
     help="Only this task. May repeat.",
 )
@@ -120,8 +120,8 @@ def logs(
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
 
-    from gpujob.cli.attach import attach
-    from gpujob.cli.log_printer import LogPrinter
+    from gpujob.cli.following.attach import attach
+    from gpujob.cli.following.log_printer import LogPrinter
     from gpujob.sdk.logs import Selection
     from gpujob.sdk.logs.pods import list_pods_of
     from gpujob.sdk.logs.since import moment

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpujob.cli.rank_options import rank_options, showing_warnings
+from gpujob.cli.parsing.rank_options import rank_options, showing_warnings
+from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import job_argument, with_client
-from gpujob.cli.terminal import say
 
 if TYPE_CHECKING:
     from gpujob.sdk.client import AsyncClient

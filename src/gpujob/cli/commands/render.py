@@ -3,8 +3,14 @@
 import click
 
 import gpujob
-from gpujob.cli.options import Registered, files_option, given, namespace_option, output_option
-from gpujob.cli.output import print_objects
+from gpujob.cli.parsing.options import (
+    Registered,
+    files_option,
+    given,
+    namespace_option,
+    output_option,
+)
+from gpujob.cli.printing.output import print_objects
 from gpujob.cli.session import read_files
 
 

@@ -10,13 +10,13 @@ import click
 from click.core import ParameterSource
 
 import gpujob
-from gpujob.cli import completing
-from gpujob.cli.options import connection_options, files_option, given, output_option
-from gpujob.cli.output import print_data
-from gpujob.cli.project import WithProjectSettings
+from gpujob.cli.local_cluster import targeted
+from gpujob.cli.parsing import completion
+from gpujob.cli.parsing.options import connection_options, files_option, given, output_option
+from gpujob.cli.parsing.project_settings import WithProjectSettings
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.terminal import say, showing_warnings
 from gpujob.cli.session import read_files, with_client
-from gpujob.cli.standing import targeted
-from gpujob.cli.terminal import say, showing_warnings
 
 # What a file cannot hold, or what goes with it.
 _ALSO_FOR_FILES = ("code", "setup", "volume", "secret", "secret_env")
@@ -77,7 +77,7 @@ def _parse_sweep(
 @click.command(
     cls=WithProjectSettings, sections=SECTIONS, context_settings={"allow_interspersed_args": False}
 )
-@click.argument("command", nargs=-1, metavar="[-- COMMAND...]", shell_complete=completing.files)
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]", shell_complete=completion.files)
 @files_option(required=False)
 @click.option("--name", metavar="NAME", help="By default the script's name and a random suffix.")
 @click.option("--image", metavar="IMAGE", help="The container image. Needed only on a cluster.")
@@ -96,7 +96,7 @@ def _parse_sweep(
     metavar="NAME[=ARGS]",
     multiple=True,
     callback=_parse_plugins,
-    shell_complete=completing.plugins,
+    shell_complete=completion.plugins,
     help="A plugin, such as pytorch or pytorch=--port=29500. May repeat.",
 )
 @click.option(
@@ -115,7 +115,7 @@ def _parse_sweep(
 @click.option(
     "--code",
     metavar="DIR",
-    shell_complete=completing.files,
+    shell_complete=completion.files,
     help="Send this folder, and start in a copy of it.",
 )
 @click.option("--setup", metavar="TEXT", help="Shell text to run in each pod before the command.")
@@ -196,7 +196,7 @@ def _parse_sweep(
 @click.option(
     "--after",
     metavar="JOB",
-    shell_complete=completing.jobs,
+    shell_complete=completion.jobs,
     multiple=True,
     help="A job that must succeed first. May repeat.",
 )

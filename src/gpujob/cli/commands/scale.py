@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from gpujob.cli import completing
 from gpujob.cli.for_each import acts_on_jobs, for_each
+from gpujob.cli.parsing import completion
 
 
 @click.command()
 @click.option("--replicas", type=click.IntRange(min=0), required=True, help="How many pods.")
 @click.option(
-    "--task", shell_complete=completing.tasks, help="The task to scale, in a job that has several."
+    "--task", shell_complete=completion.tasks, help="The task to scale, in a job that has several."
 )
 @click.option("--force", is_flag=True, help="Even if a running job would not fit at that size.")
 @acts_on_jobs

@@ -2,9 +2,9 @@
 
 import click
 
-from gpujob.cli.answers import show_screen
-from gpujob.cli.options import connection_options, output_option
-from gpujob.cli.output import print_data
+from gpujob.cli.parsing.options import connection_options, output_option
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.reports import show_screen
 from gpujob.cli.session import job_argument, with_client
 
 

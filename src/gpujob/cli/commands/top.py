@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 import gpujob
-from gpujob.cli.answers import show_screen
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     all_namespaces_option,
     connection_options,
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_data
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.reports import show_screen
 from gpujob.cli.session import with_client
 
 if TYPE_CHECKING:

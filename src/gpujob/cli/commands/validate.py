@@ -3,8 +3,8 @@
 import click
 
 import gpujob
-from gpujob.cli.options import cluster_flags, files_option
-from gpujob.cli.terminal import warn
+from gpujob.cli.parsing.options import cluster_flags, files_option
+from gpujob.cli.printing.terminal import warn
 
 
 @click.command()

@@ -5,16 +5,16 @@ import sys
 import click
 
 import gpujob
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     Seconds,
     all_namespaces_option,
     connection_options,
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_data
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
-from gpujob.cli.terminal import say
 
 _TIMED_OUT = 124  # As with timeout(1).
 _GOALS = ("Succeeded", "Running", "Pending", "Suspended", "Aborted", "Terminated", "Failed")

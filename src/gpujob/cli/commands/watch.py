@@ -3,13 +3,13 @@
 import click
 
 import gpujob
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     all_namespaces_option,
     connection_options,
     output_option,
     selector_option,
 )
-from gpujob.cli.output import print_data
+from gpujob.cli.printing.output import print_data
 from gpujob.cli.session import check_choice, jobs_argument, with_client
 
 

@@ -2,12 +2,12 @@
 
 import click
 
-from gpujob.cli.answers import cluster_flags, show_screen
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     connection_options,
     output_option,
 )
-from gpujob.cli.output import print_data
+from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.reports import cluster_flags, show_screen
 from gpujob.cli.session import job_argument, with_client
 
 

@@ -14,7 +14,7 @@ from rich.text import Span, Text
 
 from gpujob.api.types.resource import phase_name
 from gpujob.api.types.status import Phase
-from gpujob.cli.terminal import PHASE_COLOURS, has_colour
+from gpujob.cli.printing.terminal import PHASE_COLOURS, has_colour
 from gpujob.sdk.text import printable
 
 Width = int | None

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from gpujob.cli import completing
+from gpujob.cli.parsing import completion
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -87,10 +87,10 @@ def namespace_option(command: Command) -> Command:
 def connection_options(command: Command) -> Command:
     command = namespace_option(command)
     command = _global_option(
-        "--context", shell_complete=completing.contexts, help="The kubeconfig context to use."
+        "--context", shell_complete=completion.contexts, help="The kubeconfig context to use."
     )(command)
     return _global_option(
-        "--kubeconfig", shell_complete=completing.files, help="The kubeconfig file to use."
+        "--kubeconfig", shell_complete=completion.files, help="The kubeconfig file to use."
     )(command)
 
 
@@ -100,7 +100,7 @@ def files_option(*, required: bool = True) -> Callable[[Command], Command]:
         "--filename",
         "files",
         cls=ShortOption,
-        shell_complete=completing.files,
+        shell_complete=completion.files,
         metavar="FILE",
         multiple=True,
         required=required,

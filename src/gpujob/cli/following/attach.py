@@ -6,9 +6,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from gpujob.api.types.resource import GpuJob
-from gpujob.cli.log_printer import LogPrinter
-from gpujob.cli.narration import Narrator
-from gpujob.cli.terminal import say, warn
+from gpujob.cli.following.log_printer import LogPrinter
+from gpujob.cli.following.narration import Narrator
+from gpujob.cli.printing.terminal import say, warn
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.jobs import outcome

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import gpujob
-from gpujob.cli.options import given
+from gpujob.cli.parsing.options import given
 
 if TYPE_CHECKING:
     from gpujob.local import StandingCluster

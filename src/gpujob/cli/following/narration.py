@@ -8,7 +8,7 @@ from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import ROUTINE
 from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import SUSPENDED, Phase, Status
-from gpujob.cli.terminal import PHASE_COLOURS
+from gpujob.cli.printing.terminal import PHASE_COLOURS
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.text import format_failure, printable
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import click
 
-from gpujob.cli import completing
-from gpujob.cli.options import Command, ShortOption, connection_options
-from gpujob.cli.terminal import warn
+from gpujob.cli.parsing import completion
+from gpujob.cli.parsing.options import Command, ShortOption, connection_options
+from gpujob.cli.printing.terminal import warn
 
 container_option = click.option(
     "-c",
@@ -24,7 +24,7 @@ def rank_options(command: Command) -> Command:
     command = click.option(
         "--task",
         metavar="NAME",
-        shell_complete=completing.tasks,
+        shell_complete=completion.tasks,
         help="The task, in a job where several have that rank.",
     )(command)
     return click.option(

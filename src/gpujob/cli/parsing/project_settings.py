@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 
 import gpujob
-from gpujob.cli.flag_sections import WithFlagSections
-from gpujob.cli.options import given
-from gpujob.cli.terminal import say
+from gpujob.cli.parsing.help_sections import WithFlagSections
+from gpujob.cli.parsing.options import given
+from gpujob.cli.printing.terminal import say
 
 _PATHS = ("code", "files", "kubeconfig")
 _WHERE = ("kubeconfig", "context")

@@ -11,9 +11,9 @@ import click
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes
-from gpujob.cli.folding import PAUSE, bursts, fold, shared_text
-from gpujob.cli.progress_bars import ProgressBars, can_redraw
-from gpujob.cli.terminal import has_colour
+from gpujob.cli.following.folding import PAUSE, bursts, fold, shared_text
+from gpujob.cli.following.progress_bars import ProgressBars, can_redraw
+from gpujob.cli.printing.terminal import has_colour
 from gpujob.sdk.logs.lines import LogLine, Source
 
 # No red: in a log it would read as an error.

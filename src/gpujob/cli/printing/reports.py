@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 import gpujob
-from gpujob.cli.options import (
+from gpujob.cli.parsing.options import (
     given,
 )
 

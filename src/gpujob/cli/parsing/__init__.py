@@ -1,0 +1,1 @@
+"""Reads a command line: shared flags, project settings, help and completion."""

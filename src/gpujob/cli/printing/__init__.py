@@ -1,0 +1,1 @@
+"""Writes objects and reports to a terminal or a pipe."""
