@@ -28,8 +28,7 @@ from gpujob.api.types.status import Failure, Phase
 from gpujob.sdk import logs
 from gpujob.sdk.arguments import checked_methods
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.jobs import actions, outcome, waiting
-from gpujob.sdk.jobs import reading as stored
+from gpujob.sdk.jobs import actions, outcome, reading, waiting
 from gpujob.sdk.jobs.editing import Edit, Guard, edit_spec
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
 from gpujob.sdk.logs import Gap, LogLine, Selection
@@ -123,7 +122,7 @@ class AsyncClient:
 
     async def get(self, job: JobRef) -> GpuJob:
         """The job as it is now."""
-        return as_job(await stored.read_document(self.kube, self._target(job)))
+        return as_job(await reading.read_document(self.kube, self._target(job)))
 
     async def list(
         self,
@@ -151,10 +150,10 @@ class AsyncClient:
         if names and (selector or all_namespaces):
             raise ValueError("names cannot go with a selector or all_namespaces")
         if names:
-            found = await stored.read_documents(self.kube, [*map(self._target, names)])
+            found = await reading.read_documents(self.kube, [*map(self._target, names)])
         else:
             namespace = None if all_namespaces else self.namespace
-            found = await stored.list_documents(self.kube, namespace, selector)
+            found = await reading.list_documents(self.kube, namespace, selector)
         phases = [*map(outcome.parse_phase, phase)]
         return [job for job in found if not phases or outcome.listed_as(as_job(job)) in phases]
 
@@ -245,13 +244,15 @@ class AsyncClient:
     ) -> AsyncGenerator[JobEvent]:
         """A list of the jobs and then each change, without end. It lists again if it must."""
         namespace = None if all_namespaces else self.namespace
-        async with aclosing(stored.events(self.kube, namespace, selector_text(selector))) as events:
+        async with aclosing(
+            reading.events(self.kube, namespace, selector_text(selector))
+        ) as events:
             async for event in events:
                 yield event
 
     async def watch(self, job: JobRef) -> AsyncGenerator[GpuJob]:
         """The job now and after each change, until it is over."""
-        async with aclosing(stored.versions(self.kube, await self.get(job))) as versions:
+        async with aclosing(reading.versions(self.kube, await self.get(job))) as versions:
             async for version in versions:
                 yield version
                 if outcome.is_over(version):
@@ -439,8 +440,8 @@ class AsyncClient:
                 GPUJOBS, target.name, namespace=target.namespace, uid=target.uid or None
             )
         except kube.NotFound as error:
-            unserved = stored.is_unserved(error)
-            raise (stored.not_installed() if unserved else target.missing()) from None
+            unserved = reading.is_unserved(error)
+            raise (reading.not_installed() if unserved else target.missing()) from None
         except kube.Conflict:
             raise target.missing() from None
 

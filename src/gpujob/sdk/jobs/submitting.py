@@ -10,8 +10,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.kube import AlreadyExists, Client, NotFound
 from gpujob.sdk.define.build import as_document
 from gpujob.sdk.errors import JobError, JobExists
-from gpujob.sdk.jobs import reading as stored
-from gpujob.sdk.jobs import replacing
+from gpujob.sdk.jobs import reading, replacing
 from gpujob.sdk.jobs.editing import FIELD_MANAGER
 from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.runtimes import find_for
@@ -66,7 +65,7 @@ class Submitter:
         document = await with_queue_placed(self.client, document, namespace)
         try:
             created = await self.client.create(
-                stored.GPUJOBS,
+                reading.GPUJOBS,
                 document,
                 namespace=namespace,
                 field_manager=FIELD_MANAGER,
@@ -81,5 +80,5 @@ class Submitter:
             raise taken from None
         except NotFound as error:
             missing = JobError(f"there is no namespace {namespace}")
-            raise (stored.not_installed() if stored.is_unserved(error) else missing) from None
-        return stored.as_job(created)
+            raise (reading.not_installed() if reading.is_unserved(error) else missing) from None
+        return reading.as_job(created)

@@ -8,8 +8,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
-from gpujob.sdk.jobs import outcome
-from gpujob.sdk.jobs import reading as stored
+from gpujob.sdk.jobs import outcome, reading
 from gpujob.sdk.jobs.reading import Target
 from gpujob.sdk.streams import Merger
 from gpujob.sdk.text import printable
@@ -61,7 +60,7 @@ async def wait_for_all(
 
 
 def _watches(client: Client, jobs: Sequence[GpuJob]) -> list[AsyncGenerator[GpuJob | Target]]:
-    return [stored.changes(client, batch) for batch in stored.batches(jobs)]
+    return [reading.changes(client, batch) for batch in reading.batches(jobs)]
 
 
 def _shortfall(job: GpuJob, goal: str) -> JobError | None:
