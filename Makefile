@@ -26,7 +26,7 @@ test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks
 
 test-node: $(VENV)/mpi/.installed
-	$(BIN)/pytest -m node --timeout=600 tests/node
+	$(BIN)/pytest -m node --timeout=600 tests/kubelet
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

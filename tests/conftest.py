@@ -1,14 +1,16 @@
-"""Real clusters, each started once for a test process."""
+"""Real clusters, each started once for a test process, and a user of the local one."""
 
 import contextlib
 import signal
 
 import pytest
 
+import gpujob
 from gpujob.local import LocalCluster
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
+from tests.support.commands import User
 
 # None of these touches a pod's status, or deletes a pod because its node does not exist.
 CONTROLLERS_WITHOUT_NODES = (
@@ -63,3 +65,30 @@ def local_cluster(tmp_path_factory):
             patch.setenv("CUDA_VISIBLE_DEVICES", "")  # The same on a machine that has GPUs.
             cluster = stack.enter_context(LocalCluster(nodes=2, gpus_per_node=2, workdir=workdir))
         yield Cluster(cluster.kubeconfig, workdir)
+
+
+@pytest.fixture
+def user(local_cluster, tmp_path):
+    with User(local_cluster, tmp_path) as user:
+        yield user
+
+
+@pytest.fixture
+def client(user):
+    with gpujob.Client(kubeconfig=user.kubeconfig) as client:
+        yield client
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Writes files, given as name and text, into a project's folder, and returns that."""
+    root = tmp_path / "my project"
+    root.mkdir()
+
+    def write(files=()):
+        for name, text in dict(files).items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return root
+
+    return write

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from gpujob.capacity import Taint
-from tests.insight.scenes import node
+from tests.sdk.insight.scenes import node
 from tests.support.specs import task
 
 PODS = [

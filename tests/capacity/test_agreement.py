@@ -15,7 +15,7 @@ from gpujob.gang.give_back import Pace, advise, waiting_gang
 from gpujob.lifecycle import Slot
 from gpujob.local.sizing import check_gangs_fit
 from tests.capacity.cases import clusters, specs
-from tests.insight.scenes import NOW, facts_of, job, nodes, unplaced, waiting_for, why
+from tests.sdk.insight.scenes import NOW, facts_of, job, nodes, unplaced, waiting_for, why
 
 SEEDED = settings(deadline=None, derandomize=True)
 KEY = "requests.nvidia.com/gpu"

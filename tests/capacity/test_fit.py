@@ -25,7 +25,7 @@ from gpujob.capacity import (
     stages,
 )
 from tests.capacity.cases import clusters, specs
-from tests.insight.scenes import NOW, job, node, nodes
+from tests.sdk.insight.scenes import NOW, job, node, nodes
 from tests.support.specs import short, task
 
 GANG_OF_2 = {"schedulingPolicy": {"gang": {"minCount": 2}}}

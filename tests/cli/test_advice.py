@@ -13,7 +13,7 @@ import gpujob
 from gpujob.cli import launch, main
 from gpujob.lifecycle.tracebacks import read_crash_report
 from gpujob.sdk.text import format_failure
-from tests.insight.scenes import ago, facts_of, failure, job, nodes, placed, unplaced, why
+from tests.sdk.insight.scenes import ago, facts_of, failure, job, nodes, placed, unplaced, why
 from tests.support.commands import REPOSITORY, SCRIPTS, invoke
 from tests.support.specs import short
 

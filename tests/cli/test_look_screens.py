@@ -16,7 +16,7 @@ from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.insight.reports.overview import node_use
 from gpujob.sdk.insight.reports.summaries import summary_of
 from gpujob.sdk.insight.reports.usage import UsageRow
-from tests.insight.scenes import (
+from tests.sdk.insight.scenes import (
     NOW,
     ago,
     counts,

@@ -1,4 +1,4 @@
-"""What hang detection asks of the logs API. tests/e2e and tests/node have real logs."""
+"""What hang detection asks of the logs API. tests/e2e and tests/kubelet have real logs."""
 
 from datetime import timedelta
 

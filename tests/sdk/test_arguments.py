@@ -14,7 +14,7 @@ import gpujob
 from gpujob.cli.screens.why import why_screen
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.insight import Point, Progress
-from tests.insight.scenes import NOW, explained, failure, job, nodes, unplaced
+from tests.sdk.insight.scenes import NOW, explained, failure, job, nodes, unplaced
 from tests.support.specs import short
 
 

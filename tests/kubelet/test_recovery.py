@@ -1,0 +1,142 @@
+"""Restarting in place on the real kubelet, with PyTorch and under the `restricted` level."""
+
+import json
+import re
+import sysconfig
+from datetime import datetime
+
+import pytest
+
+from tests.kubelet.jobs import task
+from tests.kubelet.real import images
+from tests.kubelet.test_remote import RESTRICTED
+from tests.support.commands import eventually
+
+pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+
+CRASHES = 5
+# The demo's training. It gets a little further in each attempt, and then crashes or hangs.
+TROUBLED = f"""
+import os, time, train
+attempt, rank = int(os.environ["GPUJOB_ATTEMPT"]), int(os.environ["RANK"])
+plain_batch = train.batch
+
+def batch(text, step, rank):
+    if step and step % 50 == 2 and attempt:
+        print("stepped in attempt", attempt)
+    if step == 55 + 15 * attempt and rank == attempt % 2 and attempt < {CRASHES + 2}:
+        print("in trouble in attempt", attempt)
+        time.sleep(2 if attempt < {CRASHES} else 600)
+        print("dying in attempt", attempt)
+        os.kill(os.getpid(), 9)
+    return plain_batch(text, step, rank)
+
+train.batch = batch
+train.main()
+"""
+
+
+def provide(node, jobs, shared):
+    """PyTorch comes in a claim, which is minutes quicker than loading it as an image."""
+    node.load("example/python:1", images.python())
+    namespace = jobs.kubectl("get", "sa/default", "-o=jsonpath={.metadata.namespace}").stdout
+    jobs.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    train = f"--from-file={images.REPOSITORY / 'examples/pytorch/train.py'}"
+    jobs.kubectl("create", "configmap", "scripts", train, f"--from-literal=troubled.py={TROUBLED}")
+    shared.chmod(0o777)
+    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    for name, path in {"shared": str(shared), "packages": sysconfig.get_path("purelib")}.items():
+        for kind, spec in {
+            "PersistentVolume": {"capacity": size, "hostPath": {"path": path, "type": "Directory"}},
+            "PersistentVolumeClaim": {"resources": {"requests": size}, "volumeName": name},
+        }.items():
+            body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}
+            jobs.kubectl("create", "-f-", stdin=json.dumps(body | {"spec": spec | modes}))
+
+
+def training(*words):
+    container = {
+        "name": "main",
+        "image": "example/python:1",
+        "command": ["python", *words],
+        "workingDir": "/scripts",
+        # The image has neither this user's name, nor a folder that it may write.
+        "env": [{"name": "USER", "value": "user"}, {"name": "PYTHONPATH", "value": "/packages"}],
+        "securityContext": RESTRICTED,
+        "volumeMounts": [
+            {"name": "scripts", "mountPath": "/scripts"},
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "packages", "mountPath": "/packages", "readOnly": True},
+        ],
+    }
+    volumes = [
+        {"name": "scripts", "configMap": {"name": "scripts"}},
+        {"name": "tmp", "emptyDir": {}},
+        {"name": "packages", "persistentVolumeClaim": {"claimName": "packages"}},
+    ]
+    pod = {"volumes": volumes, "automountServiceAccountToken": False}
+    return {"tasks": [task("worker", container, replicas=2, **pod)], "plugins": {"pytorch": []}}
+
+
+def print_times(log):
+    """`pytest -s` shows them. The controller and the kubelet act between the first two."""
+
+    def first(text):
+        stamps = re.findall(rf"^(\S+) .*{re.escape(text)}", log, re.MULTILINE)
+        return min(map(datetime.fromisoformat, stamps))
+
+    for n in range(CRASHES):
+        moments = {
+            "reported": f'"attempt":{n},"failures":[{{',
+            "started": f'"attempt":{n + 1},"started"',
+            "stepped": f"stepped in attempt {n + 1}",
+        }
+        killed = first(f"dying in attempt {n}")
+        times = (f"{k} {(first(v) - killed).total_seconds():.2f} s" for k, v in moments.items())
+        print("After a rank was killed:", ", ".join(times))
+
+
+def test_crashes_a_hang_and_a_lost_pod_end_in_undisturbed_weights(node, jobs, tmp_path):
+    provide(node, jobs, tmp_path)
+    in_place = {
+        "recovery": {"mode": "InPlace"},
+        "maxRetry": CRASHES + 1,
+        "volumes": [{"mountPath": "/shared", "volumeClaimName": "shared"}],
+    }
+    jobs.apply("job", training("troubled.py", "--checkpoint=/shared/model.pt") | in_place)
+
+    def patch(change, *flags):
+        jobs.kubectl("patch", "gpujob/job", "--type=merge", f"-p={json.dumps(change)}", *flags)
+
+    def logs():
+        return "".join(jobs.logs(f"job-worker-{index}", "--timestamps") for index in "01")
+
+    def trouble_in(attempt):
+        jobs.status_when(
+            "job", lambda s: (s.get("phase"), s.get("attempt")) == ("Running", attempt)
+        )
+        eventually(lambda: attempt < CRASHES or f"in trouble in attempt {attempt}" in logs())
+
+    for attempt in range(CRASHES + 1):
+        trouble_in(attempt)
+        patch({"status": {"backoff": None}}, "--subresource=status")  # As if hours had passed.
+    patch({"spec": {"stallTimeout": "10s"}})
+    jobs.status_when("job", lambda status: status.get("attempt") == CRASHES + 1)
+    patch({"spec": {"stallTimeout": None}})
+    trouble_in(CRASHES + 1)
+    print_times(logs())
+    jobs.evict("job-worker-0")
+
+    status = jobs.final_status("job")
+    counts = status["attempt"], status["retryCount"], status["disruptionCount"]
+    assert (status["phase"], counts) == ("Succeeded", (CRASHES + 2, CRASHES + 1, 1))
+    causes = [(failure.get("pod"), failure["reason"]) for failure in status["failures"]]
+    assert causes[:CRASHES] == [(f"job-worker-{n % 2}", "Error") for n in range(CRASHES)]
+    assert [reason for _, reason in causes[CRASHES:]] == ["Stalled", "Evicted"]
+    uids = [{pod["metadata"]["uid"] for pod in jobs.pods.of(f"job-worker-{i}")} for i in "01"]
+    assert list(map(len, uids)) == [2, 1]
+
+    jobs.apply("calm", training("train.py"))
+    assert jobs.final_status("calm")["phase"] == "Succeeded"
+    [weights] = re.findall(r"final weights \w+", jobs.logs("calm-worker-0"))
+    assert logs().count(weights) == 2

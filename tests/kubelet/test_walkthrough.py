@@ -1,0 +1,43 @@
+"""What a newcomer does first."""
+
+import json
+
+import pytest
+
+from tests.kubelet.jobs import BUSYBOX
+
+pytestmark = pytest.mark.node
+
+
+def short_form(script, gpus):
+    return {"image": BUSYBOX, "command": ["sh", "-c", script], "gpus": gpus}
+
+
+def test_smoke_test_and_train(jobs):
+    jobs.apply("smoke-test", short_form("echo hello from the job; sleep 20", gpus=0))
+    jobs.apply("train", short_form("echo training; sleep 5", gpus=1))
+    for name in ("smoke-test", "train"):
+        jobs.final_status(name)
+        assert jobs.phases(name) == ["Pending", "Running", "Succeeded"]
+    assert [row.split()[:3] for row in jobs.kubectl("get", "gj").stdout.splitlines()] == [
+        ["NAME", "GPUS", "PHASE"],
+        ["smoke-test", "0", "Succeeded"],
+        ["train", "1", "Succeeded"],
+    ]
+    assert jobs.logs("smoke-test") == "hello from the job\n"
+
+    jobs.apply("train", short_form("echo training; sleep 5", gpus=2))
+    status = jobs.status_when(
+        "train", lambda s: "Insufficient nvidia.com/gpu" in s.get("message", "")
+    )
+    assert (status["phase"], status["observedGeneration"], status["gpus"]) == ("Pending", 2, 2)
+    replacement = json.loads(jobs.kubectl("get", "pod", "train", "-o", "json").stdout)
+    assert replacement["metadata"]["uid"] != jobs.pods.of("train")[0]["metadata"]["uid"]
+
+    refusal = jobs.apply("train", short_form("true", gpus=-1), check=False)
+    assert refusal.returncode != 0
+    assert "spec.gpus" in refusal.stderr
+
+    jobs.kubectl("delete", "gj", "smoke-test", "train")
+    jobs.kubectl("wait", "--for=delete", "pod/smoke-test", "pod/train", "--timeout=120s")
+    assert jobs.kubectl("get", "pods", "-o", "name").stdout == ""

@@ -1,0 +1,244 @@
+"""Which pods stay, and that the verdicts are those of new pods."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from gpujob.api.pods.placement import Placement
+from gpujob.api.pods.record import PodReason
+from gpujob.inpod.supervisor.protocol import NO_PYTHON
+from tests.lifecycle.in_place_world import IN_PLACE, SupervisedWorld
+from tests.lifecycle.test_histories import FlakyController, Harm, check_at_rest, random_edit
+from tests.support.specs import BASIC, on, short, task
+
+LOST_A_PEER = "RuntimeError: Connection closed by peer"
+GPU_FAULT = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+
+
+def running(replicas=3, **fields):
+    spec = short(replicas, gpus=2, maxRetry=50, **IN_PLACE) | fields
+    return SupervisedWorld(spec, fixed_membership=True).start()
+
+
+def replaced(world, before):
+    return [name for name, uid in world.uids().items() if before.get(name) != uid]
+
+
+def test_a_crash_costs_one_write_for_each_pod_and_one_more_for_the_hub():
+    world = running()
+    before = world.uids()
+    world.crash("worker-1")
+    assert (world.phase, world.counts, world.status.in_place) == ("Running", (1, 1, 0), None)
+    assert (replaced(world, before), world.patches) == ([], 4)
+    assert sorted(world.ranks.values()) == [1, 1, 1]
+
+
+def test_the_others_stop_at_once_and_begin_only_when_the_replacement_runs():
+    world = running()
+    before = world.uids()
+    world.evict("worker-1")
+    assert list(world.ranks) == [before["worker-1"]]
+    world.reap()
+    assert (world.phase, world.ranks, replaced(world, before)) == ("Pending", {}, ["worker-1"])
+    assert world.wait(600).start().counts == (1, 0, 1)
+    assert (world.phase, len(world.ranks)) == ("Running", 3)
+
+
+def test_no_rank_runs_during_the_back_off():
+    world = running().crash("worker-0").crash("worker-1")
+    assert (world.status.waiting.reason, world.ranks) == ("Backoff", {})
+    assert world.wait(1).phase == "Running"
+
+
+def test_scaling_keeps_the_pods_that_both_sizes_have():
+    world = running()
+    before = world.uids()
+    world.scale("worker", 2).reap().scale("worker", 4).start()
+    assert (world.phase, replaced(world, before)) == ("Running", ["worker-2", "worker-3"])
+
+
+def test_the_last_failure_ends_its_container_and_keeps_its_pod():
+    world = running(maxRetry=0).crash("worker-1").reap()
+    assert (world.phase, world.left_running) == ("Failed", [])
+    assert world.pods["worker-1"].order.step == "Exit"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "fallback"),
+    [
+        (lambda w: w.fail("worker-1", code=137), "ContainerEnded"),
+        (lambda w: w.crash("worker-1", message=GPU_FAULT), "SuspectNode"),
+        (lambda w: [w.wait(200).crash("worker-1") for _ in range(3)], "SuspectNode"),
+    ],
+)
+def test_one_pod_is_replaced_and_status_says_why(trouble, fallback):
+    world = running()
+    before = world.uids()
+    trouble(world)
+    in_place = world.reap().start().status.in_place
+    assert (world.phase, replaced(world, before)) == ("Running", ["worker-1"])
+    assert (in_place.fallback, in_place.pod) == (fallback, "job-worker-1")
+    assert world.status.avoided_nodes == ("node-worker-1",) * (fallback == "SuspectNode")
+
+
+def test_a_node_is_not_suspected_while_others_fail_too():
+    world = running()
+    before = world.uids()
+    for index in (1, 1, 2, 1, 1):
+        world.wait(200).crash(f"worker-{index}")
+    assert (world.counts, replaced(world, before)) == ((5, 5, 0), [])
+
+
+def test_a_silent_supervisor_costs_the_pods_and_no_retry():
+    world = running()
+    before = world.uids()
+    world.frozen = {"worker-2"}
+    assert world.crash("worker-0").wait(59).status.waiting.reason == "Gathering"
+    world.wait(2).frozen = set()
+    world.reap().start()
+    assert (world.phase, world.counts, len(replaced(world, before))) == ("Running", (2, 1, 0), 3)
+    assert world.status.in_place.fallback == "NoAnswer"
+
+
+def test_an_order_that_a_kubelet_may_have_missed_is_given_twice_more():
+    world = running()
+    world.frozen = {"worker-2"}
+    world.crash("worker-0")
+    repeats = [world.wait(seconds).pods["worker-2"].order.repeats for seconds in (4, 2, 20, 30)]
+    assert repeats == [0, 1, 2, 2]
+
+
+def test_a_pod_that_ended_before_its_new_label_came_has_no_part_in_that_attempt():
+    world = running()
+    world.frozen = {"worker-2"}
+    world.crash("worker-0").frozen = set()
+    world.change("worker-2", attempt=0, phase="Succeeded", is_busy=False).start()
+    assert (world.phase, world.counts, world.status.tasks[0].succeeded) == ("Running", (1, 1, 0), 0)
+
+
+@pytest.mark.parametrize(
+    "why",
+    [
+        PodReason("Error", exit_codes=(NO_PYTHON,)),
+        PodReason("StartError", 'exec: "sh": executable file not found in $PATH', None, (128,)),
+    ],
+)
+def test_an_image_that_cannot_be_supervised_is_charged_nothing(why):
+    world = running(maxRetry=1)
+    world.change(*world.names, phase="Failed", failure=why).start()
+    assert (world.counts, [pod.order for pod in world.pods.values()]) == ((0, 0, 0), [None] * 3)
+    world.change("worker-0", phase="Failed", failure=why).reap()
+    assert (world.counts, world.status.in_place.fallback) == ((1, 1, 0), "NoPython")
+
+
+@pytest.mark.parametrize(
+    ("change", "fallback"),
+    [
+        (lambda w: w.edit(priorityClassName="high"), "SpecChanged"),
+        (lambda w: w.observe(placement=Placement(places_anew=True)), "Scheduler"),
+    ],
+)
+def test_all_pods_are_replaced_and_status_says_why(change, fallback):
+    world = running()
+    before = world.uids()
+    change(world).crash("worker-0").reap()
+    assert (len(replaced(world, before)), world.status.in_place.fallback) == (3, fallback)
+
+
+def with_container(*others, **fields):
+    main = {"name": "main", "image": "i", "command": ["python"]}
+    return {"tasks": [task("a", 2, pod={"containers": [main, *others], **fields})]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "fallback"),
+    [
+        (short(2), "NoCommand"),
+        (short(2, command=["python"], scheduling=BASIC), "NotOneGang"),
+        (with_container({"name": "other", "image": "i"}), "SeveralContainers"),
+        (with_container(restartPolicy="OnFailure"), "RestartPolicy"),
+    ],
+)
+def test_a_job_that_cannot_restart_in_place_says_so_from_the_start(spec, fallback):
+    world = SupervisedWorld(spec | {"recovery": {"mode": "InPlace"}})
+    assert world.status.in_place.fallback == fallback
+    assert [event.reason for event in world.start().events] == ["NotInPlace"]
+    assert not any(pod.order for pod in world.pods.values())
+
+
+def random_spec(rng):
+    actions = ["RestartJob"] * 4 + ["RestartPod", "RestartTask", "Ignore", "AbortJob"]
+    policies = [
+        on(cause, rng.choice(actions), timeout=rng.choice([None, None, "20s"]))
+        for cause in rng.sample([42, "PodFailed", "PodEvicted"], rng.randint(0, 3))
+    ]
+    retries = rng.choice([2, 50, 50])
+    return short(rng.randint(1, 3), gpus=1, policies=policies, maxRetry=retries, **IN_PLACE)
+
+
+def trouble(rng, world, harm):
+    if not (training := world.training()):
+        return
+    name, draw = rng.choice(training), rng.random()
+    if draw < 0.6:
+        harm.failures += 1
+        world.crash(name, rng.choice([1, 42]), rng.choice(["", "", LOST_A_PEER, GPU_FAULT]))
+        harm.disruptions += 1  # A GPU's fault is the cluster's.
+    elif draw < 0.7:
+        harm.failures += 1
+        world.fail(name, code=137)
+    elif draw < 0.9:
+        harm.disruptions += 1
+        world.evict(name)
+    else:
+        world.succeed(name)
+
+
+def test_every_verdict_is_that_of_new_pods(seeds):
+    for seed in seeds(200):
+        spec, statuses = random_spec(random.Random(seed)), []
+        for mode in ("InPlace", "Recreate"):
+            rng = random.Random(seed)
+            world = SupervisedWorld(spec | {"recovery": {"mode": mode}}, fixed_membership=True)
+            for _ in range(6):
+                world.start().wait(rng.choice([3, 200]))
+                random_edit(rng, world) if rng.random() < 0.2 else trouble(rng, world, Harm())
+                for _ in range(70):  # Pods go and come at once, so that both keep the same time.
+                    phase = world.reap().start().phase
+                    if not phase.is_active or (phase == "Running" and not world.status.timers):
+                        break
+                    world.wait(1)
+            statuses.append(
+                replace(world.status, in_place=None, avoided_nodes=(), last_request_id="")
+            )
+        assert statuses[0] == statuses[1], f"seed {seed}"
+
+
+def test_no_attempts_meet_under_stale_reads_lost_writes_and_slow_supervisors(seeds):
+    in_place = 0
+    for seed in seeds(200):
+        rng, harm = random.Random(seed), Harm()
+        world = SupervisedWorld(random_spec(rng), fixed_membership=rng.random() < 0.7).start()
+        world.automatic = False
+        controller = FlakyController(world, rng)
+        events = [world.start, world.start, world.reap, lambda w=world: w.wait(15)]
+        try:
+            for _ in range(24):
+                if (draw := rng.random()) < 0.45:
+                    trouble(rng, world, harm)
+                else:
+                    random_edit(rng, world) if draw < 0.55 else rng.choice(events)()
+                world.supervise([name for name in world.pods if rng.random() < 0.8])
+                controller.note()
+                for _ in range(rng.randint(0, 2)):
+                    controller.one_pass()
+            check_at_rest(world.at_once(), harm)
+            for _ in range(4):
+                world.reap().start().wait(61)
+            assert not (world.status.in_place and world.status.in_place.gathering), "it is stuck"
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+        in_place += len(world.runs) > len({uid for uid, _ in world.runs})
+    assert in_place > len(seeds(200)) / 3
