@@ -67,6 +67,10 @@ class Job:
     def gpus_per_pod(self) -> dict[str, int]:
         return {name: self.gpus_in(t.template.get("spec") or {}) for name, t in self.tasks.items()}
 
+    def main_container(self, task: str) -> Object:
+        """The task's first container as it was written, which runs the user's command."""
+        return main_container(self.tasks[task].template)
+
     def gpus_in(self, pod_spec: Object) -> int:
         return count_gpus(pod_requests(pod_spec), self.added_gpus)
 
@@ -153,6 +157,12 @@ class Job:
         if self.is_short_form and self.replicas == 1:
             return self.name
         return f"{self.name}-{task}-{index}"
+
+
+def main_container(template: Object) -> Object:
+    """A pod template's first container. It is empty if an unchecked template has none."""
+    containers: list[Object] = (template.get("spec") or {}).get("containers") or [{}]
+    return containers[0]
 
 
 def dependencies(task: TaskSpec) -> tuple[str, ...]:

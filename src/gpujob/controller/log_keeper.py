@@ -10,12 +10,12 @@ from functools import partial
 
 from gpujob.api.facts import kept_logs
 from gpujob.api.facts.kept_logs import KeptLog
+from gpujob.api.facts.privacy import has_private_logs, is_log_private
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, KIND
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status
-from gpujob.controller.log_probes import keeps_log_private
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.controller.writes import Written
 from gpujob.kube import PODS, SECRETS, Client, KubeError, NotFound
@@ -54,7 +54,7 @@ class LogKeeper:
 
     async def keep(self, job: Job, status: Status, pods: Collection[Pod], plan: Plan) -> None:
         """Returns when the logs are safe, or when the restart has waited long enough."""
-        may_keep = job.stored.kind == KIND and kept_logs.allows_excerpts(job.stored)
+        may_keep = job.stored.kind == KIND and not has_private_logs(job.stored)
         if not (may_keep and status.phase.is_active and (status.attempt or status.failures)):
             return
         culprit, firsts = _worth_keeping(job, status, _leaving(job, status, pods, plan))
@@ -122,10 +122,10 @@ class LogKeeper:
     async def _read(
         self, job: Job, pod: Pod, rank: int, size: int, *, is_culprit: bool
     ) -> KeptLog | None:
-        first = job.tasks[pod.task].template["spec"]["containers"][0]["name"]
+        first = job.main_container(pod.task)["name"]
         crash = (pod.failure or pod.last_crash) if is_culprit else None
         container = (crash.container if crash else "") or first
-        if keeps_log_private(job, pod, container):
+        if is_log_private(job, pod.task, container):
             return None
         best = None
         with suppress(KubeError, TimeoutError):

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.supervision import last_attempt
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -125,7 +126,7 @@ class FailureLogs:
             if pod.failure
             and pod.attempt == status.attempt
             and hides_its_cause(pod.failure)
-            and not keeps_log_private(job, pod, pod.failure.container)
+            and not is_log_private(job, pod.task, pod.failure.container)
         ]
         failed.sort(key=lambda pod: pod.ended or pod.created)
         self.tails = {pod.uid: self.tails[pod.uid] for pod in failed if pod.uid in self.tails}
@@ -137,14 +138,6 @@ class FailureLogs:
 def _containers(job: Job, pod: Pod) -> list[Object]:
     task = job.tasks.get(pod.task)
     return list(task.template["spec"]["containers"]) if task else []
-
-
-def keeps_log_private(job: Job, pod: Pod, name: str) -> bool:
-    """With this policy the message is the program's own, and the log stays out of the status."""
-    return any(
-        container["name"] == name and container.get("terminationMessagePolicy") == "File"
-        for container in _containers(job, pod)
-    )
 
 
 async def _tail(client: Client, pod: Pod) -> str:

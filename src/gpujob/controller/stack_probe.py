@@ -72,7 +72,7 @@ class StackProbe:
             self.groups, self._answers = fold(self._answers.values()), {}
 
     async def _read(self, client: Client, job: Job, pod: Pod) -> None:
-        container = job.tasks[pod.task].template["spec"]["containers"][0]["name"]
+        container = job.main_container(pod.task)["name"]
         tail = await read_tail(client, pod.namespace, pod.name, container)
         try:
             answer = msgspec.json.decode(stacks_in(tail.text if tail else ""), type=_Answer)

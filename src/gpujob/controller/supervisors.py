@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 import msgspec
 
 from gpujob.api.facts import supervision
+from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
-from gpujob.controller.log_probes import keeps_log_private
 from gpujob.inpod.supervisor import protocol
 from gpujob.kube import SECRETS, Client, KubeError
 from gpujob.kube.log_tails import read_tail
@@ -154,7 +154,7 @@ class Listener:
 
     def _note(self, pod: Pod, failure: _Failure, log: supervision.LastAttempt) -> None:
         container = self._container(pod)
-        text = "" if keeps_log_private(self._job, pod, container) else log.text
+        text = "" if is_log_private(self._job, pod.task) else log.text
         end = "".join(text.splitlines(keepends=True)[-_MESSAGE_LINES:])
         message = str(log.mark.get("message") or end)[-_MESSAGE_BYTES:]
         ended = datetime.fromtimestamp(failure.time, UTC)
@@ -175,8 +175,7 @@ class Listener:
         return log
 
     def _container(self, pod: Pod) -> str:
-        task = self._job.tasks.get(pod.task)
-        return task.template["spec"]["containers"][0]["name"] if task else ""
+        return self._job.main_container(pod.task)["name"] if pod.task in self._job.tasks else ""
 
 
 class Listeners:

@@ -7,6 +7,7 @@ import msgspec
 
 from gpujob.api import names
 from gpujob.api.draft import PodDraft
+from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.short_form import field_in_short_form
@@ -62,7 +63,9 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
         # Ours go first, so that the user's variables can refer to them.
         ours = [{"name": name, "value": value} for name, value in identity.items()]
         container["env"] = [*ours, *container.get("env", ()), *_default_env(job, pod, container)]
-        if job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false":
+        if has_private_logs(job.stored):
+            container["terminationMessagePolicy"] = "File"
+        else:
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     _leave_lost_nodes_soon(pod.spec)
     if avoided_nodes:

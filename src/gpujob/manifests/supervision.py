@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gpujob.api import names
 from gpujob.api.draft import PodDraft, SideObject, literal
 from gpujob.api.facts.supervision import first_order, hub
-from gpujob.api.job import Job
+from gpujob.api.job import Job, main_container
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.types.recovery import Order
 from gpujob.inpod.supervisor import protocol
@@ -164,7 +164,7 @@ def _settings(job: Job, pod: PodDraft, container: Object) -> str:
 
 def _what_may_change(pod: PodDraft, container: Object) -> Object:
     """With the attempt or the job's size: what gpujob has added, and what refers to variables."""
-    written = pod.task.template["spec"]["containers"][0]
+    written = main_container(pod.task.template)
     entries = [{"name": "GPUJOB_ATTEMPT", "value": str(pod.attempt)}, *container.get("env", ())]
     last_of_each = {entry["name"]: entry for entry in entries}.values()
     env = [

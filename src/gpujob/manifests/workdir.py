@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from posixpath import isabs, join
 
-from gpujob.api import names
 from gpujob.api.draft import PodDraft, literal
+from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.types.uploads import PART_KEY, STEP_MARK, Code
@@ -64,7 +64,7 @@ def wrap(job: Job, pod: PodDraft) -> None:
     if not (code or setup) or not container.get("command"):
         return
     variables = {"GPUJOB_SETUP": setup} if setup else {}
-    if _keeps_log_private(job, container):  # Then the mark in the log would reach no status.
+    if is_log_private(job, pod.task.name):  # Then the mark in the log would reach no status.
         path = container.get("terminationMessagePath") or "/dev/termination-log"
         variables["GPUJOB_STEP_FILE"] = path
     pod.add_volume({"name": "gpujob-scratch", "emptyDir": {}}, {"mountPath": SCRATCH}, [container])
@@ -91,18 +91,12 @@ def _mount(code: Code, pod: PodDraft, container: Object) -> dict[str, str]:
     return {"GPUJOB_CODE": CODE, "GPUJOB_CODE_PARTS": PARTS, "GPUJOB_START": start}
 
 
-def _keeps_log_private(job: Job, container: Object) -> bool:
-    is_off = job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) == "false"
-    policy: str = container.get("terminationMessagePolicy", "File" if is_off else "")
-    return policy == "File"
-
-
 def tasks_left_out(job: Job, draft: Callable[[str], PodDraft]) -> Iterator[Mistake]:
     """A remark on each task that goes without `code` and `setup`. A plugin may give the command."""
     fields = " and ".join(name for name in ("code", "setup") if getattr(job.spec, name))
     for position, task in enumerate(job.tasks.values() if fields else ()):
         with suppress(InvalidJob):  # A plugin's fault is reported when the pod is made.
-            written = task.template["spec"]["containers"][0]
+            written = job.main_container(task.name)
             if written.get("command") or draft(task.name).containers[0].get("command"):
                 continue
             container = ("tasks", position, "template", "spec", "containers", 0)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from gpujob.api import names
+from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
 from gpujob.api.types.policies import Action, Event
 from gpujob.api.types.status import Status
@@ -29,8 +30,7 @@ class NoHook(StrEnum):
 
 def why_no_hook(job: Job, task: str) -> NoHook | None:
     spec, wish = job.spec, job.stored.metadata.annotations.get(names.STACKS_ANNOTATION)
-    containers = (job.tasks[task].template.get("spec") or {}).get("containers") or [{}]
-    if not (command := containers[0].get("command")):
+    if not (command := job.main_container(task).get("command")):
         return NoHook.NO_COMMAND
     if spec.stop or wish == "true":
         return None
@@ -55,13 +55,11 @@ def cut_grace(job: Job, status: Status) -> int | None:
 
 def reports_stalls(job: Job, task: str) -> bool:
     """Whether the task's pods log their stacks when the controller asks."""
-    container = job.tasks[task].template["spec"]["containers"][0]
     return bool(
         job.spec.stall_timeout
         and not why_no_hook(job, task)
         and not _may_sit_a_stall_out(job)
-        and job.stored.metadata.annotations.get(names.LOG_EXCERPTS_ANNOTATION) != "false"
-        and container.get("terminationMessagePolicy") != "File"
+        and not is_log_private(job, task)
     )
 
 

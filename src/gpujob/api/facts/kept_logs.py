@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import msgspec
 
 from gpujob.api.model import fingerprint
-from gpujob.api.names import GROUP, LOG_EXCERPTS_ANNOTATION
+from gpujob.api.names import GROUP
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 
@@ -39,10 +39,6 @@ class KeptLog(msgspec.Struct, frozen=True):
 
 def secret_name(job: GpuJob) -> str:
     return f"{job.name}-logs-{fingerprint(job.uid)}"
-
-
-def allows_excerpts(job: GpuJob) -> bool:
-    return job.metadata.annotations.get(LOG_EXCERPTS_ANNOTATION) != "false"
 
 
 def key_of(pod: Pod) -> str:

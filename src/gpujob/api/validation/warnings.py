@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.facts.supervision import asks_for_in_place, ruled_out
 from gpujob.api.job import Job
 from gpujob.api.model import Mistake
+from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
 from gpujob.api.reasons.messages import describe_fallback, lower_first
 from gpujob.api.types.policies import Action, Event, Policy
 from gpujob.api.types.spec import TaskSpec
@@ -24,6 +26,7 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
     for position, task in enumerate(job.spec.tasks):
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
     yield from _idle_stop(job)
+    yield from _overruled_message_policies(job)
     if job.spec.recovery and job.spec.recovery.preload and not asks_for_in_place(job):
         yield Mistake(("spec", "recovery", "preload"), "has no effect without mode InPlace")
     if asks_for_in_place(job) and (reason := ruled_out(job)):
@@ -101,12 +104,22 @@ def _restart_policies(task: TaskSpec) -> set[str]:
     }
 
 
+def _overruled_message_policies(job: Job) -> Iterator[Mistake]:
+    for position, task in enumerate(job.spec.tasks if has_private_logs(job.stored) else ()):
+        for kind in ("initContainers", "containers"):
+            for number, container in enumerate(task.template["spec"].get(kind, ())):
+                if container.get("terminationMessagePolicy") == "FallbackToLogsOnError":
+                    path = ("spec", "tasks", position, "template", "spec", kind, number)
+                    problem = f"has no effect: {LOG_EXCERPTS_ANNOTATION} keeps every log private"
+                    yield Mistake((*path, "terminationMessagePolicy"), problem)
+
+
 def _idle_stop(job: Job) -> Iterator[Mistake]:
     if not (stop := job.spec.stop):
         return
     for name, task in job.tasks.items():
         pod, where = task.template["spec"], "" if job.is_short_form else f" in task {name}"
-        if not pod["containers"][0].get("command"):
+        if not job.main_container(name).get("command"):
             problem = f"needs a command{where}: the image's own gets SIGTERM from the kubelet"
             yield Mistake(("spec", "stop", "signal"), problem)
         own = pod.get("terminationGracePeriodSeconds")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gpujob.api.facts.kept_logs import allows_excerpts
+from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes, parse_indexes
@@ -45,7 +45,7 @@ def of_attempt(
     names = _names(_absent(job, selection, found))
     if not names and any(map(selection.has_source, found)):
         return None
-    if not allows_excerpts(job):
+    if has_private_logs(job):
         why = "its log excerpts are turned off"
     elif found:
         why = "a restart keeps only those of the first cause and of rank 0"

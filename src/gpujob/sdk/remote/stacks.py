@@ -71,7 +71,7 @@ async def read_stacks(client: Client, stored: GpuJob) -> Stacks:
 
 
 def _python_of(job: Job, task: str) -> list[str]:
-    program = interpreter(job.tasks[task].template["spec"]["containers"][0]["command"]) or "sh"
+    program = interpreter(job.main_container(task)["command"]) or "sh"
     if job.spec.code or job.spec.setup:  # Either may have brought its own.
         program = "sh"
     return [program, *_BARE] if is_python(program) else [program, "-c", _FIND_PYTHON, "sh", *_BARE]

@@ -165,6 +165,6 @@ def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:
 
 async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
     """None if the log cannot be had, which is not the same as silence."""
-    container = job.tasks[pod.task].template["spec"]["containers"][0]["name"]
+    container = job.main_container(pod.task)["name"]
     tail = await read_tail(client, pod.namespace, pod.name, container)
     return LastLine(pod, tail.time, tail.last_state[:_MAX_QUOTE]) if tail else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpujob.api.facts.kept_logs import allows_excerpts
+from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.diagnoses import diagnose, lacks_rank
 from gpujob.api.reasons.messages import DISRUPTIONS, lower_first
@@ -117,7 +117,9 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
     kept = (p for p in snapshot.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
         yield Step("Read its whole log.", logs_of(snapshot, pod))
-    elif is_over and failure.reason not in DISRUPTIONS and allows_excerpts(snapshot.job.stored):
+    elif (
+        is_over and failure.reason not in DISRUPTIONS and not has_private_logs(snapshot.job.stored)
+    ):
         command = f"gpujob logs {snapshot.job.name} --attempt {failure.attempt}"
         yield Step("Read what was kept of that attempt's logs.", snapshot.command(command))
 
