@@ -1,6 +1,20 @@
-"""The users' client. `gpujob` exports what is public here, and docs/sdk.md describes it."""
+"""The users' client. `gpujob` exports what is public here, and docs/sdk.md describes it.
 
-from gpujob.sdk.errors import JobError
-from gpujob.sdk.jobs.reading import GPUJOBS
+The two names below are imported on first use, so that `gpujob run --help` loads no HTTP library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["GPUJOBS", "JobError"]
+
+if TYPE_CHECKING:
+    from gpujob.sdk.errors import JobError
+    from gpujob.sdk.jobs.reading import GPUJOBS
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = "errors" if name == "JobError" else "jobs.reading"
+        return getattr(import_module(f"{__name__}.{home}"), name)
