@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from gpujob.cli import signals
 from gpujob.cli.parsing.command_list import SECTIONS
 from gpujob.cli.parsing.options import connection_options
 
@@ -36,7 +37,8 @@ class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
             try:
-                return super().main(*args, **kwargs)
+                with signals.handled_as_ctrl_c():
+                    return super().main(*args, **kwargs)
             finally:
                 sys.stdout.flush()
         except OSError as error:

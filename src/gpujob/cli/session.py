@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
+from gpujob.cli import signals
 from gpujob.cli.parsing import completion
 from gpujob.cli.parsing.options import Command, cluster_flags, given
 from gpujob.cli.printing.terminal import showing_warnings
@@ -22,9 +23,7 @@ _KIND_NAMES = ("gj", "gpujob", "gpujobs", "gpujob.gpucloud.dev", "gpujobs.gpuclo
 def with_client(
     work: "Callable[[gpujob.AsyncClient], Awaitable[T]]", *, kubeconfig: "Path | None" = None
 ) -> T:
-    """Run `work` against the cluster that the flags name. `client.kube` is the raw connection."""
-    import asyncio
-
+    """Run `work` against the cluster that the flags name."""
     client = gpujob.AsyncClient(
         kubeconfig=kubeconfig or given("kubeconfig"),
         context=given("context"),
@@ -35,7 +34,7 @@ def with_client(
         async with client:
             return await work(client)
 
-    return asyncio.run(session())
+    return signals.run(session())
 
 
 def job_argument(command: Command, parameter: str = "name") -> Command:
