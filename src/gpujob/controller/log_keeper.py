@@ -11,7 +11,8 @@ from functools import partial
 from gpujob.api.facts import kept_logs
 from gpujob.api.facts.kept_logs import KeptLog
 from gpujob.api.facts.privacy import has_private_logs, is_log_private
-from gpujob.api.job import Job
+from gpujob.api.facts.ranks import known_rank, rank_of
+from gpujob.api.job import Job, main_container
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, KIND
 from gpujob.api.pods.record import Pod
@@ -104,17 +105,17 @@ class LogKeeper:
             logger.warning("Cannot keep the logs of %s/%s: %s", job.namespace, job.name, error)
 
     async def _ranks(self, job: Job, pods: list[Pod]) -> dict[str, int]:
-        """By UID. A plugin may number the ranks across tasks, which only the pod's spec shows."""
-        if len(job.tasks) == 1 or not job.spec.plugins:
-            return {pod.uid: pod.index for pod in pods}
+        """Each pod's rank, by UID. The cached record has no variables, so it may take a request."""
 
         async def rank(pod: Pod) -> int:
+            if (known := known_rank(job, pod.index)) is not None:
+                return known
+            variables = {}
             with suppress(NotFound):
                 found = await self._client.get(PODS, pod.name, namespace=pod.namespace)
-                for variable in found["spec"]["containers"][0].get("env", ()):
-                    if variable["name"] == "RANK" and variable.get("value", "").isdecimal():
-                        return int(variable["value"])
-            return pod.index
+                env = main_container(found).get("env", ())
+                variables = {entry["name"]: entry.get("value", "") for entry in env}
+            return rank_of(job, pod.index, variables)
 
         ranks = await asyncio.gather(*map(rank, pods))
         return {pod.uid: rank for pod, rank in zip(pods, ranks, strict=True)}

@@ -1,33 +1,32 @@
 """`suspend` and `request`: what the user asks of a job. Neither spends a retry."""
 
+from gpujob.api.facts.phases import after_request, after_suspend, pending_request
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.messages import describe_ignored_request
 from gpujob.api.types.policies import Action
 from gpujob.api.types.status import Phase
-from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.lifecycle.plan import JobEvent
 from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def follow_commands(draft: StatusDraft) -> None:
     spec = draft.job.spec
-    aborted = draft.phase in (Phase.ABORTING, Phase.ABORTED)
-    if spec.suspend and (draft.phase.is_active or aborted):
-        # This takes over an abort too, so that unsetting `suspend` resumes the job either way.
-        draft.stop(draft.phase if aborted else Phase.ABORTING, Cause(CauseReason.SUSPENDED))
-    elif aborted and draft.status.reason == CauseReason.SUSPENDED:
+    phase = after_suspend(spec, draft.phase, draft.status.reason)
+    if phase is Phase.RESTARTING:
         _resume(draft, Cause(CauseReason.RESUMED))
+    elif phase:
+        draft.stop(phase, Cause(CauseReason.SUSPENDED))
 
-    if spec.request and spec.request.id != draft.status.last_request_id:
+    if request := pending_request(spec, draft.status):
         # The acknowledgement and the effect are one write, so a request takes effect once.
-        draft.update(last_request_id=spec.request.id)
-        _carry_out(draft, Action(spec.request.action))
+        draft.update(last_request_id=request.id)
+        _carry_out(draft, Action(request.action))
 
 
 def _carry_out(draft: StatusDraft, action: Action) -> None:
-    phase = ON_ACTION[draft.phase].get(action)
+    phase = after_request(draft.job.spec, draft.phase, action)
     cause = Cause(CauseReason.REQUESTED, action=action)
-    if phase is None or (action is Action.RESUME_JOB and draft.job.spec.suspend):
+    if phase is None:
         message = describe_ignored_request(action, draft.phase)
         draft.events.append(JobEvent("Warning", "RequestIgnored", message))
     elif action is Action.RESUME_JOB:

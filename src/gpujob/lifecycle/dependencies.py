@@ -1,7 +1,6 @@
 """`dependsOn`: which tasks may have their pods created."""
 
-from collections.abc import Callable
-
+from gpujob.api.facts.dependencies import unmet_dependencies
 from gpujob.api.job import Job
 from gpujob.api.types.spec import TaskSpec
 from gpujob.lifecycle.status_draft import StatusDraft
@@ -10,26 +9,27 @@ from gpujob.lifecycle.task_state import TaskState
 
 def awaited(draft: StatusDraft, task_state: TaskState) -> list[str]:
     """The tasks that hold this one back. Empty if it is free."""
-    depends_on = task_state.spec.depends_on
-
-    def is_met(name: str) -> bool:
-        other = draft.task_states[name]
-        count = len(other.succeeded)
-        if depends_on and depends_on.condition == "Ready":
-            count += sum(pod.ready for pod in other.open_pods())
-        return count >= other.spec.minimum
-
-    return _unmet(task_state.spec, is_met)
+    states = draft.task_states
+    unmet = unmet_dependencies(
+        draft.job,
+        task_state.spec,
+        succeeded=lambda name: len(states[name].succeeded),
+        ready=lambda name: sum(pod.ready for pod in states[name].open_pods()),
+    )
+    return list(unmet)
 
 
 def never_released(job: Job, at_best: dict[str, int]) -> set[str]:
     """The tasks that would wait for ever if each task had only so many good pods."""
     stuck: set[str] = set()
 
-    def is_met(name: str) -> bool:
-        return (0 if name in stuck else at_best[name]) >= job.tasks[name].minimum
+    def waits(task: TaskSpec) -> bool:
+        return bool(unmet_dependencies(job, task, good_pods, ready=lambda _: 0))
 
-    while more := {name for name, task in job.tasks.items() if _unmet(task, is_met)} - stuck:
+    def good_pods(name: str) -> int:
+        return 0 if name in stuck else at_best[name]
+
+    while more := {name for name, task in job.tasks.items() if waits(task)} - stuck:
         stuck |= more
     return stuck
 
@@ -45,11 +45,3 @@ def later_stages(draft: StatusDraft) -> set[str]:
     while more := {name for name, others in waits.items() if later.intersection(others)} - later:
         later |= more
     return later
-
-
-def _unmet(task: TaskSpec, is_met: Callable[[str], bool]) -> list[str]:
-    if not task.depends_on:
-        return []
-    unmet = [name for name in task.depends_on.name if not is_met(name)]
-    one_is_met = len(unmet) < len(task.depends_on.name)
-    return [] if task.depends_on.iteration == "any" and one_is_met else unmet

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.phases import ON_ACTION
 from gpujob.api.job import Job
 from gpujob.api.reasons.cause import MAX_DISRUPTIONS, MAX_RETRY, CauseReason
 from gpujob.api.reasons.waiting import Waiting, WaitReason
@@ -10,7 +11,6 @@ from gpujob.api.types.spec import TaskSpec
 from gpujob.api.types.status import Phase
 from gpujob.lifecycle import success
 from gpujob.lifecycle.incidents import Incident, lifetime
-from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.lifecycle.status_draft import StatusDraft
 
 

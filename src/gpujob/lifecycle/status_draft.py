@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.gpu_time import gpu_seconds
+from gpujob.api.facts.phases import ONCE_PODS_STOP
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause, CauseReason, loses_work
@@ -13,7 +15,6 @@ from gpujob.api.reasons.messages import describe_cause
 from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
-from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.plan import JobEvent, Observed
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import Timers
@@ -193,16 +194,10 @@ class StatusDraft:
             task_state.forget(task_state.open | task_state.replacing)
 
     def _count_gpu_time(self, task_state: TaskState, indexes: Iterable[int], *, lost: bool) -> None:
-        if not (gpus := self.job.gpus_per_pod[task_state.name]):
+        if not self.job.gpus_per_pod[task := task_state.name]:
             return
-        held = 0
-        for index in indexes:
-            pod = task_state.pods.get(index)
-            start = (
-                pod.started if pod else self.status.running_time
-            )  # The best guess, if it is gone.
-            end = pod.ended if pod and pod.has_ended and pod.ended else self.now
-            held += gpus * max(0, round((end - start).total_seconds())) if start else 0
+        pods = map(task_state.pods.get, indexes)
+        held = sum(gpu_seconds(self.job, self.status, task, pod, self.now) for pod in pods)
         so_far = self.status.gpu_seconds or GpuSeconds(0, 0)
         lost_now, undecided = (held, 0) if lost else (0, held)
         if held:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.phases import ONCE_PODS_STOP
 from gpujob.api.pods.record import PULL_ERRORS, STILL_CREATING, Pod, PodReason
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.status import Phase
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.lifecycle import creation, dependencies, order
-from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.status_draft import StatusDraft
 
 

@@ -398,19 +398,19 @@ class AsyncClient:
 
     async def resume(self, job: JobRef) -> GpuJob:
         """Start a new attempt of a job that is suspended, or that a policy aborted."""
-        return await self._edit(job, actions.Order(Action.RESUME_JOB))
+        return await self._edit(job, actions.Requester(Action.RESUME_JOB))
 
     async def restart(self, job: JobRef) -> GpuJob:
         """Restart all ranks, without spending a retry."""
-        return await self._edit(job, actions.Order(Action.RESTART_JOB))
+        return await self._edit(job, actions.Requester(Action.RESTART_JOB))
 
     async def terminate(self, job: JobRef) -> GpuJob:
         """Stop the job for good. It ends as Terminated."""
-        return await self._edit(job, actions.Order(Action.TERMINATE_JOB))
+        return await self._edit(job, actions.Requester(Action.TERMINATE_JOB))
 
     async def complete(self, job: JobRef) -> GpuJob:
         """Stop the job for good, and count it as Succeeded."""
-        return await self._edit(job, actions.Order(Action.COMPLETE_JOB))
+        return await self._edit(job, actions.Requester(Action.COMPLETE_JOB))
 
     async def scale(
         self, job: JobRef, replicas: int, *, task: str | None = None, force: bool = False

@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from gpujob import ActionRefused, GpuJob, Phase
+from gpujob.api.facts.phases import ON_ACTION
 from gpujob.api.job import Job
 from gpujob.api.types.policies import Action
-from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.sdk.jobs import actions, outcome
 from tests.support.specs import job_document, short
 
@@ -37,10 +37,10 @@ def changes(edit, job):
 @pytest.mark.parametrize("phase", Phase)
 def test_a_request_is_refused_exactly_where_it_would_be_ignored(phase, action):
     if action in ON_ACTION[phase]:
-        assert changes(actions.Order(action), stored(phase)) == {"request": action}
+        assert changes(actions.Requester(action), stored(phase)) == {"request": action}
     else:
         with pytest.raises(ActionRefused, match=r"cannot \w+ job: it is"):
-            changes(actions.Order(action), stored(phase))
+            changes(actions.Requester(action), stored(phase))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_request_is_refused_exactly_where_it_would_be_ignored(phase, action):
     ],
 )
 def test_resume_undoes_whatever_holds_the_job(job, expected):
-    assert changes(actions.Order(Action.RESUME_JOB), job) == expected
+    assert changes(actions.Requester(Action.RESUME_JOB), job) == expected
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_resume_undoes_whatever_holds_the_job(job, expected):
     ],
 )
 def test_requests_that_follow_what_the_controller_has_yet_to_see(job, action):
-    assert changes(actions.Order(action), job) == {"request": action}
+    assert changes(actions.Requester(action), job) == {"request": action}
 
 
 @pytest.mark.parametrize(
@@ -80,22 +80,30 @@ def test_requests_that_follow_what_the_controller_has_yet_to_see(job, action):
     [
         (
             stored("Running", pending="RestartJob"),
-            actions.Order(Action.RESTART_JOB),
+            actions.Requester(Action.RESTART_JOB),
             "earlier request",
         ),
         (
             stored("Running", pending="AbortJob"),
-            actions.Order(Action.COMPLETE_JOB),
+            actions.Requester(Action.COMPLETE_JOB),
             "earlier request",
         ),
         (
             stored("Running", pending="CompleteJob"),
-            actions.Order(Action.TERMINATE_JOB),
+            actions.Requester(Action.TERMINATE_JOB),
             "about to be Completing",
         ),
         (stored("Running", pending="TerminateJob"), actions.suspend, "about to be Terminating"),
-        (stored("Running", suspend=True), actions.Order(Action.RESTART_JOB), "resume it instead"),
-        (stored("Terminated", suspend=True), actions.Order(Action.RESUME_JOB), "it is Terminated"),
+        (
+            stored("Running", suspend=True),
+            actions.Requester(Action.RESTART_JOB),
+            "resume it instead",
+        ),
+        (
+            stored("Terminated", suspend=True),
+            actions.Requester(Action.RESUME_JOB),
+            "it is Terminated",
+        ),
         (stored("Failed"), actions.suspend, "it is Failed"),
     ],
 )

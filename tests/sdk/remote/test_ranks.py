@@ -4,8 +4,10 @@ import msgspec
 import pytest
 
 from gpujob import GpuJob, JobError, RankNotRunning
+from gpujob.api.facts.ranks import rank_of, task_and_index
+from gpujob.api.job import Job
 from gpujob.sdk.logs.lines import Source
-from gpujob.sdk.logs.pods import Container, LoggingPod, Progress
+from gpujob.sdk.logs.pods import Container, ContainerState, LoggingPod
 from gpujob.sdk.remote.ranks import choose, ranks_of
 
 TEMPLATE = {"spec": {"containers": [{"name": "main", "image": "any"}]}}
@@ -13,7 +15,6 @@ TASKS = [
     {"name": "worker", "replicas": 2, "template": TEMPLATE},
     {"name": "master", "replicas": 1, "template": TEMPLATE},
 ]
-JOB = msgspec.convert({"metadata": {"name": "job"}, "spec": {"tasks": TASKS}}, GpuJob)
 
 BY_INDEX = {"worker-0": 0, "worker-1": 1, "master-0": 0}
 BY_PLUGIN = {"worker-0": 1, "worker-1": 2, "master-0": 0}
@@ -22,14 +23,20 @@ BY_PLUGIN = {"worker-0": 1, "worker-1": 2, "master-0": 0}
 def pod(name, rank):
     task, index = name.split("-")
     container = Container(
-        "main", Source("job", name, task, int(index), rank, 0), Progress(0, False)
+        "main", Source("job", name, task, int(index), rank, 0), ContainerState(0, False)
     )
     return LoggingPod("default", name, name, "1", (), None, (container,))
 
 
-def chosen(running, number, task=None):
-    ranks = ranks_of(JOB, [pod(*each) for each in running.items()], task, None)
-    return choose(JOB, ranks, number, task, None).pod
+def job_with(*plugins, tasks=TASKS):
+    spec = {"tasks": tasks, "plugins": {name: [] for name in plugins}}
+    return msgspec.convert({"metadata": {"name": "job"}, "spec": spec}, GpuJob)
+
+
+def chosen(running, number, task=None, plugin="pytorch"):
+    job = job_with("svc" if running is BY_INDEX else plugin)
+    ranks = ranks_of(job, [pod(*each) for each in running.items()], task, None)
+    return choose(job, ranks, number, task, None).pod
 
 
 @pytest.mark.parametrize(
@@ -41,6 +48,7 @@ def chosen(running, number, task=None):
         (BY_PLUGIN, 2, None, "worker-1"),
         (BY_PLUGIN, None, "worker", "worker-0"),
         ({"worker-1": 2, "master-0": 0}, 0, None, "master-0"),
+        ({"master-0": 0}, 0, None, "master-0"),
     ],
 )
 def test_the_rank_is_found(running, number, task, expected):
@@ -50,7 +58,6 @@ def test_the_rank_is_found(running, number, task, expected):
 @pytest.mark.parametrize(
     ("running", "number", "task"),
     [
-        ({"master-0": 0, "worker-1": 1}, 0, None),
         ({"worker-0": 1}, 0, None),
         ({"worker-1": 2}, None, "worker"),
         ({}, 2, None),
@@ -64,3 +71,27 @@ def test_no_other_pod_stands_in_for_one_that_has_not_started(running, number, ta
 def test_a_task_has_only_its_own_ranks():
     with pytest.raises(JobError, match="the task worker has no rank 0, only 1 to 2"):
         chosen(BY_PLUGIN, 0, "worker")
+
+
+def test_where_ranks_are_indexes_the_first_task_keeps_rank_0_before_it_starts():
+    with pytest.raises(RankNotRunning):
+        chosen({"master-0": 0, "worker-1": 1}, 0, plugin="svc")
+
+
+@pytest.mark.parametrize(
+    ("job", "rank"),
+    [
+        (job_with("pytorch"), 8),
+        (job_with("someone-elses"), 8),
+        (job_with(), 1),
+        (job_with("svc"), 1),
+        (job_with("svc", tasks=TASKS[:1]), 1),
+    ],
+)
+def test_a_rank_variable_counts_only_where_a_plugin_numbers_the_pods(job, rank):
+    assert rank_of(Job(job), 1, {"RANK": "8"}) == rank
+
+
+def test_a_pods_name_gives_its_task_and_index():
+    assert task_and_index(Job(job_with()), "job-master-0") == ("master", 0)
+    assert task_and_index(Job(job_with()), "other-master-0") is None

@@ -2,13 +2,12 @@
 
 from uuid import uuid4
 
-from gpujob.api.job import Job
+from gpujob.api.facts.phases import ABORTED_PHASES, ON_ACTION, coming_phase, pending_request
 from gpujob.api.model import Object
 from gpujob.api.names import SHORT_FORM_TASK
-from gpujob.api.types.policies import Action, Request
+from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import SUSPENDED, Phase
-from gpujob.lifecycle.phases import ON_ACTION
 from gpujob.sdk.errors import ActionRefused
 
 _VERBS = {
@@ -20,7 +19,6 @@ _VERBS = {
 }
 _ENDINGS = (Action.TERMINATE_JOB, Action.COMPLETE_JOB)
 _MOOT_AFTER_AN_ENDING = (Action.RESTART_JOB, Action.RESUME_JOB)
-_ABORTED = (Phase.ABORTING, Phase.ABORTED)
 
 
 class RequestPending(ActionRefused):
@@ -28,15 +26,15 @@ class RequestPending(ActionRefused):
 
 
 def suspend(job: GpuJob, spec: Object) -> None:
-    phase = _coming_phase(job)
-    if not phase.is_active and phase not in _ABORTED:
+    phase = coming_phase(job)
+    if not phase.is_active and phase not in ABORTED_PHASES:
         raise _refusal("suspend", job)
     spec["suspend"] = True
 
 
 def scale(job: GpuJob, spec: Object, *, replicas: int, task: str | None) -> None:
-    phase = _coming_phase(job)
-    if not phase.is_active and phase not in _ABORTED:
+    phase = coming_phase(job)
+    if not phase.is_active and phase not in ABORTED_PHASES:
         raise _refusal("scale", job)
     sized = {entry["name"]: entry for entry in spec.get("tasks", ())} or {SHORT_FORM_TASK: spec}
     if task is None and len(sized) == 1:
@@ -47,8 +45,8 @@ def scale(job: GpuJob, spec: Object, *, replicas: int, task: str | None) -> None
     sized[task]["replicas"] = replicas
 
 
-class Order:
-    """One request. Its id is chosen once, so that sending it again cannot repeat the action."""
+class Requester:
+    """An edit that requests one action, with one id, so that sending it again repeats nothing."""
 
     def __init__(self, action: Action) -> None:
         self._action = action
@@ -58,8 +56,8 @@ class Order:
     def __call__(self, job: GpuJob, spec: Object) -> None:
         if self._was_sent(job):
             return
-        phase = _coming_phase(job)
-        if self._action is Action.RESUME_JOB and job.spec.suspend and phase in _ABORTED:
+        phase = coming_phase(job)
+        if self._action is Action.RESUME_JOB and job.spec.suspend and phase in ABORTED_PHASES:
             spec["suspend"], self._cleared_suspend = False, True
             # An abort by a policy stands, unless the controller has seen the suspension since.
             if not _is_aborted_by_action(job):
@@ -78,7 +76,7 @@ class Order:
         )
 
     def _check_room(self, job: GpuJob) -> None:
-        pending = _pending(job)
+        pending = pending_request(job.spec, job.status)
         if not pending or (self._action in _ENDINGS and pending.action in _MOOT_AFTER_AN_ENDING):
             return
         raise RequestPending(
@@ -88,38 +86,17 @@ class Order:
         )
 
 
-def _pending(job: GpuJob) -> Request | None:
-    request, acknowledged = job.spec.request, job.status.last_request_id if job.status else ""
-    return request if request and request.id != acknowledged else None
-
-
 def _is_aborted_by_action(job: GpuJob) -> bool:
-    pending, status = _pending(job), job.status
+    pending, status = pending_request(job.spec, job.status), job.status
     if pending and Action(pending.action) is Action.RESUME_JOB:
         return False
-    return bool(status and status.phase in _ABORTED and status.reason != SUSPENDED)
-
-
-def _coming_phase(job: GpuJob) -> Phase:
-    """The phase once the controller has read the spec, which it may be too busy or down to do."""
-    status = job.status
-    phase = status.phase if status else Phase.PENDING
-    if status and status.revision != Job(job).revision:
-        phase = Phase.RESTARTING
-    if job.spec.suspend and phase.is_active:
-        phase = Phase.ABORTING
-    elif status and not job.spec.suspend and phase in _ABORTED and status.reason == SUSPENDED:
-        phase = Phase.RESTARTING
-    pending = _pending(job)
-    if pending and not (job.spec.suspend and Action(pending.action) is Action.RESUME_JOB):
-        phase = ON_ACTION[phase].get(Action(pending.action), phase)
-    return phase
+    return bool(status and status.phase in ABORTED_PHASES and status.reason != SUSPENDED)
 
 
 def _refusal(verb: str, job: GpuJob) -> ActionRefused:
-    coming, phase = _coming_phase(job), job.status.phase if job.status else Phase.PENDING
+    coming, phase = coming_phase(job), job.status.phase if job.status else Phase.PENDING
     why = f"it is {phase}" if coming is phase else f"it is about to be {coming}"
-    if coming in _ABORTED:
+    if coming in ABORTED_PHASES:
         why = f"it is {'suspended' if job.spec.suspend else 'aborted'}; resume it instead"
     elif coming.is_active:
         why += ", not suspended or aborted"

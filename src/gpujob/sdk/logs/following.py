@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
+from gpujob.api.facts.ranks import task_and_index
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure
@@ -112,10 +113,10 @@ class _Follower:
     def _notice(self, pod: LoggingPod) -> None:
         readers = self._readers.setdefault(pod.uid, {})
         if pod.has_succeeded and pod.containers:
-            self._succeeded.add((pod.containers[0].source.attempt, pod.name))
+            self._succeeded.add((pod.attempt, pod.name))
         for container in pod.containers:
             if container.name in readers:
-                readers[container.name].advance(container.progress)
+                readers[container.name].advance(container.state)
             elif self._selection.has_source(container.source):
                 tail = None if self._listed else self._selection.tail
                 reader = Reader(self._client, self._job, pod, container, self._selection, tail)
@@ -123,7 +124,10 @@ class _Follower:
                 self._items.add(reader.follow())
 
     def _has_seen_all_pods(self, job: GpuJob) -> bool:
-        """Which spares a sweep a list of pods for each of its jobs."""
+        """Whether the watch has shown every pod of a job that is over.
+
+        If so they need not be listed again, which saves a sweep one list for each job.
+        """
         if job.resource_version == self._job.resource_version:
             return True  # It was read before the pods were listed.
         latest = job.status.attempt if job.status else 0
@@ -154,7 +158,7 @@ class _Follower:
             and (reader.pod.is_supervised or reader.source.attempt == failure.attempt)
             and (reader.pod.created or failure.time) <= failure.time
         ]
-        stopped = [reader for reader in readers if reader.progress.stopped or reader.is_closed]
+        stopped = [reader for reader in readers if reader.state.stopped or reader.is_closed]
         await _drain(stopped)
         if readers and all(reader.has_read_all for reader in stopped):
             return []
@@ -183,9 +187,9 @@ class _Follower:
 
 async def _drain(readers: list[Reader]) -> list[Gap]:
     async def drain(reader: Reader) -> Gap | None:
-        if not reader.progress.stopped:
+        if not reader.state.stopped:
             await reader.drain(_RUNNING_PATIENCE_SECONDS)
-        if reader.progress.stopped and not await reader.drain(_STOPPED_PATIENCE_SECONDS):
+        if reader.state.stopped and not await reader.drain(_STOPPED_PATIENCE_SECONDS):
             return Gap(reader.source, "its node does not answer")
         return None
 
@@ -193,9 +197,11 @@ async def _drain(readers: list[Reader]) -> list[Gap]:
 
 
 def _source_of(stored: GpuJob, failure: Failure) -> Source | None:
-    """For a pod that came and went unseen. Its RANK went with it, so its index stands in."""
-    job = Job(stored)
-    suffix = failure.pod.rpartition("-")[2]
-    index = int(suffix) if suffix.isdecimal() and failure.pod != job.name else 0
-    task = next((task for task in job.tasks if job.pod_name(task, index) == failure.pod), None)
-    return Source(job.name, failure.pod, task, index, index, failure.attempt) if task else None
+    """The source of a pod that came and went unseen.
+
+    If a plugin numbered it, its rank went with it, and its index stands in.
+    """
+    if not (place := task_and_index(Job(stored), failure.pod)):
+        return None
+    task, index = place
+    return Source(stored.name, failure.pod, task, index, index, failure.attempt)

@@ -1,13 +1,16 @@
-"""As much of a pod as reading its logs takes."""
+"""Lists and watches a job's pods, keeping only what reading their logs needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from gpujob.api import names
+from gpujob.api.facts.ranks import rank_of
+from gpujob.api.job import Job
 from gpujob.api.model import Model
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.kube import PODS, Client
@@ -16,8 +19,8 @@ from gpujob.sdk.jobs.reading import batches, pod_scope
 from gpujob.sdk.logs.lines import Source
 
 
-class Progress(NamedTuple):
-    """How far a container has come. It only grows, so a stale view of the pod is harmless."""
+class ContainerState(NamedTuple):
+    """How far a container has come. A later state compares greater, so a stale one is ignored."""
 
     restarts: int
     stopped: bool
@@ -29,7 +32,7 @@ class Container:
 
     name: str
     source: Source
-    progress: Progress
+    state: ContainerState
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,7 @@ class LoggingPod:
     is_supervised: bool = False
     """Whether it restarts in place, so that one log holds several attempts."""
     has_succeeded: bool = False
+    attempt: int = 0
 
 
 class _Variable(Model, frozen=True):
@@ -85,7 +89,8 @@ _decode = msgspec.json.Decoder(_Pod).decode
 def watch_pods(client: Client, batch: Sequence[GpuJob]) -> Watcher[LoggingPod]:
     """The stream also has other pods, such as those of an earlier job with the same name."""
     namespace, labels = pod_scope(batch)
-    return Watcher(client, PODS, _read, namespace=namespace, label_selector=labels)
+    read = partial(read_logging_pod, jobs=_by_name(batch))
+    return Watcher(client, PODS, read, namespace=namespace, label_selector=labels)
 
 
 async def list_pods(client: Client, job: GpuJob) -> list[LoggingPod]:
@@ -98,10 +103,11 @@ async def list_pods_of(client: Client, jobs: Sequence[GpuJob]) -> dict[str, list
     for batch in batches(jobs):
         owned: dict[str, list[LoggingPod]] = {job.uid: [] for job in batch}
         namespace, labels = pod_scope(batch)
+        read = partial(read_logging_pod, jobs=_by_name(batch))
         async for page in client.pages(
             PODS, namespace=namespace, label_selector=labels, into=msgspec.Raw
         ):
-            for pod in map(_read, page.items):
+            for pod in map(read, page.items):
                 for owner in filter(owned.__contains__, pod.owners):
                     owned[owner].append(pod)
         found |= owned
@@ -110,14 +116,21 @@ async def list_pods_of(client: Client, jobs: Sequence[GpuJob]) -> dict[str, list
 
 async def get_pod(client: Client, pod: LoggingPod) -> LoggingPod:
     """Whichever pod has this one's name now."""
-    return _read(await client.get(PODS, pod.name, namespace=pod.namespace, into=msgspec.Raw))
+    data = await client.get(PODS, pod.name, namespace=pod.namespace, into=msgspec.Raw)
+    return read_logging_pod(data, {})
 
 
-def _read(data: msgspec.Raw) -> LoggingPod:
+def read_logging_pod(data: msgspec.Raw, jobs: Mapping[str, Job]) -> LoggingPod:
+    """`jobs`, by name, tell how ranks are numbered. A pod of any other job gets its index."""
     pod = _decode(data)
     metadata, status = pod.metadata, pod.status
+    job = jobs.get(metadata.labels.get(names.JOB_LABEL, ""))
     containers = (
-        Container(c.name, _source(pod, c.name), Progress(c.restart_count, "running" not in c.state))
+        Container(
+            c.name,
+            _source(pod, c.name, job),
+            ContainerState(c.restart_count, "running" not in c.state),
+        )
         for c in status.init_container_statuses + status.container_statuses
         if "running" in c.state or "terminated" in c.state or "terminated" in c.last_state
     )
@@ -131,23 +144,28 @@ def _read(data: msgspec.Raw) -> LoggingPod:
         containers=tuple(containers),
         is_supervised=names.ORDER_ANNOTATION in metadata.annotations,
         has_succeeded=status.phase == "Succeeded",
+        attempt=_number(metadata.labels.get(names.ATTEMPT_LABEL, "")),
     )
 
 
-def _source(pod: _Pod, container: str) -> Source:
-    labels, first = pod.metadata.labels, pod.spec.containers[0]
-    variables = {variable.name: variable.value for variable in first.env}
-    index = _number(labels.get(names.INDEX_LABEL, ""), 0)
+def _by_name(batch: Sequence[GpuJob]) -> dict[str, Job]:
+    return {job.name: Job(job) for job in batch}
+
+
+def _source(pod: _Pod, container: str, job: Job | None) -> Source:
+    labels, (main, *_) = pod.metadata.labels, pod.spec.containers
+    variables = {variable.name: variable.value for variable in main.env}
+    index = _number(labels.get(names.INDEX_LABEL, ""))
     return Source(
         job=labels.get(names.JOB_LABEL, ""),
         pod=pod.metadata.name,
         task=labels.get(names.TASK_LABEL, ""),
         index=index,
-        rank=_number(variables.get("RANK", ""), index),
-        attempt=_number(labels.get(names.ATTEMPT_LABEL, ""), 0),
-        container="" if container == first.name else container,
+        rank=rank_of(job, index, variables) if job else index,
+        attempt=_number(labels.get(names.ATTEMPT_LABEL, "")),
+        container="" if container == main.name else container,
     )
 
 
-def _number(text: str, default: int) -> int:
-    return int(text) if text.isdecimal() else default
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0

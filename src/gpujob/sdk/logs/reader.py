@@ -12,7 +12,7 @@ from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.connection import Connector, PodGone, Silence
 from gpujob.sdk.logs.cursor import UNSTAMPED, Line
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection
-from gpujob.sdk.logs.pods import Container, LoggingPod, Progress
+from gpujob.sdk.logs.pods import Container, ContainerState, LoggingPod
 
 _TRIES = 4  # Before a failure is reported. A kubelet often refuses a log in its first moments.
 _LONGEST_PAUSE_SECONDS = 5
@@ -31,7 +31,7 @@ class Reader:
     ) -> None:
         self.pod = pod
         self.source = container.source
-        self.progress = container.progress
+        self.state = container.state
         self.is_closed = False
         self.recent: deque[str] = deque(maxlen=_REMEMBERED_LINES)
         self._log = Connector(client, pod, container.name, tail, selection.redraws, selection.since)
@@ -45,9 +45,9 @@ class Reader:
         """As far as can be told: there were lines, and their connection was not broken."""
         return self._log.ended_cleanly and bool(self.recent)
 
-    def advance(self, progress: Progress) -> None:
-        if progress > self.progress:
-            self.progress = progress
+    def advance(self, state: ContainerState) -> None:
+        if state > self.state:
+            self.state = state
             self._log.expect_end()
             self._idle.clear()
             self._news.set()
@@ -85,16 +85,16 @@ class Reader:
 
     async def follow(self) -> AsyncGenerator[list[LogLine] | Gap]:
         """All that the container prints, until its pod is deleted or the reader is closed."""
-        cursor, backoff, failures, restarts = self._log.cursor, Backoff(), 0, self.progress.restarts
+        cursor, backoff, failures, restarts = self._log.cursor, Backoff(), 0, self.state.restarts
         with suppress(PodGone):
             while not self.is_closed:
                 self._news.clear()
-                progress, since = self.progress, cursor.since
+                state, since = self.state, cursor.since
                 try:
-                    async with aclosing(self._catch_up(progress.restarts > restarts)) as batches:
+                    async with aclosing(self._catch_up(state.restarts > restarts)) as batches:
                         async for lines in batches:
                             yield self._selected(lines)
-                    failures, restarts = 0, progress.restarts
+                    failures, restarts = 0, state.restarts
                 except Silence:
                     continue
                 except Forbidden:
@@ -106,7 +106,7 @@ class Reader:
                 backoff = backoff if cursor.since == since else Backoff()
                 pause: float | None = min(backoff.next_delay(), _LONGEST_PAUSE_SECONDS)
                 # Proxies end streams too. Only one opened after the container stopped is whole.
-                if progress.stopped and not failures:
+                if state.stopped and not failures:
                     yield self._selected(cursor.finish())
                     pause = None
                 if (pause is None or failures >= _TRIES) and not self._news.is_set():

@@ -65,7 +65,7 @@ class _Follower:
         return self._job.uid in pod.owners and any(
             (each.source.task, each.source.index) == (self._rank.task, self._rank.index)
             and each.name == self._rank.container
-            and not each.progress.stopped
+            and not each.state.stopped
             for each in pod.containers
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gpujob.api.facts.ranks import known_rank
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
@@ -84,17 +85,17 @@ def ranks_of(
             place = each.source.task, each.source.index
             numbers[place] = each.source.rank
             is_meant = each.name == container if container else not each.source.container
-            if is_meant and not each.progress.stopped:
+            if is_meant and not each.state.stopped:
                 running[place] = pod.name, each.name
-    by_index = all(number == index for (_, index), number in numbers.items())
+    view = Job(job)
     return [
         Rank(
             name,
             index,
-            numbers.get((name, index), index if by_index else None),
+            numbers.get((name, index), known_rank(view, index)),
             *running.get((name, index), ()),
         )
-        for name, each in Job(job).tasks.items()
+        for name, each in view.tasks.items()
         for index in range(each.replicas)
         if name == (task or name)
     ]

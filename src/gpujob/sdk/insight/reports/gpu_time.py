@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from gpujob.api.facts.gpu_time import gpu_seconds
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import GpuSeconds, Status
@@ -25,33 +26,28 @@ class GpuTime(Result, frozen=True):
 
 
 def gpu_time(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuTime:
-    """`pods` are those of the current attempt. Without them, its time is estimated."""
+    """What the status has counted, plus what the current attempt's `pods` hold.
+
+    With None for `pods`, as when the user may not list them, that part is an estimate.
+    """
     if not (status := job.stored.status):
         return GpuTime()
-    ended = status.gpu_seconds or GpuSeconds(0, 0)
-    going_on = 0.0
-    if status.phase.is_active:
-        going_on = _estimate(job, status, now) if pods is None else _held(job, status, pods, now)
-    return GpuTime(ended.total - ended.lost + round(going_on), ended.lost)
+    counted, held = status.gpu_seconds or GpuSeconds(0, 0), 0
+    if status.phase.is_active and pods is None:
+        held = sum(t.running * gpu_seconds(job, status, t.name, None, now) for t in status.tasks)
+    elif status.phase.is_active and pods:
+        held = sum(gpu_seconds(job, status, p.task, p, now) for p in _uncounted(job, status, pods))
+    return GpuTime(counted.total - counted.lost + held, counted.lost)
 
 
-def _held(job: Job, status: Status, pods: Sequence[Pod], now: datetime) -> float:
+def _uncounted(job: Job, status: Status, pods: Sequence[Pod]) -> list[Pod]:
+    """The pods whose time the controller has yet to add to the status."""
     counted = {
         t.name: parse_indexes(f"{t.succeeded_indexes},{t.failed_indexes},{t.replacing_indexes}")
         for t in status.tasks
     }
-    return sum(
-        job.gpus_per_pod[pod.task]
-        * _seconds(pod.started, pod.ended if pod.has_ended else None, now)
+    return [
+        pod
         for pod in pods
         if pod.index < job.tasks[pod.task].replicas and pod.index not in counted.get(pod.task, ())
-    )
-
-
-def _estimate(job: Job, status: Status, now: datetime) -> float:
-    gpus = sum(task.running * job.gpus_per_pod.get(task.name, 0) for task in status.tasks)
-    return gpus * _seconds(status.running_time, None, now)
-
-
-def _seconds(start: datetime | None, end: datetime | None, now: datetime) -> float:
-    return max(0.0, ((end or now) - start).total_seconds()) if start else 0.0
+    ]

@@ -1,10 +1,12 @@
 """Everything that `why` knows about a job and its surroundings, at one moment."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from gpujob.api.facts.dependencies import unmet_dependencies
 from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -129,18 +131,13 @@ class Snapshot:
 
     def awaited(self, task: TaskSpec) -> dict[str, int]:
         """The tasks that hold this one back, each with how many of its pods meet the condition."""
-        if not (rule := task.depends_on) or self.created.get(task.name):
+        if not task.depends_on or self.created.get(task.name):
             return {}
-        good = {name: self._good_pods(name, rule.condition) for name in rule.name}
-        unmet = {name: n for name, n in good.items() if n < self.job.tasks[name].minimum}
-        return {} if rule.iteration == "any" and len(unmet) < len(good) else unmet
-
-    def _good_pods(self, task: str, condition: str) -> int:
-        stored = next((stored for stored in self.status.tasks if stored.name == task), None)
-        if not stored or condition == "Succeeded":
-            return stored.succeeded if stored else 0
-        ready = sum(pod.ready for pod in self.running if pod.task == task)
-        return stored.succeeded + (stored.running if self.pods is None else ready)
+        succeeded = Counter({stored.name: stored.succeeded for stored in self.status.tasks})
+        ready = Counter(pod.task for pod in self.running if pod.ready)
+        if self.pods is None:
+            ready = Counter({stored.name: stored.running for stored in self.status.tasks})
+        return unmet_dependencies(self.job, task, succeeded.__getitem__, ready.__getitem__)
 
     def since(self, time: datetime) -> str:
         return duration(self.now - time)
