@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gpujob.api.facts.progress_lines import read_line
 from gpujob.cli.screens.progress import progress_screen, write_csv
 from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.insight import Progress
-from gpujob.sdk.insight.progress.formats import read_line
 from gpujob.sdk.insight.progress.tracker import MOST_POINTS, Tracker
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

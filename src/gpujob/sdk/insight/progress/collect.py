@@ -8,12 +8,12 @@ from datetime import datetime
 
 import msgspec
 
+from gpujob.api.facts.progress_lines import LONGEST_LINE, read_line
 from gpujob.api.names import PARAMETERS_ANNOTATION
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.insight.findings import Result
-from gpujob.sdk.insight.progress.formats import LONGEST_LINE, read_line
 from gpujob.sdk.insight.progress.tracker import Point, Tracker
 from gpujob.sdk.logs import kept
 from gpujob.sdk.logs.cursor import UNSTAMPED

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from gpujob.api.facts.progress_lines import Reading, is_well_known
 from gpujob.sdk.insight.findings import Result
-from gpujob.sdk.insight.progress.formats import Reading, is_well_known
 
 MOST_POINTS = 2000
 _MOST_METRICS = 64
