@@ -40,11 +40,7 @@ def test_a_pod_gets_no_credentials_and_no_container():
     )
     assert plain.keys() == supervised.keys()
     [before], [after] = plain["containers"], supervised["containers"]
-    assert {key for key in after if after[key] != before.get(key)} == {
-        "command",
-        "env",
-        "volumeMounts",
-    }
+    assert {key for key in after if after[key] != before.get(key)} == {"env", "volumeMounts"}
     assert after["command"][-2:] == ["torchrun", "train.py"]
     assert "serviceAccountToken" not in json.dumps(supervised)
 

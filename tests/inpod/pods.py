@@ -8,14 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-from gpujob.inpod import supervisor
+from gpujob import inpod
+from gpujob.inpod.launch import FIRST_ORDER_VARIABLE, UID_VARIABLE, Launch
 from gpujob.inpod.supervisor import protocol
 
 KEY = b"the job's key"
-_PARENT = Path(supervisor.__file__).parent.parent
-_PROGRAM = (
-    f"import sys; sys.path.append({str(_PARENT)!r}); from supervisor.main import main; main()"
-)
+BOOTSTRAP = Path(inpod.__file__).with_name("bootstrap.py")
 
 
 def until(condition, seconds=120):
@@ -32,28 +30,33 @@ def free_port():
 
 
 class Pod:
-    def __init__(self, folder, command, *, port, index=0, preload=(), env=None, cwd=None):
+    def __init__(self, folder, command, *, port, index=0, preload=(), env=None, cwd=None, **fields):
+        """`fields` are those of its launch."""
         self._folder = folder = folder / f"pod-{index}"
         (folder / "orders").mkdir(parents=True)
         (folder / "key").write_bytes(KEY)
-        settings = {
-            "task": "worker",
-            "index": index,
-            "isHub": index == 0,
-            "hub": ["127.0.0.1", port],
-            "key": str(folder / "key"),
-            "order": str(folder / "orders/order"),
-            "terminationLog": str(folder / "termination-log"),
-            "preload": preload,
+        launch = Launch(
+            is_supervised=True,
+            task="worker",
+            pod_index=index,
+            is_hub=index == 0,
+            hub_host="127.0.0.1",
+            hub_port=port,
+            key_file=str(folder / "key"),
+            order_file=str(folder / "orders/order"),
+            termination_log=str(folder / "termination-log"),
+            preload=preload,
+        )._replace(**fields)
+        variables = launch.variables() | {
+            FIRST_ORDER_VARIABLE: self.order(0),
+            UID_VARIABLE: f"uid-{index}",
         }
-        variables = {
-            protocol.SETTINGS_VARIABLE: json.dumps(settings),
-            protocol.FIRST_ORDER_VARIABLE: self.order(0),
-            protocol.UID_VARIABLE: f"uid-{index}",
-        }
+        entry = [sys.executable, "-E", "-s", "-S", BOOTSTRAP]
+        if launch.code or launch.setup:
+            entry = ["sh", BOOTSTRAP.with_suffix(".sh")]
         with (folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _PROGRAM, *command],
+                [*entry, *command],
                 env=environment(0) | variables | (env or {}),
                 cwd=cwd or folder.parent,
                 stdin=subprocess.DEVNULL,

@@ -1,6 +1,5 @@
 """What is put in front of a command, run here as a kubelet would run it."""
 
-import json
 import os
 import signal
 import subprocess
@@ -21,16 +20,6 @@ HOOK = str(Path(hook.__file__).parent)
 WAIT = "print('up', flush=True); time.sleep(60)"
 
 
-def objects(command, **fields):
-    return list(gpujob.render(gpujob.job(command, name="job", **fields)))
-
-
-def command_in_pod(command, **fields):
-    (pod,) = (o for o in objects(command, **fields) if o["kind"] == "Pod")
-    words = pod["spec"]["containers"][0]["command"]
-    return [word.replace("$$", "$").replace("/etc/gpujob-hook", HOOK) for word in words]
-
-
 @contextmanager
 def running(code, lines=1, **env):
     """Under a shell, whose id is yielded, once the program has printed so many lines."""
@@ -42,33 +31,6 @@ def running(code, lines=1, **env):
             yield sh.pid
         finally:
             os.killpg(sh.pid, signal.SIGKILL)
-
-
-@pytest.mark.parametrize("front", [[], ["sh", "-c", 'exec "$@"', "sh"]], ids=["python", "shell"])
-def test_the_image_keeps_its_path_and_its_own_sitecustomize(front, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("whose = 'theirs'")
-    show = "import json, sitecustomize as s, sys; print(json.dumps([s.whose, sys.path, sys.argv]))"
-    show += "; assert 'gpujob_hook' in sys.modules"
-    words = ["$HOME", "a b", "", "é"]
-    command = command_in_pod([*front, sys.executable, "-c", show, *words], plugins=["pytorch"])
-    shown = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    whose, path, arguments = json.loads(shown)
-    assert (whose, path[:2], arguments[1:]) == ("theirs", ["", str(tmp_path)], words)
-
-
-def test_without_python_the_command_runs_all_the_same(tmp_path):
-    command = command_in_pod(["/bin/sh", "-c", "exit 7"], stop_signal="USR1")
-    ran = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
-    assert (ran.returncode, "spec.stop needs Python" in ran.stderr) == (7, True)
-
-
-@pytest.mark.parametrize(
-    ("command", "fields"),
-    [(["python", "train.py"], {}), (["/trainer"], {"plugins": ["pytorch"], "stall_timeout": "1m"})],
-)
-def test_a_job_that_did_not_ask_or_may_have_no_shell_is_left_alone(command, fields):
-    assert command_in_pod(command, **fields) == command
-    assert "job-hook" not in [o["metadata"]["name"] for o in objects(command, **fields)]
 
 
 def test_ranks_are_told_from_launchers_and_from_their_own_workers():

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from gpujob.api.pods.placement import Placement
 from gpujob.api.pods.record import PodReason
-from gpujob.inpod.supervisor.protocol import NO_PYTHON
 from tests.lifecycle.in_place_world import IN_PLACE, SupervisedWorld
 from tests.lifecycle.test_histories import FlakyController, Harm, check_at_rest, random_edit
 from tests.support.specs import BASIC, on, short, task
@@ -120,7 +119,7 @@ def test_a_pod_that_ended_before_its_new_label_came_has_no_part_in_that_attempt(
 @pytest.mark.parametrize(
     "why",
     [
-        PodReason("Error", exit_codes=(NO_PYTHON,)),
+        PodReason("NoPython", exit_codes=(1,)),
         PodReason("StartError", 'exec: "sh": executable file not found in $PATH', None, (128,)),
     ],
 )

@@ -3,6 +3,7 @@
 import re
 
 from gpujob.api.validation.document import parse_job
+from gpujob.inpod.launch import command_start
 from gpujob.manifests import JobManifests
 
 
@@ -72,12 +73,9 @@ class Rendered:
         return self.pod(task, index).containers[0]
 
     def command(self, task):
-        """Less the program that puts gpujob's hook on PYTHONPATH, if there is one."""
+        """Less gpujob's bootstrap, if there is one."""
         words = self.container(task)["command"]
-        for at, word in enumerate(words):
-            if "/etc/gpujob-hook" in word:
-                return words[at + 1 + (words[at + 1] == "gpujob") :]
-        return words
+        return words[command_start(words) :]
 
     def env(self, task, index=0):
         return self.env_of(self.container(task, index))

@@ -18,7 +18,7 @@ from gpujob.api.reasons.diagnoses import GPU_FAULT
 from gpujob.api.reasons.messages import describe_fallback
 from gpujob.api.types.recovery import Fallback, InPlace, Order
 from gpujob.api.types.stop import NOTHING_TO_SAVE
-from gpujob.inpod.supervisor.protocol import EXIT, HOLD, NO_PYTHON, RUN
+from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN
 from gpujob.lifecycle import creation
 from gpujob.lifecycle.plan import JobEvent
 from gpujob.lifecycle.status_draft import StatusDraft
@@ -181,7 +181,7 @@ def _cannot_be_supervised(pod: Pod) -> bool:
     if not (pod.order and (why := pod.failure)) or pod.is_parked or pod.order.since:
         return False
     has_no_shell = why.reason == "StartError" and _NO_SUCH_PROGRAM.search(why.message)
-    return bool(has_no_shell) or why.exit_codes == (NO_PYTHON,)
+    return bool(has_no_shell) or why.reason == Fallback.NO_PYTHON
 
 
 def _was_relabelled(draft: StatusDraft, pod: Pod) -> bool:

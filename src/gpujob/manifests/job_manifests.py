@@ -13,7 +13,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.validation.checks import late_mistakes
 from gpujob.api.validation.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
-from gpujob.manifests import hooks, pods, supervision, volumes, workdir
+from gpujob.manifests import launch, pods, supervision, volumes
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.registry import load_plugins
@@ -38,15 +38,15 @@ class JobManifests:
             or any(system.fixes_membership(job) for system in admissions(job))
         )
         self.job = replace(job, fixed_membership=fixed, servers=servers)
-        if not self.mistakes and len(self._without_workdir) == len(job.tasks):
-            self.mistakes += self._without_workdir
+        if not self.mistakes and len(self._tasks_left_out) == len(job.tasks):
+            self.mistakes += self._tasks_left_out
 
     @cached_property
     def warnings(self) -> list[Mistake]:
         """What will not go as the user may expect, in a job that has no `mistakes`."""
         return [
             *spec_warnings(self.job),
-            *self._without_workdir,
+            *self._tasks_left_out,
             *self._ask_plugins(lambda plugin: plugin.warnings()),
         ]
 
@@ -66,9 +66,8 @@ class JobManifests:
             except Exception as error:
                 raise InvalidJob(_crash(name, error)) from error
         if order := first_order(self.job, attempt, in_place):
-            supervision.wrap(self.job, pod, order)
-        hooks.wrap(self.job, pod, in_place)
-        workdir.wrap(self.job, pod)
+            supervision.give_first_order(self.job, pod, order)
+        launch.wrap(self.job, pod, in_place)
         pods.finish(self.job, pod, avoided_nodes)
         return pod
 
@@ -82,7 +81,7 @@ class JobManifests:
         found = [
             *volumes.claims(self.job),
             *supervision.objects(self.job),
-            *hooks.objects(self.job),
+            *launch.objects(self.job),
         ]
         for name, plugin in self._plugins.items():
             try:
@@ -113,8 +112,8 @@ class JobManifests:
                 self.mistakes.append(_crash(name, error))
 
     @cached_property
-    def _without_workdir(self) -> list[Mistake]:
-        return list(workdir.tasks_left_out(self.job, lambda task: self.draft(task, 0)))
+    def _tasks_left_out(self) -> list[Mistake]:
+        return list(launch.tasks_left_out(self.job, lambda task: self.draft(task, 0)))
 
     def _ask_plugins(self, ask: Callable[[Plugin], Iterable[str]]) -> Iterator[Mistake]:
         for name, plugin in self._plugins.items():

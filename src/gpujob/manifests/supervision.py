@@ -1,68 +1,38 @@
-"""Puts a supervisor in front of a pod's command, and makes the objects that carry it there."""
+"""What restarting in place needs beside the launch: a pod's orders, the job's key and its hub."""
 
 import base64
 import secrets
 from collections.abc import Iterator
-from functools import cache
-from importlib.resources import files
 
 import msgspec
 from msgspec.structs import replace
 
 from gpujob.api import names
-from gpujob.api.draft import PodDraft, SideObject, literal
+from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job, main_container
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.types.recovery import Order
 from gpujob.inpod.supervisor import protocol
+from gpujob.manifests.launch import hub_name, key_name, launch_of
 from gpujob.plugins.commands import command_of
 
+__all__ = ["give_first_order", "key_name", "marks", "objects", "shapes"]
+
 _LONGEST_ORDER = 100 * 1024  # It is a variable too, and Linux allows one 128 KiB.
-_ORDER_FIELD = f"metadata.annotations['{names.ORDER_ANNOTATION}']"
-# Any Python can read this much, and so say that it is too old.
-_PROGRAM = f"""\
-import sys
-sys.path = [entry for entry in sys.path if entry] + ["{protocol.PROGRAM_FOLDER}"]
-try:
-    assert sys.version_info >= (3, 9)
-    from {protocol.PACKAGE}.main import main
-except (AssertionError, ImportError):
-    sys.exit({protocol.NO_PYTHON})
-main()
-"""
-_FIND_PYTHON = (
-    f'for p in python3 python; do command -v $p >/dev/null && exec $p "$@"; done; '
-    f"exit {protocol.NO_PYTHON}"
-)
 
 
-def wrap(job: Job, pod: PodDraft, order: Order) -> None:
-    """Runs after the plugins, since an order repeats the variables that may change."""
+def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
+    """Runs after the plugins and before the launch: an order repeats what may change."""
     container = pod.containers[0]
     if not container.get("command"):  # A plugin's doing.
         return
-    order = replace(order, shape=shapes(job)[pod.task.name])
+    order = replace(order, shape=_shape(job, pod.task.name))
     text = _encode(msgspec.to_builtins(order) | _what_may_change(pod, container))
     if len(text) > _LONGEST_ORDER:
         problem = "InPlace allows 100 KiB for the command and variables that depend on the job"
         raise InvalidJob(Mistake(("spec", "recovery", "mode"), problem))
     pod.annotations[names.ORDER_ANNOTATION] = text
-
-    program = container["command"][0]
-    is_python = protocol.PYTHON.fullmatch(program.rpartition("/")[2])
-    python = [program] if is_python else ["sh", "-c", literal(_FIND_PYTHON), "sh"]
-    container["command"] = [*python, "-E", "-s", "-S", "-c", _PROGRAM, *container["command"]]
-    container["env"] = [
-        *container.get("env", ()),
-        {"name": protocol.SETTINGS_VARIABLE, "value": literal(_settings(job, pod, container))},
-        _from_field(protocol.FIRST_ORDER_VARIABLE, _ORDER_FIELD),
-        _from_field(protocol.UID_VARIABLE, "metadata.uid"),
-    ]
-    for volume, folder in _volumes(job):
-        pod.add_volume(volume, {"mountPath": folder, "readOnly": True}, [container])
-    # A node refreshes volumes in their order, and a restart waits for this one.
-    pod.spec["volumes"].insert(0, pod.spec["volumes"].pop())
 
 
 def marks(order: Order, pod: PodDraft | None = None) -> Object:
@@ -75,14 +45,17 @@ def marks(order: Order, pod: PodDraft | None = None) -> Object:
 
 def shapes(job: Job) -> dict[str, str]:
     """By task. A pod of another shape is not what a new one would be, and does not stay."""
-    shared = [job.spec.priority_class_name, hub(job), _version()]
-    return {name: fingerprint([shared, task.template]) for name, task in job.tasks.items()}
+    return {name: _shape(job, name) for name in job.tasks}
+
+
+def _shape(job: Job, task: str) -> str:
+    shared = [job.spec.priority_class_name, hub(job), protocol.VERSION]
+    return fingerprint([shared, job.tasks[task].template, launch_of(job, task).variables()])
 
 
 def objects(job: Job) -> Iterator[SideObject]:
     if first_order(job, 0, None) is None:
         return
-    yield program(job)
     yield SideObject(_object("Secret", key_name(job)), generate=_new_key)
     if job.replicas > 1:
         task, index = hub(job)
@@ -92,42 +65,7 @@ def objects(job: Job) -> Iterator[SideObject]:
             names.INDEX_LABEL: str(index),
         }
         spec = {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": True}
-        yield SideObject(_object("Service", _hub_name(job), spec=spec))
-
-
-def program(job: Job) -> SideObject:
-    return SideObject(_object("ConfigMap", _program_name(job), data=_sources()))
-
-
-def program_source(job: Job) -> Object:
-    """For a projected volume at `PROGRAM_FOLDER`."""
-    items = [{"key": name, "path": f"{protocol.PACKAGE}/{name}"} for name in _sources()]
-    return {"configMap": {"name": _program_name(job), "items": items}}
-
-
-def key_name(job: Job) -> str:
-    return f"{job.name}-supervisor"
-
-
-def _program_name(job: Job) -> str:
-    """An upgrade must not change the files under a supervisor that runs."""
-    return f"{job.name}-supervisor-{_version()}"
-
-
-def _hub_name(job: Job) -> str:
-    """A job's own name need not be fit for a Service."""
-    return f"supervisor-{fingerprint([job.name, job.uid])}"
-
-
-@cache
-def _sources() -> dict[str, str]:
-    entries = sorted(files("gpujob.inpod.supervisor").iterdir(), key=lambda entry: entry.name)
-    return {entry.name: entry.read_text() for entry in entries if entry.name.endswith(".py")}
-
-
-@cache
-def _version() -> str:
-    return fingerprint(_sources())
+        yield SideObject(_object("Service", hub_name(job), spec=spec))
 
 
 def _new_key() -> Object:
@@ -136,30 +74,6 @@ def _new_key() -> Object:
 
 def _object(kind: str, name: str, **parts: object) -> Object:
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **parts}
-
-
-def _volumes(job: Job) -> Iterator[tuple[Object, str]]:
-    sources = [program_source(job), {"secret": {"name": key_name(job)}}]
-    yield {"name": "gpujob-supervisor", "projected": {"sources": sources}}, protocol.PROGRAM_FOLDER
-    order = {"path": protocol.ORDER_FILE, "fieldRef": {"fieldPath": _ORDER_FIELD}}
-    yield {"name": "gpujob-order", "downwardAPI": {"items": [order]}}, protocol.ORDER_FOLDER
-
-
-def _settings(job: Job, pod: PodDraft, container: Object) -> str:
-    preload = job.spec.recovery.preload if job.spec.recovery else None
-    is_hub = (pod.task.name, pod.index) == hub(job)
-    return _encode(
-        {
-            "task": pod.task.name,
-            "index": pod.index,
-            "isHub": is_hub,
-            "hub": ["" if is_hub else _hub_name(job), protocol.HUB_PORT],
-            "key": f"{protocol.PROGRAM_FOLDER}/{protocol.KEY_FILE}",
-            "order": f"{protocol.ORDER_FOLDER}/{protocol.ORDER_FILE}",
-            "terminationLog": container.get("terminationMessagePath") or "/dev/termination-log",
-            "preload": ["torch"] * ("pytorch" in job.spec.plugins) if preload is None else preload,
-        }
-    )
 
 
 def _what_may_change(pod: PodDraft, container: Object) -> Object:
@@ -191,10 +105,6 @@ def _mounted(pod: PodDraft, container: Object) -> dict[str, str]:
         if (source := (entry.get("valueFrom") or {}).get("configMapKeyRef"))
         and source.get("name") in folders
     }
-
-
-def _from_field(name: str, path: str) -> Object:
-    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
 def _encode(value: object) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from gpujob.api.model import Object
-from gpujob.inpod.supervisor.protocol import HOOK_FOLDER, PACKAGE, PYTHON
+from gpujob.inpod.launch import command_start
+from gpujob.inpod.supervisor.protocol import PYTHON
 
 SCRIPT = "a shell script"
 """Stands for a launcher that cannot be seen from outside."""
@@ -34,7 +35,6 @@ _LAUNCHERS = {
     ("ray", "start"): "ray start",
     ("sshd",): "sshd",
 }
-_OUR_PROGRAM = re.compile(rf"from {PACKAGE}\.\w+ import|{re.escape(HOOK_FOLDER)}")
 _LONGEST_NAME = 200
 
 
@@ -98,9 +98,7 @@ def set_command(container: Object, command: Sequence[str]) -> None:
 
 def launches(command: Sequence[str]) -> list[Launch]:
     """In the order in which they are written. Plain Python counts, as the launcher `python`."""
-    # In a finished pod, the user's words follow the programs of the hook and the supervisor.
-    start = max((at + 1 for at, text in enumerate(command) if _OUR_PROGRAM.search(text)), default=0)
-    start += bool(start) and "gpujob" in command[start : start + 1]  # A shell's $0.
+    start = command_start(command)
     return list(_launches([_Word(text, item) for item, text in enumerate(command)][start:]))
 
 

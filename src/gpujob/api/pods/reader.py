@@ -10,9 +10,10 @@ import msgspec
 from gpujob.api import names
 from gpujob.api.facts.supervision import as_supervised
 from gpujob.api.pods.record import Pod, PodPhase, PodReason, Queued
+from gpujob.api.types.recovery import Fallback
 from gpujob.api.types.resource import OwnerReference
 from gpujob.api.types.status import NODE_PRESSURE
-from gpujob.api.types.uploads import failed_step
+from gpujob.api.types.uploads import STEP_MARK, failed_step
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
@@ -273,7 +274,11 @@ def _failure(pod: _Pod) -> PodReason | None:
 
 
 def _reason(exit: _Detail) -> str:
-    return (failed_step(exit.message) or "Error") if exit.reason in ("", "Error") else exit.reason
+    if exit.reason not in ("", "Error"):
+        return exit.reason
+    if exit.message.rstrip().endswith(f"{STEP_MARK}python"):  # The bootstrap found none.
+        return Fallback.NO_PYTHON.value
+    return failed_step(exit.message) or "Error"
 
 
 def _disruption(

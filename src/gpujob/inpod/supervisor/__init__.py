@@ -1,4 +1,1 @@
-"""Runs a pod's command, and runs it again when the controller says so.
-
-This folder reaches the pod as a package of another name, so its imports are relative.
-"""
+"""The supervisor runs a pod's command, and runs it again when the controller says so."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
 import signal
 from pathlib import Path
 
+from ..launch import Launch
 from . import orders, protocol, ranks
 from .launcher import Launcher
 from .peers import log
@@ -18,14 +18,13 @@ _LAUNCHER_PATIENCE_SECONDS = 5
 
 
 class Duties:
-    def __init__(self, launcher: Launcher, env: dict[str, str]) -> None:
-        settings = json.loads(env.pop(protocol.DUTIES_VARIABLE, "{}"))
+    def __init__(self, launcher: Launcher, launch: Launch) -> None:
         self._launcher = launcher
-        self._signal = signal.Signals[settings["signal"]] if "signal" in settings else None
+        self._signal = signal.Signals[launch.stop_signal] if launch.stop_signal else None
         self._stopping: asyncio.Future[None] | None = None
         self._request: object = None
-        if "request" in settings:
-            orders.watch(Path(settings["request"]), self._on_request)
+        if launch.stacks_request:
+            orders.watch(Path(launch.stacks_request), self._on_request)
 
     def stop(self, running: asyncio.Future[int]) -> asyncio.Future[None]:
         """Ask the command to end. The ranks get their signal once, whoever else asks."""

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import signal
 import socket
 from contextlib import suppress
 from pathlib import Path
 
+from ..launch import Launch
 from . import python_command, torchrun
+from .fresh_copy import FreshCopy
 from .peers import log
 from .processes import Processes, send
 
@@ -45,10 +48,14 @@ class Standby:
 
 
 class Launcher:
-    def __init__(self, preload: list[str]) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.processes = Processes()
         self.pid: int | None = None  # The command's, while it runs.
-        self._preload = preload
+        self._launch = launch
+        self._preload = list(launch.preload)
+        self._folder = Path.cwd()
+        renews_code = launch.order_file and launch.code
+        self._code = FreshCopy(Path(launch.code), Path(launch.code_parts)) if renews_code else None
         self._standby: Standby | None = None
         self._ending = 0  # The signal that came before there was a command to take it.
 
@@ -83,9 +90,18 @@ class Launcher:
             for pid in self.standbys:
                 send(pid, signal.SIGKILL)
 
-    async def clear(self) -> None:
-        """End every process but the standby."""
-        await self.processes.kill_all(but=self.standbys)
+    async def clear(self, seconds: float | None = None) -> list[str]:
+        """End every process but the standby, and describe those that outlive `seconds`."""
+        return await self.processes.kill_all(self.standbys, seconds)
+
+    def renew(self) -> bool:
+        """Put the pod's files back for the next attempt. If not, the pod has to be replaced."""
+        with suppress(OSError):
+            Path(self._launch.termination_log).write_bytes(b"")
+        if self._code:
+            self._code.restore()
+            os.chdir(self._folder)
+        return True
 
     async def _run_warm(self, command: list[str], env: dict[str, str]) -> int | None:
         """None if the command has not been started."""
@@ -125,13 +141,14 @@ class Launcher:
         parsed = python_command.parse(command) if self._preload else None
         if parsed is None:
             return None
-        folder = Path(__file__).parent
+        folder = Path(__file__).parents[1]
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         # An expression, so that it leaves no name in `__main__`, which the script will get.
         program = (
             f"__import__('sys').path.append({str(folder.parent)!r});"
-            f"__import__('{folder.name}.standby').standby.main({theirs.fileno()},{self._preload!r})"
+            f"__import__('{folder.name}.supervisor.standby').supervisor.standby"
+            f".main({theirs.fileno()},{self._preload!r})"
         )
         env = torchrun.as_its_workers_start(parsed, env) if parsed.is_torchrun else env
         with theirs:

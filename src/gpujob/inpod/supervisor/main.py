@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..launch import FIRST_ORDER_VARIABLE, UID_VARIABLE, Launch
 from . import orders, protocol
 from .duties import Duties
-from .fresh_copy import FreshCopy
 from .launcher import Launcher
 from .peers import Hub, Member, log
-from .processes import FORWARDED, oom_kills, own_environment
+from .processes import FORWARDED, oom_kills
 from .protocol import Message
 
 _ORDER_PATIENCE_SECONDS = 60
@@ -31,21 +29,18 @@ _MESSAGE_BYTES = 2048
 
 
 class Supervisor:
-    def __init__(self, command: list[str], env: dict[str, str]) -> None:
-        self._settings = settings = json.loads(env.pop(protocol.SETTINGS_VARIABLE))
-        self._uid = env.pop(protocol.UID_VARIABLE)
-        self._order: Message = json.loads(env.pop(protocol.FIRST_ORDER_VARIABLE))
-        code, parts = env.get("GPUJOB_CODE"), env.get("GPUJOB_CODE_PARTS")
-        self._code_copy = FreshCopy(Path(code), Path(parts)) if code and parts else None
-        self._launcher = Launcher(settings["preload"])
-        self._duties = Duties(self._launcher, env)
+    def __init__(self, command: list[str], env: dict[str, str], launch: Launch) -> None:
+        self._launch = launch
+        self._uid = env.pop(UID_VARIABLE)
+        self._order: Message = json.loads(env.pop(FIRST_ORDER_VARIABLE))
+        self._launcher = Launcher(launch)
+        self._duties = Duties(self._launcher, launch)
         self._invocation = orders.Invocation(command, env, self._order)
-        self._folder = Path.cwd()
-        self._termination_log = Path(settings["terminationLog"])
+        self._termination_log = Path(launch.termination_log)
         self._changed = asyncio.Event()
-        kind = Hub if settings["isHub"] else Member
-        key = Path(settings["key"]).read_bytes()
-        self._link = kind(key, self._changed.set, *settings["hub"])
+        kind = Hub if launch.is_hub else Member
+        key = Path(launch.key_file).read_bytes()
+        self._link = kind(key, self._changed.set, launch.hub_host, launch.hub_port)
         self._attempt = -1  # The latest that began here.
         self._code = 128 + signal.SIGTERM.value  # The command's latest.
         self._running: asyncio.Future[int] | None = None
@@ -58,7 +53,7 @@ class Supervisor:
             loop.add_signal_handler(number, self._forward, number)
         loop.add_signal_handler(signal.SIGTERM, self._terminate)
         self._link.follow(self._order)
-        orders.watch(Path(self._settings["order"]), self._on_order)
+        orders.watch(Path(self._launch.order_file), self._on_order)
         linking = asyncio.ensure_future(self._link.run())
         while await self._await_start() and await self._run_attempt():
             pass
@@ -113,8 +108,8 @@ class Supervisor:
 
     async def _await_start(self) -> bool:
         """Nothing of an earlier attempt runs here. Wait until that is so in every pod."""
-        if self._attempt >= 0:
-            self._renew_files()
+        if self._attempt >= 0 and not self._launcher.renew():
+            return False
         while not self._must_exit:
             order = self._order
             if order["step"] == protocol.RUN:
@@ -124,13 +119,6 @@ class Supervisor:
             self._changed.clear()
             await self._changed.wait()
         return False
-
-    def _renew_files(self) -> None:
-        with suppress(OSError):
-            self._termination_log.write_bytes(b"")
-        if self._code_copy:
-            self._code_copy.restore()
-            os.chdir(self._folder)
 
     async def _run_attempt(self) -> bool:
         """Whether another may follow."""
@@ -178,13 +166,5 @@ class Supervisor:
         return self._is_superseded
 
     def _tell(self, attempt: int, **more: object) -> None:
-        place = {"task": self._settings["task"], "index": self._settings["index"]}
+        place = {"task": self._launch.task, "index": self._launch.pod_index}
         self._link.tell({"attempt": attempt, **place, **more})
-
-
-def main() -> None:
-    async def supervise() -> None:
-        # At once: a lookup of the hub's name may be under way in a thread.
-        os._exit(await Supervisor(sys.argv[1:], own_environment()).run())
-
-    asyncio.run(supervise())

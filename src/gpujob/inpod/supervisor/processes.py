@@ -8,6 +8,7 @@ import os
 import re
 import resource
 import signal
+import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -61,14 +62,25 @@ class Processes:
             found += children.pop(pid, [])
         return [pid for pid in found if pid not in but]
 
-    async def kill_all(self, but: Collection[int] = ()) -> None:
-        """Returns once all are reaped, and so have closed their sockets and devices."""
-        pause = _RECHECK_SECONDS
+    async def kill_all(self, but: Collection[int], seconds: float | None = None) -> list[str]:
+        """Kill until all are reaped, and so have closed their sockets and devices.
+
+        A process in a driver or a network file system can survive SIGKILL. After `seconds`, this
+        gives up and describes those that are left.
+        """
+        pause, began = _RECHECK_SECONDS, time.monotonic()
         while living := self.descendants(but):
+            if (
+                seconds is not None
+                and pause > _RECHECK_SECONDS
+                and time.monotonic() - began > seconds
+            ):
+                return list(filter(None, map(_describe, living)))
             for pid in living:
                 send(pid, signal.SIGKILL)
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_RECHECK_SECONDS)
+        return []
 
     def _allow_many_files(self) -> None:
         """The hub has a connection from every pod."""
@@ -82,12 +94,6 @@ class Processes:
                 self._older.discard(ended[0])
                 if (waiter := self._exits.pop(ended[0], None)) and not waiter.done():
                     waiter.set_result(exit_code(ended[1]))
-
-
-def own_environment() -> dict[str, str]:
-    """Not `os.environ`, to which Python may have added a locale."""
-    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    return dict(os.fsdecode(entry).partition("=")[::2] for entry in entries if entry)
 
 
 def send(pid: int, number: int) -> None:
@@ -108,6 +114,14 @@ def oom_kills() -> int:
             if found := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
                 return int(found[1])
     return 0
+
+
+def _describe(pid: int) -> str:
+    """Such as "pid 123 (python, state D)", or nothing if the process has gone."""
+    with suppress(OSError, IndexError):
+        before, _, after = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")
+        return f"pid {pid} ({before.partition('(')[2]}, state {after.split()[0]})"
+    return ""
 
 
 def _parents() -> dict[int, int]:

@@ -14,21 +14,13 @@ from typing import Any
 
 Message = dict[str, Any]
 
-PACKAGE = "gpujob_supervisor"
-HOOK_FOLDER = "/etc/gpujob-hook"
-PROGRAM_FOLDER = "/etc/gpujob-supervisor"
+VERSION = 2
+"""Raise it when a running supervisor could not follow a new controller's orders, or work with a
+new pod's supervisor. The next restart of each job then replaces its pods."""
 KEY_FILE = "key"
-ORDER_FOLDER = "/etc/gpujob-order"
-ORDER_FILE = "order"
-SETTINGS_VARIABLE = "GPUJOB_SUPERVISOR"
-FIRST_ORDER_VARIABLE = "GPUJOB_FIRST_ORDER"
-DUTIES_VARIABLE = "GPUJOB_DUTIES"
-UID_VARIABLE = "GPUJOB_POD_UID"
 HUB_PORT = 23455
 
 PYTHON = re.compile(r"python[\d.]*")
-NO_PYTHON = 199
-"""The exit code of a container whose image cannot run the supervisor."""
 
 # An order's `step`.
 RUN = "Run"

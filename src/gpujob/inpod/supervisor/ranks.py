@@ -26,7 +26,7 @@ _COLLECTIVE = re.compile(
 )
 # DistributedDataParallel waits for its peers in these, if nothing else is called from them.
 _REDUCER = re.compile(r"/torch/(autograd/(graph|__init__)|nn/parallel/distributed)\.py$")
-_SUPERVISOR = "/gpujob_supervisor/"
+_SUPERVISOR = re.compile("inpod/supervisor/|/gpujob_supervisor/")  # The second is an older pod's.
 _PATIENCE_SECONDS = 3
 _POLL_SECONDS = 0.05
 
@@ -90,7 +90,7 @@ def _describe(process: Process, text: str) -> dict[str, Any]:
     frames = []
     # Two may have asked at once.
     for file, line, function in _FRAME.findall(text.replace(_HEADING, "", 1).split(_HEADING)[0]):
-        if _SUPERVISOR in file:  # A warm start must look like a cold one.
+        if _SUPERVISOR.search(file):  # A warm start must look like a cold one.
             break
         frames.append({"file": _plain(file), "line": int(line), "function": _plain(function)})
     files = [str(frame["file"]) for frame in frames]

@@ -1,0 +1,66 @@
+# Starts a pod's command, "$@": unpack, set up, hook, supervise. launch.py describes the variables.
+#
+# The first two steps are here alone, since `setup` is shell text whose exports the command
+# inherits, and may be what installs Python. bootstrap.py takes over if a supervisor is wanted.
+# There is no init container, which would cost seconds and lose what `setup` installs.
+
+# Names the step that failed, for the controller. Steps and this line write to one stream, or the
+# container runtime could put the line before their last ones.
+gpujob_failed() {
+  gpujob_status=$?
+  if [ $gpujob_status = 0 ]; then echo "gpujob: setup called exit"; gpujob_status=1; fi
+  echo "gpujob: failed_step=$gpujob_step"
+  [ -z "$GPUJOB_LAUNCH_IS_LOG_PRIVATE" ] ||
+    echo "gpujob: failed_step=$gpujob_step" > "$GPUJOB_LAUNCH_TERMINATION_LOG"
+  exit $gpujob_status
+}
+gpujob_can_write() { [ -n "$1" ] && mkdir "$1/.gpujob-$$" && rmdir "$1/.gpujob-$$"; } 2>/dev/null
+gpujob_folder=${0%/*}
+trap gpujob_failed EXIT
+trap 'trap - EXIT; exit 143' TERM
+
+if [ "$GPUJOB_LAUNCH_SCRATCH" ]; then
+  gpujob_can_write "${TMPDIR:-/tmp}" || export TMPDIR="$GPUJOB_LAUNCH_SCRATCH"
+  gpujob_can_write "$HOME" ||
+    export HOME="$GPUJOB_LAUNCH_SCRATCH" PATH="$GPUJOB_LAUNCH_SCRATCH/.local/bin:$PATH"
+fi
+
+# Nothing is deleted first, since a claim may be mounted inside the folder. BusyBox ignores -p.
+if [ "$GPUJOB_LAUNCH_CODE" ]; then
+  gpujob_step=unpack
+  (umask 0; cat "$GPUJOB_LAUNCH_CODE_PARTS"/* | tar -xzmpof - -C "$GPUJOB_LAUNCH_CODE") 2>&1 || exit
+  cd "$GPUJOB_LAUNCH_START_IN" 2>&1 || exit
+fi
+
+# It runs in a function, so that it cannot change the command's words. dash lacks `source`, and
+# BusyBox refuses even to parse a function of that name.
+if [ "$GPUJOB_LAUNCH_SETUP" ]; then
+  gpujob_step=setup gpujob_start=$PWD
+  command -v source >/dev/null || eval 'source() { . "$@"; }'
+  gpujob_setup() { eval "$GPUJOB_LAUNCH_SETUP"; }
+  set -e
+  gpujob_setup 2>&1
+  set +eux
+  unset IFS
+  cd "$gpujob_start"
+fi
+
+# The supervisor runs on the command's own Python, if the command names one.
+if [ "$GPUJOB_LAUNCH_IS_SUPERVISED" ]; then
+  case ${1##*/} in python | python[0-9] | python[0-9].*[0-9]) gpujob_own=$1 ;; esac
+  for gpujob_python in "${gpujob_own:-python3}" python3 python; do
+    if command -v "$gpujob_python" >/dev/null; then
+      trap - EXIT TERM
+      exec "$gpujob_python" -E -s -S "$gpujob_folder/bootstrap.py" "$@"
+    fi
+  done
+  gpujob_step=python
+  [ -z "$GPUJOB_LAUNCH_ORDER_FILE" ] || exit 1
+  [ -z "$GPUJOB_LAUNCH_STOP_SIGNAL" ] ||
+    echo "gpujob: spec.stop needs Python 3.9 or later, so only the command will get SIGTERM" >&2
+fi
+
+trap - EXIT TERM
+[ -z "$GPUJOB_LAUNCH_HOOK" ] || export PYTHONPATH="$GPUJOB_LAUNCH_HOOK${PYTHONPATH:+:$PYTHONPATH}"
+unset $GPUJOB_LAUNCH GPUJOB_LAUNCH
+exec "$@"

@@ -1,0 +1,96 @@
+"""What a pod's bootstrap is to do before and around the user's command.
+
+The controller writes a launch into the container's variables, one for each field, so that a shell
+can read it as well as Python. Every path that the bootstrap uses comes from here.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import MutableMapping, Sequence
+from typing import Any, NamedTuple
+
+PACKAGE = "gpujob_inpod"
+"""The name of this package's folder in a pod."""
+VARIABLE = "GPUJOB_LAUNCH"
+"""Lists the variables of the fields that are set, such as `GPUJOB_LAUNCH_SETUP`."""
+
+# The controller cannot know these two when it drafts a pod, so the kubelet fills them in.
+FIRST_ORDER_VARIABLE = "GPUJOB_FIRST_ORDER"
+UID_VARIABLE = "GPUJOB_POD_UID"
+
+
+class Launch(NamedTuple):
+    """A step whose fields are empty is left out."""
+
+    # Unpack
+    code: str = ""
+    """The folder that gets the snapshot of `spec.code`."""
+    code_parts: str = ""
+    """A folder with the pieces of the snapshot's archive."""
+    start_in: str = ""
+    """The command's working folder, which may exist only once the code is unpacked."""
+
+    # Set up
+    setup: str = ""
+    scratch: str = ""
+    """A folder that stands in for a HOME or TMPDIR that cannot be written."""
+
+    # Hook
+    hook: str = ""
+    """The folder of `sitecustomize.py`, to put on PYTHONPATH."""
+
+    # Supervise
+    is_supervised: bool = False
+    stop_signal: str = ""
+    stop_grace_seconds: int = 0
+    """How long the pod has between SIGTERM and SIGKILL."""
+    stall_seconds: float = 0
+    stacks_request: str = ""
+    """A file that changes when the controller asks for the ranks' stacks."""
+
+    # Restart in place
+    task: str = ""
+    pod_index: int = 0
+    is_hub: bool = False
+    hub_host: str = ""
+    """Empty for the hub itself, which listens on every address."""
+    hub_port: int = 0
+    key_file: str = ""
+    order_file: str = ""
+    """Holds the controller's latest order. Only a pod that restarts in place has one."""
+    preload: Sequence[str] = ()
+
+    termination_log: str = ""
+    is_log_private: bool = False
+    """Then no status shows the log, and a step that fails is named in the termination log too."""
+
+    def variables(self) -> dict[str, str]:
+        """Text stays as it is, and anything else becomes JSON."""
+        found = {
+            _variable(field): value if isinstance(value, str) else json.dumps(value)
+            for field, value in self._asdict().items()
+            if value
+        }
+        return {VARIABLE: " ".join(found), **found}
+
+    @classmethod
+    def take_from(cls, env: MutableMapping[str, str]) -> Launch:
+        """Read what `variables` wrote, and remove it, so that the command does not inherit it."""
+        written = {name: env.pop(name, "") for name in env.pop(VARIABLE, "").split()}
+        fields: dict[str, Any] = {
+            field: text if isinstance(default, str) else json.loads(text)
+            for field, default in cls._field_defaults.items()
+            if (text := written.get(_variable(field)))
+        }
+        return cls(**fields)
+
+
+def command_start(words: Sequence[str]) -> int:
+    """Where the user's own words begin in a container's command: after the bootstrap, if any."""
+    ours = (f"{PACKAGE}/bootstrap.sh", f"{PACKAGE}/bootstrap.py")
+    return next((at + 1 for at, word in enumerate(words) if word.endswith(ours)), 0)
+
+
+def _variable(field: str) -> str:
+    return f"{VARIABLE}_{field.upper()}"

@@ -1,0 +1,40 @@
+"""Where the bootstrap enters the supervisor, and the whole of one that runs a single attempt."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+from collections.abc import Mapping
+
+from ..launch import Launch
+from .duties import Duties
+from .launcher import Launcher
+from .main import Supervisor
+from .processes import FORWARDED
+
+
+def start(command: list[str], variables: Mapping[bytes, bytes]) -> None:
+    """Supervise the command, and exit with the container's exit code."""
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+    launch = Launch.take_from(env)
+
+    async def supervise() -> None:
+        # It exits at once, since a lookup of the hub's name may be under way in a thread.
+        if launch.order_file:
+            os._exit(await Supervisor(command, env, launch).run())
+        os._exit(await _run_once(command, env, launch))
+
+    asyncio.run(supervise())
+
+
+async def _run_once(command: list[str], env: dict[str, str], launch: Launch) -> int:
+    """For a pod that does not restart in place, but needs `spec.stop` or reports its stacks."""
+    launcher = Launcher(launch)
+    duties = Duties(launcher, launch)
+    running = asyncio.ensure_future(launcher.run(command, env))
+    loop = asyncio.get_running_loop()
+    for number in FORWARDED:
+        loop.add_signal_handler(number, launcher.signal, number)
+    loop.add_signal_handler(signal.SIGTERM, duties.stop, running)
+    return await duties.outcome(await running)

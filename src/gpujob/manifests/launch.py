@@ -1,0 +1,233 @@
+"""Puts the bootstrap in front of a pod's command, with the launch that tells it what to do.
+
+This is the one place that decides where in a container gpujob's files are.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from posixpath import basename, dirname, isabs, join
+
+from gpujob.api import names
+from gpujob.api.draft import PodDraft, SideObject, literal
+from gpujob.api.facts.hooks import interpreter, is_python, reports_stalls, why_no_hook
+from gpujob.api.facts.privacy import is_log_private
+from gpujob.api.facts.supervision import first_order, hub
+from gpujob.api.job import Job
+from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
+from gpujob.api.types.recovery import Fallback, InPlace
+from gpujob.api.types.uploads import PART_KEY, Code
+from gpujob.api.units import parse_duration
+from gpujob.inpod.launch import FIRST_ORDER_VARIABLE, PACKAGE, UID_VARIABLE, Launch
+from gpujob.inpod.supervisor import protocol
+from gpujob.plugins.commands import command_of
+from gpujob.plugins.edits import set_env
+
+_CODE, _PARTS, _SCRATCH = "/gpujob/code", "/gpujob/parts", "/gpujob/scratch"
+_PROGRAM = "/etc/gpujob"
+_ORDER_FILE = "/etc/gpujob-order/order"
+_STACKS_REQUEST = "/etc/gpujob-stacks/request"
+_ORDER_FIELD = f"metadata.annotations['{names.ORDER_ANNOTATION}']"
+_STACKS_FIELD = f"metadata.annotations['{names.STACKS_REQUEST_ANNOTATION}']"
+_NO_COMMAND = "gpujob cannot see the image's own, and so cannot run anything before it"
+
+
+def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = None) -> Launch:
+    """What the bootstrap does in a pod. An empty launch means that the pod needs none."""
+    spec, container, launch = job.spec, job.main_container(task), Launch()
+    if spec.code:
+        start = join(_CODE, container.get("workingDir", "")).rstrip("/") or "/"
+        launch = launch._replace(code=_CODE, code_parts=_PARTS, start_in=start)
+    if spec.code or spec.setup:
+        launch = launch._replace(setup=spec.setup or "", scratch=_SCRATCH)
+    has_no_python = in_place and in_place.fallback == Fallback.NO_PYTHON
+    if not (why_no_hook(job, task) or has_no_python):
+        launch = launch._replace(
+            hook=f"{_PROGRAM}/{PACKAGE}/hook",
+            stop_signal=spec.stop.signal if spec.stop else "",
+        )
+    if first_order(job, 0, in_place):
+        is_hub = (task, index) == hub(job)
+        preload = spec.recovery.preload if spec.recovery else None
+        launch = launch._replace(
+            task=task,
+            pod_index=index,
+            is_hub=is_hub,
+            hub_host="" if is_hub else hub_name(job),
+            hub_port=protocol.HUB_PORT,
+            key_file=f"{_PROGRAM}/{protocol.KEY_FILE}",
+            order_file=_ORDER_FILE,
+            preload=("torch",) * ("pytorch" in spec.plugins) if preload is None else preload,
+        )
+    if launch.stop_signal or launch.order_file or (launch.hook and reports_stalls(job, task)):
+        launch = launch._replace(
+            is_supervised=True,
+            stop_grace_seconds=_grace_seconds(job, task),
+            stall_seconds=parse_duration(spec.stall_timeout or "0").total_seconds(),
+            stacks_request=_STACKS_REQUEST if launch.hook else "",
+        )
+    if launch.scratch or launch.order_file:
+        launch = launch._replace(
+            termination_log=container.get("terminationMessagePath") or "/dev/termination-log",
+            is_log_private=is_log_private(job, task),
+        )
+    return launch
+
+
+def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
+    """Runs after the plugins, which read the user's own command and may supply one."""
+    container = pod.containers[0]
+    if job.spec.stop and job.spec.stop.grace_seconds is not None:
+        pod.spec["terminationGracePeriodSeconds"] = job.spec.stop.grace_seconds
+    launch = launch_of(job, pod.task.name, pod.index, in_place)
+    if launch == Launch() or not container.get("command"):
+        return
+    if launch.order_file:
+        # A node refreshes volumes in their order, and a restart waits for this one.
+        _mount_annotation(pod, "gpujob-order", launch.order_file, _ORDER_FIELD)
+        pod.spec["volumes"].insert(0, pod.spec["volumes"].pop())
+        from_fields = {FIRST_ORDER_VARIABLE: _ORDER_FIELD, UID_VARIABLE: "metadata.uid"}
+        container.setdefault("env", []).extend(
+            {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+            for name, path in from_fields.items()
+        )
+    if launch.stacks_request:
+        _mount_annotation(pod, "gpujob-stacks", launch.stacks_request, _STACKS_FIELD)
+    if _needs_program(launch):
+        _mount_program(job, pod, launch)
+    if launch.scratch:
+        _mount(pod, "gpujob-scratch", {"emptyDir": {}}, launch.scratch, read_only=False)
+    if job.spec.code:
+        _mount_code(job.spec.code, pod, launch)
+    set_env([container], launch.variables())
+    container["command"] = [*_entry(launch, container["command"]), *command_of(container)]
+    container.pop("args", None)
+
+
+def objects(job: Job) -> Iterator[SideObject]:
+    """The ConfigMap with the bootstrap, the hook and the supervisor, if a task needs them."""
+    if any(_needs_program(launch_of(job, task)) for task in job.tasks):
+        data = {_key(path): text for path, text in _program(_is_supervised(job)).items()}
+        metadata = {"name": _program_name(job)}
+        yield SideObject(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        )
+
+
+def tasks_left_out(job: Job, draft: Callable[[str], PodDraft]) -> Iterator[Mistake]:
+    """A remark on each task that goes without `code` and `setup`. A plugin may give the command."""
+    fields = " and ".join(name for name in ("code", "setup") if getattr(job.spec, name))
+    for position, task in enumerate(job.tasks.values() if fields else ()):
+        with suppress(InvalidJob):  # A plugin's fault is reported when the pod is made.
+            written = job.main_container(task.name)
+            if written.get("command") or draft(task.name).containers[0].get("command"):
+                continue
+            container = ("tasks", position, "template", "spec", "containers", 0)
+            path = ("spec", *(() if job.is_short_form else container), "command")
+            yield Mistake(path, f"needed for {fields}: {_NO_COMMAND}")
+
+
+def key_name(job: Job) -> str:
+    """The Secret with which the job's supervisors sign what they say."""
+    return f"{job.name}-supervisor"
+
+
+def hub_name(job: Job) -> str:
+    """The Service that finds the hub. A job's own name need not be fit for one."""
+    return f"supervisor-{fingerprint([job.name, job.uid])}"
+
+
+def _grace_seconds(job: Job, task: str) -> int:
+    if job.spec.stop and job.spec.stop.grace_seconds is not None:
+        return job.spec.stop.grace_seconds
+    return int(job.tasks[task].template["spec"].get("terminationGracePeriodSeconds", 30))
+
+
+def _entry(launch: Launch, command: list[str]) -> list[str]:
+    """The words that start the bootstrap, with a program that the image is known to have."""
+    if not _needs_program(launch):  # Given as text, it spares the job a ConfigMap.
+        lines = _source("bootstrap.sh").splitlines()
+        text = "\n".join(line for line in lines if line and not line.startswith("#"))
+        return ["sh", "-c", literal(text), f"{PACKAGE}/bootstrap.sh"]
+    program = "sh" if launch.scratch else interpreter(command) or "sh"
+    if is_python(program):
+        return [program, "-E", "-s", "-S", f"{_PROGRAM}/{PACKAGE}/bootstrap.py"]
+    return [program, f"{_PROGRAM}/{PACKAGE}/bootstrap.sh"]
+
+
+def _mount_code(code: Code, pod: PodDraft, launch: Launch) -> None:
+    sources = [
+        {"secret": {"name": name, "items": [{"key": PART_KEY, "path": f"{number:02}"}]}}
+        for number, name in enumerate(code.part_secrets)
+    ]
+    _mount(pod, "gpujob-parts", {"projected": {"sources": sources}}, launch.code_parts)
+    _mount(pod, "gpujob-code", {"emptyDir": {}}, launch.code, read_only=False)
+    container = pod.containers[0]
+    set_env([container], {"GPUJOB_CODE": launch.code})
+    # The runtime would make a folder of the snapshot itself, as root, before it is unpacked.
+    if not isabs(container.get("workingDir", "")) or launch.start_in.startswith(f"{launch.code}/"):
+        container["workingDir"] = launch.code
+
+
+def _mount_program(job: Job, pod: PodDraft, launch: Launch) -> None:
+    paths = _program(launch.is_supervised)
+    items = [{"key": _key(path), "path": f"{PACKAGE}/{path}"} for path in paths]
+    sources: list[Object] = [{"configMap": {"name": _program_name(job), "items": items}}]
+    if launch.key_file:
+        sources.append({"secret": {"name": key_name(job)}})
+    _mount(pod, "gpujob-bootstrap", {"projected": {"sources": sources}}, _PROGRAM)
+
+
+def _mount_annotation(pod: PodDraft, volume: str, file: str, field: str) -> None:
+    items = [{"path": basename(file), "fieldRef": {"fieldPath": field}}]
+    _mount(pod, volume, {"downwardAPI": {"items": items}}, dirname(file))
+
+
+def _mount(
+    pod: PodDraft, name: str, source: Object, folder: str, *, read_only: bool = True
+) -> None:
+    mount = {"mountPath": folder, **({"readOnly": True} if read_only else {})}
+    pod.add_volume({"name": name, **source}, mount, pod.containers[:1])
+
+
+def _needs_program(launch: Launch) -> bool:
+    return bool(launch.hook or launch.is_supervised)
+
+
+def _is_supervised(job: Job) -> bool:
+    return any(launch_of(job, task).is_supervised for task in job.tasks)
+
+
+def _program_name(job: Job) -> str:
+    """Named after its content, so that an upgrade never changes the files under a running pod."""
+    return f"{job.name}-bootstrap-{_program_digest(_is_supervised(job))}"
+
+
+@cache
+def _program_digest(is_supervised: bool) -> str:
+    return fingerprint(_program(is_supervised))
+
+
+@cache
+def _program(is_supervised: bool) -> dict[str, str]:
+    """The files of `inpod` that a pod needs, by their paths in it."""
+    paths = ["bootstrap.py", "bootstrap.sh", *_modules("hook")]
+    if is_supervised:
+        paths += ["__init__.py", "launch.py", *_modules("supervisor")]
+    return {path: _source(path) for path in paths}
+
+
+def _modules(folder: str) -> list[str]:
+    entries = files("gpujob.inpod").joinpath(folder).iterdir()
+    return sorted(f"{folder}/{entry.name}" for entry in entries if entry.name.endswith(".py"))
+
+
+@cache
+def _source(path: str) -> str:
+    return files("gpujob.inpod").joinpath(path).read_text(encoding="utf-8")
+
+
+def _key(path: str) -> str:
+    """A ConfigMap's key cannot have a slash."""
+    return path.replace("/", ".")
