@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 import gpujob
-from gpujob.sdk.define.code import snapshot, staging
+from gpujob.sdk.define.code import snapshot
 from gpujob.sdk.define.code.snapshot import pack
 
 NAMES = ["a", "b", "ab", "a.log", "é", "a b", "a ", "#a", "!a", "a1", "[a]"]
@@ -167,13 +167,3 @@ def test_the_limit_is_on_the_packed_size(folder, monkeypatch):
 def test_a_folder_that_cannot_be_sent_says_why(folder, written, name, message):
     with pytest.raises(gpujob.InvalidJob, match=message):
         gpujob.job(["true"], code=folder(written) / name)
-
-
-def test_a_snapshot_lasts_as_long_as_any_job_that_has_it(folder):
-    root = folder({"a": "only in this test"})
-    first, second = gpujob.job(["{x}"], code=root), gpujob.job(["{x}"], code=root)
-    [member] = gpujob.sweep(gpujob.job(like=second, gpus=1), {"x": [1]})
-    del first, second
-    assert gpujob.snapshot_of(member).files == 1
-    del member
-    assert root not in [kept.folder for kept in staging.snapshots.values()]

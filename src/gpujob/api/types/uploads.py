@@ -16,7 +16,7 @@ STEP_FAILURES = {"setup": SETUP_FAILED, "unpack": UNPACK_FAILED}
 STEP_MARK = "gpujob: failed_step="
 
 
-class Code(Model, frozen=True, weakref=True):
+class Code(Model, frozen=True):
     digest: Annotated[
         str, doc("The start of the archive's SHA-256.", pattern="^[0-9a-f]+$", maxLength=64)
     ]
@@ -32,16 +32,23 @@ class Code(Model, frozen=True, weakref=True):
         return [f"{self.secret}-{number}" for number in range(self.parts)]
 
 
+def secret_of_variable(variable: Object) -> str | None:
+    """The Secret that this entry of `env` reads, if it is one that a client stored for the job."""
+    match variable:
+        case {"valueFrom": {"secretKeyRef": {"name": str(name)}}}:
+            return name if name.startswith(VARIABLES_PREFIX) else None
+    return None
+
+
 def variable_secrets(templates: Iterable[Object]) -> list[str]:
-    """The Secrets of `--secret-env` that these pod templates read."""
-    sources = (
-        (variable.get("valueFrom") or {}).get("secretKeyRef") or {}
+    """The Secrets that these pod templates read secret variables or a function from."""
+    names = (
+        secret_of_variable(variable)
         for template in templates
         for container in template["spec"]["containers"]
         for variable in container.get("env") or ()
     )
-    names = dict.fromkeys(source.get("name", "") for source in sources)
-    return [name for name in names if name.startswith(VARIABLES_PREFIX)]
+    return [name for name in dict.fromkeys(names) if name]
 
 
 def failed_step(last_lines: str) -> str | None:

@@ -137,7 +137,7 @@ def job(
     except InvalidJob as invalid:
         raise InvalidJob(*(_as_argument(mistake, spec) for mistake in invalid.mistakes)) from None
     _warn(built, remarks)
-    return replace(built, spec=replace(built.spec, code=packed))  # It keeps the snapshot alive.
+    return staging.restore(built, like, short_form, spec)
 
 
 @checked

@@ -3,6 +3,7 @@
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Invalid
+from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import ActionRefused, JobError
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.editing import FIELD_MANAGER, edit_spec
@@ -10,7 +11,9 @@ from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, read_document
 from gpujob.sdk.jobs.uploading import store_uploads
 
 
-async def replace(client: Client, namespace: str, document: Object, *, dry_run: bool) -> GpuJob:
+async def replace(
+    client: Client, namespace: str, document: Object, staged: Staged, *, dry_run: bool
+) -> GpuJob:
     metadata = document["metadata"]
     stored = await read_document(client, Target(namespace, metadata["name"]))
     old = as_job(stored)
@@ -23,7 +26,7 @@ async def replace(client: Client, namespace: str, document: Object, *, dry_run: 
         spec.clear()
         spec.update(document["spec"], run=job.spec.run + 1)
 
-    await store_uploads(client, as_job(stored | {"spec": document["spec"]}))
+    await store_uploads(client, as_job(stored | {"spec": document["spec"]}), staged)
     try:
         new = await edit_spec(client, Target(namespace, old.name, old.uid), edit, repeatable=False)
     except Invalid as error:

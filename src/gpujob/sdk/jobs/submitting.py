@@ -9,6 +9,7 @@ from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import AlreadyExists, Client, NotFound
 from gpujob.sdk.define.build import as_document
+from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError, JobExists
 from gpujob.sdk.jobs import reading, replacing
 from gpujob.sdk.jobs.editing import FIELD_MANAGER
@@ -29,19 +30,20 @@ class Submitter:
     replace: bool
 
     async def rehearse(self, job: NewJob) -> GpuJob:
-        return await self._create(await self._document(job), dry_run=True)
+        return await self._create(await self._document(job), Staged(), dry_run=True)
 
     async def submit_all(
         self, jobs: Iterable[NewJob], on_submit: Callable[[GpuJob], object] | None
     ) -> list[GpuJob]:
-        jobs = [*jobs]  # Their snapshots last only as long as they do.
+        jobs = [*jobs]
+        staged = Staged.of(jobs)
         documents = [await self._document(job) for job in jobs]
         if len(documents) > 1:
             await self._rehearse_all(documents)
         created = []
-        async with Uploader(self.client) as uploader:
+        async with Uploader(self.client, staged) as uploader:
             for document in documents:
-                created.append(await self._create(document, dry_run=False))
+                created.append(await self._create(document, staged, dry_run=False))
                 if created[-1].metadata.generation == 1:  # A replaced one has its uploads.
                     await uploader.add(created[-1], document)
                 if on_submit:
@@ -51,7 +53,9 @@ class Submitter:
     async def _rehearse_all(self, documents: list[Object]) -> None:
         """Raises the first refusal. Unlike the real calls, these need keep no order."""
         for start in range(0, len(documents), _AT_ONCE):
-            calls = (self._create(d, dry_run=True) for d in documents[start : start + _AT_ONCE])
+            calls = (
+                self._create(d, Staged(), dry_run=True) for d in documents[start : start + _AT_ONCE]
+            )
             for outcome in await asyncio.gather(*calls, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome
@@ -59,7 +63,7 @@ class Submitter:
     async def _document(self, job: NewJob) -> Object:
         return as_document(job, await find_for(self.client, job, self.namespace))
 
-    async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
+    async def _create(self, document: Object, staged: Staged, *, dry_run: bool) -> GpuJob:
         metadata = document["metadata"]
         namespace = metadata.get("namespace") or self.namespace
         document = await with_queue_placed(self.client, document, namespace)
@@ -73,7 +77,9 @@ class Submitter:
             )
         except AlreadyExists:
             if self.replace and metadata.get("name"):
-                return await replacing.replace(self.client, namespace, document, dry_run=dry_run)
+                return await replacing.replace(
+                    self.client, namespace, document, staged, dry_run=dry_run
+                )
             name = metadata.get("name") or metadata["generateName"]
             taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
             taken.name, taken.namespace = name, namespace

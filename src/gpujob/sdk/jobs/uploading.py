@@ -31,7 +31,7 @@ from gpujob.kube import (
     NotFound,
 )
 from gpujob.kube.wire import ObjectMetadata
-from gpujob.sdk.define.code import staging
+from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.reading import GPUJOBS
 
@@ -52,27 +52,28 @@ class Upload:
     archive: bytes = field(default=b"", compare=False, repr=False)
 
 
-def uploads_of(job: GpuJob) -> list[Upload]:
+def uploads_of(job: GpuJob, staged: Staged) -> list[Upload]:
     names = Job(job).variable_secrets
-    found = [Upload(name, data=staging.variables.get(name)) for name in names]
+    found = [Upload(name, data=staged.variables.get(name)) for name in names]
     if code := job.spec.code:
         upload = Upload(code.secret, tuple(code.part_secrets))
-        staged = staging.snapshot_of(job)
-        found.append(replace(upload, data={}, archive=staged.archive) if staged else upload)
+        packed = staged.snapshots.get(code.secret)
+        found.append(replace(upload, data={}, archive=packed.archive) if packed else upload)
     return found
 
 
-async def store_uploads(client: Client, job: GpuJob) -> None:
+async def store_uploads(client: Client, job: GpuJob, staged: Staged) -> None:
     """For a stored job that is about to get this spec."""
-    for upload in uploads_of(job):
+    for upload in uploads_of(job, staged):
         await _Anchor(client, job.namespace, upload).store([job])
 
 
 class Uploader:
     """Serves one submission of any number of jobs, inside `async with`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, staged: Staged) -> None:
         self._client = client
+        self._staged = staged
         self._stored: set[tuple[str, Upload]] = set()
         self._joining: dict[tuple[str, Upload], list[GpuJob]] = defaultdict(list)
 
@@ -96,7 +97,7 @@ class Uploader:
     async def _add(self, job: GpuJob, sent: Object) -> None:
         if any(sent.get(name) and not getattr(job.spec, name) for name in ("code", "setup")):
             raise JobError("the cluster's CRD is too old for code and setup; run `gpujob install`")
-        for upload in uploads_of(job):
+        for upload in uploads_of(job, self._staged):
             key = job.namespace, upload
             if key not in self._stored:
                 await _Anchor(self._client, *key).store([job])
@@ -228,7 +229,7 @@ class _Anchor:
 
     async def _other_users(self) -> list[Object]:
         jobs = (await self.client.list(GPUJOBS, namespace=self.namespace, into=GpuJob)).items
-        users = (job for job in jobs if self.upload in uploads_of(job))
+        users = (job for job in jobs if self.upload in uploads_of(job, Staged()))
         return [_reference(API_VERSION, KIND, job.name, job.uid) for job in users]
 
 
