@@ -1,138 +1,173 @@
-"""Which of a folder's files are sent: git's rules, and then those of `.gpujobignore`."""
+"""Which entries of a folder are sent. The first of these rules that applies to an entry decides:
 
-import codecs
+1. `.gpujobignore` has the last word, either way.
+2. What git tracks is sent.
+3. `.git`, `__pycache__`, Python environments and what git ignores stay home.
+"""
+
 import os
-import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, Self
 
-from pathspec import GitIgnoreSpec, PathSpec, RegexPattern
+from gpujob.sdk.define.code.patterns import IgnoreFile, Pattern
+from gpujob.sdk.text import printable
+from gpujob.sdk.warn import warn
 
-_NEVER_SENT = (".git", "__pycache__")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_TRAILING_SPACES = re.compile(r"(?<!\\)((?:\\\\)*) +$")
-_LONE_RETURN = re.compile(rb"\r[^\r\n\]]")  # `Icon\r` and `Icon[\r]` name a file of macOS.
-_GROUP_NAME = re.compile(r"\(\?P<\w+>")  # One expression may not repeat it.
-# Git has these in brackets, and pathspec does not.
-_CLASSES = {"digit": "0-9", "lower": "a-z", "upper": "A-Z", "alpha": "A-Za-z", "alnum": "0-9A-Za-z"}
-# pathspec lets a pattern match everything below what it names, but git judges each entry alone.
-# So patterns and paths both end in a step that no name can hold, which says what the entry is.
-_FOLDER, _FILE, _EITHER = "/\0d", "/\0f", "/\0?"
+_TOOLS_FOLDERS = (".git", "__pycache__")
+_FILES_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
+# A git hook sets these, and they would point git at the hook's repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
-@dataclass(frozen=True)
-class _RuleFile:
-    folder: str
-    """Where its patterns start from, with a slash at the end."""
-    spec: "PathSpec[RegexPattern]"
-    any_pattern: re.Pattern[str]
-    """All of them at once. Most entries match none, and this finds that out much sooner."""
+class Entry(NamedTuple):
+    path: str
+    asked_by: tuple[str, ...]
+    """The `!` patterns of `.gpujobignore` that matched it or one of its folders."""
+
+
+class _Tracked:
+    """What git tracks below one folder. Git is asked when the answer first matters."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder.rstrip("/")
+
+    @cached_property
+    def paths(self) -> set[str]:
+        """The files and submodules."""
+        try:
+            listed = _git(self._folder or "/", "ls-files", "-z")
+        except (FileNotFoundError, subprocess.CalledProcessError) as error:
+            said = os.fsdecode(getattr(error, "stderr", b"git is not installed")).partition("\n")[0]
+            problem = f"git cannot list its files in {self._folder} ({said})"
+            warn(printable(f"code: {problem}, so what it ignores stays home even if it is tracked"))
+            return set()
+        return {f"{self._folder}/{name}" for name in listed.split("\0") if name}
+
+    @cached_property
+    def folders(self) -> set[str]:
+        found: set[str] = set()
+        for path in self.paths:
+            while (path := path.rpartition("/")[0]) and path not in found:
+                found.add(path)
+        return found
 
 
 @dataclass(frozen=True)
 class _Rules:
-    """Those in force in one folder. In each tuple the first file with an opinion decides."""
+    """Those in force in one folder. In each tuple the first file with a match decides."""
 
-    ours: tuple[_RuleFile, ...] = ()
-    gits: tuple[_RuleFile, ...] = ()
+    ours: tuple[IgnoreFile, ...] = ()
+    gits: tuple[IgnoreFile, ...] = ()
+    tracked: _Tracked | None = None
+    asked_by: tuple[str, ...] = ()
+    is_ignored: bool = False
+    """The folder is searched only for what is tracked or asked for."""
+    is_whole: bool = False
+    """The folder is a tool's that was asked for, and git's rules would tear it apart."""
 
-    def entering(self, folder: Path) -> "_Rules":
-        gits = self.gits
-        if os.path.lexists(folder / ".git"):  # No rule of git's reaches into another repository.
-            gits = _read(folder, ".git/info/exclude") + _users_rules(folder)
+    def entering(self, folder: str) -> Self:
+        """With the ignore files of this folder."""
+        gits, tracked = self.gits, self.tracked
+        if os.path.lexists(f"{folder}/.git"):  # No rule of git's reaches into another repository.
+            gits, tracked = _read(folder, ".git/info/exclude") + _users(folder), _Tracked(folder)
         ours = _read(folder, ".gpujobignore") + self.ours
-        return replace(self, ours=ours, gits=_read(folder, ".gitignore") + gits)
+        return replace(self, ours=ours, gits=_read(folder, ".gitignore") + gits, tracked=tracked)
 
-    def ignore(self, path: str, *, is_folder: bool) -> bool:
-        for file in (*self.ours, *self.gits):
-            entry = _bytewise(path.removeprefix(file.folder)) + (_FOLDER if is_folder else _FILE)
-            if file.any_pattern.match(entry):
-                return file.spec.match_file(entry)
-        return False
+    def judge(self, path: str, *, is_folder: bool) -> Self | None:
+        """None if all of the entry stays home, or else the rules for it and what is in it."""
+        ours = _deciding(self.ours, path, is_folder)
+        if ours and ours.ignores:
+            return None
+        name = path.rpartition("/")[2]
+        is_tools = name in _TOOLS_FOLDERS or (is_folder and _is_environment(path))
+        # `!*/` only opens the folders for other patterns, and does not ask for `.git`.
+        if ours and (not is_tools or ours.text.rpartition("/")[2].strip(".*")):
+            asked_by, is_whole = (*self.asked_by, ours.text), self.is_whole or is_tools
+            return replace(self, asked_by=asked_by, is_ignored=False, is_whole=is_whole)
+        gits = None if self.is_whole else _deciding(self.gits, path, is_folder)
+        if not (self.is_ignored or is_tools or (gits and gits.ignores)):
+            return self
+        tracked = self.tracked if name != ".git" else None
+        if tracked and path in tracked.paths:
+            return replace(self, is_ignored=False)
+        if is_folder and (
+            (tracked and path in tracked.folders)
+            or any(file.asks_for_part_of(path) for file in self.ours)
+        ):
+            return replace(self, is_ignored=True)
+        return None
 
 
-def walk(root: Path) -> Iterator[os.DirEntry[str]]:
+def walk(root: Path) -> Iterator[Entry]:
     """Each entry to send, by name, and a folder before what is in it. No link is followed."""
-    return _walk(root, _rules_above(root))
+    # A stack and no recursion, since folders may be nested deeper than Python's calls.
+    stack = [_children(str(root), _rules_above(root))]
+    unsent: list[str] = []  # Ignored folders, which are sent only if something in them is.
+    while stack:
+        if not (found := next(stack[-1], None)):
+            stack.pop()
+            del unsent[-1:]
+            continue
+        entry, rules = found
+        if rules.is_ignored:
+            unsent.append(entry.path)
+        else:
+            yield from (Entry(path, rules.asked_by) for path in (*unsent, entry.path))
+            unsent.clear()
+        if entry.is_dir(follow_symlinks=False):
+            stack.append(_children(entry.path, rules))
 
 
-def _walk(folder: Path, outer: _Rules) -> Iterator[os.DirEntry[str]]:
+def _children(folder: str, outer: _Rules) -> Iterator[tuple[os.DirEntry[str], _Rules]]:
     rules = outer.entering(folder)
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
-        is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name in _NEVER_SENT or rules.ignore(entry.path, is_folder=is_folder):
-            continue
-        if not is_folder:
-            yield entry
-        elif not any(os.path.lexists(f"{entry.path}/{mark}") for mark in _ENVIRONMENT_MARKS):
-            yield entry
-            yield from _walk(Path(entry.path), rules)
+        if inner := rules.judge(entry.path, is_folder=entry.is_dir(follow_symlinks=False)):
+            yield entry, inner
 
 
 def _rules_above(root: Path) -> _Rules:
     """Those of the repository that the folder is in, unless they ignore the folder itself."""
-    way = [root, *root.parents]
-    top = next((at for at, step in enumerate(way) if os.path.lexists(step / ".git")), None)
-    if top is None:
-        return _Rules(gits=_users_rules(root))
-    rules = _Rules()
-    for at in range(top, 0, -1):
+    way = [str(step) for step in (root, *root.parents)]
+    top = next((at for at, step in enumerate(way) if os.path.lexists(f"{step}/.git")), None)
+    rules = _Rules() if top is not None else _Rules(gits=_users(way[0]))
+    for at in range(top or 0, 0, -1):
         rules = rules.entering(way[at])
-        if rules.ignore(str(way[at - 1]), is_folder=True):
-            return _Rules(gits=_users_rules(root))
+        pattern = _deciding((*rules.ours, *rules.gits), way[at - 1], is_folder=True)
+        if pattern and pattern.ignores:
+            return _Rules(gits=_users(way[0]), tracked=rules.tracked)
     return rules
 
 
-def _users_rules(top: Path) -> tuple[_RuleFile, ...]:
+def _deciding(files: tuple[IgnoreFile, ...], path: str, is_folder: bool) -> Pattern | None:
+    return next(filter(None, (file.deciding(path, is_folder=is_folder) for file in files)), None)
+
+
+def _is_environment(folder: str) -> bool:
+    return any(os.path.lexists(f"{folder}/{name}") for name in _FILES_OF_ENVIRONMENTS)
+
+
+def _users(top: str) -> tuple[IgnoreFile, ...]:
     """Git's global ignore file. Only git knows all the places where its name may be set."""
     settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
     name = f"{settings}/git/ignore"
     with suppress(FileNotFoundError, subprocess.CalledProcessError):  # No git, or no setting.
-        question = ["git", "config", "--path", "--get", "core.excludesFile"]
-        answer = subprocess.run(question, cwd=top, capture_output=True, check=True)
-        name = os.fsdecode(answer.stdout).removesuffix("\n")
-    # As git does, pass over a home that cannot be entered.
-    return _read(top, name) if os.path.isfile(top / name) else ()  # noqa: PTH113
+        name = _git(top, "config", "--path", "--get", "core.excludesFile").removesuffix("\n")
+    return _read(top, name)
 
 
-def _read(folder: Path, name: str) -> tuple[_RuleFile, ...]:
-    if not (folder / name).is_file():
-        return ()
-    data = (folder / name).read_bytes()
-    if b"\0" in data:  # As from PowerShell's `>`. To ignore nothing in silence could send keys.
-        raise UnicodeError(f"{folder / name} is not UTF-8 text, which git needs too")
-    if _LONE_RETURN.search(data):  # Git takes such lines for one, and so ignores nothing.
-        raise UnicodeError(f"{folder / name} has lines that end in CR; git too needs LF or CRLF")
-    lines = data.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
-    patterns: list[RegexPattern] = []
-    for line in lines:
-        with suppress(ValueError, re.error):  # Git skips a malformed pattern as well.
-            patterns += GitIgnoreSpec.from_lines([_for_one_entry(line)]).patterns
-    expressions = [_GROUP_NAME.sub("(?:", p.regex.pattern) for p in patterns if p.regex]
-    start, any_pattern = f"{folder}".rstrip("/") + "/", re.compile("|".join(expressions))
-    return (_RuleFile(start, PathSpec(patterns), any_pattern),) if expressions else ()
+def _read(folder: str, name: str) -> tuple[IgnoreFile, ...]:
+    file = IgnoreFile(folder, name)
+    return (file,) if file.patterns else ()
 
 
-def _for_one_entry(line: str) -> str:
-    line = _TRAILING_SPACES.sub(r"\1", line.removesuffix("\r"))
-    negation = "!" if line.startswith("!") else ""
-    pattern = line.removeprefix("!").removesuffix("/")
-    if not pattern or line.startswith("#"):
-        return ""
-    for name, members in _CLASSES.items():
-        pattern = pattern.replace(f"[:{name}:]", members)
-    if "/" not in pattern:
-        pattern = f"**/{pattern}"
-    if pattern.endswith("/**"):
-        pattern += "/*"
-    return f"{negation}/{pattern.removeprefix('/')}{_FOLDER if line.endswith('/') else _EITHER}"
-
-
-def _bytewise(path: str) -> str:
-    """Git compares bytes, whatever the encoding."""
-    return os.fsencode(path).decode("latin-1")
+def _git(folder: str, *words: str) -> str:
+    env = {name: text for name, text in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    ran = subprocess.run(["git", *words], cwd=folder, env=env, capture_output=True, check=True)
+    return os.fsdecode(ran.stdout)

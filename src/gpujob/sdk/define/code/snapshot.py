@@ -4,16 +4,17 @@ import gzip
 import hashlib
 import io
 import os
-import re
 import stat
 import tarfile
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from gpujob.api.model import InvalidJob, Mistake
+from gpujob.api.model import InvalidJob, Mistake, shortened
 from gpujob.api.types.uploads import MAX_PARTS, PART_BYTES, Code
+from gpujob.sdk.define.code import credentials
 from gpujob.sdk.define.code.ignoring import walk
 from gpujob.sdk.text import printable
 
@@ -23,11 +24,8 @@ MAX_UNPACKED = 256 << 20
 MAX_ENTRIES = 50_000
 
 _MOST_NAMED = 5
-_KEY_NAMES = re.compile(
-    r"\.env(\.(?!example|sample|template).+)?|id_(rsa|dsa|ecdsa|ed25519)|.+\.(key|p12|pfx)"
-    r"|\.netrc|\.pypirc|\.git-credentials|credentials(\.json)?|kubeconfig|kaggle\.json"
-)
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?\n|\\n)[A-Za-z]")
+_MOST_CREDENTIALS_NAMED = 100
+_LONGEST_PATH_SHOWN = 300
 
 
 @dataclass(frozen=True)
@@ -59,67 +57,135 @@ def pack(folder: str | os.PathLike[str]) -> Snapshot:
         raise _refusal("name a folder, such as .")
     try:
         root = Path(folder).expanduser().resolve(strict=True)
-        return _pack(root, _list(root))
+        return _Packer(root).pack()
     except OSError as error:
-        raise _refusal(
-            f"cannot read {error.filename or folder}: {error.strerror or error}"
-        ) from None
+        path = shortened(str(error.filename or folder), _LONGEST_PATH_SHOWN)
+        raise _refusal(f"cannot read {path}: {error.strerror or error}") from None
     except UnicodeError as error:
         raise _refusal(str(error)) from None
 
 
-def _list(root: Path) -> dict[str, os.stat_result]:
-    start = len(str(root).rstrip("/")) + 1
-    found = islice(walk(root), MAX_ENTRIES + 1)
-    entries = {entry.path[start:]: entry.stat(follow_symlinks=False) for entry in found}
-    if len(entries) > MAX_ENTRIES:
-        raise _too_large(root, entries, f"has more than {MAX_ENTRIES:,} files and folders")
-    if sum(_sizes(entries).values()) > MAX_UNPACKED:
-        raise _too_large(root, entries, f"holds more than {_size(MAX_UNPACKED)}")
-    if not _sizes(entries):
-        raise _refusal(f"{root} has no file that is not ignored")
-    return entries
+class _BoundedBuffer(io.BytesIO):
+    """Stops the packing at the limit, even in the middle of a large file."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() + len(data) > MAX_PACKED:
+            raise OverflowError
+        return super().write(data)
 
 
-def _pack(root: Path, entries: dict[str, os.stat_result]) -> Snapshot:
-    packed = io.BytesIO()
-    keys, strays, special = [], [], []
-    with (
-        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressor,
-        io.BufferedWriter(compressor, PART_BYTES) as stream,  # tarfile's writes are small.
-        # GNU's format has long names, and BusyBox reads it.
-        tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as archive,
-    ):
-        for name, status in entries.items():
-            member, path, content = tarfile.TarInfo(name), root / name, b""
-            member.mode = status.st_mode & 0o777
-            if stat.S_ISDIR(status.st_mode):
-                member.type, member.mode = tarfile.DIRTYPE, member.mode | stat.S_IRWXU
-            elif stat.S_ISLNK(status.st_mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
-                if _leads_outside(name, member.linkname):
-                    strays.append(name)
-            elif stat.S_ISREG(status.st_mode):
-                content = path.read_bytes()  # At once: it may be growing, as a log does.
-                member.size = len(content)
-                if _KEY_NAMES.fullmatch(path.name) or _PRIVATE_KEY.search(content):
-                    keys.append(name)
-            else:
-                special.append(name)
-                continue
+class _Packer:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        start = len(str(root).rstrip("/")) + 1
+        found = [*islice(walk(root), MAX_ENTRIES + 1)]
+        self._asked_by = {entry.path[start:]: entry.asked_by for entry in found}
+        self._entries = {entry.path[start:]: os.lstat(entry.path) for entry in found}
+        # Where each link really leads, and the reverse: what `.env` points to is a credential too.
+        links = (name for name, status in self._entries.items() if stat.S_ISLNK(status.st_mode))
+        self._links = {name: os.path.realpath(root / name) for name in links}
+        self._links_to: dict[str, list[str]] = {}
+        for name, target in self._links.items():
+            self._links_to.setdefault(target, []).append(name)
+        self._sent = Counter[str]()  # The files' sizes.
+        self._credentials: list[str] = []
+        self._with_tokens: list[str] = []
+        self._special: list[str] = []
+
+    def pack(self) -> Snapshot:
+        root, entries = self._root, self._entries
+        if len(entries) > MAX_ENTRIES:
+            raise _too_large(root, entries, f"has more than {MAX_ENTRIES:,} files and folders")
+        if _sizes(entries).total() > MAX_UNPACKED:
+            raise _too_large(root, entries, f"holds more than {_size(MAX_UNPACKED)}")
+        packed = _BoundedBuffer()
+        try:
+            with (
+                gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressor,
+                io.BufferedWriter(compressor, PART_BYTES) as stream,  # tarfile's writes are small.
+                # GNU's format has long names, and BusyBox reads it.
+                tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as archive,
+            ):
+                for name, status in entries.items():
+                    self._add(archive, name, status)
+        except OverflowError:
+            raise _too_large(root, entries, f"packs to more than {_size(MAX_PACKED)}") from None
+        if not self._sent:
+            held = f" or a credential ({_some(self._credentials)})" if self._credentials else ""
+            raise _refusal(f"{root} has no file that is not ignored{held}")
+        files, size = len(self._sent), self._sent.total()
+        return Snapshot(root, files, size, packed.getvalue(), self._warnings())
+
+    def _add(self, archive: tarfile.TarFile, name: str, status: os.stat_result) -> None:
+        member, path = tarfile.TarInfo(name), self._root / name
+        member.mode = status.st_mode & 0o777
+        if stat.S_ISDIR(status.st_mode):
+            member.type, member.mode = tarfile.DIRTYPE, member.mode | stat.S_IRWXU
+            archive.addfile(member)
+        elif not (stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode)):
+            self._special.append(name)
+        elif self._has_credential_name(name) and not self._is_asked_for(name):
+            self._credentials.append(name)
+        elif stat.S_ISLNK(status.st_mode):
+            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+            archive.addfile(member)
+        elif status.st_size > credentials.LARGEST_SEARCHED:
+            with path.open("rb") as file:
+                self._sent[name] = member.size = os.fstat(file.fileno()).st_size
+                archive.addfile(member, file)
+        elif self._may_send(name, content := path.read_bytes()):
+            self._sent[name] = member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-            if packed.tell() > MAX_PACKED:
-                break
-    if packed.tell() > MAX_PACKED:
-        raise _too_large(root, entries, f"packs to more than {_size(MAX_PACKED)}")
-    remarks = {
-        "these look like keys and are sent; list them in .gpujobignore, and use --secret-env": keys,
-        "these links lead outside the folder, and what they point to is not sent": strays,
-        "these are neither files, folders nor links, and are not sent": special,
-    }
-    warnings = tuple(f"{text}: {_some(names)}" for text, names in remarks.items() if names)
-    sizes = _sizes(entries)
-    return Snapshot(root, len(sizes), sum(sizes.values()), packed.getvalue(), warnings)
+
+    def _names_of(self, name: str) -> list[str]:
+        """The entry's own name, and those that links to it or to its folders give it."""
+        names, path, rest = [name], str(self._root / name), ""
+        while self._links_to and len(path) > len(str(self._root)):
+            names += (link + rest for link in self._links_to.get(path, ()))
+            path, _, last = path.rpartition("/")
+            rest = f"/{last}{rest}"
+        return names
+
+    def _has_credential_name(self, name: str) -> bool:
+        if credentials.is_template(target := self._links.get(name, name)):
+            return False
+        if name in self._links and os.path.isdir(target):  # noqa: PTH112
+            return False
+        paths = (f"{self._root}/{other}" for other in self._names_of(name))
+        return any(map(credentials.has_credential_name, paths))
+
+    def _is_asked_for(self, name: str) -> bool:
+        names = self._names_of(name)
+        return any(credentials.is_asked_for(n, self._asked_by.get(n, ())) for n in names)
+
+    def _may_send(self, name: str, content: bytes) -> bool:
+        """Judges a file by its content, and notes it for the warnings."""
+        if self._is_asked_for(name):
+            return True
+        if credentials.has_credential_content(name, content):
+            self._credentials.append(name)
+            return False
+        if credentials.is_source_with_token(name, content):
+            self._with_tokens.append(name)
+        return True
+
+    def _warnings(self) -> tuple[str, ...]:
+        held = {*self._credentials}
+        links = (name for name in self._links if name not in held)
+        outside = [n for n in links if _leads_outside(n, os.readlink(self._root / n))]  # noqa: PTH115
+        remarks = {
+            "these hold credentials and are not sent; pass variables with --env-file or "
+            "--secret-env, or send a file with a line !NAME in .gpujobignore": _some(
+                self._credentials, _MOST_CREDENTIALS_NAMED
+            ),
+            "a token is written in these source files, which are sent; pass it with --secret-env "
+            "instead": _some(self._with_tokens),
+            "these links lead outside the folder, and what they point to is not sent": _some(
+                outside
+            ),
+            "these are neither files, folders nor links, and are not sent": _some(self._special),
+        }
+        return tuple(f"{text}: {names}" for text, names in remarks.items() if names)
 
 
 def _leads_outside(name: str, target: str) -> bool:
@@ -153,9 +219,9 @@ def _refusal(message: str) -> InvalidJob:
     return InvalidJob(Mistake(("code",), printable(message)))
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return printable(", ".join(names[:_MOST_NAMED]) + more)
+def _some(names: list[str], most: int = _MOST_NAMED) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return printable(", ".join(names[:most]) + more)
 
 
 def _size(size: int) -> str:

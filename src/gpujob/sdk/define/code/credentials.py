@@ -1,0 +1,152 @@
+"""Tells the files that hold credentials, by their name and place or by what is in them."""
+
+import re
+from collections.abc import Sequence
+
+LARGEST_SEARCHED = 4 << 20
+"""A larger file is data, and goes by its name alone."""
+_LARGEST_SETTINGS = 64 << 10
+
+# Whatever is in these folders belongs to a login.
+_FOLDERS = """
+    .ssh .gnupg .aws .azure .kube .oci .aliyun .gsutil .config/gcloud .config/doctl .config/hcloud
+    .password-store .secrets .runpod .nebius .lambda_cloud .local/share/keyrings
+"""
+_FILES = """
+    .env .env[._-]* *.env .envrc .envrc.* .flaskenv .secrets .secrets.* *.secret secrets.toml
+    id_rsa id_dsa id_ecdsa id_ed25519 id_ecdsa_sk id_ed25519_sk secring.gpg
+    *.p12 *.pfx *.ppk *.jks *.keystore *.keytab krb5cc_* *.kdbx *.ovpn master.key .htpasswd
+    .netrc _netrc .git-credentials .config/git/credentials gh/hosts.yml .config/hub
+    glab-cli/config.yml .npmrc .pypirc pypoetry/auth.toml .cargo/credentials* .gem/credentials
+    .m2/settings.xml .m2/settings-security.xml .conda/*token* *.anaconda.org.token
+    kubeconfig kubeconfig.y*ml *.kubeconfig .docker/config.json .dockercfg .dockerconfigjson
+    containers/auth.json helm/registry/config.json enroot/.credentials
+    *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json .pulumi/credentials.json
+    .vault-token .vault_pass* .vault-pass* sops/age/keys.txt
+    credentials.json .credentials.json application_default_credentials.json client_secret*.json
+    .boto .s3cfg .passwd-s3fs rclone.conf .rclone.conf .mc/config.json .ossutilconfig clouds.yaml
+    *_accesskeys.csv rootkey.csv .databrickscfg .snowsql/config .snowflake/connections.toml
+    huggingface/token huggingface/stored_tokens .huggingface/token kaggle.json .kaggle/access_token
+    .comet.config clearml.conf .modal.toml .ngc/config .vast_api_key vast_api_key
+    .mlflow/credentials .lightning/credentials* .dvc/config.local
+    .pgpass .my.cnf .mylogin.cnf .bash_history .zsh_history
+"""
+_TEMPLATE = re.compile(r"(^|[._-])(examples?|samples?|template|tmpl|tpl|dist|defaults|j2)([._-]|$)")
+_SOURCE = re.compile(
+    r"\.(py[ix]?|ipynb|sh|bash|zsh|sbatch|slurm|[jt]sx?|c|cc|cpp|cuh?|h|hpp|go|rs|java|r|jl|md|rst)$"
+)
+# Names such as hf_token.txt, which data and source may have too.
+_SUGGESTIVE = re.compile(
+    r"(^|[._-])((api)?keys?|tokens?|secrets?|passwords?|credentials?|creds|env)([._-]|$)"
+)
+_ONE_WORD = re.compile(rb"\s*(?=\S*\d)(?=\S*[A-Za-z])[\w+/=.:~-]{16,}\s*")
+_BINARY_KEY = re.compile(rb"\x30(\x82..|\x81.|.)\x02\x01[\0\1][\x30\x02\x04]", re.DOTALL)  # DER
+
+# The line that opens a key, and then the start of the key: code that only names the line has none.
+_PRIVATE_KEY = re.compile(
+    rb"PRIVATE KEY(?: BLOCK)?-----"
+    rb"(?:[\s\"',+]|\\+[rn]|[\w-]{3,20}: [^\n\\]{1,80}+){1,80}+[A-Za-z0-9+/]{40}"
+)
+# Each begins with plain text, for which `re` searches far faster than for alternatives.
+_TOKENS = [
+    re.compile(expression)
+    for expression in (
+        rb"hf_(?<!\whf_)[A-Za-z]{34}\b",
+        rb"gh[pousr]_[A-Za-z0-9]{36}\b",
+        rb"github_pat_\w{82}",
+        rb"glpat-[\w-]{20}",
+        rb"sk-(?<![\w-]sk-)(?:(?:ant|proj|svcacct)-[\w-]{40}|[A-Za-z0-9]{48}\b)",
+        rb"xox[abpr]-\d{8,14}-[\w-]{20}",
+        rb"pypi-AgE[\w-]{50}",
+        rb"nvapi-[\w-]{60}",
+        rb"dckr_pat_[\w-]{27}",
+        rb"wandb_v1_\w{60}",
+        rb"WANDB_API_KEY\W{1,6}[0-9a-f]{40}",
+        rb"secret_access_key\W{1,6}[A-Za-z0-9+/]{40}",
+        rb"SECRET_ACCESS_KEY\W{1,6}[A-Za-z0-9+/]{40}",
+        rb"SecretAccessKey\W{1,6}[A-Za-z0-9+/]{40}",
+        rb"AccountKey=[A-Za-z0-9+/]{86}==",
+        rb"AGE-SECRET-KEY-1[A-Z0-9]{58}",
+        rb"PuTTY-User-Key-File-\d: ",
+        rb"LS0tLS1CRUdJTi(?:BQUklWQVRF|BSU0EgUFJJVkFURS|BFQyBQUklWQVRF)",  # A key, in base64.
+    )
+]
+# What the files of some tools look like under any name. Every expression of a row must be found.
+_LOGINS = [
+    [re.compile(expression) for expression in row]
+    for row in (
+        (rb"clusters\"?:", rb"users\"?:", rb"(?:token|password|client-key-data)\"?: +\"?[\w+/]"),
+        (rb'"auths"', rb'"(?:auth|password|identitytoken)": *"[\w+/]'),
+        (rb'"client_secret"', rb'"refresh_token": *"[\w/]'),
+        (rb'"clientSecret": *"[\w~.]', rb'"tenantId"'),
+        (rb'"terraform_version"', rb'"lineage"'),
+        (rb"kind: Secret\s", rb"(?m)^(?:data|stringData):\s+[\w.-]+: +[\"']?[\w+/]"),
+        (rb"\[core]", rb"url = https?://[^/@\s]*(?::[^/@\s]+|\w{20})@|extraheader = (?i:auth)"),
+    )
+]
+_PLACEHOLDER = re.compile(rb"(?i)x{8}|0{12}|example")
+# For paths from a slash to their end. A star stands for part of one name.
+_FILE = re.compile(
+    "|".join("/" + name.replace(".", r"\.").replace("*", "[^/]*") for name in _FILES.split())
+)
+_FOLDER = re.compile("|".join(f"/{re.escape(name)}/" for name in _FOLDERS.split()))
+
+
+def is_template(path: str) -> bool:
+    return bool(_TEMPLATE.search(path.rpartition("/")[2].lower()))
+
+
+def has_credential_name(path: str) -> bool:
+    """Whether a file at this absolute path is where some tool keeps a login."""
+    path = path.lower()
+    if is_template(path) or (_SOURCE.search(path) and "/.env" not in path[path.rfind("/") :]):
+        return False
+    steps = path.split("/")
+    endings = ("/" + "/".join(steps[-count:]) for count in (1, 2, 3))
+    return bool(_FOLDER.search(path)) or any(map(_FILE.fullmatch, endings))
+
+
+def has_credential_content(path: str, content: bytes) -> bool:
+    """Whether the file holds a private key, or exists to hold a token or a login."""
+    name = path.rpartition("/")[2].lower()
+    if _PRIVATE_KEY.search(content):
+        return True
+    if len(content) > _LARGEST_SETTINGS:
+        return False
+    is_suggestive = bool(_SUGGESTIVE.search(name))
+    if _SOURCE.search(name):  # The job could not run without its source, so that is only warned of.
+        return is_suggestive and _has_token(content)
+    if _has_token(content) or (name.endswith((".key", ".der")) and _BINARY_KEY.match(content)):
+        return True
+    return not is_template(name) and (
+        bool(is_suggestive and _ONE_WORD.fullmatch(content))
+        or any(all(part.search(content) for part in login) for login in _LOGINS)
+    )
+
+
+def is_source_with_token(path: str, content: bytes) -> bool:
+    return bool(_SOURCE.search(path.lower())) and _has_token(content)
+
+
+def _has_token(content: bytes) -> bool:
+    found = (match[0] for token in _TOKENS for match in token.finditer(content))
+    return any(not _PLACEHOLDER.search(text) for text in found)
+
+
+def is_asked_for(path: str, patterns: Sequence[str]) -> bool:
+    """Whether one of these `!` patterns, which matched the file or its folder, means a credential.
+
+    `!.env`, `!*.pem` and `!.aws/` do. `!src/` and `!*.json` are about other files, and whoever
+    wrote them may not know that a key is among them.
+    """
+    for pattern in patterns:
+        last = pattern.rpartition("/")[2]
+        example = "/" + pattern.replace("**", "*").replace("*", "x").strip("/")
+        if (
+            (re.sub(r"\\(.)", r"\1", last) == path.rpartition("/")[2])
+            or any(map(has_credential_name, (example, f"{example}/x", "/" + last.strip("*"))))
+            or _SUGGESTIVE.search(last.lower().replace("*", ""))
+            or last.endswith((".pem", ".der"))
+        ):
+            return True
+    return False
