@@ -1,6 +1,7 @@
 """Real clusters, each started once for a test process, and a user of the local one."""
 
 import contextlib
+import gc
 import signal
 
 import pytest
@@ -23,12 +24,25 @@ CONTROLLERS_WITHOUT_NODES = (
 )
 
 
+def pytest_collection_finish():
+    """Exempt what collection made from garbage collection, which would scan it again and again."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _ctrl_c_works():
     """A shell's background job ignores these, and so would every process that a test starts."""
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """Keep local clusters and their claims out of the real home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
 
 
 @pytest.fixture(scope="session")

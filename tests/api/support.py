@@ -1,12 +1,8 @@
 """Jobs to vary, and a way to put them to the real API server."""
 
-import http.client
 import json
 import re
-import ssl
-from base64 import b64decode
 from itertools import pairwise
-from urllib.parse import urlsplit
 
 from gpujob.api.model import InvalidJob
 from gpujob.api.validation.document import parse_job
@@ -68,28 +64,13 @@ def mistakes_of(document, read=parse_job):
 
 
 class Server:
-    """One kept connection: these tests make too many requests to start kubectl for each."""
+    """Asks the real API server for its verdict, in a namespace of its own."""
 
-    def __init__(self, cluster, folder):
-        config = json.loads(cluster.kubeconfig.read_text())
-        address, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
-        authority = b64decode(address["certificate-authority-data"]).decode()
-        context = ssl.create_default_context(cadata=authority)
-        pem = folder / "client.pem"
-        pem.write_bytes(
-            b"".join(b64decode(user[f"client-{p}-data"]) for p in ("certificate", "key"))
-        )
-        context.load_cert_chain(pem)
-        host = urlsplit(address["server"]).netloc
-        self.connection = http.client.HTTPSConnection(host, context=context)
+    def __init__(self, cluster):
+        self.call = cluster.call
         namespace = cluster.create_namespace()
         self.jobs = f"/apis/gpucloud.dev/v1/namespaces/{namespace}/gpujobs"
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
-
-    def call(self, method, path, body=None):
-        data = body and json.dumps(body)
-        self.connection.request(method, path, data, {"Content-Type": "application/json"})
-        return json.load(self.connection.getresponse())
 
     def on_create(self, document):
         """The server's objections, by field."""

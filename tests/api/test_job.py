@@ -41,7 +41,7 @@ def test_retries_default_to_three_only_where_a_policy_restarts():
     assert [job.max_retry for job in jobs] == [3, 0]
 
 
-def test_t13_the_gang_leaves_out_tasks_that_wait_for_it():
+def test_the_gang_leaves_out_tasks_that_wait_for_it():
     job = view(task_job({"spec.tasks": [task("a"), task("b", dependsOn={"name": ["a"]})]}))
     assert (job.min_available, job.gang_size) == (4, 2)
 

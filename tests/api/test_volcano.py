@@ -60,7 +60,7 @@ def test_a_tasks_minimum_of_zero_survives():
 
 
 @pytest.mark.parametrize(("given", "runs"), [(None, 3), (0, 3), (1, 1), (2, 2), (5, 5)])
-def test_t3_the_number_of_runs_is_kept(given, runs):
+def test_the_number_of_runs_is_kept(given, runs):
     assert spec_of({"spec.maxRetry": given})["maxRetry"] + 1 == runs
 
 
@@ -84,7 +84,7 @@ def test_a_tasks_policies_still_fall_through_to_the_jobs():
 
 
 @pytest.mark.parametrize("owner", ["spec", TASK])
-def test_t10_a_wildcard_no_longer_restarts_a_success(owner):
+def test_a_wildcard_no_longer_restarts_a_success(owner):
     assert warned({f"{owner}.policies": [on("*")]}) == [f"{owner}.policies[0].event"]
 
 
@@ -207,7 +207,7 @@ def test_keys_outside_roots_home_can_be_read_by_the_images_user():
 @pytest.mark.parametrize(
     ("metadata", "claim"), [({"metadata.uid": "1"}, "other"), ({}, "demo-pvc-0123456789ab")]
 )
-def test_t21_a_claim_name_that_was_written_back_is_used(metadata, claim):
+def test_a_claim_name_that_was_written_back_is_used(metadata, claim):
     volume = {"mountPath": "/data", "volumeClaimName": claim}
     changes = metadata | {"spec.volumes": [volume | {"volumeClaim": CLAIM}]}
     assert spec_of(changes)["volumes"] == [volume]

@@ -9,8 +9,9 @@ from gpujob import LocalCluster
 from tests.support.cluster import Cluster
 from tests.support.commands import Running, documents, eventually, script
 
-SMOKE_TEST = script("echo hello from the job; sleep 20", "smoke-test")
-TRAIN = script("until [ -e done ]; do sleep 0.1; done", "train", gpus=1)
+UNTIL_DONE = "until [ -e done ]; do sleep 0.1; done"
+SMOKE_TEST = script(f"echo hello from the job; {UNTIL_DONE}", "smoke-test")
+TRAIN = script(UNTIL_DONE, "train", gpus=1)
 
 
 @pytest.fixture
@@ -43,14 +44,20 @@ def phases(table, name):
     return list(dict.fromkeys(so_far()))
 
 
-def test_walkthrough(cluster, table):
+def test_kubectl_alone_runs_edits_and_deletes_jobs(cluster, table):
     def get(*what):
         return json.loads(cluster.kubectl("get", *what, "-o=json").stdout)
 
     # Both jobs go Pending, Running, Succeeded, and the pod has the job's name.
     cluster.kubectl("apply", "-f-", stdin=documents(SMOKE_TEST, TRAIN))
     assert table.lines[0].split()[:3] == ["NAME", "GPUS", "PHASE"]
-    cluster.kubectl("wait", "gj/train", "--for=jsonpath={.status.phase}=Running", "--timeout=2m")
+    cluster.kubectl(
+        "wait",
+        "gj/train",
+        "gj/smoke-test",
+        "--for=jsonpath={.status.phase}=Running",
+        "--timeout=2m",
+    )
     (cluster.workdir / "done").touch()
     assert phases(table, "train") == ["Pending", "Running", "Succeeded"]
     assert phases(table, "smoke-test") == ["Pending", "Running", "Succeeded"]

@@ -124,6 +124,7 @@ class User:
         self.folder = folder
         self.namespace = cluster.create_namespace()
         self.kubeconfig = self.through(cluster.kubeconfig)
+        self._jobs = f"/apis/gpucloud.dev/v1/namespaces/{self.namespace}/gpujobs"
 
     def through(self, kubeconfig, **changes):
         """A kubeconfig for the same namespace, by another route."""
@@ -143,7 +144,9 @@ class User:
         self.kubectl("create", "-f-", stdin=json.dumps(document))
 
     def job(self, name="job"):
-        return json.loads(self.kubectl("get", "gj", name, "-o=json").stdout)
+        found = self.cluster.call("GET", f"{self._jobs}/{name}")
+        assert found["kind"] == "GpuJob", found
+        return found
 
     def status(self, name="job", **fields):
         """Wait for a status that has these fields."""
@@ -159,8 +162,9 @@ class User:
 
     def __exit__(self, *_):
         """Frees the shared cluster's GPUs."""
-        self.kubectl("delete", "gj", "--all", "--wait=false")
-        self.kubectl("delete", "pods", "--all", "--wait=false", "--grace-period=1")
+        self.cluster.call("DELETE", self._jobs)
+        pods = f"/api/v1/namespaces/{self.namespace}/pods"
+        self.cluster.call("DELETE", pods, {"gracePeriodSeconds": 1})
 
 
 def script(text, name="job", **spec):

@@ -31,6 +31,11 @@ class RealNode(Cluster):
     def kubectl_command(self, *args):
         return self.inside(*super().kubectl_command(*args))
 
+    def create(self, path, body):
+        """Through kubectl, since only the node's own network reaches its API server."""
+        result = self.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(body), check=False)
+        assert result.returncode == 0 or "already exists" in result.stderr, result.stderr
+
     def load(self, name, image):
         command = self.inside(*_IMPORT)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as ctr:
