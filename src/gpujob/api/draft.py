@@ -67,5 +67,5 @@ class SideObject:
 
 
 def literal(text: str) -> str:
-    """Text for a variable or a command, kept from the kubelet's `$(VAR)` expansion."""
+    """Escape `$` in a variable or a command, so that the kubelet does not expand `$(VAR)`."""
     return text.replace("$", "$$")

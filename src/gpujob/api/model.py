@@ -1,4 +1,4 @@
-"""What all of the resource's types are made of."""
+"""The building blocks of the resource's types, and the errors that name a field."""
 
 import hashlib
 from collections.abc import Sequence
@@ -89,7 +89,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def first_few(mistakes: Sequence[object]) -> list[str]:
-    """As text, with a count of the rest."""
+    """The first `MOST_SHOWN` mistakes as text, followed by a count of the rest."""
     rest = len(mistakes) - MOST_SHOWN
     return [*map(str, mistakes[:MOST_SHOWN]), *([f"and {rest:,} more"] if rest > 0 else [])]
 

@@ -15,7 +15,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\
 
 
 def printable(text: str) -> str:
-    """The text without escape codes. Of a line that redraws itself, the last state is kept."""
+    """The text without escape codes. A line that redraws itself keeps its last state."""
     if text.isprintable():
         return text
     lines = _ESCAPES.sub("", text).split("\n")

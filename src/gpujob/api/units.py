@@ -34,7 +34,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_length(length: str | float) -> timedelta:
-    """What a person types, such as `90`, `1h30m` or `7d`, or seconds. Raises ValueError."""
+    """Read a duration as a person types it, such as `90`, `1h30m` or `7d`, or raise ValueError."""
     text = f"{length:f}" if isinstance(length, float) else str(length)
     days, rest = found.groups() if (found := _DAYS.fullmatch(text)) else ("0", text)
     for form in rest or ("0" if found else ""), f"{rest}s":

@@ -11,7 +11,7 @@ _KNOWN = re.compile(
 
 
 def is_gpu(resource: str, added: Collection[str] = ()) -> bool:
-    """`added` are the names that an operator or a job has declared."""
+    """Whether a resource is a known GPU, or among those that an operator or a job has `added`."""
     return resource in added or _KNOWN.fullmatch(resource) is not None
 
 

@@ -42,7 +42,7 @@ def secret_name(job: GpuJob) -> str:
 
 
 def key_of(pod: Pod) -> str:
-    """Keys sort by age."""
+    """The key of a pod's log in the Secret. Keys sort from oldest to newest."""
     return f"{key_prefix(pod.attempt)}{pod.created:%Y%m%dT%H%M%S}.{pod.uid}"
 
 
@@ -55,7 +55,7 @@ def pack(log: KeptLog) -> str:
 
 
 def unpack(value: str) -> KeptLog | None:
-    """None if someone has spoilt it."""
+    """Decode a value of the Secret, or return None if it is not one that `pack` made."""
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(value), _LARGEST_LOG)
         return msgspec.msgpack.decode(data, type=KeptLog)

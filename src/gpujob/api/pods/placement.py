@@ -1,4 +1,4 @@
-"""What `gang` tells the lifecycle."""
+"""How a job stands with its scheduler. `gang` works it out, and `lifecycle` acts on it."""
 
 from dataclasses import dataclass
 from typing import Literal

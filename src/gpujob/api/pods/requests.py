@@ -35,7 +35,7 @@ def add_up(parts: Iterable[Amounts]) -> Amounts:
 
 
 def requests_of(container: Object) -> Amounts:
-    """A limit stands in for a missing request, as the API server's defaults have it."""
+    """What a container requests. As in the API server, a limit stands in for a missing request."""
     return _limits_of(container) | _amounts((container.get("resources") or {}).get("requests"))
 
 
@@ -52,7 +52,10 @@ def _amounts(quantities: Object | None) -> Amounts:
 
 
 def _pod_total(pod_spec: Object, of: Callable[[Object], Amounts]) -> Amounts:
-    """The most that is needed at any one time: an init container runs beside earlier sidecars."""
+    """The most that a pod needs at any one time, with its overhead.
+
+    Init containers run one by one, each beside the sidecars that come before it.
+    """
     sidecars: Amounts = {}
     moments = []
     for container in pod_spec.get("initContainers") or ():

@@ -126,7 +126,10 @@ def _mounts(job: Job, container: Object, volumes: list[str], path: Path) -> Iter
 
 
 def _may_come_from_a_plugin(job: Job, volume: str) -> bool:
-    """The volumes of built-in plugins that a template may mount too are named after the job."""
+    """Whether a plugin may add this volume, so that a template can mount it undeclared.
+
+    Built-in plugins name such volumes after the job. Other plugins may use any name.
+    """
     plugins = job.spec.plugins.keys()
     stem = job.name[:50].replace(".", "-")  # A volume's name is a DNS label.
     return bool(plugins) and (volume.startswith(stem) or not plugins <= set(BUILT_IN))
@@ -148,7 +151,7 @@ def _resources(resources: Object, path: Path) -> Iterator[Mistake]:
 
 
 def _thousandths(resources: Object, side: str) -> dict[str, int]:
-    """Rounded up, as the API server does before it compares them."""
+    """The requests or limits in thousandths, rounded up as the API server does to compare them."""
     amounts = (resources.get(side) or {}).items()
     return {name: math.ceil(parse_quantity(amount) * 1000) for name, amount in amounts}
 

@@ -39,7 +39,7 @@ _BOUNDS: dict[str, Object] = {"[]Container": {"maxItems": 64}}
 
 @cache
 def core_schema(name: str) -> Object:
-    """Callers share the result, and must not change it."""
+    """The schema of a type such as `PodSpec`. It is cached, so callers must not change it."""
     if name in _LEAVES:
         return _LEAVES[name]
     if name.startswith("[]"):

@@ -43,7 +43,7 @@ def crd() -> Object:
 
 
 def _published(schema: Object) -> Object:
-    """A copy in which each Python type has given way to its CEL rules."""
+    """A copy of the schema for the CRD, with CEL rules in place of each Python type."""
     result = dict(schema)
     kind = result.pop(PYTHON_TYPE, None)
     for key in ("items", "additionalProperties"):

@@ -54,7 +54,7 @@ def as_submitted(document: Object) -> Object:
 
 @cache
 def document_schema() -> Object:
-    """The CRD's schema, and the metadata's. Callers share it, and must not change it."""
+    """The CRD's schema plus that of the metadata. It is cached, so callers must not change it."""
     schema = job_schema()
     return schema | {"properties": schema["properties"] | {"metadata": METADATA}}
 
@@ -73,7 +73,7 @@ def check_job(document: Object, schema: Object) -> list[Mistake]:
 
 
 def without_nulls(value: Any, schema: Object) -> Any:
-    """A null field counts as absent, or as its default, just as it does for the API server."""
+    """A copy in which null fields are dropped or set to their default, as the API server does."""
     if isinstance(value, list):
         return [without_nulls(item, schema.get("items", {})) for item in value]
     if not isinstance(value, dict):
@@ -126,7 +126,7 @@ def _wrong_type(value: Any, schema: Object) -> str | None:
 
 
 def _remedy(value: Any, schema: Object) -> str:
-    """Only one that the schema would accept."""
+    """A hint on how to write a value of the wrong type, if there is one that the schema accepts."""
 
     def passes(candidate: object) -> bool:
         has_type = type(candidate) is _TYPES[schema["type"]][0]
@@ -164,7 +164,10 @@ def _past_limits(value: Any, schema: Object) -> Iterator[str]:
 
 
 def _is_too_long(value: object, schema: Object) -> bool:
-    """Nothing looks into such a list: some rules compare each entry with every other."""
+    """Whether a list exceeds its `maxItems`.
+
+    Such a list is checked no further, because some rules compare each entry with every other.
+    """
     return isinstance(value, list) and len(value) > schema.get("maxItems", len(value))
 
 

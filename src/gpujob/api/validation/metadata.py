@@ -54,7 +54,7 @@ def was_stored(metadata: Object) -> bool:
 
 
 def as_written(metadata: Object) -> Object:
-    """A copy without what the object gained by being stored."""
+    """A copy of the metadata without the fields that the API server and kubectl added."""
     gained = {*_SET_BY_THE_SERVER, *(_TIES if was_stored(metadata) else ())}
     result = {key: value for key, value in metadata.items() if key not in gained}
     if isinstance(annotations := result.get("annotations"), dict):
@@ -70,6 +70,6 @@ def example_name(generate_name: str) -> str:
 
 
 def with_example_name(job: GpuJob) -> GpuJob:
-    """The job itself, unless it leaves its name to the API server."""
+    """The job, with a stand-in name if it has only a `generateName`."""
     name = job.name or example_name(job.metadata.generate_name)
     return replace(job, metadata=replace(job.metadata, name=name))

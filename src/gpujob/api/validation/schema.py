@@ -31,7 +31,7 @@ _METADATA = {
 
 @cache
 def job_schema() -> Object:
-    """Callers share the result, and must not change it."""
+    """The OpenAPI schema of a GpuJob. It is cached, so callers must not change it."""
     return _schema(types.type_info(GpuJob)) | {"required": ["spec"]}
 
 
