@@ -72,12 +72,20 @@ spec:
                 description: "Short form: GPUs for each pod. Changing it starts a new run."
                 minimum: 0
                 maximum: 1000000
+              gpuResource:
+                type: string
+                description: "Short form: the resource that gpus asks for. By default nvidia.com/gpu."
+                pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"
+                maxLength: 317
               replicas:
                 type: integer
                 format: int32
                 description: "Short form: how many pods. By default 1."
                 minimum: 0
                 maximum: 100000
+              workingDir:
+                type: string
+                description: "Short form: the folder that the command starts in."
               env:
                 type: array
                 items:
@@ -150,6 +158,28 @@ spec:
                   required:
                   - name
                 description: "Short form: environment variables, as on a container."
+              envFrom:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    configMapRef:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        optional:
+                          type: boolean
+                    prefix:
+                      type: string
+                    secretRef:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        optional:
+                          type: boolean
+                description: "Short form: Secrets and ConfigMaps to take variables from, as on a container."
               resources:
                 type: object
                 properties:
@@ -173,6 +203,134 @@ spec:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                 description: "Short form: each pod's CPU, memory and other resources, as on a container."
+              nodeSelector:
+                type: object
+                additionalProperties:
+                  type: string
+                description: "Short form: the labels that a pod's node must have."
+              tolerations:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    effect:
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                    tolerationSeconds:
+                      type: integer
+                      format: int64
+                    value:
+                      type: string
+                description: "Short form: the taints that a pod's node may have, as on a pod."
+              serviceAccountName:
+                type: string
+                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                maxLength: 253
+                description: "Short form: the pods' service account."
+              imagePullSecrets:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                description: "Short form: Secrets to pull the image with, as on a pod."
+              runtimeClassName:
+                type: string
+                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                maxLength: 253
+                description: "Short form: the pods' runtime class, such as nvidia."
+              securityContext:
+                type: object
+                properties:
+                  appArmorProfile:
+                    type: object
+                    properties:
+                      localhostProfile:
+                        type: string
+                      type:
+                        type: string
+                    required:
+                    - type
+                  fsGroup:
+                    type: integer
+                    format: int64
+                  fsGroupChangePolicy:
+                    type: string
+                  runAsGroup:
+                    type: integer
+                    format: int64
+                  runAsNonRoot:
+                    type: boolean
+                  runAsUser:
+                    type: integer
+                    format: int64
+                  seLinuxChangePolicy:
+                    type: string
+                  seLinuxOptions:
+                    type: object
+                    properties:
+                      level:
+                        type: string
+                      role:
+                        type: string
+                      type:
+                        type: string
+                      user:
+                        type: string
+                  seccompProfile:
+                    type: object
+                    properties:
+                      localhostProfile:
+                        type: string
+                      type:
+                        type: string
+                    required:
+                    - type
+                  supplementalGroups:
+                    type: array
+                    items:
+                      type: integer
+                      format: int64
+                  supplementalGroupsPolicy:
+                    type: string
+                  sysctls:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          type: string
+                      required:
+                      - name
+                      - value
+                  windowsOptions:
+                    type: object
+                    properties:
+                      gmsaCredentialSpec:
+                        type: string
+                      gmsaCredentialSpecName:
+                        type: string
+                      hostProcess:
+                        type: boolean
+                      runAsUserName:
+                        type: string
+                description: "Short form: as on a pod. With runAsNonRoot, the containers also get what the restricted Pod Security level demands."
+              podLabels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: "Short form: labels for every pod."
+              podAnnotations:
+                type: object
+                additionalProperties:
+                  type: string
+                description: "Short form: annotations for every pod."
               tasks:
                 type: array
                 items:
@@ -4138,6 +4296,28 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - mountPath
+              code:
+                type: object
+                properties:
+                  digest:
+                    type: string
+                    description: The start of the archive's SHA-256.
+                    pattern: "^[0-9a-f]+$"
+                    maxLength: 64
+                  parts:
+                    type: integer
+                    format: int32
+                    description: How many Secrets hold it.
+                    minimum: 1
+                    maximum: 32
+                required:
+                - digest
+                - parts
+                description: A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it.
+              setup:
+                type: string
+                description: Shell text that each pod's first container runs before its command.
+                maxLength: 65536
               minAvailable:
                 type: integer
                 format: int32
@@ -4232,6 +4412,44 @@ spec:
                 format: int32
                 description: How many restarts the cluster may cause. Unset means no limit.
                 minimum: 0
+              recovery:
+                type: object
+                properties:
+                  mode:
+                    type: string
+                    enum:
+                    - InPlace
+                    - Recreate
+                    description: Whether a restart replaces the pods (the default), or only their processes.
+                  preload:
+                    type: array
+                    items:
+                      type: string
+                      description: A module's dotted name.
+                      pattern: "^[A-Za-z_]\\w*(\\.[A-Za-z_]\\w*)*$"
+                      maxLength: 253
+                    description: With InPlace, the Python modules that a warm standby imports ahead. By default torch under the pytorch plugin. An empty list means no standby.
+                    maxItems: 64
+                description: How the job restarts.
+              stop:
+                type: object
+                properties:
+                  signal:
+                    type: string
+                    enum:
+                    - SIGHUP
+                    - SIGINT
+                    - SIGQUIT
+                    - SIGTERM
+                    - SIGUSR1
+                    - SIGUSR2
+                    description: What every rank gets, past its launcher. SIGTERM by default.
+                  gracePeriod:
+                    type: string
+                    pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
+                    maxLength: 32
+                    description: How long the ranks then have to save. By default the pod's own, or 30s.
+                description: How ranks are warned before a suspend, preemption, scaling or deadline.
               activeDeadlineSeconds:
                 type: integer
                 format: int64
@@ -4247,30 +4465,46 @@ spec:
                 pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
                 maxLength: 32
                 description: Raise the event Stalled if no running pod has logged for this long, such as 10m.
-              suspend:
-                type: boolean
-                description: True stops the pods; false then starts a new attempt.
-              request:
+              after:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    job:
+                      type: string
+                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                      maxLength: 253
+                      description: A job of the same namespace. It need not exist yet.
+                    condition:
+                      type: string
+                      enum:
+                      - Finished
+                      - Succeeded
+                      description: Succeeded (the default), or Finished in any way.
+                  required:
+                  - job
+                description: Jobs to wait for, before any pod is made.
+                maxItems: 64
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - job
+              concurrency:
                 type: object
-                description: A one-off action on the whole job.
                 properties:
-                  id:
+                  group:
                     type: string
-                    description: Any text. The action is carried out once for each new id, which then appears in status.lastRequestId.
-                    minLength: 1
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
                     maxLength: 253
-                  action:
-                    type: string
-                    enum:
-                    - AbortJob
-                    - CompleteJob
-                    - RestartJob
-                    - ResumeJob
-                    - TerminateJob
-                    description: What to do.
+                    description: Any name. The namespace's jobs that give it take turns.
+                  limit:
+                    type: integer
+                    format: int32
+                    description: How many of them may have pods at once.
+                    minimum: 1
                 required:
-                - id
-                - action
+                - group
+                - limit
+                description: Limits how many jobs of a group have pods at once, oldest first.
               scheduling:
                 type: object
                 properties:
@@ -4431,272 +4665,38 @@ spec:
                 x-kubernetes-validations:
                 - rule: "!(has(self.highestTierAllowed) && has(self.highestTierName))"
                   message: set at most one of highestTierAllowed and highestTierName
-              gpuResource:
-                type: string
-                description: "Short form: the resource that gpus asks for. By default nvidia.com/gpu."
-                pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?/[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"
-                maxLength: 317
-              workingDir:
-                type: string
-                description: "Short form: the folder that the command starts in."
-              envFrom:
-                type: array
-                items:
-                  type: object
-                  properties:
-                    configMapRef:
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                        optional:
-                          type: boolean
-                    prefix:
-                      type: string
-                    secretRef:
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                        optional:
-                          type: boolean
-                description: "Short form: Secrets and ConfigMaps to take variables from, as on a container."
-              nodeSelector:
+              suspend:
+                type: boolean
+                description: True stops the pods; false then starts a new attempt.
+              request:
                 type: object
-                additionalProperties:
-                  type: string
-                description: "Short form: the labels that a pod's node must have."
-              tolerations:
-                type: array
-                items:
-                  type: object
-                  properties:
-                    effect:
-                      type: string
-                    key:
-                      type: string
-                    operator:
-                      type: string
-                    tolerationSeconds:
-                      type: integer
-                      format: int64
-                    value:
-                      type: string
-                description: "Short form: the taints that a pod's node may have, as on a pod."
-              serviceAccountName:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-                maxLength: 253
-                description: "Short form: the pods' service account."
-              imagePullSecrets:
-                type: array
-                items:
-                  type: object
-                  properties:
-                    name:
-                      type: string
-                description: "Short form: Secrets to pull the image with, as on a pod."
-              runtimeClassName:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-                maxLength: 253
-                description: "Short form: the pods' runtime class, such as nvidia."
-              securityContext:
-                type: object
+                description: A one-off action on the whole job.
                 properties:
-                  appArmorProfile:
-                    type: object
-                    properties:
-                      localhostProfile:
-                        type: string
-                      type:
-                        type: string
-                    required:
-                    - type
-                  fsGroup:
-                    type: integer
-                    format: int64
-                  fsGroupChangePolicy:
+                  id:
                     type: string
-                  runAsGroup:
-                    type: integer
-                    format: int64
-                  runAsNonRoot:
-                    type: boolean
-                  runAsUser:
-                    type: integer
-                    format: int64
-                  seLinuxChangePolicy:
-                    type: string
-                  seLinuxOptions:
-                    type: object
-                    properties:
-                      level:
-                        type: string
-                      role:
-                        type: string
-                      type:
-                        type: string
-                      user:
-                        type: string
-                  seccompProfile:
-                    type: object
-                    properties:
-                      localhostProfile:
-                        type: string
-                      type:
-                        type: string
-                    required:
-                    - type
-                  supplementalGroups:
-                    type: array
-                    items:
-                      type: integer
-                      format: int64
-                  supplementalGroupsPolicy:
-                    type: string
-                  sysctls:
-                    type: array
-                    items:
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                        value:
-                          type: string
-                      required:
-                      - name
-                      - value
-                  windowsOptions:
-                    type: object
-                    properties:
-                      gmsaCredentialSpec:
-                        type: string
-                      gmsaCredentialSpecName:
-                        type: string
-                      hostProcess:
-                        type: boolean
-                      runAsUserName:
-                        type: string
-                description: "Short form: as on a pod. With runAsNonRoot, the containers also get what the restricted Pod Security level demands."
-              podLabels:
-                type: object
-                additionalProperties:
-                  type: string
-                description: "Short form: labels for every pod."
-              podAnnotations:
-                type: object
-                additionalProperties:
-                  type: string
-                description: "Short form: annotations for every pod."
-              after:
-                type: array
-                items:
-                  type: object
-                  properties:
-                    job:
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-                      maxLength: 253
-                      description: A job of the same namespace. It need not exist yet.
-                    condition:
-                      type: string
-                      enum:
-                      - Finished
-                      - Succeeded
-                      description: Succeeded (the default), or Finished in any way.
-                  required:
-                  - job
-                description: Jobs to wait for, before any pod is made.
-                maxItems: 64
-                x-kubernetes-list-type: map
-                x-kubernetes-list-map-keys:
-                - job
-              concurrency:
-                type: object
-                properties:
-                  group:
-                    type: string
-                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                    description: Any text. The action is carried out once for each new id, which then appears in status.lastRequestId.
+                    minLength: 1
                     maxLength: 253
-                    description: Any name. The namespace's jobs that give it take turns.
-                  limit:
-                    type: integer
-                    format: int32
-                    description: How many of them may have pods at once.
-                    minimum: 1
-                required:
-                - group
-                - limit
-                description: Limits how many jobs of a group have pods at once, oldest first.
-              recovery:
-                type: object
-                properties:
-                  mode:
+                  action:
                     type: string
                     enum:
-                    - InPlace
-                    - Recreate
-                    description: Whether a restart replaces the pods (the default), or only their processes.
-                  preload:
-                    type: array
-                    items:
-                      type: string
-                      description: A module's dotted name.
-                      pattern: "^[A-Za-z_]\\w*(\\.[A-Za-z_]\\w*)*$"
-                      maxLength: 253
-                    description: With InPlace, the Python modules that a warm standby imports ahead. By default torch under the pytorch plugin. An empty list means no standby.
-                    maxItems: 64
-                description: How the job restarts.
-              code:
-                type: object
-                properties:
-                  digest:
-                    type: string
-                    description: The start of the archive's SHA-256.
-                    pattern: "^[0-9a-f]+$"
-                    maxLength: 64
-                  parts:
-                    type: integer
-                    format: int32
-                    description: How many Secrets hold it.
-                    minimum: 1
-                    maximum: 32
+                    - AbortJob
+                    - CompleteJob
+                    - RestartJob
+                    - ResumeJob
+                    - TerminateJob
+                    description: What to do.
                 required:
-                - digest
-                - parts
-                description: A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it.
-              setup:
-                type: string
-                description: Shell text that each pod's first container runs before its command.
-                maxLength: 65536
+                - id
+                - action
               run:
                 type: integer
                 format: int32
                 description: Changing it starts a new run, for which the short form may change as a whole.
                 minimum: 0
-              stop:
-                type: object
-                properties:
-                  signal:
-                    type: string
-                    enum:
-                    - SIGHUP
-                    - SIGINT
-                    - SIGQUIT
-                    - SIGTERM
-                    - SIGUSR1
-                    - SIGUSR2
-                    description: What every rank gets, past its launcher. SIGTERM by default.
-                  gracePeriod:
-                    type: string
-                    pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
-                    maxLength: 32
-                    description: How long the ranks then have to save. By default the pod's own, or 30s.
-                description: How ranks are warned before a suspend, preemption, scaling or deadline.
             x-kubernetes-validations:
-            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.podLabels) || has(self.podAnnotations))"
-              message: a job has either tasks or the short form (image, command, workingDir, env, envFrom, resources, gpus, gpuResource, replicas, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations), never both
+            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.podLabels) || has(self.podAnnotations))"
+              message: a job has either tasks or the short form (image, command, gpus, gpuResource, replicas, workingDir, env, envFrom, resources, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations), never both
               fieldPath: ".tasks"
             - rule: has(self.tasks) || has(self.image)
               message: required, unless the job has tasks
@@ -4739,6 +4739,12 @@ spec:
             - rule: "[dyn(self.?policies)] == [dyn(oldSelf.?policies)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".policies"
+            - rule: "[dyn(self.?recovery)] == [dyn(oldSelf.?recovery)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: cannot be changed after the job is created
+              fieldPath: ".recovery"
+            - rule: "[dyn(self.?stop)] == [dyn(oldSelf.?stop)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: cannot be changed after the job is created
+              fieldPath: ".stop"
             - rule: "[dyn(self.?schedulerName)] == [dyn(oldSelf.?schedulerName)]"
               message: cannot be changed after the job is created
               fieldPath: ".schedulerName"
@@ -4748,12 +4754,6 @@ spec:
             - rule: "[dyn(self.?networkTopology)] == [dyn(oldSelf.?networkTopology)]"
               message: cannot be changed after the job is created
               fieldPath: ".networkTopology"
-            - rule: "[dyn(self.?recovery)] == [dyn(oldSelf.?recovery)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: cannot be changed after the job is created
-              fieldPath: ".recovery"
-            - rule: "[dyn(self.?stop)] == [dyn(oldSelf.?stop)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: cannot be changed after the job is created
-              fieldPath: ".stop"
           status:
             type: object
             properties:
@@ -5370,18 +5370,18 @@ spec:
         - rule: "!has(self.spec.plugins) || !['svc', 'jax', 'mpi', 'pytorch', 'ray', 'tensorflow'].exists(p, p in self.spec.plugins) || self.metadata.name.matches('^[a-z][^.]*$')"
           message: must start with a letter and have no dot, as the svc plugin names a Service after it
           fieldPath: ".metadata.name"
+        - rule: "[dyn(self.spec.?gpuResource)] == [dyn(oldSelf.spec.?gpuResource)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
+          message: "can change only while the job is suspended and its pods have stopped: suspend it first"
+          fieldPath: ".spec.gpuResource"
+        - rule: "[dyn(self.spec.?resources)] == [dyn(oldSelf.spec.?resources)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
+          message: "can change only while the job is suspended and its pods have stopped: suspend it first"
+          fieldPath: ".spec.resources"
         - rule: "[dyn(self.spec.?nodeSelector)] == [dyn(oldSelf.spec.?nodeSelector)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods have stopped: suspend it first"
           fieldPath: ".spec.nodeSelector"
         - rule: "[dyn(self.spec.?tolerations)] == [dyn(oldSelf.spec.?tolerations)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
           message: "can change only while the job is suspended and its pods have stopped: suspend it first"
           fieldPath: ".spec.tolerations"
-        - rule: "[dyn(self.spec.?resources)] == [dyn(oldSelf.spec.?resources)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
-          message: "can change only while the job is suspended and its pods have stopped: suspend it first"
-          fieldPath: ".spec.resources"
-        - rule: "[dyn(self.spec.?gpuResource)] == [dyn(oldSelf.spec.?gpuResource)] || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted' || !has(self.spec.tasks) && !(self.spec.?run.orValue(0) == oldSelf.spec.?run.orValue(0))"
-          message: "can change only while the job is suspended and its pods have stopped: suspend it first"
-          fieldPath: ".spec.gpuResource"
         - rule: "!has(self.spec.tasks) || !has(oldSelf.spec.tasks) || self.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) == oldSelf.spec.tasks.map(t, [[[dyn(t.template.spec.?nodeSelector), dyn(t.template.spec.?tolerations), dyn(t.template.spec.?affinity), dyn(t.template.spec.?resources)]], has(t.template.spec.containers) ? t.template.spec.containers.map(c, [dyn(c.?resources)]) : [], has(t.template.spec.initContainers) ? t.template.spec.initContainers.map(c, [dyn(c.?resources)]) : []]) || oldSelf.spec.?suspend.orValue(false) && oldSelf.?status.?phase.orValue('Aborted') == 'Aborted'"
           message: "a template's nodeSelector, tolerations, affinity and resources can change only while the job is suspended and its pods have stopped: suspend it first"
           fieldPath: ".spec.tasks"

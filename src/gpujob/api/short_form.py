@@ -4,30 +4,27 @@ import msgspec
 
 from gpujob.api.model import Object
 from gpujob.api.names import GPU, SHORT_FORM_CONTAINER
-from gpujob.api.types.spec import Spec
+from gpujob.api.types.spec import ShortForm, Spec, fields_marked
 
-_OF_CONTAINER = ("image", "command", "workingDir", "env", "envFrom", "resources")
-_OF_POD = (
-    "nodeSelector",
-    "tolerations",
-    "serviceAccountName",
-    "imagePullSecrets",
-    "runtimeClassName",
-    "securityContext",
-)
-_OF_METADATA = {"podLabels": "labels", "podAnnotations": "annotations"}
+_OF_CONTAINER = fields_marked(ShortForm.CONTAINER)
+_OF_POD = fields_marked(ShortForm.POD)
+_OF_METADATA = {
+    name: name.removeprefix("pod").lower() for name in fields_marked(ShortForm.METADATA)
+}
 
-FIELDS = (*_OF_CONTAINER, "gpus", "gpuResource", "replicas", *_OF_POD, *_OF_METADATA)
+FIELDS = fields_marked(*ShortForm)
 _ATTRIBUTES = dict(zip(Spec.__struct_encode_fields__, Spec.__struct_fields__, strict=True))
+LISTS = tuple(name for name in FIELDS if getattr(Spec(), _ATTRIBUTES[name]) == ())
 
 
 def given_fields(spec: Spec) -> Object:
-    """Those of the short form that the spec sets, by their names on the wire."""
+    """The short form's fields that the spec sets, by their names on the wire."""
     values = {name: getattr(spec, _ATTRIBUTES[name]) for name in FIELDS}
     return {name: value for name, value in values.items() if value not in (None, ())}
 
 
 def pod_template(spec: Spec) -> Object:
+    """The template of the one task that a short-form spec stands for."""
     given = msgspec.json.decode(msgspec.json.encode(given_fields(spec)))  # A copy, with lists.
     if spec.gpus:
         resources = given.setdefault("resources", {})
@@ -42,6 +39,7 @@ def pod_template(spec: Spec) -> Object:
 
 
 def field_in_short_form(field_in_pod: str) -> str:
+    """The field of the job that a field of its pod came from, for error messages."""
     for name, key in _OF_METADATA.items():
         field_in_pod = field_in_pod.replace(f"metadata.{key}", f"spec.{name}")
     return field_in_pod.replace("spec.containers[0].", "spec.")

@@ -1,8 +1,9 @@
 """What a user asks for."""
 
+from enum import Enum, auto
 from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import field, structs
 
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
 from gpujob.api.types.policies import Policy, Request
@@ -16,6 +17,29 @@ MAX_PODS = 100_000
 MAX_TASKS = 100
 MAX_POLICIES = 64
 MAX_GPUS_PER_POD = 1_000_000
+
+
+class ShortForm(Enum):
+    """Marks a field of the short form, and says where in the pod template it goes."""
+
+    CONTAINER = auto()
+    POD = auto()
+    METADATA = auto()
+    """Without the "pod" that its name begins with."""
+    OTHER = auto()
+    """It is not copied as it is: `api.short_form` or `api.job` works out what it means."""
+
+
+class Editable(Enum):
+    """When the API server lets an update change a field. Each field of `Spec` has one."""
+
+    ANY_TIME = auto()
+    WHILE_SUSPENDED = auto()
+    """Or for a new run."""
+    FOR_A_NEW_RUN = auto()
+    """Together with `run`, as `--replace` does."""
+    NEVER = auto()
+    """But for the parts of it that `api.validation.immutable` lets change."""
 
 
 class DependsOn(Model, frozen=True):
@@ -118,18 +142,22 @@ class Volume(Model, frozen=True):
     ] = None
 
 
-class Spec(Model, frozen=True):
+class Spec(Model, frozen=True, kw_only=True):
     """Either the short form (image, gpus and the other fields marked so) or tasks."""
 
     image: Annotated[
         str | None,
         doc("Short form: the container image. Changing it starts a new run.", minLength=1),
+        ShortForm.CONTAINER,
+        Editable.ANY_TIME,
     ] = None
     command: Annotated[
         tuple[str, ...],
         doc(
             "Short form: what to run, by default the image's command. Changing it starts a new run."
         ),
+        ShortForm.CONTAINER,
+        Editable.ANY_TIME,
     ] = ()
     gpus: Annotated[
         int | None,
@@ -138,90 +166,9 @@ class Spec(Model, frozen=True):
             minimum=0,
             maximum=MAX_GPUS_PER_POD,
         ),
+        ShortForm.OTHER,
+        Editable.ANY_TIME,
     ] = None
-    replicas: Annotated[
-        int | None, doc("Short form: how many pods. By default 1.", minimum=0, maximum=MAX_PODS)
-    ] = None
-    env: Annotated[
-        tuple[Annotated[Object, core("EnvVar")], ...],
-        doc("Short form: environment variables, as on a container."),
-    ] = ()
-    resources: Annotated[
-        Object | None,
-        core("ResourceRequirements"),
-        doc("Short form: each pod's CPU, memory and other resources, as on a container."),
-    ] = None
-
-    tasks: Annotated[
-        tuple[TaskSpec, ...],
-        doc("The job's roles.", minItems=1, maxItems=MAX_TASKS, keyed_by="name"),
-    ] = ()
-    plugins: Annotated[
-        dict[str, tuple[str, ...]],
-        doc("Plugins that wire the pods together, each with its arguments.", maxProperties=32),
-    ] = field(default_factory=dict)
-    volumes: Annotated[
-        tuple[Volume, ...], doc("Volumes that all pods share.", maxItems=64, keyed_by="mountPath")
-    ] = ()
-
-    min_available: Annotated[
-        int | None,
-        doc(
-            "How many pods the job needs, to start and to succeed. Unset or 0 means the sum of "
-            "the tasks' minimums.",
-            minimum=0,
-        ),
-    ] = None
-    min_success: Annotated[
-        int | None, doc("The job succeeds as soon as this many pods have.", minimum=1)
-    ] = None
-    policies: Annotated[
-        tuple[Policy, ...],
-        doc("What to do on an event or exit code. The first match wins.", maxItems=MAX_POLICIES),
-    ] = ()
-    max_retry: Annotated[
-        int | None,
-        doc(
-            "How many restarts the job's own failures may cause. By default 3 if a policy "
-            "restarts something, otherwise 0.",
-            minimum=0,
-        ),
-    ] = None
-    max_disruptions: Annotated[
-        int | None,
-        doc("How many restarts the cluster may cause. Unset means no limit.", minimum=0),
-    ] = None
-    active_deadline_seconds: Annotated[
-        int | None,
-        doc(
-            "The job fails this long after startTime. Resuming it starts the time anew.",
-            minimum=0,
-            format="int64",
-        ),
-    ] = None
-    ttl_seconds_after_finished: Annotated[
-        int | None, doc("The job is deleted this long after it finishes.", minimum=0)
-    ] = None
-    stall_timeout: Annotated[
-        Duration | None,
-        doc("Raise the event Stalled if no running pod has logged for this long, such as 10m."),
-    ] = None
-    suspend: Annotated[bool, doc("True stops the pods; false then starts a new attempt.")] = False
-    request: Annotated[Request | None, doc("A one-off action on the whole job.")] = None
-
-    scheduling: Annotated[Scheduling | None, doc("How the job's pods are placed.")] = None
-    scheduler_name: Annotated[
-        Subdomain | None, doc("The scheduler of pods whose template names none.", maxLength=63)
-    ] = None
-    queue: Annotated[Subdomain | None, doc("The queue, for a scheduler that has queues.")] = None
-    priority_class_name: Annotated[
-        Subdomain | None, doc("The priority class of pods whose template names none.")
-    ] = None
-    network_topology: Annotated[
-        NetworkTopology | None, doc("How far apart Volcano's scheduler may place the pods.")
-    ] = None
-
-    # New fields go last: a released program may give the others by position.
     gpu_resource: Annotated[
         str | None,
         doc(
@@ -229,30 +176,70 @@ class Spec(Model, frozen=True):
             pattern=RESOURCE_NAME,
             maxLength=317,
         ),
+        ShortForm.OTHER,
+        Editable.WHILE_SUSPENDED,
+    ] = None
+    replicas: Annotated[
+        int | None,
+        doc("Short form: how many pods. By default 1.", minimum=0, maximum=MAX_PODS),
+        ShortForm.OTHER,
+        Editable.ANY_TIME,
     ] = None
     working_dir: Annotated[
-        str | None, doc("Short form: the folder that the command starts in.")
+        str | None,
+        doc("Short form: the folder that the command starts in."),
+        ShortForm.CONTAINER,
+        Editable.FOR_A_NEW_RUN,
     ] = None
+    env: Annotated[
+        tuple[Annotated[Object, core("EnvVar")], ...],
+        doc("Short form: environment variables, as on a container."),
+        ShortForm.CONTAINER,
+        Editable.FOR_A_NEW_RUN,
+    ] = ()
     env_from: Annotated[
         tuple[Annotated[Object, core("EnvFromSource")], ...],
         doc("Short form: Secrets and ConfigMaps to take variables from, as on a container."),
+        ShortForm.CONTAINER,
+        Editable.FOR_A_NEW_RUN,
     ] = ()
+    resources: Annotated[
+        Object | None,
+        core("ResourceRequirements"),
+        doc("Short form: each pod's CPU, memory and other resources, as on a container."),
+        ShortForm.CONTAINER,
+        Editable.WHILE_SUSPENDED,
+    ] = None
     node_selector: Annotated[
-        Object | None, core("{}string"), doc("Short form: the labels that a pod's node must have.")
+        Object | None,
+        core("{}string"),
+        doc("Short form: the labels that a pod's node must have."),
+        ShortForm.POD,
+        Editable.WHILE_SUSPENDED,
     ] = None
     tolerations: Annotated[
         tuple[Annotated[Object, core("Toleration")], ...],
         doc("Short form: the taints that a pod's node may have, as on a pod."),
+        ShortForm.POD,
+        Editable.WHILE_SUSPENDED,
     ] = ()
     service_account_name: Annotated[
-        Subdomain | None, doc("Short form: the pods' service account.")
+        Subdomain | None,
+        doc("Short form: the pods' service account."),
+        ShortForm.POD,
+        Editable.FOR_A_NEW_RUN,
     ] = None
     image_pull_secrets: Annotated[
         tuple[Annotated[Object, core("LocalObjectReference")], ...],
         doc("Short form: Secrets to pull the image with, as on a pod."),
+        ShortForm.POD,
+        Editable.FOR_A_NEW_RUN,
     ] = ()
     runtime_class_name: Annotated[
-        Subdomain | None, doc("Short form: the pods' runtime class, such as nvidia.")
+        Subdomain | None,
+        doc("Short form: the pods' runtime class, such as nvidia."),
+        ShortForm.POD,
+        Editable.FOR_A_NEW_RUN,
     ] = None
     security_context: Annotated[
         Object | None,
@@ -261,28 +248,148 @@ class Spec(Model, frozen=True):
             "Short form: as on a pod. With runAsNonRoot, the containers also get what the "
             "restricted Pod Security level demands."
         ),
+        ShortForm.POD,
+        Editable.FOR_A_NEW_RUN,
     ] = None
     pod_labels: Annotated[
-        Object | None, core("{}string"), doc("Short form: labels for every pod.")
+        Object | None,
+        core("{}string"),
+        doc("Short form: labels for every pod."),
+        ShortForm.METADATA,
+        Editable.FOR_A_NEW_RUN,
     ] = None
     pod_annotations: Annotated[
-        Object | None, core("{}string"), doc("Short form: annotations for every pod.")
+        Object | None,
+        core("{}string"),
+        doc("Short form: annotations for every pod."),
+        ShortForm.METADATA,
+        Editable.FOR_A_NEW_RUN,
     ] = None
-    after: Annotated[
-        tuple[After, ...],
-        doc("Jobs to wait for, before any pod is made.", maxItems=64, keyed_by="job"),
+
+    tasks: Annotated[
+        tuple[TaskSpec, ...],
+        doc("The job's roles.", minItems=1, maxItems=MAX_TASKS, keyed_by="name"),
+        Editable.NEVER,
     ] = ()
-    concurrency: Annotated[
-        Concurrency | None, doc("Limits how many jobs of a group have pods at once, oldest first.")
-    ] = None
-    recovery: Annotated[Recovery | None, doc("How the job restarts.")] = None
+    plugins: Annotated[
+        dict[str, tuple[str, ...]],
+        doc("Plugins that wire the pods together, each with its arguments.", maxProperties=32),
+        Editable.FOR_A_NEW_RUN,
+    ] = field(default_factory=dict)
+    volumes: Annotated[
+        tuple[Volume, ...],
+        doc("Volumes that all pods share.", maxItems=64, keyed_by="mountPath"),
+        Editable.NEVER,
+    ] = ()
     code: Annotated[
         Code | None,
         doc("A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it."),
+        Editable.FOR_A_NEW_RUN,
     ] = None
     setup: Annotated[
         str | None,
         doc("Shell text that each pod's first container runs before its command.", maxLength=65536),
+        Editable.FOR_A_NEW_RUN,
+    ] = None
+
+    min_available: Annotated[
+        int | None,
+        doc(
+            "How many pods the job needs, to start and to succeed. Unset or 0 means the sum of "
+            "the tasks' minimums.",
+            minimum=0,
+        ),
+        Editable.ANY_TIME,
+    ] = None
+    min_success: Annotated[
+        int | None,
+        doc("The job succeeds as soon as this many pods have.", minimum=1),
+        Editable.NEVER,
+    ] = None
+    policies: Annotated[
+        tuple[Policy, ...],
+        doc("What to do on an event or exit code. The first match wins.", maxItems=MAX_POLICIES),
+        Editable.FOR_A_NEW_RUN,
+    ] = ()
+    max_retry: Annotated[
+        int | None,
+        doc(
+            "How many restarts the job's own failures may cause. By default 3 if a policy "
+            "restarts something, otherwise 0.",
+            minimum=0,
+        ),
+        Editable.ANY_TIME,
+    ] = None
+    max_disruptions: Annotated[
+        int | None,
+        doc("How many restarts the cluster may cause. Unset means no limit.", minimum=0),
+        Editable.ANY_TIME,
+    ] = None
+    recovery: Annotated[Recovery | None, doc("How the job restarts."), Editable.FOR_A_NEW_RUN] = (
+        None
+    )
+    stop: Annotated[
+        Stop | None,
+        doc("How ranks are warned before a suspend, preemption, scaling or deadline."),
+        Editable.FOR_A_NEW_RUN,
+    ] = None
+    active_deadline_seconds: Annotated[
+        int | None,
+        doc(
+            "The job fails this long after startTime. Resuming it starts the time anew.",
+            minimum=0,
+            format="int64",
+        ),
+        Editable.ANY_TIME,
+    ] = None
+    ttl_seconds_after_finished: Annotated[
+        int | None,
+        doc("The job is deleted this long after it finishes.", minimum=0),
+        Editable.ANY_TIME,
+    ] = None
+    stall_timeout: Annotated[
+        Duration | None,
+        doc("Raise the event Stalled if no running pod has logged for this long, such as 10m."),
+        Editable.ANY_TIME,
+    ] = None
+
+    after: Annotated[
+        tuple[After, ...],
+        doc("Jobs to wait for, before any pod is made.", maxItems=64, keyed_by="job"),
+        Editable.ANY_TIME,
+    ] = ()
+    concurrency: Annotated[
+        Concurrency | None,
+        doc("Limits how many jobs of a group have pods at once, oldest first."),
+        Editable.ANY_TIME,
+    ] = None
+    scheduling: Annotated[
+        Scheduling | None, doc("How the job's pods are placed."), Editable.NEVER
+    ] = None
+    scheduler_name: Annotated[
+        Subdomain | None,
+        doc("The scheduler of pods whose template names none.", maxLength=63),
+        Editable.NEVER,
+    ] = None
+    queue: Annotated[
+        Subdomain | None, doc("The queue, for a scheduler that has queues."), Editable.NEVER
+    ] = None
+    priority_class_name: Annotated[
+        Subdomain | None,
+        doc("The priority class of pods whose template names none."),
+        Editable.ANY_TIME,
+    ] = None
+    network_topology: Annotated[
+        NetworkTopology | None,
+        doc("How far apart Volcano's scheduler may place the pods."),
+        Editable.NEVER,
+    ] = None
+
+    suspend: Annotated[
+        bool, doc("True stops the pods; false then starts a new attempt."), Editable.ANY_TIME
+    ] = False
+    request: Annotated[
+        Request | None, doc("A one-off action on the whole job."), Editable.ANY_TIME
     ] = None
     run: Annotated[
         int,
@@ -290,13 +397,23 @@ class Spec(Model, frozen=True):
             "Changing it starts a new run, for which the short form may change as a whole.",
             minimum=0,
         ),
+        Editable.ANY_TIME,
     ] = 0
-    stop: Annotated[
-        Stop | None, doc("How ranks are warned before a suspend, preemption, scaling or deadline.")
-    ] = None
 
     @property
     def total_replicas(self) -> int:
         if self.tasks:
             return sum(task.replicas for task in self.tasks)
         return 1 if self.replicas is None else self.replicas
+
+
+_FIELDS = structs.fields(Spec)
+
+
+def fields_marked(*markers: ShortForm | Editable) -> tuple[str, ...]:
+    """The wire names of the fields of `Spec` that have one of these markers."""
+    return tuple(
+        each.encode_name
+        for each in _FIELDS
+        if any(marker in each.type.__metadata__ for marker in markers)
+    )

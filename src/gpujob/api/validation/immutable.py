@@ -4,31 +4,14 @@ import msgspec
 
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.scheduling import Gang, Scheduling, SchedulingPolicy
-from gpujob.api.types.spec import Spec, TaskSpec, Volume
+from gpujob.api.types.spec import Editable, Spec, TaskSpec, Volume, fields_marked
 from gpujob.api.validation import movable
 from gpujob.api.validation.rules import Rule
 
 _FROZEN = "cannot be changed after the job is created"
 
 MUTABLE: dict[type, set[str]] = {
-    Spec: {
-        "image",
-        "command",
-        "gpus",
-        "replicas",
-        "minAvailable",
-        "priorityClassName",
-        "suspend",
-        "request",
-        "maxRetry",
-        "maxDisruptions",
-        "stallTimeout",
-        "activeDeadlineSeconds",
-        "ttlSecondsAfterFinished",
-        "after",
-        "concurrency",
-        "run",
-    },
+    Spec: set(fields_marked(Editable.ANY_TIME)),
     TaskSpec: {"replicas", "minAvailable"},
     Gang: {"minCount"},
     Scheduling: set(),
@@ -52,20 +35,12 @@ def _same_presence(field: str) -> Rule:
     return Rule(field, _FROZEN, f"has(self.{field}) == has(oldSelf.{field})")
 
 
-# One rule for them all, since each rule has a cost of its own on every write of the status.
-FROZEN_TOGETHER = (
-    "workingDir",
-    "envFrom",
-    "serviceAccountName",
-    "imagePullSecrets",
-    "runtimeClassName",
-    "securityContext",
-    "podLabels",
-    "podAnnotations",
-    "code",
-    "setup",
+# Of the fields that change only for a new run, these have a rule each, so that a refusal names
+# the field. The rest share one rule, since every rule has a cost on each write of the status.
+_FROZEN_ALONE = ("env", "plugins", "policies", "recovery", "stop")
+FROZEN_TOGETHER = tuple(
+    name for name in fields_marked(Editable.FOR_A_NEW_RUN) if name not in _FROZEN_ALONE
 )
-_FOR_ONE_RUN = ("env", "plugins", "policies", "recovery", "stop")
 _RULED_ELSEWHERE: dict[type, tuple[str, ...]] = {Spec: (*FROZEN_TOGETHER, *movable.OF_SHORT_FORM)}
 
 _PARTLY_FROZEN: dict[type, list[Rule]] = {
@@ -93,6 +68,7 @@ _PARTLY_FROZEN: dict[type, list[Rule]] = {
 
 
 def update_rules(kind: type) -> list[Rule]:
+    """The rules that compare an object of this type with its earlier version."""
     if kind is GpuJob:
         return movable.JOB_RULES
     if kind not in MUTABLE:
@@ -106,6 +82,6 @@ def update_rules(kind: type) -> list[Rule]:
 
 
 def _frozen(kind: type, field: str) -> str:
-    if kind is Spec and field in _FOR_ONE_RUN:
+    if kind is Spec and field in _FROZEN_ALONE:
         return f"{_unchanged(field)} || {movable.new_run('@')}"
     return _unchanged(field)

@@ -6,11 +6,12 @@ the job's rules guard the movable fields, and a task's rule guards the rest of i
 
 from collections.abc import Iterable
 
+from gpujob.api.types.spec import Editable, fields_marked
 from gpujob.api.types.status import Phase
 from gpujob.api.validation.core_types import core_schema
 from gpujob.api.validation.rules import Rule
 
-OF_SHORT_FORM = ("nodeSelector", "tolerations", "resources", "gpuResource")
+OF_SHORT_FORM = fields_marked(Editable.WHILE_SUSPENDED)
 _OF_POD = ("nodeSelector", "tolerations", "affinity", "resources")
 _CONTAINERS = ("containers", "initContainers")
 # CEL cannot see a map of quantities. Admission refuses any overhead but the runtime class's.
@@ -19,8 +20,8 @@ _UNSEEN = ("overhead",)
 _SUSPEND_FIRST = (
     "can change only while the job is suspended and its pods have stopped: suspend it first"
 )
-# By the old object, so that one write may move the job and resume it.
-_IS_PARKED = (
+# Judged by the old object, so that one write may move the job and resume it.
+_IS_SUSPENDED = (
     "oldSelf.spec.?suspend.orValue(false)"
     f" && oldSelf.?status.?phase.orValue('{Phase.ABORTED}') == '{Phase.ABORTED}'"
 )
@@ -64,7 +65,7 @@ JOB_RULES = [
         Rule(
             f"spec.{field}",
             _SUSPEND_FIRST,
-            f"{unchanged(listed('@.spec', [field]))} || {_IS_PARKED} || {new_run('@.spec')}",
+            f"{unchanged(listed('@.spec', [field]))} || {_IS_SUSPENDED} || {new_run('@.spec')}",
         )
         for field in OF_SHORT_FORM
     ),
@@ -72,7 +73,7 @@ JOB_RULES = [
         "spec.tasks",
         f"a template's nodeSelector, tolerations, affinity and resources {_SUSPEND_FIRST}",
         f"!has(self.spec.tasks) || !has(oldSelf.spec.tasks)"
-        f" || {unchanged(f'@.spec.tasks.map(t, {_MOVABLE_VIEW})')} || {_IS_PARKED}",
+        f" || {unchanged(f'@.spec.tasks.map(t, {_MOVABLE_VIEW})')} || {_IS_SUSPENDED}",
     ),
 ]
 

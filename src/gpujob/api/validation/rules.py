@@ -179,9 +179,8 @@ _TASK = [
 ]
 
 _CEL_TOTAL = "(has(self.tasks) ? self.tasks.map(t, t.replicas).sum() : self.?replicas.orValue(1))"
-_SHORT_FORM_LISTS = ("command", "env", "envFrom", "tolerations", "imagePullSecrets")
 _CEL_SHORT_FORM = " || ".join(
-    f"has(self.{name})" + (f" && size(self.{name}) > 0" if name in _SHORT_FORM_LISTS else "")
+    f"has(self.{name})" + (f" && size(self.{name}) > 0" if name in short_form.LISTS else "")
     for name in short_form.FIELDS
 )
 
