@@ -27,15 +27,15 @@ if TYPE_CHECKING:
     from gpujob.local import LocalClusterError as LocalClusterError
     from gpujob.sdk.blocking import Client as Client
     from gpujob.sdk.client import AsyncClient as AsyncClient
-    from gpujob.sdk.define.build import convert_files as convert_files
-    from gpujob.sdk.define.build import job as job
-    from gpujob.sdk.define.build import load as load
-    from gpujob.sdk.define.build import render as render
-    from gpujob.sdk.define.build import validate as validate
     from gpujob.sdk.define.code.staging import snapshot_of as snapshot_of
+    from gpujob.sdk.define.files import convert_files as convert_files
+    from gpujob.sdk.define.files import load as load
+    from gpujob.sdk.define.files import project_settings as project_settings
+    from gpujob.sdk.define.files import render as render
+    from gpujob.sdk.define.files import to_yaml as to_yaml
+    from gpujob.sdk.define.files import validate as validate
+    from gpujob.sdk.define.options import job as job
     from gpujob.sdk.define.sweeps import sweep as sweep
-    from gpujob.sdk.documents import project_settings as project_settings
-    from gpujob.sdk.documents import to_yaml as to_yaml
     from gpujob.sdk.errors import ActionRefused as ActionRefused
     from gpujob.sdk.errors import JobError as JobError
     from gpujob.sdk.errors import JobExists as JobExists
@@ -61,9 +61,9 @@ _MODULES = {
     "kube": "ApiError KubeError",
     "local": "LocalCluster LocalClusterError",
     "sdk.blocking": "Client",
-    "sdk.define.build": "convert_files job load render validate",
+    "sdk.define.files": "convert_files load project_settings render to_yaml validate",
+    "sdk.define.options": "job",
     "sdk.client": "AsyncClient",
-    "sdk.documents": "project_settings to_yaml",
     "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
     "sdk.installing": "render_install",
     "sdk.logs": "LogLine",

@@ -78,7 +78,7 @@ def test_numbers_and_paths_become_words():
         ({"gpus": True}, "gpus must be a whole number, not True"),
         ({"gpus": 0.5}, "gpus must be a whole number, not 0.5"),
         ({"name": 5}, "name must be text, not 5"),
-        ({"policies": [{"event": print}]}, "policies[0]['event'] must be plain data"),
+        ({"policies": [{"event": print}]}, "policies must be plain data"),
     ],
 )
 def test_anything_else_is_named(arguments, error):

@@ -1,5 +1,6 @@
 """Manifests as people write them. docs/files.md says what is read, and how."""
 
+from gpujob.files.env_file import read_env_file
 from gpujob.files.errors import FileError
 from gpujob.files.project import Settings, project_settings
 from gpujob.files.reading import LoadedJob, Lookup, read_as_converted, read_jobs
@@ -13,6 +14,7 @@ __all__ = [
     "Settings",
     "project_settings",
     "read_as_converted",
+    "read_env_file",
     "read_jobs",
     "read_mapping",
     "to_yaml",

@@ -12,8 +12,20 @@ from gpujob.files.errors import FileError, Unreadable, with_location
 from gpujob.files.sources import read_text
 
 
+class _TypedFloat(float):
+    """A number that prints as it was typed, so that `3.10` does not reach a job as `3.1`."""
+
+    def __init__(self, text: str) -> None:
+        self._text = str(text).replace("_", "")
+
+    def __str__(self) -> str:
+        return self._text
+
+
 @dataclass(frozen=True)
 class Settings:
+    """A project's `[tool.gpujob]`."""
+
     file: Path
     values: Object
     """As written. The keys are the flags of `gpujob run`, without their dashes."""
@@ -26,14 +38,14 @@ class Settings:
 
 
 def project_settings(folder: str | os.PathLike[str] = ".") -> Settings | None:
-    """From the nearest pyproject.toml, here or above, that has the table. Raises `FileError`."""
+    """Read the nearest pyproject.toml, here or above, that has the table. Raises `FileError`."""
     start = Path(folder).absolute()
     for file in (step / "pyproject.toml" for step in (start, *start.parents)):
         try:
             # Another tool's file must not stop `gpujob run`, however broken it is.
             if not os.access(file, os.R_OK) or not file.is_file() or not _mentions_us(file):
                 continue
-            tools = tomllib.loads(text := read_text(str(file))).get("tool")
+            tools = tomllib.loads(text := read_text(str(file)), parse_float=_TypedFloat).get("tool")
         except Unreadable as error:
             raise FileError(with_location(str(file), error.line, str(error))) from None
         except tomllib.TOMLDecodeError as error:

@@ -106,9 +106,9 @@ class AsyncClient:
 
     async def rerun(self, /, job: JobRef, command: Sequence[str] = (), **changes: Any) -> GpuJob:
         """Submit a new job with this one's spec and code. `changes` are as for `gpujob.job`."""
-        from gpujob.sdk.define import build
+        from gpujob.sdk.define import options
 
-        return await self.submit(build.job(command, like=await self.get(job), **changes))
+        return await self.submit(options.job(command, like=await self.get(job), **changes))
 
     async def result(self, job: JobRef, *, timeout: float | None = None) -> Any:
         """Wait, as `wait` does, for what the job's function returns on rank 0."""

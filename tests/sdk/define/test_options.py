@@ -1,117 +1,176 @@
-"""`[tool.gpujob]`, `--dry-run`, and one job made like another. None needs a cluster."""
+"""Every option has all its parts: a field, a flag, a key in the settings and a rule under rerun."""
 
+import inspect
 import json
+import subprocess
+import sys
+from functools import reduce
 
 import msgspec
 import pytest
 
 import gpujob
-from gpujob.cli.commands.run import run
+from gpujob.api.types.spec import Editable, ShortForm, Spec, fields_marked
+from gpujob.api.validation.schema import job_schema
+from gpujob.cli.commands.rerun import rerun
+from gpujob.sdk import job_options
 from tests.support.commands import invoke
 
-SETTINGS = """
-[tool.gpujob]
-image = "trainer:1"
-gpus = 8
-max_retry = 2
-code = "src"
-plugin = ["pytorch"]
-volume = ["data:/data", "old:/out"]
-secret-env = "TOKEN"
-env = { A = 1, B = true }
-"""
+# For each option, two values: as the flag takes each, and as the argument does.
+EXAMPLES = {
+    "name": ("a", "b"),
+    "image": ("a", "b"),
+    "code": ("one", "two"),
+    "setup": ("make a", "make b"),
+    "workdir": ("/a", "/b"),
+    "plugins": (("env", ["env"]), ("svc", ["svc"])),
+    "labels": (("a=1", {"a": "1"}), ("b=2", {"b": "2"})),
+    "replicas": (2, 3),
+    "gpus": (2, 3),
+    "gpu_resource": ("amd.com/gpu", "habana.ai/gaudi"),
+    "cpu": ("2", "500m"),
+    "memory": ("1Gi", "2Gi"),
+    "env": (("A=1", {"A": "1"}), ("B=2", {"B": "2"})),
+    "secret_env": ("A", "B"),
+    "env_file": ("one/vars", "two/vars"),
+    "secret": ("a", "b"),
+    "volume": ("a:/a", "b:/b"),
+    "max_retry": (1, 2),
+    "restart_in_place": (True, False),
+    "preload": ("a", "b"),
+    "stall_timeout": ("1m", "2d"),
+    "deadline": ("1m", "2d"),
+    "stop_signal": ("usr1", "SIGINT"),
+    "stop_grace": ("1m", "90"),
+    "after": ("a", "b"),
+    "queue": ("a", "b"),
+    "priority_class": ("a", "b"),
+    "node_selector": (("a=1", {"a": "1"}), ("b=2", {"b": "2"})),
+    "toleration": ("a", "b=1:NoSchedule"),
+    "runtime_class": ("a", "b"),
+    "service_account": ("a", "b"),
+    "image_pull_secret": ("a", "b"),
+    "run_as_user": (1000, 0),
+}
+# The fields that only a manifest or a keyword of the SDK sets.
+WITHOUT_A_FLAG = {
+    *("tasks", "podLabels", "podAnnotations", "policies", "minAvailable", "minSuccess"),
+    *("maxDisruptions", "ttlSecondsAfterFinished", "scheduling", "schedulerName"),
+    *("networkTopology", "suspend", "request", "run"),
+}
+each_option = pytest.mark.parametrize("option", job_options(), ids=lambda option: option.name)
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no effect")
 
 
-@pytest.fixture
-def dry_run(folder, monkeypatch):
-    def ran(settings, *words):
-        root = folder({"pyproject.toml": settings, "src/pyproject.toml": "[broken", "src/a": ""})
-        monkeypatch.chdir(root / "src")
-        monkeypatch.setenv("TOKEN", "hunter2")
-        return invoke(root / "no kubeconfig", "run", "--dry-run", "-ojson", *words)
-
-    return ran
-
-
-def test_flags_win_and_those_that_repeat_add_up(dry_run):
-    ran = dry_run(SETTINGS, "--gpus=1", "--env=A=2", "--volume=new:/out", "torchrun", "--gpus=3")
-    spec = json.loads(ran.stdout)["spec"]
-    assert (spec["image"], spec["gpus"], spec["maxRetry"]) == ("trainer:1", 1, 2)
-    assert [(v["name"], v.get("value")) for v in spec["env"]] == [
-        ("A", "2"),
-        ("B", "true"),
-        ("TOKEN", None),
-    ]
-    assert [volume["volumeClaimName"] for volume in spec["volumes"]] == ["data", "new"]
-    assert "From ../pyproject.toml: image, max-retry, code," in ran.stderr
-    assert "Would send 2 files of " in ran.stderr
-    assert "hunter2" not in ran.output
+@pytest.fixture(autouse=True)
+def project(folder, monkeypatch):
+    root = folder({"one/vars": "A=1", "two/vars": "B=2"})
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("A", "1")
+    monkeypatch.setenv("B", "2")
+    monkeypatch.setattr("secrets.token_hex", lambda _: "0")  # The names of Secrets are random.
+    return root
 
 
-def test_settings_yield_to_what_they_cannot_go_with(dry_run):
-    job = gpujob.to_yaml(msgspec.to_builtins(gpujob.job(["true"], name="plain")))
-    place = '[tool.gpujob]\nimage = "i"\ncontext = "big"\ndetach = true\nnodes = 2\n'
-    assert dry_run(place, "--local", "true").exit_code == 0
-    assert dry_run(place, "true").exit_code == 0
-    assert "needs --image" in dry_run(place, "--no-settings", "true").stderr
-    with open("job.yaml", "w") as file:  # noqa: PTH123
-        file.write(job)
-    assert "code" not in json.loads(dry_run(SETTINGS, "-f", "job.yaml").stdout)["spec"]
+def example(option, number):
+    given = EXAMPLES[option.name][number]
+    return given if isinstance(given, tuple) else (given, given)
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "max-parallel = 2",
-        "replace = true",
-        'filename = "job.yaml"',
-        'filename = "job.yaml"\nreplace = true',
-    ],
-)
-def test_a_setting_for_other_runs_does_not_stop_this_one(dry_run, line):
-    assert dry_run(f'[tool.gpujob]\nimage = "i"\n{line}\n', "true").exit_code == 0
+def made(option, number, **more):
+    return gpujob.job(["true"], **{"image": "i", option.name: example(option, number)[1]}, **more)
 
 
-def test_tables_and_lists_mean_what_they_look_like(dry_run):
-    settings = """[tool.gpujob]
-    image = "i"
-    plugin = { pytorch = ["--port=1234", "--worker=worker"] }
-    volume = { data = "/data" }
-    setup = ["cd a", "make"]
-    restart-in-place = true
-    preload = []
-    """
-    spec = json.loads(dry_run(settings, "true").stdout)["spec"]
-    assert spec["plugins"] == {"pytorch": ["--port=1234", "--worker=worker"]}
-    assert spec["volumes"] == [{"volumeClaimName": "data", "mountPath": "/data"}]
-    assert (spec["setup"], spec["recovery"]["preload"]) == ("cd a\nmake", [])
+def document(job):
+    return json.loads(msgspec.json.encode(job))
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ('command = ["a"]', "tool.gpujob.command: type the command after --"),
-        (
-            "replica = 2",
-            "tool.gpujob.replica: `gpujob run` has no such flag; did you mean replicas?",
-        ),
-        ("gpus = -1", "tool.gpujob.gpus: -1 is not in the range"),
-        ('image = ["a"]', "tool.gpujob.image: takes a string or a number, not a list"),
-        ('local = "yes"', "tool.gpujob.local: must be true or false"),
-        ('env = ["A"]', "tool.gpujob.env: 'A' is not of the form"),
-        ("gpus =\xa01", "replace the no-break space"),
-        ("gpus = ", "pyproject.toml: Invalid value (at line 2"),
-    ],
-)
-def test_a_mistake_names_its_file_and_key(dry_run, line, message):
-    ran = dry_run(f"[tool.gpujob]\n{line}\n", "true")
-    assert ran.exit_code == 1
-    assert message in ran.stderr
+def field(option, job):
+    return reduce(lambda holder, step: (holder or {}).get(step), option.path, document(job))
 
 
-def test_every_flag_of_run_has_a_long_name_to_be_a_key():
-    options = [option for option in run.params if option.name != "command"]
-    assert all(any(flag.startswith("--") for flag in option.opts) for option in options)
+def test_every_argument_of_job_is_an_option_with_examples():
+    arguments = {*inspect.signature(gpujob.job).parameters}
+    declared = {option.name for option in job_options()}
+    assert arguments - {"command", "args", "like", "unset", "spec"} == declared == EXAMPLES.keys()
+
+
+def test_every_field_of_the_spec_has_a_flag_or_is_known_to_lack_one():
+    with_flags = {option.path[1] for option in job_options() if option.path[0] == "spec"}
+    with_flags |= {"command", "concurrency"}  # After `--`, and --max-parallel.
+    assert {*Spec.__struct_encode_fields__} - with_flags == WITHOUT_A_FLAG
+
+
+def test_every_field_of_the_spec_says_when_it_may_change_and_where_it_goes():
+    assert sorted(n for when in Editable for n in fields_marked(when)) == sorted(
+        Spec.__struct_encode_fields__
+    )
+    properties = job_schema()["properties"]["spec"]["properties"]
+    described = {n for n, p in properties.items() if p["description"].startswith("Short form: ")}
+    assert described == {*fields_marked(*ShortForm)}
+
+
+@each_option
+def test_the_argument_the_flag_and_the_setting_make_the_same_job(option, project):
+    def dry_run(*flags):
+        ran = invoke(project / "none", "run", "--dry-run", "-ojson", "--image=i", *flags, "true")
+        assert ran.exit_code == 0, ran.stderr
+        return json.loads(ran.stdout)
+
+    word, value = example(option, 0)
+    job = made(option, 0)
+    assert field(option, job) not in (None, field(option, gpujob.job(["true"], image="i")))
+    keyword = {"image": "i"} | {option.flag.replace("-", "_"): value}
+    assert gpujob.job(["true"], **keyword) == job
+    assert dry_run(f"--{option.flag}" + ("" if word is True else f"={word}")) == document(job)
+    if option.name != "image":
+        (project / "pyproject.toml").write_text(f"tool.gpujob.{option.flag} = {json.dumps(word)}")
+        assert dry_run() == document(job)
+
+
+@each_option
+def test_a_rerun_inherits_it_and_a_new_value_follows_its_rule(option):
+    old = made(option, 0)
+    assert gpujob.job(like=old) == old
+    new, alone = made(option, 1, like=old), made(option, 1)
+    before, given = field(option, old), field(option, alone)
+    if option.rerun.adds:
+        assert field(option, new) == (before | given if isinstance(given, dict) else before + given)
+    else:
+        assert new == alone
+    assert {other.rerun for other in job_options() if other.field == option.field} == {option.rerun}
+    assert f"--{option.flag}" in [flag for parameter in rerun.params for flag in parameter.opts]
+
+
+@each_option
+def test_it_can_be_cleared(option):
+    old, plain = made(option, 0), gpujob.job(["true"], image="i")
+    if option.name == "image":
+        with pytest.raises(gpujob.InvalidJob, match=r"spec\.image: required"):
+            gpujob.job(like=old, unset="image")
+        return
+    expected = document(plain)["spec"]
+    if option.name == "replicas":
+        del expected["replicas"]  # It is 1 by default.
+    cleared = [gpujob.job(like=old, unset=option.flag)]
+    if option.form == "text" or option.rerun.adds:
+        empty = {"text": "", "pairs": {}}.get(option.form, [])
+        cleared.append(gpujob.job(like=old, **{option.name: empty}))
+    for job in cleared:
+        assert (document(job)["spec"], job.metadata.labels, job.name) == (expected, {}, "")
+
+
+@each_option
+def test_help_describes_it_under_its_heading(option, project):
+    shown = invoke(project / "none", "run", "--help").stdout
+    assert f"  --{option.flag} " in shown.partition(f"\n{option.section}:\n")[2].split("\n\n")[0]
+    assert f"`{option.name}`: {option.help}" in gpujob.job.__doc__
+
+
+def test_the_help_of_run_loads_no_client_and_no_plugin():
+    command = [sys.executable, "-X", "importtime", "-m", "gpujob", "run", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert {"aiohttp", "asyncio", "yaml", "dotenv", "gpujob.manifests"}.isdisjoint(imports)
 
 
 @pytest.mark.parametrize("word", ["hf_s3cret", "TOKEN=hf_s3cret", "sk-s3cret"])
@@ -119,13 +178,3 @@ def test_a_value_given_for_a_name_is_not_repeated(word):
     with pytest.raises(gpujob.InvalidJob, match="export its value") as refused:
         gpujob.job(["true"], secret_env=word)
     assert "s3cret" not in str(refused.value)
-
-
-def test_a_job_like_a_stored_one_changes_only_what_is_given():
-    old = gpujob.job(["a"], image="i", gpus=2, env={"A": "1", "B": "2"}, cpu=1, suspend=True)
-    metadata = msgspec.structs.replace(old.metadata, name="train", generate_name="", uid="1")
-    stored = msgspec.structs.replace(old, metadata=metadata)
-    new = gpujob.job(["b"], like=stored, env={"A": "3"}, memory="1Gi")
-    same = gpujob.job(["b"], image="i", gpus=2, env={"A": "3", "B": "2"}, cpu=1, memory="1Gi")
-    assert new.spec == same.spec
-    assert (new.name, new.uid, new.metadata.generate_name) == ("", "", "train-")

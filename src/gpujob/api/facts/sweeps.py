@@ -41,6 +41,15 @@ def as_member(
     return replace(job, metadata=metadata)
 
 
+def outside_its_sweep(job: GpuJob) -> GpuJob:
+    """The job without the labels and annotations that make it a member."""
+    kept = {
+        kind: {key: value for key, value in getattr(job.metadata, kind).items() if key not in keys}
+        for kind, keys in METADATA.items()
+    }
+    return replace(job, metadata=replace(job.metadata, **kept))
+
+
 def size(job: GpuJob) -> int | None:
     """How many jobs its sweep was made with. Earlier releases did not record that."""
     with suppress(KeyError, ValueError):
@@ -55,10 +64,11 @@ def parameters(job: GpuJob) -> dict[str, str]:
     return {} if is_edited else _mapping(job, PARAMETERS_ANNOTATION)
 
 
-def keeps_parameters(old: GpuJob, new: GpuJob) -> bool:
-    """Whether the values of `old` are also true of `new`, which was made from it."""
+def loses_parameters(old: GpuJob, new: GpuJob) -> bool:
+    """Whether `old` has values from a sweep that may be untrue of `new`, which was made from it."""
     fields = ("command", "env", *_mapping(old, _HASHES_ANNOTATION))
-    return bool(parameters(old)) and all(_hash(old, f) == _hash(new, f) for f in fields)
+    is_edited = not parameters(old) or any(_hash(old, f) != _hash(new, f) for f in fields)
+    return PARAMETERS_ANNOTATION in old.metadata.annotations and is_edited
 
 
 def _hash(job: GpuJob, field: str) -> str:

@@ -26,15 +26,23 @@ class _Rerun(BeforeACommand, WithFlagSections):
 
 @click.command(cls=_Rerun, sections=run.SECTIONS)
 @partial(job_argument, parameter="old")
+@click.option(
+    "--unset",
+    metavar="FLAG[=KEY]",
+    multiple=True,
+    help="Do not inherit this flag or field of the spec, such as queue, or one entry of it, "
+    "such as env=DEBUG. May repeat.",
+)
 def rerun(old: str, **flags: Any) -> None:
     """Run a job again as a new one, with changes.
 
-    It has the old job's spec, code and secrets. Flags and a command after -- replace those parts.
-    pyproject.toml is not read. With --replace and no --name, it replaces the old job.
+    It has the old job's spec, code and secrets. A command after -- and most flags replace their
+    parts, and flags such as --env and --volume add to them. pyproject.toml is not read. With
+    --replace and no --name, it replaces the old job.
 
     \b
       gpujob rerun train --name longer -- torchrun train.py --epochs 9
-      gpujob rerun train --code .
+      gpujob rerun train --code . --unset after
     """
     like = with_client(lambda client: client.get(old))
     if flags["replace"] and flags["name"] is None and not flags["sweep"]:

@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
+from gpujob.cli.parsing.job_flags import JobFlag
+
 _REST = "Other options"
 
 
 class WithFlagSections(click.Command):
-    """`sections` has each heading's long flags, without dashes and with spaces between."""
+    """`sections` lists each heading's long flags, with spaces between. A `JobFlag` has its own."""
 
     def __init__(self, *args: Any, sections: Mapping[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -21,10 +23,12 @@ class WithFlagSections(click.Command):
             for parameter in self.get_params(ctx)
             if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx))
         }
-        sections = {
-            title: [rows.pop(flag) for flag in flags.split() if flag in rows]
-            for title, flags in self._sections.items()
-        }
+        options = [flag.option for flag in self.params if isinstance(flag, JobFlag)]
+        sections = {}
+        for title in dict.fromkeys([*(option.section for option in options), *self._sections]):
+            flags = self._sections.get(title, "").split()
+            flags += [option.flag for option in options if option.section == title]
+            sections[title] = [rows.pop(flag) for flag in flags if flag in rows]
         for title, chosen in (*sections.items(), (_REST, list(rows.values()))):
             if chosen:
                 with formatter.section(title):

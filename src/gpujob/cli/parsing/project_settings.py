@@ -3,7 +3,9 @@
 So a flag that is typed wins, one that may repeat adds up, and every flag of `run` can be set.
 """
 
+import json
 import os
+import re
 import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -12,10 +14,12 @@ import click
 
 import gpujob
 from gpujob.cli.parsing.help_sections import WithFlagSections
+from gpujob.cli.parsing.job_flags import JobFlag
 from gpujob.cli.parsing.options import given
+from gpujob.cli.parsing.sweep_values import quoted
 from gpujob.cli.printing.terminal import say
 
-_PATHS = ("code", "files", "kubeconfig")
+_PATHS = ("files", "kubeconfig")
 _WHERE = ("kubeconfig", "context")
 _OF_LOCAL = ("nodes", "gpus_per_node")
 # All that is not about the job itself, which `-f` describes.
@@ -38,7 +42,8 @@ class WithProjectSettings(WithFlagSections):
         if isinstance(command := parsed.get("command"), tuple) and command:
             typed.add("command")
         typed |= {flag for flag in (*_WHERE, "namespace") if given(flag)}
-        if typed.isdisjoint({"help", "no_settings"}) and (settings := gpujob.project_settings()):
+        is_help = any("--help" in option.opts and option.name in typed for option in options)
+        if not (is_help or "no_settings" in typed) and (settings := gpujob.project_settings()):
             args = [*_flags(ctx, options, settings, typed), *args]
         return super().parse_args(ctx, args)
 
@@ -49,6 +54,7 @@ def _flags(
     settings: "gpujob.Settings",
     typed: Collection[str | None],
 ) -> Iterator[str]:
+    """The words for the settings that apply to this run. The others are checked all the same."""
     by_key = {flag[2:]: o for o in options for flag in o.opts if flag.startswith("--")}
     words = {}
     for key, value in settings.values.items():
@@ -73,7 +79,7 @@ def _flags(
 def _applies(
     option: click.Option, typed: Collection[str | None], written: Collection[str | None]
 ) -> bool:
-    """A setting yields to a flag that replaces it, or that it cannot go with."""
+    """False if a typed flag replaces this setting, or cannot go with it."""
     name = option.name
     names_cluster = any(flag in typed for flag in _WHERE)
     is_local = "local" in typed or ("local" in written and not names_cluster)
@@ -91,20 +97,21 @@ def _applies(
 
 
 def _words(ctx: click.Context, option: click.Option, value: object, folder: Path) -> list[str]:
-    """The flag's values, checked as on the command line."""
+    """Turn a setting into the values of its flag, and check them as on the command line."""
+    declared = option.option if isinstance(option, JobFlag) else None
     if option.is_flag:
         if not isinstance(value, bool):
             raise click.BadParameter("must be true or false")
         return [""] * value
     if option.multiple and isinstance(value, dict):
         words = [_pair(option, key, item) for key, item in value.items()]
-    elif option.name == "setup" and isinstance(value, list):
+    elif declared and declared.has_lines and isinstance(value, list):
         words = ["\n".join(map(_word, value))]
-    elif option.name == "preload" and value == []:  # No flag at all would mean the default.
-        words = [""]
+    elif declared and declared.repeats and not declared.rerun.adds and value == []:
+        words = [""]  # No flag at all would mean the default.
     else:
         words = [*map(_word, value if option.multiple and isinstance(value, list) else [value])]
-    if option.name in _PATHS:
+    if declared.is_path if declared else option.name in _PATHS:
         words = [str(folder / Path(word).expanduser()) for word in words]
     checked = option.type_cast_value(ctx, words if option.multiple else words[0])
     if option.callback and option.expose_value:
@@ -113,12 +120,19 @@ def _words(ctx: click.Context, option: click.Option, value: object, folder: Path
 
 
 def _pair(option: click.Option, key: str, value: object) -> str:
-    """An entry of a table, as the flag takes it."""
-    joint = ":" if option.name == "volume" else "="
+    """Write an entry of a table as the flag takes it: `A=1`, or `data:/data` for a volume."""
+    joint = next(iter(re.findall("[=:]", option.metavar or "")), "=")
     if not isinstance(value, list):
         return f"{key}{joint}{_word(value)}"
-    join = shlex.join if option.name == "plugins" else ",".join
-    return f"{key}{joint}{join(map(_word, value))}"
+    if option.name == "sweep":
+        items = (_json(item) if isinstance(item, list | dict) else _word(item) for item in value)
+        return f"{key}={','.join(map(quoted, items))}"
+    is_words = isinstance(option, JobFlag) and option.option.form == "named lists"
+    return f"{key}{joint}{(shlex.join if is_words else ','.join)(map(_word, value))}"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 
 
 def _word(value: object) -> str:

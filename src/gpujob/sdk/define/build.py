@@ -1,37 +1,35 @@
-"""What needs no cluster: jobs from arguments or from files, and the objects they produce."""
+"""Turns the arguments of `gpujob.job` into a job, and a job into what is sent to the API server."""
 
-import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any, cast
 
 import msgspec
-from msgspec.structs import replace
 
 from gpujob.api.draft import literal
+from gpujob.api.facts import sweeps
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.spec import Spec
-from gpujob.api.validation.document import suggestion
-from gpujob.api.validation.metadata import with_example_name
+from gpujob.api.validation.document import parse_job, suggestion
 from gpujob.convert import Find, find_nothing
-from gpujob.files import LoadedJob, read_as_converted, read_jobs
+from gpujob.files import read_env_file
 from gpujob.files.jobs import load as load_document
-from gpujob.manifests import JobManifests
-from gpujob.sdk.arguments import checked, checked_as_job
-from gpujob.sdk.define import flags
+from gpujob.sdk.define import batch_scripts
 from gpujob.sdk.define.code import staging
-from gpujob.sdk.define.derive import document_like
+from gpujob.sdk.define.derive import Draft
 from gpujob.sdk.define.functions import calls
-from gpujob.sdk.jobs.runtimes import cluster_lookup
+from gpujob.sdk.define.option import JobOption
+from gpujob.sdk.define.options import job_options
 from gpujob.sdk.warn import warn
 
 LOCAL_IMAGE = "gpujob.invalid/local"
 """The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""
 
-_DEFAULTS = Spec(image=LOCAL_IMAGE, gpus=0, replicas=1)
+_BLANK = GpuJob(metadata=Metadata(), spec=Spec(image=LOCAL_IMAGE, gpus=0, replicas=1))
 _LONGEST_STEM = 24  # Leaves room for a task's name and an index in the pods' names.
 _SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
 
@@ -39,163 +37,48 @@ _SCRIPT = re.compile(r"([\w.-]+)\.(?:py|sh)")
 _warned_of: set[str] = set()
 
 
-@checked_as_job
-def job(
-    command: Sequence[str] | Callable[..., object] = (),
-    *,
-    name: str | None = None,
-    image: str | None = None,
-    gpus: int | None = None,
-    replicas: int | None = None,
-    plugins: Collection[str] | Mapping[str, Sequence[str]] = (),
-    env: Mapping[str, str] | None = None,
-    labels: Mapping[str, str] | None = None,
-    gpu_resource: str | None = None,
-    cpu: str | int | float | None = None,
-    memory: str | int | None = None,
-    workdir: str | None = None,
-    node_selector: Mapping[str, str] | None = None,
-    toleration: str | Sequence[str] = (),
-    service_account: str | None = None,
-    image_pull_secret: str | Sequence[str] = (),
-    runtime_class: str | None = None,
-    run_as_user: int | None = None,
-    queue: str | None = None,
-    priority_class: str | None = None,
-    label: Mapping[str, str] | None = None,
-    deadline: str | float | None = None,
-    stall_timeout: str | float | None = None,
-    after: Collection[str | GpuJob | Mapping[str, str]] = (),
-    code: str | os.PathLike[str] | None = None,
-    setup: str | None = None,
-    volume: str | Sequence[str] = (),
-    secret: str | Sequence[str] = (),
-    secret_env: str | Sequence[str] | Mapping[str, str] = (),
-    args: Mapping[str, Any] | None = None,
-    like: GpuJob | None = None,
-    restart_in_place: bool | None = None,
-    preload: str | Sequence[str] | None = None,
-    stop_signal: str | None = None,
-    stop_grace: str | float | None = None,
-    **spec: Any,
+def build_job(
+    command: Sequence[str] | Callable[..., object],
+    args: Mapping[str, object] | None,
+    like: GpuJob | None,
+    unset: str | Sequence[str],
+    spec: Object,
+    **arguments: Any,
 ) -> GpuJob:
-    """A job of `replicas` like pods (1), each with `gpus` GPUs (0). Raises `InvalidJob`.
+    """The body of `gpujob.job`. `arguments` has a value, or None, for each of its options."""
+    draft = Draft(like or _BLANK)
+    for text in _each(unset):
+        draft.unset(text)
+    parts = [
+        _command(draft, command, args, like),
+        *_from_options(draft, arguments, inherits=like is not None),
+    ]
+    for name, value in spec.items():
+        if like and value in ("", (), [], {}) and name in Spec.__struct_fields__:
+            draft.remove(("spec", _camel_case(name)))
+        elif value is not None:
+            parts.append({"spec": {_camel_case(name): value}})
+    draft.apply(reduce(_combined, map(_plain, parts)))
+    if "tasks" not in draft.document["spec"]:
+        draft.document["spec"].setdefault("gpus", 0)  # The short form requires it.
+    _settle_name(draft.document["metadata"], command)
+    _settle_launcher(draft.document)
 
-    `command` and `env` reach the process as they are: Kubernetes expands no `$(VAR)` in them.
-    The flags of `gpujob run` are arguments of the same name, and any other field of the spec goes
-    by its snake_case name, such as `max_retry=3`.
-
-    `command` may be a function, which every rank calls with `args`: see `Client.result`. `code`
-    is packed at once, and sent by `submit`. With `like`, what is not given is as in that job.
-    """
-    if not isinstance(plugins, Mapping):
-        plugins = dict.fromkeys(plugins, ())
-    stem = _stem([getattr(command, "__name__", "")] if callable(command) else command)
-    if callable(command):
-        env = {**(env or {}), **calls.variables_for(command, args or {})}
-        several = (gpus or 0) > 1 or "PET_NPROC_PER_NODE" in env
-        command = calls.command_for(several_in_a_pod=several and "pytorch" in plugins)
-    elif args is not None:
-        raise TypeError("args need a function; a command's arguments are words of the command")
-    packed = (like and like.spec.code) if code is None else staging.stage_code(code)
-    requests = {
-        k: flags.quantity(v) for k, v in {"cpu": cpu, "memory": memory}.items() if v is not None
-    }
-    short_form = {
-        "image": _image_of(after) if image is None and not like else image,
-        "command": [literal(word) for word in command] or None,
-        "gpus": gpus,
-        "gpuResource": gpu_resource,
-        "replicas": replicas,
-        "plugins": dict(plugins) or None,
-        "env": _variables(env or {}, secret_env) or None,
-        "envFrom": [{"secretRef": {"name": n}} for n in dict.fromkeys(flags.each(secret))] or None,
-        "volumes": flags.parse_volumes(flags.each(volume)) or None,
-        "code": packed,
-        "setup": setup,
-        "resources": {"requests": requests} if requests else None,
-        "workingDir": workdir,
-        "nodeSelector": dict(node_selector or {}) or None,
-        "tolerations": [flags.parse_toleration(text) for text in flags.each(toleration)] or None,
-        "serviceAccountName": service_account,
-        "imagePullSecrets": [{"name": secret} for secret in flags.each(image_pull_secret)] or None,
-        "runtimeClassName": runtime_class,
-        "securityContext": None if run_as_user is None else flags.user_context(run_as_user),
-        "queue": queue,
-        "priorityClassName": priority_class,
-        "activeDeadlineSeconds": None if deadline is None else flags.deadline_seconds(deadline),
-        "stallTimeout": flags.duration(stall_timeout),
-        "stop": flags.stop(stop_signal, stop_grace),
-        "recovery": flags.recovery(restart_in_place, preload) or None,
-        "after": [*map(_predecessor, after)] or None,
-    }
-    changes = _plain(flags.merged(short_form, {_camel_case(k): v for k, v in spec.items()}))
-    like = like or GpuJob(metadata=Metadata(generate_name=f"{stem}-"), spec=_DEFAULTS)
-    document = document_like(like, name, {**(labels or {}), **(label or {})}, changes)
     try:
-        built, _, remarks = load_document(_plain(document))
+        built, _, remarks = load_document(draft.document)
     except InvalidJob as invalid:
         raise InvalidJob(*(_as_argument(mistake, spec) for mistake in invalid.mistakes)) from None
-    _warn(built, remarks)
-    return staging.restore(built, like, short_form, spec)
-
-
-@checked
-def load(
-    *sources: str | os.PathLike[str],
-    kubeconfig: str | Path | None = None,
-    context: str | None = None,
-    namespace: str | None = None,
-) -> list[GpuJob]:
-    """The jobs in files and folders, as GpuJobs. Raises `FileError`.
-
-    The keywords name the cluster to ask for a TrainJob's runtime, if the files lack it.
-    """
-    loaded = read_jobs(sources, cluster_lookup(kubeconfig, context, namespace))
-    for entry in loaded:
-        _warn(entry.job, entry.warnings)
-    return [entry.job for entry in loaded]
-
-
-@checked
-def validate(
-    *sources: str | os.PathLike[str],
-    kubeconfig: str | Path | None = None,
-    context: str | None = None,
-    namespace: str | None = None,
-) -> list[LoadedJob]:
-    """As `load`, but each `job` comes with its `warnings` as a list, and none is issued."""
-    return read_jobs(sources, cluster_lookup(kubeconfig, context, namespace))
-
-
-@checked
-def convert_files(
-    *sources: str | os.PathLike[str],
-    kubeconfig: str | Path | None = None,
-    context: str | None = None,
-    namespace: str | None = None,
-) -> list[Object]:
-    """As `load`, but dicts with only the fields that were written. Other objects pass through."""
-    documents, loaded = read_as_converted(sources, cluster_lookup(kubeconfig, context, namespace))
-    for entry in loaded:
-        _warn(entry.job, entry.warnings)
-    return documents
-
-
-@checked
-def render(job: GpuJob, *, gang: str = "none", namespace: str | None = None) -> Iterator[Object]:
-    """Every object that the job would produce, in its own namespace or else in `namespace`."""
-    from gpujob.sdk.registries import GANGS
-
-    if gang not in GANGS:
-        raise ValueError(f"gang is {gang!r}, which is not one of {', '.join(GANGS)}")
-    job = with_example_name(job)
-    metadata = replace(job.metadata, namespace=job.namespace or namespace or "")
-    return iter(JobManifests(replace(job, metadata=metadata)).render(gang))
+    if command and not callable(command):
+        sized = {name for name in ("replicas", "gpus") if arguments[name] is not None}
+        remarks += batch_scripts.check(built, command, arguments["code"], sized)
+    if like and sweeps.loses_parameters(like, built):
+        built = sweeps.outside_its_sweep(built)
+    warn_once(built, remarks)
+    return staging.restore(built, like, parts)
 
 
 def as_document(job: GpuJob | Mapping[str, Any], find: Find = find_nothing) -> Object:
-    """What to send to the API server. Raises `InvalidJob`."""
+    """Check a job, and return what to send to the API server for it. Raises `InvalidJob`."""
     document = _plain(job if isinstance(job, GpuJob) else dict(job))
     _, submitted, remarks = load_document(document, find)
     if not (isinstance(job, GpuJob) and fingerprint(job.spec) in _warned_of):
@@ -204,40 +87,139 @@ def as_document(job: GpuJob | Mapping[str, Any], find: Find = find_nothing) -> O
     return submitted
 
 
+def warn_once(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:
+    """Issue a job's warnings now, and not again when it is submitted."""
+    for remark in remarks:
+        warn(remark)
+        _warned_of.add(fingerprint(job.spec))
+
+
+def _command(
+    draft: Draft,
+    command: Sequence[str] | Callable[..., object],
+    args: Mapping[str, object] | None,
+    like: GpuJob | None,
+) -> Object:
+    """The changes that make the job run this. A function that it had before is removed."""
+    had_function = like is not None and calls.is_function(like)
+    if command and had_function:
+        draft.remove(("spec", "env"), lambda variable: variable["name"] in calls.VARIABLES)
+    if callable(command):
+        words = calls.command_for(several_in_a_pod=False)
+        return {"spec": {"command": words, "env": calls.variables_for(command, args or {})}}
+    if args is None:
+        return {"spec": {"command": [*map(literal, command)]}} if command else {}
+    if command or not had_function:
+        raise TypeError("args need a function; a command's arguments are words of the command")
+    return {"spec": {"env": calls.variables_for_args(args)}}
+
+
+def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Object]:
+    """The changes that the options ask for. What an empty value clears is removed at once."""
+    _refuse_variables_given_twice(arguments)
+    values = dict(arguments)
+    if not inherits and values["image"] is None:
+        jobs = (job for job in values["after"] or () if isinstance(job, GpuJob))
+        values["image"] = next((job.spec.image for job in jobs), None)
+    if values["env_file"]:
+        values["env_file"] = _variables_from_files(arguments)
+    parts = []
+    for option in job_options():
+        if (value := values[option.name]) is None:
+            continue
+        if inherits and _clears(option, value):
+            draft.clear(option)
+        else:
+            parts += _changes(option, value)
+    return parts
+
+
+def _variables_from_files(arguments: Object) -> dict[str, str] | None:
+    """A later file overrides an earlier one, and `env` and `secret_env` override both."""
+    files = map(os.fspath, _each(arguments["env_file"]))
+    values = {name: value for file in files for name, value in read_env_file(file).items()}
+    overridden = {*(arguments["env"] or ()), *_each(arguments["secret_env"] or ())}
+    return {name: value for name, value in values.items() if name not in overridden} or None
+
+
+def _refuse_variables_given_twice(arguments: Object) -> None:
+    for name in _each(arguments["secret_env"] or ()):
+        if name in (arguments["env"] or ()):
+            raise InvalidJob(Mistake(("secret_env",), f"{name} is in env too; give it once"))
+
+
+def _clears(option: JobOption, value: Any) -> bool:
+    """Whether the value is empty. A list that replaces the old one needs no clearing."""
+    return option.rerun.adds and not any(_each(value)) if option.repeats else value == ""
+
+
+def _changes(option: JobOption, value: Any) -> list[Object]:
+    """The parts of a document that an option's value stands for."""
+    try:
+        parsed = option.parse(_each(value) if option.repeats else value)
+    except InvalidJob:
+        raise
+    except ValueError as error:
+        raise InvalidJob(Mistake(option.path, str(error))) from None
+    if option.rerun.adds and not parsed:
+        return []
+    parts = []
+    for field, part in {option.field: parsed, **option.implies(value)}.items():
+        for step in reversed(field.split(".")):
+            part = {step: part}
+        parts.append(cast(Object, part))
+    return parts
+
+
+def _combined(earlier: Object, later: Object, path: tuple[str, ...] = ()) -> Object:
+    """Both, as with `cpu=2, resources={"limits": ...}`. Neither replaces the other in silence."""
+    result = dict(earlier)
+    for name, value in later.items():
+        other = result.get(name)
+        if other is None:
+            result[name] = value
+        elif isinstance(other, dict) and isinstance(value, dict):
+            result[name] = _combined(other, value, (*path, name))
+        elif isinstance(other, list) and isinstance(value, list):
+            result[name] = [*other, *value]
+        elif value not in (None, other):
+            raise InvalidJob(Mistake((*path, name), "two arguments give it different values"))
+    return result
+
+
+def _settle_name(metadata: Object, command: Sequence[str] | Callable[..., object]) -> None:
+    """Leave the job either a name, or a prefix from which the API server makes one."""
+    if "name" in metadata:
+        metadata.pop("generateName", None)
+    else:
+        words = [getattr(command, "__name__", "")] if callable(command) else command
+        metadata.setdefault("generateName", f"{_stem(words)}-")
+
+
+def _settle_launcher(document: Object) -> None:
+    """Start a function once for each GPU of the merged job, if the pytorch plugin joins them."""
+    with suppress(InvalidJob):  # The full check reports these mistakes.
+        if calls.is_function(job := parse_job(document)):
+            is_told = any(variable["name"] == "PET_NPROC_PER_NODE" for variable in job.spec.env)
+            several = is_told or (job.spec.gpus or 0) > 1
+            joined = "pytorch" in job.spec.plugins
+            document["spec"]["command"] = calls.command_for(several_in_a_pod=several and joined)
+
+
 def _as_argument(mistake: Mistake, arguments: Iterable[str]) -> Mistake:
-    """A misspelt keyword is told the nearest keyword, and not the nearest field."""
+    """For a misspelt keyword, suggest the nearest keyword and not the nearest field."""
     for name in arguments:
         field = _camel_case(name)
         if mistake.path == ("spec", field) and field not in Spec.__struct_encode_fields__:
-            known = [*inspect.signature(job).parameters, *Spec.__struct_fields__]
+            options = (option.name for option in job_options())
+            known = [*options, "args", "like", "unset", *Spec.__struct_fields__]
             return Mistake(mistake.path, f"there is no argument {name}{suggestion(name, known)}")
     return mistake
 
 
-def _predecessor(job: str | GpuJob | Mapping[str, str]) -> object:
-    if isinstance(job, Mapping):
-        return job
-    return {"job": job if isinstance(job, str) else job.name}
-
-
-def _image_of(after: Collection[object]) -> str | None:
-    return next((job.spec.image for job in after if isinstance(job, GpuJob)), None)
-
-
-def _variables(
-    env: Mapping[str, str], secret_env: str | Sequence[str] | Mapping[str, str]
-) -> list[Object]:
-    hidden = [secret_env] if isinstance(secret_env, str) else secret_env
-    if both := next((name for name in hidden if name in env), None):
-        raise InvalidJob(Mistake(("secret_env",), f"{both} is in env too; give it once"))
-    plain = [{"name": name, "value": literal(value)} for name, value in env.items()]
-    return [*plain, *staging.stage_variables(hidden)]
-
-
-def _warn(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:
-    for remark in remarks:
-        warn(remark)
-        _warned_of.add(fingerprint(job.spec))
+def _each(values: Any) -> Any:
+    """An option that may repeat takes one value or several."""
+    return [values] if isinstance(values, str | os.PathLike) else values
 
 
 def _plain(value: object) -> Object:

@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gpujob.api.draft import literal
+from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.define.functions import runner
 from gpujob.sdk.define.functions.source import module_of, refusal
@@ -15,6 +17,7 @@ from gpujob.sdk.errors import JobError
 
 RESULT_LINE = re.compile(rf"{runner.RESULT_MARK} (\d+)/(\d+) <(.*)>$")
 ARGS_VARIABLE = "GPUJOB_ARGS"
+VARIABLES = ("GPUJOB_FUNCTION", ARGS_VARIABLE, "GPUJOB_RUNNER")
 _MAX_VARIABLE = 120_000  # Linux starts no program with a variable of 128 KiB.
 _START = "import os; exec(os.environ['GPUJOB_RUNNER'])"
 
@@ -24,7 +27,7 @@ def command_for(*, several_in_a_pod: bool) -> list[str]:
     return [*launcher, "python3", "-c", _START]
 
 
-def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> dict[str, str]:
+def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> list[Object]:
     """Raises `InvalidJob`."""
     source = module_of(function)
     try:
@@ -38,7 +41,17 @@ def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> d
         if len(text) > _MAX_VARIABLE:
             raise refusal(f"{what} may take {_MAX_VARIABLE:,} bytes; send more with code=")
     own = inspect.getsource(runner)
-    return {"GPUJOB_FUNCTION": packed, ARGS_VARIABLE: arguments, "GPUJOB_RUNNER": own}
+    values = zip(VARIABLES, (packed, arguments, own), strict=True)
+    return [{"name": name, "value": literal(value)} for name, value in values]
+
+
+def variables_for_args(args: Mapping[str, Any]) -> list[Object]:
+    """The variables that give a job's function other arguments."""
+    return [{"name": ARGS_VARIABLE, "value": literal(as_json(dict(args)))}]
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
 
 
 def is_function(job: GpuJob) -> bool:

@@ -1,0 +1,94 @@
+"""The stored jobs that bear on a submission: a rerun's predecessors, and a sweep's old members."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from gpujob.api.facts import sweeps
+from gpujob.api.model import Object
+from gpujob.api.names import SWEEP_LABEL
+from gpujob.api.types.resource import GpuJob
+from gpujob.kube import Client, Conflict, NotFound
+from gpujob.kube.wire import ObjectMetadata
+from gpujob.sdk.define.derive import INHERITED_AFTER
+from gpujob.sdk.errors import ActionRefused
+from gpujob.sdk.jobs import outcome
+from gpujob.sdk.jobs.reading import GPUJOBS, as_job, list_documents
+from gpujob.sdk.warn import warn
+
+
+async def without_gone_predecessors(
+    client: Client, namespace: str, documents: Sequence[Object]
+) -> list[Object]:
+    """The jobs, without the entries of `after` that they inherited and that name no job or sweep.
+
+    An entry that the user gave is kept, since that job may be submitted later.
+    """
+    exists: dict[tuple[str, str], bool] = {}
+    for metadata in (document["metadata"] for document in documents):
+        names = metadata.get("name", ""), (metadata.get("labels") or {}).get(SWEEP_LABEL, "")
+        exists |= {(metadata.get("namespace") or namespace, name): True for name in names}
+    result = []
+    for document in documents:
+        metadata, spec = document["metadata"], document["spec"]
+        annotations = dict(metadata.get("annotations") or {})
+        if inherited := annotations.pop(INHERITED_AFTER, ""):
+            where = metadata.get("namespace") or namespace
+            for name in inherited.split(","):
+                if (where, name) not in exists:
+                    exists[where, name] = await _exists(client, where, name)
+                    if not exists[where, name]:
+                        warn(f"not waiting for {name}, which is gone; --after {name} would wait")
+            after = [e for e in spec.get("after", ()) if exists.get((where, e["job"]), True)]
+            spec = {k: v for k, v in (spec | {"after": after}).items() if k != "after" or v}
+            metadata = metadata | {"annotations": annotations}
+        result.append(document | {"metadata": metadata, "spec": spec})
+    return result
+
+
+async def surplus_of_sweeps(
+    client: Client, namespace: str, documents: Sequence[Object]
+) -> list[GpuJob]:
+    """The old members that are left over when whole sweeps replace longer ones of their names.
+
+    Raises `ActionRefused` if one of them is not over.
+    """
+    members: dict[tuple[str, str], list[GpuJob]] = defaultdict(list)
+    for job in (as_job(d) for d in documents if SWEEP_LABEL in (d["metadata"].get("labels") or ())):
+        members[job.namespace or namespace, job.metadata.labels[SWEEP_LABEL]].append(job)
+    surplus = []
+    for (where, sweep), jobs in members.items():
+        names = {job.name for job in jobs}
+        if names == {f"{sweep}-{number}" for number in range(sweeps.size(jobs[0]) or 0)}:
+            for old in map(as_job, await list_documents(client, where, {SWEEP_LABEL: sweep})):
+                # A member's rerun has the label too, but a name of its own.
+                if old.name not in names and old.name.removeprefix(f"{sweep}-").isdecimal():
+                    surplus.append(old)
+    for job in surplus:
+        if not outcome.is_over(job):
+            raise ActionRefused(
+                f"cannot replace the sweep of {job.name}: that job is not over, and its work "
+                "would be lost; terminate it first, or use another name"
+            )
+    return surplus
+
+
+async def delete_all(client: Client, jobs: Iterable[GpuJob]) -> None:
+    """Delete the surplus members, but none that was changed since it was read."""
+    for job in jobs:
+        with suppress(NotFound, Conflict):
+            await client.delete(
+                GPUJOBS,
+                job.name,
+                namespace=job.namespace,
+                uid=job.uid,
+                resource_version=job.resource_version,
+            )
+            warn(f"deleted {job.name}, since the sweep that replaces it has fewer jobs")
+
+
+async def _exists(client: Client, namespace: str, name: str) -> bool:
+    with suppress(NotFound):
+        await client.get(GPUJOBS, name, namespace=namespace, into=ObjectMetadata)
+        return True
+    return bool(await list_documents(client, namespace, {SWEEP_LABEL: name}))
