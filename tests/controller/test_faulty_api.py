@@ -61,7 +61,7 @@ async def test_an_outage_is_explained_and_outlasted(stage):
     await stage.pods(50)
 
 
-async def test_t6_a_failure_during_downtime_meets_its_policy(stage):
+async def test_a_failure_during_downtime_meets_its_policy(stage):
     await stage.run_job(short(2, policies=[on("PodFailed", "TerminateJob")]), 2)
     await stage.stop_controller()
     await stage.exit("job-worker-0", 1)

@@ -56,7 +56,7 @@ async def test_no_status_is_written_twice_and_an_idle_job_costs_nothing(stage):
     assert [event["reason"] for event in (await stage.all(EVENTS)).values()] == ["Succeeded"]
 
 
-async def test_t17_host_lists_follow_scaling_and_keys_stay(stage):
+async def test_host_lists_follow_scaling_and_keys_stay(stage):
     await stage.run_job(short(2, plugins={"svc": [], "ssh": []}), 2)
     key = (await stage.get(SECRETS, "job-ssh"))["data"]["id_rsa"]
     await stage.edit(replicas=3)
@@ -66,7 +66,7 @@ async def test_t17_host_lists_follow_scaling_and_keys_stay(stage):
     assert (await stage.get(SECRETS, "job-ssh"))["data"]["id_rsa"] == key
 
 
-async def test_t21_claims_survive_restarts_and_the_end_but_plugin_objects_go(stage):
+async def test_claims_survive_restarts_and_the_end_but_plugin_objects_go(stage):
     spec = short(
         maxRetry=1, plugins={"svc": []}, volumes=[{"mountPath": "/d", "volumeClaim": CLAIM}]
     )
@@ -95,7 +95,7 @@ async def test_a_missing_claim_is_waited_for(stage):
     await stage.pods(1)
 
 
-async def test_t19_a_strangers_object_is_reported_and_never_touched(stage):
+async def test_a_strangers_object_is_reported_and_never_touched(stage):
     theirs = await stage.create(CONFIG_MAPS, {"metadata": {"name": "job-svc"}, "data": {"a": "b"}})
     await stage.submit(short(2, plugins={"svc": []}))
     await stage.message("ConfigMap job-svc: one with that name exists")

@@ -79,7 +79,7 @@ async def test_a_deleted_job_does_not_live_on(stage, propagation):
     assert len(pods_created(stage)) == 2
 
 
-async def test_t2_a_narrow_restart_has_no_wide_effect(stage):
+async def test_a_narrow_restart_has_no_wide_effect(stage):
     spec = short(2, plugins={"svc": [], "ssh": []}, policies=[on("PodFailed", "RestartPod")])
     before = uids(await stage.run_job(spec, 2))
     objects = [await stage.all(kind) for kind in (SERVICES, CONFIG_MAPS, SECRETS)]
@@ -138,7 +138,7 @@ async def test_injected_data_stays_within_limits(stage):
         assert len(value) < 128 * 1024
 
 
-async def test_t7_a_quota_holds_a_gang_back_with_no_gpu_held(stage):
+async def test_a_quota_holds_a_gang_back_with_no_gpu_held(stage):
     key = "requests.nvidia.com/gpu"
     await stage.create(QUOTAS, {"metadata": {"name": "gpus"}, "spec": {"hard": {key: "4"}}})
 
@@ -206,7 +206,7 @@ async def node(stage):
 QUICK_TO_KILL = {"terminationGracePeriodSeconds": 1}
 
 
-async def test_t15_attempts_do_not_overlap(stage, node):
+async def test_attempts_do_not_overlap(stage, node):
     await stage.run_job({"maxRetry": 1, "tasks": [task("a", 2, pod=QUICK_TO_KILL)]}, 2)
     await stage.bind("job-a-1", await node("True"))
     await stage.exit("job-a-0", 1)

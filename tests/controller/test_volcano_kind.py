@@ -105,7 +105,7 @@ async def test_a_job_runs_to_completed_in_volcanos_shape(stage):
     assert [request for request in stage.proxy.requests() if request.method != "GET"] == []
 
 
-async def test_t3_max_retry_still_counts_runs(stage):
+async def test_max_retry_still_counts_runs(stage):
     await submit(stage, 1, maxRetry=2, policies=[on("PodFailed", "RestartJob")])
     for attempt in (0, 1):
         (pod,) = (await stage.pods(1, attempt)).values()
@@ -154,7 +154,7 @@ async def test_with_no_policy_a_failed_pod_stays_and_a_deleted_one_returns(stage
     await stage.status(failed=1, pending=1, running=1)
 
 
-async def test_t23_commands_take_effect_once_and_in_order_across_downtime(stage):
+async def test_commands_take_effect_once_and_in_order_across_downtime(stage):
     job = await submit(stage)
     await stage.run_pods(*await stage.pods(2))
     await phase(stage, "Running")
@@ -169,7 +169,7 @@ async def test_t23_commands_take_effect_once_and_in_order_across_downtime(stage)
     assert (fault.hits, status.get("retryCount", 0)) == (3, 0)
 
 
-async def test_t23_a_namesakes_command_is_not_obeyed(stage):
+async def test_a_namesakes_command_is_not_obeyed(stage):
     job = await submit(stage)
     await command(stage, job, "TerminateJob", uid="an-earlier-job")
     await command(stage, job, "AbortJob")

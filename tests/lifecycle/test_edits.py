@@ -11,7 +11,7 @@ from tests.lifecycle.world import OWNER, World
 from tests.support.specs import BASIC, on, short, task
 
 
-def test_t5_scaling_down_is_no_eviction():
+def test_scaling_down_is_no_eviction():
     world = World(short(4, policies=[on("PodEvicted", "RestartJob")])).start().scale("worker", 2)
     assert (world.reap().names, world.counts) == (["worker-0", "worker-1"], (0, 0, 0))
 
@@ -22,7 +22,7 @@ def test_scaling_back_up_waits_for_the_old_pod_and_charges_nothing():
     assert (len(world.reap().names), world.counts) == (3, (0, 0, 0))
 
 
-def test_t14_a_pending_job_scales_and_counts():
+def test_a_pending_job_scales_and_counts():
     world = World(short(4)).scale("worker", 2)
     assert (world.phase, world.status.tasks[0].pending, len(world.pods)) == ("Pending", 2, 2)
 
@@ -39,7 +39,7 @@ def test_scaling_to_or_from_one_replica_starts_a_new_attempt():
     assert (world.scale("worker", 1).names, world.counts) == (["job"], (2, 0, 0))
 
 
-def test_t17_pods_that_were_told_the_size_are_all_replaced_on_scaling():
+def test_pods_that_were_told_the_size_are_all_replaced_on_scaling():
     world = World(short(2), fixed_membership=True).start().scale("worker", 3).reap()
     assert [pod.attempt for pod in world.pods.values()] == [1, 1, 1]
 
@@ -99,14 +99,14 @@ def test_a_request_is_carried_out_once():
     assert world.counts == (1, 0, 0)
 
 
-def test_t4_terminate_works_on_a_job_that_restarts_or_is_aborted():
+def test_terminate_works_on_a_job_that_restarts_or_is_aborted():
     assert World(short()).start().request("RestartJob").request("TerminateJob").reap().phase == (
         "Terminated"
     )
     assert World(short(suspend=True)).request("TerminateJob").phase == "Terminated"
 
 
-def test_t7_an_obstacle_never_ends_a_job():
+def test_an_obstacle_never_ends_a_job():
     world = World(short(), settle=False)
     world.automatic = True
     for _ in range(100):

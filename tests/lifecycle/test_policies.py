@@ -9,7 +9,7 @@ NO_ROOM = PodReason("Unschedulable", "0/1 nodes are available: 1 Insufficient nv
 
 
 @pytest.mark.parametrize(("max_retry", "runs"), [(0, 1), (1, 2), (3, 4), (None, 4)])
-def test_t3_max_retry_counts_retries(max_retry, runs):
+def test_max_retry_counts_retries(max_retry, runs):
     world = World(short(maxRetry=max_retry, policies=[on("PodFailed", "RestartJob")]))
     while world.phase != "Failed":
         world.start().fail("job").wait(60)
@@ -42,13 +42,13 @@ def test_a_task_policy_comes_before_the_jobs_and_list_order_decides():
     assert World(spec).start().fail("b-0", code=42).phase == "Aborting"
 
 
-def test_t11_any_containers_exit_code_matches():
+def test_any_containers_exit_code_matches():
     world = World(short(policies=[on(42, "TerminateJob")])).start()
     world.change("job", phase="Failed", failure=PodReason("Error", exit_codes=(1, 42)))
     assert world.phase == "Terminated"
 
 
-def test_t10_a_star_does_not_match_success():
+def test_a_star_does_not_match_success():
     world = World(short(policies=[on("*", "RestartJob")])).start().succeed("job")
     assert (world.phase, world.counts) == ("Succeeded", (0, 0, 0))
 
@@ -82,21 +82,21 @@ def test_task_completed_is_not_raised_again_for_a_success_that_a_resume_kept():
     assert world.reap().request("ResumeJob").start().phase == "Running"
 
 
-def test_t12_task_failed_counts_restarts_in_place():
+def test_task_failed_counts_restarts_in_place():
     crashing = task("a", 2, maxRetry=3, policies=[on("TaskFailed", "TerminateJob")])
     world = World({"tasks": [crashing]}).start().change("a-0", restarts=2)
     assert world.phase == "Running"
     assert world.change("a-1", restarts=1).phase == "Terminating"
 
 
-def test_t9_unknown_works_in_every_attempt():
+def test_unknown_works_in_every_attempt():
     world = World(short(2, policies=[on("Unknown", "RestartJob")]))
     for attempt in (1, 2, 3):
         world.start("worker-0").change("worker-1", unplaced=NO_ROOM).wait(6).reap().wait(60)
         assert world.counts == (attempt, 0, attempt)
 
 
-def test_t6_pod_pending_acts_after_its_timeout_and_never_on_a_running_pod():
+def test_pod_pending_acts_after_its_timeout_and_never_on_a_running_pod():
     spec = short(policies=[on("PodPending", "TerminateJob", timeout="1m")])
     assert World(spec).wait(59).phase == "Pending"
     assert World(spec).wait(61).phase == "Terminated"
@@ -109,7 +109,7 @@ def test_a_pod_pending_for_lack_of_room_spends_no_retry():
     assert World(spec).change("job", unplaced=NO_ROOM).wait(61).counts == (0, 0, 1)
 
 
-def test_t6_a_delayed_action_is_a_stored_deadline():
+def test_a_delayed_action_is_a_stored_deadline():
     world = (
         World(short(policies=[on("PodFailed", "RestartJob", timeout="30s")])).start().fail("job")
     )
@@ -119,14 +119,14 @@ def test_t6_a_delayed_action_is_a_stored_deadline():
     assert world.wait(1).counts == (1, 1, 0)
 
 
-def test_t8_a_timer_does_not_outlive_its_pod():
+def test_a_timer_does_not_outlive_its_pod():
     spec = short(policies=[on("PodFailed", "TerminateJob", timeout="30s")])
     world = World(spec).start().fail("job").wait(20).request("RestartJob").start().wait(600)
     assert (world.phase, world.status.timers) == ("Running", ())
 
 
 @pytest.mark.parametrize(("replacement_starts", "counts"), [(True, (0, 0, 1)), (False, (1, 0, 1))])
-def test_t8_an_evicted_pod_is_replaced_while_its_timer_runs(replacement_starts, counts):
+def test_an_evicted_pod_is_replaced_while_its_timer_runs(replacement_starts, counts):
     world = World(short(2, policies=[on("PodEvicted", "RestartJob", timeout="1m")])).start()
     assert world.evict("worker-0").reap().names == ["worker-0", "worker-1"]
     if replacement_starts:
@@ -145,7 +145,7 @@ def test_ignore_recreates_an_evicted_pod_as_volcano_does():
     assert (world.pods["worker-0"].phase, world.pods["worker-1"].phase) == ("Pending", "Running")
 
 
-def test_t12_a_pod_that_exits_0_while_evicted_has_not_succeeded():
+def test_a_pod_that_exits_0_while_evicted_has_not_succeeded():
     world = World(short()).start()
     world.change("job", phase="Succeeded", disruption=PodReason("Evicted"))
     assert (world.phase, world.counts) == ("Pending", (0, 0, 1))
@@ -178,7 +178,7 @@ def test_a_failed_pod_with_a_live_sidecar_is_stopped_and_kept():
     assert world.wait(90).names == []  # No kubelet obeyed.
 
 
-def test_t15_no_pod_is_created_while_an_old_one_is_terminating():
+def test_no_pod_is_created_while_an_old_one_is_terminating():
     world = World(short(2, maxRetry=1)).start().fail("worker-0").wait(3600)
     assert (len(world.created), world.phase) == (2, "Restarting")
     assert "stuck terminating on node node-worker-1" in world.status.message

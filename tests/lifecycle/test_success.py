@@ -62,7 +62,7 @@ def test_ignore_waits_for_every_pod():
     assert world.succeed("worker-1").phase == "Failed"
 
 
-def test_t1_counts_outlive_the_pods():
+def test_counts_outlive_the_pods():
     world = World(short(3)).start().succeed("worker-0").fail("worker-2").reap()
     world.vanish(*world.names)
     (counts,) = world.status.tasks
@@ -75,7 +75,7 @@ def test_a_pod_that_is_deleted_after_its_success_does_not_run_again():
     assert world.succeed("worker-1").phase == "Succeeded"
 
 
-def test_t16_a_finished_job_is_never_written_again():
+def test_a_finished_job_is_never_written_again():
     world = World(short()).start().succeed("job")
     written = len(world.statuses)
     world.wait(3600).vanish("job")
@@ -105,7 +105,7 @@ def test_depends_on_succeeded_runs_stages_in_turn():
     assert world.succeed("a-1").start().succeed("last-0").phase == "Succeeded"
 
 
-def test_t13_the_gang_leaves_out_pods_that_wait_for_it():
+def test_the_gang_leaves_out_pods_that_wait_for_it():
     assert depending().job.gang_size == 3
 
 
