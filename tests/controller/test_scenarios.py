@@ -1,6 +1,5 @@
 """Faults that users of other job controllers have met. Names are checked in tests/api."""
 
-import asyncio
 import json
 from contextlib import suppress
 from datetime import timedelta
@@ -238,9 +237,9 @@ async def test_too_many_disruptions_clean_up_like_any_failure(stage):
 
 
 async def test_a_stale_timer_spares_a_namesake(stage):
-    await stage.run_job(short(policies=[on("PodEvicted", "TerminateJob", timeout="4s")]), 1)
+    await stage.run_job(short(policies=[on("PodEvicted", "TerminateJob", timeout="1m")]), 1)
     await stage.delete(PODS, "job")
     await stage.status(where=lambda status: status.get("timers") and status["tasks"][0]["pending"])
     await stage.run_pods("job")
-    await asyncio.sleep(5)
+    await stage.advance(90)
     assert (await stage.status())["phase"] == "Running"

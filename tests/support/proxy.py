@@ -163,6 +163,11 @@ class Proxy:
         """Keep events back until the fault is lifted."""
         return self.delay(resource, math.inf)
 
+    def is_holding(self, resource):
+        """Whether `hold` keeps this resource's events back."""
+        holds = (fault for fault, seconds in self._delays if seconds == math.inf and fault.times)
+        return any(fault.resource in (None, resource) for fault in holds)
+
     def silence(self, resource=None):
         """The watches that are open now stay open and deliver nothing more. New ones work."""
         for watch in self._open(resource):

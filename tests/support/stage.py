@@ -9,11 +9,13 @@ from datetime import UTC, datetime
 from gpujob import controller
 from gpujob.api.validation.crd import crd
 from gpujob.kube import PODS, NotFound, Resource, connect
+from tests.controller.fast_forward import FastForward
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document
 
 GPUJOBS = Resource("gpucloud.dev/v1", "GpuJob", "gpujobs")
 BINDINGS = Resource("v1", "Binding", "bindings")
+SHORT_WAIT_SECONDS = 2
 
 
 def install_crd(cluster, definition=None):
@@ -49,13 +51,15 @@ class Stage:
     def __init__(self, client, proxy, namespace, resource=GPUJOBS):
         self.client, self.proxy, self.namespace, self.resource = client, proxy, namespace, resource
         self._controller = None
+        self._time = FastForward()
 
     async def start_controller(self, **options):
         ready = asyncio.Event()
 
         async def serve():
             async with connect(kubeconfig=self.proxy.kubeconfig) as client:
-                await controller.run(client, namespace=self.namespace, ready=ready, **options)
+                own = {"ready": ready, "clock": self._time.now, "follow": self._time.following}
+                await controller.run(client, namespace=self.namespace, **own, **options)
 
         self._controller = asyncio.create_task(serve())
         waiting = asyncio.create_task(ready.wait())
@@ -76,11 +80,47 @@ class Stage:
         await self.start_controller(**options)
 
     async def quiet(self, seconds=1.3):
-        """Wait until the controller has sent nothing for longer than it gathers changes."""
+        """Wait until the controller has sent nothing for so many seconds of its own time.
+
+        The default is longer than it puts off a status. Only a controller in another process makes
+        the test wait them out.
+        """
         seen = None
         while seen != len(self.proxy.requests()):
             seen = len(self.proxy.requests())
-            await asyncio.sleep(seconds)
+            await (self.advance(seconds) if self._controller else asyncio.sleep(seconds))
+
+    async def advance(self, seconds):
+        """Move the controller's time on, and let it do all that falls due on the way."""
+        await self._settle()
+        while seconds > 0:
+            seconds -= self._time.skip_to_next_timer(at_most=seconds)
+            await self._settle()
+
+    async def _settle(self):
+        async def is_settled():
+            """the controller has seen every change, and has nothing to do"""
+            seen = len(self.proxy.requests())
+            is_current = await self._time.has_seen_everything(self.client, self.proxy.is_holding)
+            return is_current and self._time.is_idle() and seen == len(self.proxy.requests())
+
+        await eventually(is_settled)
+
+    async def _eventually(self, check):
+        """Like `eventually`, but skips the short waits of a controller that has nothing to do."""
+        idle_polls = 0
+
+        async def check_or_skip():
+            nonlocal idle_polls
+            if result := await check():
+                return result
+            idle_polls = idle_polls + 1 if self._time.is_idle() else 0
+            if idle_polls > 2 and self._time.next_timer() <= SHORT_WAIT_SECONDS:
+                await self.advance(self._time.next_timer())
+            return None
+
+        check_or_skip.__doc__ = check.__doc__
+        return await eventually(check_or_skip)
 
     # Any object
 
@@ -122,7 +162,7 @@ class Stage:
             return None
 
         try:
-            return await eventually(matches)
+            return await self._eventually(matches)
         except AssertionError:
             raise AssertionError(f"expected {fields or where}, but the status is {last}") from None
 
@@ -142,7 +182,7 @@ class Stage:
             return len(pods) == count and (attempt is None or attempts == {str(attempt)}) and [pods]
 
         there.__doc__ = f"{count} pods of attempt {attempt}"
-        return (await eventually(there))[0]
+        return (await self._eventually(there))[0]
 
     async def bind(self, name, node):
         """A bound pod that has not ended stays Terminating until it is deleted with no grace."""

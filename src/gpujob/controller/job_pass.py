@@ -1,7 +1,7 @@
 """One pass over one job: observe, decide, store the status, act."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Generic
 
@@ -13,6 +13,7 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.types.recovery import Order
 from gpujob.api.types.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
+from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache, Probes
 from gpujob.controller.job_order import JobOrder
 from gpujob.controller.kind import Kind
@@ -55,9 +56,10 @@ class JobPass(Generic[R]):
     job_order: JobOrder
     log_keeper: LogKeeper
     listener: Listener | None
-    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    clock: Clock
 
     def __post_init__(self) -> None:
+        self.now = self.clock()
         self._client = self.kind.client
         self._pod_writer = PodWriter(
             self._client, self.job, self.kind.pods, self.writes, self.throttle
@@ -198,7 +200,7 @@ class JobPass(Generic[R]):
         await self._build(plan, placing, status)
         await self._pod_writer.mark(plan.orders, lambda pod, order: self._marks(pod, order, status))
         if not status.phase.is_active:
-            await self.placer.release(self.job, status, self.writes)
+            await self.placer.release(self.job, status, self.writes, self.now)
         if plan.release:
             await self._release(status)
         if plan.delete_job and not self.job_order.is_awaited(self.job.stored):
@@ -234,7 +236,7 @@ class JobPass(Generic[R]):
         except InvalidJob as invalid:
             cache.block(invalid_spec(invalid), self.now)
         except Blocked as blocked:
-            cache.block(blocked, datetime.now(UTC))
+            cache.block(blocked, self.clock())
         else:
             cache.unblock()
         if cache.obstacle != obstacle:

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, Generic
 
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
+from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_order import JobOrder
 from gpujob.controller.job_pass import JobPass
@@ -31,11 +31,17 @@ _SMALL_JOB = 32
 
 class Reconciler(Generic[R]):
     def __init__(
-        self, kind: Kind[R], timings: Timings, gang: str, gpu_resources: tuple[str, ...] = ()
+        self,
+        kind: Kind[R],
+        timings: Timings,
+        clock: Clock,
+        gang: str,
+        gpu_resources: tuple[str, ...] = (),
     ) -> None:
         self._kind = kind
         self._gpu_resources = gpu_resources
         self._timings = timings
+        self._clock = clock
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
         self._order = JobOrder(kind.jobs, lambda key: self.controller.enqueue(key))
@@ -68,7 +74,7 @@ class Reconciler(Generic[R]):
             attempt = 0 if status is None else status.attempt if status.phase.is_active else None
             queued = [pod for pod in queued if pod not in job_pass.place_holders]
             await settle_queued_pods(self._kind, queued, attempt, writes)
-        delay = None if wake_at is None else max(0.0, (wake_at - datetime.now(UTC)).total_seconds())
+        delay = None if wake_at is None else max(0.0, (wake_at - self._clock()).total_seconds())
         if len(job_pass.pods) > _SMALL_JOB and self._kind.pods not in writes.newest:
             rest = min(len(job_pass.pods) * _REST_PER_POD, _LONGEST_REST)
             self.controller.rest(key, rest if delay is None else min(rest, delay))
@@ -80,7 +86,7 @@ class Reconciler(Generic[R]):
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle, self._order, self._log_keeper)
         listener = self._listeners.of(key, job)
-        return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener)
+        return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener, self._clock)
 
     def _greet(self, record: R) -> None:
         """At start-up, a job that has never been served goes ahead of all the others."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+from gpujob.controller.clock import Clock, wall_clock
 from gpujob.controller.kind import GpuJobKind, Kind
 from gpujob.controller.reconciler import Reconciler
 from gpujob.controller.volcano import VolcanoKind
@@ -32,6 +33,7 @@ async def run(
     gang: str = "auto",
     gpu_resources: tuple[str, ...] = (),
     timings: Timings | None = None,
+    clock: Clock = wall_clock,
     ready: asyncio.Event | None = None,
     follow: Callable[[Sequence[Served]], AbstractContextManager[None]] | None = None,
 ) -> None:
@@ -42,7 +44,7 @@ async def run(
     served = []
     for name in kinds:
         kind = await _KINDS[name].connect(client, namespace)
-        controller = Reconciler(kind, timings or Timings(), gang, gpu_resources).controller
+        controller = Reconciler(kind, timings or Timings(), clock, gang, gpu_resources).controller
         served.append(Served(name, kind.jobs, controller))
 
     async def announce() -> None:

@@ -6,6 +6,7 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct, structs
 
+from gpujob.api.facts.phases import ONCE_PODS_STOP
 from gpujob.api.job import Job
 from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import Waiting
@@ -16,7 +17,6 @@ from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
 from gpujob.lifecycle.incidents import note_late_ties
-from gpujob.lifecycle.phases import ONCE_PODS_STOP
 from gpujob.lifecycle.plan import JobEvent, Observed, Plan
 from gpujob.lifecycle.status_batching import says_only_pending, store_within
 from gpujob.lifecycle.status_draft import StatusDraft

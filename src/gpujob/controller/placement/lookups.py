@@ -31,17 +31,18 @@ class Discovery:
         self._answers: dict[Kind, tuple[float, bool]] = {}
         self._asking = asyncio.Lock()
 
-    async def served(self, kinds: Collection[Kind], max_age: float) -> set[Kind]:
-        oldest = monotonic() - max_age
+    async def served(self, kinds: Collection[Kind], max_age: float, now: datetime) -> set[Kind]:
+        """Those of `kinds` that it serves, by answers that are at most `max_age` seconds old."""
+        oldest = now.timestamp() - max_age
         if self._stale(kinds, oldest):
             async with self._asking:  # Jobs that arrive together share one round of requests.
-                await together(self._ask(kind) for kind in self._stale(kinds, oldest))
+                await together(self._ask(kind, now) for kind in self._stale(kinds, oldest))
         return {kind for kind in kinds if self._answers[kind][1]}
 
     def _stale(self, kinds: Collection[Kind], oldest: float) -> list[Kind]:
         return [k for k in kinds if k not in self._answers or self._answers[k][0] < oldest]
 
-    async def _ask(self, kind: Kind) -> None:
+    async def _ask(self, kind: Kind, now: datetime) -> None:
         served = True
         try:
             resource = await self._client.resource_for(*kind)
@@ -53,7 +54,7 @@ class Discovery:
             served = False
         except Forbidden:
             pass  # It is there. A job that needs it will say what the controller may not do.
-        self._answers[kind] = (monotonic(), served)
+        self._answers[kind] = (now.timestamp(), served)
 
 
 class Priorities:
@@ -85,15 +86,15 @@ class Nodes:
         self._client = client
         self._listing = asyncio.Lock()
 
-    async def recount(self, unless_since: datetime) -> bool:
-        """Says whether it did. It does not before `rested_at`."""
+    async def recount(self, now: datetime, unless_since: datetime) -> bool:
+        """List the nodes again, and say whether it did. It never does before `rested_at`."""
         async with self._listing:
-            start = datetime.now(UTC)
-            if self.census.taken >= unless_since or start < self.rested_at:
+            if self.census.taken >= unless_since or now < self.rested_at:
                 return False
-            self.census = Census(await self._list(), start)
-            took = datetime.now(UTC) - start
-            self.rested_at = start + min(took * _REST, timedelta(minutes=5))
+            started = monotonic()
+            self.census = Census(await self._list(), now)
+            took = timedelta(seconds=monotonic() - started)
+            self.rested_at = now + min(took * _REST, timedelta(minutes=5))
             return True
 
     async def _list(self) -> list[Node] | None:

@@ -52,7 +52,7 @@ class Placer:
         given = gang.Observed(self._mode, self._pace, pods, refused, blocked, queued)
         self._watches.forget(key)
         try:
-            observed = await self._read(key, gang.needs(job, given, now))
+            observed = await self._read(key, gang.needs(job, given, now), now)
         except KubeError as error:
             self._withdraw(key)
             return gang.unreadable(job, str(error), now, forbidden=isinstance(error, Forbidden))
@@ -84,11 +84,11 @@ class Placer:
         if groups.found or groups.wanted:
             await GroupWriter(self._kind.client, job, self._watches, writes).converge(groups)
 
-    async def release(self, job: Job, status: Status, writes: Writes) -> None:
+    async def release(self, job: Job, status: Status, writes: Writes, now: datetime) -> None:
         """For a job that wants no pods: give up whatever is reserved for it."""
         key = Key(job.namespace, job.name)
         self.forget(key)
-        found = await self._read(key, gang.reservations(job, status, self._mode))
+        found = await self._read(key, gang.reservations(job, status, self._mode), now)
         await self.write(job, gang.Groups(found), writes)
 
     def forget(self, key: Key) -> None:
@@ -105,31 +105,31 @@ class Placer:
         if uid := self._entered.pop(key, None):
             self._waiting_gangs.leave(uid)
 
-    async def _read(self, key: Key, needs: reads.Reads[T]) -> T:
+    async def _read(self, key: Key, needs: reads.Reads[T], now: datetime) -> T:
         answer = None
         try:
             while True:
-                answer = await self._answer(key, needs.send(answer))
+                answer = await self._answer(key, needs.send(answer), now)
         except StopIteration as end:
             result: T = end.value
             return result
 
-    async def _answer(self, key: Key, read: reads.Read) -> object:
+    async def _answer(self, key: Key, read: reads.Read, now: datetime) -> object:
         match read:
             case reads.Served():
-                return await self._discovery.served(read.kinds, read.max_age)
+                return await self._discovery.served(read.kinds, read.max_age, now)
             case reads.Find():
                 return await self._watches.find(key, read.kind, read.topic)
             case reads.FindAny():
-                return await self._find_any(key, read)
+                return await self._find_any(key, read, now)
             case reads.Priorities():
                 return await self._priorities.of(read.names)
             case reads.OtherGangs():
-                return await self._waiting_gangs.rivals(read.census_since)
+                return await self._waiting_gangs.rivals(now, read.census_since)
 
-    async def _find_any(self, key: Key, read: reads.FindAny) -> list[Object]:
+    async def _find_any(self, key: Key, read: reads.FindAny, now: datetime) -> list[Object]:
         with suppress(KubeError):
-            served = await self._discovery.served(read.kinds, reads.UNASKED_SECONDS)
+            served = await self._discovery.served(read.kinds, reads.UNASKED_SECONDS, now)
             if kind := next((kind for kind in read.kinds if kind in served), None):
                 return await self._watches.find(key, kind, read.topic, read.keep)
         return []

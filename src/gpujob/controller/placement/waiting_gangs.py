@@ -41,8 +41,8 @@ class WaitingGangs:
         if self._gangs.pop(uid, None):
             self._wake_all()
 
-    async def rivals(self, census_since: datetime | None) -> Rivals:
-        if census_since and await self._nodes.recount(unless_since=census_since):
+    async def rivals(self, now: datetime, census_since: datetime | None) -> Rivals:
+        if census_since and await self._nodes.recount(now, unless_since=census_since):
             self._wake_all()
         return Rivals(self._gangs, self._nodes.census, self._nodes.rested_at)
 
