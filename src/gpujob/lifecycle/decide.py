@@ -81,6 +81,8 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
 
 def _wind_down(draft: StatusDraft) -> Plan:
     in_place.stop_gathering(draft)
+    if draft.pods and not draft.job.stored.status:  # A job's first pods go before its status.
+        draft.update(scheduler=draft.observed.placement.scheduler)
     if draft.phase in ONCE_PODS_STOP and not teardown.unwanted(draft):
         draft.enter(ONCE_PODS_STOP[draft.phase], draft.status.cause)
     if not draft.phase.is_final:
