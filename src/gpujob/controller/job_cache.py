@@ -7,6 +7,7 @@ from gpujob.api.model import InvalidJob
 from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
 from gpujob.api.types.resource import GpuJob
 from gpujob.controller.log_probes import FailureLogs, SilenceProbe
+from gpujob.controller.masking import SecretMask
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.stack_probe import StackProbe
 from gpujob.controller.start_probe import StartProbe
@@ -23,6 +24,7 @@ class Probes:
     stacks: StackProbe = field(default_factory=StackProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
     starts: StartProbe = field(default_factory=StartProbe)
+    secrets: SecretMask = field(default_factory=SecretMask)
 
 
 @dataclass(slots=True)

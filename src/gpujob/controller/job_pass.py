@@ -151,8 +151,6 @@ class JobPass(Generic[R]):
             probes.stacks.next_look,
             probes.starts.next_look,
         ]
-        if probes == _NO_FINDINGS:
-            cache.probes = None
         bare = side_objects.needs_none(self.job) and not (self.listener or has_hook(self.job))
         observed = Observed(
             pods=pods,
@@ -165,7 +163,12 @@ class JobPass(Generic[R]):
             provisioned=bare or cache.provisioned_for is not None,
             released=bare or cache.released,
         )
-        return self.listener.observe(self.job, observed, self.now) if self.listener else observed
+        if self.listener:
+            observed = self.listener.observe(self.job, observed, self.now)
+        observed = await probes.secrets.apply(self._client, self.job, observed)
+        if probes == _NO_FINDINGS:
+            cache.probes = None
+        return observed
 
     async def _store(self, status: Status, plan: Plan) -> bool:
         """Write the status if it is due, and say whether it was."""
