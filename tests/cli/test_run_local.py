@@ -51,7 +51,7 @@ def test_it_ends_when_its_cluster_dies(tmp_path):
     with started(tmp_path / "none", *command, cwd=tmp_path) as run:
         run.expect("[worker-0] up")
         pid = run.process.pid
-        [supervisor] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        os.kill(int(supervisor), signal.SIGKILL)
+        [daemon] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        os.kill(int(daemon), signal.SIGKILL)
         assert run.finish() == 1
     assert run.lines[-1] == "Error: the local cluster has stopped, and its jobs with it"

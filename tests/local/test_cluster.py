@@ -113,7 +113,7 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
         assert seen == [f"{sys.prefix} {[devices]}\n" for devices in ("2", "0", "")]
 
         (folder,) = (tmp_path / "tmp").iterdir()
-        processes = descendants(folders.supervisor_of(folder))
+        processes = descendants(folders.daemon_of(folder))
     finally:
         stopped = local("down")
     assert "is down" in stopped.stderr
@@ -132,9 +132,9 @@ def test_a_notice_comes_once_and_killing_the_supervisor_kills_every_part(tmp_pat
         for name in "a", "b":
             kubectl("run", name, "--image=ignored", "--privileged", "--command", "--", *IDLE, name)
             wait_until((tmp_path / name).exists)
-        supervisor = folders.supervisor_of(cluster.kubeconfig.parent)
-        processes = descendants(supervisor)
-        os.kill(supervisor, signal.SIGKILL)
+        daemon = folders.daemon_of(cluster.kubeconfig.parent)
+        processes = descendants(daemon)
+        os.kill(daemon, signal.SIGKILL)
         wait_until(lambda: not any(map(is_running, processes)))
     assert not cluster.kubeconfig.parent.exists()
     assert sum("`spec.containers[].securityContext`" in notice for notice in notices) == 1

@@ -59,8 +59,8 @@ def test_only_loopback_is_served_and_only_with_the_users_certificate(local_clust
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert (folder / "etcd:0").is_socket()
 
-    supervisor = folders.supervisor_of(folder)
-    addresses = listening_addresses([supervisor, *descendants(supervisor)])
+    daemon = folders.daemon_of(folder)
+    addresses = listening_addresses([daemon, *descendants(daemon)])
     assert [address for address, _ in addresses] == ["127.0.0.1"] * 2
     query = "jsonpath={.status.daemonEndpoints.kubeletEndpoint.Port}"
     log_port = int(local_cluster.kubectl("get", "node", "local-0", "-o", query).stdout)

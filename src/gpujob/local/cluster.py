@@ -118,7 +118,7 @@ class LocalCluster:
         """Raise if these unfinished jobs, none changed for so many seconds, wait in vain."""
         from gpujob.local import sizing
 
-        if self._supervisor.poll() is not None:  # A watch would retry for ever.
+        if self._daemon.poll() is not None:  # A watch would retry for ever.
             raise LocalClusterError("the local cluster has stopped, and its jobs with it")
         sizing.check_progress(jobs, unchanged_for)
 
@@ -132,18 +132,18 @@ class LocalCluster:
         self._earlier_folder = folder
 
     def _start(self, settings: Settings) -> None:
-        self._supervisor = subprocess.Popen(
+        self._daemon = subprocess.Popen(
             # -P, so that no file in the user's folder stands in for one of our modules.
-            [sys.executable, "-P", "-m", "gpujob.local.supervisor"],
+            [sys.executable, "-P", "-m", "gpujob.local.daemon"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # It has to outlast whatever kills us, to clean up.
         )
-        # The supervisor stops the cluster when this pipe closes, as it does however we end.
-        self._lifeline = cast(IO[bytes], self._supervisor.stdin)
-        self._reports = cast(IO[bytes], self._supervisor.stdout)
+        # The daemon stops the cluster when this pipe closes, as it does however we end.
+        self._lifeline = cast(IO[bytes], self._daemon.stdin)
+        self._reports = cast(IO[bytes], self._daemon.stdout)
         self._cleanup.callback(self._reports.close)
         self._cleanup.callback(self._stop)
         with contextlib.suppress(BrokenPipeError):  # Its output will say why it has gone.
@@ -155,7 +155,7 @@ class LocalCluster:
         relay.start()
         self._cleanup.callback(
             folders.remove_unless_kept, folder
-        )  # In case the supervisor was killed.
+        )  # In case the daemon was killed.
         self._cleanup.callback(relay.join)
         self._cleanup.callback(self._stop)
 
@@ -179,9 +179,9 @@ class LocalCluster:
                 self._notify(message.text)
 
     def _stop(self) -> None:
-        self._supervisor.terminate()  # A fork of this process may hold the lifeline open.
+        self._daemon.terminate()  # A fork of this process may hold the lifeline open.
         self._lifeline.close()
-        self._supervisor.wait()
+        self._daemon.wait()
 
 
 def _existing_folder(given: str | Path | None) -> Path:

@@ -1,6 +1,6 @@
 """The temporary folder that holds all of one cluster.
 
-Its supervisor keeps it locked. The kernel lets go of a lock however its holder ends, so the lock
+Its daemon keeps it locked. The kernel lets go of a lock however its holder ends, so the lock
 tells a running cluster from the remains of one.
 """
 
@@ -56,7 +56,7 @@ def remove_unless_kept(folder: Path) -> None:
         remove(folder)
 
 
-def supervisor_of(folder: Path) -> int | None:
+def daemon_of(folder: Path) -> int | None:
     """The process that runs the cluster in this folder, if one still does."""
     try:
         with _opened(folder) as lock:
@@ -80,10 +80,10 @@ def remove(folder: Path) -> None:
 
 
 def remove_if_abandoned(folder: Path) -> None:
-    """Remove a cluster's folder if it is this user's and its supervisor was killed."""
+    """Remove a cluster's folder if it is this user's and its daemon was killed."""
     with contextlib.suppress(OSError, ValueError):
         ours = folder.lstat().st_uid == os.getuid()
-        if ours and (folder / _PID_FILE).exists() and supervisor_of(folder) is None:
+        if ours and (folder / _PID_FILE).exists() and daemon_of(folder) is None:
             remove_unless_kept(folder)
 
 

@@ -1,6 +1,6 @@
 """What the cluster's processes tell each other, as lines of JSON.
 
-Settings go down, from the caller to the supervisor to the node. Reports come back up.
+Settings go down, from the caller to the daemon to the node. Reports come back up.
 """
 
 import contextlib

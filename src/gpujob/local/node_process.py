@@ -1,4 +1,4 @@
-"""The node's process, as the supervisor sees it."""
+"""The node's process, as the daemon sees it."""
 
 import asyncio
 import subprocess

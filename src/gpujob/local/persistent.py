@@ -43,7 +43,7 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
 
     @property
     def is_up(self) -> bool:
-        return folders.supervisor_of(Path(self.folder)) is not None
+        return folders.daemon_of(Path(self.folder)) is not None
 
     @property
     def summary(self) -> str:
@@ -152,17 +152,17 @@ def status() -> StandingCluster | None:
 
 
 def _stop(folder: Path) -> bool:
-    pid = folders.supervisor_of(folder)
+    pid = folders.daemon_of(folder)
     if pid is None:
         return False
     with (
         contextlib.suppress(ProcessLookupError),
-        contextlib.closing(linux.ProcessHandle(pid)) as supervisor,
+        contextlib.closing(linux.ProcessHandle(pid)) as daemon,
     ):
-        supervisor.send(signal.SIGTERM)
-        if not supervisor.wait(_STOP_SECONDS):
-            supervisor.send(signal.SIGKILL)
-            supervisor.wait()
+        daemon.send(signal.SIGTERM)
+        if not daemon.wait(_STOP_SECONDS):
+            daemon.send(signal.SIGKILL)
+            daemon.wait()
     return True
 
 

@@ -1,4 +1,4 @@
-"""The node's process. The supervisor starts it, with the cluster's folder as its argument."""
+"""The node's process. The daemon starts it, with the cluster's folder as its argument."""
 
 import asyncio
 import logging

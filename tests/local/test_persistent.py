@@ -39,7 +39,7 @@ def gpujob(tmp_path):
 
 
 def part(folder, name):
-    for pid in descendants(folders.supervisor_of(folder) or os.getpid()):
+    for pid in descendants(folders.daemon_of(folder) or os.getpid()):
         with contextlib.suppress(OSError):
             words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
             if "bwrap" not in words[0] and name in (Path(words[0]).name, *words[1:]):
@@ -75,7 +75,7 @@ def test_parts_restart_and_a_cluster_that_stops_goes_on_with_its_data(gpujob, tm
     wait_until(lambda: len((mine / "runs").read_text().split()) == 2)
     assert "] from mine" in gpujob("logs", "done")
 
-    while folders.supervisor_of(folder):
+    while folders.daemon_of(folder):
         if pid := part(folder, "kube-scheduler"):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

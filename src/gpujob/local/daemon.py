@@ -26,10 +26,10 @@ _RESTART_PAUSE_SECONDS = 0.5
 def main() -> None:
     settings = messages.read_settings()
     with contextlib.suppress(asyncio.CancelledError):
-        asyncio.run(_supervise(settings))
+        asyncio.run(_serve(settings))
 
 
-async def _supervise(settings: Settings) -> None:
+async def _serve(settings: Settings) -> None:
     _cancel_when_asked_to_stop()
     programs = Programs(Path(settings.programs))
     with folders.cluster_folder(Path(settings.folder) if settings.folder else None) as folder:
@@ -84,7 +84,7 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
     # Imported only now, so that the API server starts meanwhile.
     from gpujob import controller
     from gpujob.kube import connect
-    from gpujob.local import bootstrap, stand_ins
+    from gpujob.local import initial_objects, stand_ins
 
     await _wait_for_api_server(plane, for_admins=True)
     async with connect(kubeconfig=plane.kubeconfig) as client, asyncio.TaskGroup() as tasks:
@@ -92,8 +92,8 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
         plane.start_scheduler()
         tasks.create_task(node.run(settings, node_ready))
         for namespace in {"default", *settings.namespaces}:
-            await bootstrap.create_namespace(client, namespace)
-        await bootstrap.install_crd(client)
+            await initial_objects.create_namespace(client, namespace)
+        await initial_objects.install_crd(client)
         tasks.create_task(controller.run(client, ready=controller_ready))
         await _wait_for_api_server(plane, for_admins=False)
         plane.start_controller_manager()
