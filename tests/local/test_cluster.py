@@ -14,8 +14,10 @@ import pytest
 
 import gpujob
 from gpujob.local import LocalCluster, LocalClusterError, folders
-from gpujob.local.programs import cache_folder, ensure_programs
-from tests.local.support import descendants, is_running, sh, wait_until
+from gpujob.local.folders import cache_folder
+from gpujob.local.linux import descendants
+from gpujob.local.programs import ensure_programs
+from tests.local.support import is_running, sh, wait_until
 from tests.support.cluster import Cluster
 
 BWRAP_AS_ROOT = ["--unshare-user", "--uid", "0", "--cap-add", "ALL", "--dev-bind", "/", "/"]
@@ -66,13 +68,13 @@ def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
 
 
 @pytest.mark.usefixtures("programs")
-def test_killing_up_before_it_returns_leaves_nothing(tmp_path, env):
+def test_killing_up_before_it_returns_leaves_no_process(tmp_path, env):
     with subprocess.Popen(gpujob_command("local", "up"), cwd=tmp_path, env=env) as up:
-        wait_until(lambda: list(tmp_path.glob("tmp/*/node.log")))
+        wait_until(lambda: list(tmp_path.glob("state/gpujob/cluster/node.log")))
         processes = descendants(up.pid)
         up.kill()
     wait_until(lambda: not any(map(is_running, processes)))
-    assert list((tmp_path / "tmp").iterdir()) == []
+    assert not (tmp_path / "state" / "gpujob" / "local.json").exists()
 
 
 @pytest.mark.usefixtures("programs")
@@ -99,7 +101,7 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
 
         (tmp_path / "config").write_text(local("kubeconfig").stdout)
         cluster = Cluster(tmp_path / "config")
-        script = "import os, sys; print(sys.prefix, [os.environ['CUDA_VISIBLE_DEVICES']])"
+        script = "import os, gpujob; print([os.environ['CUDA_VISIBLE_DEVICES']])"
         containers = [
             {"name": name, "image": "ignored", "command": ["python", "-c", script]}
             | {"resources": {"limits": {"nvidia.com/gpu": count}}}
@@ -110,9 +112,9 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
         cluster.kubectl("create", "-f", "-", stdin=json.dumps(pod))
         cluster.kubectl("wait", "pod/p", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=1m")
         seen = [cluster.kubectl("logs", "p", "-c", name).stdout for name in "abc"]
-        assert seen == [f"{sys.prefix} {[devices]}\n" for devices in ("2", "0", "")]
+        assert seen == [f"{[devices]}\n" for devices in ("2", "0", "")]
 
-        (folder,) = (tmp_path / "tmp").iterdir()
+        folder = tmp_path / "state" / "gpujob" / "cluster"
         processes = descendants(folders.daemon_of(folder))
     finally:
         stopped = local("down")
@@ -125,7 +127,7 @@ def test_up_with_real_gpus_then_down(tmp_path, env):
 
 @pytest.mark.usefixtures("programs")
 @pytest.mark.slow
-def test_a_notice_comes_once_and_killing_the_supervisor_kills_every_part(tmp_path):
+def test_a_notice_comes_once_and_killing_the_daemon_kills_every_part(tmp_path):
     notices = []
     with LocalCluster(workdir=tmp_path, notify=notices.append) as cluster:
         kubectl = Cluster(cluster.kubeconfig).kubectl
@@ -143,12 +145,12 @@ def test_a_notice_comes_once_and_killing_the_supervisor_kills_every_part(tmp_pat
 def test_a_record_from_a_later_release_is_not_misread(tmp_path, env):
     record = tmp_path / "state" / "gpujob" / "local.json"
     record.parent.mkdir(parents=True)
-    record.write_text('{"format": 2}')
+    record.write_text('{"format": 3}')
     result = subprocess.run(
         gpujob_command("local", "down"), env=env, capture_output=True, text=True
     )
     assert (result.returncode, record.exists()) == (1, True)
-    assert "has the format 2" in result.stderr
+    assert "has the format 3" in result.stderr
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """How a container's command is run, and how its end is reported."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,8 +17,8 @@ from tests.local.support import (
 
 
 async def test_a_command_runs_in_the_users_folder_and_python(pods, local_cluster):
-    script = "import os, sys; print(sys.prefix); open('result', 'w').write(os.getcwd())"
-    assert await pods.output("a", python(script)) == [sys.prefix]
+    script = "import os, pytest; print(pytest.__file__); open('result', 'w').write(os.getcwd())"
+    assert await pods.output("a", python(script)) == [pytest.__file__]
     assert Path((local_cluster.workdir / "result").read_text()) == local_cluster.workdir
 
 

@@ -1,4 +1,6 @@
 import asyncio
+import errno
+import os
 import re
 from datetime import UTC, datetime
 
@@ -27,7 +29,7 @@ async def test_choosing_lines(pods, local_cluster):
 
 
 async def test_the_tail_of_a_long_log_is_found_without_reading_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpujob.local.node.logs._BETWEEN_LANDMARKS", 1)
+    monkeypatch.setattr("gpujob.local.node.logs._BETWEEN_INDEX_ENTRIES", 1)
     log, lines = Log(tmp_path / "log"), [b"x" * (n % 9) + b"\n" for n in range(30)]
     data = b"".join(lines)
     for start in range(0, len(data), 5):
@@ -42,6 +44,71 @@ async def test_the_tail_of_a_long_log_is_found_without_reading_the_rest(tmp_path
     with (tmp_path / "log").open("r+b") as file:
         file.write(b"\xff" * 100)
     assert await tail(1) == lines[-1]
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """Lets a log's file grow to `disk.room` bytes, and then fails as a full disk does."""
+
+    def disk(descriptor, data, offset, pwrite=os.pwrite):
+        if offset >= disk.room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return pwrite(descriptor, data[: disk.room - offset], offset)
+
+    monkeypatch.setattr(os, "pwrite", disk)
+    return disk
+
+
+def numbers(start, stop):
+    return [b"%d\n" % number for number in range(start, stop)]
+
+
+async def lines_of(log, **selection):
+    return b"".join([chunk async for chunk in log.read(Selection(**selection))]).splitlines(True)
+
+
+@pytest.mark.parametrize("room", [0, 14, 20, 27, 100])
+async def test_lines_outlast_a_full_disk_and_are_stored_once_it_has_room(tmp_path, disk, room):
+    log, disk.room = Log(tmp_path / "log"), room
+    follower = asyncio.create_task(lines_of(log, follow=True))
+    for line in numbers(0, 50):
+        log._append(line)
+        await asyncio.sleep(0)
+    assert await lines_of(log) == numbers(0, 50)
+    assert await lines_of(log, tail_lines=2) == numbers(48, 50)
+    disk.room = 10**6
+    log.close()
+    assert await follower == await lines_of(Log(tmp_path / "log", earlier=True)) == numbers(0, 50)
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+async def test_a_log_says_how_much_was_dropped(tmp_path, disk, monkeypatch, recovers):
+    monkeypatch.setattr("gpujob.local.node.logs._MOST_UNWRITTEN", 10 * 14)  # Ten frames.
+    log, disk.room = Log(tmp_path / "log"), 0
+    for line in numbers(0, 50):
+        log._append(line)
+    if recovers:
+        disk.room = 10**6
+        log._append(b"50\n")
+    log.close()
+    assert await lines_of(log) == [
+        *numbers(0, 10),
+        b"gpujob: the disk is full, so output is dropped from here on\n",
+        b"gpujob: 40 lines (120 bytes) were dropped because the disk was full\n",
+        *numbers(50, 50 + recovers),
+    ]
+
+
+@pytest.mark.parametrize("room", [28, 30, 41])
+async def test_a_log_says_that_its_end_went_with_the_node(tmp_path, disk, room):
+    log, disk.room = Log(tmp_path / "log"), room
+    for line in numbers(0, 5):
+        log._append(line)
+    log.close()
+    for _ in "still full", "again":
+        *kept, last = await lines_of(Log(tmp_path / "log", earlier=True))
+        assert kept == numbers(0, 2)
+        assert last.startswith(b"gpujob: the end of this log was lost")
 
 
 async def test_since_time(pods, tmp_path):

@@ -8,7 +8,8 @@ import pytest
 
 from gpujob.kube import NODES, Resource
 from gpujob.local import folders
-from tests.local.support import descendants, eventually, listening_addresses, sh
+from gpujob.local.linux import descendants
+from tests.local.support import eventually, listening_addresses, sh
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -96,7 +97,7 @@ def test_a_rank_trains_on_cpus_only_if_its_gpus_are_merely_counted():
 def test_peers_are_exempt_from_the_users_proxy(monkeypatch):
     monkeypatch.setenv("https_proxy", "http://proxy.test")
     monkeypatch.setenv("no_proxy", "localhost")
-    exempt = image_variables(pod_with(subdomain="train"))["no_proxy"]
+    exempt = image_variables(pod_with(subdomain="train"), Path("/layer"))["no_proxy"]
     assert exempt == "localhost,10.244.0.0/16,.train,.svc,.cluster.local"
 
 
@@ -133,7 +134,10 @@ def test_a_new_cluster_removes_only_abandoned_folders(tmp_path, monkeypatch):
     abandoned = tmp_path / "gpujob-local-killed"
     (abandoned / "read-only" / "inside").mkdir(parents=True)
     (abandoned / "read-only").chmod(0o500)
-    (abandoned / "supervisor.pid").write_text(str(os.getpid()))
-    with folders.cluster_folder() as first, folders.cluster_folder() as second:
-        assert set(tmp_path.iterdir()) == {first, second}
-    assert list(tmp_path.iterdir()) == []
+    (abandoned / "daemon.pid").write_text(str(os.getpid()))
+    (released := tmp_path / "gpujob-local-released").mkdir()
+    (released / "supervisor.pid").write_text(str(os.getpid()))
+    (tmp_path / "gpujob-local-moved").symlink_to("gone")
+    with folders.temporary_folder() as first, folders.temporary_folder() as second:
+        assert set(tmp_path.iterdir()) == {first, second, released}
+    assert list(tmp_path.iterdir()) == [released]

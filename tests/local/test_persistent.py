@@ -1,45 +1,45 @@
-"""The cluster of `local up` outlives its parts, and never loses a job, a claim or a log."""
+"""The cluster of `local up` outlives its parts and a reboot, and claims outlive every cluster."""
 
 import contextlib
 import os
+import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from gpujob.local import folders
-from tests.local.support import descendants, is_running, wait_until
+from tests.local.machine import Machine
+from tests.local.support import is_running, wait_until
 
 pytestmark = pytest.mark.usefixtures("programs")
 
-# A record and a folder as the first release left them.
-RELEASED_RECORD = '{{"format":1,"folder":"{}","workdir":"/old","nodes":2,"gpusPerNode":null}}'
+SAVES_WHEN_STOPPED = """
+import pathlib, signal, sys, time
+def save(*_):
+    time.sleep(1)
+    pathlib.Path("/data/checkpoint").write_text("whole")
+    sys.exit()
+signal.signal(signal.SIGUSR1, save)
+with open("/data/runs", "a") as runs:
+    print("ran", file=runs)
+time.sleep(600)
+"""
+TRAIN = ["--volume=data:/data", "--stop-signal=SIGUSR1", "--", "python", "train.py"]
 
 
 @pytest.fixture
-def gpujob(tmp_path):
-    (tmp_path / "tmp").mkdir()
-    env = os.environ | {
-        "TMPDIR": str(tmp_path / "tmp"),
-        "XDG_STATE_HOME": str(tmp_path / "state"),
-        "KUBECONFIG": str(tmp_path / "none"),
-    }
-
-    def run(*args, cwd=tmp_path, wait=True):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        command = [sys.executable, "-P", "-m", "gpujob", *args]
-        process = subprocess.Popen(command, cwd=cwd, env=env, **pipes)
-        return process.communicate(timeout=120)[0] if wait else process
-
-    run.env = env
-    yield run
-    run("local", "down")
+def machine(tmp_path):
+    (tmp_path / "train.py").write_text(SAVES_WHEN_STOPPED)
+    with Machine(tmp_path) as machine:
+        yield machine
 
 
-def part(folder, name):
-    for pid in descendants(folders.daemon_of(folder) or os.getpid()):
+def has_run(data, times):
+    return lambda: (data / "runs").exists() and (data / "runs").read_text() == "ran\n" * times
+
+
+def part(machine, name):
+    for pid in machine.processes():
         with contextlib.suppress(OSError):
             words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
             if "bwrap" not in words[0] and name in (Path(words[0]).name, *words[1:]):
@@ -47,53 +47,98 @@ def part(folder, name):
     return None
 
 
-def kill(folder, name):
-    wait_until(lambda: part(folder, name))
-    os.kill(pid := part(folder, name), signal.SIGKILL)
-    wait_until(lambda: not is_running(pid))
+@pytest.mark.slow
+def test_nothing_is_lost_in_a_reboot_and_only_a_purge_deletes_a_claims_files(machine, tmp_path):
+    data = machine.state / "claims" / "default" / "data"
+    machine.up()
+    machine.create_claim("data", storageClassName="fast")
+    machine.gpujob("run", "-d", "--name=long", *TRAIN)
+    machine.gpujob("run", "--name=done", "--", "echo", "a line")
+    wait_until(has_run(data, 1))
+
+    machine.reboot()
+    assert "jobs, claims and logs are kept" in machine.gpujob("local", "status", code=1)
+    machine.up(cwd=machine.tmp)  # The job still finds its script.
+    assert "] a line" in machine.gpujob("logs", "done")
+    wait_until(has_run(data, 2))
+    assert machine.get("gj", "long")["status"]["retryCount"] == 0
+
+    assert f"stay in {machine.state / 'claims'}" in machine.gpujob("local", "down")
+    assert (data / "checkpoint").read_text() == "whole"
+
+    machine.up()
+    assert machine.kubectl("get", "gj", "-o=name") == ""
+    assert machine.get("pvc", "data")["spec"]["storageClassName"] == "fast"
+    machine.create_claim("data", storageClassName="fast")  # Its manifest still applies.
+    assert "] whole" in machine.gpujob("run", "--volume=data:/d", "--", "cat", "/d/checkpoint")
+    (data.parent / "added").mkdir()  # As a `run --local` does.
+    wait_until(lambda: "added" in machine.kubectl("get", "pvc"))
+
+    machine.gpujob("local", "down", "--purge")
+    assert [path.name for path in machine.state.iterdir()] == ["local.lock"]
 
 
 @pytest.mark.slow
-def test_parts_restart_and_a_cluster_that_stops_goes_on_with_its_data(gpujob, tmp_path):
+def test_a_local_run_has_its_claim_saves_on_ctrl_c_and_leaves_the_files_for_the_next(machine):
+    data = machine.state / "claims" / "team" / "data"
+    with machine.start("run", "--local", "-n", "team", *TRAIN) as run:
+        try:
+            wait_until(has_run(data, 1))
+        finally:
+            run.send_signal(signal.SIGINT)
+        assert f"The claim data is the folder {data}\n" in run.communicate()[0]
+    assert list(machine.tmp.iterdir()) == []
+    read = ["--volume=data:/d", "--", "cat", "/d/checkpoint"]
+    assert "] whole" in machine.gpujob("run", "--local", "-n", "team", *read)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("removed", ["cluster", ""], ids=["its folder", "the state folder"])
+def test_down_stops_a_cluster_whose_files_were_removed(machine, removed):
+    machine.up()
+    machine.gpujob("run", "-d", "--", "sh", "-c", "touch ran; sleep 600")
+    wait_until((machine.home / "ran").exists)
+    processes = machine.processes()
+    shutil.rmtree(machine.state / removed, ignore_errors=True)
+    if removed:
+        assert "its processes still run" in machine.gpujob("local", "status", code=1)
+    assert "is down" in machine.gpujob("local", "down")
+    assert not any(map(is_running, processes))
+
+
+@pytest.mark.slow
+def test_parts_restart_and_a_cluster_that_stops_goes_on_with_its_data(machine, tmp_path):
     (tmp_path / "asyncio.py").write_text("raise SystemExit('the user has a file of this name')")
     (tmp_path / "hello.sh").write_text("echo from the first folder")
     (mine := tmp_path / "mine").mkdir()
     (mine / "hello.sh").write_text("echo from mine")
-    export = gpujob("local", "up", "--nodes=2").splitlines()[-1]
-    assert 'eval "$(gpujob local up)"' in gpujob("list")
-    assert gpujob("local", "up", cwd=mine).splitlines()[-1] == export
-    gpujob.env["KUBECONFIG"] = export.partition("=")[2]
-    assert "commands here use it" in gpujob("local", "status")
-    folder = Path(gpujob.env["KUBECONFIG"]).parent
-    assert "] from mine" in gpujob("run", "--name=done", "--", "sh", "hello.sh", cwd=mine)
+    export = machine.gpujob("local", "up", "--nodes=2").splitlines()[-1]
+    assert 'eval "$(gpujob local up)"' in machine.gpujob("list", code=1)
+    assert machine.up(cwd=mine).splitlines()[-1] == export
+    assert "commands here use it" in machine.gpujob("local", "status")
+    assert "] from mine" in machine.gpujob("run", "--name=done", "--", "sh", "hello.sh", cwd=mine)
 
     script = "echo ran >> runs; exec sleep 600"
-    attached = gpujob("run", "--name=long", "--", "sh", "-c", script, cwd=mine, wait=False)
-    wait_until((mine / "runs").exists)
+    attached = machine.start("run", "--name=long", "--", "sh", "-c", script, cwd=mine)
+    wait_until(has_run(mine, 1))
     for name in "etcd", "kube-apiserver", "gpujob.local.node":
-        kill(folder, name)
-    wait_until(lambda: len((mine / "runs").read_text().split()) == 2)
-    assert "] from mine" in gpujob("logs", "done")
+        pid = wait_until(lambda name=name: part(machine, name))
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda pid=pid: not is_running(pid))
+    wait_until(has_run(mine, 2))
+    assert "] from mine" in machine.gpujob("logs", "done")
 
-    while folders.daemon_of(folder):
-        if pid := part(folder, "kube-scheduler"):
+    def has_given_up():
+        if pid := part(machine, "kube-scheduler"):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-    for said in attached.communicate(timeout=60)[0], gpujob("list"), gpujob("local", "status"):
-        assert "kube-scheduler keeps exiting" in said
+        return not machine.processes()
 
-    assert gpujob("local", "up").splitlines()[-1] == export
-    assert "] from mine" in gpujob("logs", "done")
-    wait_until(lambda: len((mine / "runs").read_text().split()) == 3)
-    assert "is down" in gpujob("local", "down")
-    assert not folder.exists()
+    wait_until(has_given_up)
+    assert "kube-scheduler keeps exiting" in attached.communicate(timeout=60)[0]
+    for command in ["list"], ["local", "status"]:
+        assert "kube-scheduler keeps exiting" in machine.gpujob(*command, code=1)
 
-
-def test_what_the_first_release_left_is_understood(gpujob, tmp_path):
-    (folder := tmp_path / "tmp" / "gpujob-local-old").mkdir()
-    (folder / "supervisor.pid").write_text("1")
-    (record := tmp_path / "state" / "gpujob" / "local.json").parent.mkdir(parents=True)
-    record.write_text(RELEASED_RECORD.format(folder))
-    assert "has stopped" in gpujob("local", "status")
-    gpujob("local", "down")
-    assert (folder.exists(), record.exists()) == (False, False)
+    assert machine.up().splitlines()[-1] == export
+    assert "] from mine" in machine.gpujob("logs", "done")
+    wait_until(has_run(mine, 3))

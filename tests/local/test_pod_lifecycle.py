@@ -82,10 +82,10 @@ async def test_always_restarts_a_success_and_then_backs_off(pods):
 
 async def test_an_exec_probe_sees_the_containers_own_files(pods, tmp_path):
     script = (
-        f"{wait_for_file(tmp_path / 'up')}; touch /ready; "
-        f"{wait_for_file(tmp_path / 'down')}; rm /ready; {IDLE}"
+        f"{wait_for_file(tmp_path / 'up')}; touch /run/ready; "
+        f"{wait_for_file(tmp_path / 'down')}; rm /run/ready; {IDLE}"
     )
-    probe = {"exec": {"command": ["cat", "/ready"]}, "periodSeconds": 1, "failureThreshold": 1}
+    probe = {"exec": {"command": ["cat", "/run/ready"]}, "periodSeconds": 1, "failureThreshold": 1}
     await pods.create("a", sh(script, readinessProbe=probe))
     pod = await pods.until("a", lambda pod: pod["status"]["phase"] == "Running")
     assert conditions(pod)["Ready"] == "False"
@@ -128,8 +128,8 @@ async def test_a_failed_liveness_probe_ends_the_container(pods):
 
 
 async def test_deletion_runs_the_hook_then_signals_and_stores_the_result(pods, tmp_path):
-    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > /said"]}}}
-    await pods.create("a", sh(f"trap 'cat /said; exit 0' TERM; {IDLE}", lifecycle=hook))
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > /run/said"]}}}
+    await pods.create("a", sh(f"trap 'cat /run/said; exit 0' TERM; {IDLE}", lifecycle=hook))
     await pods.printed("a", "up")
     await pods.patch("a", KEEP)
     await pods.delete("a", grace_seconds=1000)

@@ -2,8 +2,9 @@ import os
 from pathlib import Path
 
 from gpujob.kube import CONFIG_MAPS, SECRETS
-from gpujob.local.node.claims import CLAIMS
-from tests.local.support import python, sh, waiting
+from gpujob.local import claims_folder
+from gpujob.local.initial_objects import CLAIMS
+from tests.local.support import eventually, python, sh, wait_for_file, waiting
 
 
 def mount(name, path, **fields):
@@ -95,6 +96,58 @@ async def test_a_mount_inside_the_working_folder_loses_no_results(pods, local_cl
     assert (local_cluster.workdir / "beside").read_text() == "kept\n"
 
 
+async def test_what_is_written_beside_a_missing_mount_point_is_on_the_host(pods, tmp_path):
+    (tmp_path / "settings").write_text("old")
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "disk")
+    await pods.add(CONFIG_MAPS, "files", data={"netrc": "mounted\n"})
+    mounts = [
+        mount("v", tmp_path / "x" / "datasets"),
+        mount("v", tmp_path / "y" / "deep" / "datasets"),
+        mount("v", tmp_path / "link"),
+        mount("files", tmp_path / ".netrc", subPath="netrc"),
+    ]
+    script = (
+        f"set -e; cd {tmp_path}; mkdir x/ckpt; echo kept > x/ckpt/model; echo kept > beside;"
+        "printf new > draft; mv draft settings; touch link/f; ls x/datasets; cat .netrc"
+    )
+    volumes = [{"name": "v", "emptyDir": {}}, {"name": "files", "configMap": {"name": "files"}}]
+    lines = await pods.output("a", sh(script, volumeMounts=mounts), volumes=volumes)
+    assert lines == ["f", "mounted"]
+    left = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
+    assert left == {"settings", "disk", "link", "beside", "x", "x/ckpt", "x/ckpt/model"}
+    assert (tmp_path / "settings").read_text() == "new"
+
+
+async def test_a_mount_point_stays_while_any_pod_uses_it(pods, tmp_path):
+    mounts, volumes = [mount("v", tmp_path / "data")], [{"name": "v", "emptyDir": {}}]
+    for name in "a", "b":
+        script = f"cd {tmp_path}; touch data/{name}; echo up; {wait_for_file(name)}; ls data"
+        await pods.create(name, sh(script, volumeMounts=mounts), volumes=volumes)
+        await pods.printed(name, "up")
+    for name in "a", "b":
+        (tmp_path / name).touch()
+        await pods.ended(name)
+        assert await pods.logs(name) == f"up\n{name}\n"
+    assert not (tmp_path / "data").exists()
+
+
+async def test_a_write_that_would_go_with_the_pod_fails(pods):
+    unique = f"gpujob-test-{os.urandom(4).hex()}"
+    mounts = [
+        mount("v", f"/{unique}/datasets"),
+        mount("v", f"/usr/share/{unique}/datasets"),
+        mount("nfs", f"/{unique}/nfs"),
+    ]
+    volumes = [{"name": "v", "emptyDir": {}}, {"name": "nfs", "nfs": {"server": "a", "path": "/"}}]
+    lost = ["/", "/etc", "/usr/share", f"/{unique}", f"/usr/share/{unique}", f"/{unique}/nfs"]
+    scratch = [f"/{unique}/datasets", "/run", "/dev/shm", "$TMPDIR"]
+    script = "".join(f"mkdir {each}/{unique}-out 2>&1 && echo made;" for each in lost + scratch)
+    lines = await pods.output("a", sh(script, volumeMounts=mounts), volumes=volumes)
+    outcomes = [line.rpartition(": ")[2] for line in lines]
+    assert outcomes == ["Read-only file system"] * len(lost) + ["made"] * len(scratch)
+
+
 async def test_host_paths(pods, tmp_path):
     volumes = [{"name": "v", "hostPath": {"path": f"{tmp_path}/new", "type": "DirectoryOrCreate"}}]
     mounts = [mount("v", "/data", readOnly=True), mount("v", "/data/out", subPath="results")]
@@ -107,7 +160,7 @@ async def test_host_paths(pods, tmp_path):
     await pods.until("b", lambda pod: "does not exist" in waiting(pod).get("message", ""))
 
 
-async def test_a_claim_of_any_class_binds_and_outlasts_its_pods(pods):
+async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(pods):
     spec = {
         "accessModes": ["ReadWriteMany"],
         "storageClassName": "fast-nfs",
@@ -119,6 +172,15 @@ async def test_a_claim_of_any_class_binds_and_outlasts_its_pods(pods):
     assert await pods.output("a", container, volumes=volumes) == ["ran"]
     await pods.delete("a")
     assert await pods.output("b", container, volumes=volumes) == ["ran", "ran"]
+    folder = claims_folder() / pods.namespace / "checkpoints"
+    assert (folder / "f").read_text() == "ran\nran\n"
+    await pods.delete("checkpoints", CLAIMS)
+    await pods.delete("b")
+
+    async def is_deleted():
+        return not folder.exists()
+
+    await eventually(is_deleted)
 
 
 async def test_a_mount_in_a_crowded_folder(pods, tmp_path):

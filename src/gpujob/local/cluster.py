@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self, cast
 
 from gpujob.api.names import GPU
-from gpujob.local import folders, messages
+from gpujob.local import claim_store, folders, messages
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import Gpu, deal, find_gpus
 from gpujob.local.messages import Failure, Notice, Ready, Settings, StandIns
@@ -29,9 +29,10 @@ _IMAGE_NOTICE = (
 
 @checked_methods
 class LocalCluster:
-    """`with LocalCluster() as cluster`: ready on entry, and gone on exit.
+    """`with LocalCluster() as cluster`: ready on entry, and gone on exit but for its claims' files.
 
-    It also goes if this process is killed. `gpus_per_node=None` means the machine's real GPUs.
+    On exit, pods that still run get their grace period. If this process is killed, so are they.
+    `gpus_per_node=None` means the machine's real GPUs.
     Pods run in `workdir`, by default the current folder. `notify` is told once about each way in
     which this cluster falls short of a real one; after entry, it is called from another thread.
     """
@@ -56,7 +57,8 @@ class LocalCluster:
         self._namespaces: tuple[str, ...] = ()
         self._stand_ins = StandIns()
         self._ignores_images = True
-        self._earlier_folder = ""
+        self._persistent = False
+        self._detached = False
 
     @classmethod
     def for_jobs(
@@ -69,7 +71,7 @@ class LocalCluster:
         *,
         namespace: str | None = None,
     ) -> Self:
-        """A cluster with these jobs' namespaces and kind of GPU, and by default enough GPUs.
+        """Make a cluster with these jobs' namespaces, claims and kind of GPU, and enough GPUs.
 
         `namespace` is for jobs that name none. It refuses a gang that could never be placed.
         """
@@ -83,7 +85,7 @@ class LocalCluster:
         sizing.check_gangs_fit(jobs, nodes, gpus_per_node)
         cluster._gpus_per_node = gpus_per_node
         cluster._namespaces = tuple({job.namespace or namespace or "default" for job in jobs})
-        cluster._stand_ins = stand_ins.stand_ins_for(jobs)
+        cluster._stand_ins = stand_ins.stand_ins_for(jobs, namespace or "default")
         cluster._ignores_images = any(job.spec.image != LOCAL_IMAGE for job in jobs)
         return cluster
 
@@ -98,12 +100,14 @@ class LocalCluster:
             self._gpu_resource,
             self._namespaces,
             self._stand_ins,
-            self._earlier_folder,
+            self._persistent,
         )
         if self._ignores_images:
             self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
         if notice := _counted_gpus_notice(gpus):
             self._notify(notice)
+        for namespace, name in sorted(self._stand_ins.claims):
+            self._notify(f"The claim {name} is the folder {_claim_folder(namespace, name)}")
         try:
             self._start(settings)
         except BaseException:
@@ -112,10 +116,12 @@ class LocalCluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        with self._cleanup:
+            if not (self._detached or self._persistent) and self._daemon.poll() is None:
+                drain(self.kubeconfig, self._notify)
 
     def check_progress(self, jobs: "Sequence[GpuJob]", unchanged_for: float) -> None:
-        """Raise if these unfinished jobs, none changed for so many seconds, wait in vain."""
+        """Raise if these unfinished jobs can never go on. `unchanged_for` is in seconds."""
         from gpujob.local import sizing
 
         if self._daemon.poll() is not None:  # A watch would retry for ever.
@@ -124,17 +130,23 @@ class LocalCluster:
 
     def detach(self) -> None:
         """Let the cluster outlive the `with` block and this process."""
-        self._lifeline.write(b"detach\n")
+        self._pipe.write(b"detach\n")
         self._cleanup.pop_all()
+        self._detached = True
 
-    def resume_from(self, folder: str) -> None:
-        """Before entry: go on with the jobs, logs and claims of a cluster that has stopped."""
-        self._earlier_folder = folder
+    def _persisting(self) -> Self:
+        """Make this the cluster of `local up`, whose folder is kept. Call it before entry."""
+        self._persistent = True
+        return self
 
     def _start(self, settings: Settings) -> None:
+        # -P, so that no file in the user's folder stands in for one of our modules.
+        command: list[str | Path] = [sys.executable, "-P", "-m", folders.DAEMON_MODULE]
+        if self._persistent:
+            folders.persistent_folder().mkdir(0o700, exist_ok=True)
+            command.append(folders.persistent_folder())
         self._daemon = subprocess.Popen(
-            # -P, so that no file in the user's folder stands in for one of our modules.
-            [sys.executable, "-P", "-m", "gpujob.local.daemon"],
+            command,
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -142,20 +154,19 @@ class LocalCluster:
             start_new_session=True,  # It has to outlast whatever kills us, to clean up.
         )
         # The daemon stops the cluster when this pipe closes, as it does however we end.
-        self._lifeline = cast(IO[bytes], self._daemon.stdin)
+        self._pipe = cast(IO[bytes], self._daemon.stdin)
         self._reports = cast(IO[bytes], self._daemon.stdout)
         self._cleanup.callback(self._reports.close)
         self._cleanup.callback(self._stop)
         with contextlib.suppress(BrokenPipeError):  # Its output will say why it has gone.
-            self._lifeline.write(messages.encode(settings))
+            self._pipe.write(messages.encode(settings))
 
         folder = self._wait_until_ready()
         self.kubeconfig = folder / "kubeconfig"
         relay = threading.Thread(target=self._relay_reports, name="gpujob-local", daemon=True)
         relay.start()
-        self._cleanup.callback(
-            folders.remove_unless_kept, folder
-        )  # In case the daemon was killed.
+        if not self._persistent:  # The daemon removes it too, unless it was killed.
+            self._cleanup.callback(folders.remove, folder)
         self._cleanup.callback(relay.join)
         self._cleanup.callback(self._stop)
 
@@ -179,9 +190,38 @@ class LocalCluster:
                 self._notify(message.text)
 
     def _stop(self) -> None:
-        self._daemon.terminate()  # A fork of this process may hold the lifeline open.
-        self._lifeline.close()
+        self._daemon.terminate()  # A fork of this process may hold the pipe open.
+        self._pipe.close()
         self._daemon.wait()
+
+
+def drain(kubeconfig: Path, notify: Callable[[str], None] | None) -> set[tuple[str, str]]:
+    """Stop the cluster's pods gracefully, and return the jobs that were suspended for that."""
+    import asyncio
+
+    from gpujob.local import draining
+
+    suspended: set[tuple[str, str]] = set()
+
+    def run() -> None:
+        suspended.update(asyncio.run(draining.drain(kubeconfig, notify or (lambda _: None))))
+
+    # The caller may have an event loop running. Ctrl-C ends the wait, and leaves the thread.
+    thread = threading.Thread(target=run, name="gpujob-drain", daemon=True)
+    thread.start()
+    thread.join()
+    return suspended
+
+
+def _claim_folder(namespace: str, name: str) -> Path:
+    """Return where a claim's files will be. Raises now what would leave its job waiting."""
+    try:
+        return claim_store.prepare() / namespace / name
+    except OSError as error:
+        raise LocalClusterError(
+            f"Cannot keep the claim {name} in {claim_store.claims_folder()}: {error.strerror}. "
+            "Set XDG_STATE_HOME to a writable folder."
+        ) from error
 
 
 def _existing_folder(given: str | Path | None) -> Path:

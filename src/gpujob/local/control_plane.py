@@ -43,10 +43,12 @@ class ControlPlane:
     The components die with the thread that started them, so use one that outlives them.
     """
 
-    def __init__(self, programs: Programs, folder: Path) -> None:
+    def __init__(self, programs: Programs, folder: Path, *, durable: bool = False) -> None:
+        """With `durable`, etcd waits for the disk, so that its data survives a power cut."""
         folder.chmod(0o700)
+        self._durable = durable
         self.kubeconfig = folder / "kubeconfig"
-        folders.remove(folder / "pki")  # That of an earlier life of this cluster.
+        folders.remove(folder / "pki")  # From before the cluster last stopped.
         self.kubeconfig.unlink(missing_ok=True)
         self.pki = Pki(folder / "pki")
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -80,7 +82,7 @@ class ControlPlane:
         self._start(
             "etcd",
             "--data-dir=etcd-data",
-            "--unsafe-no-fsync",  # Only a crash of the machine can lose a write.
+            *([] if self._durable else ["--unsafe-no-fsync"]),
             f"--listen-client-urls={_ETCD_CLIENTS}",
             f"--advertise-client-urls={_ETCD_CLIENTS}",
             f"--listen-peer-urls={_ETCD_PEERS}",
@@ -120,7 +122,10 @@ class ControlPlane:
         )
 
     def api_server_is_ready(self, *, for_admins: bool = False) -> bool:
-        """Raises if it never will be. It serves an administrator about a second sooner."""
+        """Say whether the API server answers, and raise if it never will.
+
+        It serves an administrator about a second before it is ready for everyone.
+        """
         self.check_running()
         if time.monotonic() > self._deadline:
             raise self._failure("kube-apiserver", f"was not ready after {_START_TIMEOUT:.0f} s")
@@ -138,7 +143,7 @@ class ControlPlane:
             time.sleep(0.05)
 
     def start_controller_manager(self, controllers: Sequence[str] = ("*",)) -> None:
-        """Install CRDs first: the garbage collector looks for new kinds only every 30 s."""
+        """Start it. Install CRDs first: its garbage collector finds new kinds only every 30 s."""
         self._start(
             "kube-controller-manager",
             *_COMPONENT_FLAGS,
@@ -195,5 +200,5 @@ class ControlPlane:
 
 
 def _etcd_architecture() -> dict[str, str]:
-    """etcd 3.4 starts on Arm only when asked by name."""
+    """Return the variable without which etcd 3.4 refuses to start on Arm."""
     return {"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {}

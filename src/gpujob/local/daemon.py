@@ -1,7 +1,8 @@
-"""The process that owns a cluster: it starts every part, runs the controller, and cleans up.
+"""The cluster's daemon: the process that starts every part, runs the controller, and cleans up.
 
 It is apart from the caller so that it can clean up after the caller is killed. If it is killed
-itself, the kernel kills its children, and the next cluster removes its folder, unless that is kept.
+itself, the kernel kills its children, and the next cluster removes its temporary folder. A
+persistent cluster's folder is its argument, by which `local down` finds it.
 """
 
 import asyncio
@@ -32,14 +33,15 @@ def main() -> None:
 async def _serve(settings: Settings) -> None:
     _cancel_when_asked_to_stop()
     programs = Programs(Path(settings.programs))
-    with folders.cluster_folder(Path(settings.folder) if settings.folder else None) as folder:
+    owned = folders.locked(Path(sys.argv[1])) if settings.persistent else folders.temporary_folder()
+    with owned as folder:
         logging.basicConfig(
             filename=folder / "controller.log",
             level=logging.INFO,
             format="%(asctime)s %(levelname)s %(name)s %(message)s",
         )
         try:
-            with ControlPlane(programs, folder) as plane:
+            with ControlPlane(programs, folder, durable=settings.persistent) as plane:
                 # Left on, it would turn exec's WebSockets into SPDY, which the node does not speak.
                 plane.start_api_server(
                     "--feature-gates=TranslateStreamCloseWebsocketRequests=false"
@@ -53,13 +55,12 @@ async def _serve(settings: Settings) -> None:
 
 
 def _report_failure(folder: Path, text: str) -> None:
-    if folders.why_kept(folder) is not None:
-        folders.keep(folder, text)  # Nobody listens to a cluster that stays up.
+    folders.record_failure(folder, text)  # Nobody listens to a cluster that stays up.
     messages.report(Failure(text))
 
 
 class _Node:
-    """The node's process, and its successors."""
+    """Runs the node's process, and starts it again when it ends."""
 
     def __init__(self, programs: Programs, folder: Path, stack: contextlib.ExitStack) -> None:
         self._start: Callable[[], NodeProcess] = lambda: stack.enter_context(
@@ -105,7 +106,7 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
 
 
 async def _wait_for_api_server(plane: ControlPlane, *, for_admins: bool) -> None:
-    """In short steps, so that a request to stop need not wait for it."""
+    """Wait until it is ready, in short steps, so that a request to stop is heard meanwhile."""
     while True:
         if await asyncio.to_thread(plane.api_server_is_ready, for_admins=for_admins):
             return
@@ -120,16 +121,16 @@ async def _keep_running(plane: ControlPlane) -> None:
 
 
 def _cancel_when_asked_to_stop() -> None:
-    """A signal asks, and so does the end of standard input, unless a word came first."""
+    """Cancel the current task on a signal, or when the caller's pipe closes without `detach`."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
 
-    def read_lifeline() -> None:
+    def read_callers_pipe() -> None:
         loop.remove_reader(sys.stdin)
         if not os.read(sys.stdin.fileno(), 64):
             task.cancel()
 
-    loop.add_reader(sys.stdin, read_lifeline)
+    loop.add_reader(sys.stdin, read_callers_pipe)
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         loop.add_signal_handler(number, task.cancel)
 

@@ -5,25 +5,34 @@ import contextlib
 
 from gpujob.api.validation.crd import crd
 from gpujob.kube import CRDS, AlreadyExists, Client, Conflict, Resource
+from gpujob.local import claim_store
 
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 _SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
 async def create_namespace(client: Client, name: str) -> None:
-    """With the account that pods need, which the controller manager would take seconds to make."""
+    """Create a namespace, and the service account for which its pods would else wait seconds."""
     for resource, called in (_NAMESPACES, name), (_SERVICE_ACCOUNTS, "default"):
         with contextlib.suppress(AlreadyExists):
             await client.create(resource, {"metadata": {"name": called}}, namespace=name)
 
 
+async def create_claim(client: Client, namespace: str, name: str) -> None:
+    """Create a claim unless it exists. It gets the files that earlier clusters left in it."""
+    await create_namespace(client, namespace)
+    with contextlib.suppress(AlreadyExists):
+        await client.create(CLAIMS, claim_store.manifest(namespace, name))
+
+
 async def install_crd(client: Client) -> None:
-    """Return once GpuJobs can be created without delay."""
+    """Create or update the CRD, and return once GpuJobs can be created without delay."""
     definition = crd()
     name = definition["metadata"]["name"]
     try:
         await client.create(CRDS, definition)
-    except AlreadyExists:  # From an earlier life of the cluster, and perhaps an earlier release.
+    except AlreadyExists:  # From before the cluster stopped, perhaps of an earlier release.
         await client.patch(
             CRDS,
             name,

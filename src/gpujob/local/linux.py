@@ -7,6 +7,7 @@ import os
 import select
 import signal
 from collections.abc import Collection
+from pathlib import Path
 
 CLONE_FS = 0x00000200
 CLONE_NEWNS = 0x00020000
@@ -57,11 +58,21 @@ def keep_only(capabilities: Collection[int]) -> None:
     _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
 
 
+def descendants(pid: int) -> list[int]:
+    """List the ids of a process's children, of theirs, and so on."""
+    found: list[int] = []
+    with contextlib.suppress(OSError):  # It may end at any moment.
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
 class ProcessHandle:
     """Refers to one process, even after it has ended and another has taken its number."""
 
     def __init__(self, pid: int) -> None:
-        """Raises ProcessLookupError if there is no such process."""
+        """Open the handle. Raises ProcessLookupError if there is no such process."""
         self.pid = pid
         self._pidfd = _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), pid, 0))
 
@@ -77,7 +88,7 @@ class ProcessHandle:
         return bool(poll.poll(None if seconds is None else seconds * 1000))
 
     async def ended(self) -> None:
-        """For one task at a time."""
+        """Wait until the process has ended. Only one task at a time may wait."""
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self._pidfd, readable.set)
         try:

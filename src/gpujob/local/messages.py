@@ -14,6 +14,9 @@ from gpujob.local.gpus import Gpu
 
 
 class StandIns(msgspec.Struct, frozen=True):
+    """What jobs name on their real cluster, and this one must make up for them."""
+
+    claims: set[tuple[str, str]] = msgspec.field(default_factory=set)  # Namespace and name.
     service_accounts: set[str] = msgspec.field(default_factory=set)
     runtime_classes: set[str] = msgspec.field(default_factory=set)
     priority_classes: set[str] = msgspec.field(default_factory=set)
@@ -27,7 +30,7 @@ class Settings(msgspec.Struct, frozen=True):
     gpu_resource: str = GPU  # What the nodes offer their GPUs as.
     namespaces: tuple[str, ...] = ()
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
-    folder: str = ""  # Of an earlier life of the cluster, to go on from.
+    persistent: bool = False  # Whether it is the cluster of `local up`.
 
 
 class Notice(msgspec.Struct, frozen=True, tag=True):
@@ -50,7 +53,7 @@ def encode(message: Settings | Report) -> bytes:
 
 
 def read_settings() -> Settings:
-    """The first line of standard input. Exits if the parent has gone without sending it."""
+    """Read the first line of standard input. Exits if the parent has gone without sending it."""
     line = sys.stdin.buffer.readline()
     if not line:
         sys.exit(1)
@@ -63,7 +66,7 @@ def report(message: Report) -> None:
 
 
 def read_report(line: bytes) -> Report | None:
-    """None for any other output, such as a traceback."""
+    """Decode a report, or return None for any other output, such as a traceback."""
     try:
         message: Report = msgspec.json.decode(line, type=Report)
     except (msgspec.DecodeError, UnicodeDecodeError):

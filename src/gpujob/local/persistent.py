@@ -5,29 +5,35 @@ import fcntl
 import os
 import signal
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
-from gpujob.local import folders, linux
-from gpujob.local.cluster import LocalCluster
+from gpujob.local import claim_store, folders, linux
+from gpujob.local.cluster import LocalCluster, drain
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.programs import ensure_programs
 
 if TYPE_CHECKING:
     from gpujob.api.types.resource import GpuJob
 
+Notify = Callable[[str], None]
+
 # A later release may be the one that stops this cluster. Adding a field needs no new format.
-_FORMAT = 1
-_STOP_SECONDS = 10
+_FORMAT = 2
+_EARLIER_FORMAT = 1  # The cluster was started by a release that kept it under TMPDIR.
 
 
 class _Versioned(msgspec.Struct, frozen=True):
     format: int
 
 
-class StandingCluster(_Versioned, frozen=True, rename="camel"):
+class PersistentCluster(_Versioned, frozen=True, rename="camel"):
+    """The cluster of `local up`, as its record describes it. It may have stopped since."""
+
     folder: str
     workdir: str
     nodes: int
@@ -47,20 +53,25 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
 
     @property
     def summary(self) -> str:
-        """How it is, and what to do about that."""
+        """Whether it is up, and what the user can do next."""
+        folder = Path(self.folder)
         if self.is_up:
             return 'A local cluster is up. To use it here: eval "$(gpujob local up)"'
-        if (failure := folders.why_kept(Path(self.folder))) is None:
+        if folders.all_daemons_of(folder):
             return (
-                "The local cluster has stopped, and its data is gone. `gpujob local up` starts one."
+                f"The local cluster's folder, {folder}, was deleted, but its processes still run. "
+                "`gpujob local down` stops them."
             )
-        return (
-            f"{failure or 'The local cluster was stopped from outside.'} Its jobs, claims and logs "
-            f"are in {self.folder}: `gpujob local up` goes on with them."
-        )
+        if not folders.is_own(folder):
+            return (
+                "The local cluster has stopped, and its jobs are gone. "
+                "`gpujob local up` starts one."
+            )
+        cause = folders.recorded_failure(folder) or "The local cluster has stopped."
+        return f"{cause} Its jobs, claims and logs are kept: `gpujob local up` goes on with them."
 
     def is_named_by(self, kubeconfig: str | Path | None, context: str | None = None) -> bool:
-        """Whether a client with these arguments would reach it."""
+        """Say whether a client with these arguments would reach this cluster."""
         from gpujob.kube import KubeError
         from gpujob.kube.config import load_config
 
@@ -71,7 +82,7 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
         return theirs.cluster.server == ours.cluster.server
 
     def explains(self, error: Exception, kubeconfig: str | None, context: str | None) -> bool:
-        """Whether `summary` is what the user of a client with these arguments needs to hear."""
+        """Say whether `summary` would help a user whose client failed with this error."""
         from gpujob.kube import ConfigError, Unreachable
 
         if isinstance(error, Unreachable):
@@ -79,130 +90,198 @@ class StandingCluster(_Versioned, frozen=True, rename="camel"):
         return isinstance(error, ConfigError) and not (kubeconfig or context)
 
     def starting_here(self, job: "GpuJob") -> "GpuJob":
-        """The job, starting in the current folder and not the cluster's, unless it has `code`."""
-        from gpujob.local.own_folder import starting_in
+        """Make the job start in the current folder and not the cluster's, unless it has `code`."""
+        from gpujob.local.working_folder import starting_in
 
         here = Path.cwd()
         return job if job.spec.code or _text(here) == self.workdir else starting_in(job, here)
 
     def check_progress(self, *_: object) -> None:
-        """Raise if it has stopped: a watch would retry for ever."""
+        """Raise if the cluster has stopped, since a watch would retry for ever."""
         if not self.is_up:
             raise LocalClusterError(self.summary)
 
 
 def up(
-    nodes: int | None = None,
-    gpus_per_node: int | None = None,
-    notify: Callable[[str], None] | None = None,
-) -> StandingCluster:
-    """Start the cluster, unless it is up. One that stopped by itself goes on with its data."""
-    with _locked() as record:
-        earlier = _read(record)
-        if earlier and (earlier.is_up or folders.why_kept(Path(earlier.folder)) is not None):
-            had = earlier.nodes, earlier.gpus_per_node
-            if nodes not in (None, had[0]) or gpus_per_node not in (None, had[1]):
-                raise LocalClusterError(
-                    f"A local cluster with other settings is already up, in {earlier.workdir}. "
-                    "Leave the flags out to use it. `gpujob local down` deletes it, with its jobs."
-                )
+    nodes: int | None = None, gpus_per_node: int | None = None, notify: Notify | None = None
+) -> PersistentCluster:
+    """Start the cluster, unless it is up. One that has stopped goes on with its jobs and logs.
+
+    A new cluster has the claims that earlier ones left.
+    """
+    folder = folders.persistent_folder()
+    with _locked():
+        earlier = status()
+        if earlier and (folders.is_own(Path(earlier.folder)) or folder.exists()):
+            _check_settings(earlier, nodes, gpus_per_node)
+            if earlier.format == _EARLIER_FORMAT:
+                earlier = _migrate(earlier, notify)
             if earlier.is_up:
                 return earlier
-            nodes, gpus_per_node = had
+            # Jobs that name no folder run in the cluster's, and must find their files again.
+            workdir = earlier.workdir if Path(earlier.workdir).is_dir() else None
+            nodes, gpus_per_node = earlier.nodes, earlier.gpus_per_node
+            cluster = LocalCluster(nodes, gpus_per_node, workdir, notify)
+            _kill(folder)
         else:
-            earlier = None
-        nodes = 1 if nodes is None else nodes
-        cluster = LocalCluster(nodes, gpus_per_node, notify=notify)
-        if earlier:
-            cluster.resume_from(earlier.folder)
-        with cluster:
-            folder = cluster.kubeconfig.parent
-            started = StandingCluster(
-                _FORMAT, str(folder), _text(cluster.workdir), nodes, gpus_per_node
-            )
-            draft = record.with_suffix(".new")
-            draft.write_bytes(msgspec.json.encode(started))
-            draft.replace(record)
-            folders.keep(folder)
+            nodes = 1 if nodes is None else nodes
+            cluster = LocalCluster(nodes, gpus_per_node, notify=notify)
+            _delete(earlier)
+        with cluster._persisting():
+            workdir = _text(cluster.workdir)
+            started = _store(PersistentCluster(_FORMAT, str(folder), workdir, nodes, gpus_per_node))
             cluster.detach()  # Last, so that no cluster can run on without a record.
         return started
 
 
-def down() -> bool:
-    """Stop the cluster and delete its data. Says whether it was up."""
-    with _locked() as record:
-        recorded = _read(record)
-        if recorded is None:
-            return False
-        folders.give_up(Path(recorded.folder))
-        was_up = _stop(Path(recorded.folder))
-        folders.remove_if_abandoned(Path(recorded.folder))
-        record.unlink()
+def down(*, purge: bool = False, notify: Notify | None = None) -> bool:
+    """Stop the cluster, and delete its jobs and logs. Return whether it was running.
+
+    Running pods first get their grace period, to save. The files of claims stay for the next
+    cluster. With `purge`, they are deleted too, and pods are killed at once.
+    """
+    with _locked():
+        recorded = status()
+        was_up = bool(recorded and recorded.is_up)
+        if recorded and not purge:
+            if was_up:
+                drain(recorded.kubeconfig, notify)
+            if recorded.format == _EARLIER_FORMAT:
+                was_up |= _kill(Path(recorded.folder))
+                recorded = _migrate(recorded, notify)
+        was_up |= _delete(recorded)
+        if purge:
+            folders.remove(claim_store.claims_folder())
         return was_up
 
 
-def find() -> StandingCluster | None:
-    """The cluster that is up, if one is."""
+def find() -> PersistentCluster | None:
+    """Return the cluster that is up, if one is."""
     return recorded if (recorded := status()) and recorded.is_up else None
 
 
-def status() -> StandingCluster | None:
-    """The cluster that was last started and not taken down, even if it has stopped."""
-    return _read(_record_path())
-
-
-def _stop(folder: Path) -> bool:
-    pid = folders.daemon_of(folder)
-    if pid is None:
-        return False
-    with (
-        contextlib.suppress(ProcessLookupError),
-        contextlib.closing(linux.ProcessHandle(pid)) as daemon,
-    ):
-        daemon.send(signal.SIGTERM)
-        if not daemon.wait(_STOP_SECONDS):
-            daemon.send(signal.SIGKILL)
-            daemon.wait()
-    return True
-
-
-def _record_path() -> Path:
-    configured = Path(os.environ.get("XDG_STATE_HOME", ""))
-    state = configured if configured.is_absolute() else Path.home() / ".local" / "state"
-    return state / "gpujob" / "local.json"
-
-
-def _read(record: Path) -> StandingCluster | None:
+def status() -> PersistentCluster | None:
+    """Return the cluster that was last started and not taken down, even if it has stopped."""
+    record = _record_path()
     try:
         data = record.read_bytes()
-        if (found := msgspec.json.decode(data, type=_Versioned).format) != _FORMAT:
+        found = msgspec.json.decode(data, type=_Versioned).format
+        if found not in (_EARLIER_FORMAT, _FORMAT):
             raise LocalClusterError(
-                f"{record} has the format {found}, and this gpujob reads only {_FORMAT}. "
+                f"{record} has the format {found}, and this gpujob reads up to {_FORMAT}. "
                 "Stop that cluster with the gpujob that started it."
             )
-        return msgspec.json.decode(data, type=StandingCluster)
+        cluster = msgspec.json.decode(data, type=PersistentCluster)
     except FileNotFoundError:
         return None
     except (OSError, ValueError) as error:
         raise LocalClusterError(
-            f"Cannot read {record}: {error}. Delete it to start afresh."
+            f"Cannot read {record}: {error}. Delete it to start afresh; the claims' files stay."
         ) from error
+    # The state folder may have been moved or copied, and a migration cut short after its rename.
+    has_moved = found == _FORMAT or Path(cluster.folder).is_symlink()
+    return replace(cluster, folder=str(folders.persistent_folder())) if has_moved else cluster
+
+
+def _check_settings(cluster: PersistentCluster, nodes: int | None, gpus: int | None) -> None:
+    if nodes not in (None, cluster.nodes) or gpus not in (None, cluster.gpus_per_node):
+        state = "is already up" if cluster.is_up else "has stopped"
+        raise LocalClusterError(
+            f"A local cluster with other settings {state}, in {cluster.workdir}. Leave the flags "
+            "out to use it. `gpujob local down` deletes it with its jobs, and keeps its claims."
+        )
+
+
+def _migrate(cluster: PersistentCluster, notify: Notify | None) -> PersistentCluster:
+    """Move a cluster of an earlier release to the state folder, and stop it unless it is busy."""
+    from gpujob.local import migration
+
+    notify = notify or (lambda _: None)
+    old = Path(cluster.folder)
+    moved = replace(cluster, folder=str(folders.persistent_folder()))
+    suspended: set[tuple[str, str]] = set()
+    # The caller may have an event loop running, as a notebook has, so ours get another thread.
+    with ThreadPoolExecutor(1) as thread:
+        if not folders.is_own(old):
+            _kill(old)
+        elif migration.rename(old):
+            _store(moved)
+            if moved.is_up and thread.submit(migration.is_busy, moved.kubeconfig).result():
+                notify(
+                    "The local cluster runs an earlier release, so that its pods need not stop. "
+                    "Run `gpujob local up` again when none is running, to upgrade it."
+                )
+                return moved
+        else:
+            if cluster.is_up:
+                suspended = drain(cluster.kubeconfig, notify)
+            _kill(old)
+            migration.copy(old)
+            _store(moved)
+            migration.leave_link(old)
+        _kill(Path(moved.folder))
+        thread.submit(migration.finish, suspended, notify).result()
+    return _store(replace(moved, format=_FORMAT))
+
+
+def _delete(recorded: PersistentCluster | None) -> bool:
+    """Kill the cluster, and delete all of it but the claims. Return whether it was running."""
+    was_running = False
+    for folder in {folders.persistent_folder(), *([Path(recorded.folder)] if recorded else [])}:
+        was_running |= _kill(folder)
+        if folders.is_own(folder):
+            folders.remove(folder)
+    _record_path().unlink(missing_ok=True)
+    folders.remove_abandoned()
+    return was_running
+
+
+def _kill(folder: Path) -> bool:
+    """End every process of the cluster in this folder, and return whether there was one.
+
+    Not by SIGTERM, on which the first release's daemon deletes the folder. The kernel kills a
+    daemon's descendants when it dies, and etcd's data survives that.
+    """
+    daemons = folders.all_daemons_of(folder)
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for pid in [*daemons, *(pid for each in daemons for pid in linux.descendants(each))]:
+            with contextlib.suppress(ProcessLookupError):
+                processes.append(stack.enter_context(contextlib.closing(linux.ProcessHandle(pid))))
+        for process in processes:
+            process.send(signal.SIGKILL)
+        for process in processes:
+            process.wait()
+    return bool(daemons)
+
+
+def _record_path() -> Path:
+    return folders.state_folder() / "local.json"
+
+
+def _store(cluster: PersistentCluster) -> PersistentCluster:
+    draft = _record_path().with_suffix(".new")
+    with draft.open("wb", buffering=0) as file:
+        file.write(msgspec.json.encode(cluster))
+        os.fsync(file.fileno())
+    draft.replace(_record_path())
+    return cluster
 
 
 @contextlib.contextmanager
-def _locked() -> Iterator[Path]:
-    """The record's path, while no other `up` or `down` is at work."""
-    record = _record_path()
+def _locked() -> Iterator[None]:
+    """Wait until no other `up` or `down` is at work, and keep them out."""
+    state = folders.state_folder()
     with contextlib.ExitStack() as stack:
         try:
-            record.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(record.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
+            state.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context((state / "local.lock").open("w")), fcntl.LOCK_EX)
         except OSError as error:
             raise LocalClusterError(
-                f"Cannot write in {record.parent}: {error.strerror}. "
+                f"Cannot write in {state}: {error.strerror}. "
                 "Set XDG_STATE_HOME to a writable folder."
             ) from error
-        yield record
+        yield
 
 
 def _text(path: Path) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import hashlib
-import os
 import platform
 import shutil
 import sys
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpujob.local.errors import LocalClusterError
+from gpujob.local.folders import cache_folder
 
 KUBERNETES_VERSION = "1.34"
 
@@ -27,18 +27,12 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Programs:
-    """A whole installation."""
+    """A complete installation of the programs."""
 
     prefix: Path
 
     def path(self, name: str) -> Path:
         return self.prefix / "bin" / name
-
-
-def cache_folder() -> Path:
-    """The user's cache for gpujob, by the XDG rules, under which a relative path is ignored."""
-    configured = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (configured if configured.is_absolute() else Path.home() / ".cache") / "gpujob"
 
 
 def ensure_programs() -> Programs:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import NODES, AlreadyExists, Client, Resource
+from gpujob.local.initial_objects import create_claim
 from gpujob.local.messages import StandIns
 
 _ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
@@ -14,7 +15,8 @@ _PRIORITIES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses
 _BUILT_IN_PRIORITIES = "system-"
 
 
-def stand_ins_for(jobs: Sequence[GpuJob]) -> StandIns:
+def stand_ins_for(jobs: Sequence[GpuJob], namespace: str) -> StandIns:
+    """Collect what the jobs name. `namespace` is that of the jobs that name none."""
     pods = [task.template["spec"] for job in jobs for task in Job(job).tasks.values()]
 
     def named(field: str) -> set[str]:
@@ -22,6 +24,7 @@ def stand_ins_for(jobs: Sequence[GpuJob]) -> StandIns:
 
     priorities = named("priorityClassName") | {job.spec.priority_class_name or "" for job in jobs}
     return StandIns(
+        claims={(job.namespace or namespace, name) for job in jobs for name in _claims(job)},
         service_accounts=named("serviceAccountName"),
         runtime_classes=named("runtimeClassName"),
         priority_classes={p for p in priorities if p and not p.startswith(_BUILT_IN_PRIORITIES)},
@@ -29,8 +32,19 @@ def stand_ins_for(jobs: Sequence[GpuJob]) -> StandIns:
     )
 
 
+def _claims(job: GpuJob) -> set[str]:
+    """Name the existing claims that a job mounts, through `volumes` or in its pod templates."""
+    names = {volume.volume_claim_name for volume in job.spec.volumes}
+    for task in Job(job).tasks.values():
+        for volume in task.template["spec"].get("volumes") or ():
+            names.add((volume.get("persistentVolumeClaim") or {}).get("claimName"))
+    return {name for name in names if name}
+
+
 async def create(client: Client, stand_ins: StandIns, namespaces: Sequence[str]) -> None:
-    """Once the nodes exist. A label that is true of a node, such as its hostname, stays."""
+    """Create the stand-ins, once the nodes exist. A node keeps its own labels, such as its name."""
+    for namespace, name in stand_ins.claims:
+        await create_claim(client, namespace, name)
     for namespace in namespaces:
         for name in stand_ins.service_accounts:
             with contextlib.suppress(AlreadyExists):

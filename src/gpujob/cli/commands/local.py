@@ -27,7 +27,8 @@ def local() -> None:
 def up(nodes: int | None, gpus_per_node: int | None) -> None:
     """Start the cluster, and return once it is ready.
 
-    Its pods get the current environment. A cluster that has stopped goes on with its jobs.
+    Its pods get the current environment. A cluster that has stopped, as in a reboot, goes on with
+    its jobs, and a new one has the claims that earlier ones left.
     """
     from gpujob.local import up
 
@@ -37,11 +38,21 @@ def up(nodes: int | None, gpus_per_node: int | None) -> None:
 
 
 @local.command()
-def down() -> None:
-    """Stop the cluster, and delete its jobs and volumes."""
-    from gpujob.local import down
+@click.option("--purge", is_flag=True, help="Also delete the files of every local claim.")
+def down(purge: bool) -> None:
+    """Stop the cluster, and delete its jobs and logs.
 
-    say("The local cluster is down." if down() else "No local cluster is up.")
+    Running pods get their grace period to save. The files of claims stay, for the next `up`.
+    """
+    from gpujob.local import claims_folder, down
+
+    claims = claims_folder()
+    was_up = down(purge=purge, notify=say)
+    say("The local cluster is down." if was_up else "No local cluster is up.")
+    if purge:
+        say("The claims' files are deleted.")
+    elif any(claims.glob("*/[!.]*")):
+        say(f"The claims' files stay in {claims}. `gpujob local down --purge` deletes them.")
 
 
 @local.command()

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpujob.kube import connect
 from gpujob.local import linux, messages, pki
 from gpujob.local.node.agent import Agent
+from gpujob.local.node.claims import Provisioner
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
 from gpujob.local.node.network import Network
@@ -44,6 +45,11 @@ async def _serve(folder: Path, network: Network, settings: messages.Settings) ->
         host = Host(client, network, programs.path("bwrap"), workdir, folder)
         agent = Agent(host, pools, tasks)
         agent.start(outside=_connect_outside(host, programs))
+        provisioner = Provisioner(host, persistent=settings.persistent)
+        tasks.create_task(provisioner.serve())
+        if settings.persistent:
+            await provisioner.restore_claims()
+            tasks.create_task(provisioner.keep_restoring_claims())
         async with serving(agent.find_containers, pki.server_context(folder / "pki")) as port:
             for name, pool in pools.items():
                 registration = Registration(client, name, pool, port)

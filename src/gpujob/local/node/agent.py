@@ -5,19 +5,18 @@ from collections.abc import Mapping
 
 from msgspec.json import Decoder
 
-from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES, KubeError
+from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES
 from gpujob.local.node import volumes
 from gpujob.local.node.changes import Changes
-from gpujob.local.node.claims import CLAIMS, Provisioner
 from gpujob.local.node.container import Container
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.dns_server import DnsServer
 from gpujob.local.node.host import Host
 from gpujob.local.node.names import POD_INDEXES, Names
-from gpujob.local.node.objects import Claim, Object, Pod, Service
+from gpujob.local.node.objects import Object, Pod, Service
 from gpujob.local.node.pod_worker import PodWorker
 from gpujob.local.node.unhonoured import decode_pod
-from gpujob.runtime import Changed, Deleted, Informer, Key, Listed, Watcher
+from gpujob.runtime import Informer, Key, Watcher
 
 
 class Agent:
@@ -43,7 +42,6 @@ class Agent:
         self._tasks.create_task(dns.serve(self._host.network.dns_socket()))
         self._tasks.create_task(self._pods.run())
         self._tasks.create_task(self._services.run())
-        self._tasks.create_task(self._provide_for_claims())
         for resource in CONFIG_MAPS, SECRETS:
             sources = Informer(Watcher(self._host.client, resource, Decoder(Object).decode))
             sources.subscribe(self._refresh_volumes)
@@ -71,15 +69,3 @@ class Agent:
         for worker in self._workers.values():
             if worker.pod.namespace == source.namespace and volumes.uses(worker.pod, source.name):
                 worker.refresh_volumes()
-
-    async def _provide_for_claims(self) -> None:
-        provisioner = Provisioner(self._host.client, self._host.folder / "claims")
-        async for event in Watcher(self._host.client, CLAIMS, Decoder(Claim).decode):
-            try:
-                match event:
-                    case Listed(claim) | Changed(claim):
-                        await provisioner.provide(claim)
-                    case Deleted(claim):
-                        await provisioner.reclaim(claim)
-            except KubeError as error:
-                self._host.notice(f"The local cluster could not serve a claim: {error}.")

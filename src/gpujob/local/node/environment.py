@@ -2,12 +2,12 @@
 
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpujob.kube import CONFIG_MAPS, SECRETS
 from gpujob.local.gpus import Gpu
+from gpujob.local.node import python_layer
 from gpujob.local.node.downward import field_value, resource_value
 from gpujob.local.node.network import POD_NETWORK
 from gpujob.local.node.objects import ContainerSpec, Pod, ValueFrom
@@ -27,7 +27,7 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 async def declared_variables(
     container: ContainerSpec, pod: Pod, address: str, sources: Sources
 ) -> dict[str, str]:
-    """`envFrom` and `env`. Only these can be named in `$(NAME)`, as on a cluster."""
+    """Resolve `envFrom` and `env`. Only these can be named in `$(NAME)`, as on a cluster."""
     variables: dict[str, str] = {}
     for entry in container.env_from:
         for resource, whole in (CONFIG_MAPS, entry.config_map_ref), (SECRETS, entry.secret_ref):
@@ -61,12 +61,9 @@ async def _stored_value(source: ValueFrom, pod: Pod, sources: Sources) -> str | 
     return None
 
 
-def image_variables(pod: Pod) -> dict[str, str]:
-    """The user's environment, which stands in for the image's."""
-    variables = {"PYTHONUNBUFFERED": "1", **os.environ}
-    # First, so that `python` and `torchrun` are gpujob's own even where no venv is activated.
-    path = [str(Path(sys.executable).parent), *os.get_exec_path()]
-    variables["PATH"] = os.pathsep.join(dict.fromkeys(path))
+def image_variables(pod: Pod, layer: Path) -> dict[str, str]:
+    """Return the user's variables, which stand in for the image's, with `layer` activated."""
+    variables = python_layer.activated({"PYTHONUNBUFFERED": "1", **os.environ}, layer)
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in variables):
         # gRPC and HTTP clients would send traffic for their peers to the user's proxy.
         exempt = [variables.get("no_proxy") or variables.get("NO_PROXY"), str(POD_NETWORK)]
@@ -78,9 +75,9 @@ def image_variables(pod: Pod) -> dict[str, str]:
 def train_on_cpus(
     gpus: Sequence[Gpu], declared: Mapping[str, str], command: list[str]
 ) -> tuple[list[str], dict[str, str]]:
-    """The command and the further variables for a PyTorch rank whose GPUs are only counted.
+    """Return the command and further variables for a PyTorch rank whose GPUs are only counted.
 
-    It was wired for GPUs. Finding none, Accelerate would train in each pod alone.
+    The plugin wired it for GPUs. Finding none, Accelerate would train in each pod alone.
     """
     pods = whole_number(declared.get("WORLD_SIZE"))
     if not gpus or any(gpus) or not pods or "PET_NPROC_PER_NODE" not in declared:
@@ -90,7 +87,10 @@ def train_on_cpus(
 
 
 def gpu_variables(gpus: Sequence[Gpu], declared: Mapping[str, str]) -> dict[str, str]:
-    """On a cluster a container numbers its own GPUs from 0, so its choice is among those."""
+    """Return the variables that show a container only its own GPUs.
+
+    On a cluster it numbers those from 0, so its own CUDA_VISIBLE_DEVICES chooses among them.
+    """
     visible = [gpu for gpu in gpus if gpu is not None]
     if (choice := declared.get("CUDA_VISIBLE_DEVICES")) is not None:
         own = {str(position): gpu for position, gpu in enumerate(visible)}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpujob.kube import EVENTS, Client, KubeError
 from gpujob.local import messages
+from gpujob.local.node.mount_points import MountPoints
 from gpujob.local.node.network import Network
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.status import now
@@ -21,6 +22,7 @@ class Host:
     bwrap: Path
     workdir: Path
     folder: Path
+    mount_points: MountPoints = field(default_factory=MountPoints)
     _said: set[str] = field(default_factory=set)
 
     def notice(self, text: str) -> None:

@@ -1,6 +1,7 @@
 """The output of one run of a container, and the ways to read it."""
 
 import asyncio
+import contextlib
 import os
 import struct
 import time
@@ -16,7 +17,11 @@ from gpujob.local.node.changes import Changes
 # The file is a series of frames: when a chunk arrived, in nanoseconds, its length, and the chunk.
 _HEADER = struct.Struct("<QI")
 _CHUNK = 65536
-_BETWEEN_LANDMARKS = 256 * 1024
+_BETWEEN_INDEX_ENTRIES = 256 * 1024
+_MOST_UNWRITTEN = 32 * 1024 * 1024
+_DROPPING = b"gpujob: the disk is full, so output is dropped from here on\n"
+_DROPPED = b"gpujob: %d lines (%d bytes) were dropped because the disk was full\n"
+_LOST = b"gpujob: the end of this log was lost, because the disk was full or the machine crashed\n"
 _KEPT_END = 2048  # A kubelet's limits for a termination message taken from the logs.
 _KEPT_LINES = 80
 
@@ -30,18 +35,26 @@ class Selection:
 
 
 class Log:
+    """Frames that the disk has no room for wait in memory, where readers find them too.
+
+    Only when too many wait is output dropped, and then the log says so.
+    """
+
     def __init__(self, path: Path, *, earlier: bool = False) -> None:
-        """`earlier` opens what the node wrote before it restarted, only to be read."""
+        """Start a log, or with `earlier` read the one that the node wrote before it restarted."""
         self._path = path
-        self._file = path.open("ab" if earlier else "wb", buffering=0)
-        self._size = 0  # Up to here, the file holds whole frames.
+        self._file = path.open("r+b" if earlier else "wb", buffering=0)
+        self._written = 0  # Up to here, the file holds whole frames.
+        self._unwritten = bytearray()
+        self._dropped_lines = self._dropped_bytes = 0
+        self._size = 0  # Of all frames, written or not.
         self._newlines = 0
-        self._landmarks = [(0, 0)]  # Newlines before some frames, and where those begin.
+        self._index = [(0, 0)]  # Newlines before some frames, and where those begin.
         self._end = b""
         self._latest_ns = 0
         self._changes = Changes()
         if earlier:
-            self._take_stock()
+            self._read_earlier()
 
     async def record(self, pipe: int) -> None:
         """Copy from the pipe until all of its writers have gone."""
@@ -57,6 +70,9 @@ class Log:
             self.close()
 
     def close(self) -> None:
+        if not self._file.closed:
+            self._report_dropped()
+            self._write()
         self._file.close()
         self._changes.announce()
 
@@ -64,54 +80,91 @@ class Log:
         return b"".join(self._end.splitlines(True)[-_KEPT_LINES:]).decode(errors="replace")
 
     def read(self, selection: Selection) -> AsyncGenerator[bytes]:
-        """The file is opened at once, so that the pod's removal cannot cut the reader short."""
+        """Return the chosen lines. It opens the file at once, in case the pod is then removed."""
         lines = self._newlines + (self._end[-1:] not in (b"", b"\n"))
         skip = 0 if selection.tail_lines is None else max(0, lines - selection.tail_lines)
-        # A landmark may stand inside a line, so it must be in one that is skipped.
-        passed, position = self._landmarks[max(bisect_left(self._landmarks, (skip,)) - 1, 0)]
+        # An index entry may point inside a line, so it must be in one that is skipped.
+        passed, position = self._index[max(bisect_left(self._index, (skip,)) - 1, 0)]
         file = self._path.open("rb", buffering=0)
-        file.seek(position)
-        return self._select(file, selection, skip - passed)
+        return self._select(file, position, selection, skip - passed)
 
-    def _take_stock(self) -> None:
+    def _read_earlier(self) -> None:
         with self._path.open("rb") as file:
             while len(header := file.read(_HEADER.size)) == _HEADER.size:
-                self._latest_ns, length = _HEADER.unpack(header)
-                if len(chunk := file.read(length)) == length:
-                    self._end = (self._end + chunk)[-_KEPT_END:]
-                    self._count(chunk)
+                arrived, length = _HEADER.unpack(header)
+                if not length or len(chunk := file.read(length)) < length:
+                    break
+                self._count(arrived, chunk)
+        self._written = self._size
+        if self._path.stat().st_size > self._size:
+            self._file.truncate(self._size)
+            self._add_own_line(_LOST)
         self.close()
 
     def _append(self, chunk: bytes) -> None:
-        self._latest_ns = time.time_ns()
-        frame = _HEADER.pack(self._latest_ns, len(chunk)) + chunk
-        self._end = (self._end + chunk)[-_KEPT_END:]
-        try:
-            if os.pwrite(self._file.fileno(), frame, self._size) < len(frame):
-                return
-        except OSError:
-            return  # On a full disk, losing output is better than losing the job.
-        self._count(chunk)
+        """Add the command's output. On a full disk, dropping it is better than stopping the job."""
+        self._write()
+        if len(self._unwritten) < _MOST_UNWRITTEN:
+            self._report_dropped()
+            self._add(chunk)
+            self._write()
+            return
+        if not self._dropped_bytes:
+            self._add_own_line(_DROPPING)
+        self._dropped_lines += chunk.count(b"\n")
+        self._dropped_bytes += len(chunk)
 
-    def _count(self, chunk: bytes) -> None:
+    def _report_dropped(self) -> None:
+        if self._dropped_bytes:
+            self._add_own_line(_DROPPED % (self._dropped_lines, self._dropped_bytes))
+            self._dropped_lines = self._dropped_bytes = 0
+
+    def _add_own_line(self, line: bytes) -> None:
+        self._add(line if self._end[-1:] in (b"", b"\n") else b"\n" + line)
+
+    def _add(self, chunk: bytes) -> None:
+        arrived = time.time_ns()
+        self._unwritten += _HEADER.pack(arrived, len(chunk)) + chunk
+        self._count(arrived, chunk)
+
+    def _write(self) -> None:
+        """Move whole frames from memory to the file, for as long as the disk takes them."""
+        while self._unwritten:
+            frame = self._unwritten[: _HEADER.size + _HEADER.unpack_from(self._unwritten)[1]]
+            try:
+                is_whole = os.pwrite(self._file.fileno(), frame, self._written) == len(frame)
+            except OSError:
+                is_whole = False
+            if not is_whole:
+                # A part of a header, which needs no room, tells a later node that more was to come.
+                with contextlib.suppress(OSError):
+                    self._file.truncate(self._written + 1)
+                return
+            self._written += len(frame)
+            del self._unwritten[: len(frame)]
+
+    def _count(self, arrived: int, chunk: bytes) -> None:
+        self._latest_ns = arrived
+        self._end = (self._end + chunk)[-_KEPT_END:]
         self._size += _HEADER.size + len(chunk)
         self._newlines += chunk.count(b"\n")
-        if self._size - self._landmarks[-1][1] >= _BETWEEN_LANDMARKS:
-            self._landmarks.append((self._newlines, self._size))
+        if self._size - self._index[-1][1] >= _BETWEEN_INDEX_ENTRIES:
+            self._index.append((self._newlines, self._size))
         self._changes.announce()
 
     async def _select(
-        self, file: BinaryIO, selection: Selection, skip: int
+        self, file: BinaryIO, position: int, selection: Selection, skip: int
     ) -> AsyncGenerator[bytes]:
-        """A line may span frames. It has the time of its start, and is kept or left out whole.
+        """Yield the lines from `position` on, less the first `skip`.
 
+        A line may span frames. It has the time of its start, and is kept or left out whole.
         The last line, asked for alone, has the time of its latest part, as with a kubelet. That
         is how a progress bar, which is one line for hours, shows that its job is alive.
         """
         last_alone = selection.tail_lines == 1 and not selection.follow
         at_line_start, wanted = True, False
         with file:
-            async for arrived, chunk in self._frames(file, selection.follow):
+            async for arrived, chunk in self._frames(file, position, selection.follow):
                 time_ns = self._latest_ns if last_alone else arrived
                 stamp = _timestamp(time_ns) if selection.timestamps else b""
                 *whole, rest = chunk.split(b"\n")
@@ -126,17 +179,28 @@ class Log:
                 if output:
                     yield b"".join(output)
 
-    async def _frames(self, file: BinaryIO, follow: bool) -> AsyncGenerator[tuple[int, bytes]]:
+    async def _frames(
+        self, file: BinaryIO, position: int, follow: bool
+    ) -> AsyncGenerator[tuple[int, bytes]]:
+        def has_more_or_has_ended() -> bool:
+            return position < self._size or self._file.closed
+
         end = self._size
         while True:
             if follow:
-                await self._changes.until(lambda: file.tell() < self._size or self._file.closed)
+                await self._changes.until(has_more_or_has_ended)
                 end = self._size
-            if file.tell() >= end:
+            if position >= end:
                 return
-            arrived, length = _HEADER.unpack(file.read(_HEADER.size))
-            yield arrived, file.read(length)
+            arrived, length = _HEADER.unpack(self._bytes_at(file, position, _HEADER.size))
+            yield arrived, self._bytes_at(file, position + _HEADER.size, length)
+            position += _HEADER.size + length
             await asyncio.sleep(0)  # A long log must not hold up the node.
+
+    def _bytes_at(self, file: BinaryIO, position: int, length: int) -> bytes:
+        if (in_memory := position - self._written) >= 0:
+            return bytes(self._unwritten[in_memory : in_memory + length])
+        return os.pread(file.fileno(), length, position)
 
 
 def _timestamp(nanoseconds: int) -> bytes:

@@ -13,6 +13,10 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
+class Owner(Fields, frozen=True):
+    kind: str
+
+
 class Metadata(Fields, frozen=True):
     name: str
     uid: str
@@ -21,6 +25,7 @@ class Metadata(Fields, frozen=True):
     generation: int = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
     deletion_grace_period_seconds: int | None = None  # Set once deletion has been asked for.
 
 
@@ -131,7 +136,7 @@ class ClaimSource(Fields, frozen=True):
 
 
 class Volume(Projection, frozen=True, kw_only=True):
-    """With no source that the node knows, it is an empty folder."""
+    """A pod's volume. With no source that the node knows, it is an empty, read-only folder."""
 
     name: str
     projected: Projected | None = None
@@ -280,13 +285,9 @@ class Service(Object, frozen=True):
     spec: ServiceSpec
 
 
-class ClaimSpec(Fields, frozen=True):
-    access_modes: tuple[str, ...] = ()
-    resources: Resources = Resources()
-    storage_class_name: str | None = None
-    volume_name: str = ""
-    selector: dict[str, Any] | None = None
-
-
 class Claim(Object, frozen=True):
-    spec: ClaimSpec
+    spec: dict[str, Any]  # Whole, because it is stored for later clusters.
+
+    @property
+    def volume_name(self) -> str:
+        return str(self.spec.get("volumeName", ""))

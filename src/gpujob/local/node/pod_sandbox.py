@@ -1,25 +1,28 @@
 """What the containers of one pod share, and how each is launched into it."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
 
 from gpujob.local import folders
 from gpujob.local.gpus import Gpu
-from gpujob.local.node import environment
+from gpujob.local.node import environment, python_layer
 from gpujob.local.node.devices import GpuPool, gpu_shares
 from gpujob.local.node.host import Host
 from gpujob.local.node.names import hostname
 from gpujob.local.node.network import Attachment
 from gpujob.local.node.objects import ContainerSpec, Pod
 from gpujob.local.node.process import Launch, StartError
-from gpujob.local.node.rootfs import Mount, mount_options
+from gpujob.local.node.rootfs import Mount, RootFilesystem
 from gpujob.local.node.sources import Sources
 from gpujob.local.node.system_files import system_mounts
 from gpujob.local.node.volumes import Volumes
 
 # /tmp is the host's, but process ids repeat between containers, and so would names made of them.
 _PRIVATE_TMP = Path("/run/tmp")
+_PYTHON_LAYER = Path("/run/python")  # The same in every pod, as mpirun and Ray expect.
+_SETUP_VARIABLE = "GPUJOB_LAUNCH_SETUP"
 _PYTHON = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
 
@@ -35,6 +38,7 @@ class PodSandbox:
         self.gpu_count = max(share.stop for share in self._shares.values())
         self._gpus: list[Gpu] = []
         self._network: Attachment | None = None
+        self._mount_points = contextlib.ExitStack()
 
     @property
     def network(self) -> Attachment:
@@ -42,7 +46,10 @@ class PodSandbox:
         return self._network
 
     async def open(self) -> None:
-        """Raises Unavailable, KubeError or OSError, and may then be called again."""
+        """Get the pod its volumes, GPUs and address.
+
+        Raises Unavailable, KubeError or OSError, and may then be called again.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         (self._memory / "shm").mkdir(parents=True, exist_ok=True)
         await self.volumes.sync(self.pod)
@@ -56,10 +63,19 @@ class PodSandbox:
         if self._network:
             self._host.network.detach(self._network)
             self._network = None
+        self._mount_points.close()
         folders.remove(self._memory)
 
+    def remove_installs(self) -> None:
+        """Delete what the containers installed, which can be gigabytes, once the pod has ended."""
+        for layer in [*self.folder.glob("containers/*/*/python")]:
+            folders.remove(layer)
+
     async def prepare(self, container: ContainerSpec, folder: Path) -> Launch:
-        """Raises StartError, or like `open`. `folder` is for the files of this one run."""
+        """Work out how to start a container, and put the files of this one run in `folder`.
+
+        Raises StartError, or what `open` raises.
+        """
         if not container.command:
             raise StartError(
                 "the container has no command, and the local cluster cannot run the image's own"
@@ -71,7 +87,7 @@ class PodSandbox:
         command = [environment.expand(w, declared) for w in (*container.command, *container.args)]
         command, on_cpus = environment.train_on_cpus(gpus, declared, command)
         env = {
-            **environment.image_variables(pod),
+            **environment.image_variables(pod, _PYTHON_LAYER),
             **on_cpus,
             "HOSTNAME": hostname(pod),
             "TMPDIR": str(_PRIVATE_TMP),
@@ -80,17 +96,26 @@ class PodSandbox:
         }
         (folder / "tmp").mkdir(parents=True, exist_ok=True)
         (folder / "termination-log").touch()
+        python_layer.create(folder / "python", _PYTHON_LAYER)
         mounts = [
+            Mount(folder / "python", _PYTHON_LAYER),
             *system_mounts(folder, pod, address, env),
             Mount(folder / "tmp", _PRIVATE_TMP),
             Mount(folder / "termination-log", Path(container.termination_message_path)),
             Mount(self._memory / "shm", Path("/dev/shm")),
             *self.volumes.mounts(container, declared),
         ]
+        # A setup can go past the layer, by `source`, a full path or conda. Other containers may
+        # write in the user's environment, as libraries do that compile on first use.
+        protected = python_layer.users_environments() if _SETUP_VARIABLE in declared else ()
+        root = RootFilesystem(mounts, self._host.workdir, _PYTHON, protected)
+        for mount in root.mounts_on_the_host():
+            point = self._host.mount_points.using(mount.target, is_folder=mount.source.is_dir())
+            self._mount_points.enter_context(point)
         return Launch(
             self._host.bwrap,
             self.network.namespaces,
-            mount_options(mounts, self._host.workdir, _PYTHON, gpus=any(gpus)),
+            root.options(gpus=any(gpus)),
             command,
             env,
             self._workdir(container, mounts),

@@ -103,6 +103,7 @@ class PodWorker:
         await self._stop_containers()
         self._sandbox.close()
         self._conclude()
+        await asyncio.to_thread(self._sandbox.remove_installs)
         await writing
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:

@@ -1,17 +1,20 @@
 """A container's view of the files: the host's, with mounts laid over them anywhere.
 
-A mount needs a mount point, and making one must not touch the host. So the folder that lacks it
-is unfolded: replaced by a private one, into which each of its entries is bound.
+A mount needs a mount point. In the user's folders it is made on the host, so that whatever a pod
+writes beside it is on the host too. A system folder, or one that the user cannot write in, is
+unfolded instead: replaced by a private folder, into which each of its entries is bound. That is
+read-only, because a new entry there would be lost with the pod.
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 _ROOT, _DEV, _PROC, _HOME = Path("/"), Path("/dev"), Path("/proc"), Path("/root")
-# Images let their root write here, and no container should do so on the host.
-_ALWAYS_UNFOLDED = {_ROOT, Path("/etc"), Path("/run")}
+_RUN = Path("/run")  # Unfolded but writable, since nobody expects its files to last.
+_ALWAYS_UNFOLDED = {_ROOT, Path("/etc"), _RUN}
+_SYSTEM_FOLDERS = (Path("/etc"), Path("/usr"), _RUN)
 # Through its socket, the C library would get the host's answers about names and users.
 _HIDDEN = {Path("/run/nscd"), _DEV, _PROC}
 _GPU_DEVICES = ("nvidia*", "dxg")  # The second is WSL's.
@@ -25,63 +28,105 @@ class Mount:
     read_only: bool = False
 
 
-def mount_options(
-    mounts: Sequence[Mount], workdir: Path, needed: Iterable[Path], *, gpus: bool
-) -> list[str | Path]:
-    """bubblewrap's options. `workdir` and `needed` stay visible, whatever is above them."""
-    visible = [workdir, *needed]
-    by_target = {_resolved(mount.target): mount for mount in mounts}
-    for path in visible:
-        if _is_covered(path, by_target):
-            by_target.setdefault(path, Mount(path, path))
-    placed = [replace(by_target[target], target=target) for target in sorted(by_target)]
+class RootFilesystem:
+    """`workdir` and `needed` stay visible whatever is above them, and `protected` is read-only."""
 
-    unfolded = set(_ALWAYS_UNFOLDED)
-    if not os.access(_HOME, os.X_OK):
-        unfolded.add(_HOME)
-    for mount in placed:
-        if not _is_covered(mount.target, by_target) and not _has_mount_point(mount):
-            unfolded.add(next(filter(os.path.isdir, mount.target.parents)))
-    unfolded = {folder for folder in unfolded if not _stays_whole(folder, workdir)}
+    def __init__(
+        self,
+        mounts: Sequence[Mount],
+        workdir: Path,
+        needed: Iterable[Path],
+        protected: Iterable[Path],
+    ) -> None:
+        self._workdir = workdir
+        self._visible = [workdir, *needed]
+        self._mounts = {_resolved(mount.target): mount for mount in mounts}
+        for path in self._visible:
+            if self._is_covered(path):
+                self._mounts.setdefault(path, Mount(path, path))
+        for path in protected:
+            is_visible = any(map(path.is_relative_to, self._visible)) or not self._is_covered(path)
+            if is_visible and not any(
+                each.is_relative_to(path) for each in (workdir, *self._mounts)
+            ):
+                self._mounts[path] = Mount(path, path, read_only=True)
 
-    options: list[str | Path] = [] if _ROOT in unfolded else ["--dev-bind", _ROOT, _ROOT]
-    for folder in sorted(unfolded):
-        options += _unfold(folder, _entries(folder, visible) - {*by_target, *unfolded, *_HIDDEN})
-    options += _special_folders(gpus=gpus)
-    for mount in placed:
-        options += ["--dev-bind", mount.source, mount.target]
-    # Last, because a nested mount may have to make its mount point inside a read-only one.
-    for mount in placed:
-        if mount.read_only:
-            options += ["--remount-ro", mount.target]
-    return options
+    def mounts_on_the_host(self) -> list[Mount]:
+        """List the mounts whose mount points are, or must be made, in the host's own folders."""
+        return [
+            mount
+            for mount in self._placed()
+            if not self._is_covered(mount.target) and self._stays_whole(_holder(mount.target))
+        ]
+
+    def options(self, *, gpus: bool) -> list[str | Path]:
+        """Return bubblewrap's options."""
+        placed, unfolded = self._placed(), sorted(self._unfolded())
+        options: list[str | Path] = [] if _ROOT in unfolded else ["--dev-bind", _ROOT, _ROOT]
+        left_out = {*self._mounts, *unfolded, *_HIDDEN}
+        for folder in unfolded:
+            options += _unfold(folder, _entries(folder, self._visible) - left_out)
+        options += _special_folders(gpus=gpus)
+        for mount in placed:
+            options += ["--dev-bind", mount.source, mount.target]
+        # Last, because a nested mount may have to make its mount point inside a read-only one.
+        read_only = [folder for folder in unfolded if not folder.is_relative_to(_RUN)]
+        for folder in (*read_only, *(mount.target for mount in placed if mount.read_only)):
+            options += ["--remount-ro", folder]
+        return options
+
+    def _placed(self) -> list[Mount]:
+        return [replace(self._mounts[target], target=target) for target in sorted(self._mounts)]
+
+    def _unfolded(self) -> set[Path]:
+        folders = set(_ALWAYS_UNFOLDED)
+        if not os.access(_HOME, os.X_OK):
+            folders.add(_HOME)
+        for mount in self._placed():
+            if not self._is_covered(mount.target) and not _has_mount_point(mount):
+                folders.add(_holder(mount.target))
+        return {folder for folder in folders if not self._stays_whole(folder)}
+
+    def _is_covered(self, path: Path) -> bool:
+        return any(parent in self._mounts or parent == _DEV for parent in path.parents)
+
+    def _stays_whole(self, folder: Path) -> bool:
+        """Say whether a mount point in this folder is made on the host, without unfolding it."""
+        if not os.access(folder, os.W_OK):
+            return False
+        workdir = self._workdir
+        if folder == workdir or (workdir != _ROOT and workdir in folder.parents):
+            return True
+        if folder in _ALWAYS_UNFOLDED:
+            return False
+        # bubblewrap cannot bind every entry of a crowded folder.
+        return not _is_system(folder) or len(_entries(folder, ())) > _MOST_ENTRIES
 
 
-def _is_covered(path: Path, targets: Collection[Path]) -> bool:
-    return any(parent in targets or parent == _DEV for parent in path.parents)
+def _is_system(folder: Path) -> bool:
+    return folder == _ROOT or any(map(folder.is_relative_to, _SYSTEM_FOLDERS))
+
+
+def _holder(target: Path) -> Path:
+    """Return the nearest folder above a mount point that exists."""
+    return next(filter(os.path.isdir, target.parents), _ROOT)
 
 
 def _resolved(target: Path) -> Path:
-    """bubblewrap cannot follow a link such as /var/run while it builds the tree."""
+    """Follow the links on the way to a mount point, which bubblewrap cannot do.
+
+    In a system folder, a mount replaces a link of its own name, such as /etc/resolv.conf.
+    """
     target = Path(os.path.normpath(_ROOT / target))
-    return Path(os.path.realpath(target.parent), target.name)
+    target = Path(os.path.realpath(target.parent), target.name)
+    is_replaced = _is_system(target.parent) or target.is_relative_to(_DEV)
+    return target if is_replaced else Path(os.path.realpath(target))
 
 
 def _has_mount_point(mount: Mount) -> bool:
     if not os.path.lexists(mount.target) or mount.target.is_symlink():
         return False
     return mount.target.is_dir() == mount.source.is_dir()
-
-
-def _stays_whole(folder: Path, workdir: Path) -> bool:
-    """Whether to make the mount point on the host after all.
-
-    What a pod creates in an unfolded folder is lost, which must not happen to its results. And
-    bubblewrap cannot bind all of a crowded folder, as /tmp can be.
-    """
-    holds_results = folder == workdir or (workdir != _ROOT and workdir in folder.parents)
-    crowded = folder not in _ALWAYS_UNFOLDED and len(_entries(folder, ())) > _MOST_ENTRIES
-    return (holds_results or crowded) and os.access(folder, os.W_OK)
 
 
 def _entries(folder: Path, known: Iterable[Path]) -> set[Path]:

@@ -23,7 +23,9 @@ _KEPT_ON_LOGIN = (
     "PATH",
     "PYTHONPATH",
     "PYTHONUNBUFFERED",
+    "PYTHONUSERBASE",
     "TMPDIR",
+    "VIRTUAL_ENV",
 )
 
 

@@ -59,7 +59,9 @@ class Volumes:
             if claim.read_only:
                 self._read_only.add(volume.name)
             return _host_path(await claimed_folder(self._client, namespace, claim.claim_name))
-        if any(_parts(volume)):
+        # A ConfigMap or a Secret is read-only, as on a cluster. So is the stand-in for a kind
+        # such as NFS, because what a pod wrote there would be lost with the pod.
+        if volume.empty_dir is None and volume.ephemeral is None:
             self._read_only.add(volume.name)
         on_disk = volume.name not in self._read_only and not (
             volume.empty_dir and volume.empty_dir.medium
@@ -69,7 +71,7 @@ class Volumes:
         return folder
 
     def _write(self, name: str, files: dict[str, _Content]) -> None:
-        """Each file changes by a rename, so a reader never sees half of one."""
+        """Update a volume's files, each by a rename, so that none is seen half written."""
         folder, old = self._folders[name], self._written.get(name, {})
         for path in old.keys() - files.keys():
             (folder / path).unlink(missing_ok=True)
@@ -94,7 +96,7 @@ def _volumes_of(pod: Pod) -> Iterator[Volume]:
 
 
 def _parts(volume: Volume) -> Iterator[tuple[Resource | None, Files]]:
-    """Where the volume's files come from. None stands for the pod itself."""
+    """Yield the sources of the volume's files. None stands for the pod itself."""
     for source in (volume.projected.sources or ()) if volume.projected else (volume,):
         parts = (CONFIG_MAPS, source.config_map), (SECRETS, source.secret)
         for resource, files in (*parts, (None, source.downward_api)):
