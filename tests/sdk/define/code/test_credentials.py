@@ -122,6 +122,12 @@ def test_a_repository_that_is_asked_for_leaves_its_token_home(folder):
     assert sent_and_named(root) == ({".git/HEAD"}, {".git/config"})
 
 
+def test_a_file_that_variables_were_read_from_stays_home_under_any_name(folder):
+    root = folder({"prod.cfg": "A=1", "a.py": ""})
+    packed = pack(root, [root / "prod.cfg"])
+    assert (packed.files, packed.warnings[0].endswith(": prod.cfg")) == (1, True)
+
+
 def test_source_with_a_token_in_it_is_sent_and_named(folder):
     with pytest.warns(UserWarning, match=r"a token is written in .*: train\.py$"):
         job = gpujob.job(["true"], code=folder({"train.py": f"login('{TOKEN}')"}))

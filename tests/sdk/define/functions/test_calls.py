@@ -1,123 +1,128 @@
-"""What travels with a function."""
+"""How a function is called in the pod, and how its arguments and its result travel."""
 
-import functools
-import json
-import linecache
+import base64
 import math
-import subprocess
-import sys
-import xml.dom.minidom
-from collections import OrderedDict as Ordered
+import zlib
+from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from threading import Lock
 
+import numpy
 import pytest
 
 import gpujob
-from gpujob.sdk.define.functions import calls
+from gpujob.sdk.define.code.staging import Staged
+from gpujob.sdk.define.functions import calls, runner
 
-SIZES = {"a": (1, math.inf), "b": {2}}
-lock = Lock()
-
-
-def twice(function):
-    @functools.wraps(function)
-    def wrapper(*args, **options):
-        return 2 * function(*args, **options)
-
-    return wrapper
+TOKEN, UNUSED = "a-token-that-is-used", "a-token-that-is-not"
 
 
 @dataclass
 class Model:
-    width: int = len(SIZES)
-
-    def size(self):
-        return factorial(self.width + 1)
+    width: int
 
 
-def factorial(n):
-    return n * factorial(n - 1) if n else 1
+def show(**args):
+    assert all(type(value).__name__ != "Model" or type(value) is Model for value in args.values())
+    return repr(args)
 
 
-def called(function, **args):
-    """In a process that cannot import this file."""
-    env = calls.variables_for(function, args) | {"GPUJOB_INDEX": "0"}
-    _, *words = calls.command_for(several_in_a_pod=False)
-    ran = subprocess.run([sys.executable, "-I", *words], env=env, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr
-    return calls.result_in(None, ran.stdout.splitlines())
+def test_the_function_and_its_data_are_only_in_the_secret():
+    def work(key):
+        return TOKEN, key
+
+    job = gpujob.job(work, args={"key": "an-argument"}, image="i")
+    assert [entry for entry in job.spec.env if "value" in entry] == [
+        {"name": calls.ARGS_VARIABLE, "value": "{}"}
+    ]
+    [secret] = Staged.of(job).variables.values()
+    packed = (base64.b64decode(secret[name]) for name in (runner.FUNCTION, runner.ARGUMENTS))
+    sent = b"".join(map(zlib.decompress, packed)).decode("latin-1")
+    assert [text in sent for text in (TOKEN, "an-argument", UNUSED)] == [True, True, False]
 
 
-def test_it_takes_along_what_it_uses_and_nothing_else():
-    offset = 10
-
-    @twice
-    def work(extra, unused: object = None) -> Lock:
-        lock = """a
-        b"""
-        tag = xml.dom.minidom.parseString("<t/>").firstChild.tagName
-        return [Model().size() + offset + extra, Ordered(SIZES)["a"][1], tag, lock]
-
-    assert called(work, extra=1) == work(1) == [17, math.inf, "t", "a\n        b"] * 2
+def test_arguments_keep_their_types(result):
+    args = {"a": (1, {2: b"3"}), "b": {1.5}, "c": Path("p"), "d": Model(1), "e": "{e} $(A)"}
+    job = gpujob.job(show, args=args)
+    assert result(job.spec.env) == repr(args)
+    assert result(gpujob.job(like=job, args={"a": (Decimal(1),)}).spec.env) == show(a=(Decimal(1),))
 
 
-def test_a_notebooks_cells_have_their_source_only_in_memory(monkeypatch):
-    notebook = {"__name__": "__main__"}
-    cells = "class Net:\n    def __call__(self):\n        return RATE\n", "RATE = 0.5"
-    for number, cell in enumerate((*cells, "async def train():\n    return Net()()\n")):
-        name = f"<cell {number}>"
-        monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(True), name))
-        exec(compile(cell, name, "exec"), notebook)
-    assert called(notebook["train"]) == 0.5
+def test_a_result_keeps_tuples_and_keys_and_may_hold_what_training_code_returns(result):
+    def work():
+        exact = {1: (2, b"3"), (4,): None, "gpujob:tuple": [math.inf]}
+        return exact, {"best": Path("/a"), "seen": {1}, "model": Model(3), "n": Counter([7])}
+
+    converted = {"best": "/a", "seen": [1], "model": {"width": 3}, "n": {7: 1}}
+    assert result(gpujob.job(work).spec.env) == (work()[0], converted)
 
 
-def test_a_plain_prompt_is_named_as_the_cause():
-    exec(compile("def train(): ...", "<stdin>", "exec"), prompt := {"__name__": "prompt"})
-    with pytest.raises(gpujob.InvalidJob, match="prompt keeps no source of train"):
-        gpujob.job(prompt["train"])
-
-
-def locked():
-    return lock.locked()
+def test_a_sweep_gives_a_function_values_of_their_own_types(result):
+    job = gpujob.job(show, args={"lr": "{lr}", "tags": ['at "{lr}', "${lr} {{lr}} {other}"]})
+    values = [1e-3, None, (8, {1: 2}), 'a"b', Path("p"), numpy.float64(0.5)]
+    for value, member in zip([*values[:-1], 0.5], gpujob.sweep(job, {"lr": values}), strict=True):
+        tags = [f'at "{value}', "${lr} {{lr}} {other}"]
+        assert result(member.spec.env) == show(lr=value, tags=tags)
+    with pytest.raises(gpujob.InvalidJob, match=r'args=\{"tag": "\{tag\}"\}'):
+        gpujob.sweep(job, {"tag": [1]})
 
 
 @pytest.mark.parametrize(
     ("function", "args", "message"),
     [
-        (lambda: 1, {}, "a lambda cannot be sent"),
-        (Model().size, {}, "not a plain function"),
-        (locked, {}, "uses the variable lock"),
-        (factorial, {"m": 1}, "fit factorial: missing a required argument: 'n'"),
-        (factorial, {"n": {1}}, "must be JSON"),
-        (factorial, {"n": "x" * 200_000}, "args may take 120,000 bytes"),
+        (Model(1).__eq__, {}, "not a plain function"),
+        (lambda n: n, {"m": 1}, "missing a required argument: 'n'"),
+        (show, {"n": Lock()}, "the argument n cannot be sent"),
+        (show, {"n": numpy.random.default_rng(0).random(20_000)}, "argument n .* 120,000 bytes"),
     ],
 )
-def test_what_cannot_travel_is_refused_at_once(function, args, message):
+def test_a_call_that_cannot_travel_is_refused_at_once(function, args, message):
     with pytest.raises(gpujob.InvalidJob, match=message):
         gpujob.job(function, args=args)
 
 
 def test_under_pytorch_each_gpu_gets_a_rank():
-    job = gpujob.job(factorial, args={"n": 1}, gpus=8, plugins=["pytorch"])
-    assert (job.metadata.generate_name, job.spec.command[0]) == ("factorial-", "torchrun")
+    job = gpujob.job(show, gpus=8, plugins=["pytorch"])
+    assert (job.metadata.generate_name, job.spec.command[0]) == ("show-", "torchrun")
 
 
-def test_a_result_may_hold_what_training_code_returns():
-    def work():
-        return {"best": Path("/data/best.pt"), "seen": {1}, "model": Model(3)}
+def test_a_traceback_cites_the_users_file_and_line(script, pod, tmp_path):
+    module = script("\n\nclass A:\n    def fail(self):\n        1 / 0\ndef main():\n    A().fail()")
+    ran = pod(gpujob.job(module.main).spec.env)
+    assert ran.returncode == 1
+    assert [line.strip() for line in ran.stderr.splitlines() if line.strip(" ^~")] == [
+        "Traceback (most recent call last):",
+        f'File "{tmp_path}/script.py", line 7, in main',
+        "A().fail()",
+        f'File "{tmp_path}/script.py", line 5, in fail',
+        "1 / 0",
+        "ZeroDivisionError: division by zero",
+    ]
 
-    assert called(work) == {"best": "/data/best.pt", "seen": [1], "model": {"width": 3}}
+
+def test_the_program_can_be_started_again(script, pod):
+    """By multiprocessing, and by its command line as Lightning does. Only the first one reports."""
+    text = """
+        import multiprocessing, os, subprocess, sys
+        import other
+        def work(n): return n * FACTOR + other.OFFSET
+        FACTOR, other.OFFSET = 2, 10
+        def main(n):
+            if "CHILD" in os.environ:
+                return print("child", work(n))
+            subprocess.run([sys.executable, *sys.argv], env=os.environ | {"CHILD": "1"}, check=True)
+            results = []
+            for method in "spawn", "forkserver":
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    results += pool.map(work, [n])
+            return results
+    """
+    ran = pod(gpujob.job(script(text, other="OFFSET = 0").main, args={"n": 1}).spec.env)
+    assert ran.stdout.splitlines() == ["child 12", "gpujob: result 1/1 <[12, 12]>"], ran.stderr
 
 
-def test_a_sweep_gives_a_function_values_of_their_own_types():
-    def work(lr, tag): ...
-
-    job = gpujob.job(work, args={"lr": "{lr}", "tag": 'at "{lr}'})
-    members = gpujob.sweep(job, {"lr": [1e-3, None, [1], 'a"b', Path("p")]})
-    texts = [v["value"] for m in members for v in m.spec.env if v["name"] == calls.ARGS_VARIABLE]
-    assert [json.loads(text)["lr"] for text in texts] == [1e-3, None, [1], 'a"b', "p"]
-    assert json.loads(texts[3])["tag"] == 'at "a"b'
-    with pytest.raises(gpujob.InvalidJob, match=r'args=\{"tag": "\{tag\}"\}'):
-        gpujob.sweep(job, {"tag": [1]})
+def test_the_scripts_path_leads_into_the_jobs_code(script, result, tmp_path):
+    module = script("def main(): return __file__", script="")
+    assert result(gpujob.job(module.main).spec.env) == f"{tmp_path}/code/script.py"

@@ -7,6 +7,7 @@ import os
 import stat
 import tarfile
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -51,13 +52,18 @@ class Snapshot:
     __repr__ = __str__
 
 
-def pack(folder: str | os.PathLike[str]) -> Snapshot:
-    """Raises `InvalidJob` if the folder cannot be read, is empty or is too large."""
+def pack(
+    folder: str | os.PathLike[str], keep_home: Collection[str | os.PathLike[str]] = ()
+) -> Snapshot:
+    """The folder without what is ignored, and without credentials and the files in `keep_home`.
+
+    Raises `InvalidJob` if it cannot be read, is empty or is too large.
+    """
     if not os.fspath(folder):  # As from a shell's variable that is not set.
         raise _refusal("name a folder, such as .")
     try:
         root = Path(folder).expanduser().resolve(strict=True)
-        return _Packer(root).pack()
+        return _Packer(root, {Path(file).expanduser().resolve() for file in keep_home}).pack()
     except OSError as error:
         path = shortened(str(error.filename or folder), _LONGEST_PATH_SHOWN)
         raise _refusal(f"cannot read {path}: {error.strerror or error}") from None
@@ -75,8 +81,8 @@ class _BoundedBuffer(io.BytesIO):
 
 
 class _Packer:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, keep_home: set[Path]) -> None:
+        self._root, self._keep_home = root, keep_home
         start = len(str(root).rstrip("/")) + 1
         found = [*islice(walk(root), MAX_ENTRIES + 1)]
         self._asked_by = {entry.path[start:]: entry.asked_by for entry in found}
@@ -147,6 +153,8 @@ class _Packer:
         return names
 
     def _has_credential_name(self, name: str) -> bool:
+        if self._keep_home and self._root / name in self._keep_home:
+            return True
         if credentials.is_template(target := self._links.get(name, name)):
             return False
         if name in self._links and os.path.isdir(target):  # noqa: PTH112

@@ -8,7 +8,7 @@ They compare, print and encode like their plain counterparts, and last through a
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -95,11 +95,16 @@ class Staged:
         return staged
 
 
-def stage_code(folder: str | os.PathLike[str]) -> Code:
-    """Pack the folder, and return the value for `spec.code` that carries it."""
+def stage_code(
+    folder: str | os.PathLike[str], keep_home: Collection[str | os.PathLike[str]] = ()
+) -> Code:
+    """Pack the folder, and return the value for `spec.code` that carries it.
+
+    The files in `keep_home` count as credentials, whatever they are called.
+    """
     from gpujob.sdk.define.code.snapshot import pack  # Only this needs tarfile and git's rules.
 
-    snapshot = pack(folder)
+    snapshot = pack(folder, keep_home)
     for text in snapshot.warnings:
         warn(f"code: {text}")
     return _PackedCode.of(snapshot)

@@ -4,21 +4,22 @@ import base64
 import inspect
 import json
 import re
-import zlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
-from gpujob.api.draft import literal
-from gpujob.api.model import Object
+from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.types.resource import GpuJob
-from gpujob.sdk.define.functions import runner
-from gpujob.sdk.define.functions.source import module_of, refusal
+from gpujob.sdk.define.code.staging import stage_variables
+from gpujob.sdk.define.functions import rebuild, runner
+from gpujob.sdk.define.functions.pickling import FunctionPickler, pickled_alone
+from gpujob.sdk.define.functions.source import CannotSend, home_of
 from gpujob.sdk.errors import JobError
 
 RESULT_LINE = re.compile(rf"{runner.RESULT_MARK} (\d+)/(\d+) <(.*)>$")
-ARGS_VARIABLE = "GPUJOB_ARGS"
-VARIABLES = ("GPUJOB_FUNCTION", ARGS_VARIABLE, "GPUJOB_RUNNER")
-_MAX_VARIABLE = 120_000  # Linux starts no program with a variable of 128 KiB.
+ARGS_VARIABLE = runner.PLACEHOLDERS
+VARIABLES = (runner.RUNNER, runner.REBUILD, runner.FUNCTION, runner.ARGUMENTS, ARGS_VARIABLE)
 _START = "import os; exec(os.environ['GPUJOB_RUNNER'])"
 
 
@@ -28,30 +29,42 @@ def command_for(*, several_in_a_pod: bool) -> list[str]:
 
 
 def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> list[Object]:
-    """Raises `InvalidJob`."""
-    source = module_of(function)
+    """Entries of `env` that carry the function and its arguments. Raises `InvalidJob`."""
+    inner = inspect.unwrap(function)
+    if not isinstance(inner, FunctionType) or inspect.ismethod(function):
+        raise _refusal(f"{function!r} is not a plain function; write one with def, and give args")
     try:
         inspect.signature(function).bind(**args)
-        arguments = json.dumps(dict(args))
-    except (TypeError, ValueError) as error:
-        raise refusal(f"args must be JSON, and fit {function.__name__}: {error}") from None
-    # Encoded, so that a sweep does not take an f-string's braces for its own.
-    packed = base64.b64encode(zlib.compress(source.encode())).decode()
-    for what, text in ("it, with the data that it uses,", packed), ("args", arguments):
-        if len(text) > _MAX_VARIABLE:
-            raise refusal(f"{what} may take {_MAX_VARIABLE:,} bytes; send more with code=")
-    own = inspect.getsource(runner)
-    values = zip(VARIABLES, (packed, arguments, own), strict=True)
-    return [{"name": name, "value": literal(value)} for name, value in values]
+    except TypeError as error:
+        raise _refusal(f"args must fit {inner.__name__}: {error}") from None
+    pickler = FunctionPickler(home_of(inner))
+    texts = {
+        runner.RUNNER: inspect.getsource(runner),
+        runner.REBUILD: inspect.getsource(rebuild),
+        runner.FUNCTION: _packed(pickler, pickler.named(inner.__name__, function)),
+        runner.ARGUMENTS: _packed_args(pickler, args),
+    }
+    return [*stage_variables(texts), _placeholders(args)]
 
 
 def variables_for_args(args: Mapping[str, Any]) -> list[Object]:
-    """The variables that give a job's function other arguments."""
-    return [{"name": ARGS_VARIABLE, "value": literal(as_json(dict(args)))}]
+    """Entries of `env` that give a job's function other arguments. Raises `InvalidJob`."""
+    for name, value in args.items():
+        _alone(f"the argument {name}", value)
+    text = rebuild.ALONE + _packed_args(FunctionPickler(_script()["__main__"]), args)
+    return [*stage_variables({runner.ARGUMENTS: text}), _placeholders(args)]
 
 
 def as_json(value: object) -> str:
-    return json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    """A sweep's value, for `ARGS_VARIABLE`. The function gets it with its type."""
+
+    def convert(other: Any) -> object:
+        if type(other).__module__ == "numpy":  # As from `logspace`; the image may lack NumPy.
+            return runner.to_json(other.tolist(), convert)
+        pickled = _alone(f"the sweep's value {other!r}", other)
+        return {f"{runner.TAG}pickle": base64.b64encode(pickled).decode()}
+
+    return json.dumps(runner.to_json(value, convert))
 
 
 def is_function(job: GpuJob) -> bool:
@@ -64,7 +77,7 @@ def require_function(job: GpuJob) -> None:
 
 
 def result_in(job: GpuJob, lines: Sequence[str]) -> Any:
-    """Of the last run: one pod's log may hold several."""
+    """The value in these lines of a log. If the pod has run more than once, the last."""
     pieces = [found for line in lines if (found := RESULT_LINE.search(line))]
     last = pieces[-int(pieces[-1][2]) :] if pieces else []
     if not last or [int(piece[1]) for piece in last] != list(range(1, int(last[-1][2]) + 1)):
@@ -72,4 +85,49 @@ def result_in(job: GpuJob, lines: Sequence[str]) -> Any:
             f"{job.name} has succeeded, but rank 0's log holds no result: its pod is gone, or "
             "the function did not return"
         )
-    return json.loads("".join(piece[3] for piece in last))
+    return json.loads("".join(piece[3] for piece in last), object_hook=runner.from_json)
+
+
+def _packed(pickler: FunctionPickler, value: object) -> str:
+    try:
+        return pickler.pack(value)
+    except CannotSend as error:
+        raise _refusal(str(error)) from None
+
+
+def _packed_args(pickler: FunctionPickler, args: Mapping[str, Any]) -> str:
+    return _packed(pickler, {n: pickler.named(f"the argument {n}", v) for n, v in args.items()})
+
+
+def _placeholders(args: Mapping[str, Any]) -> Object:
+    """The one plain variable, such as `{"lr": "{lr}"}`. Only a sweep's values show in the job."""
+    found: dict[str, str] = {}
+
+    def note(text: str) -> str:
+        found.update((match[1], match[0]) for match in runner.PLACEHOLDER.finditer(text))
+        return text
+
+    runner.map_strings(dict(args), note)
+    return {"name": ARGS_VARIABLE, "value": json.dumps(found, ensure_ascii=False)}
+
+
+def _alone(what: str, value: object) -> bytes:
+    """The value, pickled apart from the function, and so with none of the script's classes."""
+    try:
+        pickled = pickled_alone(value, _script())
+    except Exception as error:
+        raise _refusal(f"{what} cannot be sent: {error}") from None
+    if pickled is None:
+        raise _refusal(
+            f"{what} holds a function or class of the script, which can only travel with the "
+            "job's function; call gpujob.job with the function and this value in args"
+        )
+    return pickled
+
+
+def _script() -> dict[str, dict[str, Any]]:
+    return {"__main__": vars(sys.modules["__main__"])}
+
+
+def _refusal(message: str) -> InvalidJob:
+    return InvalidJob(Mistake(("function",), message))

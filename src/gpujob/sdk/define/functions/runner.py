@@ -1,54 +1,163 @@
-"""Runs in the user's image, as the text of a variable: the standard library of Python 3.9 only."""
+"""Calls a job's function in the pod, and prints its result.
+
+It runs in the user's image, on the standard library of Python 3.9 or later. It first writes a
+script that stands for the user's own, since multiprocessing and Lightning start that script again.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import base64
 import dataclasses
+import enum
 import importlib
 import inspect
 import json
 import os
+import pickle
+import re
 import sys
 import tempfile
-import zlib
-from pathlib import Path
+import traceback
+import types
+from collections.abc import Callable
+from pathlib import Path, PurePath
+from typing import Any
 
+RUNNER, REBUILD = "GPUJOB_RUNNER", "GPUJOB_REBUILD"
+FUNCTION, ARGUMENTS = "GPUJOB_FUNCTION", "GPUJOB_ARGUMENTS"
+PLACEHOLDERS = "GPUJOB_ARGS"
+"""JSON, and no secret: what each `{NAME}` in the arguments stands for. A sweep fills it in."""
+PLACEHOLDER = re.compile(r"(?<!\$)(?!(?<=\{)\{[\w.-]+\}\})\{([\w.-]+)\}")  # Not ${a} or {{a}}.
 RESULT_MARK = "gpujob: result"
 MAX_RESULT = 1 << 20
+TAG = "gpujob:"
+"""`{"gpujob:tuple": [1]}` is JSON for a value that JSON lacks."""
+
 _PIECE = 4000  # A pipe keeps a write of up to 4,096 bytes whole among those of other processes.
+_FILES = {
+    RUNNER: "gpujob_runner.py",
+    REBUILD: "gpujob_rebuild.py",
+    FUNCTION: "function",
+    ARGUMENTS: "arguments",
+}
+_SCRIPT = """\
+__import__("sys").path.extend([{start!r}, {folder!r}])
+__import__("gpujob_runner").run_script(globals())
+"""
 
 
 def main() -> None:
-    source = zlib.decompress(base64.b64decode(os.environ["GPUJOB_FUNCTION"]))
-    # A file, for tracebacks and spawned processes. Here even a read-only container may write.
+    # Even a read-only container may write here.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        Path(folder, "gpujob_function.py").write_bytes(source)
+        for variable, name in _FILES.items():
+            # Taken out, since experiment trackers and crash reports record the environment.
+            Path(folder, name).write_text(os.environ.pop(variable), encoding="utf-8")
+        script = Path(folder, "gpujob_function.py")
+        script.write_text(_SCRIPT.format(start=str(Path.cwd()), folder=folder), encoding="utf-8")
         sys.path.append(folder)
-        try:
-            function = importlib.import_module("gpujob_function").gpujob_main
-            result = function(**json.loads(os.environ["GPUJOB_ARGS"]))
-            if inspect.iscoroutine(result):
-                result = asyncio.run(result)
-            if os.environ.get("RANK", os.environ["GPUJOB_INDEX"]) == "0":
-                _report(result)
-        except Exception:
-            sys.excepthook(*sys.exc_info())  # While the file is there to quote from.
-            sys.exit(1)
+        sys.argv[0] = str(script)
+        module = sys.modules["__main__"] = types.ModuleType("__main__")
+        module.__file__ = str(script)
+        is_first = os.environ.get("RANK", os.environ["GPUJOB_INDEX"]) == "0"
+        result = importlib.import_module("gpujob_runner").run_script(vars(module))
+        if is_first:
+            _report(result)
 
 
-def _plain(value: object) -> object:
+def run_script(script: dict[str, Any]) -> object:
+    """Defines the function and what it uses in the script's globals, and then calls it.
+
+    A process that multiprocessing has spawned only needs the definitions.
+    """
+    if sys.excepthook is sys.__excepthook__:  # Which quotes only from files, before Python 3.13.
+        sys.excepthook = traceback.print_exception
+    texts = (Path(__file__).with_name(_FILES[name]).read_text() for name in (FUNCTION, ARGUMENTS))
+    try:
+        function, arguments = importlib.import_module("gpujob_rebuild").load(script, *texts)
+        if script["__name__"] != "__main__":
+            return None
+        values = json.loads(os.environ[PLACEHOLDERS], object_hook=_from_sweep)
+        result = function(**map_strings(arguments, lambda text: _filled(text, values)))
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+    except Exception as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next  # From the user's first.
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)
+
+
+def map_strings(value: Any, change: Callable[[str], object]) -> Any:
+    """With each string in its lists, tuples and dicts changed. What has no change is not copied."""
+    if type(value) is str:
+        return change(value)
+    if type(value) not in (list, tuple, dict):
+        return value
+    old = [*value.items()] if isinstance(value, dict) else value
+    new = [map_strings(item, change) for item in old]
+    return value if all(item is old[at] for at, item in enumerate(new)) else type(value)(new)
+
+
+def _filled(text: str, values: dict[str, object]) -> object:
+    """A string that is only a placeholder becomes the value itself."""
+    if whole := PLACEHOLDER.fullmatch(text):
+        return values.get(whole[1], text)
+    return PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), text)
+
+
+def to_json(value: Any, convert: Callable[[Any], object]) -> object:
+    """Data for `json.dumps` that keeps tuples, bytes and keys. `convert` gets any other type."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) is bytes:
+        return {f"{TAG}bytes": base64.b64encode(value).decode()}
+    if type(value) in (list, tuple):
+        items = [to_json(item, convert) for item in value]
+        return items if isinstance(value, list) else {f"{TAG}tuple": items}
+    if type(value) is not dict:
+        return convert(value)
+    if all(type(key) is str and not key.startswith(TAG) for key in value):
+        return {key: to_json(item, convert) for key, item in value.items()}
+    return {f"{TAG}dict": [to_json([*pair], convert) for pair in value.items()]}
+
+
+def from_json(found: dict[str, Any]) -> object:
+    """The `object_hook` that undoes `to_json`. It runs no code, so it may read a log."""
+    kinds: dict[str, Any] = {"tuple": tuple, "dict": dict, "bytes": base64.b64decode}
+    for name, kind in kinds.items():
+        if TAG + name in found:
+            return kind(found[TAG + name])
+    return found
+
+
+def _from_sweep(found: dict[str, Any]) -> object:
+    pickled = found.get(f"{TAG}pickle")
+    return pickle.loads(base64.b64decode(pickled)) if pickled else from_json(found)
+
+
+def _plain_result(value: Any) -> object:
+    plain: object
+    kinds = (kind for kind in (dict, list, tuple, int, float, str) if isinstance(value, kind))
     if hasattr(value, "tolist"):  # Tensors, and NumPy's arrays and numbers.
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, (set, frozenset)):
-        return list(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    raise TypeError(f"the function's result holds a {type(value).__name__}, which is not JSON")
+        plain = value.tolist()
+    elif isinstance(value, enum.Enum):
+        plain = value.value
+    elif isinstance(value, PurePath):
+        plain = str(value)
+    elif isinstance(value, (set, frozenset)):
+        plain = list(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        plain = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif kind := next(kinds, None):  # Such as a Counter or a named tuple.
+        plain = kind(value)
+    elif isinstance(value, os.PathLike):
+        plain = os.fsdecode(value)
+    else:
+        raise TypeError(f"the function's result holds a {type(value).__name__}, which is not JSON")
+    return to_json(plain, _plain_result)
 
 
 def _report(result: object) -> None:
-    text = json.dumps(result, default=_plain)
+    text = json.dumps(to_json(result, _plain_result))
     if len(text) > MAX_RESULT:
         raise ValueError("the function's result is over 1 MiB of JSON; write it to a volume")
     sys.stdout.flush()

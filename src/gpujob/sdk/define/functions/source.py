@@ -1,151 +1,279 @@
-"""Writes a module that holds a function, and all that it uses of the script or notebook."""
+"""Finds the text of a user's function or class, and what that text names."""
+
+import __future__
 
 import ast
+import dis
 import inspect
-import math
-import symtable
+import linecache
+import re
 import sys
-from collections.abc import Callable, Iterator
+import sysconfig
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from gpujob.api.model import InvalidJob, Mistake
+from gpujob.sdk.define.functions import rebuild
 
-# Annotations are then never evaluated, so the names in them need not exist in the image.
-_HEADER = "from __future__ import annotations\n"
-
-
-def module_of(function: Callable[..., object]) -> str:
-    """Its source, in which the function is named `gpujob_main`. Raises `InvalidJob`."""
-    inner = inspect.unwrap(function)
-    if not isinstance(inner, FunctionType) or inspect.ismethod(function):
-        raise refusal(f"{function!r} is not a plain function; write one with def, and give args")
-    module = _Module(inner.__module__, inner.__globals__)
-    module.add("gpujob_main", function)
-    return _HEADER + "\n".join(module.statements)
+_LIBRARY_FILE = re.compile(
+    rf"{re.escape(sysconfig.get_path('stdlib'))}/|.*/(site|dist)-packages/|<frozen "
+)
+_CELL = re.compile(r"<(ipython-input|python-input|cell)|.*/ipykernel_\d+/")
+# What Python may compile differently in a whole file than in one function, and still mean the same.
+_OPERATIONS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP", "IS_OP", "LOAD_SMALL_INT")
 
 
-def refusal(message: str) -> InvalidJob:
-    return InvalidJob(Mistake(("function",), message))
+class CannotSend(Exception):
+    """Why one value cannot travel. Whoever catches it adds the value's name."""
 
 
-class _Module:
-    def __init__(self, home: str, variables: dict[str, Any]) -> None:
-        self.statements: list[str] = []
-        self._home = home
-        self._variables = variables
-        self._values: dict[str, object] = {}
+@dataclass(frozen=True)
+class Definition:
+    """A `def`, `lambda` or `class` in a file or a notebook's cell."""
 
-    def add(self, name: str, value: Any) -> None:
-        """After whatever it needs, as far as no cycle prevents that."""
-        if name in self._values:
-            if self._values[name] is not value:
-                raise refusal(f"it uses two different things named {name}; rename one")
-            return
-        is_code = inspect.isclass(value) or inspect.isfunction(inspect.unwrap(value))
-        if is_code and value.__module__ == self._home:
-            if value.__name__ == "<lambda>":
-                raise refusal("a lambda cannot be sent; write it with def")
-            if name == value.__name__:
-                self._values[name] = value
-                self._define(value)
-                return
-            self.add(value.__name__, value)
-            statement = f"{name} = {value.__name__}"
-        else:
-            statement = _import(name, value) or f"{name} = {_literal(name, value)}"
-        self._values[name] = value
-        self.statements.append(statement)
+    source: rebuild.Source
+    node: Any
+    in_class: str = ""
+    code: CodeType | None = None
+    """A function's, as compiled from the text."""
 
-    def _define(self, value: Any) -> None:
-        source = _source(value)
-        if source[0].isspace():  # To dedent it would change the strings in it.
-            source = f"if True:\n{source}"
-        visible = self._variables | _closure(value)
-        for name in _global_names(symtable.symtable(_HEADER + source, "<function>", "exec")):
-            if name in visible and not name.startswith("__"):
-                self.add(name, visible[name])
-        self.statements += (f"__import__({name!r})" for name in _submodules(source, visible))
-        self.statements.append(source)
+    @property
+    def file(self) -> str:
+        return self.source[0]
+
+    @property
+    def decorators(self) -> list[ast.expr]:
+        return getattr(self.node, "decorator_list", [])
+
+    def strings(self) -> list[str]:
+        constants = (n.value for n in ast.walk(self.node) if isinstance(n, ast.Constant))
+        return [value for value in constants if isinstance(value, str)]
+
+    def names_in_annotations(self) -> set[str]:
+        nodes = ast.walk(self.node)
+        hints = (getattr(n, "annotation", None) or getattr(n, "returns", None) for n in nodes)
+        return {word for hint in hints if hint for word in re.findall(r"\w+", ast.unparse(hint))}
+
+    def submodules(self, visible: Mapping[str, object]) -> Iterator[str]:
+        """`import a.b` binds only `a`, and importing `a` alone may not bring `b`."""
+        for node in ast.walk(self.node):
+            if len(path := dotted(node)) > 1 and isinstance(
+                top := visible.get(path[0]), ModuleType
+            ):
+                name = ".".join([top.__name__, *path[1:]])
+                yield from [name] if name in sys.modules else []
 
 
-def _functions_of(value: Any) -> list[FunctionType]:
-    members = vars(value).values() if inspect.isclass(value) else [value]
-    return [inner for m in members if isinstance(inner := inspect.unwrap(m), FunctionType)]
+def imports_in(tree: ast.AST) -> Iterator[str]:
+    """The modules that it may import when it runs."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
-def _source(value: Any) -> str:
-    with suppress(OSError, TypeError):
-        return inspect.getsource(value)
-    # A notebook's class does not know its cell, but its methods do.
-    for method in _functions_of(value) if inspect.isclass(value) else ():
-        with suppress(OSError):
-            lines, at = inspect.findsource(method)
-            for node in ast.walk(ast.parse("".join(lines))):
-                if isinstance(node, ast.ClassDef) and node.name == value.__name__:
-                    start = min([node.lineno, *(d.lineno for d in node.decorator_list)]) - 1
-                    if start <= at < (node.end_lineno or 0):
-                        return "".join(lines[start : node.end_lineno])
-    if any(f.__code__.co_filename == "<stdin>" for f in _functions_of(value)):
-        raise refusal(
-            f"this Python prompt keeps no source of {value.__name__}; define it in a file, "
-            "a notebook or IPython"
-        )
-    raise refusal(
-        f"the source of {value.__name__} cannot be found; define it inside the function, or in a "
-        "module that the job can import"
+def is_library_file(file: str) -> bool:
+    return bool(_LIBRARY_FILE.match(file))
+
+
+def is_users_module(name: str | None) -> bool:
+    """Whether it is a script, a notebook or a module beside them, and not an installed one."""
+    file = getattr(sys.modules.get(name or ""), "__file__", None)
+    if not file:
+        return name == "__main__" or name not in sys.modules
+    return not is_library_file(file) and (name or "").partition(".")[0] != "gpujob"
+
+
+def is_users_function(value: object) -> bool:
+    return isinstance(value, FunctionType) and not is_library_file(value.__code__.co_filename)
+
+
+def dotted(node: ast.AST) -> list[str]:
+    """`["a", "b"]` for `a.b`, and nothing for any other expression."""
+    if isinstance(node, ast.Attribute) and (start := dotted(node.value)):
+        return [*start, node.attr]
+    return [node.id] if isinstance(node, ast.Name) else []
+
+
+def tree_of(file: str, variables: dict[str, Any] | None = None) -> ast.Module:
+    """Empty if the file is gone or is no Python. Callers share it, and must not change it."""
+    return _parsed("".join(linecache.getlines(file, variables)))
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> ast.Module:
+    with suppress(SyntaxError, ValueError):
+        return ast.parse(text)
+    return ast.Module([], [])
+
+
+def files_of(variables: Mapping[str, Any]) -> list[str]:
+    """The file of the module with these globals, or a notebook's cells from first to last."""
+    cells = [name for name in linecache.cache if _CELL.match(name)]
+    file = variables.get("__file__")
+    return [file] if file and not (cells and variables.get("__name__") == "__main__") else cells
+
+
+def global_names(code: CodeType) -> list[str]:
+    """Those that the code, or any that is nested in it, reads or deletes."""
+    uses = ("LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
+    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
+    return [*dict.fromkeys(step.argval for step in steps if step.opname in uses)]
+
+
+def find_function(function: FunctionType) -> Definition:
+    """The text that compiles to the function's code. The file may have changed since it ran."""
+    code, file = function.__code__, function.__code__.co_filename
+    linecache.checkcache(file)
+    tree = tree_of(file, function.__globals__)
+    if not tree.body:
+        if file in ("<stdin>", "<string>"):
+            raise CannotSend(
+                f"this Python prompt keeps no source of {code.co_name}; define it in a file, "
+                "a notebook or IPython"
+            )
+        raise CannotSend(f"the source of {code.co_name} cannot be found in {file}")
+    is_lazy = bool(code.co_flags & __future__.annotations.compiler_flag)
+    # A tool that rewrites functions, as pytest does, leaves nothing to compare.
+    is_rewritten = any(name[0] == "@" for inner in _nested(code) for name in inner.co_names)
+    named = [(node, in_class) for node, in_class in _scopes(tree) if _name(node) == code.co_name]
+    named.sort(key=lambda found: abs(_first_line(found[0]) - code.co_firstlineno))
+    for node, in_class in named:
+        source = _source(file, node, is_lazy)
+        with suppress(SyntaxError):  # Another of that name, whose `nonlocal` is not among these.
+            new = rebuild.compile_function(
+                source, rebuild.parse(source), code.co_freevars, in_class
+            )
+            if is_rewritten or _outline(new) == _outline(code):
+                return Definition(source, node, in_class, new)
+    raise CannotSend(
+        f"{file} has changed since {code.co_name} was defined; run or import that file again"
     )
 
 
-def _closure(value: Any) -> dict[str, object]:
-    found = {}
-    for function in _functions_of(value):
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with suppress(ValueError):  # It has no value yet.
-                found[name] = cell.cell_contents
-    return found
+def find_class(cls: type, variables: dict[str, Any]) -> Definition | None:
+    """The statement that has one of the class's methods in it, or else the last of its name."""
+    members = (getattr(member, "__func__", member) for member in vars(cls).values())
+    codes = [member.__code__ for member in members if is_users_function(member)]
+    files = dict.fromkeys([*files_of(variables), *(code.co_filename for code in codes)])
+    found = [
+        (file, node)
+        for file in files
+        for node, _ in _scopes(tree_of(file, variables))
+        if isinstance(node, ast.ClassDef) and node.name == cls.__name__
+    ]
+    holding = [
+        (file, node)
+        for file, node in found
+        for code in codes
+        if file == code.co_filename and node.lineno <= code.co_firstlineno <= (node.end_lineno or 0)
+    ]
+    if not found:
+        return None
+    file, node = (holding or found)[-1]
+    is_lazy = variables.get("annotations") is __future__.annotations
+    return Definition(_source(file, node, is_lazy), node)
 
 
-def _global_names(scope: symtable.SymbolTable) -> Iterator[str]:
-    yield from (s.get_name() for s in scope.get_symbols() if s.is_global() and s.is_referenced())
-    for inner in scope.get_children():
-        yield from _global_names(inner)
+def names_evaluated_by(node: ast.AST, *, annotations: bool) -> Iterator[str]:
+    """The names that a statement or expression reads at once, and not when a function is called."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        yield node.id
+    for field, children in ast.iter_fields(node):
+        is_later = field == "body" and _name(node) and not isinstance(node, ast.ClassDef)
+        if not is_later and (annotations or field not in ("annotation", "returns")):
+            for child in children if isinstance(children, list) else [children]:
+                if isinstance(child, ast.AST):
+                    yield from names_evaluated_by(child, annotations=annotations)
 
 
-def _submodules(source: str, visible: dict[str, Any]) -> Iterator[str]:
-    """`import a.b` binds only `a`, and importing `a` alone may not bring `b`."""
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Attribute):
-            first, _, rest = ast.unparse(node).partition(".")
-            package = visible.get(first)
-            if isinstance(package, ModuleType) and f"{package.__name__}.{rest}" in sys.modules:
-                yield f"{package.__name__}.{rest}"
+def statements_of(scope: ast.AST) -> Iterator[ast.AST]:
+    """Every node in a module's or a class's own scope, but none inside its functions or classes."""
+    for child in ast.iter_child_nodes(scope):
+        yield child
+        if not _name(child):
+            yield from statements_of(child)
 
 
-def _import(name: str, value: Any) -> str | None:
-    if isinstance(value, ModuleType):
-        return f"import {value.__name__} as {name}"
-    module, own_name = getattr(value, "__module__", ""), getattr(value, "__name__", name)
-    home = sys.modules.get(module) if module != "__main__" else None
-    if home and getattr(home, own_name, None) is value:
-        return f"from {module} import {own_name} as {name}"
-    return None
+def is_assigned_after(name: str, definition: Definition, variables: dict[str, Any]) -> bool:
+    """Whether the global may have had another value when the definition ran."""
+    files = files_of(variables)
+    for file in files[files.index(definition.file) :] if definition.file in files else ():
+        start = definition.node.lineno if file == definition.file else 0
+        for node in statements_of(tree := tree_of(file)):
+            is_store = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            if is_store and vars(node)["id"] == name and vars(node)["lineno"] > start:
+                return True
+        if any(isinstance(node, ast.Global) and name in node.names for node in ast.walk(tree)):
+            return True
+    return False
 
 
-def _literal(name: str, value: Any) -> str:
-    kind = type(value)
-    if kind is float and not math.isfinite(value):
-        return f"float('{value}')"
-    if value is None or kind in (bool, int, float, str, bytes):
-        return repr(value)
-    if kind in (list, tuple, set, frozenset):
-        return f"{kind.__name__}([{', '.join(_literal(name, item) for item in value)}])"
-    if kind is dict:
-        return f"dict({_literal(name, list(value.items()))})"
-    raise refusal(
-        f"it uses the variable {name}, and a {kind.__name__} cannot be sent; make it inside the "
-        "function, or pass plain data in args"
-    )
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """Its cells, by the names of its free variables."""
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def home_of(function: FunctionType) -> dict[str, Any]:
+    """The globals of the module that defined it, even behind another module's decorator."""
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It has no value yet.
+            inner: FunctionType = cell.cell_contents
+            if is_users_function(inner) and inner.__globals__.get(inner.__name__) is function:
+                return inner.__globals__
+    return function.__globals__
+
+
+def _scopes(node: ast.AST, in_class: str = "") -> Iterator[tuple[Any, str]]:
+    """Each definition, with the name of the nearest class around it."""
+    for child in ast.iter_child_nodes(node):
+        if _name(child):
+            yield child, in_class
+        yield from _scopes(child, child.name if isinstance(child, ast.ClassDef) else in_class)
+
+
+def _name(node: ast.AST) -> str:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return node.name
+    return "<lambda>" if isinstance(node, ast.Lambda) else ""
+
+
+def _first_line(node: Any) -> int:
+    return int(min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))))
+
+
+def _source(file: str, node: Any, is_lazy: bool) -> rebuild.Source:
+    """Only the definition's own text: the rest of the file may hold tokens."""
+    lines = linecache.getlines(file)
+    if isinstance(node, ast.Lambda):
+        return file, node.lineno, f"({ast.get_source_segment(''.join(lines), node)})", is_lazy
+    return file, _first_line(node), "".join(lines[_first_line(node) - 1 : node.end_lineno]), is_lazy
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _nested(inner)
+
+
+def _outline(code: CodeType) -> list[object]:
+    """Its parameters, names, constants and operators, in order."""
+    outline: list[object] = []
+    for inner in _nested(code):
+        if not inner.co_flags & inspect.CO_NEWLOCALS or inner.co_name == "__annotate__":
+            outline += inner.co_names  # A class's constants hold its place in the file.
+            continue
+        outline += (inner.co_varnames, inner.co_argcount, inner.co_kwonlyargcount)
+        for step in dis.get_instructions(inner):
+            if step.opcode in dis.hasconst and not inspect.iscode(step.argval):
+                is_set = isinstance(step.argval, frozenset)
+                outline.append(step.argval if is_set else repr(step.argval))
+            elif step.opcode in (*dis.hasname, *dis.haslocal, *dis.hasfree):
+                outline.append(step.argval)
+            elif step.opname in _OPERATIONS or step.opname.startswith("UNARY"):
+                outline.append((step.opname, step.arg))
+    return outline

@@ -1,0 +1,265 @@
+"""Finds what a script has changed in other modules, as with `config.LR = 0.1`.
+
+The pod imports those modules anew. All their values cannot be sent, since many are rightly
+different there, such as the device or the rank. So a value is sent if the script's text assigns it,
+or if it no longer is the constant that its own module gave it.
+"""
+
+import argparse
+import ast
+import enum
+import os
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import PurePath
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from gpujob.sdk.define.functions import source
+from gpujob.sdk.define.functions.source import Definition
+
+_SIMPLE = (bool, int, float, complex, str, bytes, type(None), PurePath, enum.Enum)
+_OF_THE_PROCESS = ("sys", "os", "builtins", "__main__")
+_DEEPEST = 20
+
+
+class Place(NamedTuple):
+    module: str
+    path: str
+    """Of attributes, with dots between them."""
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.path}"
+
+    def inner(self, name: str) -> "Place":
+        return Place(self.module, f"{self.path}.{name}".lstrip("."))
+
+
+class Change(NamedTuple):
+    place: Place
+    value: object
+    in_place: bool
+    """Whether the object was changed, and not replaced by another."""
+
+
+def is_plain(value: Any, is_sent: Callable[[object], bool], depth: int = 0) -> bool:
+    """Whether it is settings or the like, and holds no library's object."""
+    if isinstance(value, _SIMPLE) or is_sent(value):
+        return True
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        parts = [*value.items()] if isinstance(value, dict) else value
+    elif isinstance(value, SimpleNamespace | argparse.Namespace) or (
+        source.is_users_module(type(value).__module__) and hasattr(value, "__dict__")
+    ):
+        parts = [*vars(value).values()]
+    else:
+        return False
+    return depth < _DEEPEST and all(is_plain(part, is_sent, depth + 1) for part in parts)
+
+
+class Changes:
+    def __init__(self, scripts: Collection[str], is_sent: Callable[[object], bool]) -> None:
+        """`scripts` are the modules that are sent, and not imported."""
+        self._is_sent = is_sent
+        self._modules = {
+            name: module
+            for name, module in [*sys.modules.items()]
+            if name not in (*scripts, "__mp_main__")
+            and isinstance(module, ModuleType)
+            and vars(module).get("__file__")
+            and source.is_users_module(name)
+        }
+        self._holders: dict[int, Place] = {}
+        for name, module in self._modules.items():
+            for attribute, value in vars(module).items():
+                if not (attribute.startswith("__") or _is_named_or_constant(value)):
+                    self._holders.setdefault(id(value), Place(name, attribute))
+
+    def holder_of(self, value: object) -> Place | None:
+        """Where another of the user's modules has this very object."""
+        return self._holders.get(id(value))
+
+    def find(
+        self, scripts: Iterable[dict[str, Any]], sent: Collection[Definition], used: Iterable[str]
+    ) -> Iterator[Change]:
+        """The changes to the modules in `used`, and to those that these use in turn."""
+        reached = self._reached(used)
+        for name in sorted(reached & self._modules.keys()):
+            module = self._modules[name]
+            tree = source.tree_of(vars(module)["__file__"])
+            yield from self._no_longer_as_written(Place(name, ""), module, tree)
+        packages = {name.partition(".")[0] for name in reached - self._modules.keys()}
+        for variables in scripts:
+            for change in self._assigned_in(_outside(sent, variables), variables):
+                name = change.place.module
+                if name in reached or name.partition(".")[0] in packages:
+                    yield from [change] if name not in _OF_THE_PROCESS else []
+
+    def _reached(self, used: Iterable[str]) -> set[str]:
+        reached, waiting = set(), [*used]
+        while waiting:
+            if (name := waiting.pop()) in reached:
+                continue
+            reached.add(name)
+            if module := self._modules.get(name):
+                tree = source.tree_of(vars(module)["__file__"])
+                waiting += source.imports_in(tree)
+                for value in vars(module).values():
+                    if isinstance(value, ModuleType):
+                        waiting.append(value.__name__)
+                    elif isinstance(value, type | FunctionType):
+                        waiting.append(value.__module__)
+                    elif holder := self.holder_of(value):
+                        waiting.append(holder.module)
+        return reached
+
+    def _no_longer_as_written(self, place: Place, owner: Any, scope: Any) -> Iterator[Change]:
+        """Compares a module or a class with the constants in its text."""
+        written, classes = _bindings(scope), {}
+        for node in source.statements_of(scope):
+            if isinstance(node, ast.ClassDef):
+                classes[node.name] = node
+        # Decorators and metaclasses add names to a class, and `import *` to a module.
+        is_closed = bool(scope.body) and "*" not in written and type(owner) in (ModuleType, type)
+        for name, value in [*vars(owner).items()]:
+            if name.startswith("__") or isinstance(value, ModuleType | enum.Enum):
+                continue
+            constants = written.get(name, [] if is_closed else [...])
+            is_settings = is_plain(value, self._is_sent)
+            if self._is_sent(value) and "<locals>" not in getattr(value, "__qualname__", ""):
+                yield Change(place.inner(name), value, in_place=False)
+            elif name in classes and isinstance(value, type):
+                yield from self._no_longer_as_written(place.inner(name), value, classes[name])
+            elif any(c is ... or (is_settings and repr(c) == repr(value)) for c in constants):
+                continue
+            # A private name that has come to hold an object is a cache, which the pod fills itself.
+            elif is_settings or (constants and name[0] != "_" and not _is_descriptor(value)):
+                yield Change(place.inner(name), value, in_place=True)
+
+    def _assigned_in(
+        self, nodes: Iterable[ast.AST], variables: dict[str, Any], *, follow: bool = True
+    ) -> Iterator[Change]:
+        for node in nodes:
+            path, in_place = _target(node)
+            found = self._resolve(path, variables)
+            if found and not in_place:
+                yield Change(*found, in_place=False)
+            elif found and found[0].module in self._modules:
+                yield from self._contents(*found)
+            # A call to one of the user's functions, such as `config.load(path)`.
+            called = self._resolve(source.dotted(getattr(node, "func", node)), variables)
+            if follow and isinstance(node, ast.Call) and called:
+                yield from self._assigned_by(called[1])
+
+    def _contents(self, place: Place, value: Any) -> Iterator[Change]:
+        if isinstance(value, ModuleType | type):  # Which of its names were set is not known.
+            return
+        if not _is_named_or_constant(value) and is_plain(value, self._is_sent):
+            yield Change(place, value, in_place=True)
+
+    def _assigned_by(self, function: Any) -> Iterator[Change]:
+        if isinstance(function, FunctionType) and function.__module__ in self._modules:
+            with suppress(source.CannotSend):
+                nodes = [*ast.walk(source.find_function(function).node)]
+                variables = function.__globals__
+                for name in (n for node in nodes if type(node) is ast.Global for n in node.names):
+                    if name in variables and is_plain(variables[name], self._is_sent):
+                        yield Change(Place(function.__module__, name), variables[name], False)
+                yield from self._assigned_in(nodes, variables, follow=False)
+
+    def _resolve(self, path: list[str], variables: dict[str, Any]) -> tuple[Place, Any] | None:
+        """What a dotted name is now, and how to reach it from a module that the pod imports."""
+        if not path or (value := variables.get(path[0], sys.modules.get(path[0]))) is None:
+            return None
+        place = self.holder_of(value)
+        if isinstance(value, type | FunctionType) and not self._is_sent(value):
+            place = Place(value.__module__, value.__qualname__)
+        for name in path[1:]:
+            if isinstance(value, ModuleType):
+                place = Place(value.__name__, "")
+            if not place or not hasattr(value, name):
+                return None
+            own = vars(value) if isinstance(value, type) else {}  # With its `staticmethod`.
+            place, value = place.inner(name), own.get(name, getattr(value, name))
+        return (place, value) if place else None
+
+
+def variables_set(
+    scripts: Iterable[dict[str, Any]], sent: Collection[Definition]
+) -> dict[str, str]:
+    """The environment variables that the script has set by name, and that the function names."""
+    names = set()
+    for node in (node for variables in scripts for node in _outside(sent, variables)):
+        path, _ = _target(node)
+        if path[-1:] == ["environ"]:
+            parts = [*ast.walk(node)]
+            names |= {part.value for part in parts if isinstance(part, ast.Constant)}
+            names |= {part.arg for part in parts if isinstance(part, ast.keyword)}
+    named = {text for definition in sent for text in definition.strings()}
+    return {name: os.environ[name] for name in sorted(named & os.environ.keys()) if name in names}
+
+
+def _outside(sent: Collection[Definition], variables: dict[str, Any]) -> Iterator[ast.AST]:
+    """The nodes of a script that will not run in the pod."""
+    for file in source.files_of(variables):
+        skipped = {(d.node.lineno, d.node.col_offset) for d in sent if d.file == file}
+        waiting: list[Any] = [*source.tree_of(file).body]
+        while waiting:
+            node = waiting.pop()
+            if (getattr(node, "lineno", 0), getattr(node, "col_offset", 0)) not in skipped:
+                yield node
+                waiting += ast.iter_child_nodes(node)
+
+
+def _target(node: ast.AST) -> tuple[list[str], bool]:
+    """The dotted name of what the node may change, and whether it does so in place."""
+    match node:
+        case ast.Attribute(ctx=ast.Store()) if path := source.dotted(node):
+            return path, False
+        case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), _]):
+            return ([*path, name] if (path := source.dotted(owner)) else []), False
+        case (
+            ast.Attribute(owner, ctx=ast.Store() | ast.Del())
+            | ast.Subscript(owner, ctx=ast.Store() | ast.Del())
+            | ast.Call(ast.Name("setattr"), [owner, *_])
+            | ast.Expr(ast.Call(ast.Attribute(owner)))  # A method whose result is not used.
+        ):
+            while not (path := source.dotted(owner)) and type(owner) in (
+                ast.Subscript,
+                ast.Attribute,
+            ):
+                owner = vars(owner)["value"]
+            return path, True
+    return [], False
+
+
+def _bindings(scope: ast.AST) -> dict[str, list[object]]:
+    """The constants that a module's or class's text gives each name, with `...` for all else."""
+    constants: dict[int, object] = {}
+    found: dict[str, list[object]] = {}
+    for node in source.statements_of(scope):
+        match node:
+            case ast.AnnAssign(target, value=None):
+                constants[id(target)] = None
+            case ast.Assign([target], value) | ast.AnnAssign(target, value=ast.expr() as value):
+                with suppress(ValueError, TypeError):
+                    constants[id(target)] = ast.literal_eval(value)
+            case ast.Name(name, ast.Store()):
+                found.setdefault(name, []).append(constants.get(id(node), ...))
+            case ast.alias(name, alias):
+                found.setdefault(alias or name.partition(".")[0], []).append(...)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                found.setdefault(name, []).append(...)
+        # The module fills this one itself, perhaps with what is particular to the machine.
+        if (path := _target(node)[0]) and path[0] in found:
+            found[path[0]].append(...)
+    return found
+
+
+def _is_named_or_constant(value: object) -> bool:
+    return isinstance(value, (*_SIMPLE, tuple, frozenset, ModuleType, type, FunctionType))
+
+
+def _is_descriptor(value: object) -> bool:
+    return hasattr(type(value), "__get__")
