@@ -2,6 +2,7 @@ import pytest
 
 from gpujob.api.job import Job
 from gpujob.api.model import fingerprint
+from gpujob.api.quorum import Quorum
 from gpujob.api.validation.document import parse_job
 from tests.api.support import POD, on, short_job, task, task_job
 
@@ -43,7 +44,7 @@ def test_retries_default_to_three_only_where_a_policy_restarts():
 
 def test_the_gang_leaves_out_tasks_that_wait_for_it():
     job = view(task_job({"spec.tasks": [task("a"), task("b", dependsOn={"name": ["a"]})]}))
-    assert (job.min_available, job.gang_size) == (4, 2)
+    assert (job.min_available, Quorum.of(job).size) == (4, 2)
 
 
 def test_an_init_container_counts_beside_sidecars_but_not_beside_the_others():

@@ -77,7 +77,7 @@ def test_the_quota_check_and_why(spec, hard, used):
     made, document = Job(stored), {"spec": {"hard": {KEY: hard}}, "status": {"used": {KEY: used}}}
     finding = why(stored, quota=document)[0]
     quota = Quota.read(document, made)
-    refuses = would_refuse(quota, made, first_pods(made)[: made.gang_size])
+    refuses = would_refuse(quota, made, first_pods(made)[: Quorum.of(made).size])
     if refuses:
         assert "Left" in facts_of(finding)
     else:
