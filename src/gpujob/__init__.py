@@ -9,11 +9,13 @@
 A name's module is imported when the name is first used, so that the command line starts quickly.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from gpujob.lazy import export_lazily
 
 if TYPE_CHECKING:
     from gpujob.api.model import InvalidJob as InvalidJob
+    from gpujob.api.reasons.stacks import StackGroup as StackGroup
     from gpujob.api.types.resource import GpuJob as GpuJob
     from gpujob.api.types.status import Failure as Failure
     from gpujob.api.types.status import Phase as Phase
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from gpujob.local import LocalCluster as LocalCluster
     from gpujob.local import LocalClusterError as LocalClusterError
     from gpujob.sdk.blocking import Client as Client
+    from gpujob.sdk.blocking import LiveView as LiveView
     from gpujob.sdk.client import AsyncClient as AsyncClient
     from gpujob.sdk.define.code.staging import snapshot_of as snapshot_of
     from gpujob.sdk.define.files import convert_files as convert_files
@@ -42,9 +45,12 @@ if TYPE_CHECKING:
     from gpujob.sdk.errors import JobFailed as JobFailed
     from gpujob.sdk.errors import JobNotFound as JobNotFound
     from gpujob.sdk.errors import WaitTimeout as WaitTimeout
+    from gpujob.sdk.insight.view import AsyncLiveView as AsyncLiveView
     from gpujob.sdk.installing import render_install as render_install
     from gpujob.sdk.jobs.reading import JobEvent as JobEvent
-    from gpujob.sdk.logs import LogLine as LogLine
+    from gpujob.sdk.logs.lines import Gap as Gap
+    from gpujob.sdk.logs.lines import LogLine as LogLine
+    from gpujob.sdk.logs.lines import Source as Source
     from gpujob.sdk.remote.commands import ExecResult as ExecResult
     from gpujob.sdk.remote.forwarding import PortForward as PortForward
     from gpujob.sdk.remote.ranks import Rank as Rank
@@ -53,6 +59,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api.validation.crd": "crd",
+    "api.reasons.stacks": "StackGroup",
     "api.model": "InvalidJob",
     "api.types.resource": "GpuJob",
     "api.types.status": "Failure Phase",
@@ -60,13 +67,14 @@ _MODULES = {
     "install": "InvalidValues",
     "kube": "ApiError KubeError",
     "local": "LocalCluster LocalClusterError",
-    "sdk.blocking": "Client",
+    "sdk.blocking": "Client LiveView",
     "sdk.define.files": "convert_files load project_settings render to_yaml validate",
     "sdk.define.options": "job",
+    "sdk.insight.view": "AsyncLiveView",
     "sdk.client": "AsyncClient",
     "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
     "sdk.installing": "render_install",
-    "sdk.logs": "LogLine",
+    "sdk.logs.lines": "Gap LogLine Source",
     "sdk.remote.commands": "ExecResult",
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",
@@ -75,16 +83,4 @@ _MODULES = {
     "sdk.define.sweeps": "sweep",
     "sdk.define.code.staging": "snapshot_of",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-
-if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(_HOMES)
+export_lazily(__name__, _MODULES)

@@ -1,16 +1,20 @@
 """What a program can rely on in each public name, as text.
 
-At a release: python -m tests.api.surface > tests/api/released.txt
+At a release, this pins as much of it as the user docs and examples show:
+
+    python -m tests.api.surface > tests/api/released.txt
 """
 
 import dis
 import enum
 import inspect
+import re
 import runpy
 from importlib import import_module
 from pathlib import Path
 
-GENERATOR = Path(__file__).parents[2] / "scripts" / "generate_api_reference.py"
+ROOT = Path(__file__).parents[2]
+GENERATOR = ROOT / "scripts" / "generate_api_reference.py"
 PUBLIC_PATHS = list(runpy.run_path(GENERATOR)["PAGES"])
 PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__len__", "__contains__"}
 
@@ -32,7 +36,7 @@ def call_of(function):
 def members_of(kind):
     """Each member's name, with its parameters if it is a method. The constructor's name is ""."""
     if issubclass(kind, enum.Enum):
-        return {name: repr(member.value) for name, member in kind.__members__.items()}
+        return {"": ""} | {name: repr(member.value) for name, member in kind.__members__.items()}
     names = set()
     for base in (base for base in kind.__mro__ if base.__module__.startswith("gpujob")):
         names |= {*vars(base), *inspect.get_annotations(base)}
@@ -61,13 +65,38 @@ def surface():
     return found
 
 
+def documented(found):
+    """Without the members that no page or example names, or the constructors that none calls."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    code = [path.read_text() for path in ROOT.glob("examples/**/*.py")]
+    for page in pages:
+        if page.stem not in ("architecture", "testing"):
+            code += re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL)
+    text = "\n".join(code)
+    words = set(re.findall(r"\w+", text))
+
+    def is_shown(name, member):
+        path, _, short = name.rpartition(".")
+        value = getattr(import_module(path), short)
+        if not member:
+            return not inspect.isclass(value) or f"{short}(" in text
+        is_data = member in getattr(value, "__struct_fields__", ())  # These are JSON keys too.
+        is_method = short in ("Client", "AsyncClient") and path == "gpujob"  # One for each command.
+        return is_data or is_method or not member[0].islower() or member in words
+
+    return {
+        name: {"": ""} | {m: call for m, call in members.items() if is_shown(name, m)}
+        for name, members in found.items()
+    }
+
+
 def read(text):
     lines = (line.split("; ") for line in text.splitlines())
     return {name: dict(member.partition(":")[::2] for member in rest) for name, *rest in lines}
 
 
 if __name__ == "__main__":
-    for name, members in surface().items():
+    for name, members in documented(surface()).items():
         print(
             name, *(f"{m}:{call}" if call or not m else m for m, call in members.items()), sep="; "
         )

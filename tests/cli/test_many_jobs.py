@@ -15,7 +15,6 @@ from gpujob.api.job import Job
 from gpujob.api.names import GPU, JOB_LABEL
 from gpujob.cli import main
 from gpujob.kube import NODES, PODS, Unreachable, connect
-from gpujob.sdk.insight import follow_overview, sum_usage
 from gpujob.sdk.insight.why import rivals
 from gpujob.sdk.jobs import listing
 from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, changes
@@ -41,7 +40,7 @@ class Desk:
             async with connect(kubeconfig=self.proxy.kubeconfig) as kube:
                 return await work(kube)
 
-        return self.client._worker.call(run())
+        return asyncio.run(run())
 
     def add(self, name, phase, spec=None, **status):
         async def work(kube):
@@ -157,18 +156,12 @@ def test_a_long_list_is_shown_before_it_has_been_read(desk, monkeypatch):
     rows = desk.gpujob("list").stdout.splitlines()
     assert [row.split()[0] for row in rows] == ["NAME", "a", "b", "c", "much-longer"]
 
-    async def first_part(kube):
-        async with aclosing(
-            listing.in_parts(kube, desk.namespace, None, listing.read_job)
-        ) as parts:
-            return await anext(parts)
-
     desk.proxy.clear()
-    assert [job.name for job in desk.call(first_part)] == ["a", "b"]
+    assert [row.name for row in next(desk.client.summaries_in_parts())] == ["a", "b"]
     assert desk.requests == {"list gpujobs": 1}
 
     parts = []
-    summed = desk.call(lambda kube: sum_usage(kube, namespace=desk.namespace, on_part=parts.append))
+    summed = desk.client.usage(on_part=parts.append)
     assert [len(usage.rows) for usage in (parts[0], summed)] == [2, 4]
 
 
@@ -177,8 +170,9 @@ def test_top_does_not_wait_for_a_long_list(desk, monkeypatch):
         desk.add(name, "Running")
     monkeypatch.setattr(listing, "FIRST_PART", 2)
 
-    async def work(kube):
-        real, may_go_on = kube.pages, asyncio.Event()
+    async def work():
+        client = gpujob.AsyncClient(kubeconfig=desk.proxy.kubeconfig, namespace=desk.namespace)
+        real, may_go_on = client.kube.pages, asyncio.Event()
 
         async def slow(resource, **options):
             async for page in real(
@@ -188,15 +182,15 @@ def test_top_does_not_wait_for_a_long_list(desk, monkeypatch):
                 if resource is GPUJOBS:
                     await may_go_on.wait()
 
-        kube.pages = slow
-        async with aclosing(follow_overview(kube, namespace=desk.namespace, early=True)) as views:
+        client.kube.pages = slow
+        async with client, aclosing(client.top(early=True)) as views:
             first = await anext(views)
             may_go_on.set()
             return first, await anext(view async for view in views if not view.caveats)
 
-    first, last = desk.call(work)
+    first, last = asyncio.run(work())
     assert (len(first.jobs), first.caveats) == (2, ("Still reading: 2 jobs so far.",))
-    assert len(last.jobs) == 3
+    assert (len(last.jobs), first.has_all_jobs, last.has_all_jobs) == (3, False, True)
 
 
 def test_among_many_jobs_why_finds_rivals_by_their_pods(desk, monkeypatch):

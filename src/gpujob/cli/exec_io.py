@@ -10,17 +10,14 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
-from gpujob.api.job import Job
-from gpujob.api.types.resource import GpuJob
-from gpujob.sdk.remote.commands import Stream
-from gpujob.sdk.remote.ranks import Rank
-from gpujob.sdk.text import printable
+from gpujob import GpuJob, Rank
+from gpujob.sdk import Job, printable
 
 _CHUNK = 64 * 1024
 _LONGEST_LINE = 1024 * 1024
 
 
-def write(stream: Stream, data: bytes) -> None:
+def write(stream: str, data: bytes) -> None:
     output = (sys.stdout if stream == "stdout" else sys.stderr).buffer
     output.write(data)
     output.flush()
@@ -86,12 +83,12 @@ class PrefixPrinter:
     def __init__(self, job: GpuJob) -> None:
         last = (Rank(task.name, task.replicas - 1, None) for task in Job(job).tasks.values())
         self._width = max(len(f"[{rank}]") for rank in last)
-        self._unfinished: dict[tuple[Rank, Stream], bytes] = {}
+        self._unfinished: dict[tuple[Rank, str], bytes] = {}
 
     def label(self, rank: Rank) -> str:
         return f"[{rank}]".ljust(self._width)
 
-    def print(self, rank: Rank, stream: Stream, data: bytes) -> None:
+    def print(self, rank: Rank, stream: str, data: bytes) -> None:
         *lines, rest = (self._unfinished.pop((rank, stream), b"") + data).split(b"\n")
         if len(rest) > _LONGEST_LINE:
             lines.append(rest)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import click
 
@@ -15,18 +15,15 @@ from gpujob.cli.parsing.options import (
     output_option,
     selector_option,
 )
-from gpujob.cli.printing.output import print_data
+from gpujob.cli.printing.output import print_data, qualified_name
 from gpujob.cli.printing.terminal import say, showing_warnings
 from gpujob.cli.session import check_choice, jobs_argument, read_files, with_client
-
-if TYPE_CHECKING:
-    from gpujob.sdk.client import JobRef
 
 T = TypeVar("T")
 
 _AT_ONCE = 16
 
-Act = Callable[["gpujob.AsyncClient", "JobRef"], Awaitable["gpujob.GpuJob | None"]]
+Act = Callable[["gpujob.AsyncClient", "str | gpujob.GpuJob"], Awaitable["gpujob.GpuJob | None"]]
 
 
 acts_on_jobs = combined(
@@ -52,18 +49,17 @@ def for_each(
     output: str | None,
     only: "Callable[[gpujob.GpuJob], bool] | None" = None,
 ) -> None:
-    """As with kubectl, one job's refusal does not keep the action from the others.
+    """Act on each chosen job, print that it is `done`, and exit with 1 if any refused.
 
-    `only` narrows the jobs that -l or --all choose.
+    As with kubectl, one job's refusal does not keep the action from the others. `only`
+    narrows the jobs that -l or --all choose.
     """
     import asyncio
-
-    from gpujob.api.names import GROUP, KIND
 
     check_choice(names, selector, all_namespaces)
     if sum(map(bool, (names, files, selector, everything))) != 1:
         raise click.UsageError("Say which jobs, with one of: names, -f, -l or --all.")
-    named: list[JobRef] = [*names, *read_files(files)] if files else [*names]
+    named: list[str | gpujob.GpuJob] = [*names, *read_files(files)] if files else [*names]
     changed: list[gpujob.GpuJob] = []
 
     async def work(client: "gpujob.AsyncClient") -> int:
@@ -72,7 +68,7 @@ def for_each(
             say("No jobs found.")
         turns = asyncio.Semaphore(_AT_ONCE)
 
-        async def one(job: "JobRef") -> "gpujob.GpuJob | None":
+        async def one(job: "str | gpujob.GpuJob") -> "gpujob.GpuJob | None":
             async with turns:
                 return await act(client, job)
 
@@ -89,7 +85,8 @@ def for_each(
                 if result and output:
                     changed.append(result)
                 elif result:
-                    print(f"{KIND.lower()}.{GROUP}/{result.name} {done}", flush=True)
+                    name = qualified_name(result.api_version, result.kind, result.name)
+                    print(f"{name} {done}", flush=True)
         finally:
             for task in tasks:
                 task.cancel()

@@ -8,9 +8,7 @@ from functools import partial
 
 import click
 
-from gpujob import KubeError
-from gpujob.api.names import SWEEP_LABEL
-from gpujob.api.types.resource import GpuJob
+from gpujob import AsyncClient, GpuJob, JobError, JobExists, KubeError
 from gpujob.cli.following.attach import Check, attach
 from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.cli.local_cluster import targeted
@@ -18,9 +16,7 @@ from gpujob.cli.parsing.options import given
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import with_client
-from gpujob.sdk.client import AsyncClient
-from gpujob.sdk.errors import JobError, JobExists
-from gpujob.sdk.logs import Selection
+from gpujob.sdk import SWEEP_LABEL
 
 _MOST_NAMED = 5
 
@@ -93,7 +89,7 @@ async def _follow(
     client: AsyncClient, jobs: Sequence[GpuJob], style: Style, check: Check | None = None
 ) -> int:
     printer = LogPrinter(jobs, prefix=style.prefix, folded=style.folded, following=True)
-    return await attach(client, jobs, printer, Selection(), check)
+    return await attach(client, jobs, printer, check)
 
 
 def _how_to_return(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> str:

@@ -1,79 +1,86 @@
 """The client for code that does not await: `AsyncClient`, on an event loop of its own."""
 
-import asyncio
 import builtins
 import functools
+import os
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Generator, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     contextmanager,
 )
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from gpujob.api.types.resource import GpuJob
-from gpujob.sdk.client import AsyncClient, JobRef
+from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.warn import on_behalf_of_the_caller
+from gpujob.sdk.jobs.reading import JobEvent, JobRef, Selector
+from gpujob.sdk.worker import Worker
+
+if TYPE_CHECKING:
+    from gpujob.sdk.insight import Description, Explanation, Overview, Progress, Summary, Usage
+    from gpujob.sdk.insight.view import AsyncLiveView
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Worker:
-    """Runs coroutines on another thread, since a notebook already has a loop running on ours."""
+class _Pool:
+    """One client's workers in one process.
+
+    Most calls share one. A call that runs the user's code, such as a callback, has a worker to
+    itself, so that this code may block, and may use the client from any thread.
+    """
 
     def __init__(self, client: AsyncClient) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, args=[client], name="gpujob", daemon=True)
-        self._thread.start()
-        self.is_closed = False
+        self._client = client
+        self._all: list[Worker] = []
+        self._idle: list[Worker] = []
+        self._shared: Worker | None = None
+        self._is_closed = False
+        self._lock = threading.RLock()
 
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
-        if self.is_closed:
-            work.close()
-            raise JobError("the client is closed")
-        with on_behalf_of_the_caller():
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+    def shared(self) -> Worker:
+        with self._lock:
+            self._shared = self._shared or self._new()
+            return self._shared
+
+    @contextmanager
+    def own(self) -> Iterator[Worker]:
+        with self._lock:
+            worker = self._idle.pop() if self._idle else self._new()
         try:
-            return future.result()
+            yield worker
         finally:
-            future.cancel()  # After Ctrl-C, the work must not carry on unseen.
-
-    def iterate(self, stream: AsyncGenerator[T]) -> Generator[T]:
-        """If the caller stops early, the loop closes the stream as soon as it is dropped."""
-        while step := self.call(_step(stream)):
-            yield step[0]
+            self._idle.append(worker)
 
     def close(self) -> None:
-        self.is_closed = True
-        self._loop.call_soon_threadsafe(self._closing.set)
-        if threading.current_thread() is not self._thread:  # Any thread may collect garbage.
-            self._thread.join()
+        with self._lock:
+            self._is_closed = True
+        for worker in self._all:  # All stop first, as one's callback may be waiting for another.
+            worker.stop()
+        for worker in self._all:
+            worker.join()
 
-    def _run(self, client: AsyncClient) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._closing.wait())
-            runner.run(_cancel_others())
-            runner.run(client.close())
-
-
-async def _step(stream: AsyncGenerator[T]) -> tuple[T] | None:
-    async for item in stream:
-        return (item,)
-    return None
+    def _new(self) -> Worker:
+        if self._is_closed:
+            raise JobError("the client is closed")
+        self._all.append(Worker(self._client._for_another_loop()))
+        return self._all[-1]
 
 
-async def _cancel_others() -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
+def _close(pools: dict[int, _Pool]) -> None:
+    if pool := pools.get(os.getpid()):  # A forked child leaves its parent's alone.
+        pool.close()
+
+
+def _is_users_code(argument: object) -> bool:
+    return callable(argument) or isinstance(argument, Iterator | AsyncIterable)
 
 
 def _blocking(
@@ -81,7 +88,8 @@ def _blocking(
 ) -> "Callable[Concatenate[Client, P], T]":
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._worker.call(method(self._client, *args, **kwargs))
+        with self._worker_for(*args, *kwargs.values()) as worker:
+            return worker.call(method(worker.client, *args, **kwargs))
 
     return call
 
@@ -91,10 +99,11 @@ def _iterating(
 ) -> "Callable[Concatenate[Client, P], Generator[T]]":
     @functools.wraps(method)
     def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
-        def items(stream: AsyncGenerator[T]) -> Generator[T]:  # It keeps the client open.
-            yield from self._worker.iterate(stream)
+        def items(client: Client, stream: AsyncGenerator[T]) -> Generator[T]:
+            yield from worker.iterate(stream)  # Holding `client` keeps it open meanwhile.
 
-        return items(method(self._client, *args, **kwargs))  # A wrong argument raises here.
+        worker = self._pool.shared()
+        return items(self, method(worker.client, *args, **kwargs))  # A wrong argument raises here.
 
     return iterate
 
@@ -105,20 +114,61 @@ def _entering(
     @contextmanager
     @functools.wraps(method)
     def enter(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
-        stack = AsyncExitStack()
-        try:
-            manager = method(self._client, *args, **kwargs)
-            yield self._worker.call(stack.enter_async_context(manager))
-        finally:
-            self._worker.call(stack.aclose())
+        worker = self._pool.shared()
+        with _entered(worker, method(worker.client, *args, **kwargs)) as value:
+            yield value
 
     return enter
 
 
-class Client:
-    """The jobs of the cluster that kubectl would use. Any thread may call it.
+@contextmanager
+def _entered(worker: Worker, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    stack = AsyncExitStack()
+    try:
+        yield worker.call(stack.enter_async_context(manager))
+    finally:
+        if not worker.refusal:  # As in a forked child, whose parent still uses it.
+            worker.call(stack.aclose())
 
-    Use it in a `with` block, or keep it: it closes when it is dropped.
+
+class LiveView:
+    """`AsyncLiveView` for code that does not await: `with client.live() as view`."""
+
+    def __init__(self, worker: Worker, view: "AsyncLiveView") -> None:
+        self._worker = worker
+        self._view = view
+
+    @property
+    def outage(self) -> str:
+        return self._view.outage
+
+    def changes(self) -> Generator[JobEvent]:
+        return self._worker.iterate(self._view.changes())
+
+    def summaries(self) -> "list[Summary]":
+        return self._worker.call(self._view.summaries())
+
+    def overview(self, *, early: bool = False) -> "Overview":
+        return self._worker.call(self._view.overview(early=early))
+
+    def why(self, job: JobRef) -> "Explanation":
+        return self._worker.call(self._view.why(job))
+
+    def describe(self, job: JobRef) -> "Description":
+        return self._worker.call(self._view.describe(job))
+
+    def usage(self, *, by: str = "job", since: str | timedelta | datetime | None = None) -> "Usage":
+        return self._worker.call(self._view.usage(by=by, since=since))
+
+    def progress(self, *jobs: JobRef, rank: int | None = None) -> "list[Progress]":
+        return self._worker.call(self._view.progress(*jobs, rank=rank))
+
+
+class Client:
+    """The jobs of the cluster that kubectl would use.
+
+    Use it in a `with` block, or keep it: it closes when it is dropped. It can be called from any
+    thread, from its own callbacks, in a forked child and from `atexit`.
     """
 
     def __init__(
@@ -129,8 +179,10 @@ class Client:
         namespace: str | None = None,
     ) -> None:
         self._client = AsyncClient(kubeconfig=kubeconfig, context=context, namespace=namespace)
-        self._worker = _Worker(self._client)
-        self._close = weakref.finalize(self, self._worker.close)
+        self._pools: dict[int, _Pool] = {}  # By process, since no thread survives a fork.
+        # It stays open at exit, when the user's own exit handlers may need it.
+        weakref.finalize(self, _close, self._pools).atexit = False
+        self._is_closed = False
 
     @property
     def namespace(self) -> str:
@@ -146,7 +198,33 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._close()
+        self._is_closed = True
+        _close(self._pools)
+
+    @property
+    def _pool(self) -> _Pool:
+        if self._is_closed:
+            raise JobError("the client is closed")
+        return self._pools.setdefault(os.getpid(), _Pool(self._client))
+
+    @contextmanager
+    def _worker_for(self, *arguments: object) -> Iterator[Worker]:
+        pool = self._pool
+        # A logging or warning handler may call the client on the shared worker's thread.
+        if any(map(_is_users_code, arguments)) or pool.shared().is_this_thread:
+            with pool.own() as worker:
+                yield worker
+        else:
+            yield pool.shared()
+
+    @contextmanager
+    @functools.wraps(AsyncClient.live, assigned=["__doc__"])
+    def live(
+        self, selector: Selector = None, *, all_namespaces: bool = False
+    ) -> Iterator[LiveView]:
+        worker = self._pool.shared()
+        with _entered(worker, worker.client.live(selector, all_namespaces=all_namespaces)) as view:
+            yield LiveView(worker, view)
 
     @overload
     def wait(self, job: JobRef, *, until: str = ..., timeout: float | None = ...) -> GpuJob: ...
@@ -156,7 +234,8 @@ class Client:
     ) -> builtins.list[GpuJob]: ...
     @functools.wraps(AsyncClient.wait)
     def wait(self, job: Any, **options: Any) -> Any:
-        return self._worker.call(self._client.wait(job, **options))
+        with self._worker_for(job) as worker:
+            return worker.call(worker.client.wait(job, **options))
 
     # Assigned one by one, so that a type checker sees each signature.
     submit = _blocking(AsyncClient.submit)
@@ -166,14 +245,19 @@ class Client:
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)
     list_documents = _blocking(AsyncClient.list_documents)
+    documents_in_parts = _iterating(AsyncClient.documents_in_parts)
     failures = _blocking(AsyncClient.failures)
     watch = _iterating(AsyncClient.watch)
     watch_all = _iterating(AsyncClient.watch_all)
+    wait_all = _iterating(AsyncClient.wait_all)
     logs = _iterating(AsyncClient.logs)
+    logs_all = _iterating(AsyncClient.logs_all)
 
     why = _blocking(AsyncClient.why)
     describe = _blocking(AsyncClient.describe)
+    describe_all = _iterating(AsyncClient.describe_all)
     summaries = _blocking(AsyncClient.summaries)
+    summaries_in_parts = _iterating(AsyncClient.summaries_in_parts)
     top = _iterating(AsyncClient.top)
     usage = _blocking(AsyncClient.usage)
     progress = _blocking(AsyncClient.progress)

@@ -1,6 +1,8 @@
 """Everything that a user does with jobs, for asyncio. `gpujob.sdk.blocking` wraps it."""
 
+import asyncio
 import builtins
+import copy
 import logging
 import os
 import re
@@ -18,21 +20,28 @@ from contextlib import aclosing, asynccontextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from gpujob import kube
+import msgspec
+
 from gpujob.api.model import Object
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure, Phase
-from gpujob.sdk import logs
+from gpujob.kube import Client as KubeClient
+from gpujob.kube import Conflict, NotFound
+from gpujob.kube.config import Config, load_config
+from gpujob.kube.transport import Transport
 from gpujob.sdk.arguments import checked_methods
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.jobs import actions, outcome, reading, waiting
+from gpujob.sdk.jobs import actions, listing, outcome, reading, waiting
 from gpujob.sdk.jobs.editing import Edit, Guard, edit_spec
-from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, Selector, Target, as_job, selector_text
+from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Selector, Target, as_job
+from gpujob.sdk.live import Informers
 from gpujob.sdk.logs import Gap, LogLine, Selection
+from gpujob.sdk.logs.jobs import follow_all, read_all
 from gpujob.sdk.logs.lines import KEPT_LINES
+from gpujob.sdk.logs.pods import list_pods_of
 from gpujob.sdk.logs.since import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
@@ -48,17 +57,23 @@ if TYPE_CHECKING:
         Summary,
         Usage,
     )
+    from gpujob.sdk.insight.progress.collect import ProgressReader
+    from gpujob.sdk.insight.view import AsyncLiveView
     from gpujob.sdk.jobs.submitting import Submitter
 
 logger = logging.getLogger(__name__)
 
-JobRef = str | GpuJob
-"""A name in the client's namespace, or a job that the client returned, and never its namesake."""
+T = TypeVar("T")
+
+_TOP_SECONDS = 1
 
 
 @checked_methods
 class AsyncClient:
     """The jobs of the cluster that kubectl would use: `async with AsyncClient() as client`."""
+
+    kube: KubeClient
+    """The connection, for objects other than jobs."""
 
     def __init__(
         self,
@@ -67,8 +82,7 @@ class AsyncClient:
         context: str | None = None,
         namespace: str | None = None,
     ) -> None:
-        self.kube = kube.connect(kubeconfig=kubeconfig, context=context)
-        """The connection, for objects other than jobs."""
+        self._connect(load_config(kubeconfig, context))
         self.namespace = namespace or self.kube.namespace
 
     async def __aenter__(self) -> Self:
@@ -78,6 +92,7 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        await self._informers.close()
         await self.kube.__aexit__()
 
     async def submit(
@@ -147,15 +162,28 @@ class AsyncClient:
         phase: Collection[str] = (),
     ) -> builtins.list[Object]:
         """As `list`, but as the server has them, with any fields newer than this program."""
-        if names and (selector or all_namespaces):
-            raise ValueError("names cannot go with a selector or all_namespaces")
+        scope = self._scope(selector, all_namespaces, names)
         if names:
             found = await reading.read_documents(self.kube, [*map(self._target, names)])
         else:
-            namespace = None if all_namespaces else self.namespace
-            found = await reading.list_documents(self.kube, namespace, selector)
+            found = await reading.list_documents(self.kube, scope.namespace, scope.labels)
         phases = [*map(outcome.parse_phase, phase)]
         return [job for job in found if not phases or outcome.listed_as(as_job(job)) in phases]
+
+    async def documents_in_parts(
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+        phase: Collection[str] = (),
+    ) -> AsyncGenerator[builtins.list[Object]]:
+        """As `list_documents`, some hundreds at a time. The first come before the rest are read."""
+        scope, size = self._scope(selector, all_namespaces, names), listing.FIRST_PART
+        async with aclosing(self._in_parts(msgspec.Raw.copy, scope, names, phase)) as parts:
+            async for part in parts:
+                for start in range(0, len(part), size):  # A dict is far larger than its JSON.
+                    yield [msgspec.json.decode(job) for job in part[start : start + size]]
 
     async def failures(self, job: JobRef) -> tuple[Failure, ...]:
         """The first cause of each of the job's latest incidents, newest last."""
@@ -164,20 +192,33 @@ class AsyncClient:
 
     async def why(self, job: JobRef) -> "Explanation":
         """Why the job waits, failed or is silent, with live numbers and the next step."""
-        from gpujob.sdk import insight  # Here and below: most commands never need it.
+        from gpujob.sdk.insight import reads  # Here and below: most commands never need reports.
+        from gpujob.sdk.insight.why.explanation import explain
 
-        found = await self.get(job)
-        return await insight.explain(self.kube, found.name, namespace=found.namespace)
+        return await explain(self.kube, await self.get(job), partial(reads.cluster_use, self.kube))
 
     async def describe(self, job: JobRef) -> "Description":
         """The job with its attempts, the state of each rank, and its GPU time so far."""
-        from gpujob.sdk import insight
-
-        target = self._target(job)
-        found = await insight.describe(self.kube, target.name, namespace=target.namespace)
-        if target.uid not in ("", found.job.uid):
-            raise target.missing()
+        [found] = [description async for description in self.describe_all(names=[job])]
         return found
+
+    async def describe_all(
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+    ) -> "AsyncGenerator[Description]":
+        """As `describe`, for the jobs that `list` would return, with few requests however many."""
+        from gpujob.sdk.insight.reports.description import describe_all
+
+        scope = self._scope(selector, all_namespaces, names)
+        # So few come first that their pods can be asked for by name.
+        parts = self._in_parts(reading.read_job, scope, names, first=reading.MOST_NAMES)
+        async with aclosing(parts):
+            async for jobs in parts:
+                async for description in describe_all(self.kube, jobs):
+                    yield description
 
     async def summaries(
         self,
@@ -188,23 +229,49 @@ class AsyncClient:
         phase: Collection[str] = (),
     ) -> "builtins.list[Summary]":
         """The rows of `gpujob list`: each job with the reason why it waits or ended."""
-        from gpujob.sdk import insight
+        parts = self.summaries_in_parts(
+            selector, all_namespaces=all_namespaces, names=names, phase=phase
+        )
+        return [row async for part in parts for row in part]
 
-        if not (names or phase):
-            return await insight.summarize(self.kube, **self._scope(selector, all_namespaces))
-        jobs = await self.list(selector, all_namespaces=all_namespaces, names=names, phase=phase)
-        return [*map(insight.summary_of, jobs)]
+    async def summaries_in_parts(
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+        phase: Collection[str] = (),
+    ) -> "AsyncGenerator[builtins.list[Summary]]":
+        """As `summaries`, some hundreds at a time. The first come before the rest are read."""
+        from gpujob.sdk.insight.reports.summaries import read_summary
+
+        scope, size = self._scope(selector, all_namespaces, names), listing.FIRST_PART
+        async with aclosing(self._in_parts(read_summary, scope, names, phase)) as parts:
+            async for part in parts:
+                for start in range(0, len(part), size):
+                    yield part[start : start + size]
+
+    def live(self, selector: Selector = None, *, all_namespaces: bool = False) -> "AsyncLiveView":
+        """A view of these jobs that watches keep up to date, for the length of a `with` block.
+
+        All the views and streams of one client share their watches.
+        """
+        from gpujob.sdk.insight.view import AsyncLiveView
+
+        scope, progress = self._scope(selector, all_namespaces), self._progress_reader()
+        return AsyncLiveView(self.kube, self._informers, progress, scope, self.namespace)
 
     async def top(
-        self, selector: Selector = None, *, all_namespaces: bool = False
+        self, selector: Selector = None, *, all_namespaces: bool = False, early: bool = False
     ) -> "AsyncGenerator[Overview]":
-        """Jobs, and the GPUs in use on each node: at once, and then every second."""
-        from gpujob.sdk import insight
+        """Jobs, and the GPUs in use on each node: at once, and then every second.
 
-        overviews = insight.follow_overview(self.kube, **self._scope(selector, all_namespaces))
-        async with aclosing(overviews):
-            async for overview in overviews:
-                yield overview
+        With `early`, the first comes before the end of a long list of jobs, and says so.
+        """
+        async with self.live(selector, all_namespaces=all_namespaces) as view:
+            while True:
+                yield await view.overview(early=early)
+                await asyncio.sleep(_TOP_SECONDS)
 
     async def usage(
         self,
@@ -213,40 +280,50 @@ class AsyncClient:
         all_namespaces: bool = False,
         by: str = "job",
         since: str | timedelta | datetime | None = None,
+        on_part: Callable[["Usage"], object] | None = None,
     ) -> "Usage":
         """GPU-hours, useful and lost, by `job`, `namespace` or `label:KEY`.
 
         `since`, a time or a length such as `7d`, leaves out the jobs that had stopped by then.
+        During a long list, `on_part` now and then gets the sums of the jobs read so far.
         """
-        from gpujob.sdk import insight
+        from gpujob.sdk.insight.reports.usage import sum_usage
 
         start = None if since is None else moment(since)
-        scope = self._scope(selector, all_namespaces)
-        return await insight.sum_usage(self.kube, by=by, since=start, **scope)
+        return await sum_usage(self.kube, self._scope(selector, all_namespaces), by, start, on_part)
 
     async def progress(
-        self, *jobs: JobRef, rank: int | None = None, tail: int | None = KEPT_LINES
+        self,
+        *jobs: JobRef,
+        selector: Selector = None,
+        all_namespaces: bool = False,
+        rank: int | None = None,
+        tail: int | None = KEPT_LINES,
+        on_part: Callable[[builtins.list["Progress"]], object] | None = None,
     ) -> "builtins.list[Progress]":
-        """For each job: the step, the time left and the metrics in its log's last `tail` lines."""
-        from gpujob.sdk import insight
+        """For each job: the step, the time left and the metrics in its log's last `tail` lines.
 
-        found = await self.list(names=jobs) if jobs else []
-        return await insight.read_progress(self.kube, found, rank=rank, tail=tail)
+        Unless `tail` is lowered, a later call reads only what the logs have gained. Before a long
+        read, `on_part` gets what the very last lines say.
+        """
+        if not (jobs or selector or all_namespaces):
+            return []
+        found = await self.list(selector, all_namespaces=all_namespaces, names=jobs)
+        pods = await list_pods_of(self.kube, found)
+        return await self._progress_reader().read(found, pods, rank, tail, on_part)
 
     async def doctor(self) -> "builtins.list[Check]":
         """Check the CRD, the controller, permissions, GPUs, gangs and what jobs need here."""
-        from gpujob.sdk import insight
+        from gpujob.sdk.insight.doctor.collect import check_cluster
 
-        return await insight.check_cluster(self.kube, namespace=self.namespace)
+        return await check_cluster(self.kube, self.namespace)
 
     async def watch_all(
         self, selector: Selector = None, *, all_namespaces: bool = False
     ) -> AsyncGenerator[JobEvent]:
         """A list of the jobs and then each change, without end. It lists again if it must."""
-        namespace = None if all_namespaces else self.namespace
-        async with aclosing(
-            reading.events(self.kube, namespace, selector_text(selector))
-        ) as events:
+        scope = self._scope(selector, all_namespaces)
+        async with aclosing(self._informers.job_events(scope)) as events:
             async for event in events:
                 yield event
 
@@ -280,10 +357,32 @@ class AsyncClient:
         """
         goal, wanted = outcome.parse_phase(until), job if isinstance(job, list) else [job]
         found = await self.list(names=wanted) if wanted else []
-        endings = await waiting.wait_for_all(self.kube, found, goal, timeout)
-        for error in filter(None, (error for _, error in endings)):
+        events = waiting.wait_for_all(self.kube, found, goal, timeout)
+        last = {event.job.uid: event async for event in events if event.job}
+        for error in filter(None, (event.error for event in last.values())):
             raise error
-        return [last for last, _ in endings] if isinstance(job, list) else endings[0][0]
+        found = [last[each.uid].job or each for each in found]
+        return found if isinstance(job, list) else found[0]
+
+    async def wait_all(
+        self,
+        selector: Selector = None,
+        *,
+        all_namespaces: bool = False,
+        names: Collection[JobRef] = (),
+        until: Phase | str = Phase.SUCCEEDED,
+        timeout: float | None = None,
+    ) -> AsyncGenerator[JobEvent]:
+        """Wait for the jobs that `list` would return, and yield what becomes of each.
+
+        A job has a Waiting event for each version, and ends with Reached, or with Missed and the
+        `error` that `wait` would raise.
+        """
+        goal = outcome.parse_phase(until)
+        found = await self.list(selector, all_namespaces=all_namespaces, names=names)
+        async with aclosing(waiting.wait_for_all(self.kube, found, goal, timeout)) as events:
+            async for event in events:
+                yield event
 
     async def logs(
         self,
@@ -299,24 +398,67 @@ class AsyncClient:
         previous: bool = False,
     ) -> AsyncGenerator[LogLine]:
         """The lines of all the job's pods. With `follow`, of every attempt until it is over."""
-        found = await self.get(job)
+        items = self.logs_all(
+            [await self.get(job)],
+            follow=follow,
+            tasks=tasks,
+            ranks=ranks,
+            pattern=pattern,
+            tail=tail,
+            since=since,
+            attempt=attempt,
+            previous=previous,
+        )
+        async with aclosing(items):
+            async for item in items:
+                match item:
+                    case builtins.list():
+                        for line in item:
+                            yield line
+                    case Gap():
+                        logger.warning("%s", item)
+                    case JobEvent("Deleted", GpuJob() as deleted):
+                        raise self._target(deleted).missing()
+
+    async def logs_all(
+        self,
+        jobs: Sequence[GpuJob],
+        *,
+        follow: bool = False,
+        tasks: Collection[str] = (),
+        ranks: Collection[int] = (),
+        pattern: str | re.Pattern[str] | None = None,
+        tail: int | None = None,
+        since: str | timedelta | datetime | None = None,
+        attempt: int | None = None,
+        previous: bool = False,
+        redraws: bool = False,
+    ) -> AsyncGenerator[builtins.list[LogLine] | Gap | JobEvent]:
+        """As `logs`, for jobs that `list` or `submit` has just returned.
+
+        It yields batches of lines, and a `Gap` for what cannot be read. Each job's lines end with a
+        Listed event. With `follow`, they are mixed with Changed events until one shows that the
+        job is over, or until Deleted. With `redraws`, every state of a progress bar is a line.
+        """
         selection = Selection(
             tasks,
             ranks,
             re.compile(pattern) if pattern else None,
             tail,
+            redraws and follow,
             since=None if since is None else moment(since),
             attempt=attempt,
             previous=previous,
         )
-        selection.check([found], follow=follow)
-        read = logs.follow if follow else logs.snapshot
-        async with aclosing(read(self.kube, found, selection)) as items:
+        if not (unique := [*{job.uid: job for job in jobs}.values()]):
+            return
+        if not all(job.uid for job in unique):
+            raise JobError("logs_all needs stored jobs; use those that `submit` or `list` returned")
+        selection.check(unique, follow=follow)
+        read = follow_all if follow else read_all
+        async with aclosing(read(self.kube, unique, selection)) as items:
             async for item in items:
-                if isinstance(item, LogLine):
-                    yield item
-                elif isinstance(item, Gap):
-                    logger.warning("%s", item)
+                yield item
 
     async def exec(
         self,
@@ -439,10 +581,10 @@ class AsyncClient:
             await self.kube.delete(
                 GPUJOBS, target.name, namespace=target.namespace, uid=target.uid or None
             )
-        except kube.NotFound as error:
+        except NotFound as error:
             unserved = reading.is_unserved(error)
             raise (reading.not_installed() if unserved else target.missing()) from None
-        except kube.Conflict:
+        except Conflict:
             raise target.missing() from None
 
     async def install(
@@ -459,6 +601,43 @@ class AsyncClient:
 
         await install(self.kube, values, namespace, on_apply)
 
+    def _connect(self, config: Config) -> None:
+        self._config = config
+        self.kube = KubeClient(Transport(config), config.cluster.server, config.namespace)
+        self._informers = Informers(self.kube)
+        self._progress: ProgressReader | None = None
+
+    def _for_another_loop(self) -> Self:
+        """A client that shares no connection, for the same cluster whatever kubeconfig says now."""
+        twin = copy.copy(self)
+        twin._connect(self._config)
+        return twin
+
+    def _progress_reader(self) -> "ProgressReader":
+        from gpujob.sdk.insight.progress.collect import ProgressReader
+
+        self._progress = self._progress or ProgressReader(self.kube)
+        return self._progress
+
+    async def _in_parts(
+        self,
+        read: Callable[[msgspec.Raw], T],
+        scope: Scope,
+        names: Collection[JobRef],
+        phase: Collection[str] = (),
+        first: int | None = None,
+    ) -> AsyncGenerator[builtins.list[T]]:
+        """The named jobs in one part, or else the scope's as `listing.in_parts` gives them."""
+        if names:
+            named = await self.list_documents(names=names, phase=phase)
+            yield [read(msgspec.Raw(msgspec.json.encode(job))) for job in named]
+            return
+        phases = [*map(outcome.parse_phase, phase)]
+        parts = listing.in_parts(self.kube, scope, read, phases=phases, first=first)
+        async with aclosing(parts):
+            async for part in parts:
+                yield part
+
     def _submitter(self, replace: bool) -> "Submitter":
         from gpujob.sdk.jobs.submitting import (
             Submitter,  # Only submitting needs YAML and the plugins.
@@ -466,12 +645,12 @@ class AsyncClient:
 
         return Submitter(self.kube, self.namespace, replace)
 
-    def _scope(self, selector: Selector, all_namespaces: bool) -> dict[str, Any]:
-        return {
-            "namespace": self.namespace,
-            "all_namespaces": all_namespaces,
-            "selector": selector_text(selector),
-        }
+    def _scope(
+        self, selector: Selector, all_namespaces: bool, names: Collection[JobRef] = ()
+    ) -> Scope:
+        if names and (selector or all_namespaces):
+            raise ValueError("names cannot go with a selector or all_namespaces")
+        return Scope(None if all_namespaces else self.namespace, reading.selector_text(selector))
 
     async def _edit(
         self, job: JobRef, edit: Edit, *, repeatable: bool = True, check: Guard | None = None
@@ -485,8 +664,4 @@ class AsyncClient:
         return partial(check_edit, self.kube, force=force)
 
     def _target(self, job: JobRef) -> Target:
-        if isinstance(job, str):
-            return Target(self.namespace, job)
-        if not job.name:
-            raise JobError("this job has no name yet; use the one that `submit` returned")
-        return Target(job.namespace or self.namespace, job.name, job.uid)
+        return Target.of(job, self.namespace)

@@ -4,14 +4,25 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import get_args
 
 from gpujob.api.model import Object
+from gpujob.api.validation.plugin_names import BUILT_IN
 from gpujob.files import read_mapping
+from gpujob.gang import BACKENDS
 from gpujob.install import Values, objects, read_values
+from gpujob.install.values import Kind
 from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.warn import warn
+
+GANGS = ("auto", *BACKENDS)
+"""The values of the controller's `gang`."""
+KINDS: tuple[str, ...] = get_args(Kind)
+"""The kinds of job that a controller can serve."""
+PLUGINS = tuple(BUILT_IN)
+"""The plugins that every controller has."""
 
 _NAMESPACE = "gpujob-system"
 _FIELD_MANAGER = "gpujob-install"
@@ -61,7 +72,7 @@ def _objects(values: Values, namespace: str | None) -> list[Object]:
 
 
 async def _until_established(client: Client, definition: Object) -> None:
-    """So that a job can be submitted as soon as the call returns."""
+    """Wait until the CRD is served, so that a job can be submitted as soon as `install` returns."""
     name = definition["metadata"]["name"]
     for _ in range(_ESTABLISH_SECONDS * 10):
         conditions = definition.get("status", {}).get("conditions") or ()

@@ -1,14 +1,11 @@
 """`gpujob delete`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import gpujob
 from gpujob.cli.for_each import acts_on_jobs, for_each
-
-if TYPE_CHECKING:
-    from gpujob.sdk.client import JobRef
 
 
 @click.command()
@@ -19,13 +16,15 @@ if TYPE_CHECKING:
 @acts_on_jobs
 def delete(ignore_not_found: bool, finished: bool, **choice: Any) -> None:
     """Delete jobs, with their pods and logs."""
-    from gpujob.sdk.jobs.outcome import is_finished
+    from gpujob.sdk import is_finished
 
     if finished and (choice["names"] or choice["files"]):
         raise click.UsageError("--finished chooses the jobs itself. Narrow it with -l.")
     choice["everything"] |= finished and choice["selector"] is None
 
-    async def act(client: "gpujob.AsyncClient", job: "JobRef") -> "gpujob.GpuJob | None":
+    async def act(
+        client: "gpujob.AsyncClient", job: "str | gpujob.GpuJob"
+    ) -> "gpujob.GpuJob | None":
         try:
             found = job if isinstance(job, gpujob.GpuJob) and job.uid else await client.get(job)
             await client.delete(found)

@@ -1,6 +1,6 @@
 """`gpujob describe`."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -42,7 +42,9 @@ def describe(
 
     async def work(client: "gpujob.AsyncClient") -> None:
         console, shown = terminal(), 0
-        async for found in _descriptions(client, names, selector, all_namespaces):
+        async for found in client.describe_all(
+            selector, all_namespaces=all_namespaces, names=names
+        ):
             if output:
                 kept.append(found)
                 continue
@@ -56,21 +58,3 @@ def describe(
     with_client(work)
     if output:
         print_data([kept[0] if len(names) == 1 else {"items": kept}], output)
-
-
-async def _descriptions(
-    client: "gpujob.AsyncClient", names: Sequence[str], selector: str | None, all_namespaces: bool
-) -> "AsyncIterator[Description]":
-    from gpujob.sdk.insight import describe_all
-    from gpujob.sdk.jobs.listing import in_parts, read_job
-    from gpujob.sdk.jobs.reading import MOST_NAMES
-
-    if names:
-        async for found in describe_all(client.kube, await client.list(names=names)):
-            yield found
-        return
-    namespace = None if all_namespaces else client.namespace
-    # So few come first that their pods can be asked for by name.
-    async for jobs in in_parts(client.kube, namespace, selector, read_job, first=MOST_NAMES):
-        async for found in describe_all(client.kube, jobs):
-            yield found

@@ -1,7 +1,9 @@
 """`gpujob logs`: the output of all of a job's pods, merged."""
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,8 +15,6 @@ from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 
 if TYPE_CHECKING:
     from gpujob.cli.following.log_printer import LogPrinter
-    from gpujob.sdk.logs import Selection
-    from gpujob.sdk.logs.pods import LoggingPod
 
 _RANKS = re.compile(r"[0-9]{1,6}(-[0-9]{1,6})?(,[0-9]{1,6}(-[0-9]{1,6})?)*")
 
@@ -22,7 +22,7 @@ _RANKS = re.compile(r"[0-9]{1,6}(-[0-9]{1,6})?(,[0-9]{1,6}(-[0-9]{1,6})?)*")
 def _parse_ranks(
     _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
 ) -> set[int]:
-    from gpujob.api.units import parse_indexes
+    from gpujob.sdk import parse_indexes
 
     for value in values:
         if not _RANKS.fullmatch(value) or not all(map(parse_indexes, value.split(","))):
@@ -122,67 +122,59 @@ def logs(
 
     from gpujob.cli.following.attach import attach
     from gpujob.cli.following.log_printer import LogPrinter
-    from gpujob.sdk.logs import Selection
-    from gpujob.sdk.logs.pods import list_pods_of
-    from gpujob.sdk.logs.since import moment
 
-    selection = Selection(
-        tasks,
-        ranks,
-        pattern,
-        None if tail < 0 else tail,
-        since=None if since is None else moment(since),
-        attempt=attempt,
-        previous=previous,
-    )
+    filters: dict[str, Any] = {
+        "tasks": tasks,
+        "ranks": ranks,
+        "pattern": pattern,
+        "tail": None if tail < 0 else tail,
+        "since": since,
+        "attempt": attempt,
+        "previous": previous,
+    }
 
     async def work(client: "gpujob.AsyncClient") -> None:
         jobs = await chosen_jobs(client, names, selector, all_namespaces)
         if not jobs:
             say("No jobs found.")
             return
-        selection.check(jobs, follow=follow)
         printer = LogPrinter(
             jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold, following=follow
         )
         if follow:
-            await attach(client, jobs, printer, selection)
-        else:
-            pods = await list_pods_of(client.kube, jobs)
-            for job in jobs:
-                await _print_so_far(client, job, pods[job.uid], printer, selection)
+            await attach(client, jobs, printer, **filters)
+            return
+        async with aclosing(client.logs_all(jobs, **filters)) as items:
+            await _print_so_far(items, printer, is_latest=attempt is None and not previous)
 
     with_client(work)
 
 
 async def _print_so_far(
-    client: "gpujob.AsyncClient",
-    job: "gpujob.GpuJob",
-    pods: "list[LoggingPod]",
+    items: "AsyncIterator[list[gpujob.LogLine] | gpujob.Gap | gpujob.JobEvent]",
     printer: "LogPrinter",
-    selection: "Selection",
+    *,
+    is_latest: bool,
 ) -> None:
-    from contextlib import aclosing
+    from gpujob.sdk import printable, state
 
-    from gpujob.sdk.jobs import outcome
-    from gpujob.sdk.logs import Gap, snapshot
-    from gpujob.sdk.text import printable
-
-    silent, attempt = True, None
-    async with aclosing(snapshot(client.kube, job, selection, pods)) as items:
-        async for item in items:
-            if isinstance(item, Gap):
-                printer.flush()
-                warn(item)
-            else:
+    attempt: int | None = None  # The latest that the current job has printed a line of.
+    async for item in items:
+        if isinstance(item, list):
+            for line in item:
                 # Pods that restart in place hold several attempts, which would read as one.
-                if attempt is not None and item.source.attempt > attempt:
+                if attempt is not None and line.source.attempt > attempt:
                     printer.flush()
-                    say(f"{job.name} restarted: attempt {item.source.attempt}")
-                silent, attempt = False, max(attempt or 0, item.source.attempt)
-                printer.print(item)
-    printer.flush()
-    if silent:
-        say(printable(f"No lines to show. {job.name} is {outcome.state(job)}"))
-        if job.status and job.status.attempt and selection.attempt_of(job) is None:
-            say("For the attempt before this one, add --previous.")
+                    say(f"{line.source.job} restarted: attempt {line.source.attempt}")
+                attempt = max(attempt or 0, line.source.attempt)
+                printer.print(line)
+            continue
+        printer.flush()
+        if isinstance(item, gpujob.Gap):
+            warn(item)
+        elif job := item.job:
+            if attempt is None:
+                say(printable(f"No lines to show. {job.name} is {state(job)}"))
+                if job.status and job.status.attempt and is_latest:
+                    say("For the attempt before this one, add --previous.")
+            attempt = None

@@ -11,7 +11,7 @@ from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import job_argument, with_client
 
 if TYPE_CHECKING:
-    from gpujob.sdk.client import AsyncClient
+    from gpujob import AsyncClient
 
 _PORTS = re.compile(r"(?:([0-9]{0,5}):)?([0-9]{1,5})")
 
@@ -42,8 +42,7 @@ def port_forward(name: str, ports: list[tuple[int, int]], **where: Any) -> None:
 
     It runs until Ctrl-C or the end of the job. :PORT takes any free local port.
     """
-    from gpujob.sdk.jobs import outcome
-    from gpujob.sdk.text import printable
+    from gpujob.sdk import printable, state
 
     async def work(client: "AsyncClient") -> None:
         job = latest = await client.get(name)
@@ -56,7 +55,7 @@ def port_forward(name: str, ports: list[tuple[int, int]], **where: Any) -> None:
                 click.echo(f"Forwarding from {host}:{forward.local_port} -> {forward.rank}:{port}")
             async for version in client.watch(job):
                 if version.status and latest.status and version.status.phase != latest.status.phase:
-                    say(printable(f"{name} is {outcome.state(version)}"))
+                    say(printable(f"{name} is {state(version)}"))
                 latest = version
 
     with showing_warnings():

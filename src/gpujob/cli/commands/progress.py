@@ -14,7 +14,7 @@ from gpujob.cli.parsing.options import (
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.reports import none_found, show_screen
 from gpujob.cli.printing.terminal import say
-from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
+from gpujob.cli.session import check_choice, jobs_argument, with_client
 
 
 @click.command()
@@ -23,7 +23,9 @@ from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 @click.option(
     "--tail",
     type=click.IntRange(min=-1),
-    help="Read only this many last lines of a log, or with -1 all.  [default: 100000]",
+    default=100_000,
+    show_default=True,
+    help="Read only this many last lines of a log, or with -1 all.",
 )
 @selector_option
 @all_namespaces_option
@@ -32,7 +34,7 @@ from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
 def progress(
     names: tuple[str, ...],
     rank: int | None,
-    tail: int | None,
+    tail: int,
     selector: str | None,
     all_namespaces: bool,
     output: str | None,
@@ -48,33 +50,30 @@ def progress(
     """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
+    check_choice(names, selector, all_namespaces)
 
     from gpujob.cli.screens.layout import can_redraw, terminal
     from gpujob.cli.screens.live import previews
     from gpujob.cli.screens.progress import progress_screen, write_csv
-    from gpujob.sdk.insight import Progress, read_progress
-    from gpujob.sdk.insight.formatting import count
-    from gpujob.sdk.logs.lines import KEPT_LINES
-
-    lines = KEPT_LINES if tail is None else tail
+    from gpujob.sdk.insight import Progress, count
 
     async def read(client: "gpujob.AsyncClient") -> list[Progress]:
-        if not (jobs := await chosen_jobs(client, names, selector, all_namespaces)):
-            none_found(client, all_namespaces)
         with previews(console := terminal()) as preview:
 
-            def show_glance(found: list[Progress]) -> None:
-                preview(
-                    progress_screen(found, console.width), "From the last lines. Still reading."
-                )
+            def show_part(part: list[Progress]) -> None:
+                preview(progress_screen(part, console.width), "From the last lines. Still reading.")
 
-            return await read_progress(
-                client.kube,
-                jobs,
+            found = await client.progress(
+                *names,
+                selector=selector,
+                all_namespaces=all_namespaces,
                 rank=rank,
-                tail=None if lines < 0 else lines,
-                on_glance=show_glance if not output and can_redraw(console) else None,
+                tail=None if tail < 0 else tail,
+                on_part=show_part if not output and can_redraw(console) else None,
             )
+        if not found:
+            none_found(client, all_namespaces)
+        return found
 
     found = with_client(read)
     if output == "csv":
@@ -84,4 +83,4 @@ def progress(
     elif found:
         show_screen(lambda width: progress_screen(found, width))
     if any(job.is_cut for job in found):
-        say(f"It read only the last {count(lines, 'line')} of a log. For all, add --tail=-1.")
+        say(f"It read only the last {count(tail, 'line')} of a log. For all, add --tail=-1.")

@@ -41,7 +41,6 @@ def top(all_namespaces: bool, selector: str | None, once: bool, output: str | No
     from gpujob.cli.screens.layout import can_redraw, terminal
     from gpujob.cli.screens.live import keep_showing
     from gpujob.cli.screens.top import top_screen
-    from gpujob.sdk.insight import follow_overview
 
     def draw(overview: "Overview", width: int | None, height: int | None) -> "Iterable[Text]":
         return top_screen(overview, width, height, namespaces=all_namespaces)
@@ -49,13 +48,7 @@ def top(all_namespaces: bool, selector: str | None, once: bool, output: str | No
     async def watch(client: "gpujob.AsyncClient") -> None:
         console = terminal()
         is_live = not output and not once and can_redraw(console)
-        overviews = follow_overview(
-            client.kube,
-            namespace=client.namespace,
-            all_namespaces=all_namespaces,
-            selector=selector,
-            early=is_live,
-        )
+        overviews = client.top(selector, all_namespaces=all_namespaces, early=is_live)
         async with aclosing(overviews):
             if is_live:
                 await keep_showing(console, overviews, draw)

@@ -53,8 +53,7 @@ def usage(
     from gpujob.cli.screens.layout import can_redraw, terminal
     from gpujob.cli.screens.live import previews
     from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
-    from gpujob.sdk.insight import Usage, sum_usage
-    from gpujob.sdk.logs.since import moment
+    from gpujob.sdk.insight import Usage
 
     async def read(client: "gpujob.AsyncClient") -> Usage:
         with previews(console := terminal()) as preview:
@@ -68,14 +67,9 @@ def usage(
                     note = f"The costliest after {jobs:,} jobs. Still reading."
                     preview(islice(table, 1 + len(rows)), note)  # With no total.
 
-            summed = await sum_usage(
-                client.kube,
-                by=by,
-                namespace=client.namespace,
-                all_namespaces=all_namespaces,
-                selector=selector,
-                since=None if since is None else moment(since),
-                on_part=show_part if not output and can_redraw(console) else None,
+            on_part = show_part if not output and can_redraw(console) else None
+            summed = await client.usage(
+                selector, all_namespaces=all_namespaces, by=by, since=since, on_part=on_part
             )
         if not summed.rows:
             none_found(client, all_namespaces)

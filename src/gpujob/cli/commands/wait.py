@@ -5,6 +5,7 @@ import sys
 import click
 
 import gpujob
+from gpujob import sdk
 from gpujob.cli.parsing.options import (
     Seconds,
     all_namespaces_option,
@@ -14,7 +15,7 @@ from gpujob.cli.parsing.options import (
 )
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import say
-from gpujob.cli.session import chosen_jobs, jobs_argument, with_client
+from gpujob.cli.session import check_choice, jobs_argument, with_client
 
 _TIMED_OUT = 124  # As with timeout(1).
 _GOALS = ("Succeeded", "Running", "Pending", "Suspended", "Aborted", "Terminated", "Failed")
@@ -51,48 +52,61 @@ def wait(
     """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
+    check_choice(names, selector, all_namespaces)
 
     import asyncio
 
-    from gpujob.api.types.resource import GpuJob
-    from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
-    from gpujob.sdk.jobs import outcome
-    from gpujob.sdk.jobs.waiting import Ending, wait_for_all
-    from gpujob.sdk.text import printable
+    report = _Report(goal, names_successes=not output)
 
-    awaited: dict[str, GpuJob] = {}
-    exit_codes: list[int] = []
+    async def work(client: "gpujob.AsyncClient") -> None:
+        async for event in client.wait_all(
+            selector, all_namespaces=all_namespaces, names=names, until=goal, timeout=timeout
+        ):
+            if not report.latest:
+                asyncio.get_running_loop().call_later(_QUIET_SECONDS, report.say_what_for)
+            if event.job and event.type == "Waiting":
+                report.still_waiting(event.job)
+            elif event.job:
+                report.ended(event.job, event.error)
 
-    def on_version(job: GpuJob) -> None:
-        earlier, awaited[job.uid] = awaited.get(job.uid), job
-        if outcome.is_suspended(job) and not (earlier and outcome.is_suspended(earlier)):
-            say(f"{job.name} is Suspended. Waiting until it is resumed, and then {goal}.")
+    with_client(work)
+    if not report.latest:
+        raise click.ClickException(f"no job matches {selector}")
+    if output:
+        print_data(report.latest.values(), output)
+    sys.exit(report.exit_code)
 
-    def on_ending(job: GpuJob, error: JobError | None) -> None:
-        awaited.pop(job.uid, None)
+
+class _Report:
+    """Tells the user how the wait goes, and keeps what the command ends with."""
+
+    def __init__(self, goal: str, *, names_successes: bool) -> None:
+        self.latest: dict[str, gpujob.GpuJob] = {}
+        self.exit_code = 0
+        self._goal = goal
+        self._names_successes = names_successes
+        self._awaited: dict[str, gpujob.GpuJob] = {}
+
+    def still_waiting(self, job: "gpujob.GpuJob") -> None:
+        earlier = self._awaited.get(job.uid)
+        self.latest[job.uid] = self._awaited[job.uid] = job
+        if sdk.is_suspended(job) and not (earlier and sdk.is_suspended(earlier)):
+            say(f"{job.name} is Suspended. Waiting until it is resumed, and then {self._goal}.")
+
+    def ended(self, job: "gpujob.GpuJob", error: "gpujob.JobError | None") -> None:
+        self.latest[job.uid] = job
+        self._awaited.pop(job.uid, None)
         if error:
             say(f"Error: {error}")
-            otherwise = _TIMED_OUT if isinstance(error, WaitTimeout) else 1
-            exit_codes.append(error.exit_code if isinstance(error, JobFailed) else otherwise)
-        elif not output:
-            click.echo(f"{job.name} is {goal if outcome.is_in(job, goal) else 'Succeeded'}")
+            code = _TIMED_OUT if isinstance(error, gpujob.WaitTimeout) else 1
+            code = error.exit_code if isinstance(error, gpujob.JobFailed) else code
+            self.exit_code = self.exit_code or code
+        elif self._names_successes:
+            has_succeeded = job.status and job.status.phase is gpujob.Phase.SUCCEEDED
+            click.echo(f"{job.name} is {'Succeeded' if has_succeeded else self._goal}")
 
-    def say_what_for() -> None:
-        if active := [job for job in awaited.values() if not outcome.is_suspended(job)]:
+    def say_what_for(self) -> None:
+        if active := [job for job in self._awaited.values() if not sdk.is_suspended(job)]:
             first, others = active[0], f" and {len(active) - 1:,} more" * (len(active) > 1)
-            state = printable(outcome.state(first))
-            say(f"Waiting for {first.name}{others} to be {goal}. {first.name} is {state}")
-
-    async def work(client: "gpujob.AsyncClient") -> list[Ending]:
-        jobs = await chosen_jobs(client, names, selector, all_namespaces)
-        if not jobs:
-            raise click.ClickException(f"no job matches {selector}")
-        asyncio.get_running_loop().call_later(_QUIET_SECONDS, say_what_for)
-        return await wait_for_all(
-            client.kube, jobs, goal, timeout, on_version=on_version, on_ending=on_ending
-        )
-
-    endings = with_client(work)
-    if output:
-        print_data([job for job, _ in endings], output)
-    sys.exit(exit_codes[0] if exit_codes else 0)
+            state = sdk.printable(sdk.state(first))
+            say(f"Waiting for {first.name}{others} to be {self._goal}. {first.name} is {state}")

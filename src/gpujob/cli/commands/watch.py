@@ -43,7 +43,7 @@ def watch(
 
 def _print(verb: str, job: "gpujob.GpuJob", with_namespace: bool, output: str | None) -> None:
 
-    from gpujob.api.job import Job
+    from gpujob.sdk import Job
 
     if output == "yaml":
         click.echo("---")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from operator import attrgetter
 
-from gpujob.sdk.logs.lines import LogLine, Source
+from gpujob import LogLine, Source
 
 _TORCH_RANK = re.compile(r"^\[rank\d+\]: ?")  # PyTorch puts it before each line of a traceback.
 PAUSE = timedelta(seconds=1)

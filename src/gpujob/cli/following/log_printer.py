@@ -1,26 +1,22 @@
 """Prints the lines of one or more jobs, each behind the name of its pod."""
 
-import asyncio
 import sys
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
 import click
 
-from gpujob.api.job import Job
-from gpujob.api.types.resource import GpuJob
-from gpujob.api.units import format_indexes
+from gpujob import GpuJob, LogLine, Source
 from gpujob.cli.following.folding import PAUSE, bursts, fold, shared_text
 from gpujob.cli.following.progress_bars import ProgressBars, can_redraw
 from gpujob.cli.printing.terminal import has_colour
-from gpujob.sdk.logs.lines import LogLine, Source
+from gpujob.sdk import Job, format_indexes
 
 # No red: in a log it would read as an error.
 _COLOURS = ("cyan", "green", "yellow", "blue", "magenta")
 _PALETTE = (*_COLOURS, *(f"bright_{colour}" for colour in _COLOURS))
 
-_TICK_SECONDS = 0.25
 _MOST_TICKS_HELD = 8
 _MOST_BYTES_HELD = 8 * 1024 * 1024
 _BYTES_AROUND_TEXT = 128  # Its line, with the time.
@@ -37,7 +33,7 @@ class LogPrinter:
         following: bool = False,
     ) -> None:
         self.redraws = can_redraw(sys.stdout)
-        """Whether it wants passing lines, to draw them in place."""
+        """Whether it wants every state of a progress bar, to redraw the bar in place."""
         self._bars = ProgressBars()
         self._names_jobs = len(jobs) > 1
         self._prefix = prefix
@@ -65,7 +61,7 @@ class LogPrinter:
         self.print_all([line])
 
     def print_all(self, lines: Sequence[LogLine]) -> None:
-        """With one write for each source's run of lines, since a write costs more than a line."""
+        """Print lines, with one write for each source's run of them: a write costs the most."""
         for (source, is_passing), group in groupby(lines, attrgetter("source", "is_passing")):
             run = list(group)
             if is_passing:
@@ -81,18 +77,12 @@ class LogPrinter:
             self._write(lead + f"\n{lead}".join(texts) + "\n")
 
     def _hold(self, line: LogLine) -> None:
-        # A follower gets the past one pod after another, so a pause in one says little.
+        # When following, past lines come one pod after another, so a pause there means nothing.
         paused = not self._following and self._held and line.time - self._held[-1].time > PAUSE
         if paused or self._bytes_held >= _MOST_BYTES_HELD:
             self._write_held()
         self._held.append(line)
         self._bytes_held += sys.getsizeof(line.text) + _BYTES_AROUND_TEXT
-
-    async def ticks(self) -> AsyncGenerator[None]:
-        """Yields whenever `tick` is due. A tick waits its turn behind the lines before it."""
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            yield
 
     def tick(self) -> None:
         """Redraw the bars. Print what was held for folding, once the ranks pause or it is late."""

@@ -5,7 +5,7 @@ import shutil
 from itertools import islice
 from typing import TextIO
 
-from gpujob.sdk.logs.lines import Source
+from gpujob import Source
 
 _ERASE_BELOW = "\x1b[J"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"  # So that a bar takes one row, however wide it is.

@@ -16,13 +16,13 @@ def files(_ctx: click.Context, _parameter: click.Parameter, start: str) -> list[
 
 
 def plugins(_ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gpujob.api.validation.plugin_names import BUILT_IN
+    from gpujob.sdk import PLUGINS
 
-    return _starting(BUILT_IN, start)
+    return _starting(PLUGINS, start)
 
 
 def contexts(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gpujob.sdk.registries import context_names
+    from gpujob.sdk import context_names
 
     with suppress(gpujob.KubeError):
         return _starting(context_names(ctx.meta.get("gpujob.kubeconfig")), start)
@@ -34,8 +34,8 @@ def jobs(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[st
 
 
 def tasks(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    """Of the jobs that the line names, or else of all."""
-    from gpujob.api.job import Job
+    """The tasks of the jobs that the line names, or else of all jobs."""
+    from gpujob.sdk import Job
 
     stored = _stored(ctx)
     words = {*ctx.args, *(ctx.params.get("names") or ()), ctx.params.get("name")}
@@ -46,10 +46,13 @@ def tasks(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[s
 def _stored(ctx: click.Context) -> "list[gpujob.GpuJob]":
     import asyncio
 
-    from gpujob.cli.session import with_client
+    async def read() -> list[gpujob.GpuJob]:
+        flags = {f: ctx.meta.get(f"gpujob.{f}") for f in ("kubeconfig", "context", "namespace")}
+        async with asyncio.timeout(_SECONDS), gpujob.AsyncClient(**flags) as client:
+            return await client.list()
 
-    with suppress(gpujob.KubeError, gpujob.JobError, TimeoutError), ctx.scope(cleanup=False):
-        return with_client(lambda client: asyncio.wait_for(client.list(), _SECONDS))
+    with suppress(gpujob.KubeError, gpujob.JobError, TimeoutError):
+        return asyncio.run(read())
     return []
 
 

@@ -28,7 +28,7 @@ class Seconds(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        from gpujob.api.units import parse_length
+        from gpujob.sdk import parse_length
 
         try:
             return parse_length(value).total_seconds()
@@ -37,7 +37,7 @@ class Seconds(click.ParamType[float]):
 
 
 class Registered(click.Choice[str]):
-    """The names in one of the SDK's registries, which is imported only to check or show them."""
+    """The names in one of `gpujob.sdk`'s lists, which is imported only to check or show them."""
 
     case_sensitive = True
 
@@ -46,9 +46,9 @@ class Registered(click.Choice[str]):
 
     @property
     def choices(self) -> Sequence[str]:  # type: ignore[override]
-        from gpujob.sdk import registries
+        from gpujob import sdk
 
-        return tuple(getattr(registries, self._registry))
+        return tuple(getattr(sdk, self._registry))
 
 
 class _SeveralRegistered(Registered):

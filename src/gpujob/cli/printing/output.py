@@ -76,8 +76,12 @@ def _json(item: Object) -> str:
     return json.format(json.encode(item), indent=4).decode()
 
 
+def qualified_name(api_version: str, kind: str, name: str) -> str:
+    """As kubectl prints a name, such as `gpujob.gpucloud.dev/train`."""
+    group = api_version.rpartition("/")[0]
+    return f"{kind.lower()}.{group}".removesuffix(".") + f"/{name}"
+
+
 def _name(item: Object) -> str:
-    group = item["apiVersion"].rpartition("/")[0]
-    kind = f"{item['kind'].lower()}.{group}".removesuffix(".")
-    metadata = item["metadata"]
-    return f"{kind}/{metadata.get('name') or metadata['generateName']}\n"
+    name = item["metadata"].get("name") or item["metadata"]["generateName"]
+    return qualified_name(item["apiVersion"], item["kind"], name) + "\n"

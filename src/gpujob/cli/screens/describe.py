@@ -5,16 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from gpujob.api.job import Job
 from gpujob.cli.screens.grid import rank_grid
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.cli.screens.timeline import timeline
 from gpujob.cli.screens.usage import hours
-from gpujob.sdk.insight import Description
-from gpujob.sdk.insight.formatting import count, duration, some
-from gpujob.sdk.insight.reports.summaries import summary_of
-from gpujob.sdk.registries import GANG_CONDITIONS
-from gpujob.sdk.text import format_failure
+from gpujob.sdk import Job, format_failure
+from gpujob.sdk.insight import Description, count, duration, some, summary_of
 
 _MARGIN = len("Namespace") + GAP
 _WIDTH_IN_A_PIPE = 80  # Of the drawings, which must have one.
@@ -85,8 +81,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     for condition in status.conditions:
         if condition.type == "AtomicPlacement":
             yield "Gang", condition.message if condition.status == "True" else _NOT_ATOMIC
-        elif condition.type in GANG_CONDITIONS:
-            yield "Warning", condition.message
+    yield from (("Warning", text) for text in description.warnings)
 
 
 def _size(job: Job) -> str:

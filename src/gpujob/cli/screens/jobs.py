@@ -5,10 +5,9 @@ from datetime import datetime
 
 from rich.text import Text
 
-from gpujob.api.types.status import Phase
+from gpujob import Phase
 from gpujob.cli.screens.layout import Width, beside, columns, cut, heading, phase_text, plain, wrap
-from gpujob.sdk.insight import Summary
-from gpujob.sdk.insight.formatting import duration
+from gpujob.sdk.insight import Summary, duration
 
 _ROOM_FOR_A_MESSAGE = 24
 _INDENT = 2

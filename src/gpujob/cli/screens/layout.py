@@ -12,10 +12,9 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Span, Text
 
-from gpujob.api.types.resource import phase_name
-from gpujob.api.types.status import Phase
+from gpujob import Phase
 from gpujob.cli.printing.terminal import PHASE_COLOURS, has_colour
-from gpujob.sdk.text import printable
+from gpujob.sdk import phase_name, printable
 
 Width = int | None
 

@@ -10,8 +10,7 @@ from rich.text import Text
 
 from gpujob.cli.screens.layout import Width, columns, cut, heading, phase_text, plain
 from gpujob.cli.screens.usage import inert
-from gpujob.sdk.insight import Point, Progress
-from gpujob.sdk.insight.formatting import duration
+from gpujob.sdk.insight import Point, Progress, duration
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 6

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from gpujob.api.reasons.messages import upper_first
-from gpujob.api.reasons.stacks import StackGroup, name_ranks
-from gpujob.api.units import format_indexes
+from gpujob import StackGroup, Stacks
 from gpujob.cli.screens.layout import Width, plain, wrap
-from gpujob.sdk.insight.formatting import some
-from gpujob.sdk.remote.stacks import Stacks
+from gpujob.sdk import format_indexes
+from gpujob.sdk.insight import some
 
 
 def stacks_screen(stacks: Stacks, width: Width) -> Iterator[Text]:
@@ -28,7 +26,8 @@ def stacks_screen(stacks: Stacks, width: Width) -> Iterator[Text]:
 
 
 def _heading(group: StackGroup, *, others_wait: bool) -> str:
-    who = upper_first(name_ranks(format_indexes(set(group.ranks))))
+    ranks = set(group.ranks)
+    who = f"{'Ranks' if len(ranks) > 1 else 'Rank'} {format_indexes(ranks)}"
     notes = {
         "the odd one out": group.is_odd,
         "no answer": not group.frames,

@@ -6,8 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, columns, cut, plain
-from gpujob.sdk.insight import Outcome, Span
-from gpujob.sdk.insight.formatting import duration
+from gpujob.sdk.insight import Outcome, Span, duration
 
 _QUEUED = ("░", "dim")
 _RAN = {Outcome.OPEN: ("█", "cyan"), Outcome.SUCCEEDED: ("█", "green"), Outcome.LOST: ("▒", "red")}

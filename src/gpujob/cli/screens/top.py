@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from gpujob.api.types.resource import phase_name
-from gpujob.api.types.status import Phase
+from gpujob import Phase
 from gpujob.cli.screens.jobs import job_table
 from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, padded, plain
-from gpujob.sdk.insight import NodeUse, Overview, Summary
-from gpujob.sdk.insight.formatting import count
+from gpujob.sdk import phase_name
+from gpujob.sdk.insight import NodeUse, Overview, Summary, count
 
 _TOTAL_BAR = 24
 _NODE_BAR = 8

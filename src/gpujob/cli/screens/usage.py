@@ -7,9 +7,8 @@ from typing import Any, TextIO
 from rich.text import Text
 
 from gpujob.cli.screens.layout import Width, columns, heading, plain
-from gpujob.sdk.insight import Usage
-from gpujob.sdk.insight.reports.gpu_time import GpuTime
-from gpujob.sdk.text import printable
+from gpujob.sdk import printable
+from gpujob.sdk.insight import GpuTime, Usage
 
 _HOUR = 3600
 _LONGEST_BAR = 24

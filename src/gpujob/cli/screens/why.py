@@ -1,14 +1,15 @@
 """The answer of `why`."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.sdk.insight import Explanation, Finding, Step, Topic
-from gpujob.sdk.insight.why.explanation import LABEL_WIDTH
 
-_MARGIN = GAP + LABEL_WIDTH + GAP
+_MARGIN = GAP + len("Scheduler") + GAP
 _CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
 _PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
 
@@ -31,17 +32,21 @@ def step_lines(step: Step, width: Width, flags: str) -> Iterator[Text]:
 
 
 def _headline(explanation: Explanation) -> Text:
-    before, phase, after = explanation.headline
-    shown = phase_text(explanation.phase, explanation.suspended) if phase else ""
-    return Text.assemble(plain(explanation.name, "bold"), before, shown, after)
+    line = plain(explanation.headline)
+    line.stylize("bold", 0, len(explanation.name))
+    if explanation.phase:
+        phase = phase_text(explanation.phase, explanation.suspended)
+        start = line.plain.rindex(phase.plain)
+        line.stylize(phase.style, start, start + len(phase))
+    return line
 
 
 def _finding(finding: Finding, width: Width, flags: str) -> Iterator[Text]:
     colour = "" if finding.topic in _CALM else "yellow" if finding.topic in _PASSING else "red"
     yield from wrap(finding.summary, width, f"bold {colour}")
     room = less(width, _MARGIN)
-    for fact in finding.facts:
-        yield from _labelled(fact.label, wrap(fact.text, room, most=6))
+    for label, facts in groupby(finding.facts, attrgetter("label")):
+        yield from _labelled(label, [line for f in facts for line in wrap(f.text, room, most=6)])
     whose, words = finding.last_words
     if whose == "Log":
         quoted = [cut(Text.assemble(("│ ", "dim"), plain(line)), room) for line in words]

@@ -63,7 +63,7 @@ class Topic(StrEnum):
 
 class Fact(Result, frozen=True):
     label: str
-    """Empty if the fact continues the one before."""
+    """What the fact is about. Several facts may have the same."""
     text: str
 
 
@@ -97,4 +97,4 @@ def facts(label: str, *texts: str, most: int = 5) -> tuple[Fact, ...]:
     shown = [text for text in texts if text]
     if len(shown) > most:
         shown[most - 1 :] = [f"and {len(shown) - most + 1:,} more"]
-    return tuple(Fact("" if position else label, text) for position, text in enumerate(shown))
+    return tuple(Fact(label, text) for text in shown)

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -21,7 +22,7 @@ from gpujob.sdk.jobs.reading import (
     Target,
     as_job,
     decode_job,
-    not_installed,
+    needing_the_crd,
     pod_scope,
     read_document,
 )
@@ -37,19 +38,6 @@ async def if_allowed(read: Awaitable[T]) -> T | None:
     with suppress(Forbidden, NotFound):
         return await read
     return None
-
-
-@contextmanager
-def needing_the_crd() -> Iterator[None]:
-    """Around a list of jobs, which is not found only if their kind is unknown."""
-    try:
-        yield
-    except NotFound:
-        raise not_installed() from None
-
-
-def scope(client: Client, namespace: str | None, all_namespaces: bool) -> str | None:
-    return None if all_namespaces else namespace or client.namespace
 
 
 async def records(
@@ -73,7 +61,7 @@ async def each(
     labels: str | None = None,
     fields: str | None = None,
 ) -> AsyncGenerator[T]:
-    """Only one page of whole objects is held at a time. One that cannot be read is left out."""
+    """Yield each object that can be read, holding only one page of whole objects at a time."""
     pages = client.pages(
         resource,
         namespace=namespace,
@@ -150,3 +138,28 @@ async def nodes(client: Client) -> list[Node] | None:
 
 async def placed_pods(client: Client, namespace: str | None) -> list[PlacedPod] | None:
     return await if_allowed(records(client, PODS, read_placed_pod, namespace, fields=PLACED_PODS))
+
+
+class ClusterUse(NamedTuple):
+    """The nodes and the pods on them. What the user may not list is None."""
+
+    nodes: list[Node] | None
+    placed_pods: list[PlacedPod] | None
+    sees_all_pods: bool
+    """If not, `placed_pods` are those of one namespace."""
+
+
+async def cluster_use(client: Client, namespace: str) -> ClusterUse:
+    return await cluster_use_from(nodes(client), partial(placed_pods, client), namespace)
+
+
+async def cluster_use_from(
+    read_nodes: Awaitable[list[Node] | None],
+    read_pods: Callable[[str | None], Awaitable[list[PlacedPod] | None]],
+    namespace: str,
+) -> ClusterUse:
+    """Read all the pods, or those of `namespace` for a user who may list no more."""
+    found, everywhere = await asyncio.gather(read_nodes, read_pods(None))
+    if everywhere is None:
+        return ClusterUse(found, await read_pods(namespace), False)
+    return ClusterUse(found, everywhere, True)

@@ -6,11 +6,9 @@ from typing import TypeVar
 
 import msgspec
 
-from gpujob.api.model import Object
-from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client, NotFound
+from gpujob.kube import Client
 from gpujob.sdk.jobs import outcome
-from gpujob.sdk.jobs.reading import GPUJOBS, as_job, decode_job, not_installed
+from gpujob.sdk.jobs.reading import GPUJOBS, Scope, needing_the_crd, read_job
 
 T = TypeVar("T")
 
@@ -30,8 +28,7 @@ _identify = msgspec.json.Decoder(_Identified).decode
 
 async def in_parts(
     client: Client,
-    namespace: str | None,
-    selector: str | None,
+    scope: Scope,
     read: Callable[[msgspec.Raw], T],
     *,
     phases: Collection[str] = (),
@@ -48,9 +45,13 @@ async def in_parts(
         part: list[T] = []
         is_first = not seen
         pages = client.pages(
-            GPUJOBS, namespace=namespace, label_selector=selector, page_size=size, into=msgspec.Raw
+            GPUJOBS,
+            namespace=scope.namespace,
+            label_selector=scope.labels,
+            page_size=size,
+            into=msgspec.Raw,
         )
-        try:
+        with needing_the_crd():
             async with aclosing(pages):
                 async for page in pages:
                     for item in page.items:
@@ -60,15 +61,6 @@ async def in_parts(
                                 part.append(read(item))
                     if is_first and len(seen) >= first:
                         break
-        except NotFound:
-            raise not_installed() from None
         yield part
         if len(seen) < first:
             return
-
-
-def read_job(data: msgspec.Raw) -> GpuJob:
-    try:
-        return decode_job(data)
-    except msgspec.ValidationError:
-        return as_job(msgspec.json.decode(data, type=Object))  # Which says whose fault it is.

@@ -3,10 +3,10 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -25,9 +25,20 @@ decode_job = msgspec.json.Decoder(GpuJob).decode
 Selector = str | Mapping[str, str] | None
 """Such as `team=vision` or `{"team": "vision"}`."""
 
+JobRef = str | GpuJob
+"""A name in the client's namespace, or a job that the client returned, and never its namesake."""
+
 _FEW = 4  # For more jobs of a namespace than this, one list is cheaper than a request for each.
 _JOBS_PER_PAGE = 50  # Asking for so many by name costs about as much as one page of a list.
 MOST_NAMES = 100  # In a selector, which travels in the URL.
+
+
+class Scope(NamedTuple):
+    """Which jobs a list or a watch covers."""
+
+    namespace: str | None
+    """None for all."""
+    labels: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +49,15 @@ class Target:
     name: str
     uid: str = ""
 
+    @classmethod
+    def of(cls, job: JobRef, namespace: str) -> "Target":
+        """`namespace` is for a name, and for a job that has none."""
+        if isinstance(job, str):
+            return cls(namespace, job)
+        if not job.name:
+            raise JobError("this job has no name yet; use the one that `submit` returned")
+        return cls(job.namespace or namespace, job.name, job.uid)
+
     def missing(self) -> JobNotFound:
         if self.uid:
             return JobNotFound(f"the job {self.name} was deleted")
@@ -46,18 +66,21 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class JobEvent:
-    """What `watch_all` yields. The two that mark the ends of a list have no job."""
+    """A job and what has become of it, as `watch_all`, `logs_all` and `wait_all` yield them."""
 
     type: str
-    """ListStarted, Listed, ListComplete, Changed or Deleted."""
+    """ListStarted, Listed, ListComplete, Changed or Deleted. `wait_all` has types of its own."""
     job: GpuJob | None = None
+    """None in ListStarted and ListComplete."""
+    error: JobError | None = None
+    """In Missed, why the job has not reached the phase."""
 
 
 Named = TypeVar("Named", GpuJob, Target)
 
 
 def batches(jobs: Sequence[Named]) -> list[list[Named]]:
-    """Each is read with one request: a single job by its name, and more by their namespace."""
+    """Group jobs so that one request reads each group: one job by name, or many by namespace."""
     by_namespace: dict[str, list[Named]] = defaultdict(list)
     for job in jobs:
         by_namespace[job.namespace].append(job)
@@ -95,6 +118,15 @@ def not_installed() -> JobError:
     )
 
 
+@contextmanager
+def needing_the_crd() -> Iterator[None]:
+    """Explain a list of jobs that is not found, which happens only if their kind is unknown."""
+    try:
+        yield
+    except NotFound:
+        raise not_installed() from None
+
+
 async def read_document(client: Client, target: Target) -> Object:
     """The job as the server has it, with any fields that are newer than this program."""
     try:
@@ -107,15 +139,13 @@ async def read_document(client: Client, target: Target) -> Object:
 
 
 async def list_documents(client: Client, namespace: str | None, selector: Selector) -> list[Object]:
-    try:
+    with needing_the_crd():
         labels = selector_text(selector)
         return (await client.list(GPUJOBS, namespace=namespace, label_selector=labels)).items
-    except NotFound:
-        raise not_installed() from None
 
 
 async def read_documents(client: Client, targets: Sequence[Target]) -> list[Object]:
-    """In their order. Raises `JobNotFound` for the first that is missing."""
+    """The jobs, in the targets' order. Raises `JobNotFound` for the first that is missing."""
     found: dict[Target, Object] = {}
     for batch in batches(targets):
         if len(batch) > 1:
@@ -133,7 +163,10 @@ async def read_documents(client: Client, targets: Sequence[Target]) -> list[Obje
 
 
 async def _in_first_pages(client: Client, batch: Sequence[Target]) -> dict[Target, Object]:
-    """A list is given up once it has cost more than it saves, as in a crowded namespace."""
+    """The jobs that the first pages of their namespace's list hold.
+
+    In a crowded namespace, more pages would cost more than asking for each job.
+    """
     namespace, wanted, found = batch[0].namespace, set(batch), {}
     pages_left = 1 + len(batch) // _JOBS_PER_PAGE
     async with aclosing(client.pages(GPUJOBS, namespace=namespace)) as pages:
@@ -156,16 +189,12 @@ def as_job(document: Object) -> GpuJob:
         raise JobError(f"this version of gpujob cannot read the job {name}: {error}") from error
 
 
-async def events(
-    client: Client, namespace: str | None, selector: str | None
-) -> AsyncGenerator[JobEvent]:
-    watcher = Watcher(client, GPUJOBS, decode_job, namespace=namespace, label_selector=selector)
+def read_job(data: msgspec.Raw) -> GpuJob:
+    """As `as_job`, from JSON."""
     try:
-        async with aclosing(aiter(watcher)) as seen:
-            async for event in seen:
-                yield JobEvent(type(event).__name__, getattr(event, "record", None))
-    except NotFound:
-        raise not_installed() from None
+        return decode_job(data)
+    except msgspec.ValidationError:
+        return as_job(msgspec.json.decode(data, type=Object))  # It raises, and names the job.
 
 
 async def versions(client: Client, job: GpuJob) -> AsyncGenerator[GpuJob]:
@@ -227,7 +256,7 @@ def _shared_labels(jobs: Sequence[GpuJob]) -> str | None:
 
 
 async def _is_gone(client: Client, target: Target) -> bool:
-    """False if the cluster will not say. An outage is waited out, as the watch would."""
+    """Whether the job was deleted, or False if the cluster will not say. It waits out an outage."""
     backoff = Backoff()
     while True:
         try:

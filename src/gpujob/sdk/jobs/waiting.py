@@ -1,62 +1,54 @@
 """Waits for any number of jobs to reach a phase."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Sequence
 
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
 from gpujob.sdk.jobs import outcome, reading
-from gpujob.sdk.jobs.reading import Target
+from gpujob.sdk.jobs.reading import JobEvent, Target
 from gpujob.sdk.streams import Merger
 from gpujob.sdk.text import printable
 
-Ending = tuple[GpuJob, JobError | None]
-"""A job as last seen, and why it is not in the phase, if it is not."""
-
 
 async def wait_for_all(
-    client: Client,
-    jobs: Sequence[GpuJob],
-    goal: str,
-    timeout: float | None,
-    *,
-    on_version: Callable[[GpuJob], object] = lambda _: None,
-    on_ending: Callable[[GpuJob, JobError | None], object] = lambda *_: None,
-) -> list[Ending]:
-    """`jobs` have just been read. `on_version` gets each version that leaves the wait open."""
-    latest = {job.uid: job for job in jobs}
-    endings: dict[str, Ending] = {}
+    client: Client, jobs: Sequence[GpuJob], goal: str, timeout: float | None
+) -> AsyncGenerator[JobEvent]:
+    """Yield Waiting for each version that leaves a wait open, and then Reached or Missed.
 
-    def end(job: GpuJob, error: JobError | None) -> None:
-        endings[job.uid] = job, error
-        on_ending(job, error)
+    `jobs` have just been read. The first events are one for each of them, in their order.
+    """
+    deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+    waiting: dict[str, GpuJob] = {}
 
-    def see(job: GpuJob) -> None:
-        latest[job.uid] = job
-        if outcome.is_in(job, goal) or outcome.is_over(job):
-            end(job, _shortfall(job, goal))
-        else:
-            on_version(job)
+    def see(job: GpuJob) -> JobEvent:
+        if not (outcome.is_in(job, goal) or outcome.is_over(job)):
+            waiting[job.uid] = job
+            return JobEvent("Waiting", job)
+        waiting.pop(job.uid, None)
+        error = _shortfall(job, goal)
+        return JobEvent("Missed" if error else "Reached", job, error)
 
-    for job in list(latest.values()):
-        see(job)
-    watches = _watches(client, [job for job in latest.values() if job.uid not in endings])
-    with suppress(TimeoutError):
-        async with asyncio.timeout(timeout), Merger(*watches) as news:
-            while len(endings) < len(latest):
-                if (item := await anext(news)).uid in endings:
-                    continue
-                if isinstance(item, Target):
-                    end(latest[item.uid], item.missing())
-                else:
-                    see(item)
-    for job in latest.values():
-        if job.uid not in endings:
-            end(job, WaitTimeout(printable(f"timed out; {job.name} is {outcome.state(job)}")))
-    return [endings[job.uid] for job in jobs]
+    for job in {job.uid: job for job in jobs}.values():
+        yield see(job)
+    async with Merger(*_watches(client, list(waiting.values()))) as news:
+        while waiting:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    item = await anext(news)
+            except TimeoutError:
+                break
+            if item.uid not in waiting:
+                continue
+            if isinstance(item, Target):
+                yield JobEvent("Missed", waiting.pop(item.uid), item.missing())
+            else:
+                yield see(item)
+    for job in waiting.values():
+        late = WaitTimeout(printable(f"timed out; {job.name} is {outcome.state(job)}"))
+        yield JobEvent("Missed", job, late)
 
 
 def _watches(client: Client, jobs: Sequence[GpuJob]) -> list[AsyncGenerator[GpuJob | Target]]:
@@ -64,6 +56,7 @@ def _watches(client: Client, jobs: Sequence[GpuJob]) -> list[AsyncGenerator[GpuJ
 
 
 def _shortfall(job: GpuJob, goal: str) -> JobError | None:
+    """Why a job that has stopped has not reached the goal, or None if it has."""
     if outcome.is_in(job, goal):
         return None
     if outcome.current_phase(job) is not Phase.SUCCEEDED:

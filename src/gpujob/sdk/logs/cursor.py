@@ -46,6 +46,11 @@ class Cursor:
         time = self._place[0]
         return None if time is UNSTAMPED else time - timedelta(microseconds=time.microsecond)
 
+    @property
+    def is_mid_line(self) -> bool:
+        """Whether what has been fed ends without a line feed."""
+        return bool(self._rest) or not self._at_line_start
+
     def rewind(self) -> None:
         """Forget the unfinished piece: a new connection will bring it again."""
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -76,7 +81,7 @@ class Cursor:
         return [line for line in self._lines(rest.replace(_CURSOR_UP, "") + "\n", 0) if line.text]
 
     def _present_state(self) -> str:
-        """tqdm returns the carriage before it draws, so its latest state has no ending yet."""
+        """What a bar shows now. tqdm writes a carriage return first, so that has no ending yet."""
         unfinished = "" if self._at_line_start else printable(self._rest)
         # A bar covers its earlier state, so a shorter one has been cut off by the chunk's end.
         return unfinished if len(unfinished) >= len(self._drawn) else self._drawn
@@ -121,7 +126,7 @@ class Cursor:
         self._rest = text[position:]
 
     def _returns_to_bar(self, piece: str, ending: str) -> bool:
-        """tqdm goes down to a bar on a lower row with line feeds, draws it, and goes back up."""
+        """Whether a line feed only moves tqdm down to a bar on a lower row, and ends no line."""
         if piece:
             self._rows_up = piece.count(_CURSOR_UP) if piece.endswith(_CURSOR_UP) else 0
         if ending != "\n" or not self._rows_up:
@@ -166,3 +171,13 @@ class Cursor:
             return None
         text, self._drawn, self._redrawn_at = self._drawn, "", now
         return text
+
+
+class EveryStateCursor(Cursor):
+    """Gives every state of a progress bar as a line, since those hold the metrics."""
+
+    _is_overlong = False
+
+    def _show(self, text: str, ending: str, now: float) -> str | None:
+        was_overlong, self._is_overlong = self._is_overlong, not ending
+        return None if was_overlong or self._is_overlong or not text else text

@@ -20,18 +20,16 @@ class Feed(NamedTuple):
     """A `Target` says that the job is gone."""
 
 
-def own_feed(client: Client, job: GpuJob) -> Feed:
-    return Feed(job, aiter(watch_pods(client, [job])), changes(client, [job]))
-
-
 @asynccontextmanager
 async def feeds(client: Client, jobs: Sequence[GpuJob]) -> AsyncIterator[list[Feed]]:
-    """In the order of the jobs."""
+    """A feed for each job, in their order. The watches end with the block."""
     found: dict[str, Feed] = {}
     async with AsyncExitStack() as running:
         for batch in batches(jobs):
             if len(batch) == 1:
-                found[batch[0].uid] = own_feed(client, batch[0])
+                found[batch[0].uid] = Feed(
+                    batch[0], aiter(watch_pods(client, batch)), changes(client, batch)
+                )
                 continue
             versions = Splitter(changes(client, batch), _uids(batch), lambda job: [job.uid])
             await running.enter_async_context(versions)

@@ -15,7 +15,7 @@ from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.reading import Target
 from gpujob.sdk.logs import missing
-from gpujob.sdk.logs.feeds import Feed, own_feed
+from gpujob.sdk.logs.feeds import Feed
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
 from gpujob.sdk.logs.pods import LoggingPod, list_pods
 from gpujob.sdk.logs.reader import Reader
@@ -31,22 +31,12 @@ _OWN_FAILURES = ("Error", "OOMKilled")  # With any other reason, the message is 
 _Item = list[LogLine] | Gap | GpuJob
 
 
-async def follow(
-    client: Client, job: GpuJob, selection: Selection
-) -> AsyncGenerator[LogLine | Gap | GpuJob]:
-    """The lines of every pod in every attempt, and each version of the job.
+async def follow_feed(client: Client, feed: Feed, selection: Selection) -> AsyncGenerator[_Item]:
+    """The lines of every pod in every attempt, in batches, and each version of the job.
 
     A version that reports a failure comes after the failed pod's last line. The version in which
     the job is over comes last of all. Raises `JobNotFound` if the job is deleted first.
     """
-    async with aclosing(follow_feed(client, own_feed(client, job), selection)) as items:
-        async for item in items:
-            for each in item if isinstance(item, list) else [item]:
-                yield each
-
-
-async def follow_feed(client: Client, feed: Feed, selection: Selection) -> AsyncGenerator[_Item]:
-    """As `follow`, with a container's lines in batches."""
     async with Merger[_Item]() as items:
         follower = _Follower(client, feed, selection, items)
         items.add(follower.track_pods())
@@ -134,7 +124,7 @@ class _Follower:
         return sum(attempt == latest for attempt, _ in self._succeeded) == Job(job).replicas
 
     async def _catch_up_with_pods(self) -> None:
-        """The two watches are not in step, so the job can know of a pod that we have not seen."""
+        """List the pods, since the job's watch may know of one that the pods' has yet to show."""
         vanished = set(self._readers)
         with suppress(KubeError):
             for pod in await list_pods(self._client, self._job):
@@ -148,7 +138,7 @@ class _Follower:
             reader.close()
 
     async def _missed_lines(self, job: GpuJob, failure: Failure) -> list[LogLine]:
-        """A restart deletes the failed pod at once. Its last lines survive in the status."""
+        """The failed pod's last lines from the status, if a restart deleted it unread."""
         if failure.exit_code is None or failure.reason not in _OWN_FAILURES:
             return []
         readers = [
@@ -186,6 +176,8 @@ class _Follower:
 
 
 async def _drain(readers: list[Reader]) -> list[Gap]:
+    """Wait for the ends of these logs, and return a gap for each that never comes."""
+
     async def drain(reader: Reader) -> Gap | None:
         if not reader.state.stopped:
             await reader.drain(_RUNNING_PATIENCE_SECONDS)

@@ -15,21 +15,19 @@ from gpujob.sdk.logs import kept, missing
 from gpujob.sdk.logs.attempts import may_hold
 from gpujob.sdk.logs.cursor import UNSTAMPED
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
-from gpujob.sdk.logs.pods import LoggingPod, list_pods
+from gpujob.sdk.logs.pods import LoggingPod
 from gpujob.sdk.logs.reader import Reader
 
 _Items = AsyncGenerator[LogLine | Gap]
 
 
 async def snapshot(
-    client: Client, job: GpuJob, selection: Selection, pods: list[LoggingPod] | None = None
+    client: Client, job: GpuJob, selection: Selection, pods: list[LoggingPod]
 ) -> _Items:
-    """Holds one chunk of each log at a time, however long the logs are. What is gone comes last.
+    """The pods' lines in the order of time, and then a gap for the logs that are gone.
 
-    `pods` are the job's, if they have just been listed.
+    It holds one chunk of each log at a time, however long the logs are.
     """
-    if pods is None:
-        pods = await list_pods(client, job)
     if (attempt := selection.attempt_of(job)) is None:
         logs = [
             (c.source, _items(Reader(client, job, pod, c, selection, selection.tail)))
@@ -71,7 +69,7 @@ async def _logs_of_attempt(
 async def _of_attempt(
     job: GpuJob, selection: Selection, attempt: int, reader: Reader | None, copy: KeptLog | None
 ) -> _Items:
-    """The tail is taken here, since the server's would be of the pod's latest attempt."""
+    """One container's lines in one attempt. The server's tail would be of the latest attempt."""
     last: deque[LogLine] = deque(maxlen=selection.tail)
     async with aclosing(_live_or_kept(job, selection, attempt, reader, copy)) as items:
         async for item in items:
@@ -86,7 +84,7 @@ async def _of_attempt(
 async def _live_or_kept(
     job: GpuJob, selection: Selection, attempt: int, reader: Reader | None, copy: KeptLog | None
 ) -> _Items:
-    """A pod's own log is longer, until the pod is deleted or its node rotates the attempt out."""
+    """The attempt's lines from the pod's own log, which is longer, or else from the kept copy."""
     if reader:
         async with aclosing(_items(reader)) as items:
             async for item in items:

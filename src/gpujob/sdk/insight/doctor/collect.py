@@ -52,9 +52,8 @@ _NEEDS = (
 )
 
 
-async def check_cluster(client: Client, *, namespace: str | None = None) -> list[Check]:
+async def check_cluster(client: Client, namespace: str) -> list[Check]:
     """Checks the CRD, the controller, permissions, GPUs and the gang back end. Changes nothing."""
-    namespace = namespace or client.namespace
     try:
         served = await reads.if_allowed(client.resource_for(API_VERSION, KIND)) is not None
     except KubeError as error:

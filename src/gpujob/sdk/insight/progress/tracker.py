@@ -1,5 +1,6 @@
 """Puts a log's readings together, in bounded memory."""
 
+import copy
 from datetime import datetime
 
 from gpujob.api.facts.progress_lines import Reading, is_well_known
@@ -29,6 +30,11 @@ class _Curve:
         self._last, self._seen = point, self._seen + 1
         if len(self._points) >= MOST_POINTS:
             self._points, self._stride = self._points[::2], self._stride * 2
+
+    def copy(self) -> "_Curve":
+        twin = copy.copy(self)
+        twin._points = list(self._points)
+        return twin
 
     def repeats(self, point: Point) -> bool:
         return self._last.value == point.value
@@ -64,6 +70,12 @@ class Tracker:
                 is_well_known(name) and len(self._curves) < 2 * _MOST_METRICS
             ):
                 self._curves[name] = _Curve(point)
+
+    def copy(self) -> "Tracker":
+        """A tracker that can be added to without changing this one."""
+        twin = copy.copy(self)
+        twin._curves = {name: curve.copy() for name, curve in self._curves.items()}
+        return twin
 
     def curves(self) -> dict[str, tuple[Point, ...]]:
         """Losses first. A number printed once is a setting, unless its name says otherwise."""

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
+from gpujob.gang import CONDITION_TYPES
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
@@ -13,6 +14,8 @@ from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.ranks import TaskRanks, ranks
 from gpujob.sdk.insight.reports.timeline import Span, spans
 from gpujob.sdk.jobs.reading import batches
+
+_WARNINGS = set(CONDITION_TYPES) - {"AtomicPlacement"}
 
 
 class Description(Result, frozen=True):
@@ -22,17 +25,12 @@ class Description(Result, frozen=True):
     ranks: tuple[TaskRanks, ...]
     nodes: tuple[str, ...]
     gpu_time: GpuTime
-
-
-async def describe(client: Client, name: str, *, namespace: str | None = None) -> Description:
-    """The job with its attempts, the state of each rank, and its GPU time so far."""
-    stored = await reads.job(client, namespace, name)
-    pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, name))
-    return description_of(stored, pods, datetime.now(UTC))
+    warnings: tuple[str, ...] = ()
+    """What the job asks of its scheduler and does not get."""
 
 
 async def describe_all(client: Client, jobs: Sequence[GpuJob]) -> AsyncGenerator[Description]:
-    """As `describe`, for jobs that have just been read, with few lists however many they are."""
+    """Describe jobs that have just been read, with few lists however many they are."""
     batch_of = {job.uid: batch for batch in batches(jobs) for job in batch}
     pods: dict[str, list[Pod] | None] = {}
     for job in jobs:
@@ -45,4 +43,6 @@ def description_of(stored: GpuJob, pods: Sequence[Pod] | None, now: datetime) ->
     job = Job(stored)
     nodes = tuple(sorted({pod.node for pod in pods or () if pod.node and not pod.has_ended}))
     time = gpu_time(job, pods, now)
-    return Description(stored, now, spans(stored, now), ranks(job, pods), nodes, time)
+    conditions = stored.status.conditions if stored.status else ()
+    warnings = tuple(c.message for c in conditions if c.type in _WARNINGS)
+    return Description(stored, now, spans(stored, now), ranks(job, pods), nodes, time, warnings)

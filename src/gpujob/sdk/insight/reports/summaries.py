@@ -9,12 +9,10 @@ from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.reasons.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.status import SUSPENDED, Phase, Status
-from gpujob.kube import Client
-from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.insight.why.snapshot import NO_STATUS
-from gpujob.sdk.jobs.reading import GPUJOBS, decode_job
+from gpujob.sdk.jobs.reading import decode_job
 
 _SUSPENDED = (Phase.ABORTED, SUSPENDED)
 
@@ -38,27 +36,19 @@ class Summary(Result, frozen=True, kw_only=True):
     """The resources of no known vendor that count among its GPUs."""
     suspended: bool = False
     """Whether a suspension is why it is Aborting or Aborted."""
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    reason: str = ""
+    """Why it restarts or has stopped, in one word for programs."""
+    waiting: Waiting | None = None
+    """Why it waits, as data. None when nothing does."""
 
 
 class _Named(msgspec.Struct):
     metadata: Metadata
 
 
-async def summarize(
-    client: Client,
-    *,
-    namespace: str | None = None,
-    all_namespaces: bool = False,
-    selector: str | None = None,
-) -> list[Summary]:
-    """By namespace and name."""
-    scope = reads.scope(client, namespace, all_namespaces)
-    with reads.needing_the_crd():
-        return await reads.records(client, GPUJOBS, read_summary, scope, labels=selector)
-
-
 def read_summary(data: msgspec.Raw) -> Summary:
-    """A job that cannot be decoded is listed too: its owner has no other way to learn of it."""
+    """A job's row, from JSON. One that cannot be decoded gets a row too, so that it is noticed."""
     try:
         return summary_of(decode_job(data))
     except msgspec.ValidationError as error:
@@ -67,6 +57,7 @@ def read_summary(data: msgspec.Raw) -> Summary:
 
 
 def summary_of(stored: GpuJob) -> Summary:
+    """The job's row in `gpujob list`."""
     job, status = Job(stored), stored.status or NO_STATUS
     unanswered = is_unanswered(stored)
     return msgspec.structs.replace(
@@ -80,6 +71,8 @@ def summary_of(stored: GpuJob) -> Summary:
         message="No controller has answered yet" if unanswered else _message(status),
         gpu_resources=job.added_gpus,
         suspended=stored.suspended,
+        reason="" if unanswered else status.reason,
+        waiting=None if unanswered else status.waiting,
     )
 
 
@@ -90,6 +83,7 @@ def _identity(metadata: Metadata) -> Summary:
         uid=metadata.uid,
         resource_version=metadata.resource_version,
         created=metadata.creation_timestamp,
+        labels=metadata.labels,
     )
 
 

@@ -13,7 +13,7 @@ from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.jobs import listing
-from gpujob.sdk.jobs.reading import GPUJOBS, decode_job, pod_scope
+from gpujob.sdk.jobs.reading import GPUJOBS, Scope, decode_job, needing_the_crd, pod_scope
 
 
 class UsageRow(Result, frozen=True):
@@ -35,13 +35,10 @@ class Usage(Result, frozen=True):
 
 async def sum_usage(
     client: Client,
-    *,
-    by: str = "job",
-    namespace: str | None = None,
-    all_namespaces: bool = False,
-    selector: str | None = None,
-    since: datetime | None = None,
-    on_part: Callable[[Usage], object] | None = None,
+    scope: Scope,
+    by: str,
+    since: datetime | None,
+    on_part: Callable[[Usage], object] | None,
 ) -> Usage:
     """Sums the jobs that still exist. `by` is `job`, `namespace` or `label:KEY`.
 
@@ -49,7 +46,6 @@ async def sum_usage(
     During a long list, `on_part` now and then gets the sums of the jobs read so far.
     """
     columns, key_of = _grouping(by)
-    scope = reads.scope(client, namespace, all_namespaces)
     settled: list[UsageRow] = []  # A job that holds nothing need not be kept.
     active: list[GpuJob] = []
 
@@ -57,11 +53,13 @@ async def sum_usage(
         return _summed(columns, [*settled, *usage_of(active, pods, by, datetime.now(UTC)).rows])
 
     read, due = 0, listing.FIRST_PART
-    with reads.needing_the_crd():
-        async for job in reads.each(client, GPUJOBS, decode_job, scope, labels=selector):
+    with needing_the_crd():
+        async for job in reads.each(
+            client, GPUJOBS, decode_job, scope.namespace, labels=scope.labels
+        ):
             if job.status and job.status.gpus and job.status.phase.is_active:
                 active.append(job)
-            elif not (since and _had_stopped(job, since)):
+            elif not (since and had_stopped(job, since)):
                 time = gpu_time(Job(job), [], datetime.now(UTC))
                 settled.append(UsageRow(key_of(job), 1, time))
             if (read := read + 1) == due and on_part:
@@ -69,7 +67,7 @@ async def sum_usage(
                 due *= 2  # So that all the parts together cost no more than the whole.
     if not active:
         return total([])
-    where, labels = pod_scope(active) if scope else (None, JOB_LABEL)
+    where, labels = pod_scope(active) if scope.namespace else (None, JOB_LABEL)
     return total(await reads.labelled_pods(client, where, labels))
 
 
@@ -90,7 +88,7 @@ def _summed(columns: tuple[str, ...], rows: Iterable[UsageRow]) -> Usage:
     return Usage(columns, tuple(sorted(sums.values(), key=lambda r: (-r.gpu_time.total, r.key))))
 
 
-def _had_stopped(job: GpuJob, time: datetime) -> bool:
+def had_stopped(job: GpuJob, time: datetime) -> bool:
     stopped = phase_began(job) if job.status and not job.status.phase.is_active else None
     return stopped is not None and stopped < time
 

@@ -1,10 +1,11 @@
 """Gathers a job's snapshot, reading only what its state gives cause to read."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -29,14 +30,18 @@ _MAX_QUOTE = 200
 _REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
 
 
-async def gather(client: Client, stored: GpuJob) -> Snapshot:
+ReadCluster = Callable[[str], Awaitable[reads.ClusterUse]]
+"""Gives the nodes and their pods, from a list or from a live view. It gets the job's namespace."""
+
+
+async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> Snapshot:
     pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
     snapshot = Snapshot(Job(stored), datetime.now(UTC), client.namespace, pods)
     if stored.status and stored.status.phase.is_active:
         for step in (
             _add_quota,
             _add_queue,
-            _add_cluster,
+            partial(_add_cluster, read_cluster=read_cluster),
             _add_claims,
             _add_events,
             _add_last_lines,
@@ -74,18 +79,13 @@ async def _add_queue(client: Client, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, queue=queue)
 
 
-async def _add_cluster(client: Client, snapshot: Snapshot) -> Snapshot:
+async def _add_cluster(client: Client, snapshot: Snapshot, read_cluster: ReadCluster) -> Snapshot:
     if not (snapshot.seeks_nodes or snapshot.quota):
         return snapshot
     namespace = snapshot.job.namespace
-    nodes, placed_pods, others = await asyncio.gather(
-        reads.nodes(client),
-        reads.placed_pods(client, None),
-        rivals.first_jobs(client, namespace),
+    (nodes, placed_pods, sees_all), others = await asyncio.gather(
+        read_cluster(namespace), rivals.first_jobs(client, namespace)
     )
-    sees_all = placed_pods is not None
-    if placed_pods is None:
-        placed_pods = await reads.placed_pods(client, namespace)
     jobs, sees_all_jobs = await rivals.with_those_of_pods(
         client, others, placed_pods or (), None if sees_all else namespace
     )

@@ -1,19 +1,18 @@
 """Why a job is as it is."""
 
-from collections.abc import Iterator
 from datetime import datetime
 
 from gpujob.api.printable import printable
 from gpujob.api.reasons.cause import MAX_DISRUPTIONS
 from gpujob.api.reasons.stored_cause import cause_of
-from gpujob.api.types.resource import phase_name
+from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import Failure, Phase
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Finding, Result, Topic
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.timeline import phase_began
-from gpujob.sdk.insight.why.collect import gather
+from gpujob.sdk.insight.why.collect import ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies
 from gpujob.sdk.insight.why.failures import first_cause
@@ -27,7 +26,6 @@ from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.volumes import claims
 
-LABEL_WIDTH = len("Scheduler")
 # These are true of many a job that is getting on, and so come last.
 _ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)
 _LASTING = (Topic.TOO_LARGE, Topic.SELECTOR, Topic.TAINT)
@@ -50,42 +48,33 @@ class Explanation(Result, frozen=True):
         return next((finding.failure for finding in self.findings if finding.failure), None)
 
     @property
-    def headline(self) -> tuple[str, str, str]:
-        """What follows the name: the words before the phase, the phase, and those after it."""
+    def headline(self) -> str:
+        """One sentence with the job's name, its phase, and since when."""
         age = duration(self.time - self.since) if self.since else ""
         if self.phase is None:
-            return f" was submitted {age} ago.", "", ""
+            return f"{self.name} was submitted {age} ago."
         phase = phase_name(self.phase, self.suspended)
         if not age:
-            return " is ", phase, "."
+            return f"{self.name} is {phase}."
         if self.phase.is_final:
-            return " ended as ", phase, f" {age} ago."
-        return " has been ", phase, f" for {age}."
+            return f"{self.name} ended as {phase} {age} ago."
+        return f"{self.name} has been {phase} for {age}."
 
     def __repr__(self) -> str:
-        """What `gpujob why` prints into a pipe."""
-        lines = [self.name + "".join(self.headline)]
+        """The whole answer as plain text, for a notebook."""
+        lines = [self.headline]
         for finding in self.findings:
-            lines += ["", finding.summary]
-            lines += [f"  {label:{LABEL_WIDTH}}  {text}" for label, text in _rows(finding)]
-        return printable("\n".join(line.rstrip() for line in lines))
+            whose, words = finding.last_words
+            lines += ["", finding.summary, *(f"{f.label}: {f.text}" for f in finding.facts)]
+            lines += [f"{whose}: {text}" for text in words]
+            lines += [f"Next: {step.advice} {step.command}".rstrip() for step in finding.steps]
+        return printable("\n".join(lines))
 
 
-def _rows(finding: Finding) -> Iterator[tuple[str, str]]:
-    yield from ((fact.label, fact.text) for fact in finding.facts)
-    whose, words = finding.last_words
-    steps = (t for s in finding.steps for t in (s.advice, s.command and f"$ {s.command}") if t)
-    for label, texts in (
-        (whose, [f"│ {w}" if whose == "Log" else w for w in words]),
-        ("Next", steps),
-    ):
-        yield from (("" if position else label, text) for position, text in enumerate(texts))
-
-
-async def explain(client: Client, name: str, *, namespace: str | None = None) -> Explanation:
+async def explain(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> Explanation:
     """Why the job waits, failed or is silent, from as much as the user may read."""
-    stored = await reads.once_answered(client, await reads.job(client, namespace, name))
-    return reason_about(await gather(client, stored))
+    stored = await reads.once_answered(client, stored)
+    return reason_about(await gather(client, stored, read_cluster))
 
 
 def reason_about(snapshot: Snapshot) -> Explanation:
@@ -108,21 +97,21 @@ def _findings(snapshot: Snapshot) -> list[Finding]:
         return neglected  # The status is out of date, so nothing else can be trusted.
     phase = snapshot.status.phase
     cause = list(first_cause(snapshot))
-    standing = describe_phase(snapshot)
+    in_general = describe_phase(snapshot)
     if phase not in (Phase.PENDING, Phase.RUNNING):
         # That one failure ends a job which has no retries goes without saying.
         end = cause_of(snapshot.status)
         spent = end and end.exhausted and (end.limit or end.exhausted == MAX_DISRUPTIONS)
         obvious = cause and phase is Phase.FAILED and not spent
-        return cause if obvious else [*cause, standing]
+        return cause if obvious else [*cause, in_general]
     waits = _waits(snapshot)
     if not waits and (_has_a_reason(snapshot) or phase is Phase.PENDING):
-        waits = [standing]
-    return [*waits, *liveness(snapshot), *cause] or [standing]
+        waits = [in_general]
+    return [*waits, *liveness(snapshot), *cause] or [in_general]
 
 
 def _has_a_reason(snapshot: Snapshot) -> bool:
-    """One that no finding knows, or a bare message, is shown in the controller's words."""
+    """Whether the status gives a reason, which is shown as it is if no finding explains it."""
     return bool(snapshot.status.waiting or snapshot.status.message)
 
 

@@ -1,14 +1,11 @@
-"""Tells the user what happens to a job, between the lines of its log."""
+"""Says what happens to a job, in sentences that go between the lines of its log."""
 
-from collections.abc import Iterator
-
-import click
+from collections.abc import Callable, Iterator
 
 from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import ROUTINE
 from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import SUSPENDED, Phase, Status
-from gpujob.cli.printing.terminal import PHASE_COLOURS
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.text import format_failure, printable
 
@@ -18,7 +15,13 @@ _ROUTINE_SECONDS = 3
 
 
 class Narrator:
-    def __init__(self, job: GpuJob, now: float) -> None:
+    """Turns a job's versions into news, each piece once. `now` is any clock's seconds.
+
+    `highlight` may style the name of a phase.
+    """
+
+    def __init__(self, job: GpuJob, now: float, highlight: Callable[[str], str] = str) -> None:
+        self._highlight = highlight
         self.job = job
         self.changed_at = now
         """When the phase or the message last changed."""
@@ -44,7 +47,12 @@ class Narrator:
         message = cause if waited < _ROUTINE_SECONDS and _may_pass(status) else status.message
         if status.phase is not self._phase or message not in self._said:
             self._phase, self._said = status.phase, {message, cause, ""}
-            yield _headline(self.job.name, phase_name(status.phase, self.job.suspended), message)
+            yield self._headline(phase_name(status.phase, self.job.suspended), message)
+
+    def _headline(self, phase: str, message: str) -> str:
+        message = message.removeprefix(f"{phase}, because ")  # Or the phase would stand twice.
+        why = f": {printable(message)}" if message and phase != SUSPENDED else ""
+        return f"{self.job.name} is {self._highlight(phase)}{why}"
 
     def _news_of_failures(self, status: Status) -> Iterator[str]:
         fatal = outcome.fatal_failure(self.job) if outcome.is_over(self.job) else None
@@ -72,11 +80,3 @@ def _may_pass(status: Status) -> bool:
     if status.waiting:
         return bool(status.cause) or status.waiting.reason in ROUTINE
     return status.phase is Phase.PENDING and not status.cause  # An older controller gives no data.
-
-
-def _headline(name: str, phase: str, message: str) -> str:
-    styled = click.style(phase, fg=PHASE_COLOURS.get(phase, "yellow"), bold=True)
-    message = message.removeprefix(f"{phase}, because ")  # Only so as not to stutter.
-    return f"{name} is {styled}" + (
-        f": {printable(message)}" if message and phase != SUSPENDED else ""
-    )

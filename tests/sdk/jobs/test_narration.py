@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from gpujob import GpuJob
-from gpujob.cli.following.narration import Narrator
+from gpujob.sdk import Narrator
 from tests.support.specs import job_document, short
 
 COUNTERS = dict.fromkeys(

@@ -1,0 +1,64 @@
+"""Reads one container's log for its numbers, and later only what it has gained."""
+
+import asyncio
+import copy
+from collections.abc import Iterable
+from contextlib import aclosing
+
+from gpujob.api.facts.progress_lines import read_line
+from gpujob.kube import Client
+from gpujob.sdk.insight.progress.tracker import Tracker
+from gpujob.sdk.logs.cursor import EveryStateCursor, Line
+from gpujob.sdk.logs.pods import Container
+
+
+class LogReader:
+    def __init__(self, tail: int | None) -> None:
+        self.is_cut = False
+        """Whether the first read got all of its `tail` lines, so that there may be earlier ones."""
+        self._tail = tail
+        self._cursor = EveryStateCursor()
+        self._tracker = Tracker()
+        self._has_read_all = False
+        self._reading = asyncio.Lock()
+
+    async def catch_up(self, client: Client, namespace: str, container: Container) -> Tracker:
+        """The numbers so far. Raises a `KubeError`, after which it can be called again."""
+        async with self._reading:
+            if not self._has_read_all:
+                await self._read(client, namespace, container)
+                self._has_read_all = container.state.stopped
+            # An unfinished line may yet grow, as from loss=0.1 to loss=0.125. So it goes into a
+            # copy, and is read again next time.
+            return _with_lines(self._tracker.copy(), copy.copy(self._cursor).finish())
+
+    async def _read(self, client: Client, namespace: str, container: Container) -> None:
+        since, count = self._cursor.since, 0
+        self._cursor.rewind()
+        chunks = client.logs(
+            container.source.pod,
+            namespace=namespace,
+            container=container.name,
+            timestamps=True,
+            since_time=since,
+            tail_lines=None if since else self._tail,
+        )
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                count += chunk.count(b"\n")
+                _with_lines(self._tracker, self._cursor.feed(chunk, 0))
+        if not since and self._tail is not None:
+            self.is_cut = count + self._cursor.is_mid_line >= self._tail
+
+
+def read_whole(log: bytes) -> Tracker:
+    """The numbers in a log that will not grow."""
+    cursor = EveryStateCursor()
+    return _with_lines(Tracker(), [*cursor.feed(log, 0), *cursor.finish()])
+
+
+def _with_lines(tracker: Tracker, lines: Iterable[Line]) -> Tracker:
+    for line in lines:
+        for reading in read_line(line.text):
+            tracker.add(line.time, reading)
+    return tracker

@@ -1,0 +1,48 @@
+"""A log that is read as it grows gives the numbers that it gives when read whole."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+from gpujob.sdk.insight.progress.log_reader import LogReader, read_whole
+from gpujob.sdk.logs.lines import Source
+from gpujob.sdk.logs.pods import Container, ContainerState
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+RUNNING = Container("job", Source("job", "job", "worker", 0, 0, 0), ContainerState(0, False))
+
+
+class GrowingLog:
+    """Serves the first `size` characters of its lines, from a whole second on, as a node does."""
+
+    def __init__(self, lines):
+        self.lines, self.size = lines, 0
+
+    def served(self, since=None):
+        found, room = [], self.size
+        for time, text in self.lines:
+            if room > 0 and (not since or time >= since):
+                found.append(f"{time.isoformat(timespec='microseconds')} {text[:room]}")
+            room -= len(text)
+        return "".join(found).encode()
+
+    async def logs(self, *_, since_time, **__):
+        yield self.served(since_time)
+
+
+def training(rng):
+    time = START
+    for step in range(1, 30):
+        time += timedelta(seconds=rng.choice([0, 0.3, 2]))
+        bars = (f"\r 1%|█| {step}/99 [00:01<00:09, 1it/s, acc={rng.random():.3f}]" for _ in "ab")
+        yield time, rng.choice([f"step {step} loss={rng.random():.4f}", "".join(bars)]) + "\n"
+
+
+async def test_however_the_log_is_cut_each_read_agrees_with_a_whole_one(seeds):
+    for seed in seeds(40):
+        rng = random.Random(seed)
+        log, reader = GrowingLog(list(training(rng))), LogReader(None)
+        while log.size < sum(len(text) for _, text in log.lines):
+            log.size += rng.randrange(120)
+            grown, whole = await reader.catch_up(log, "default", RUNNING), read_whole(log.served())
+            assert (grown.step, grown.curves()) == (whole.step, whole.curves()), seed
+        assert grown.curves().keys() == {"loss", "acc"}
