@@ -18,7 +18,7 @@ NO_NODES = reads.Rivals({}, Census([], at(60)), at(61))
 
 def observe(job, pods=(), serving="none", now=START, found=()):
     """Returns what was observed, and the reads."""
-    given = gang.Observed(gang.AUTO, PACE, pods, refused=any(pod.is_refused for pod in pods))
+    given = gang.GangState(gang.AUTO, PACE, pods, refused=any(pod.is_refused for pod in pods))
     answers = {
         reads.Served: set(gang.BACKENDS[serving].kinds[0]),
         reads.Find: list(found),

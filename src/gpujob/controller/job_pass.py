@@ -15,18 +15,27 @@ from gpujob.api.types.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache, Probes
-from gpujob.controller.job_order import JobOrder
 from gpujob.controller.kind import Kind
 from gpujob.controller.log_keeper import LogKeeper
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer
 from gpujob.controller.pod_writer import PodWriter
+from gpujob.controller.sequencer import Sequencer
 from gpujob.controller.supervisors import Listener
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
 from gpujob.inpod.supervisor.protocol import RUN
 from gpujob.kube import Conflict, NotFound
-from gpujob.lifecycle import JobEvent, Observed, Plan, Slot, Timings, decide, order, suspect_nodes
+from gpujob.lifecycle import (
+    JobEvent,
+    Observed,
+    Plan,
+    Slot,
+    Timings,
+    decide,
+    sequencing,
+    suspect_nodes,
+)
 from gpujob.manifests import JobManifests, supervision
 from gpujob.runtime.records import R, key_of
 
@@ -53,7 +62,7 @@ class JobPass(Generic[R]):
     timings: Timings
     placer: Placer
     throttle: Throttle
-    job_order: JobOrder
+    sequencer: Sequencer
     log_keeper: LogKeeper
     listener: Listener | None
     clock: Clock
@@ -114,14 +123,14 @@ class JobPass(Generic[R]):
         warnings = self._manifests.warnings[:_MOST_WARNINGS]
         return [JobEvent("Warning", "SpecWarning", str(warning)) for warning in warnings]
 
-    async def _decide(self) -> tuple[Plan, gang.Plan | None]:
+    async def _decide(self) -> tuple[Plan, gang.GangPlan | None]:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
         job, observed = self.job, await self._observe()
-        observed = self.job_order.observe(job.stored, observed)
+        observed = self.sequencer.observe(job.stored, observed)
         if (
             not self.cache.is_valid
             or job.stored.metadata.deletion_timestamp
-            or order.is_held(job.stored)
+            or sequencing.is_held(job.stored)
         ):
             self.placer.forget(key_of(self.record))
             return decide(job, observed, self.now, self.timings), None
@@ -194,7 +203,7 @@ class JobPass(Generic[R]):
         cache.unstored_since, cache.last_write = None, hash((sent, self._version))
         return True
 
-    async def _act(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:
+    async def _act(self, plan: Plan, placing: gang.GangPlan | None, status: Status) -> None:
         await self.log_keeper.keep(self.job, status, self.pods, plan)
         grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else cut_grace(self.job, status)
         await self._pod_writer.delete(plan.delete, grace_seconds=grace)
@@ -206,7 +215,7 @@ class JobPass(Generic[R]):
             await self.placer.release(self.job, status, self.writes, self.now)
         if plan.release:
             await self._release(status)
-        if plan.delete_job and not self.job_order.is_awaited(self.job.stored):
+        if plan.delete_job and not self.sequencer.is_awaited(self.job.stored):
             with suppress(NotFound):  # A conflict is retried: its TTL may have been raised.
                 await self._client.delete(
                     self.kind.resource,
@@ -217,7 +226,7 @@ class JobPass(Generic[R]):
                     propagation="Foreground",
                 )
 
-    async def _build(self, plan: Plan, placing: gang.Plan | None, status: Status) -> None:
+    async def _build(self, plan: Plan, placing: gang.GangPlan | None, status: Status) -> None:
         """Make side objects and pods. What stands in the way goes into the next decision."""
         cache, obstacle = self.cache, self.cache.obstacle
         if obstacle and not (obstacle.retry_at and obstacle.retry_at <= self.now):

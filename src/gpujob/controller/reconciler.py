@@ -9,11 +9,11 @@ from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache
-from gpujob.controller.job_order import JobOrder
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.log_keeper import LogKeeper
 from gpujob.controller.placement import Placer, settle_queued_pods
+from gpujob.controller.sequencer import Sequencer
 from gpujob.controller.supervisors import Listeners
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
@@ -44,7 +44,7 @@ class Reconciler(Generic[R]):
         self._clock = clock
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
-        self._order = JobOrder(kind.jobs, lambda key: self.controller.enqueue(key))
+        self._sequencer = Sequencer(kind.jobs, lambda key: self.controller.enqueue(key))
         self._listeners = Listeners(kind.client, lambda key: self.controller.enqueue(key))
         self._log_keeper = LogKeeper(kind.client, kind.pods, timings.keep_logs)
         self._caches: dict[Key, JobCache] = {}
@@ -65,7 +65,7 @@ class Reconciler(Generic[R]):
                 self._listeners.forget(key)
                 self._log_keeper.forget(key)
                 if record is None:
-                    self._order.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
+                    self._sequencer.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
                     await settle_queued_pods(self._kind, queued, None, writes)
                 return None
             job_pass = self._pass(key, record, stored, writes)
@@ -84,7 +84,7 @@ class Reconciler(Generic[R]):
         cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
         job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
-        shared = (self._timings, self._placer, self._throttle, self._order, self._log_keeper)
+        shared = (self._timings, self._placer, self._throttle, self._sequencer, self._log_keeper)
         listener = self._listeners.of(key, job)
         return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener, self._clock)
 

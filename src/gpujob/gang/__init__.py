@@ -10,10 +10,10 @@ from gpujob.gang.backend import Backend, GroupPlan, GroupState
 from gpujob.gang.choice import AUTO
 from gpujob.gang.conditions import CONDITION_TYPES
 from gpujob.gang.kinds import Kind, Queues, QueueUsage
-from gpujob.gang.observe import Observed, needs, reservations
+from gpujob.gang.observe import GangState, needs, reservations
 from gpujob.gang.planning import (
+    GangPlan,
     Groups,
-    Plan,
     first_groups,
     groups,
     plan,
@@ -37,12 +37,12 @@ __all__ = [
     "BACKENDS",
     "CONDITION_TYPES",
     "Backend",
+    "GangPlan",
+    "GangState",
     "GroupPlan",
     "GroupState",
     "Groups",
     "Kind",
-    "Observed",
-    "Plan",
     "QueueUsage",
     "Queues",
     "admissions",

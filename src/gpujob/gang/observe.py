@@ -20,7 +20,7 @@ _CENSUS_LIFE = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
-class Observed:
+class GangState:
     """The controller gives the first six fields, and `needs` fills in the rest."""
 
     mode: str
@@ -44,7 +44,7 @@ class Observed:
     rivals: reads.Rivals | None = None
 
 
-def needs(job: Job, given: Observed, now: datetime) -> Reads[Observed]:
+def needs(job: Job, given: GangState, now: datetime) -> Reads[GangState]:
     """For a job that wants pods."""
     status = job.stored.status
     occupied = any(not pod.has_ended for pod in own_pods(job, given.pods))

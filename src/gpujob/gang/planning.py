@@ -17,18 +17,18 @@ from gpujob.gang.admission import Admission
 from gpujob.gang.backend import GroupState
 from gpujob.gang.choice import choose_offline
 from gpujob.gang.conditions import CONDITION_TYPES, conditions
-from gpujob.gang.observe import Observed, live_pods, own_pods
+from gpujob.gang.observe import GangState, live_pods, own_pods
 from gpujob.gang.registry import ADMISSIONS, admissions
 
 _SOON = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
-class Plan:
+class GangPlan:
     job: Job
     placement: Placement
     wake_at: datetime | None = None
-    observed: Observed | None = None
+    observed: GangState | None = None
     """None if the cluster could not be read."""
     place_holders: tuple[Pod, ...] = ()
     """See `Admission.place_holder`."""
@@ -61,7 +61,7 @@ class Groups:
             join(pod)
 
 
-def plan(job: Job, observed: Observed, now: datetime) -> Plan:
+def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
     choice = observed.choice
     group_plan = choice.arrange(job, observed.state)
     holders = []
@@ -87,16 +87,16 @@ def plan(job: Job, observed: Observed, now: datetime) -> Plan:
         ),
     )
     wake_at = now + LONGEST_RETRY if choice.kinds is None else advice.wake_at
-    return Plan(job, placement, wake_at, observed, tuple(filter(None, holders)))
+    return GangPlan(job, placement, wake_at, observed, tuple(filter(None, holders)))
 
 
-def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> Plan:
+def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> GangPlan:
     """In place of `plan`, when a read has failed."""
     hold = Waiting(WaitReason.CANNOT_READ, detail=error)
-    return Plan(job, Placement(hold=hold), now + (LONGEST_RETRY if forbidden else _SOON))
+    return GangPlan(job, Placement(hold=hold), now + (LONGEST_RETRY if forbidden else _SOON))
 
 
-def previews(plan: Plan, status: Status, starting: Collection[str]) -> list[str]:
+def previews(plan: GangPlan, status: Status, starting: Collection[str]) -> list[str]:
     """The tasks of which `groups` wants a pod's spec, as a dry run on the API server gives it."""
     job, observed = plan.job, plan.observed
     if not (starting and job.is_gang and observed and observed.choice.backend.previews_pods):
@@ -105,7 +105,7 @@ def previews(plan: Plan, status: Status, starting: Collection[str]) -> list[str]
 
 
 def groups(
-    plan: Plan,
+    plan: GangPlan,
     status: Status,
     starting: Collection[str] = (),
     previews: Mapping[str, Object] | None = None,
@@ -150,11 +150,11 @@ def quota_patches(queued: Collection[Pod], attempt: int | None) -> list[tuple[Po
     ]
 
 
-def _systems(observed: Observed) -> list[Admission]:
+def _systems(observed: GangState) -> list[Admission]:
     return [system for system in ADMISSIONS if system.title in observed.admission]
 
 
-def _advice(job: Job, observed: Observed, now: datetime) -> give_back.Advice:
+def _advice(job: Job, observed: GangState, now: datetime) -> give_back.Advice:
     me, rivals = observed.waiting_gang, observed.rivals
     if not (me and rivals):
         return give_back.Advice()

@@ -12,7 +12,7 @@ from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import creation, in_place, order, progress, success, teardown
+from gpujob.lifecycle import creation, in_place, progress, sequencing, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
@@ -44,9 +44,9 @@ def decide(
     if job.spec.suspend and draft.phase.is_active and job.stored.status:
         success.finish_if_done(draft)
     follow_commands(draft)
-    order.follow_order(draft)
+    sequencing.note_predecessors(draft)
     if draft.phase.is_active:
-        if not order.holds_back(draft):  # No deadline runs before its turn.
+        if not sequencing.holds_back(draft):  # No deadline runs before its turn.
             draft.update(start_time=draft.status.start_time or draft.second)
         creation.apply_obstacle(draft)
     # Every job is seen to be Pending first, however quick its pods.
@@ -64,7 +64,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
     progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))
 
-    if order.holds_back(draft):
+    if sequencing.holds_back(draft):
         return Plan(), None
     generation = draft.job.stored.metadata.generation
     if draft.observed.provisioned:
@@ -97,7 +97,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     """Add what every phase does about unwanted pods, and write the status out."""
     job, old = draft.job, draft.job.stored.status
     note_late_ties(draft)
-    order.settle_turn(draft)
+    sequencing.settle_turn(draft)
     to_stop, to_delete = teardown.stop_or_delete(draft)
     overdue = teardown.overdue(draft)
     stranded, half_deleted = teardown.stranded(draft, overdue), teardown.half_deleted(draft)

@@ -9,7 +9,7 @@ from gpujob.api.pods.record import PULL_ERRORS, STILL_CREATING, Pod, PodReason
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.status import Phase
 from gpujob.capacity.scheduler_message import parse_scheduler_message
-from gpujob.lifecycle import creation, dependencies, order
+from gpujob.lifecycle import creation, dependencies, sequencing
 from gpujob.lifecycle.status_draft import StatusDraft
 
 
@@ -36,7 +36,7 @@ def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
     states, placement = draft.task_states.values(), draft.observed.placement
     if draft.observed.obstacle:
         yield draft.observed.obstacle.waiting
-    if held := order.why_held(draft):
+    if held := sequencing.why_held(draft):
         yield held
     if namesake:
         yield Waiting(WaitReason.EARLIER_JOB, "Pod", namesake)

@@ -44,12 +44,12 @@ class Placer:
 
     async def plan(
         self, job: Job, pods: Collection[Pod], now: datetime, *, blocked: bool
-    ) -> gang.Plan:
+    ) -> gang.GangPlan:
         """For a job that wants pods. Other jobs learn from this whether it waits for room."""
         key = Key(job.namespace, job.name)
         refused = bool(self._kind.pods.store.by_index(REFUSED, key))
         queued = self._kind.pods.store.by_index(QUEUED, key)
-        given = gang.Observed(self._mode, self._pace, pods, refused, blocked, queued)
+        given = gang.GangState(self._mode, self._pace, pods, refused, blocked, queued)
         self._watches.forget(key)
         try:
             observed = await self._read(key, gang.needs(job, given, now), now)
@@ -65,7 +65,7 @@ class Placer:
 
     async def groups(
         self,
-        plan: gang.Plan,
+        plan: gang.GangPlan,
         status: Status,
         starting: Collection[str],
         first_pod: Callable[[str, gang.Groups], Object],

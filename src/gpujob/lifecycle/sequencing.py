@@ -39,7 +39,7 @@ def is_in_line(job: GpuJob) -> bool:
     return wants_pods and not gone and is_held(job) and not awaited(job, job.status)
 
 
-def follow_order(draft: StatusDraft) -> None:
+def note_predecessors(draft: StatusDraft) -> None:
     for after in awaited(draft.job.stored, draft.status) if draft.phase.is_active else ():
         other = draft.observed.predecessors.get(after.job)
         status = other.status if other else None

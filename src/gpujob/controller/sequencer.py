@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
-from gpujob.lifecycle import Observed, order
+from gpujob.lifecycle import Observed, sequencing
 from gpujob.runtime import Informer, Key
 from gpujob.runtime.records import key_of
 
@@ -18,7 +18,7 @@ _Place = tuple[datetime | None, int, str]
 _LONGEST_CYCLE_SHOWN = 16
 
 
-class JobOrder:
+class Sequencer:
     def __init__(self, jobs: Informer[Any], wake: Callable[[Key], None]) -> None:
         self._jobs = jobs.store
         self._wake = wake
@@ -34,7 +34,7 @@ class JobOrder:
     def observe(self, job: GpuJob, observed: Observed) -> Observed:
         """It awaits nothing, so two jobs cannot be promised one turn."""
         key, group = key_of(job), _group(job)
-        is_next = order.is_in_line(job) and self._is_next(job)
+        is_next = sequencing.is_in_line(job) and self._is_next(job)
         self._promise(key, group if is_next or key in self._holders.get(group or key, ()) else None)
         if not (group or job.spec.after):
             return observed
@@ -113,7 +113,7 @@ class JobOrder:
         for other in _awaited(job):
             self._followers[other][key] = None
         if group := _group(job):
-            if order.is_in_line(job):
+            if sequencing.is_in_line(job):
                 self._line[group][key] = job
             elif job.status and job.status.has_turn:
                 self._holders[group][key] = None
@@ -129,7 +129,7 @@ class JobOrder:
         for other in _awaited(old):
             if other not in self._followers:
                 self._wake(other)  # Its time to live may have been waiting for this.
-        if (group := _group(old)) and (order.is_in_line(old) or not order.is_held(old)):
+        if (group := _group(old)) and (sequencing.is_in_line(old) or not sequencing.is_held(old)):
             key = key_of(old)
             if key not in self._line.get(group, ()) and key not in self._holders.get(group, ()):
                 self._wake_line(group)
@@ -141,7 +141,7 @@ def _group(job: GpuJob) -> Key | None:
 
 def _awaited(job: GpuJob) -> list[Key]:
     waits = job.spec.after and not (job.status and job.status.phase.is_final)
-    return [Key(job.namespace, a.job) for a in order.awaited(job, job.status)] if waits else []
+    return [Key(job.namespace, a.job) for a in sequencing.awaited(job, job.status)] if waits else []
 
 
 def _place(job: GpuJob) -> _Place:
