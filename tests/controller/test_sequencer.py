@@ -49,8 +49,55 @@ async def test_a_failure_ends_its_followers_but_for_those_that_wait_for_any_end(
     await finish(stage, "train", 3)
     status = await stage.status("eval", phase="Failed", reason="PredecessorFailed")
     assert (status["cause"]["job"], "exit code 3" in status["message"]) == ("train", True)
-    await stage.status("report", phase="Failed")
+    await stage.submit(after("report"), "mail")
+    assert (await stage.status("mail", phase="Failed"))["message"] == (
+        "It comes after report, which did not succeed, because train did not: "
+        "Pod train failed with exit code 3"
+    )
     assert set(await stage.pods(2)) == {"train", "cleanup"}
+
+
+async def submit_member(stage, number, size, **spec):
+    metadata = {
+        "labels": {"gpucloud.dev/sweep": "lr"},
+        "annotations": {"gpucloud.dev/sweep-size": str(size)} if size else {},
+    }
+    await stage.submit(short(**spec), f"lr-{number}", **metadata)
+
+
+async def test_a_follower_waits_for_a_whole_sweep_even_one_that_is_still_being_created(stage):
+    await stage.submit(after("lr"), "eval")
+    await waiting(stage, "eval", "PredecessorMissing")
+    await submit_member(stage, 0, 3)
+    assert (await waiting(stage, "eval", "PredecessorSweep"))["name"] == "lr"
+    await finish(stage, "lr-0")
+    assert (await waiting(stage, "eval", "PredecessorMissing"))["name"] == "lr-1"
+    for number in 1, 2:
+        await submit_member(stage, number, 3, ttlSecondsAfterFinished=0)
+    await stage.delete(GPUJOBS, "lr-0", propagation="Background")
+    await stage.restart_controller()
+    await finish(stage, "lr-2")
+    status = await stage.status("eval", sweepsInProgress=[{"sweep": "lr", "done": "0,2"}])
+    assert "startTime" not in status
+    await finish(stage, "lr-1")
+    await finish(stage, "eval")
+
+    async def only_the_follower_is_left():
+        return list(await stage.all(GPUJOBS)) == ["eval"]
+
+    await eventually(only_the_follower_is_left)
+
+
+async def test_one_failure_in_a_sweep_of_no_recorded_size_ends_its_follower(stage):
+    for number in 0, 1:
+        await submit_member(stage, number, None)
+    await stage.submit(after("lr"), "eval")
+    await stage.submit(after("lr", condition="Finished"), "cleanup")
+    await finish(stage, "lr-1", 3)
+    assert (await stage.status("eval", phase="Failed"))["cause"]["job"] == "lr-1"
+    await stage.status("cleanup", sweepsInProgress=[{"sweep": "lr", "done": "1"}])
+    await finish(stage, "lr-0")
+    await stage.status("cleanup", predecessorsDone=["lr"])
 
 
 async def test_a_restart_or_a_new_run_does_not_jump_the_order(stage):

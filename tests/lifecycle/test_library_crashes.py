@@ -72,11 +72,7 @@ CAUSES = {
     ),
     "the script's own child": (traceback(OWN_CHILD), OWN_CHILD, None),
     "lightning": (traceback(NAN, 9) + traceback(LOST_PEER, 8) + lightning(1), NAN, 9),
-    "lightning, killed": (
-        traceback(LOST_PEER, 8) + lightning(-9),
-        "Child process with PID 78 terminated with code -9",
-        None,
-    ),
+    "lightning, killed": (traceback(LOST_PEER, 8) + lightning(-9), "", None),
 }
 VICTIMS = {
     "timeout": abort(TIMEOUT),

@@ -4929,7 +4929,7 @@ spec:
                       description: The PyTorch rank of the process that failed.
                     exception:
                       type: string
-                      description: The exception that the log lines end with, if any.
+                      description: The exception that began it, if the log shows one.
                     tiedWith:
                       type: array
                       items:
@@ -4970,6 +4970,9 @@ spec:
                           format: int32
                           description: How many other ranks are in a collective.
                       description: With Stalled, where the ranks were, if they could say.
+                    signal:
+                      type: string
+                      description: The signal that killed the process, such as SIGKILL.
                   required:
                   - attempt
                   - reason
@@ -5228,6 +5231,12 @@ spec:
                       detail:
                         type: string
                         description: The cluster's words, or the spec's mistakes, for people.
+                      signal:
+                        type: string
+                        description: The signal that killed the pod's process.
+                      firstJob:
+                        type: string
+                        description: The job that failed first, if `job` only came after it.
                     required:
                     - reason
                     description: What a delayed policy will act on.
@@ -5323,6 +5332,12 @@ spec:
                   detail:
                     type: string
                     description: The cluster's words, or the spec's mistakes, for people.
+                  signal:
+                    type: string
+                    description: The signal that killed the pod's process.
+                  firstJob:
+                    type: string
+                    description: The job that failed first, if `job` only came after it.
                 required:
                 - reason
                 description: Why the job restarts or has stopped.
@@ -5330,7 +5345,22 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The jobs of spec.after that have met their condition.
+                description: The jobs and sweeps of spec.after that have met their condition.
+              sweepsInProgress:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    sweep:
+                      type: string
+                      description: The sweep's name.
+                    done:
+                      type: string
+                      description: Which of its jobs have met the condition, as ranges of numbers.
+                  required:
+                  - sweep
+                  - done
+                description: The sweeps of spec.after of which only some jobs have.
               hasTurn:
                 type: boolean
                 description: Whether it counts against its concurrency group.

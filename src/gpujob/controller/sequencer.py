@@ -1,12 +1,17 @@
-"""What `after` and `concurrency` need to know of other jobs, from the cache of jobs alone."""
+"""Tells each job what `after` and `concurrency` need to know of others, and wakes it on a change.
+
+It reads the cache of jobs alone. `lifecycle.sequencing` makes the decisions.
+"""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
+from gpujob.api.facts import sweeps
+from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.lifecycle import Observed, sequencing
@@ -16,6 +21,7 @@ from gpujob.runtime.records import key_of
 K = TypeVar("K", bound=Hashable)
 _Place = tuple[datetime | None, int, str]
 _LONGEST_CYCLE_SHOWN = 16
+_LARGEST_SWEEP = 100_000  # Anyone may edit the annotation that gives the size.
 
 
 class Sequencer:
@@ -23,6 +29,8 @@ class Sequencer:
         self._jobs = jobs.store
         self._wake = wake
         self._followers: dict[Key, dict[Key, None]] = defaultdict(dict)
+        """By the job or sweep that they wait for."""
+        self._sweeps: dict[Key, dict[Key, GpuJob]] = defaultdict(dict)
         # These three are by namespace and group.
         self._line: dict[Key, dict[Key, GpuJob]] = defaultdict(dict)
         self._holders: dict[Key, dict[Key, None]] = defaultdict(dict)
@@ -32,7 +40,7 @@ class Sequencer:
         jobs.observe(self._changed)
 
     def observe(self, job: GpuJob, observed: Observed) -> Observed:
-        """It awaits nothing, so two jobs cannot be promised one turn."""
+        """Add what other jobs mean for this one. With no `await`, no turn is promised twice."""
         key, group = key_of(job), _group(job)
         is_next = sequencing.is_in_line(job) and self._is_next(job)
         self._promise(key, group if is_next or key in self._holders.get(group or key, ()) else None)
@@ -40,16 +48,35 @@ class Sequencer:
             return observed
         found = (self._jobs.get(Key(job.namespace, after.job)) for after in job.spec.after)
         predecessors = {other.name: other for other in found if other}
-        return replace(observed, predecessors=predecessors, cycle=self._cycle(job), is_next=is_next)
+        members = {after.job: self._sweep(after.job, job) for after in job.spec.after}
+        return replace(
+            observed,
+            predecessors=predecessors,
+            sweeps={name: jobs for name, jobs in members.items() if jobs},
+            cycle=self._cycle(job),
+            is_next=is_next,
+        )
 
     def forget(self, key: Key, pods: Collection[Pod]) -> None:
-        """For a job that is gone. Its turn lasts as long as its pods."""
+        """Free the turn of a deleted job, once its pods have ended."""
         if all(pod.has_ended for pod in pods):
             self._promise(key, None)
 
     def is_awaited(self, job: GpuJob) -> bool:
         """Whether deleting it now would keep its result from another job."""
-        return key_of(job) in self._followers
+        stem = _stem(job)
+        return key_of(job) in self._followers or (stem in self._sweeps and stem in self._followers)
+
+    def _sweep(self, name: str, follower: GpuJob) -> list[GpuJob | None]:
+        """Each job that the sweep has or will have. A job never waits for its own sweep."""
+        key = Key(follower.namespace, name)
+        members = self._sweeps.get(key, {}).values()
+        if not members or key == _sweep_of(follower):
+            return []
+        # An earlier release recorded no size, so its sweeps end with their last job.
+        size = max(sweeps.size(job) or int(job.name.rpartition("-")[2]) + 1 for job in members)
+        numbers = range(min(size, _LARGEST_SWEEP))
+        return [self._jobs.get(Key(key.namespace, f"{name}-{number}")) for number in numbers]
 
     def _is_next(self, job: GpuJob) -> bool:
         group, concurrency = _group(job), job.spec.concurrency
@@ -85,17 +112,20 @@ class Sequencer:
         """The shortest way from the job back to itself."""
         start = key_of(job)
         ways: dict[Key, tuple[str, ...]] = {}
-        todo: list[tuple[GpuJob, tuple[str, ...]]] = [(job, (job.name,))] * (
-            start in self._followers
-        )
+        todo: list[tuple[GpuJob, tuple[str, ...]]] = [(job, (job.name,))] * self.is_awaited(job)
         for current, way in todo:  # It grows meanwhile.
-            for key in _awaited(current):
+            for key in self._awaited_jobs(current):
                 if key == start:
                     return way
                 if key not in ways and (other := self._jobs.get(key)):
                     ways[key] = (*way, key.name)[:_LONGEST_CYCLE_SHOWN]
                     todo.append((other, ways[key]))
         return ()
+
+    def _awaited_jobs(self, job: GpuJob) -> Iterator[Key]:
+        for key in _awaited(job):
+            yield key
+            yield from (key_of(other) for other in self._sweep(key.name, job) if other)
 
     def _changed(self, old: object, new: object) -> None:
         if isinstance(old, GpuJob):
@@ -105,6 +135,10 @@ class Sequencer:
         if isinstance(job := new or old, GpuJob):
             for follower in self._followers.get(key_of(job), ()):
                 self._wake(follower)
+        if (before := _part_in_sweep(old)) != (now := _part_in_sweep(new)):
+            for sweep in {part[0] for part in (before, now) if part}:
+                for follower in self._followers.get(sweep, ()):
+                    self._wake(follower)
         if isinstance(old, GpuJob):
             self._wake_after_leaving(old)
 
@@ -112,6 +146,8 @@ class Sequencer:
         key = key_of(job)
         for other in _awaited(job):
             self._followers[other][key] = None
+        if sweep := _sweep_of(job):
+            self._sweeps[sweep][key] = job
         if group := _group(job):
             if sequencing.is_in_line(job):
                 self._line[group][key] = job
@@ -121,6 +157,8 @@ class Sequencer:
     def _remove(self, job: GpuJob) -> None:
         for other in _awaited(job):
             _discard(self._followers, other, key_of(job))
+        if sweep := _sweep_of(job):
+            _discard(self._sweeps, sweep, key_of(job))
         if group := _group(job):
             _discard(self._line, group, key_of(job))
             _discard(self._holders, group, key_of(job))
@@ -128,7 +166,8 @@ class Sequencer:
     def _wake_after_leaving(self, old: GpuJob) -> None:
         for other in _awaited(old):
             if other not in self._followers:
-                self._wake(other)  # Its time to live may have been waiting for this.
+                for key in (other, *self._sweeps.get(other, ())):
+                    self._wake(key)  # Its time to live may have been waiting for this.
         if (group := _group(old)) and (sequencing.is_in_line(old) or not sequencing.is_held(old)):
             key = key_of(old)
             if key not in self._line.get(group, ()) and key not in self._holders.get(group, ()):
@@ -137,6 +176,25 @@ class Sequencer:
 
 def _group(job: GpuJob) -> Key | None:
     return Key(job.namespace, job.spec.concurrency.group) if job.spec.concurrency else None
+
+
+def _stem(job: GpuJob) -> Key | None:
+    """`lr` for the job `lr-3`, which keeps its place in that sweep even if replaced by hand."""
+    stem, _, number = job.name.rpartition("-")
+    return Key(job.namespace, stem) if number.isdecimal() else None
+
+
+def _sweep_of(job: GpuJob) -> Key | None:
+    label = job.metadata.labels.get(SWEEP_LABEL)
+    return stem if label and (stem := _stem(job)) and stem.name == label else None
+
+
+def _part_in_sweep(job: object) -> tuple[Key, object] | None:
+    """All that a sweep's followers read of one of its jobs. No other change need wake them."""
+    if not isinstance(job, GpuJob) or not (stem := _stem(job)):
+        return None
+    status = sequencing.final_status(job)
+    return stem, (_sweep_of(job), sweeps.size(job), status and status.phase)
 
 
 def _awaited(job: GpuJob) -> list[Key]:

@@ -32,7 +32,8 @@ def follow_edits(draft: StatusDraft) -> None:
 def _start_new_run(draft: StatusDraft) -> None:
     _restart(draft, CauseReason.EDITED)
     # A predecessor may be running again too. Of one that has gone, only this record is left.
-    done, present = draft.status.predecessors_done, draft.observed.predecessors
+    done = draft.status.predecessors_done
+    present = {*draft.observed.predecessors, *draft.observed.sweeps}
     draft.update(
         predecessors_done=tuple(name for name in done if name not in present),
         revision=draft.job.revision,

@@ -15,7 +15,7 @@ from gpujob.api.types.uploads import STEP_FAILURES
 from gpujob.inpod.supervisor.protocol import EXIT
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
-from gpujob.lifecycle.tracebacks import CrashReport, hides_its_cause, read_crash_report
+from gpujob.lifecycle.tracebacks import CrashReport, read_crash_report
 
 _MOST_TIES = 5
 _BY_OUR_SIGNALS = {137, 143}
@@ -58,6 +58,7 @@ class Incident:
             pod=self.pod_name(draft),
             pod_reason=self.cause.reason,
             exit_code=next(iter(self.cause.exit_codes), None),
+            signal=self.crash.signal,
             node=self.pod.node if self.pod else "",
         )
 
@@ -76,6 +77,7 @@ class Incident:
             tied_with=tuple(other for other in self.same_second if other != name)[:_MOST_TIES],
             diagnosis=self.diagnosis,
             memory_asked=self.crash.memory_asked,
+            signal=self.crash.signal,
         )
 
 
@@ -142,7 +144,8 @@ def _has_waited(draft: StatusDraft, victim: Incident) -> bool:
 
 def _failure(draft: StatusDraft, task_state: TaskState, pod: Pod, cause: PodReason) -> Incident:
     time = _no_later_than_now(draft, cause.time)
-    crash = read_crash_report(draft.observed.log_tails.get(pod.uid) or cause.message)
+    log = draft.observed.log_tails.get(pod.uid) or cause.message
+    crash = read_crash_report(log, next(iter(cause.exit_codes), None))
     if cause.reason in STEP_FAILURES.values():  # It has met no peer, whatever pip says.
         crash = replace(crash, lost_a_peer=False)
     return Incident(Event.POD_FAILED, task_state, pod.index, cause, time, crash=crash)
@@ -196,8 +199,8 @@ def note_late_ties(draft: StatusDraft) -> None:
         and cause.time
         and cause.time <= last.time
         and _BY_OUR_SIGNALS.isdisjoint(cause.exit_codes)
-        and not read_crash_report(cause.message).lost_a_peer
-        and not hides_its_cause(cause)  # It hides whether it was a victim.
+        and not (crash := read_crash_report(cause.message, *cause.exit_codes[:1])).lost_a_peer
+        and not crash.is_second_hand
     ]
     tied = structs.replace(last, tied_with=(*last.tied_with, *sorted(late))[:_MOST_TIES])
     draft.update(failures=(*draft.status.failures[:-1], tied))

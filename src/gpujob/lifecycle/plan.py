@@ -63,7 +63,9 @@ class Observed:
     missing_mounts: Mapping[str, Waiting] = field(default_factory=dict)
     """By task, what its pods that say FailedMount are waiting for."""
     predecessors: Mapping[str, GpuJob] = field(default_factory=dict)
-    """By name, the jobs of `spec.after` that exist and are still waited for."""
+    """By name, the jobs of `spec.after` that exist."""
+    sweeps: Mapping[str, Sequence[GpuJob | None]] = field(default_factory=dict)
+    """By name, the sweeps of `spec.after`: each of their jobs, or None if it does not exist."""
     cycle: tuple[str, ...] = ()
     """Jobs that wait for each other, this one first."""
     is_next: bool = False

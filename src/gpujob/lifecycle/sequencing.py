@@ -1,7 +1,7 @@
-"""`after` and `concurrency`: whether it is a job's turn.
+"""Decides whether a job may start, given its `after` and `concurrency`.
 
-The status records that it is, in a write of its own. Only a stored turn allows pods, so the order
-holds across a restart of the controller, and outlives the jobs that were waited for.
+The status records that it may, in a write of its own. Only a stored turn allows pods, so the
+sequence holds across a restart of the controller, and outlives the jobs that were waited for.
 """
 
 from gpujob.api.names import KIND
@@ -9,12 +9,13 @@ from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.sequence import After
-from gpujob.api.types.status import Phase, Status
+from gpujob.api.types.status import Phase, Status, SweepProgress
+from gpujob.api.units import format_indexes, parse_indexes
 from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def awaited(job: GpuJob, status: Status | None) -> list[After]:
-    """A run that has begun waits for nothing more, even if `after` is edited."""
+    """The entries of `after` that are not met yet. None once the run has begun, whatever edits."""
     if not job.spec.after or (status and status.start_time):
         return []
     done = status.predecessors_done if status else ()
@@ -22,42 +23,58 @@ def awaited(job: GpuJob, status: Status | None) -> list[After]:
 
 
 def is_held(job: GpuJob) -> bool:
-    """By its stored status."""
+    """Whether its stored status says that it waits for other jobs, or for its turn."""
     lacks_turn = job.spec.concurrency and not (job.status and job.status.has_turn)
     return bool(lacks_turn or awaited(job, job.status))
 
 
 def holds_back(draft: StatusDraft) -> bool:
-    """A new run waits from the pass that starts it, when the stored status is the last run's."""
+    """Whether this pass may create no pod.
+
+    The draft counts too: in the pass that starts a new run, the stored status is the last run's.
+    """
     return is_held(draft.job.stored) or bool(awaited(draft.job.stored, draft.status))
 
 
 def is_in_line(job: GpuJob) -> bool:
-    """Whether a turn is all that it waits for."""
+    """Whether a turn in its concurrency group is all that it waits for."""
     wants_pods = not job.status or job.status.phase.is_active
     gone = job.spec.suspend or job.metadata.deletion_timestamp
     return wants_pods and not gone and is_held(job) and not awaited(job, job.status)
 
 
+def final_status(job: GpuJob | None) -> Status | None:
+    """The status of a job that has finished, unless a later edit may yet revive the job."""
+    if job and job.status and job.status.observed_generation >= job.metadata.generation:
+        return job.status if job.status.phase.is_final else None
+    return None
+
+
 def note_predecessors(draft: StatusDraft) -> None:
-    for after in awaited(draft.job.stored, draft.status) if draft.phase.is_active else ():
-        other = draft.observed.predecessors.get(after.job)
-        status = other.status if other else None
-        # An edit may revive a finished job, so a status that has not seen it says nothing.
-        if not (other and status and status.observed_generation >= other.metadata.generation):
-            continue
-        if status.phase is Phase.SUCCEEDED or (
-            status.phase.is_final and after.condition == "Finished"
-        ):
+    """Record which entries of `after` are met, and fail the job if one never can be.
+
+    A name stands for the job of that name and for every job of the sweep of that name.
+    """
+    if not (draft.phase.is_active and draft.job.spec.after):
+        return
+    in_progress = []
+    for after in awaited(draft.job.stored, draft.status):
+        named = draft.observed.predecessors.get(after.job)
+        sweep = draft.observed.sweeps.get(after.job, ())
+        for other in (named, *sweep):
+            if other and (status := final_status(other)) and not _has_met(other, after):
+                draft.stop(Phase.FAILED, _predecessor_failed(other.name, status))
+                return
+        done = _done_in_sweep(draft, after)
+        if len(done) == len(sweep) and (_has_met(named, after) if named else sweep):
             draft.update(predecessors_done=(*draft.status.predecessors_done, after.job))
-        elif status.phase.is_final:
-            cause = Cause(CauseReason.PREDECESSOR_FAILED, job=after.job, detail=status.message)
-            draft.stop(Phase.FAILED, cause)
-            break
+        elif done:
+            in_progress.append(SweepProgress(after.job, format_indexes(done)))
+    draft.update(sweeps_in_progress=tuple(in_progress))
 
 
 def settle_turn(draft: StatusDraft) -> None:
-    """A turn lasts from before the first pod until the last has stopped."""
+    """Take or give up the turn, which lasts from before the first pod until the last stops."""
     if not draft.job.spec.concurrency:
         draft.update(has_turn=False)
         return
@@ -67,14 +84,47 @@ def settle_turn(draft: StatusDraft) -> None:
 
 
 def why_held(draft: StatusDraft) -> Waiting | None:
-    job, observed = draft.job, draft.observed
+    job = draft.job
     if waits := awaited(job.stored, draft.status):
-        if observed.cycle:
-            return Waiting(WaitReason.PREDECESSOR_CYCLE, awaited=observed.cycle)
-        after = min(waits, key=lambda after: after.job in observed.predecessors)
-        exists = after.job in observed.predecessors
-        reason = WaitReason.PREDECESSOR if exists else WaitReason.PREDECESSOR_MISSING
-        return Waiting(reason, KIND, after.job, condition=after.condition)
+        if draft.observed.cycle:
+            return Waiting(WaitReason.PREDECESSOR_CYCLE, awaited=draft.observed.cycle)
+        reasons = (_why_not_met(draft, after) for after in waits)
+        return min(reasons, key=lambda why: why.reason != WaitReason.PREDECESSOR_MISSING)
     if (concurrency := job.spec.concurrency) and not draft.status.has_turn:
         return Waiting(WaitReason.CONCURRENCY, name=concurrency.group, limit=concurrency.limit)
     return None
+
+
+def _why_not_met(draft: StatusDraft, after: After) -> Waiting:
+    sweep, done = draft.observed.sweeps.get(after.job, ()), _done_in_sweep(draft, after)
+    left = [number for number in range(len(sweep)) if number not in done]
+    if any(sweep[number] for number in left):
+        return Waiting(WaitReason.PREDECESSOR_SWEEP, name=after.job, condition=after.condition)
+    name = f"{after.job}-{left[0]}" if left else after.job
+    exists = not left and name in draft.observed.predecessors
+    reason = WaitReason.PREDECESSOR if exists else WaitReason.PREDECESSOR_MISSING
+    return Waiting(reason, KIND, name, condition=after.condition)
+
+
+def _has_met(job: GpuJob, after: After) -> bool:
+    status = final_status(job)
+    return bool(status and (status.phase is Phase.SUCCEEDED or after.condition == "Finished"))
+
+
+def _done_in_sweep(draft: StatusDraft, after: After) -> set[int]:
+    """The numbers of the jobs that have met the condition. Of deleted ones, the status knows."""
+    records = (r.done for r in draft.status.sweeps_in_progress if r.sweep == after.job)
+    recorded = parse_indexes(next(records, ""))
+    return {
+        number
+        for number, job in enumerate(draft.observed.sweeps.get(after.job, ()))
+        if (_has_met(job, after) if job else number in recorded)
+    }
+
+
+def _predecessor_failed(name: str, status: Status) -> Cause:
+    """Passes the first failure of a chain on as it is, so that no message grows with the chain."""
+    if (cause := status.cause) and cause.reason == CauseReason.PREDECESSOR_FAILED:
+        first_job = cause.first_job or cause.job
+        return Cause(cause.reason, job=name, first_job=first_job, detail=cause.detail)
+    return Cause(CauseReason.PREDECESSOR_FAILED, job=name, detail=status.message)

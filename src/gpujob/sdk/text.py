@@ -25,7 +25,8 @@ def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
         culprit = f"rank {failure.rank} in {culprit}"
     if failure.node:
         culprit += f" on node {failure.node}"
-    how = failure.reason
+    is_by_signal = failure.signal and failure.reason == "Error"
+    how = f"killed by {failure.signal}" if is_by_signal else failure.reason
     if failure.exit_code is not None:
         how = f"exit code {failure.exit_code} ({how})"
     lines = [f"First cause: {culprit}, {how}, in attempt {failure.attempt}"]

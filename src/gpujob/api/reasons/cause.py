@@ -14,7 +14,7 @@ class CauseReason(StrEnum):
     """docs/reasons.md is generated from these. A later release may store others."""
 
     POD_FAILED = "PodFailed"
-    """A container failed. `pod`, `node`, `podReason`, `exitCode`"""
+    """A container failed. `pod`, `node`, `podReason`, `exitCode`, `signal`"""
     POD_EVICTED = "PodEvicted"
     """The cluster took a pod away. `pod`, `node`, `podReason`"""
     POD_PENDING = "PodPending"
@@ -50,7 +50,7 @@ class CauseReason(StrEnum):
     DEPENDENCY_FAILED = "DependencyFailed"
     """What a `task` depends on has failed."""
     PREDECESSOR_FAILED = "PredecessorFailed"
-    """A `job` of `spec.after` ended without success. `detail` is its message."""
+    """A `job` of `spec.after` did not succeed. `detail` is its message, or that of `firstJob`."""
     PODS_SUCCEEDED = "PodsSucceeded"
     """Enough pods succeeded, and none is left. `succeeded`, `pods`"""
     MIN_SUCCESS = "MinSuccess"
@@ -94,6 +94,8 @@ class Cause(Model, frozen=True):
     task_succeeded: Annotated[int, doc("How many of those were the task's.")] = 0
     pods: Annotated[int, doc("How many the job had.")] = 0
     detail: Annotated[str, doc("The cluster's words, or the spec's mistakes, for people.")] = ""
+    signal: Annotated[str, doc("The signal that killed the pod's process.")] = ""
+    first_job: Annotated[str, doc("The job that failed first, if `job` only came after it.")] = ""
 
     @property
     def status_reason(self) -> str:

@@ -129,8 +129,13 @@ def upper_first(text: str) -> str:
 
 def _pod_failed(c: Cause) -> str:
     code = "" if c.exit_code is None else f" with exit code {c.exit_code}"
-    reason = "" if c.pod_reason in ("", "Error") else f" ({c.pod_reason})"
-    return f"pod {c.pod} failed{code}{reason}"
+    reason = c.signal if c.pod_reason in ("", "Error") else c.pod_reason
+    return f"pod {c.pod} failed{code}" + (f" ({reason})" if reason else "")
+
+
+def _predecessor_failed(c: Cause) -> str:
+    first = f", because {c.first_job} did not" if c.first_job else ""
+    return f"It comes after {c.job}, which did not succeed{first}: {c.detail}"
 
 
 def _pod_evicted(c: Cause) -> str:
@@ -179,9 +184,7 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
     CauseReason.DEPENDENCY_FAILED: lambda c: (
         f"Task {c.task} can never start, because pods that it depends on have failed"
     ),
-    CauseReason.PREDECESSOR_FAILED: lambda c: (
-        f"It comes after {c.job}, which did not succeed: {c.detail}"
-    ),
+    CauseReason.PREDECESSOR_FAILED: _predecessor_failed,
     CauseReason.PODS_SUCCEEDED: _tally,
     CauseReason.MIN_SUCCESS: lambda c: f"Reached minSuccess ({c.limit})",
     CauseReason.TOO_FEW_SUCCEEDED: _too_few,
@@ -247,6 +250,10 @@ def _dependency(w: Waiting) -> str:
     )
 
 
+def _to_end(w: Waiting) -> str:
+    return "finish" if w.condition == "Finished" else "succeed"
+
+
 def _stuck_terminating(w: Waiting) -> str:
     holder = f"on node {w.node}" if w.node else "behind a finalizer"
     return f"Waiting for pod {w.pod}, which is stuck terminating {holder}"
@@ -265,9 +272,8 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
     ),
     WaitReason.OLD_OBJECT: lambda w: f"Waiting for the old {_object(w)} to go",
     WaitReason.CLAIM_MISSING: lambda w: f"Waiting for {_object(w)} to exist",
-    WaitReason.PREDECESSOR: lambda w: (
-        f"Waiting for job {w.name} to {'finish' if w.condition == 'Finished' else 'succeed'}"
-    ),
+    WaitReason.PREDECESSOR: lambda w: f"Waiting for job {w.name} to {_to_end(w)}",
+    WaitReason.PREDECESSOR_SWEEP: lambda w: f"Waiting for sweep {w.name}'s jobs to {_to_end(w)}",
     WaitReason.PREDECESSOR_MISSING: lambda w: f"Waiting for job {w.name}, which does not exist",
     WaitReason.PREDECESSOR_CYCLE: lambda w: (
         f"Jobs wait for each other in a cycle: {' -> '.join((*w.awaited, *w.awaited[:1]))}"

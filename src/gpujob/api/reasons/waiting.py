@@ -37,6 +37,8 @@ class WaitReason(StrEnum):
     """A job of `spec.after` has yet to meet its `condition`. `kind`, `name`"""
     PREDECESSOR_MISSING = "PredecessorMissing"
     """A job of `spec.after` does not exist. `kind`, `name`, `condition`"""
+    PREDECESSOR_SWEEP = "PredecessorSweep"
+    """Some jobs of a sweep in `spec.after` have yet to meet its `condition`. The sweep's `name`"""
     PREDECESSOR_CYCLE = "PredecessorCycle"
     """Jobs wait for each other. `awaited` has them, this one first."""
     CONCURRENCY = "Concurrency"

@@ -78,7 +78,7 @@ class Failure(Model, frozen=True):
     )
     message: Annotated[str, doc("The container's last log lines, or the cluster's words.")] = ""
     rank: Annotated[int | None, doc("The PyTorch rank of the process that failed.")] = None
-    exception: Annotated[str, doc("The exception that the log lines end with, if any.")] = ""
+    exception: Annotated[str, doc("The exception that began it, if the log shows one.")] = ""
     tied_with: Annotated[
         tuple[str, ...], doc("Some pods that failed in the same second, and may have been first.")
     ] = ()
@@ -89,6 +89,7 @@ class Failure(Model, frozen=True):
     hang: Annotated[Hang | None, doc("With Stalled, where the ranks were, if they could say.")] = (
         None
     )
+    signal: Annotated[str, doc("The signal that killed the process, such as SIGKILL.")] = ""
 
 
 class Attempt(Model, frozen=True):
@@ -110,6 +111,11 @@ class Timer(Model, frozen=True):
     deadline: Annotated[datetime, doc("When the controller acts.")]
     task: Annotated[str, doc("The task that it concerns.")] = ""
     indexes: Annotated[str, doc("The pods that it concerns, if not the whole task.")] = ""
+
+
+class SweepProgress(Model, frozen=True):
+    sweep: Annotated[str, doc("The sweep's name.")]
+    done: Annotated[str, doc("Which of its jobs have met the condition, as ranges of numbers.")]
 
 
 class Backoff(Model, frozen=True):
@@ -180,7 +186,10 @@ class Status(Model, frozen=True):
     waiting: Annotated[Waiting | None, doc("Why the job waits. Absent when nothing does.")] = None
     cause: Annotated[Cause | None, doc("Why the job restarts or has stopped.")] = None
     predecessors_done: Annotated[
-        tuple[str, ...], doc("The jobs of spec.after that have met their condition.")
+        tuple[str, ...], doc("The jobs and sweeps of spec.after that have met their condition.")
+    ] = ()
+    sweeps_in_progress: Annotated[
+        tuple[SweepProgress, ...], doc("The sweeps of spec.after of which only some jobs have.")
     ] = ()
     has_turn: Annotated[bool, doc("Whether it counts against its concurrency group.")] = False
     in_place: Annotated[

@@ -66,6 +66,8 @@ def _what_happened(failure: Failure, *, among_others: bool) -> str:
     if failure.reason in DISRUPTIONS:
         return f"{who} {DISRUPTIONS[failure.reason]}."
     how = _OWN_FAULTS.get(failure.reason, "failed")
+    if failure.signal and how == "failed" and not failure.exception:
+        how = f"was killed by {failure.signal}"
     if failure.diagnosis == GPU_OUT_OF_MEMORY:
         asking = f", asking for {failure.memory_asked} more" if failure.memory_asked else ""
         how = f"ran out of GPU memory{asking}"
@@ -78,7 +80,8 @@ def _exit_code(failure: Failure) -> str:
     if failure.exit_code is None:
         return ""
     meanings = {127: "not found", 134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV"}
-    meaning = meanings.get(failure.exit_code) if failure.reason == "Error" else failure.reason
+    known = failure.signal or meanings.get(failure.exit_code)  # Earlier releases stored no signal.
+    meaning = known if failure.reason == "Error" else failure.reason
     return f"{failure.exit_code} ({meaning})" if meaning else str(failure.exit_code)
 
 

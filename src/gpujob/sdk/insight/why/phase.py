@@ -18,9 +18,9 @@ def describe_phase(snapshot: Snapshot) -> Finding:
         how = "Resume it" if status.reason == SUSPENDED else "Once the cause is mended, resume it"
         steps = (Step(f"{how}.", snapshot.command(f"gpujob resume {name}")),)
     elif status.reason == CauseReason.PREDECESSOR_FAILED and status.cause and status.cause.job:
-        other = status.cause.job
+        other, first = status.cause.job, status.cause.first_job or status.cause.job
         steps = (
-            Step("See how that one ended.", snapshot.command(f"gpujob why {other}")),
+            Step("See how that one ended.", snapshot.command(f"gpujob why {first}")),
             Step(
                 f"Once {other} runs again, put this one back in line.",
                 snapshot.command(f"gpujob rerun {name} --replace -d"),

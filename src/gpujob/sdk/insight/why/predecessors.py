@@ -16,6 +16,10 @@ def predecessors(snapshot: Snapshot) -> Iterator[Finding]:
     sweep = snapshot.job.stored.metadata.labels.get(SWEEP_LABEL)
     steps: dict[str, tuple[str, str]] = {
         WaitReason.PREDECESSOR: ("See how far that one has got.", f"gpujob why {waiting.name}"),
+        WaitReason.PREDECESSOR_SWEEP: (
+            "See how far they have got.",
+            f"gpujob list -l {SWEEP_LABEL}={waiting.name}",
+        ),
         WaitReason.PREDECESSOR_MISSING: ("Submit it, or correct the name in spec.after.", edit),
         WaitReason.PREDECESSOR_CYCLE: ("Take one of them out of spec.after.", edit),
         WaitReason.CONCURRENCY: (
