@@ -57,11 +57,3 @@ def test_nothing_is_written_outside(tmp_path, entries):
 def test_asking_for_a_file_yields_that_file_alone(tmp_path):
     unpack_file(archive((".bashrc", REGTYPE, "one"), ("more", REGTYPE, "two")), tmp_path / "wanted")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"wanted": "one"}
-
-
-def test_a_download_that_breaks_off_keeps_the_old_file(tmp_path):
-    (tmp_path / "weights").write_text("old")
-    cut = io.BytesIO(archive(("weights", REGTYPE, "new" * 1000)).read(1500))
-    with pytest.raises(tarfile.ReadError):
-        unpack_file(cut, tmp_path / "weights")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"weights": "old"}

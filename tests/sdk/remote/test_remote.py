@@ -142,7 +142,7 @@ def test_a_terminal_resizes_and_takes_ctrl_c(client):
         ("cp job:/run/listening /proc/file", "cannot copy /proc/file: "),
         ("cp ./absent job:/run", "there is no file or folder ./absent"),
         ("cp /etc/passwd job:/run/absent/file", "worker-0 has no folder /run/absent"),
-        ("cp /etc/passwd job:/proc", "the copy failed on worker-0: tar: "),
+        ("cp /etc/passwd job:/proc", "the copy failed on worker-0: mkdir: "),
     ],
 )
 def test_mistakes_are_named(client, user, arguments, message):

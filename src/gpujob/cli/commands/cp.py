@@ -1,17 +1,14 @@
 """`gpujob cp`: files to and from a running job."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpujob.cli.parsing.rank_options import container_option, rank_options, showing_warnings
 from gpujob.cli.session import with_client
-
-if TYPE_CHECKING:
-    from gpujob.sdk.remote.copying import OnProgress
 
 
 @click.command()
@@ -30,7 +27,7 @@ def cp(source: str, destination: str, **where: Any) -> None:
 
 
 @contextmanager
-def _progress_bar() -> "Iterator[OnProgress]":
+def _progress_bar() -> Iterator[Callable[[int, int | None], object]]:
     from rich import progress
     from rich.console import Console
 

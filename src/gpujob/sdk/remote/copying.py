@@ -1,4 +1,8 @@
-"""Copying files to and from a rank, as a tar stream through `exec`."""
+"""Copies files to and from a rank, as a tar stream through `exec`.
+
+A copy is unpacked under a hidden name beside its destination, and checked against its source.
+Only then is it renamed into place, so that no interruption or change replaces a good file.
+"""
 
 import asyncio
 import logging
@@ -6,17 +10,20 @@ import os
 import re
 import socket
 import tarfile
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple
 
-from gpujob.kube import Client
-from gpujob.kube.exec import ExecError, Write, run_command
+from gpujob.kube import Client, KubeError
 from gpujob.kube.websocket import CHUNK
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote import archives
+from gpujob.sdk.remote.changed_files import States, Verdict, judge
+from gpujob.sdk.remote.file_trees import LocalTree, Staged, StagedLocally, Tree
+from gpujob.sdk.remote.pod_files import STAGED_NAME, PodShell, PodTree, StagedInPod
 from gpujob.sdk.remote.ranks import Rank
 from gpujob.sdk.text import printable
 
@@ -25,24 +32,13 @@ logger = logging.getLogger(__name__)
 OnProgress = Callable[[int, int | None], object]  # Bytes so far, and about how many in all.
 
 _REMOTE = re.compile(r"([a-z0-9][a-z0-9.-]*):(.*)", re.DOTALL)
-_COMPLAINT_BYTES = 2000
-_MEASURE_SECONDS = 2
-_CHANGED = ": file changed as we read it"
+_PAUSES = (0.5, 1, 2)  # In seconds, before each further try of a source that changed.
+_RETRY_SECONDS = 30
+_CLEAN_UP_SECONDS = 10
+_MOST_NAMED = 3
 
-# Paths are arguments, never part of a script. GNU tar would read a backslash in one as an escape.
-_PREAMBLE = "export LC_ALL=C TAR_OPTIONS=--no-unquote; "
-_LOOK = """
-if ! command -v tar >/dev/null; then echo no-tar
-elif [ -d "$1" ]; then echo folder
-elif [ -f "$1" ]; then echo file
-elif [ -e "$1" ]; then echo special
-elif [ -d "$2" ]; then echo absent
-else echo no-parent; fi
-"""
-_MEASURE = 'du -skL "$1"'
 _SEND_FOLDER = 'cd "$1" && exec tar -cf - .'
 _SEND_FILE = 'exec tar -chf - "$1"'
-_RECEIVE = 'cd "$1" && exec tar -xmof -'
 
 
 class Copy(NamedTuple):
@@ -68,6 +64,18 @@ def parse_copy(source: str | Path, destination: str | Path) -> Copy:
 
 
 @dataclass(frozen=True, slots=True)
+class _Route:
+    """One direction of a copy."""
+
+    name: str
+    source: Tree
+    target: Tree
+    staged: Staged
+    transfer: Callable[[Callable[[int], None]], Awaitable[None]]
+    """Fills `staged`, and reports each further count of bytes."""
+
+
+@dataclass(frozen=True, slots=True)
 class Copier:
     """Names mean what they do to `cp -r`: into a folder that exists, and else under that name."""
 
@@ -77,145 +85,167 @@ class Copier:
     on_progress: OnProgress | None
 
     async def run(self, copy: Copy) -> None:
-        carry = self._download if copy.is_download else self._upload
+        plan = self._download if copy.is_download else self._upload
         try:
-            await carry(copy.source, copy.destination)
+            await self._carry(await plan(copy.source, copy.destination))
         except OSError as error:
-            name = error.filename or copy.source
+            # The user does not know the hidden name.
+            is_known = error.filename and ".gpujob-" not in str(error.filename)
+            name = (
+                error.filename if is_known else copy.destination if error.filename else copy.source
+            )
             raise JobError(printable(f"cannot copy {name}: {error.strerror or error}")) from error
         except tarfile.TarError as error:
             raise JobError(f"{self.rank} sent a broken archive: {error}") from error
 
-    async def _download(self, source: str, destination: str) -> None:
+    @property
+    def _shell(self) -> PodShell:
+        return PodShell(self.client, self.namespace, self.rank)
+
+    async def _carry(self, route: _Route) -> None:
+        """Try until the source holds still for long enough."""
+        deadline = time.monotonic() + _RETRY_SECONDS
+        for pause in (*_PAUSES, None):
+            try:
+                verdict = await self._try(route)
+                is_last = pause is None or time.monotonic() > deadline
+                if is_last or not (verdict.unsound or verdict.doubtful):
+                    # Files that belong together are replaced together, or not at all.
+                    if "" not in (unsound := verdict.unsound):
+                        await _to_the_end(route.staged.commit(replace=not unsound, omit=unsound))
+                    break
+            finally:
+                await _to_the_end(_clean_up(route.staged))
+            await asyncio.sleep(pause or 0)
+        _report(route.name, verdict)
+
+    async def _try(self, route: _Route) -> Verdict:
+        before = await route.source.states()
+        try:
+            await route.transfer(self._counter(sum(state.size for state in before.values())))
+        except (JobError, OSError, tarfile.TarError):
+            # tar gives up on a file that shrinks or vanishes under it.
+            if _has_lost_data(before, await route.source.states()):
+                return Verdict(unsound=[""])
+            raise
+        return await judge(
+            route.source, route.staged, route.target, before, await route.source.states()
+        )
+
+    async def _download(self, source: str, destination: str) -> _Route:
         if not hasattr(tarfile, "data_filter"):
             raise JobError("a safe download needs Python 3.11.4 or later")
-        kind = await self._look(source)
+        kind = await self._shell.look(source)
         if kind not in ("file", "folder"):
             raise JobError(f"{self.rank} has no file or folder {source}")
         target = _local_target(source, destination, is_folder=kind == "folder")
-        count = self._counter(await self._measure(source))
+        staged = StagedLocally.beside(target, _report_skip)
 
         def unpack(stream: IO[bytes]) -> None:
             if kind == "folder":
-                archives.unpack_folder(stream, target, _report_skip)
+                archives.unpack_folder(stream, staged.root, _report_skip)
             else:
-                archives.unpack_file(stream, target)
+                archives.unpack_file(stream, staged.root)
             while stream.read(CHUNK):  # The padding after the last entry.
                 pass
 
-        async with _on_a_thread(unpack, "rb") as pipe:
+        async def transfer(count: Callable[[int], None]) -> None:
+            async with _on_a_thread(unpack, "rb") as pipe:
 
-            async def write(data: bytes) -> None:
-                await asyncio.get_running_loop().sock_sendall(pipe, data)
-                count(len(data))
-
-            await self._shell(_SEND_FOLDER if kind == "folder" else _SEND_FILE, source, out=write)
-
-    async def _upload(self, source: str, destination: str) -> None:
-        path, is_folder = _local_source(source)
-        folder, name = await self._remote_target(source, destination, is_folder=is_folder)
-        total = await asyncio.to_thread(archives.size_of, path) if self.on_progress else None
-        count = self._counter(total)
-
-        def pack(stream: IO[bytes]) -> None:
-            archives.pack(stream, path, name, _report_skip)
-
-        async with _on_a_thread(pack, "wb") as pipe:
-
-            async def read() -> AsyncIterator[bytes]:
-                while data := await asyncio.get_running_loop().sock_recv(pipe, CHUNK):
-                    yield data
+                async def write(data: bytes) -> None:
+                    await asyncio.get_running_loop().sock_sendall(pipe, data)
                     count(len(data))
 
-            await self._shell(_RECEIVE, folder, stdin=read())
+                script = _SEND_FOLDER if kind == "folder" else _SEND_FILE
+                await self._shell.run(script, source, out=write)
+
+        return _Route(source, PodTree(self._shell, source), LocalTree(target), staged, transfer)
+
+    async def _upload(self, source: str, destination: str) -> _Route:
+        path, is_folder = _local_source(source)
+        parent, target = await self._remote_target(source, destination, is_folder=is_folder)
+        staged = StagedInPod.within(self._shell, parent, target)
+
+        def pack(stream: IO[bytes]) -> None:
+            archives.pack(stream, path, STAGED_NAME, _report_skip)
+
+        async def transfer(count: Callable[[int], None]) -> None:
+            async with _on_a_thread(pack, "wb") as pipe:
+
+                async def read() -> AsyncIterator[bytes]:
+                    while data := await asyncio.get_running_loop().sock_recv(pipe, CHUNK):
+                        yield data
+                        count(len(data))
+
+                await staged.receive(read())
+
+        return _Route(source, LocalTree(path), PodTree(self._shell, target), staged, transfer)
 
     async def _remote_target(
         self, source: str, destination: str, *, is_folder: bool
-    ) -> tuple[str, PurePosixPath]:
-        """The folder to unpack in, and the source's name there."""
-        kind, path = await self._look(destination), PurePosixPath(destination)
+    ) -> tuple[str, str]:
+        """A folder that exists, for the copy to wait in, and the path that the copy will have."""
+        kind, path = await self._shell.look(destination), PurePosixPath(destination)
         if kind == "folder":
-            return destination, PurePosixPath(_own_name(source))
+            target = str(path / _own_name(source))
+            is_there = is_folder and await self._shell.look(target) == "folder"
+            return target if is_there else destination, target
         if kind == "no-parent":
             raise JobError(f"{self.rank} has no folder {path.parent}")
         if kind == "special" or (kind == "file" and (is_folder or destination.endswith("/"))):
             raise JobError(f"{destination} exists on {self.rank}, and is not a folder")
-        inside = _own_name(source) if destination.endswith("/") else ""
-        return str(path.parent), PurePosixPath(path.name, inside)
+        return str(path.parent), str(
+            path / (_own_name(source) if destination.endswith("/") else "")
+        )
 
-    async def _look(self, path: str) -> str:
-        pure = PurePosixPath(path)
-        try:
-            kind = await self._ask(_LOOK, str(pure), str(pure.parent))
-        except ExecError as error:
-            raise JobError(printable(f"copying needs sh and tar in the image: {error}")) from None
-        if kind == "no-tar":
-            raise JobError(f"the image of {self.rank} has no tar, which copying needs")
-        return kind
-
-    async def _measure(self, path: str) -> int | None:
-        """Only for the progress bar, so the image need not have du, nor du be quick."""
-        if self.on_progress:
-            with suppress(JobError, TimeoutError, ValueError):
-                answer = await asyncio.wait_for(self._ask(_MEASURE, path), _MEASURE_SECONDS)
-                return int(answer.partition("\t")[0]) * 1024
-        return None
-
-    def _counter(self, total: int | None) -> Callable[[int], None]:
+    def _counter(self, total: int) -> Callable[[int], None]:
         done = 0
 
         def count(more: int) -> None:
             nonlocal done
             done += more
             if self.on_progress:
-                self.on_progress(done, None if total is None else max(total, done))
+                self.on_progress(done, max(total, done))
 
         return count
 
-    async def _ask(self, script: str, *paths: str) -> str:
-        answer = _Head()
-        await self._shell(script, *paths, out=answer.write)
-        return str(answer)
 
-    async def _shell(
-        self,
-        script: str,
-        *paths: str,
-        stdin: AsyncIterable[bytes] | None = None,
-        out: Write | None = None,
-    ) -> None:
-        complaint = _Head()
-        # After "./", no name is taken for an option or looked for in CDPATH.
-        arguments = [path if path.startswith("/") else f"./{path}" for path in paths]
-        code = await run_command(
-            self.client,
-            self.rank.pod,
-            ["sh", "-c", _PREAMBLE + script, "sh", *arguments],
-            namespace=self.namespace,
-            container=self.rank.container,
-            stdin=stdin,
-            stdout=out or complaint.write,
-            stderr=complaint.write,
+def _has_lost_data(before: States, after: States) -> bool:
+    """Whether any file may have shrunk or gone. One that ended up longer is taken for a log."""
+    return any(
+        (now := after.get(name)) is None
+        or (now.changed != state.changed and now.size <= state.size)
+        for name, state in before.items()
+    )
+
+
+def _report(source: str, verdict: Verdict) -> None:
+    def named(names: list[str]) -> str:
+        paths = [str(PurePosixPath(source, name)) for name in names[:_MOST_NAMED]]
+        return printable(", ".join(paths)) + " and others" * (len(names) > _MOST_NAMED)
+
+    if verdict.unsound:
+        raise JobError(
+            f"{named(verdict.unsound)} kept changing or is still being written, so no file was "
+            "replaced; try again once it is saved"
         )
-        lines = [line for line in str(complaint).split("\n") if "Removing leading" not in line]
-        if code == 1 and lines and all(line.endswith(_CHANGED) for line in lines):
-            logger.warning("%s", "\n".join(lines))  # As a running job's logs do.
-        elif code:
-            why = "\n".join(lines) or f"exit code {code}"
-            raise JobError(f"the copy failed on {self.rank}: {why}")
+    if verdict.unfinished:
+        logger.warning("%s is still being written", named(verdict.unfinished))
 
 
-class _Head:
-    """The beginning of some output."""
+async def _clean_up(staged: Staged) -> None:
+    with suppress(JobError, KubeError, OSError):  # The pod may be gone, and its files with it.
+        await asyncio.wait_for(staged.remove(), _CLEAN_UP_SECONDS)
 
-    def __init__(self) -> None:
-        self._data = b""
 
-    async def write(self, data: bytes) -> None:
-        self._data = (self._data + data)[:_COMPLAINT_BYTES]
-
-    def __str__(self) -> str:
-        return printable(self._data.decode(errors="replace")).strip()
+async def _to_the_end(work: Awaitable[None]) -> None:
+    """Let the work finish even if this task is cancelled meanwhile, as by Ctrl-C."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 @asynccontextmanager
@@ -231,15 +261,18 @@ async def _on_a_thread(
             work(stream)
 
     thread = asyncio.ensure_future(asyncio.to_thread(run))
+    hang_up = None
     try:
-        with ours, suppress(ConnectionError):  # The thread has hung up, and will say why.
+        with ours:
             yield ours
+    except ConnectionError as error:  # If it was the thread that hung up, that will say why.
+        hang_up = error
     finally:
         [failure] = await asyncio.gather(thread, return_exceptions=True)
         # Trouble on this machine explains any in the pod. Otherwise it is the other way round.
         if isinstance(failure, OSError) and not isinstance(failure, ConnectionError):
             raise failure
-    if failure:
+    if failure := failure or hang_up:
         raise failure
 
 
