@@ -1,7 +1,5 @@
 """Chains and sweeps: the controller keeps the order and the limit, across its own restart too."""
 
-import asyncio
-
 from gpujob.kube import PODS
 from tests.support.specs import short
 from tests.support.stage import GPUJOBS, eventually
@@ -152,7 +150,7 @@ async def test_a_group_keeps_its_limit_and_goes_oldest_first(stage):
     await waiting(stage, "s-12", "Concurrency")
     await stage.quiet()
     requests = len(stage.proxy.requests())
-    await asyncio.sleep(1)
+    await stage.advance(600)
     assert len(stage.proxy.requests()) == requests
     await finish(stage, "s-8", 1)
     await until_live(7, 9)

@@ -11,6 +11,7 @@ from itertools import takewhile
 from msgspec import structs
 
 from gpujob.api.pods.record import Pod
+from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.diagnoses import GPU_FAULT
 from gpujob.api.types.policies import Event
 from gpujob.api.types.status import NEVER_STARTED, NODE_PRESSURE
@@ -85,6 +86,6 @@ def _absent_peer(draft: StatusDraft, incident: Incident) -> Pod | None:
         and not peer.failure
         and (peer.phase == "Pending" or (peer.running_since or incident.time) > incident.time)
     ]
-    if not job.fixed_membership and len(peers) - len(absent) >= job.gang_size:
+    if not job.fixed_membership and len(peers) - len(absent) >= Quorum.of(job).size:
         return None  # They are spare pods.
     return max(absent, key=lambda peer: bool(peer.node), default=None)
