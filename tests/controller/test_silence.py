@@ -37,7 +37,7 @@ def look():
 
     async def look(minutes, logs):
         await probe.look(logs, world.job, pods, world.now + minutes * MINUTE)
-        return probe.stalled
+        return probe.is_silent
 
     look.start = world.now
     return look

@@ -1,4 +1,4 @@
-"""What is put in front of a command, run here as a kubelet would run it."""
+"""How the hook lets ranks be found, and their stacks be read."""
 
 import os
 import signal
@@ -7,14 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
-
-import gpujob
-from gpujob.api.facts.hooks import reports_stalls
-from gpujob.api.job import Job
 from gpujob.inpod import hook
 from gpujob.inpod.supervisor import ranks
-from tests.support.specs import on
 
 HOOK = str(Path(hook.__file__).parent)
 WAIT = "print('up', flush=True); time.sleep(60)"
@@ -43,14 +37,14 @@ for local in "01":
 time.sleep(60)
 """
     with running(launcher, lines=4, PYTHONUNBUFFERED="") as shell:
-        found = [(stack["rank"], stack["at"]["line"]) for stack in ranks.stacks(shell)]
+        found = [(stack["rank"], stack["at"]["line"]) for stack in ranks.stacks(ranks.find(shell))]
     assert sorted(found) == [(10, 3), (11, 3)]
 
 
 def test_a_stack_survives_a_library_that_puts_all_handlers_back():
     code = "import signal; signal.signal(signal.SIGURG, signal.getsignal(signal.SIGURG))\n"
     with running(f"{code}def trainé(): {WAIT}\ntrainé()") as shell:
-        (stack,) = ranks.stacks(shell)
+        (stack,) = ranks.stacks(ranks.find(shell))
     assert [frame["function"] for frame in stack["frames"]] == ["<module>", "trainé"]
 
 
@@ -59,7 +53,7 @@ def test_a_process_that_has_lost_its_handler_lives_on(monkeypatch):
     with running(
         f"import faulthandler, signal; faulthandler.unregister(signal.SIGURG); {WAIT}"
     ) as sh:
-        assert [stack["frames"] for stack in ranks.stacks(sh)] == [[]]
+        assert [stack["frames"] for stack in ranks.stacks(ranks.find(sh))] == [[]]
         assert [ranks.is_alive(rank.pid) for rank in ranks.find(sh)] == [True]
 
 
@@ -73,19 +67,5 @@ if not os.fork():
 time.sleep(60)
 """
     with running(code) as shell:
-        ranks.stacks(shell)
+        ranks.stacks(ranks.find(shell))
     assert (tmp_path / "own").read_text() == "kept\n"
-
-
-@pytest.mark.parametrize(
-    ("policy", "is_asked"),
-    [
-        (on("Stalled", "RestartJob"), True),
-        (on("PodFailed", "Ignore"), True),
-        (on("Stalled", "Ignore"), False),
-        (on("*", "RestartJob", timeout="1m"), False),
-    ],
-)
-def test_stacks_do_not_end_a_silence_that_a_policy_is_watching(policy, is_asked):
-    job = gpujob.job(["python", "train.py"], stall_timeout="1m", policies=[policy])
-    assert reports_stalls(Job(job), "worker") == is_asked

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from gpujob.api.model import InvalidJob
 from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
 from gpujob.api.types.resource import GpuJob
-from gpujob.controller.log_probes import FailureLogs, SilenceProbe
+from gpujob.controller.log_probes import FailureLogs
 from gpujob.controller.masking import SecretMask
 from gpujob.controller.obstacles import Blocked, invalid_spec
-from gpujob.controller.stack_probe import StackProbe
+from gpujob.controller.stall_probe import StallProbe
 from gpujob.controller.start_probe import StartProbe
 from gpujob.gang import ADMISSION_LABELS
 from gpujob.lifecycle import Obstacle
@@ -20,8 +20,7 @@ _FIRST_RETRY = timedelta(seconds=0.5)
 
 @dataclass(slots=True)
 class Probes:
-    silence: SilenceProbe = field(default_factory=SilenceProbe)
-    stacks: StackProbe = field(default_factory=StackProbe)
+    stall: StallProbe = field(default_factory=StallProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
     starts: StartProbe = field(default_factory=StartProbe)
     secrets: SecretMask = field(default_factory=SecretMask)

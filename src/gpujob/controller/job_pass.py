@@ -149,24 +149,17 @@ class JobPass(Generic[R]):
         probes = cache.probes = cache.probes or Probes()
         suspects = suspect_nodes(self.pods, self.now, self.timings, self.job.stored.status)
         await probes.failure_logs.fetch(self._client, self.job, self.pods)
-        await probes.silence.look(self._client, self.job, self.pods, self.now)
-        if probes.silence.stalled:
-            await probes.stacks.look(self._client, self._pod_writer, self.job, self.pods, self.now)
-        else:
-            probes.stacks.forget()
+        await probes.stall.look(self._client, self._pod_writer, self.job, self.pods, self.now)
         pods = await probes.starts.explain(self._client, self.job, self.pods, self.now)
-        self._wake_times += [
-            probes.silence.next_look,
-            probes.stacks.next_look,
-            probes.starts.next_look,
-        ]
+        self._wake_times += [probes.stall.next_look, probes.starts.next_look]
         bare = side_objects.needs_none(self.job) and not (self.listener or has_hook(self.job))
         observed = Observed(
             pods=pods,
             obstacle=cache.obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
-            stalled=probes.silence.stalled and not probes.stacks.next_look,
-            stacks=probes.stacks.groups,
+            stalled=probes.stall.stalled,
+            stacks=probes.stall.groups,
+            has_stepped=probes.stall.has_stepped,
             log_tails=probes.failure_logs.tails,
             missing_mounts=probes.starts.missing,
             provisioned=bare or cache.provisioned_for is not None,

@@ -1,4 +1,4 @@
-"""The two things that the controller reads logs for: hangs, and the causes of crashes."""
+"""The two things that the controller reads logs for: silence, and the causes of crashes."""
 
 import asyncio
 from collections.abc import Collection
@@ -10,9 +10,9 @@ from gpujob.api.facts.supervision import last_attempt
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.stacks import StallAnswer
 from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
-from gpujob.inpod.supervisor.protocol import stacks_in
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.tracebacks import hides_its_cause
@@ -27,41 +27,61 @@ _Log = tuple[str, str]  # A pod's UID and a container's name.
 
 @dataclass(slots=True)
 class SilenceProbe:
-    """Asks for the time of one last line, from the pod that spoke last time.
+    """Tells whether no pod has logged for `stallTimeout`, from the time of each log's last line.
 
-    So a healthy job costs one request in each `stallTimeout`. Only silence costs one for each pod.
+    The pod that spoke last time is read first, so a job that logs costs one request a timeout.
     Rotation empties a log, so an empty one is silent only since it was first seen empty. A new
     probe, as after the controller's restart, can therefore be late but never early.
     """
 
     next_look: datetime | None = None
-    stalled: bool = False
+    is_silent: bool = False
     _speaker: str = ""
+    _follows_one: bool = False
+    """Whether only the speaker is read, because the job is known to advance without logging."""
     _have_spoken: set[_Log] = field(default_factory=set)
     _empty_since: dict[_Log, datetime] = field(default_factory=dict)
 
     async def look(self, client: Client, job: Job, pods: Collection[Pod], now: datetime) -> None:
         status = job.stored.status
         timeout = parse_duration(job.spec.stall_timeout or "0")
-        running = [p for p in pods if p.phase == "Running" and not p.deleted] if timeout else []
+        running = [pod for pod in pods if _runs(pod)] if timeout else []
         if not (running and status and status.phase is Phase.RUNNING and status.running_time):
-            self.next_look, self.stalled = None, False
+            self.next_look, self.is_silent = None, False
             return
         # The clock starts once the last container has, however long images took to pull.
         start = max(status.running_time, *(pod.running_since or pod.created for pod in running))
         if now < start + timeout:
-            self.next_look, self.stalled = start + timeout, False
+            self.next_look, self.is_silent = start + timeout, False
             self._speaker, self._have_spoken, self._empty_since = "", set(), {}
+            self._follows_one = False
         elif not self.next_look or self.next_look <= now:
-            running.sort(key=lambda pod: (pod.uid != self._speaker, pod.index))
-            self.stalled, self.next_look = await self._listen(client, job, running, now, timeout)
+            running = self.in_turn(running)
+            self.is_silent, self.next_look = await self._listen(client, job, running, now, timeout)
+
+    def in_turn(self, pods: Collection[Pod]) -> list[Pod]:
+        """Those that run, with the likeliest to show life first."""
+        return sorted(filter(_runs, pods), key=lambda pod: (pod.uid != self._speaker, pod.index))
+
+    def note_progress(self, pod: Pod, next_look: datetime) -> None:
+        """Take a pod's word that it advances as a line in its log."""
+        self.is_silent, self.next_look = False, next_look
+        self._speaker, self._follows_one = pod.uid, True
+
+    async def listen_to_all(
+        self, client: Client, job: Job, pods: Collection[Pod], now: datetime
+    ) -> None:
+        """Read the other logs too, if the silence was only that of the one pod that is followed."""
+        if self._follows_one:
+            self._follows_one, self.next_look = False, None
+            await self.look(client, job, pods, now)
 
     async def _listen(
         self, client: Client, job: Job, pods: list[Pod], now: datetime, timeout: timedelta
     ) -> tuple[bool, datetime]:
-        """Whether the job has stalled, and when to look again."""
+        """Whether the job is silent, and when to look again."""
         heard: dict[_Log, datetime] = {}
-        all_answered = True
+        all_answered, recheck = True, min(timeout, _RECHECK)
         for some in (pods[:1], pods[1:]):
             all_answered &= await self._ask(client, job, some, now, heard)
             latest = max(heard, key=heard.__getitem__, default=None)
@@ -70,7 +90,8 @@ class SilenceProbe:
                 for log in self._have_spoken & self._empty_since.keys():
                     del self._empty_since[log]  # It goes unwatched from here on.
                 return False, heard[latest] + timeout
-        recheck = min(timeout, _RECHECK)
+            if self._follows_one and all_answered:
+                return True, now + recheck
         if not all_answered:
             return False, now + recheck  # Unheard is not silent.
         # Often only one rank logs. Once that is known, the others need only be empty twice.
@@ -99,8 +120,9 @@ class SilenceProbe:
                     self._empty_since.setdefault(log, now)
                     continue
                 self._empty_since.pop(log, None)
-                if tail and tail.time and stacks_in(tail.text):  # Only a stall brings that line.
-                    heard[log] = tail.time - parse_duration(job.spec.stall_timeout or "0")
+                if tail and tail.time and (answer := StallAnswer.read(tail.text)):
+                    timeout = parse_duration(job.spec.stall_timeout or "0")
+                    heard[log] = tail.time - answer.idle_for(timeout)
                 elif tail and tail.time:
                     heard[log] = tail.time
                     self._have_spoken.add(log)
@@ -135,13 +157,17 @@ class FailureLogs:
         self.tails.update(zip((pod.uid for pod in wanted), tails, strict=True))
 
 
+def _runs(pod: Pod) -> bool:
+    return pod.phase == "Running" and not pod.deleted
+
+
 def _containers(job: Job, pod: Pod) -> list[Object]:
     task = job.tasks.get(pod.task)
     return list(task.template["spec"]["containers"]) if task else []
 
 
 async def _tail(client: Client, pod: Pod) -> str:
-    """Empty if it cannot be had: the termination message then has to do."""
+    """The end of a failed pod's log. If that cannot be had, the termination message has to do."""
     container = pod.failure.container if pod.failure else None
     tail = await read_tail(client, pod.namespace, pod.name, container, lines=_TAIL_LINES)
     text = tail.text if tail else ""

@@ -55,9 +55,11 @@ class Observed:
     lost_nodes: Collection[str] = ()
     """Those of `suspect_nodes` that turned out not to be ready."""
     stalled: bool = False
-    """Whether no running pod has logged for `stallTimeout`."""
+    """Whether no running pod has logged or been seen to advance for `stallTimeout`."""
     stacks: Sequence[StackGroup] = ()
     """Where the ranks of a stalled job are."""
+    has_stepped: bool = False
+    """Whether one of them has made an optimizer step in this attempt."""
     log_tails: Mapping[str, str] = field(default_factory=dict)
     """By pod UID, more of a failed pod's log than its termination message holds."""
     missing_mounts: Mapping[str, Waiting] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Which pods get gpujob's Python hook, which stacks and `spec.stop` need to find the ranks.
+"""Which pods get gpujob's Python hook, through which stalls and stops find the ranks.
 
 It takes a program in front of the command. A job that never asked for that must not fail for it,
 so the command has to show that the image has a Python or a shell.
@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from gpujob.api import names
-from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
-from gpujob.api.types.policies import Action, Event
 from gpujob.api.types.status import Status
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import PYTHON
@@ -19,6 +17,8 @@ from gpujob.inpod.supervisor.protocol import PYTHON
 _GRACE_AFTER_A_FAILURE = 30
 _SHELL = re.compile(r"(ba|da|a)?sh")
 _PYTHON_LAUNCHERS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
+# These, and wrappers such as `env python`, may bring their own Python. Their images have a shell.
+_PYTHON_TOOLS = ("uv", "poetry", "pdm", "pipenv", "conda", "mamba", "micromamba", "pixi", "make")
 
 
 class NoHook(StrEnum):
@@ -47,30 +47,18 @@ def has_hook(job: Job) -> bool:
 
 
 def cut_grace(job: Job, status: Status) -> int | None:
-    """A rank that waits for a dead peer runs no handler, and would sit a long grace out."""
+    """The shorter grace period, if any, for pods that are deleted after a crash or a stall.
+
+    A rank that waits for a dead peer runs no handler, and would sit a long one out.
+    """
     grace = job.spec.stop.grace_seconds if job.spec.stop else None
     is_unplanned = status.cause and status.cause.reason in NOTHING_TO_SAVE
     return min(grace, _GRACE_AFTER_A_FAILURE) if grace and is_unplanned else None
 
 
 def reports_stalls(job: Job, task: str) -> bool:
-    """Whether the task's pods log their stacks when the controller asks."""
-    return bool(
-        job.spec.stall_timeout
-        and not why_no_hook(job, task)
-        and not _may_sit_a_stall_out(job)
-        and not is_log_private(job, task)
-    )
-
-
-def _may_sit_a_stall_out(job: Job) -> bool:
-    """Stacks in the log would end the silence that such a policy is watching."""
-    policies = (*job.spec.policies, *(p for task in job.tasks.values() for p in task.policies))
-    return any(
-        {Event.STALLED, Event.ANY} & set(policy.all_events)
-        and (policy.delay or policy.action is Action.IGNORE)
-        for policy in policies
-    )
+    """Whether the task's pods can tell the controller if their ranks advance, and where."""
+    return bool(job.spec.stall_timeout and not why_no_hook(job, task))
 
 
 def interpreter(command: Sequence[str]) -> str | None:
@@ -78,9 +66,12 @@ def interpreter(command: Sequence[str]) -> str | None:
     name = command[0].rpartition("/")[2]
     if PYTHON.fullmatch(name) or _SHELL.fullmatch(name):
         return command[0]
-    if command[0] in _PYTHON_LAUNCHERS:
+    if command[0] in _PYTHON_LAUNCHERS or name.endswith(".py"):
         return "python3"
-    return "sh" if name.endswith(".sh") else None
+    runs_python = name in _PYTHON_TOOLS or any(
+        is_python(word) or word.rpartition("/")[2] in _PYTHON_LAUNCHERS for word in command
+    )
+    return "sh" if runs_python or name.endswith(".sh") else None
 
 
 def is_python(program: str) -> bool:

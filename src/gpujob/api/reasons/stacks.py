@@ -1,13 +1,16 @@
 """Where a job's ranks are in their Python code, and which of them stand out."""
 
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Annotated, NamedTuple
 
+import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
 from gpujob.api.model import Model, doc
 from gpujob.api.units import format_indexes
+from gpujob.inpod.supervisor.protocol import stacks_in
 
 _MOST_NAMED = 32
 _LONGEST_NAME = 256
@@ -42,6 +45,39 @@ class RankStack(Model, frozen=True):
     rank: _Number | None = None
     at: Frame | None = None
     frames: tuple[Frame, ...] = ()
+    steps: int = 0
+    """How many optimizer steps it has made."""
+
+
+class StallRequest(Model, frozen=True):
+    """Asks a silent pod whether its ranks have advanced within so many seconds."""
+
+    id: int
+    timeout: float
+
+
+class StallAnswer(Model, frozen=True):
+    """The line that `inpod.supervisor.stalls` logs in reply."""
+
+    stacks: StallRequest | int
+    """The request that it answers. Earlier releases asked with a number."""
+    ranks: tuple[RankStack, ...]
+    """Empty if they have advanced."""
+    idle: Annotated[float, Meta(ge=0)] | None = None
+    """Seconds since they last did. The supervisors of earlier releases cannot tell."""
+
+    @staticmethod
+    def read(line: str) -> "StallAnswer | None":
+        try:
+            return msgspec.json.decode(stacks_in(line), type=StallAnswer)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+
+    def idle_for(self, timeout: timedelta) -> timedelta:
+        """How long the ranks have not advanced, up to the timeout."""
+        if self.idle is None or self.idle >= timeout.total_seconds():
+            return timeout
+        return timedelta(seconds=self.idle)
 
 
 class PodStacks(NamedTuple):
@@ -66,7 +102,10 @@ class StackGroup(Model, frozen=True):
 
 
 def fold(pods: Iterable[PodStacks]) -> list[StackGroup]:
-    """The odd one is first: outside the collective that others are in, or else the rarest."""
+    """Group equal stacks, with the odd one first.
+
+    That is one outside the collective that others are in, or else the rarest.
+    """
     alike: dict[int, list[tuple[int, str, RankStack]]] = {}
     for pod, number, stacks in pods:
         for stack in stacks:
@@ -87,7 +126,7 @@ def fold(pods: Iterable[PodStacks]) -> list[StackGroup]:
 
 
 def find_hang(groups: Sequence[StackGroup]) -> Hang | None:
-    """None if ranks are in several places, and none stands out."""
+    """Which ranks hold the job up, and where. None if they are in several places, all as likely."""
     if not groups or not (groups[0].is_odd or (len(groups) == 1 and groups[0].at)):
         return None
     first, *others = groups
@@ -103,6 +142,6 @@ def name_ranks(ranges: str) -> str:
 
 
 def _fit_for_status(frame: Frame) -> Frame:
-    """It was read from a log, where a program can write anything."""
+    """Cut a frame to size. It was read from a log, where a program can write anything."""
     line = min(max(frame.line, 0), 2**31 - 1)
     return Frame(frame.file[-_LONGEST_NAME:], line, frame.function[:_LONGEST_NAME])

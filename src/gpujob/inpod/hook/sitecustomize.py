@@ -1,98 +1,209 @@
-"""Lets gpujob ask this process for its stack, and tell a rank from a launcher or a data loader.
+"""Runs first in every Python process of a pod, so that gpujob can find the ranks and talk to them.
 
-The process holds a deleted file open. Its name says what the process is, and SIGURG writes the
-main thread's stack to it, even from inside C. A process with no handler ignores that signal.
+The process holds two deleted files open, which others reach through /proc:
+
+- The name of the *stack file* says what the process is. SIGURG writes the main thread's stack to
+  it, even from inside C. A process with no handler ignores that signal.
+- The *mailbox* holds the count of optimizer steps, the supervisor's requests and their answers.
+  SIGURG also makes the process read it. `supervisor/ranks.py` is the other end.
 """
 # Every interpreter in the image runs this, however old, so it imports next to nothing.
-# ruff: noqa: PTH100, PTH108, PTH120
+# ruff: noqa: PTH100, PTH108, PTH118, PTH120, PTH123
 
 import _signal  # type: ignore[import-not-found]
 import faulthandler
 import os
 import sys
 
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
 _C10D = "torch.distributed.distributed_c10d"
+_OPTIMIZER = "torch.optim.optimizer"
 # What a launcher gives the processes that it starts, and does not have itself.
 _FROM_LAUNCHERS = ("LOCAL_RANK", "TORCHELASTIC_RUN_ID", "ACCELERATE_MIXED_PRECISION")
+# The mailbox is a row of text fields, each of this size.
+_FIELD_BYTES = 64
+_STEPS, _CHECK, _CHECKED, _STOP, _SIGNALLED = range(5)
+
+
+class _DeletedFile:
+    """A file that goes with the process. Even a read-only container can write to /dev/shm."""
+
+    def __init__(self, name: str, flags: int) -> None:
+        path = "/dev/shm/" + name
+        self.descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
+        self._inode = _inode(self.descriptor)
+
+    def is_open(self) -> bool:
+        """The program may have closed the file, and opened one of its own under that number."""
+        try:
+            return _inode(self.descriptor) == self._inode
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        if self.is_open():
+            os.close(self.descriptor)
 
 
 class _Hook:
     def __init__(self) -> None:
-        self._descriptor = -1
-        self._inode = (0, 0)
+        self._stack_file: _DeletedFile | None = None
+        self._mailbox: _DeletedFile | None = None
         self._role = self._rank = self._place = ""
         self._set_handler = _signal.signal
-        self._follows_torch = False
+        self._follows_groups = self._counts_steps = False
+        self._steps = 0
+        self._stop: Any = None
+        self._progress: Any = None
 
     def install(self) -> None:
+        try:  # noqa: SIM105
+            self._set_handler(_signal.SIGURG, self._read_mailbox)
+        except ValueError:  # Only the main interpreter may.
+            pass
         self.begin()
         os.register_at_fork(after_in_child=self._forked)
         _signal.signal = self._signal
         sys.meta_path.insert(0, self)
 
     def begin(self, role: str = "started") -> None:
-        """The supervisor's standby is `idle`, and calls this again in the fork that runs."""
+        """Says what this process is. The standby is `idle`, and calls again in a fork that runs."""
         env = os.environ
         # Lightning's children inherit their parent's RANK.
         is_own = "TORCHELASTIC_RUN_ID" in env or env.get("LOCAL_RANK", "0") == "0"
         self._role, self._rank = role, env.get("RANK", "") if is_own else ""
         self._place = "".join(str(int(name in env)) for name in _FROM_LAUNCHERS)
         self._place += "".join(filter(str.isdecimal, env.get("LOCAL_RANK", "")))
-        self._open()
+        self._open_stack_file()
+        self._open_mailbox()
 
     def find_spec(self, *_: object) -> None:
-        """Finds nothing. It only notices when PyTorch has been imported."""
-        if self._follows_torch or not hasattr(sys.modules.get(_C10D), "_update_default_pg"):
-            return
-        self._follows_torch = True
-        names = vars(sys.modules[_C10D])
-        update = names["_update_default_pg"]
+        """Finds nothing. Python calls it at each import, so it notices when PyTorch has come."""
+        if not self._follows_groups and hasattr(sys.modules.get(_C10D), "_update_default_pg"):
+            self._follows_groups = True
+            self._follow_groups(vars(sys.modules[_C10D]))
+        register = getattr(sys.modules.get(_OPTIMIZER), "register_optimizer_step_post_hook", None)
+        if register and not self._counts_steps:
+            self._counts_steps = True
+            register(self._after_step)
+
+    def invalidate_caches(self) -> None:
+        pass
+
+    def _follow_groups(self, c10d: "dict[str, Any]") -> None:
+        """Take the process for a rank once it joins a process group."""
+        update = c10d["_update_default_pg"]
 
         def join(group, *args, **named):  # type: ignore[no-untyped-def]
             result = update(group, *args, **named)
             if hasattr(group, "rank"):
                 self._role, self._rank = "joined", str(group.rank())
-                self._open()
+                self._open_stack_file()
             return result
 
-        names["_update_default_pg"] = join
+        c10d["_update_default_pg"] = join
 
-    def invalidate_caches(self) -> None:
-        pass
+    def _after_step(self, *_: object) -> None:
+        """Counts an optimizer step, unless torch.compile would build the count into its graph."""
+        if _is_compiling():
+            return
+        self._steps += 1
+        self._write(_STEPS, str(self._steps))
+        if self._stop:
+            self._stop.after_step(self._steps)
+
+    def _read_mailbox(self, _number: int, frame: object) -> None:
+        """SIGURG's handler in Python. It runs in the main thread, between any two instructions."""
+        try:
+            stop, check = self._read(_STOP), self._read(_CHECK)
+            if stop:
+                number, deadline, *kinds = stop.split()
+                self._stop = self._stop or _load("gpujob_stop")["Stop"](
+                    int(number), float(deadline), lambda: self._write(_SIGNALLED, "yes")
+                )
+                for kind in kinds:
+                    self._stop.offer(kind, self._steps)
+            elif check and check != self._read(_CHECKED).partition(" ")[0]:
+                self._progress = self._progress or _load("gpujob_progress")["Progress"]()
+                self._write(_CHECKED, check + " " + str(self._progress.count(frame, self._steps)))
+        except Exception:  # The program must not fail for us. The supervisor can do without.
+            pass
 
     def _forked(self) -> None:
+        if self._stop:
+            self._stop.restore_handler()
+        self._steps, self._stop, self._progress = 0, None, None
         self._role, self._rank = "idle" if self._role == "idle" else "started", ""
-        self._open()
+        self._open_stack_file()
+        self._open_mailbox()
 
     def _signal(self, number: int, handler: object) -> object:
-        """Lightning puts back every handler that Python knew of, and would so remove ours."""
-        earlier = self._set_handler(number, handler)
-        if number == _signal.SIGURG and handler == _signal.SIG_DFL and self._is_open():
-            faulthandler.unregister(number)
-            faulthandler.register(number, self._descriptor, all_threads=False)
+        """Sets a handler, and keeps ours when a library resets them all, as Lightning does."""
+        if number != _signal.SIGURG or handler not in (_signal.SIG_DFL, self._read_mailbox):
+            return self._set_handler(number, handler)
+        faulthandler.unregister(number)
+        earlier = self._set_handler(number, self._read_mailbox)
+        if self._stack_file and self._stack_file.is_open():
+            _dump_stacks_to(self._stack_file)
         return earlier
 
-    def _open(self) -> None:
+    def _open_stack_file(self) -> None:
         rank = self._rank if self._rank.isdecimal() else ""
         parts = ["gpujob-stack", str(os.getpid()), self._role, rank, self._place]
-        path = "/dev/shm/" + ".".join(parts)  # Even a read-only container can write there.
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
-            os.unlink(path)
-            # Reading the frames of another thread, which runs on, could crash.
-            faulthandler.register(_signal.SIGURG, descriptor, all_threads=False)
-            if self._is_open():
-                os.close(self._descriptor)
-            self._descriptor, self._inode = descriptor, _inode(descriptor)
+            file = _DeletedFile(".".join(parts), os.O_WRONLY | os.O_APPEND)
+            _dump_stacks_to(file)
+            if self._stack_file:
+                self._stack_file.close()
+            self._stack_file = file
         except (OSError, RuntimeError):
             pass
 
-    def _is_open(self) -> bool:
-        """The program may have closed the file, and opened one of its own under that number."""
+    def _open_mailbox(self) -> None:
+        if self._mailbox:
+            self._mailbox.close()
         try:
-            return _inode(self._descriptor) == self._inode
+            self._mailbox = _DeletedFile("gpujob-mailbox." + str(os.getpid()), os.O_RDWR)
         except OSError:
-            return False
+            self._mailbox = None
+
+    def _read(self, field: int) -> str:
+        if not (self._mailbox and self._mailbox.is_open()):
+            return ""
+        text = os.pread(self._mailbox.descriptor, _FIELD_BYTES, field * _FIELD_BYTES)
+        return text.strip(b"\0").decode()
+
+    def _write(self, field: int, text: str) -> None:
+        try:
+            if self._mailbox and self._mailbox.is_open():
+                padded = text.encode().ljust(_FIELD_BYTES, b"\0")
+                os.pwrite(self._mailbox.descriptor, padded, field * _FIELD_BYTES)
+        except OSError:  # /dev/shm is full.
+            pass
+
+
+def _dump_stacks_to(file: _DeletedFile) -> None:
+    # Reading the frames of another thread, which runs on, could crash.
+    faulthandler.register(_signal.SIGURG, file.descriptor, all_threads=False, chain=True)
+
+
+def _is_compiling() -> bool:
+    compiler = getattr(sys.modules["torch"], "compiler", None)
+    return bool(compiler and hasattr(compiler, "is_compiling") and compiler.is_compiling())
+
+
+def _load(name: str) -> "dict[str, Any]":
+    """The names that a file beside this one defines. Most processes never need them."""
+    path = os.path.join(_FOLDER, name + ".py")
+    names = {"__name__": name}
+    with open(path, "rb") as file:
+        exec(compile(file.read(), path, "exec"), names)
+    return names
 
 
 def _inode(descriptor: int) -> "tuple[int, int]":
@@ -101,9 +212,8 @@ def _inode(descriptor: int) -> "tuple[int, int]":
 
 
 def _import_the_images_own() -> None:
-    """Python imports only the first of this name."""
-    folder = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    """Import the image's own `sitecustomize`, since Python imports only the first of that name."""
+    sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)

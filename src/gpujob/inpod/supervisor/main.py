@@ -17,11 +17,12 @@ from typing import Any
 
 from ..launch import FIRST_ORDER_VARIABLE, UID_VARIABLE, Launch
 from . import orders, protocol
-from .duties import Duties
 from .launcher import Launcher
 from .peers import Hub, Member, log
 from .processes import FORWARDED, oom_kills
 from .protocol import Message
+from .stalls import StallWatch
+from .stopping import Stopper
 
 _ORDER_PATIENCE_SECONDS = 60
 _HUB_PATIENCE_SECONDS = 5
@@ -34,7 +35,7 @@ class Supervisor:
         self._uid = env.pop(UID_VARIABLE)
         self._order: Message = json.loads(env.pop(FIRST_ORDER_VARIABLE))
         self._launcher = Launcher(launch)
-        self._duties = Duties(self._launcher, launch)
+        self._stopper = Stopper(self._launcher, launch, StallWatch(launch))
         self._invocation = orders.Invocation(command, env, self._order)
         self._termination_log = Path(launch.termination_log)
         self._changed = asyncio.Event()
@@ -85,7 +86,7 @@ class Supervisor:
     def _terminate(self) -> None:
         """The kubelet says that the pod is ending."""
         if self._running and not self._running.done():
-            self._duties.stop(self._running)
+            self._stopper.stop(self._running)
         self._is_terminating = True
         self._changed.set()
 
@@ -130,7 +131,7 @@ class Supervisor:
         await self._until(lambda: running.done() or self._is_superseded)
         if not running.done():
             await self._stop(running)
-        self._code, ended = await self._duties.outcome(await running), int(time.time())
+        self._code, ended = await self._stopper.outcome(await running), int(time.time())
         await self._launcher.clear()
         if self._is_superseded and not self._is_terminating:
             self._code = self._code or 128 + signal.SIGTERM  # Its success no longer counts.
@@ -141,7 +142,7 @@ class Supervisor:
 
     async def _stop(self, running: asyncio.Future[int]) -> None:
         if grace := self._order.get("grace", 0):
-            both: list[asyncio.Future[Any]] = [running, self._duties.stop(running)]
+            both: list[asyncio.Future[Any]] = [running, self._stopper.stop(running)]
             await asyncio.wait(both, timeout=grace)
         if not running.done():
             self._launcher.signal(signal.SIGKILL)

@@ -64,9 +64,10 @@ def split(line: str) -> tuple[str, Message | None]:
     return (line[:start], message) if type(message["attempt"]) is int else (line, None)
 
 
-def stacks_line(request: object, ranks: list[Message]) -> str:
-    """A pod's answer to the request for stacks that follows a stall."""
-    return PREFIX + json.dumps({"stacks": request, "ranks": ranks}, separators=(",", ":"))
+def stacks_line(request: object, ranks: list[Message], idle: float = 0) -> str:
+    """A silent pod's answer: where its ranks are, and how many seconds ago they last advanced."""
+    answer = {"stacks": request, "idle": idle, "ranks": ranks}
+    return PREFIX + json.dumps(answer, separators=(",", ":"))
 
 
 def stacks_in(line: str) -> str:

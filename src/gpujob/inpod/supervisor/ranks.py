@@ -1,4 +1,4 @@
-"""Finds a container's training processes, by what `hook/sitecustomize.py` left, and their stacks.
+"""Finds a container's ranks and their stacks, through the files that their hook holds open.
 
 `gpujob stacks` sends this file to a Python in the pod, so it imports none of its neighbours.
 """
@@ -13,10 +13,11 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-_NOTE = re.compile(r"/gpujob-stack\.(\d+)\.([a-z]+)\.(\d*)\.(\d*) \(deleted\)$")
+_STACK_FILE = re.compile(r"/gpujob-stack\.(\d+)\.([a-z]+)\.(\d*)\.(\d*) \(deleted\)$")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 _HEADING = "Stack (most recent call first):"
@@ -27,40 +28,120 @@ _COLLECTIVE = re.compile(
 # DistributedDataParallel waits for its peers in these, if nothing else is called from them.
 _REDUCER = re.compile(r"/torch/(autograd/(graph|__init__)|nn/parallel/distributed)\.py$")
 _SUPERVISOR = re.compile("inpod/supervisor/|/gpujob_supervisor/")  # The second is an older pod's.
+_HOOK = re.compile(r"inpod/hook/")
+_FIELD_BYTES = 64
 _PATIENCE_SECONDS = 3
 _POLL_SECONDS = 0.05
 
 
-class Process(NamedTuple):
-    pid: int
-    file: Path
-    role: str
-    """`started`, `joined` once it has a process group, or `idle` for a standby."""
-    rank: int | None
-    place: str
-    """Differs from its parent's if that is a launcher."""
+class Field(IntEnum):
+    """Of a process's mailbox, in the order of `hook/sitecustomize.py`."""
+
+    STEPS = 0
+    """How many optimizer steps it has made."""
+    CHECK = 1
+    """A number that asks whether it has advanced."""
+    CHECKED = 2
+    """That number, and how many such checks found that it had."""
+    STOP = 3
+    """The stop signal, a deadline, and the kinds of point at which to take it."""
+    SIGNALLED = 4
+    """Set once it has sent itself that signal."""
 
 
-def find(under: int = 0) -> list[Process]:
-    """The ranks among the descendants of a process, or by default in the whole container."""
+class Process:
+    """One process of the container, with what its hook says of it, if it has one."""
+
+    def __init__(self, pid: int, children: list[Process]) -> None:
+        self.pid, self.children = pid, children
+        self.stack_file: Path | None = None
+        self.mailbox: Path | None = None
+        self.has_joined = False  # A process group.
+        self.rank: int | None = None
+        self.place = ""  # Differs from its parent's if that is a launcher.
+        for file, target in open_files(pid):
+            if (note := _STACK_FILE.search(target)) and int(note[1]) == pid and note[2] != "idle":
+                self.stack_file, self.has_joined, self.place = file, note[2] == "joined", note[4]
+                self.rank = int(note[3]) if note[3] else None
+            elif target.endswith(f"/gpujob-mailbox.{pid} (deleted)"):
+                self.mailbox = file
+        self.steps = int(self.read(Field.STEPS) or 0)
+
+    @property
+    def has_hook(self) -> bool:
+        """The warm standby, which runs nothing, does not count."""
+        return self.stack_file is not None
+
+    @property
+    def trains(self) -> bool:
+        """Whether it is a rank beyond doubt."""
+        return self.has_joined or self.steps > 0
+
+    @property
+    def descendants(self) -> list[Process]:
+        return [each for child in self.children for each in (child, *child.descendants)]
+
+    def read(self, field: Field) -> str:
+        with suppress(OSError), open(self.mailbox or os.devnull, "rb") as file:  # noqa: PTH123
+            text = os.pread(file.fileno(), _FIELD_BYTES, field * _FIELD_BYTES)
+            return text.strip(b"\0").decode()
+        return ""
+
+    def ask(self, field: Field, text: str) -> None:
+        """Write to its mailbox, and have it read that."""
+        with suppress(OSError), open(self.mailbox or os.devnull, "r+b") as file:  # noqa: PTH123
+            os.pwrite(file.fileno(), text.encode().ljust(_FIELD_BYTES, b"\0"), field * _FIELD_BYTES)
+        self.wake()
+
+    def wake(self) -> None:
+        """Have it replace the stack in its stack file, and read its mailbox."""
+        if self.stack_file:
+            with suppress(OSError):
+                os.truncate(self.stack_file, 0)
+                os.kill(self.pid, signal.SIGURG)
+
+
+def tree(under: int = 0) -> list[Process]:
+    """The children of a process, or by default the container's topmost processes."""
     children: dict[int, list[int]] = {}
     parents = dict(_parents())
     for pid, parent in sorted(parents.items()):
         children.setdefault(parent if parent in parents else 0, []).append(pid)
 
-    def below(pid: int, above: Process | None, *, in_a_rank: bool) -> Iterator[Process]:
-        for child in children.get(pid, ()):
-            if (process := _noted(child)) is None or process.role == "idle":
-                yield from below(child, above, in_a_rank=in_a_rank)
-                continue
-            has_joined = process.role == "joined"
-            launched = list(below(child, process, in_a_rank=in_a_rank or has_joined))
-            is_new = above is None or process.place != above.place
-            if has_joined or (is_new and not launched and not in_a_rank):
-                yield process
-            yield from launched
+    def below(pid: int) -> list[Process]:
+        return [Process(child, below(child)) for child in children.get(pid, ())]
 
-    return list(below(under, None, in_a_rank=False))
+    return below(under)
+
+
+def find(under: int = 0) -> list[Process]:
+    """The ranks among the descendants of a process, or by default in the whole container."""
+    return list(ranks_among(tree(under)))
+
+
+def ranks_among(
+    processes: list[Process], above: Process | None = None, *, in_a_rank: bool = False
+) -> Iterator[Process]:
+    """Those that train, or else were started by a launcher or by no Python, and launch none."""
+    for process in processes:
+        if not process.has_hook:
+            yield from ranks_among(process.children, above, in_a_rank=in_a_rank)
+            continue
+        launched = list(
+            ranks_among(process.children, process, in_a_rank=in_a_rank or process.trains)
+        )
+        is_new = above is None or process.place != above.place
+        if process.trains or (is_new and not launched and not in_a_rank):
+            yield process
+        yield from launched
+
+
+def open_files(pid: int) -> Iterator[tuple[Path, str]]:
+    """Each link in the process's `fd` folder, with its target."""
+    with suppress(OSError):
+        for file in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                yield file, str(file.readlink())
 
 
 def is_alive(pid: int) -> bool:
@@ -70,34 +151,35 @@ def is_alive(pid: int) -> bool:
         return False
 
 
-def stacks(under: int = 0) -> list[dict[str, Any]]:
-    """Of each rank. One that does not answer, as when it is stuck in the kernel, has no frames."""
-    found = find(under)
+def stacks(found: list[Process]) -> list[dict[str, Any]]:
+    """Each one's stack. One that does not answer, as when stuck in the kernel, has no frames."""
     for process in found:
-        with suppress(OSError):
-            os.truncate(process.file, 0)
-            os.kill(process.pid, signal.SIGURG)
+        process.wake()
     deadline, texts = time.monotonic() + _PATIENCE_SECONDS, [""] * len(found)
     while found and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-        earlier, texts = texts, [_read(process.file) for process in found]
+        earlier, texts = texts, [_read(process.stack_file) for process in found]
         if texts == earlier and all(text.endswith("\n") for text in texts):
             break
     return [_describe(process, text) for process, text in zip(found, texts)]
 
 
 def _describe(process: Process, text: str) -> dict[str, Any]:
-    frames = []
+    frames: list[dict[str, object]] = []
     # Two may have asked at once.
     for file, line, function in _FRAME.findall(text.replace(_HEADING, "", 1).split(_HEADING)[0]):
         if _SUPERVISOR.search(file):  # A warm start must look like a cold one.
             break
+        if _HOOK.search(file):  # It is still at an earlier request, which is not its own work.
+            frames.clear()
+            continue
         frames.append({"file": _plain(file), "line": int(line), "function": _plain(function)})
     files = [str(frame["file"]) for frame in frames]
     own = [frame for frame, file in zip(frames, files) if not _LIBRARY.search(file)]
     return {
         "rank": process.rank,
-        "joined": process.role == "joined",
+        "joined": process.has_joined,
+        "steps": process.steps,
         "digest": zlib.crc32(json.dumps(frames).encode()),
         "inCollective": any([*map(_COLLECTIVE.search, files), *map(_REDUCER.search, files[:1])]),
         "at": next(iter(own + frames), None),
@@ -106,29 +188,20 @@ def _describe(process: Process, text: str) -> dict[str, Any]:
 
 
 def _plain(name: str) -> str:
-    """faulthandler writes ASCII. A byte that was no UTF-8 stays an escape."""
+    """Undo faulthandler's escapes, but for those of bytes that were no UTF-8."""
     text = _ESCAPE.sub(lambda match: chr(int(match[1] or match[2] or match[3], 16)), name)
     return text.encode(errors="backslashreplace").decode()
 
 
-def _read(file: Path) -> str:
+def _read(file: Path | None) -> str:
     try:
-        return file.read_text(errors="replace")
+        return file.read_text(errors="replace") if file else ""
     except OSError:
         return ""
 
 
-def _noted(pid: int) -> Process | None:
-    with suppress(OSError):
-        for file in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                if (note := _NOTE.search(str(file.readlink()))) and int(note[1]) == pid:
-                    return Process(pid, file, note[2], int(note[3]) if note[3] else None, note[4])
-    return None
-
-
 def _parents() -> Iterator[tuple[int, int]]:
-    """Of this container's processes alone, though a pod may see others'."""
+    """Each process of this container, with its parent. A pod may see other containers' too."""
     container = Path("/proc/self/ns/mnt").readlink()
     for entry in Path("/proc").iterdir():
         with suppress(OSError, IndexError):
@@ -141,4 +214,4 @@ def _stat(pid: int) -> list[bytes]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(stacks()))
+    print(json.dumps(stacks(find())))

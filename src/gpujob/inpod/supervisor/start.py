@@ -8,10 +8,11 @@ import signal
 from collections.abc import Mapping
 
 from ..launch import Launch
-from .duties import Duties
 from .launcher import Launcher
 from .main import Supervisor
 from .processes import FORWARDED
+from .stalls import StallWatch
+from .stopping import Stopper
 
 
 def start(command: list[str], variables: Mapping[bytes, bytes]) -> None:
@@ -29,12 +30,12 @@ def start(command: list[str], variables: Mapping[bytes, bytes]) -> None:
 
 
 async def _run_once(command: list[str], env: dict[str, str], launch: Launch) -> int:
-    """For a pod that does not restart in place, but needs `spec.stop` or reports its stacks."""
+    """For a pod that does not restart in place, but has `spec.stop` or a stall timeout."""
     launcher = Launcher(launch)
-    duties = Duties(launcher, launch)
+    stopper = Stopper(launcher, launch, StallWatch(launch))
     running = asyncio.ensure_future(launcher.run(command, env))
     loop = asyncio.get_running_loop()
     for number in FORWARDED:
         loop.add_signal_handler(number, launcher.signal, number)
-    loop.add_signal_handler(signal.SIGTERM, duties.stop, running)
-    return await duties.outcome(await running)
+    loop.add_signal_handler(signal.SIGTERM, stopper.stop, running)
+    return await stopper.outcome(await running)
