@@ -6,6 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.messages import describe_hang, describe_incident, upper_first
 from gpujob.api.reasons.stacks import find_hang
 from gpujob.api.types.policies import Action, Event, Policy
@@ -121,7 +122,7 @@ def partly_placed(draft: StatusDraft, task_state: TaskState) -> None:
         return
     task_states = draft.task_states.values()
     placed = [pod for r in task_states for pod in r.open_pods() if not pod.unplaced]
-    short = len(placed) + sum(len(r.succeeded) for r in task_states) < draft.job.gang_size
+    short = len(placed) + sum(len(r.succeeded) for r in task_states) < Quorum.of(draft.job).size
     if not short or all(pod.phase != "Running" for pod in placed):
         return
     delay = max(policy.delay, draft.timings.partly_placed)
