@@ -10,5 +10,6 @@ OF_PASTING = {
 
 
 def with_cause(message: str, nearby: str, signs: dict[str, str] = OF_PASTING) -> str:
+    """Add to an error's message the advice for the first of `signs` that `nearby` matches."""
     causes = [cause for sign, cause in signs.items() if re.search(sign, nearby, re.MULTILINE)]
     return "; ".join([message, *causes[:1]])

@@ -8,9 +8,16 @@ from gpujob.files.errors import FileError, Unreadable, with_location
 from gpujob.files.sources import read_text, shown_name
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_REFERENCE = re.compile(r"\\\$|\$\{([A-Za-z_]\w*)(:?-[^}]*)?\}|\$([A-Za-z_]\w*)", re.ASCII)
+_REFERENCE = re.compile(r"\\\$|\$\{([A-Za-z_]\w*)(:?-[^}$]*)?\}|\$([A-Za-z_]\w*)", re.ASCII)
 _WINDOWS_PATH = re.compile(r'"([A-Za-z]:|\.{1,2})\\(?!\\)')
-_KEEP_IT = "put the value in single quotes to keep it as it is"
+_COMMAND = re.compile(r"\$\([\w./-]+ [^$]*\)|\$\(<|; *export ")
+_SHELL_SYNTAX = re.compile(r"""[\s;\\'"`]|\$\(""")
+_LONGEST_VALUE = 128 << 10  # Linux starts no program with a longer variable.
+
+
+class _Doubtful(ValueError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"{why}; to keep the value as it is, put it in single quotes")
 
 
 def read_env_file(file: str) -> dict[str, str]:
@@ -27,41 +34,61 @@ def read_env_file(file: str) -> dict[str, str]:
                 raise Unreadable(line, "holds a NUL, as if in two encodings; save it as UTF-8")
             if entry.error:
                 raise Unreadable(line, "is not of the form NAME=VALUE, or has a stray quote")
-            if entry.key is None:
-                continue
+            if entry.key is None or (entry.value is None and entry.key in values):
+                continue  # A comment, or `export NAME` after the line that set it.
             if entry.value is None or not _NAME.fullmatch(entry.key):
                 raise Unreadable(line, "is not NAME=VALUE, with a name of letters, digits and _")
             try:
-                values[entry.key] = _value(entry.value, written.partition("=")[2].lstrip(), values)
+                values[entry.key] = _value(entry.value, written, values)
             except ValueError as error:
-                raise Unreadable(line, f"{entry.key} {error}; {_KEEP_IT}") from None
+                raise Unreadable(line, f"{entry.key} {error}") from None
     except Unreadable as error:
         raise FileError(with_location(shown_name(file), error.line, str(error))) from None
     return values
 
 
 def _value(parsed: str, written: str, earlier: dict[str, str]) -> str:
-    """What a shell would make of the value, given what python-dotenv read.
+    """The value that python-dotenv `parsed` from the entry `written`, with its variables expanded.
 
-    The library's own expansion ignores single quotes, and makes an unknown variable empty: either
-    would change a password in silence. Raises ValueError if the meaning is in doubt.
+    Raises ValueError where a shell and python-dotenv would each make something else of it.
     """
-    if written.startswith("'"):
-        inside = written[1:].partition("'")[0]
+    before, _, after = written.partition("=")
+    after = after.lstrip()
+    if after.startswith("'"):
+        inside = after[1:].partition("'")[0]
         return parsed if inside.endswith("\\") else inside  # A shell keeps `\\` as two.
-    if _WINDOWS_PATH.match(written) and re.search(r"[\a\b\f\n\r\t\v]", parsed):
-        raise ValueError("looks like a path, but has an escape such as \\n or \\t")
+    is_quoted, is_exported = after.startswith('"'), len(before.split()) > 1
+    if _COMMAND.search(parsed) or (is_exported and not is_quoted and _SHELL_SYNTAX.search(parsed)):
+        raise _Doubtful("has syntax that only a shell can read")
+    if _WINDOWS_PATH.match(after) and re.search(r"[\a\b\f\n\r\t\v]", parsed):
+        raise _Doubtful("looks like a path, but has an escape such as \\n or \\t")
+    if after.startswith(("\u201c", "\u2018")):
+        raise _Doubtful("is in typographic quotes, which would be part of it")
+    return _expanded(parsed, earlier, is_quoted=is_quoted)
 
-    def expanded(found: re.Match[str]) -> str:
-        braced, default, bare = found.groups()
-        if found[0] == "\\$":
-            return "$" if written.startswith('"') else found[0]
-        if (name := braced or bare) in earlier and (earlier[name] or (default or " ")[0] != ":"):
+
+def _expanded(value: str, earlier: dict[str, str], *, is_quoted: bool) -> str:
+    """Replace each `$NAME` and `${NAME}` that an earlier line set.
+
+    python-dotenv's own expansion ignores single quotes and makes an unknown variable empty, which
+    would change a password in silence. It would also send this machine's variables along.
+    """
+    size = len(value)
+
+    def replaced(found: re.Match[str]) -> str:
+        nonlocal size
+        braced, default, bare = found.groups("")
+        name = braced or bare
+        if not name:  # It is `\$`, which without quotes may be part of a Windows path.
+            return "$" if is_quoted else found[0]
+        if name in earlier and (earlier[name] or not default.startswith(":")):
+            if (size := size + len(earlier[name])) > _LONGEST_VALUE:
+                raise ValueError("is longer than the 128 KiB that a variable can hold")
             return earlier[name]
         if default and name not in os.environ:
             return default.partition("-")[2]
         if braced or (bare in os.environ and bare != "_"):
-            raise ValueError("uses a variable that no earlier line sets")
+            raise _Doubtful("uses a variable that no earlier line sets")
         return found[0]
 
-    return _REFERENCE.sub(expanded, parsed)
+    return _REFERENCE.sub(replaced, value)

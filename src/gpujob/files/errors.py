@@ -18,6 +18,7 @@ class Unreadable(Exception):
 
 
 def with_location(file: str, line: int | None, remark: Mistake | str) -> str:
+    """Write a remark as `FILE:LINE: REMARK`, on one line of printable text."""
     remark = shortened(str(remark), _LONGEST_REMARK)
     text = f"{file}:{line}: {remark}" if line else f"{file}: {remark}"
     # A key may hold a line break or a terminal's escape code.

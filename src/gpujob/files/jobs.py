@@ -51,7 +51,10 @@ def _check_manifests(job: GpuJob, conversion: Conversion) -> tuple[list[Mistake]
 
 
 def _mistakes_hidden_by(mistakes: Sequence[Mistake], document: Object, find: Find) -> list[Mistake]:
-    """Plugins judge only a valid job, so they are shown what is left without the faulty fields."""
+    """Find the mistakes that only the plugins see, in a job that has others.
+
+    Plugins judge only a valid job, so they are shown what is left without the faulty fields.
+    """
     lost: list[Path] = []
     while True:
         holders, fields = zip(*(_field_at(document, m.path) for m in mistakes), strict=True)

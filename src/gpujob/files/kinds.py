@@ -16,7 +16,7 @@ def is_list(document: Object) -> bool:
 
 
 def type_mistakes(document: Object) -> list[Mistake]:
-    """None for a job, nor for an object that is plainly something else."""
+    """What is missing or misspelt in `apiVersion` and `kind`. Another kind is no mistake."""
     if mistakes := [mistake for name in _FIELDS for mistake in _missing(document, name)]:
         return mistakes
     version, kind = document["apiVersion"], document["kind"]
@@ -43,6 +43,7 @@ def _missing(document: Object, name: str) -> list[Mistake]:
 
 
 def _resembles(version: str, kind: str, known: Converter) -> bool:
+    """Whether this apiVersion and kind are probably a misspelling of the converter's."""
     group, known_group = _group(version), _group(known.api_versions[0])
     if group == known_group and known.other_kinds is None:
         return _likeness(kind, known.kind) >= 0.8

@@ -81,6 +81,7 @@ def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
 
 
 def _objects(node: Node) -> Iterator[Node]:
+    """The object at a node or, if that is a `List`, its items."""
     if isinstance(node.value, dict) and kinds.is_list(node.value):
         for item in node.children["items"].children.values():
             yield from _objects(item)
@@ -95,6 +96,8 @@ class _Place(NamedTuple):
 
 
 class _Reader:
+    """Collects the jobs and the other objects of all the files."""
+
     def __init__(self, roots: list[tuple[str, Node]], lookup: Lookup | None) -> None:
         self.jobs: list[LoadedJob] = []
         self._lookup = cache(lookup) if lookup else None
@@ -127,13 +130,14 @@ class _Reader:
         ]
 
     def _locate(self, key: object, namespace: str) -> tuple[str, Node] | None:
-        """The last such object that is not plainly in another namespace."""
+        """Find the last object of this kind and name, skipping those of other namespaces."""
         for file, node in reversed(self._by_name.get(str(key), ())):
             if not namespace or _metadata(node.value, "namespace") in ("", namespace):
                 return file, node
         return None
 
     def _find(self, namespace: str, kind: str, name: str) -> Object | None:
+        """Find an object that a job refers to: in the files, or else in the cluster."""
         if not (found := self._locate(included(kind, name), namespace)):
             return self._lookup(kind, name, namespace) if self._lookup else None
         document: Object = found[1].value
@@ -183,6 +187,7 @@ class _Reader:
         return placed(mistakes)
 
     def _claim_name(self, file: str, node: Node) -> list[Mistake]:
+        """Record the job's name, or report that an earlier job has it."""
         path = ("metadata", "name")
         identity = _metadata(node.value, "namespace"), _metadata(node.value, "name")
         if first := self._places.get(identity):

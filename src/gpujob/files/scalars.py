@@ -26,7 +26,7 @@ _STRAY_UNDERSCORE = re.compile(r"(?<![0-9])_|_(?![0-9])")
 
 
 def resolve(word: str) -> Scalar:
-    """Dates and sexagesimals such as `12:30` stay text."""
+    """The value of an unquoted word. Dates and sexagesimals such as `12:30` stay text."""
     if word in _WORDS:
         return _WORDS[word]
     if word[0] not in "0123456789+-." or (word[0] == "." and _STRAY_UNDERSCORE.search(word)):

@@ -7,7 +7,7 @@ from gpujob.files.tree import documents
 
 
 def read_mapping(file: str) -> Object:
-    """With the encodings, values and limits of a job's file. Raises `FileError`."""
+    """Read it with the encodings, values and limits of a job's file. Raises `FileError`."""
     name = shown_name(file)
     try:
         found = list(documents(read_text(file)))

@@ -1,4 +1,4 @@
-"""From the names that a user gives to text."""
+"""Reads the text of the files and folders that a user names."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def files_in(source: str) -> list[str]:
-    """A folder's manifests, by name and without its subfolders. Anything else is itself."""
+    """The files to read for a source: a folder's own manifests by name, or else the source."""
     try:
         if source in (STANDARD_INPUT, "") or not Path(source).is_dir():
             return [source]
@@ -36,6 +36,7 @@ def shown_name(file: str) -> str:
 
 
 def read_text(file: str) -> str:
+    """Read a file or standard input, in any of the encodings and line ends of docs/files.md."""
     try:
         if file == STANDARD_INPUT:
             data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)

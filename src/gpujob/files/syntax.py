@@ -55,7 +55,10 @@ class _BadSyntax(Unreadable):
 
 
 def _is_json(text: str) -> bool:
-    """JSON is not quite YAML: objects may follow each other, and an escape may be half a pair."""
+    """Whether the text is JSON objects alone. Raises if it starts as JSON and then breaks.
+
+    YAML's parser would refuse objects that follow each other, and an escape that is half a pair.
+    """
     decoder = json.JSONDecoder(parse_int=str)
     position = 0
     with suppress(RecursionError):  # Read as YAML, it meets the limit on depth.

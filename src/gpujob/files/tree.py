@@ -49,11 +49,11 @@ class Node:
 class Document:
     root: Node
     mistakes: list[tuple[int, Mistake]]
-    """With their lines: those that its value no longer shows, such as a repeated key."""
+    """Mistakes that the parsed value no longer shows, such as a repeated key, with their lines."""
 
 
 def documents(text: str) -> Iterator[Document]:
-    """All that are not empty. Raises `Unreadable`."""
+    """Parse the text's documents, leaving out empty ones. Raises `Unreadable`."""
     return _Builder(syntax.events(text)).documents()
 
 

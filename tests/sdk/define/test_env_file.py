@@ -1,6 +1,8 @@
 """`.env` files, as shells and Windows write them."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -23,6 +25,7 @@ WINDOWS=C:\new\table
 KEY="one\ntwo
 three"
 HOST=last
+export HOST
 """
 VALUES = {
     "HF_TOKEN": "hf_abc",
@@ -58,6 +61,10 @@ def test_every_way_of_saving_it_gives_the_same_values(tmp_path, encoding, newlin
         (b"B=x${s3cret}", "B uses a variable that no earlier line sets"),
         (b"B=$PATH:s3cret", "B uses a variable that no earlier line sets"),
         (b'B="C:\\new\\s3cret"', "B looks like a path"),
+        (b'B="$(cat s3cret)"', "B has syntax that only a shell can read"),
+        (b"export B=s3cret C=2", "B has syntax that only a shell can read"),
+        (b"B=s3cret; export B", "B has syntax that only a shell can read"),
+        ("B=\u201cs3cret\u201d".encode(), "B is in typographic quotes"),
         (b"B=s3cret\xe9", "not valid UTF-8"),
         ("B=s3cret".encode("utf-16-le"), "holds a NUL"),  # As PowerShell's >> appends.
     ],
@@ -67,6 +74,22 @@ def test_a_line_that_cannot_be_read_is_named_and_not_shown(tmp_path, line, messa
     with pytest.raises(FileError, match=rf"\.env:3: .*{message}") as refused:
         read_env_file(str(tmp_path / ".env"))
     assert "cret" not in str(refused.value)
+
+
+def test_variables_that_double_each_other_are_refused_before_they_fill_the_memory(tmp_path):
+    (tmp_path / ".env").write_text("A=ab\n" + "A=$A$A\n" * 100)
+    with pytest.raises(FileError, match="A is longer than the 128 KiB"):
+        read_env_file(str(tmp_path / ".env"))
+
+
+def test_values_are_sent_as_utf8_in_any_locale(folder):
+    code = (
+        "import gpujob, sys; from gpujob.sdk.define.code.staging import Staged;"
+        "print(*Staged.of(gpujob.job(['a'], env_file=sys.argv[1])).variables.values())"
+    )
+    command = [sys.executable, "-c", code, folder({".env": "A=ë"}) / ".env"]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output(command, env=ascii_only).strip() == rb"{'A': b'\xc3\xab'}"
 
 
 def test_a_later_file_wins_and_a_flag_wins_over_both(folder):

@@ -47,7 +47,7 @@ def elsewhere(field: str, known: Object) -> str:
 
 
 def valid_slips(spec: Spec) -> Iterator[Mistake]:
-    """What Kubernetes accepts, though it can hardly be meant."""
+    """Warnings for values that Kubernetes accepts but nobody means, such as 16m of memory."""
     yield from _container({"command": spec.command, "resources": spec.resources}, ("spec",))
     for number, task in enumerate(spec.tasks):
         for position, container in enumerate(task.template["spec"]["containers"]):

@@ -4,6 +4,8 @@ import click
 
 
 class BeforeACommand(click.Command):
+    """Adds to the error for an unknown flag that `--` may be missing."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         has_dashes = "--" in args
         try:

@@ -139,7 +139,8 @@ def _variables_from_files(arguments: Object) -> dict[str, str] | None:
     files = map(os.fspath, _each(arguments["env_file"]))
     values = {name: value for file in files for name, value in read_env_file(file).items()}
     overridden = {*(arguments["env"] or ()), *_each(arguments["secret_env"] or ())}
-    return {name: value for name, value in values.items() if name not in overridden} or None
+    # In the form of `os.environ`'s values, so that they are sent as UTF-8 in any locale.
+    return {n: os.fsdecode(v.encode()) for n, v in values.items() if n not in overridden} or None
 
 
 def _refuse_variables_given_twice(arguments: Object) -> None:

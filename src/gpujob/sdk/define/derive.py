@@ -144,13 +144,13 @@ class Draft:
             self.remove(("metadata", "labels", QUEUE_LABEL))
 
     def _note_inherited_after(self, given: object) -> None:
-        """Those may be gone by now. `sdk.jobs.related` then spares the job an endless wait."""
-        if not self._like.uid:
-            return
+        """Note the predecessors that came from a stored job. Submission drops any that are gone."""
+        noted = self._like.metadata.annotations.get(INHERITED_AFTER, "").split(",")
         self.remove(("metadata", "annotations", INHERITED_AFTER))
         entries = given if isinstance(given, list) else []
         anew = [entry.get("job") for entry in entries if isinstance(entry, dict)]
-        inherited = (entry["job"] for entry in self.document["spec"].get("after", ()))
+        kept = (entry["job"] for entry in self.document["spec"].get("after", ()))
+        inherited = (name for name in kept if self._like.uid or name in noted)
         if names := ",".join(name for name in inherited if name not in anew):
             self.document["metadata"].setdefault("annotations", {})[INHERITED_AFTER] = names
 

@@ -6,6 +6,7 @@ import math
 import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from numbers import Number
 
 import msgspec
@@ -49,7 +50,7 @@ def sweep(
     jobs = []
     for number, values in enumerate(itertools.product(*choices.values())):
         chosen = dict(zip(choices, values, strict=True))
-        texts = {key: _text(key, value) for key, value in chosen.items()}
+        texts = {key: _text(job, key, value) for key, value in chosen.items()}
         metadata = replace(job.metadata, name=f"{name}-{number}", generate_name="")
         member = replace(job, metadata=metadata, spec=_filled(job.spec, chosen, texts))
         jobs.append(sweeps.as_member(member, name, size, texts, sorted(fields)))
@@ -71,13 +72,18 @@ def _choices(name: str, values: Iterable[object]) -> list[object]:
     return choices
 
 
-def _text(name: str, value: object) -> str:
+def _text(job: GpuJob, name: str, value: object) -> str:
     """The value as Python writes it, but with NumPy's arrays as lists and paths as text."""
-    if isinstance(value, list | tuple | dict) or hasattr(value, "tolist"):
-        return str(value if isinstance(value, Number) else as_plain(value))
-    if isinstance(value, bytes) or callable(value) or str(value) == object.__repr__(value):
-        raise TypeError(f"the parameter {name} takes text, numbers and lists, not {value!r}")
-    return str(value)
+    with suppress(TypeError):
+        if isinstance(value, list | tuple | dict) or hasattr(value, "tolist"):
+            return str(value if isinstance(value, Number) else as_plain(value))
+        if not (
+            isinstance(value, bytes) or callable(value) or str(value) == object.__repr__(value)
+        ):
+            return str(value)
+    if calls.is_function(job):  # It gets the value itself, and the text is only for tables.
+        return str(getattr(value, "__name__", value))
+    raise TypeError(f"the parameter {name} takes text, numbers and lists, not {value!r}")
 
 
 def _fields_with(job: GpuJob, name: str) -> list[str]:

@@ -39,7 +39,8 @@ async def without_gone_predecessors(
                     exists[where, name] = await _exists(client, where, name)
                     if not exists[where, name]:
                         warn(f"not waiting for {name}, which is gone; --after {name} would wait")
-            after = [e for e in spec.get("after", ()) if exists.get((where, e["job"]), True)]
+            gone = [name for name in inherited.split(",") if not exists[where, name]]
+            after = [entry for entry in spec.get("after", ()) if entry["job"] not in gone]
             spec = {k: v for k, v in (spec | {"after": after}).items() if k != "after" or v}
             metadata = metadata | {"annotations": annotations}
         result.append(document | {"metadata": metadata, "spec": spec})
