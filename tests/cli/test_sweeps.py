@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import gpujob
 from tests.support.commands import User
 
 TRAIN = r"""
@@ -44,3 +45,43 @@ def test_a_sweep_runs_in_turn_and_is_compared(user):
         (4, 2),
     ]
     assert "shows no step or metric" in user.gpujob("progress", "last").stdout
+
+
+def rows(user, sweep):
+    """Each job's parameter and last loss, as `progress` has them."""
+    shown = json.loads(
+        user.gpujob("progress", "-l", f"gpucloud.dev/sweep={sweep}", "-ojson").stdout
+    )
+    return {
+        job["name"]: (job["parameters"].get("lr"), job["metrics"]["loss"][-1]["value"])
+        for job in shown["items"]
+    }
+
+
+def test_a_result_stands_only_beside_the_parameters_that_made_it(user):
+    def run(*words):
+        result = user.gpujob(*words)
+        assert result.exit_code == 0, result.stderr
+        return result.stderr
+
+    sweep, train = ("run", "--image=i", "--name=q", "--replace"), ("--", "echo", "step 1/1")
+    run(*sweep, "--sweep=lr=1..4", *train, "loss={lr}")
+    run("rerun", "q-1", "--replace", *train, "loss=7")
+    run("rerun", "q-0", "--replace", "--max-retry=1")
+    assert rows(user, "q") == {"q-0": ("1", 1), "q-2": ("3", 3), "q-3": ("4", 4)}
+
+    assert "deleted q-3" in run(*sweep, "--sweep=lr=5,6", *train, "loss={lr}")
+    assert rows(user, "q") == {"q-0": ("5", 5), "q-1": ("6", 6)}
+
+
+def test_a_shorter_sweep_replaces_nothing_while_an_old_job_would_be_lost(user):
+    with gpujob.Client(kubeconfig=user.kubeconfig) as client:
+        job = gpujob.job(["echo", "{n}"], name="q", image="i", suspend=True)
+        first, _ = client.submit_all(gpujob.sweep(job, {"n": [1, 2]}))
+        client.wait(client.terminate(first), until="Terminated")
+        with pytest.raises(gpujob.ActionRefused, match="q-1: that job is not over"):
+            client.submit_all(gpujob.sweep(job, {"n": [3]}), replace=True)
+        assert [job.spec.command[1] for job in client.list()] == ["1", "2"]
+        # Part of a sweep says nothing about the rest.
+        client.submit_all(gpujob.sweep(job, {"n": [3, 4]})[:1], replace=True)
+        assert [job.spec.command[1] for job in client.list()] == ["3", "2"]
