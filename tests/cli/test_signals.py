@@ -2,11 +2,14 @@
 
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
 
 import pytest
+
+from tests.support.commands import eventually
 
 # A command of the real program, whose clean-up awaits, prints and lasts until it is let go.
 PROGRAM = """
@@ -25,6 +28,8 @@ def clean_up():
 async def work():
     try:
         print("working", flush=True)
+        if mode == "flood":
+            print("x" * 10**7, flush=True)
         await asyncio.sleep(600)
     finally:
         await asyncio.sleep(0)
@@ -32,7 +37,7 @@ async def work():
 
 @click.command()
 def command():
-    if mode == "async":
+    if mode != "sync":
         signals.run(work())
     try:
         print("working", flush=True)
@@ -80,3 +85,13 @@ def test_a_closed_terminal_does_not_cut_the_clean_up_short(tmp_path):
         os.close(window)
         process.send_signal(signal.SIGHUP)
     assert (process.returncode, (tmp_path / "clean").exists()) == (128 + signal.SIGHUP, True)
+
+
+def test_a_full_pipe_does_not_hold_the_clean_up_back(tmp_path):
+    ours, theirs = os.pipe()
+    with start("flood", tmp_path, stdout=theirs) as process:
+        eventually(lambda: not select.select([], [theirs], [], 0)[1])
+        process.terminate()
+    os.close(ours)
+    os.close(theirs)
+    assert (process.returncode, (tmp_path / "clean").exists()) == (128 + signal.SIGTERM, True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+import gpujob
 from gpujob.cli import signals
 from gpujob.cli.parsing.command_list import SECTIONS
 from gpujob.cli.parsing.options import connection_options
@@ -19,16 +20,8 @@ _MODULES = {
     for name in names
 }
 
-# Errors that say all a user needs. They are named, not imported, to keep start-up quick.
-_EXPECTED_ERRORS = {
-    "gpujob.api.model": "InvalidJob",
-    "gpujob.controller.telemetry": "CannotListen",
-    "gpujob.files": "FileError",
-    "gpujob.kube": "KubeError",
-    "gpujob.local": "LocalClusterError",
-    "gpujob.sdk": "JobError",
-}
-
+# Errors whose message says all that a user needs. Naming them here imports nothing.
+_EXPECTED_ERRORS = ("JobError", "KubeError", "InvalidJob", "FileError", "LocalClusterError")
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE)
 _INTERRUPTED = 130  # As a shell reports SIGINT.
 
@@ -82,9 +75,10 @@ class _Commands(click.Group):
             if sys.stderr.isatty():  # Or the shell's prompt follows the ^C, on the same line.
                 click.echo(err=True)
             ctx.exit(_INTERRUPTED)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
         except Exception as error:
-            loaded = (getattr(sys.modules.get(m), name, ()) for m, name in _EXPECTED_ERRORS.items())
-            if any(isinstance(error, expected) for expected in loaded):
+            if any(isinstance(error, getattr(gpujob, name)) for name in _EXPECTED_ERRORS):
                 from gpujob.cli.local_cluster import hint_for
 
                 raise click.ClickException(f"{error}{hint_for(error)}") from error

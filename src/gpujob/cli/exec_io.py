@@ -24,7 +24,7 @@ def write(stream: str, data: bytes) -> None:
 
 
 async def read_stdin() -> AsyncIterator[bytes]:
-    """On a thread that exit does not wait for: a loop cannot watch a file, or stop a read."""
+    """Standard input, read on a daemon thread: a loop can neither watch a file nor stop a read."""
     loop, chunks = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
 
     def read() -> None:
@@ -61,20 +61,17 @@ async def window_sizes() -> AsyncIterator[os.terminal_size]:
 
 @contextmanager
 def raw_keyboard() -> Iterator[None]:
-    """Every key goes to the pod, Ctrl-C included."""
+    """Put the terminal in raw mode, so that every key goes to the pod, Ctrl-C included."""
     import termios
     import tty
 
     keyboard = sys.stdin.fileno()
     settings = termios.tcgetattr(keyboard)
-    # As an exception, so that being terminated restores the terminal too.
-    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     tty.setraw(keyboard, termios.TCSADRAIN)
     try:
         yield
     finally:
         termios.tcsetattr(keyboard, termios.TCSADRAIN, settings)
-        signal.signal(signal.SIGTERM, handler)
 
 
 class PrefixPrinter:

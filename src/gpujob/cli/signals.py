@@ -1,18 +1,18 @@
 """Makes SIGTERM and SIGHUP end a command as Ctrl-C does, so that its clean-up runs."""
 
 import os
+import select
 import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _SIGNALS = (signal.SIGTERM,) if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP)
-_CLEAN_UP_SECONDS = 60
 
 
 class _Handler:
@@ -23,17 +23,24 @@ class _Handler:
         self.terminals: list[int] = []
 
     def __call__(self, number: int, _: FrameType | None) -> None:
-        # Once a terminal is closed, writing to it fails, and that would cut the clean-up short.
-        for closed in (output for output in self.terminals if not os.isatty(output)):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), closed)
+        self._drop_stuck_outputs()
         if self.received:  # `timeout` and a closing terminal each send their signal twice.
             return
         self.received = number
-        if sys.platform != "win32":
-            signal.alarm(_CLEAN_UP_SECONDS)  # Kills a command that is stuck, as on a full pipe.
-        if not self.cancel_work:
+        if self.cancel_work:
+            self.cancel_work()
+        elif callable(signal.getsignal(signal.SIGINT)):
+            signal.raise_signal(signal.SIGINT)  # The controller has its own way to stop.
+        else:
             raise KeyboardInterrupt
-        self.cancel_work()
+
+    def _drop_stuck_outputs(self) -> None:
+        """Discard what goes to a closed terminal or a full pipe, or no clean-up would get far."""
+        for output in () if sys.platform == "win32" else (1, 2):
+            with suppress(OSError):
+                is_closed = output in self.terminals and not os.isatty(output)
+                if is_closed or not select.select([], [output], [], 0)[1]:
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), output)
 
 
 _handler = _Handler()

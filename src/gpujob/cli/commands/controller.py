@@ -63,9 +63,12 @@ def controller(**flags: Any) -> None:
     It serves every namespace, unless -n names one.
     """
     from gpujob.controller.process import InvalidTimings, main
+    from gpujob.controller.telemetry import CannotListen
 
     flags |= {flag: given(flag) for flag in ("kubeconfig", "context", "namespace")}
     try:
         main(**flags)
     except InvalidTimings as error:
         raise click.UsageError(str(error)) from error
+    except CannotListen as error:
+        raise click.ClickException(str(error)) from error

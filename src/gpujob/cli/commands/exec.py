@@ -12,7 +12,7 @@ from gpujob.cli.printing.terminal import say, warn
 from gpujob.cli.session import job_argument, with_client
 
 if TYPE_CHECKING:
-    from gpujob.sdk.client import AsyncClient
+    from gpujob import AsyncClient
 
 
 @click.command("exec", cls=BeforeACommand)
@@ -57,7 +57,7 @@ def exec_(
         return result.exit_code or 0
 
     async def on_all(client: "AsyncClient") -> int:
-        from gpujob.sdk.text import printable
+        from gpujob.sdk import printable
 
         job = await client.get(name)
         printer = exec_io.PrefixPrinter(job)

@@ -35,6 +35,7 @@ from gpujob.sdk.logs.pods import read_logging_pod
 from gpujob.sdk.logs.since import moment
 
 _HEARTBEAT_SECONDS = 5
+_ANSWER_SECONDS = 5
 
 
 class AsyncLiveView:
@@ -185,7 +186,7 @@ class AsyncLiveView:
                 GPUJOBS, namespace=self._scope.namespace, page_size=1, into=msgspec.Raw
             )
             try:
-                async with asyncio.timeout(_HEARTBEAT_SECONDS), aclosing(pages):
+                async with asyncio.timeout(_ANSWER_SECONDS), aclosing(pages):
                     await anext(pages)
                 self.outage = ""
             except (KubeError, TimeoutError) as error:
