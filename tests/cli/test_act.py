@@ -6,25 +6,10 @@ import subprocess
 
 import pytest
 
-from tests.support.commands import REPOSITORY, User, documents, environment, invoke, script
+from tests.support.commands import REPOSITORY, documents, environment, invoke, script
 from tests.support.specs import job_document, task
-from tests.support.stage import install_crd
 
 FOR_EVER = "exec sleep 600"
-
-
-@pytest.fixture
-def user(local_cluster, tmp_path):
-    with User(local_cluster, tmp_path) as user:
-        yield user
-
-
-@pytest.fixture
-def unserved(control_plane, tmp_path):
-    """A user whose namespace has no controller, until the test starts one."""
-    install_crd(control_plane)
-    with User(control_plane, tmp_path) as user:
-        yield user
 
 
 def by_gpujob(user, command, name):
@@ -89,7 +74,8 @@ def test_wait_times_out(unserved):
     assert unserved.gpujob("wait", "-l", "team=none").exit_code == 1
 
 
-def test_a_request_made_while_the_controller_is_down_takes_effect_once(unserved):
+def test_a_request_made_while_the_controller_is_down_takes_effect_once(unserved, monkeypatch):
+    monkeypatch.setattr("gpujob.sdk.jobs.editing._LONGEST_PAUSE_SECONDS", 0.01)
     unserved.create(script(FOR_EVER))
     assert unserved.gpujob("restart", "job").exit_code == 0
     request = unserved.job()["spec"]["request"]

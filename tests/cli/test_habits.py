@@ -9,16 +9,10 @@ import pytest
 
 from gpujob.cli import main
 from gpujob.cli.parsing.command_list import SECTIONS
-from tests.support.commands import REPOSITORY, User, code_blocks, environment, invoke, script
+from tests.support.commands import REPOSITORY, code_blocks, environment, invoke, script
 
 # Any one of these takes longer to import than all the rest of `--help`.
 HEAVY = {"aiohttp", "asyncio", "cryptography", "msgspec", "rattler", "rich", "yaml"}
-
-
-@pytest.fixture
-def user(local_cluster, tmp_path):
-    with User(local_cluster, tmp_path) as user:
-        yield user
 
 
 def bash(text, kubeconfig):

@@ -43,12 +43,6 @@ def finished(local_cluster, tmp_path_factory):
         yield user
 
 
-@pytest.fixture
-def user(local_cluster, tmp_path):
-    with User(local_cluster, tmp_path) as user:
-        yield user
-
-
 @pytest.mark.parametrize("follow", [(), ("-f",)], ids=["once", "following"])
 @pytest.mark.parametrize(
     ("flags", "expected"),

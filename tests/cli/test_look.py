@@ -4,6 +4,7 @@ import json
 import math
 import os
 import pty
+import re
 import select
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from gpujob.api.reasons.messages import describe_waiting
 from gpujob.gang.admission import kueue
 from gpujob.install import Values, objects
 from gpujob.sdk.insight import reads
-from tests.support.commands import PATIENCE, SCRIPTS, User, environment, invoke
+from tests.support.commands import PATIENCE, REPOSITORY, User, environment, invoke
 from tests.support.control_plane import start_control_plane
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document, short
@@ -28,12 +29,15 @@ from tests.support.stage import install_crd
 def cluster(tmp_path_factory):
     """Its own, because `doctor` and -A see what other tests leave behind."""
     with start_control_plane(tmp_path_factory.mktemp("look")) as cluster:
-        before = {command: invoke(cluster.kubeconfig, command) for command in WITHOUT_ARGUMENTS}
+        before = {line: invoke(cluster.kubeconfig, *line.split()) for line in NEED_THE_CRD}
         install_crd(cluster)
         yield cluster, before
 
 
-WITHOUT_ARGUMENTS = ("list", "describe", "top", "usage", "doctor")
+NEED_THE_CRD = (
+    *("list", "describe", "top", "usage", "doctor", "watch", "logs job", "wait job"),
+    *("progress job", "suspend job", "delete -lx", "run --image=busybox:1.37 -- true"),
+)
 
 
 @pytest.fixture
@@ -54,7 +58,7 @@ def rows(result):
     return [line.split() for line in result.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("command", WITHOUT_ARGUMENTS)
+@pytest.mark.parametrize("command", NEED_THE_CRD)
 def test_without_the_crd_every_command_says_how_to_install_it(cluster, command):
     result = cluster[1][command]
     assert result.exit_code == 1
@@ -174,6 +178,14 @@ def stand_in(kind, scope):
     }
 
 
+GPUJOB = """
+from gpujob.cli import main
+from gpujob.sdk.insight import view
+view._HEARTBEAT_SECONDS = 0.2
+main()
+"""
+
+
 class Terminal:
     """A command on a terminal of 80 by 24."""
 
@@ -182,7 +194,7 @@ class Terminal:
         termios.tcsetwinsize(self.theirs, (24, 80))
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], self.theirs)
         env = environment(kubeconfig) | variables
-        self.process = subprocess.Popen([SCRIPTS / "gpujob", *args], env=env, **streams)
+        self.process = subprocess.Popen([sys.executable, "-c", GPUJOB, *args], env=env, **streams)
 
     def read_until(self, text):
         seen = b""
@@ -226,6 +238,11 @@ def test_colour_is_for_terminals_that_want_it(user, no_color):
     with Terminal(user.kubeconfig, "list", NO_COLOR=no_color) as terminal:
         assert ("\x1b" in terminal.read_until("The end")) == (not no_color)
     assert "\x1b" not in user.gpujob("list").stdout
+
+
+def test_no_command_reaches_past_the_client_for_its_connection():
+    sources = (REPOSITORY / "src/gpujob/cli").rglob("*.py")
+    assert [path.name for path in sources if re.search(r"\w\.kube\b", path.read_text())] == []
 
 
 def test_loading_the_commands_loads_nothing_heavy():

@@ -27,6 +27,7 @@ from tests.sdk.insight.scenes import (
     nodes,
     placed,
     running,
+    unplaced,
 )
 from tests.support.specs import short
 
@@ -192,3 +193,18 @@ def test_no_cell_of_the_csv_is_a_formula(value):
     header, row = csv.reader(stream.getvalue().splitlines())
     assert header[0] == row[0] == f"'{value.strip()}"
     assert row[1:] == ["1", "1.5000", "1.5000", "0.0000"]
+
+
+def test_an_explanation_prints_all_that_the_screen_shows():
+    crash = failure(message="one\n\ntwo", exception="ValueError: nan")
+    too_large = explained(job(short(gpus=16)), pods=[unplaced()], nodes=nodes(2))
+    failed = explained(job(short(8), "Failed", reason="PodFailed", failures=[crash]))
+    for answer in too_large, failed:
+        assert all(fact.label for finding in answer.findings for fact in finding.facts)
+        shown = printed(why_screen(answer, None)).split()
+        assert set(shown) - {"│", "$"} <= {
+            *str(answer).split(),
+            *str(answer).replace(":", "").split(),
+        }
+    suspended = explained(job(short(), "Aborted", reason="Suspended"))
+    assert str(suspended).startswith("train is Suspended.\n")

@@ -7,19 +7,13 @@ import signal
 
 import pytest
 
-from tests.support.commands import User, documents, invoke, script
+from tests.support.commands import documents, invoke, script
 from tests.support.proxy import Proxy
 
 IMAGE = ("--image", "busybox:1.37")
 FIRST_ATTEMPT_FAILS = (
     'echo "start $GPUJOB_ATTEMPT"; [ $GPUJOB_ATTEMPT = 1 ] || { echo bye; exit 3; }'
 )
-
-
-@pytest.fixture
-def user(local_cluster, tmp_path):
-    with User(local_cluster, tmp_path) as user:
-        yield user
 
 
 def test_every_rank_is_heard_though_it_ends_at_once(user):
@@ -145,3 +139,14 @@ def test_it_follows_a_suspended_job_and_ends_when_the_job_is_deleted(user):
         user.gpujob("delete", "job")
         assert run.finish() == 1
     assert run.lines[-1] == "job was deleted"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_detaches_as_ctrl_c_does(user, number):
+    with user.start(
+        "run", *IMAGE, "--name=job", "--", "sh", "-c", "echo up; exec sleep 600"
+    ) as run:
+        run.expect("] up")
+        run.process.send_signal(number)
+        run.expect("Reattach: gpujob logs -f job")
+        assert run.finish() == 128 + number

@@ -4,9 +4,8 @@ import socket
 
 import pytest
 
-from tests.support.commands import User, copy_kubeconfig, documents, invoke, script
-from tests.support.control_plane import start_control_plane
-from tests.support.stage import install_crd
+from gpujob.cli.printing.terminal import say
+from tests.support.commands import copy_kubeconfig, documents, invoke, script
 
 RUN = ("run", "--name=job", "--image=busybox:1.37", "--", "true")
 COMMANDS = [
@@ -25,51 +24,41 @@ def message_of(result, code=1):
     return message
 
 
-@pytest.fixture(scope="module")
-def bare_cluster(tmp_path_factory):
-    with start_control_plane(tmp_path_factory.mktemp("bare")) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def user(control_plane, tmp_path):
-    """No controller serves this namespace."""
-    install_crd(control_plane)
-    with User(control_plane, tmp_path) as user:
-        yield user
-
-
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
 class TestEveryCommand:
     def test_no_kubeconfig(self, tmp_path, command):
         missing = str(tmp_path / "none")
         assert missing in message_of(invoke(missing, "--kubeconfig", missing, *command))
 
-    def test_no_cluster(self, bare_cluster, tmp_path, command):
+    def test_no_cluster(self, control_plane, tmp_path, command):
         with socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
             server = f"https://127.0.0.1:{closed.getsockname()[1]}"
-            config = copy_kubeconfig(bare_cluster.kubeconfig, tmp_path / "config", server=server)
+            config = copy_kubeconfig(control_plane.kubeconfig, tmp_path / "config", server=server)
             assert f"cannot reach the cluster at {server}" in message_of(invoke(config, *command))
 
-    def test_no_crd(self, bare_cluster, command):
-        message = message_of(invoke(bare_cluster.kubeconfig, *command))
-        assert "`gpujob crd | kubectl apply -f -`" in message
-
-    def test_no_permission(self, bare_cluster, tmp_path, command):
-        config = copy_kubeconfig(bare_cluster.kubeconfig, tmp_path / "config", user="nobody")
+    def test_no_permission(self, control_plane, tmp_path, command):
+        config = copy_kubeconfig(control_plane.kubeconfig, tmp_path / "config", user="nobody")
         assert 'User "nobody" cannot' in message_of(invoke(config, *command))
 
 
-def test_no_controller(user):
-    with user.start(*RUN) as run:
-        assert "`gpujob controller`" in run.expect("waiting for a controller")
-    assert len(run.lines) == 1
+def test_no_controller(unserved, monkeypatch):
+    def say_and_delete(text):
+        say(text)
+        unserved.kubectl("delete", "gj", "job", "--ignore-not-found")
+
+    monkeypatch.setattr("gpujob.sdk.jobs.narration._CONTROLLER_SECONDS", 0)
+    monkeypatch.setattr("gpujob.cli.following.attach.say", say_and_delete)
+    waiting, deleted = unserved.gpujob(*RUN).output.splitlines()
+    assert "waiting for a controller" in waiting
+    assert "`gpujob controller`" in waiting
+    assert deleted == "job was deleted"
 
 
-def test_no_namespace_and_no_job(user):
-    assert "no namespace nowhere" in message_of(user.gpujob("-n", "nowhere", *RUN))
-    assert f"no job job in the namespace {user.namespace}" in message_of(user.gpujob("logs", "job"))
+def test_no_namespace_and_no_job(unserved):
+    assert "no namespace nowhere" in message_of(unserved.gpujob("-n", "nowhere", *RUN))
+    missing = message_of(unserved.gpujob("logs", "job"))
+    assert f"no job job in the namespace {unserved.namespace}" in missing
 
 
 def test_a_bad_file_is_found_before_any_cluster_is_needed(tmp_path):

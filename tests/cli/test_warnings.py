@@ -5,17 +5,16 @@ import pytest
 import gpujob
 from gpujob.api.model import Mistake
 from gpujob.manifests import JobManifests
-from tests.support.commands import User, documents, script
+from tests.support.commands import documents, script
 
 ADVICE = "this would leave GPUs idle"
 
 
 @pytest.fixture
-def user(local_cluster, tmp_path, monkeypatch):
+def user(user, tmp_path, monkeypatch):
     monkeypatch.setattr(JobManifests, "warnings", [Mistake(("spec",), ADVICE)])
     (tmp_path / "jobs.yaml").write_text(documents(script("true", "a"), script("false", "b")))
-    with User(local_cluster, tmp_path) as user:
-        yield user
+    return user
 
 
 def test_by_the_commands(user, tmp_path):

@@ -131,10 +131,9 @@ def why(stored, **known):
 
 def facts_of(finding):
     """By label, with the lines of one label joined."""
-    found, label = {}, None
+    found = {}
     for fact in finding.facts:
-        label = fact.label or label
-        found[label] = "; ".join(filter(None, [found.get(label), fact.text]))
+        found[fact.label] = "; ".join(filter(None, [found.get(fact.label), fact.text]))
     return found
 
 
