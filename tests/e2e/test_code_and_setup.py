@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+from contextlib import suppress
 
 import pytest
 
@@ -128,3 +130,32 @@ def test_plugins_and_the_local_node_see_the_users_own_command(setup, more):
 def test_setup_needs_a_command_to_come_before():
     with pytest.raises(gpujob.InvalidJob, match=r"spec\.command: needed for setup"):
         gpujob.job(image="i", setup="true")
+
+
+@pytest.mark.parametrize("recovery", [None, {"mode": "InPlace"}])
+def test_exec_sees_the_variables_and_the_folder_that_setup_left(client, folder, recovery):
+    setup = "export MADE='two\nlines $x'; unset GONE"
+    fields = {"code": folder({"sub/f": ""}), "workdir": "sub", "env": {"GONE": "1"}}
+    command = ["sh", "-c", "echo up; sleep 600"]
+    job = gpujob.job(command, setup=setup, restart_in_place=bool(recovery), **fields)
+    job = client.submit(job)
+    next(line for line in client.logs(job, follow=True) if line.text == "up")
+    seen = client.exec(job, ["sh", "-c", 'echo "$MADE" "${GONE-gone}" "$1"; ls', "sh", "$$ é"])
+    assert (seen.stdout.decode(), seen.stderr) == ("two\nlines $x gone $$ é\nf\n", b"")
+
+
+@pytest.mark.filterwarnings("ignore:this ends attempt")
+@pytest.mark.parametrize(
+    "command", [["python", "-c", "import time; time.sleep(600)"], ["sleep", "600"]]
+)
+def test_exec_sees_the_size_of_a_job_that_was_scaled_in_place(client, command):
+    job = client.submit(gpujob.job(command, replicas=2, plugins=["pytorch"], restart_in_place=True))
+
+    def seen():
+        with suppress(gpujob.JobError):
+            return client.exec(job, ["printenv", "WORLD_SIZE", "GPUJOB_ATTEMPT"]).stdout.split()
+
+    eventually(lambda: seen() == [b"2", b"0"])
+    client.scale(job, 3)
+    eventually(lambda: seen() == [b"3", b"1"])
+    assert not re.search(b"gpujob_inpod|GPUJOB_LAUNCH", client.exec(job, ["env"]).stdout)

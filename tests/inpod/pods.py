@@ -30,7 +30,18 @@ def free_port():
 
 
 class Pod:
-    def __init__(self, folder, command, *, port, index=0, preload=(), env=None, cwd=None, **fields):
+    def __init__(
+        self,
+        folder,
+        command,
+        *,
+        port,
+        index=0,
+        preload=(),
+        env=None,
+        cwd=None,
+        **fields,
+    ):
         """`fields` are those of its launch."""
         self._folder = folder = folder / f"pod-{index}"
         (folder / "orders").mkdir(parents=True)
@@ -46,6 +57,7 @@ class Pod:
             order_file=str(folder / "orders/order"),
             termination_log=str(folder / "termination-log"),
             preload=preload,
+            state=str(folder),
         )._replace(**fields)
         variables = launch.variables() | {
             FIRST_ORDER_VARIABLE: self.order(0),

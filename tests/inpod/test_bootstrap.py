@@ -28,7 +28,8 @@ def run(tmp_path):
     def run(command, env, **fields):
         *others, pod = objects(command, **fields)
         spec, named = pod["spec"], {each["metadata"]["name"]: each for each in others}
-        (tmp_path / "dev").mkdir()
+        for folder in ("dev", "gpujob/state"):
+            (tmp_path / folder).mkdir(parents=True)
         for volume in spec["volumes"]:
             for source in volume.get("projected", {}).get("sources", ()):
                 for item in source.get("configMap", {}).get("items", ()):

@@ -1,21 +1,15 @@
-"""The supervisor by itself, under `python -I -S`, and so with the standard library alone."""
+"""The supervisor by itself, under `python -S`, and so with the standard library alone."""
 
-import ast
 import json
 import signal
-import socket
 import subprocess
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from gpujob.api.facts.supervision import last_attempt
-from gpujob.inpod import supervisor
 from gpujob.inpod.supervisor import protocol
-from gpujob.inpod.supervisor.fresh_copy import FreshCopy
 from gpujob.inpod.supervisor.orders import Invocation
-from tests.inpod.pods import KEY, Pod, environment, free_port, until
+from tests.inpod.pods import Pod, environment, free_port, until
 
 SELF_PORTRAIT = """
 import json, multiprocessing, os, signal, sys
@@ -60,11 +54,6 @@ def start(tmp_path):
 def cold(folder, *command, attempt=0):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.run(command, cwd=folder, env=environment(attempt), **options)
-
-
-def test_it_is_python_3_9():
-    for file in Path(supervisor.__file__).parent.glob("*.py"):
-        ast.parse(file.read_text(), feature_version=(3, 9))
 
 
 @pytest.mark.parametrize(
@@ -128,37 +117,6 @@ def test_the_kubelets_signal_reaches_the_command_and_ends_the_pod(start, preload
     assert pod.process.wait() == 3
 
 
-def test_no_rank_begins_until_every_pod_has_ended_the_last_attempt(start, tmp_path):
-    command = ["sh", "-c", "trap '' TERM; (setsid sleep 600 & echo left $!); sleep 600"]
-    hub, member = start(*command), start(*command, index=1)
-    left = [until(lambda p=pod: p.log.partition("left ")[2].split())[0] for pod in (hub, member)]
-    gather = [["worker", 2]]
-    hub.order(1, gather=gather)
-    until(lambda: not Path("/proc", left[0]).exists())
-    # A stranger cannot stand in for the other pod.
-    with socket.create_connection(("127.0.0.1", start.port)) as stranger:
-        state = {"attempt": 1, "task": "worker", "index": 1}
-        stranger.sendall(f"{protocol.signed(state, b'a guess')}\n".encode())
-        assert stranger.recv(100) == b""
-    assert hub.log.count("left") == 1
-    member.order(1, gather=gather)
-    until(lambda: hub.log.count("left") == member.log.count("left") == 2)
-    assert not Path("/proc", left[1]).exists()
-
-
-def test_the_hub_repeats_a_failure_until_it_is_answered(start):
-    hub, _ = start("sleep", "600"), start("sh", "-c", "exit 9", index=1)
-    until(lambda: hub.log.count('"uid":"uid-1","exitCode":9') == 2)
-
-
-def test_only_a_signed_line_is_a_report():
-    report = {"attempt": 1, "failures": []}
-    line = protocol.signed(report, KEY)
-    assert protocol.verified(f"50%|###  | {line}\n", KEY) == report
-    for forged in (line.replace(":1,", ":2,"), protocol.mark(report), line[:-1] + "é", "", " "):
-        assert protocol.verified(forged, KEY) is None
-
-
 def test_an_order_changes_only_what_a_new_pod_would_have_otherwise():
     def order(size, *more):
         env = [["SIZE", size], ["TEXT", "$(SIZE) $$(SIZE) $(NONE)"], ["PATH", "/a"], *more]
@@ -168,30 +126,6 @@ def test_an_order_changes_only_what_a_new_pod_would_have_otherwise():
     invocation = Invocation(["run", "2"], env, order("2", ["ONLY_WITH_TWO", "1"]))
     scaled = {"SIZE": "3", "TEXT": "3 $(SIZE) $(NONE)", "PATH": "/venv:/a"}
     assert invocation.of(order("3")) == (["run", "3"], scaled)
-
-
-def test_each_attempt_gets_the_code_as_setup_left_it(tmp_path):
-    code, parts = tmp_path / "code", tmp_path / "parts"
-    (code / "src").mkdir(parents=True)
-    parts.mkdir()
-    for name in ("src/edited.py", "deleted.py"):
-        (code / name).write_text(name)
-    with tarfile.open(parts / "000", "w:gz") as archive:
-        archive.add(code, ".")
-    (code / "made-by-setup").write_text("kept")
-
-    def files():
-        return {str(p.relative_to(code)): p.is_file() and p.read_text() for p in code.rglob("*")}
-
-    copy, first = FreshCopy(code, parts), files()
-    for _ in range(2):
-        (code / "src/edited.py").write_text("spoilt")
-        (code / "deleted.py").unlink()
-        (code / "out/deep").mkdir(parents=True)
-        (code / "out/link").symlink_to(parts)
-        copy.restore()
-        assert files() == first
-    assert (parts / "000").exists()
 
 
 @pytest.mark.torch

@@ -3,24 +3,30 @@
 A pod with nothing to unpack or set up begins here, and so needs no shell. Any Python can run this
 file, so that one too old for the supervisor can say so, or run the command without it.
 """
-# ruff: noqa: PTH100, PTH120, PTH123, UP031
+# ruff: noqa: PTH100, PTH110, PTH120, PTH123, UP031
 
 import os
 import signal
 import sys
 
-# Not os.environ, to which Python may have added a locale that the command must not inherit.
-with open("/proc/self/environ", "rb") as source:
+command, path = sys.argv[1:], "/proc/self/environ"  # Python may have added a locale to os.environ.
+is_exec = command[0] == "--as-rank"  # For `gpujob exec`, which gets the variables of the ranks.
+if is_exec:
+    del command[0]
+    shared = os.environ["GPUJOB_LAUNCH_STATE"] + "/environment"
+    path = shared if os.path.exists(shared) else path
+with open(path, "rb") as source:
     env = dict(entry.partition(b"=")[::2] for entry in source.read().split(b"\0") if entry)
-command = sys.argv[1:]
+if is_exec and "TERM" in os.environ:
+    env.setdefault(b"TERM", os.environ["TERM"].encode())
 
 # The pod cannot declare this variable, since that would replace the image's.
-if env.get(b"GPUJOB_LAUNCH_HOOK"):
+if env.get(b"GPUJOB_LAUNCH_HOOK") and not is_exec:
     env[b"PYTHONPATH"] = b":".join(
         filter(None, [env[b"GPUJOB_LAUNCH_HOOK"], env.get(b"PYTHONPATH")])
     )
 
-if env.get(b"GPUJOB_LAUNCH_IS_SUPERVISED"):
+if env.get(b"GPUJOB_LAUNCH_IS_SUPERVISED") and not is_exec:
     folder, package = os.path.split(os.path.dirname(os.path.abspath(__file__)))
     sys.path.append(folder)
     try:
@@ -43,10 +49,8 @@ if env.get(b"GPUJOB_LAUNCH_IS_SUPERVISED"):
 
 for name in env.pop(b"GPUJOB_LAUNCH", b"").split():
     env.pop(name, None)
-for number in (
-    signal.SIGPIPE,
-    signal.SIGXFSZ,
-):  # Python ignores them, which the command would inherit.
+# Python ignores these two, and the command would inherit that.
+for number in signal.SIGPIPE, signal.SIGXFSZ:
     signal.signal(number, signal.SIG_DFL)
 try:
     os.execvpe(command[0], command, env)

@@ -4,6 +4,23 @@
 # inherits, and may be what installs Python. bootstrap.py takes over if a supervisor is wanted.
 # There is no init container, which would cost seconds and lose what `setup` installs.
 
+# `gpujob exec` runs its command with the variables that the ranks have, in their folder. Unsetting
+# a word of some value by mistake does no harm, since the file has every variable.
+if [ "$1" = --as-rank ]; then
+  shift
+  if [ -r "$GPUJOB_LAUNCH_STATE/environment.sh" ]; then
+    set -f -- "$GPUJOB_LAUNCH_STATE/environment.sh" "$@"
+    cd "${GPUJOB_LAUNCH_START_IN:-.}"
+    for gpujob_word in $(export -p); do
+      case $gpujob_word in TERM=*) ;; *=*) command unset "${gpujob_word%%=*}" ;; esac
+    done 2>/dev/null
+    . "$1"
+    shift
+  fi
+  unset $GPUJOB_LAUNCH GPUJOB_LAUNCH
+  exec "$@"
+fi
+
 # Names the step that failed, for the controller. Steps and this line write to one stream, or the
 # container runtime could put the line before their last ones.
 gpujob_failed() {
@@ -43,6 +60,10 @@ if [ "$GPUJOB_LAUNCH_SETUP" ]; then
   set +eux
   unset IFS
   cd "$gpujob_start"
+fi
+
+if [ "$GPUJOB_LAUNCH_STATE" ]; then
+  (umask 77; export -p > "$GPUJOB_LAUNCH_STATE/environment.sh") 2>/dev/null
 fi
 
 # The supervisor runs on the command's own Python, if the command names one.

@@ -14,6 +14,7 @@ PACKAGE = "gpujob_inpod"
 """The name of this package's folder in a pod."""
 VARIABLE = "GPUJOB_LAUNCH"
 """Lists the variables of the fields that are set, such as `GPUJOB_LAUNCH_SETUP`."""
+STATE_VARIABLE = f"{VARIABLE}_STATE"
 
 # The controller cannot know these two when it drafts a pod, so the kubelet fills them in.
 FIRST_ORDER_VARIABLE = "GPUJOB_FIRST_ORDER"
@@ -60,7 +61,15 @@ class Launch(NamedTuple):
     order_file: str = ""
     """Holds the controller's latest order. Only a pod that restarts in place has one."""
     preload: Sequence[str] = ()
+    image_root: str = ""
+    """Where the container's own layer is. It is put back between attempts, like `own_folders`."""
+    own_folders: Sequence[str] = ()
+    """The volumes that a new pod would get anew. Whatever an attempt adds to them is DELETED."""
+    sidecar_folders: Sequence[str] = ()
+    """Such volumes that a sidecar uses too. Once they have changed, the pod is replaced."""
 
+    state: str = ""
+    """A folder in memory for the bootstrap's own files, such as the variables for `gpujob exec`."""
     termination_log: str = ""
     is_log_private: bool = False
     """Then no status shows the log, and a step that fails is named in the termination log too."""
@@ -90,6 +99,12 @@ def command_start(words: Sequence[str]) -> int:
     """Where the user's own words begin in a container's command: after the bootstrap, if any."""
     ours = (f"{PACKAGE}/bootstrap.sh", f"{PACKAGE}/bootstrap.py")
     return next((at + 1 for at, word in enumerate(words) if word.endswith(ours)), 0)
+
+
+def as_rank(container_command: Sequence[str], words: Sequence[str]) -> list[str]:
+    """The command that runs `words` with the ranks' variables, if the launch has a `state`."""
+    entry = container_command[: command_start(container_command)]
+    return [*(word.replace("$$", "$") for word in entry), "--as-rank", *words]
 
 
 def _variable(field: str) -> str:

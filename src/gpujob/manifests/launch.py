@@ -25,6 +25,7 @@ from gpujob.plugins.commands import command_of
 from gpujob.plugins.edits import set_env
 
 _CODE, _PARTS, _SCRATCH = "/gpujob/code", "/gpujob/parts", "/gpujob/scratch"
+_STATE = "/gpujob/state"
 _PROGRAM = "/etc/gpujob"
 _ORDER_FILE = "/etc/gpujob-order/order"
 _STACKS_REQUEST = "/etc/gpujob-stacks/request"
@@ -58,6 +59,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
             hub_port=protocol.HUB_PORT,
             key_file=f"{_PROGRAM}/{protocol.KEY_FILE}",
             order_file=_ORDER_FILE,
+            image_root="/",
             preload=("torch",) * ("pytorch" in spec.plugins) if preload is None else preload,
         )
     if launch.stop_signal or launch.order_file or (launch.hook and reports_stalls(job, task)):
@@ -69,6 +71,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
         )
     if launch.scratch or launch.order_file:
         launch = launch._replace(
+            state=_STATE,
             termination_log=container.get("terminationMessagePath") or "/dev/termination-log",
             is_log_private=is_log_private(job, task),
         )
@@ -100,6 +103,12 @@ def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
         _mount(pod, "gpujob-scratch", {"emptyDir": {}}, launch.scratch, read_only=False)
     if job.spec.code:
         _mount_code(job.spec.code, pod, launch)
+    if launch.order_file:
+        launch = _with_own_folders(launch, pod)
+    if launch.state:
+        _mount(
+            pod, "gpujob-state", {"emptyDir": {"medium": "Memory"}}, launch.state, read_only=False
+        )
     set_env([container], launch.variables())
     container["command"] = [*_entry(launch, container["command"]), *command_of(container)]
     container.pop("args", None)
@@ -136,6 +145,22 @@ def key_name(job: Job) -> str:
 def hub_name(job: Job) -> str:
     """The Service that finds the hub. A job's own name need not be fit for one."""
     return f"supervisor-{fingerprint([job.name, job.uid])}"
+
+
+def _with_own_folders(launch: Launch, pod: PodDraft) -> Launch:
+    """Add the writable mounts that go with the pod, and so must not outlast an attempt."""
+    volumes = pod.spec.get("volumes", ())
+    # A volume with no source at all is an emptyDir.
+    own = {v["name"] for v in volumes if "emptyDir" in v or "ephemeral" in v or len(v) == 1}
+    sidecars = [c for c in pod.init_containers if c.get("restartPolicy") == "Always"]
+    shared = {mount["name"] for c in sidecars for mount in c.get("volumeMounts", ())}
+    mounts = {m["mountPath"].rstrip("/"): m for m in pod.containers[0].get("volumeMounts", ())}
+    names = {p: m["name"] for p, m in mounts.items() if m["name"] in own and not m.get("readOnly")}
+    has_own_shm = "/dev/shm" not in mounts and not pod.spec.get("hostIPC")
+    return launch._replace(
+        own_folders=[p for p in names if names[p] not in shared] + ["/dev/shm"] * has_own_shm,
+        sidecar_folders=[p for p in names if names[p] in shared],
+    )
 
 
 def _grace_seconds(job: Job, task: str) -> int:

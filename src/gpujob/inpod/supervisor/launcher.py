@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import json
 import os
+import re
+import shlex
 import signal
 import socket
 from contextlib import suppress
@@ -12,10 +15,11 @@ from pathlib import Path
 
 from ..launch import Launch
 from . import python_command, torchrun
-from .fresh_copy import FreshCopy
 from .peers import log
+from .pod_files import NeedsNewPod, PodFiles
 from .processes import Processes, send
 
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # Of a variable that a shell can set.
 _CANNOT_START = 128  # As a container's runtime says it.
 
 
@@ -54,8 +58,8 @@ class Launcher:
         self._launch = launch
         self._preload = list(launch.preload)
         self._folder = Path.cwd()
-        renews_code = launch.order_file and launch.code
-        self._code = FreshCopy(Path(launch.code), Path(launch.code_parts)) if renews_code else None
+        self._files: PodFiles | None = None  # From the first attempt on, if there may be another.
+        self._left_by_setup = self.processes.left_by_setup() if launch.setup else []
         self._standby: Standby | None = None
         self._ending = 0  # The signal that came before there was a command to take it.
 
@@ -66,6 +70,11 @@ class Launcher:
     async def run(self, command: list[str], env: dict[str, str]) -> int:
         """The command's exit code. What it has left behind is still there."""
         try:
+            if self._launch.order_file:
+                self._share_with_exec(env)
+                if self._files is None:
+                    self._files = PodFiles(self._launch, env)
+                    await self._remember_files()
             code = await self._run_warm(command, env)
             if code is None:
                 code = 128 + self._ending if self._ending else await self._run_cold(command, env)
@@ -77,15 +86,19 @@ class Launcher:
         try:
             self.pid = self.processes.start(command, env)
         except OSError as error:
+            # After `code` or `setup`, a pod with no supervisor has its command started by a shell.
+            if error.errno == errno.ENOEXEC and self._launch.scratch:
+                return await self._run_cold(["sh", "-c", 'exec "$@"', "sh", *command], env)
             log(f'exec: "{command[0]}": {error.strerror}')
-            return _CANNOT_START
+            as_a_shell = 127 if error.errno == errno.ENOENT else 126
+            return as_a_shell if self._launch.scratch else _CANNOT_START
         return await self.processes.exit_of(self.pid)
 
     def signal(self, number: int) -> None:
         """To the command alone, as a kubelet would. Call it only while `run` has not returned."""
         if self.pid:
             send(self.pid, number)
-        else:  # The standby is still importing, so the script has no handler yet.
+        else:  # The command has not begun, so it has no handler yet.
             self._ending = number
             for pid in self.standbys:
                 send(pid, signal.SIGKILL)
@@ -98,10 +111,39 @@ class Launcher:
         """Put the pod's files back for the next attempt. If not, the pod has to be replaced."""
         with suppress(OSError):
             Path(self._launch.termination_log).write_bytes(b"")
-        if self._code:
-            self._code.restore()
-            os.chdir(self._folder)
+        try:
+            if self._left_by_setup:  # Its memory and its files would carry over.
+                raise NeedsNewPod(f"setup left {self._left_by_setup[0]} running")
+            if self._files:
+                self._files.restore()
+            os.chdir(self._folder)  # It may have been made anew.
+        except (NeedsNewPod, OSError) as reason:
+            log(f"gpujob: this pod cannot restart in place: {reason}")
+            return False
         return True
+
+    def _share_with_exec(self, env: dict[str, str]) -> None:
+        """Write this attempt's variables down for each bootstrap's `--as-rank`."""
+        # With the hook, a Python that a user starts by hand would be taken for a rank.
+        path = env.get("PYTHONPATH", "").removeprefix(self._launch.hook).removeprefix(":")
+        env = {k: v for k, v in (env | {"PYTHONPATH": path}).items() if v or k != "PYTHONPATH"}
+        exports = [f"export {k}={shlex.quote(v)}" for k, v in env.items() if _NAME.fullmatch(k)]
+        files = {
+            "environment": "\0".join(map("=".join, env.items())),
+            "environment.sh": "\n".join(exports),
+        }
+        for name, text in files.items() if self._launch.state else ():
+            with suppress(OSError):
+                draft = Path(self._launch.state, "draft")
+                draft.touch(0o600)
+                draft.write_bytes(os.fsencode(text))
+                draft.replace(draft.with_name(name))
+
+    async def _remember_files(
+        self,
+    ) -> None:
+        if self._files:
+            await asyncio.to_thread(self._files.remember)
 
     async def _run_warm(self, command: list[str], env: dict[str, str]) -> int | None:
         """None if the command has not been started."""
@@ -111,12 +153,17 @@ class Launcher:
             standby = self._standby = self._standby or self._start_standby(command, env)
             if standby is None:
                 break
+            if is_fresh and await standby.answer() is not None:
+                await self._remember_files()  # With any that its imports made, and may need.
             if pid := await standby.ask(request):
                 return await self._follow(standby, pid)
             self._drop(standby)  # It has died, or what it imported no longer fits.
             await self.clear()
             if is_fresh and not self._ending:
                 self._preload = []
+                with suppress(NeedsNewPod):  # What a failed import made goes, as far as it can.
+                    if self._files:
+                        self._files.restore()
         return None
 
     async def _follow(self, standby: Standby, pid: int) -> int:
@@ -141,16 +188,16 @@ class Launcher:
         parsed = python_command.parse(command) if self._preload else None
         if parsed is None:
             return None
-        folder = Path(__file__).parents[1]
+        folder, hints = Path(__file__).parents[1], str(Path(self._launch.state, "hints"))
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         # An expression, so that it leaves no name in `__main__`, which the script will get.
         program = (
             f"__import__('sys').path.append({str(folder.parent)!r});"
             f"__import__('{folder.name}.supervisor.standby').supervisor.standby"
-            f".main({theirs.fileno()},{self._preload!r})"
+            f".main({theirs.fileno()},{self._preload!r},{hints!r})"
         )
-        env = torchrun.as_its_workers_start(parsed, env) if parsed.is_torchrun else env
+        env = torchrun.as_its_workers_start(parsed, env)
         with theirs:
             theirs.set_inheritable(True)
             try:

@@ -8,10 +8,13 @@ import os
 import re
 import resource
 import signal
+import subprocess
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from ..launch import UID_VARIABLE
 
 LIBC = ctypes.CDLL(None)
 FORWARDED = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -36,12 +39,27 @@ class Processes:
     def start(self, command: Sequence[str], env: Mapping[str, str]) -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
         try:
-            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-            return os.posix_spawnp(
-                command[0], list(command), env, setsid=True, setsigdef=ignored_by_python
-            )
+            # Not posix_spawn, which cannot start a session in conda's Pythons.
+            process = subprocess.Popen(command, env=env, start_new_session=True, close_fds=False)
+            process.returncode = 0  # So that it never reaps the child. `_reap` does.
+            return process.pid
         finally:
             self._allow_many_files()
+
+    def left_by_setup(self) -> list[str]:
+        """Describe the processes that run already. Call it before starting any.
+
+        A daemon becomes this process's child only where this is process 1. Elsewhere it is known
+        by the pod's UID among its variables. A process of `kubectl exec` has no parent.
+        """
+        own = [e for e in _variables(os.getpid()) if e.startswith(f"{UID_VARIABLE}=".encode())]
+        pids = (
+            pid
+            for pid, parent in _parents().items()
+            if pid in self._older or (own and parent == 1 and own[0] in _variables(pid))
+        )
+        found = (_describe(pid) for pid in pids if pid != os.getpid())
+        return [text for text in found if text and not text.endswith("state Z)")]
 
     def exit_of(self, pid: int) -> asyncio.Future[int]:
         """Ask before the next `await`, or the process may be reaped unseen."""
@@ -114,6 +132,12 @@ def oom_kills() -> int:
             if found := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
                 return int(found[1])
     return 0
+
+
+def _variables(pid: int) -> list[bytes]:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    return []
 
 
 def _describe(pid: int) -> str:

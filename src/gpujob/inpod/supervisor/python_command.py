@@ -27,6 +27,19 @@ class PythonCommand(NamedTuple):
             return self.target in _TORCHRUN_MODULES
         return Path(self.target).name == "torchrun"
 
+    @property
+    def script(self) -> Path | None:
+        """The user's file that it runs, also through torchrun, as far as the words tell."""
+        words = ["-m"] * self.is_module + [self.target]
+        words = self.arguments if self.is_torchrun else words
+        for at, word in enumerate(words):
+            if word.endswith(".py"):
+                return Path(word)
+            if word in ("-m", "--module") and at + 1 < len(words):
+                module = Path(*words[at + 1].split("."))
+                return module / "__main__.py" if module.is_dir() else Path(f"{module}.py")
+        return None
+
 
 def parse(command: list[str]) -> PythonCommand | None:
     """For `python script.py`, `python -m module` and `torchrun`."""

@@ -1,7 +1,8 @@
 """The warm standby: an interpreter that imports ahead, runs nothing itself, and forks each attempt.
 
-For each request it answers with the new process's id, and later with its exit code. It exits when
-it cannot serve, and the supervisor then starts the command some other way.
+It writes a 0 once it is ready. For each request it then answers with the new process's id, and
+later with its exit code. It exits when it cannot serve, and the supervisor starts another standby,
+or the command itself.
 """
 
 from __future__ import annotations
@@ -9,85 +10,153 @@ from __future__ import annotations
 import gc
 import json
 import os
+import random
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from . import python_command, torchrun
-from .warm import Imports, become, first_path_entry, flush, tell_hook
+from .hints import Hints
+from .preload import Preload, apply, differences
+from .warm import become, first_path_entry, flush, tell_hook
+
+_GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")
 
 
-def main(descriptor: int, preload: list[str]) -> None:
+def main(descriptor: int, modules: list[str], hints_file: str) -> None:
     """Returns, or raises, only in a fork: when the user's script does."""
     sys.path.pop()  # Where this package was found.
     tell_hook("idle")
-    command = sys.argv[1:]
-    parsed = python_command.parse(command)
-    if parsed is None:
-        os._exit(1)
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
-    imports = _import(parsed, preload)
-    request = _serve(channel, command, parsed, imports)
+    standby = _Standby(sys.argv[1:], modules, Hints(Path(hints_file)))
+    request = standby.serve(channel)
     os.setsid()
     os.chdir(request["folder"])
-    imports.adopt(request["env"])
-    if parsed.is_torchrun:
-        torchrun.run(parsed, imports)
+    apply(differences(os.environ, request["env"]))
+    if standby.command.is_torchrun:
+        torchrun.run(standby.command, standby.preload)
     else:
-        become(parsed)
+        become(standby.command, standby.preload)
 
 
-def _import(parsed: python_command.PythonCommand, preload: list[str]) -> Imports:
-    if sys.path[:1] == [""]:  # Under -I and -P, Python adds no such entry.
-        sys.path[0] = first_path_entry(parsed)
-    sys.argv = [parsed.target, *parsed.arguments]
-    imports = Imports()
-    try:
-        imports.load(preload, also=torchrun.helpful_modules(parsed, preload))
-    except Exception as error:
-        _give_up(f"importing it raised {error!r}")
-    if threading.active_count() > 1:
-        _give_up("importing it starts a thread, which a fork would lose")
-    if _has_started_cuda():
-        _give_up("importing it starts CUDA, which a fork could not use")
-    torchrun.connect_without_backoff()
-    torchrun.keep_the_first_models_group()
-    flush()
-    gc.freeze()  # Or each fork's collector would copy all these pages.
-    return imports
+class _Standby:
+    def __init__(self, words: list[str], modules: list[str], hints: Hints) -> None:
+        self._words, self._hints = words, hints
+        self.command = command = python_command.parse(words) or os._exit(1)
+        if sys.path[:1] == [""]:  # Under -I and -P, Python adds no such entry.
+            sys.path[0] = first_path_entry(command)
+        sys.argv = [command.target, *command.arguments]
+        modules = [name for name in modules if name != torchrun.LATE_MODULE]
+        self._wants_late = "torch" in modules and not hints.is_ruled_out(torchrun.LATE_MODULE)
+        modules += [torchrun.LAUNCHER_MODULE] * command.is_torchrun
+        self._packages = list(dict.fromkeys(name.partition(".")[0] for name in modules))
+        self._plan = hints.plan(self._packages, command.script)
+        if self._plan is None:
+            _give_up("the script imports it with other settings each time")
+        self.preload = Preload(hints, self._packages)
+        if problem := _try_import(lambda: self.preload.load(modules, self._plan or {})):
+            _give_up(problem)
+        torchrun.connect_without_backoff()
 
+    def serve(self, channel: socket.socket) -> dict[str, Any]:
+        """Returns in each fork, with its request."""
+        with channel, channel.makefile("rb") as requests:
+            channel.sendall(b"0\n")
+            for line in requests:
+                request: dict[str, Any] = json.loads(line)
+                if not self._can_serve(request):
+                    break
+                flush()
+                gc.freeze()  # Or each fork's collector would copy all these pages.
+                if not (pid := os.fork()):
+                    return request
+                channel.sendall(b"%d\n" % pid)
+                if not self._wait(pid, channel):
+                    break
+        os._exit(0)
 
-def _serve(
-    channel: socket.socket,
-    command: list[str],
-    parsed: python_command.PythonCommand,
-    imports: Imports,
-) -> dict[str, Any]:
-    with channel, channel.makefile("rb") as requests:
-        for line in requests:
-            request: dict[str, Any] = json.loads(line)
-            env = request["env"]
-            env = torchrun.as_its_workers_start(parsed, env) if parsed.is_torchrun else env
-            if request["command"] != command or not imports.hold_for(env):
-                break
-            if not (pid := os.fork()):
-                return request
-            channel.sendall(b"%d\n" % pid)
+    def _can_serve(self, request: dict[str, Any]) -> bool:
+        if not self.preload.late_import_fits():
+            self._hints.rule_out(torchrun.LATE_MODULE)
+            return False
+        return (
+            request["command"] == self._words
+            and self.preload.fits(torchrun.as_its_workers_start(self.command, request["env"]))
+            and self._hints.plan(self._packages, self.command.script) == self._plan
+        )
+
+    def _wait(self, pid: int, channel: socket.socket) -> bool:
+        """Report the fork's end, and say whether this standby can go on.
+
+        The late import is made beside the first fork and not before it. That fork so imports for
+        itself, and shows whether the script sets a variable which the import reads.
+        """
+
+        def report() -> None:
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             channel.sendall(b"%d\n" % (128 - code if code < 0 else code))
-    os._exit(0)
+
+        if not (self._wants_late and self._plan):
+            report()
+            return True
+        self._wants_late = False
+        reporter = threading.Thread(target=report)
+        reporter.start()
+
+        def load() -> None:
+            try:
+                self.preload.load_late(torchrun.LATE_MODULE)
+            finally:
+                reporter.join()
+
+        if _try_import(load):
+            self._hints.rule_out(torchrun.LATE_MODULE)
+            return False
+        torchrun.keep_the_first_models_group()
+        return True
 
 
-def _has_started_cuda() -> bool:
+def _try_import(load: Callable[[], None]) -> str:
+    """Import, and say why a fork would not be the same as a cold start, if so."""
+    opened, seed, seeds = _open_files(), random.seed, list[object]()
+    random.seed = lambda *given, **named: seeds.append(seed(*given, **named))
+    try:
+        load()
+    except Exception as error:
+        return f"importing it raised {error!r}"
+    finally:
+        random.seed = seed
+    if threading.active_count() > 1:
+        return "importing it starts a thread, which a fork would lose"
+    for file in sorted(_open_files() - opened):
+        if file in _GPU_DEVICES:
+            return "importing it starts CUDA, which a fork could not use"
+        if file.startswith(("/", "socket:")) and not file.startswith(("/dev/", "/proc/", "/sys/")):
+            return f"importing it opens {file}, which all forks would share"
+    if seeds or _is_seeded():
+        return "importing it sets a random seed, which a fork would lose"
+    return ""
+
+
+def _is_seeded() -> bool:
+    """NumPy forgets its own seed when given one, and PyTorch's own has 64 bits."""
+    with suppress(KeyError, AttributeError):
+        if sys.modules["numpy.random"].mtrand._rand._bit_generator._seed_seq is None:
+            return True
+    return "torch" in sys.modules and bool(sys.modules["torch"].initial_seed() < 2**32)
+
+
+def _open_files() -> set[str]:
+    found = set()
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            if str(descriptor.readlink()) in ("/dev/nvidia-uvm", "/dev/kfd"):
-                return True
-    return False
+            found.add(str(descriptor.readlink()))
+    return found
 
 
 def _give_up(reason: str) -> NoReturn:

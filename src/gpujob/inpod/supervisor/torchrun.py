@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import importlib
 import json
 import os
 import re
@@ -14,8 +15,13 @@ from contextlib import suppress
 from typing import Any
 
 from . import python_command
+from .preload import Preload, apply, differences
 from .python_command import PythonCommand
-from .warm import Imports, become, flush
+from .warm import become, flush
+
+LAUNCHER_MODULE = "torch.distributed.launcher.api"
+LATE_MODULE = "torch._dynamo"
+"""The first optimizer imports it, which takes about as long as `torch` itself."""
 
 _HANDLER = "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler"
 _STORE_MAKERS = (
@@ -28,15 +34,10 @@ _STORE_PATIENCE_SECONDS = 2
 _STORE_POLL_SECONDS = 0.005
 
 
-def helpful_modules(command: PythonCommand, preload: list[str]) -> list[str]:
-    """The first optimizer imports `_dynamo`, which takes about as long as `torch` itself."""
-    launcher = ["torch.distributed.launcher.api"] if command.is_torchrun else []
-    return [*launcher, *(["torch._dynamo"] if "torch" in preload else [])]
-
-
 def as_its_workers_start(command: PythonCommand, env: dict[str, str]) -> dict[str, str]:
     """torchrun sets this for several workers, and OpenMP reads it once, when it is loaded."""
-    return env if _workers(command, env) == 1 else {"OMP_NUM_THREADS": "1", **env}
+    has_several = command.is_torchrun and _workers(command, env) != 1
+    return {"OMP_NUM_THREADS": "1", **env} if has_several else env
 
 
 def connect_without_backoff() -> None:
@@ -66,20 +67,19 @@ def keep_the_first_models_group() -> None:
     register(keep)
 
 
-def run(command: PythonCommand, imports: Imports) -> None:
+def run(command: PythonCommand, preload: Preload) -> None:
     """Workers are forked now, before torchrun has a thread, and wait to be told what they are."""
-    handler = getattr(sys.modules.get(_HANDLER), "SubprocessHandler", None)
     spares: list[tuple[int, int]] = []
-    if handler and hasattr(handler, "_popen"):
-        for _ in range(_workers(command, dict(os.environ))):
-            theirs, ours = os.pipe()
-            if not (pid := os.fork()):
-                for descriptor in (ours, *(pipe for _, pipe in spares)):
-                    os.close(descriptor)
-                return _work(theirs, imports)
-            os.close(theirs)
-            spares.append((pid, ours))
-        _hand_out(handler, spares, command)
+    for _ in range(_workers(command, dict(os.environ))):
+        theirs, ours = os.pipe()
+        if not (pid := os.fork()):
+            for descriptor in (ours, *(pipe for _, pipe in spares)):
+                os.close(descriptor)
+            return _work(theirs, preload)
+        os.close(theirs)
+        spares.append((pid, ours))
+    with suppress(ImportError, AttributeError):  # Another version of PyTorch starts them cold.
+        _hand_out(importlib.import_module(_HANDLER).SubprocessHandler, spares, command)
     try:
         return become(command)
     except Exception:
@@ -95,7 +95,7 @@ def _workers(command: PythonCommand, env: dict[str, str]) -> int:
     return int(count) if count.isdecimal() else _MOST_WORKERS
 
 
-def _work(pipe: int, imports: Imports) -> None:
+def _work(pipe: int, preload: Preload) -> None:
     with os.fdopen(pipe, "rb") as orders:
         order = orders.read()
     if not order:
@@ -107,11 +107,10 @@ def _work(pipe: int, imports: Imports) -> None:
             os.dup2(file, descriptor)
             os.close(file)
     command = python_command.parse(words)
-    if command is None or not imports.hold_for(env) or not _is_unbuffered():
+    if command is None or not preload.fits(env) or not _is_unbuffered():
         os.execvpe(words[0], words, env)
-    os.environ.clear()
-    os.environ.update(env)
-    become(command)
+    apply(differences(os.environ, env))
+    become(command, preload)
 
 
 def _is_unbuffered() -> bool:

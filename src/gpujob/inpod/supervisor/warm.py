@@ -6,68 +6,13 @@ import importlib
 import os
 import runpy
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
+from types import TracebackType
+from typing import NoReturn
 
+from .preload import Preload
 from .python_command import PythonCommand
-
-# Without it, asking PyTorch whether there is a GPU starts CUDA.
-_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
-_READ_BY_C = ("OMP_NUM_THREADS", "LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
-
-
-class Imports:
-    """What was imported ahead, and the variables that it looked at, such as `RANK`."""
-
-    def __init__(self) -> None:
-        self._env = dict(os.environ)
-        self._env_afterwards = self._env
-        self._read = set(_READ_BY_C)
-
-    def load(self, modules: Sequence[str], also: Sequence[str]) -> None:
-        plain: Any = type(os.environ)
-        read, listed = self._read, set[str]()
-
-        class Watched(plain):  # type: ignore[misc]
-            def __iter__(self) -> Iterator[str]:
-                listed.update(super().__iter__())  # A copy of them all depends on none.
-                yield from super().__iter__()
-
-            def __getitem__(self, name: str) -> Any:
-                if name not in listed:
-                    read.add(name)
-                listed.discard(name)
-                return super().__getitem__(name)
-
-        os.environ.setdefault(_ASK_NVML, "1")
-        os.environ.__class__ = Watched
-        try:
-            for name in modules:
-                importlib.import_module(name)
-            for name in also:
-                with suppress(ImportError):
-                    importlib.import_module(name)
-        finally:
-            os.environ.__class__ = plain
-            if _ASK_NVML not in self._env:
-                os.environ.pop(_ASK_NVML, None)
-        self._env_afterwards = dict(os.environ)
-
-    def hold_for(self, env: Mapping[str, str]) -> bool:
-        """Whether importing with these variables would have come out the same."""
-        return all(
-            env.get(name) in (self._env.get(name), self._env_afterwards.get(name))
-            for name in self._read
-        )
-
-    def adopt(self, env: Mapping[str, str]) -> None:
-        """What an import has set stays, as it would have been set again."""
-        for name in self._env.keys() - env.keys():
-            os.environ.pop(name, None)
-        os.environ.update({k: v for k, v in env.items() if self._env.get(k) != v})
 
 
 def first_path_entry(command: PythonCommand) -> str:
@@ -86,8 +31,11 @@ def tell_hook(role: str) -> None:
         hook.begin(role)
 
 
-def become(command: PythonCommand) -> None:
-    """Run the script as `__main__`. Python's own ending follows, with its exit code."""
+def become(command: PythonCommand, preload: Preload | None = None) -> None:
+    """Run the script as `__main__`. Python's own ending follows, with its exit code.
+
+    With `preload`, the script's imports are checked against those that were made ahead.
+    """
     words = [*command.interpreter, *["-m"] * command.is_module, command.target, *command.arguments]
     if not command.is_module and not os.access(command.target, os.R_OK):
         os.execvp(words[0], words)  # For Python's own complaint.
@@ -99,6 +47,16 @@ def become(command: PythonCommand) -> None:
     if hasattr(sys, "orig_argv"):
         sys.orig_argv = words
     sys.argv = ["-m" if command.is_module else command.target, *command.arguments]
+    env, folder = dict(os.environ), Path.cwd()
+
+    def start_cold(reason: str) -> NoReturn:
+        flush()
+        os.write(2, f"gpujob: starting the script again, without `preload`: {reason}\n".encode())
+        os.chdir(folder)
+        os.execvpe(words[0], words, env)
+
+    if preload:
+        preload.guard(start_cold)
     try:
         if command.is_module:
             runpy._run_module_as_main(command.target)  # type: ignore[attr-defined]  # As -m does.
@@ -112,10 +70,26 @@ def become(command: PythonCommand) -> None:
         raise
     except BaseException as error:
         # Shown without our frames. It is raised on in silence, for the exit code.
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        _hide_our_frames(error)
+        sys.excepthook(type(error), error, error.__traceback__)
         sys.excepthook = lambda *_: None
         raise
+
+
+def _hide_our_frames(error: BaseException) -> None:
+    """From its traceback, and from those of the errors that led to it."""
+    errors = [error]
+    for each in errors:
+        steps, step = [], each.__traceback__
+        while step:
+            steps.append(step)
+            step = step.tb_next
+        kept = None
+        for step in reversed(steps):
+            if step.tb_frame.f_globals.get("__package__") != __package__:
+                kept = TracebackType(kept, step.tb_frame, step.tb_lasti, step.tb_lineno)
+        each.with_traceback(kept)
+        errors += [e for e in (each.__cause__, each.__context__) if e and e not in errors]
 
 
 def _reseed() -> None:

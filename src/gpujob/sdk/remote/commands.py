@@ -8,7 +8,8 @@ from functools import partial
 from typing import Literal
 
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
+from gpujob.inpod.launch import STATE_VARIABLE, as_rank
+from gpujob.kube import PODS, Client, Forbidden, KubeError, Unauthorized
 from gpujob.kube.exec import run_command
 from gpujob.sdk.errors import JobError, WaitTimeout
 from gpujob.sdk.remote.ranks import Rank, find_rank, list_ranks, not_running
@@ -94,7 +95,7 @@ async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> Exe
             code = await run_command(
                 client,
                 rank.pod,
-                command.words,
+                await as_rank_words(client, job, rank, command.words),
                 namespace=job.namespace,
                 container=rank.container,
                 stdin=_once(command.stdin) if isinstance(command.stdin, bytes) else command.stdin,
@@ -109,6 +110,21 @@ async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> Exe
     except TimeoutError:
         error = WaitTimeout(f"the command on {rank} did not end within {command.timeout:g} s")
     return ExecResult(rank, code, bytes(kept["stdout"]), bytes(kept["stderr"]), error)
+
+
+async def as_rank_words(
+    client: Client, job: GpuJob, rank: Rank, words: Sequence[str]
+) -> Sequence[str]:
+    """The words that run a command with the ranks' variables, and in their folder.
+
+    Kubernetes gives it those that the container began with, before `setup` or a restart in place.
+    """
+    if not (job.spec.code or job.spec.setup or job.spec.recovery):
+        return words
+    main = (await client.get(PODS, rank.pod, namespace=job.namespace))["spec"]["containers"][0]
+    has_state = any(entry["name"] == STATE_VARIABLE for entry in main.get("env", ()))
+    is_main = rank.container in ("", main["name"])
+    return as_rank(main["command"], words) if has_state and is_main else words
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:
