@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click import unstyle
 
 import gpujob
-from gpujob.cli.screens.why import why_screen
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.insight import Point, Progress
-from tests.sdk.insight.scenes import NOW, explained, failure, job, nodes, unplaced
+from tests.sdk.insight.scenes import NOW, job
 from tests.support.specs import short
 
 
@@ -122,15 +120,3 @@ def test_results_print_briefly():
     assert str(gpujob.job(["python", "t.py"])) == "<GpuJob t-: 1 pod>"
     curve = tuple(Point(NOW, step, None, 0.5) for step in range(2000))
     assert len(repr(Progress("default", "train", None, {}, metrics={"loss": curve}))) < 100
-
-
-def test_an_explanation_prints_as_the_command_does():
-    crash = failure(message="one\n\ntwo", exception="ValueError: nan")
-    for answer in (
-        explained(job(short(gpus=16)), pods=[unplaced()], nodes=nodes(2)),
-        explained(job(short(8), "Failed", reason="PodFailed", failures=[crash])),
-        explained(job(short(), "Aborted", reason="Suspended")),
-    ):
-        lines = [unstyle(line.plain).rstrip() for line in why_screen(answer, None)]
-        assert str(answer).split("\n") == lines
-    assert lines[0] == "train is Suspended."

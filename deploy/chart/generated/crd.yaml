@@ -4464,7 +4464,7 @@ spec:
                 type: string
                 pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
                 maxLength: 32
-                description: Raise the event Stalled if no running pod has logged for this long, such as 10m.
+                description: Raise the event Stalled if no running pod has logged or been seen to advance for this long, such as 10m.
               after:
                 type: array
                 items:

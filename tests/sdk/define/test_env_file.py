@@ -1,8 +1,10 @@
 """`.env` files, as shells and Windows write them."""
 
+import io
 import json
 import subprocess
 import sys
+import tarfile
 
 import pytest
 
@@ -99,6 +101,14 @@ def test_a_later_file_wins_and_a_flag_wins_over_both(folder):
     sent = {k: v for data in Staged.of(job).variables.values() for k, v in data.items()}
     assert sent == {"A": b"a", "B": b"b", "D": b"flag"}
     assert [v for v in job.spec.env if "value" in v] == [{"name": "C", "value": "flag"}]
+
+
+@pytest.mark.filterwarnings("ignore:code")
+def test_the_file_is_not_sent_with_the_code_whatever_its_name(folder):
+    root = folder({"prod.cfg": "A=1", "train.py": ""})
+    job = gpujob.job(["true"], code=root, env_file=root / "prod.cfg")
+    with tarfile.open(fileobj=io.BytesIO(gpujob.snapshot_of(job).archive)) as archive:
+        assert [member.name for member in archive if member.isfile()] == ["train.py"]
 
 
 def test_a_file_that_sets_nothing_clears_nothing(folder):

@@ -349,7 +349,10 @@ class Spec(Model, frozen=True, kw_only=True):
     ] = None
     stall_timeout: Annotated[
         Duration | None,
-        doc("Raise the event Stalled if no running pod has logged for this long, such as 10m."),
+        doc(
+            "Raise the event Stalled if no running pod has logged or been seen to advance for "
+            "this long, such as 10m."
+        ),
         Editable.ANY_TIME,
     ] = None
 

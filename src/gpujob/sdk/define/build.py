@@ -121,8 +121,10 @@ def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Ob
     if not inherits and values["image"] is None:
         jobs = (job for job in values["after"] or () if isinstance(job, GpuJob))
         values["image"] = next((job.spec.image for job in jobs), None)
-    if values["env_file"]:
-        values["env_file"] = _variables_from_files(arguments)
+    if env_files := [*map(os.fspath, _each(values["env_file"] or ()))]:
+        values["env_file"] = _variables_from(env_files, arguments)
+    if values["code"]:
+        values["code"] = staging.stage_code(values["code"], keep_home=env_files)
     parts = []
     for option in job_options():
         if (value := values[option.name]) is None:
@@ -134,9 +136,8 @@ def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Ob
     return parts
 
 
-def _variables_from_files(arguments: Object) -> dict[str, str] | None:
-    """A later file overrides an earlier one, and `env` and `secret_env` override both."""
-    files = map(os.fspath, _each(arguments["env_file"]))
+def _variables_from(files: list[str], arguments: Object) -> dict[str, str] | None:
+    """Read `.env` files. A later one overrides an earlier, and `env` and `secret_env` both."""
     values = {name: value for file in files for name, value in read_env_file(file).items()}
     overridden = {*(arguments["env"] or ()), *_each(arguments["secret_env"] or ())}
     # In the form of `os.environ`'s values, so that they are sent as UTF-8 in any locale.

@@ -27,13 +27,8 @@ _ORDER = "Sweeps and chains"
 _SHARED = "On a shared cluster"
 
 
-# Parsers. Each turns an argument into its field's value, or raises ValueError.
-
-
-def _code(folder: _Path) -> object:
-    from gpujob.sdk.define.code.staging import stage_code
-
-    return stage_code(folder)
+# Parsers. Each turns an argument into its field's value, or raises ValueError. `build` first reads
+# the files of `code` and `env_file`, since those depend on other arguments.
 
 
 def _plugins(plugins: Collection[str] | Mapping[str, Sequence[str]]) -> Object:
@@ -128,7 +123,7 @@ def job(
     )] = None,
     code: Annotated[_Path | None, JobOption(
         _WHAT, "DIR", "Send this folder, and start in a copy of it.",
-        "spec.code", REPLACES, _code, is_path=True, goes_with_files=True,
+        "spec.code", REPLACES, is_path=True, goes_with_files=True,
     )] = None,
     setup: Annotated[str | None, JobOption(
         _WHAT, "TEXT", "Shell text to run in each pod before the command.",
@@ -205,7 +200,7 @@ def job(
         "spec.recovery.preload", REPLACES, lambda modules: [*filter(None, modules)],
     )] = None,
     stall_timeout: Annotated[str | float | None, JobOption(
-        _FAULTS, "DURATION", "It has stalled if no pod logs for this long.",
+        _FAULTS, "DURATION", "It has hung once it has neither logged nor advanced for this long.",
         "spec.stallTimeout", REPLACES, _duration,
     )] = None,
     deadline: Annotated[str | float | None, JobOption(
