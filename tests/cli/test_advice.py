@@ -56,6 +56,7 @@ def test_every_command_that_a_message_suggests_parses(texts):
 def test_every_flag_that_why_or_doctor_names_exists(texts):
     root = click.Context(main)
     commands = [main.get_command(root, name) for name in main.list_commands(root)]
+    commands += [inner for outer in commands for inner in getattr(outer, "commands", {}).values()]
     flags = {flag for command in commands for option in command.params for flag in option.opts}
     sentences = [t for t in texts if t[:1].isupper() and t.endswith(".") and "kubectl" not in t]
     named = {flag for text in sentences for flag in re.findall(r"(?<!=)--[a-z][a-z-]+", text)}
