@@ -29,8 +29,8 @@ class Style:
 
 def detached(jobs: Sequence[GpuJob], output: str, *, replace: bool) -> None:
     submitted: list[GpuJob] = []
-    if standing := targeted():
-        jobs = [*map(standing.starting_here, jobs)]
+    if local := targeted():
+        jobs = [*map(local.starting_here, jobs)]
     try:
         with_client(partial(_submit, jobs=jobs, submitted=submitted, replace=replace))
     finally:
@@ -40,14 +40,12 @@ def detached(jobs: Sequence[GpuJob], output: str, *, replace: bool) -> None:
 
 def on_cluster(jobs: Sequence[GpuJob], style: Style, *, replace: bool) -> int:
     submitted: list[GpuJob] = []
-    if standing := targeted():
-        jobs = [*map(standing.starting_here, jobs)]
+    if local := targeted():
+        jobs = [*map(local.starting_here, jobs)]
 
     async def work(client: AsyncClient) -> int:
         await _submit(client, jobs, submitted, replace)
-        return await _follow(
-            client, submitted, style, standing.check_progress if standing else None
-        )
+        return await _follow(client, submitted, style, local.check_progress if local else None)
 
     try:
         return with_client(work)
@@ -107,7 +105,7 @@ def _how_to_return(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> str:
 
 
 def _naming(jobs: Sequence[GpuJob]) -> list[str]:
-    """A sweep may have thousands of names."""
+    """The arguments that choose these jobs: their names, or a large sweep's label."""
     sweep, *others = {job.metadata.labels.get(SWEEP_LABEL) for job in jobs}
     if sweep and not others and len(jobs) > _MOST_NAMED:
         return ["-l", f"{SWEEP_LABEL}={sweep}"]

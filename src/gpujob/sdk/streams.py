@@ -85,7 +85,7 @@ class Splitter(Generic[T]):
         await asyncio.gather(self._dealing, return_exceptions=True)
 
     async def part(self, key: str) -> AsyncGenerator[T]:
-        """Raises what the stream raises."""
+        """The items that were routed to this key. Raises what the stream raises."""
         try:
             while not isinstance(item := await self._queues[key].get(), Exception):
                 yield item

@@ -27,7 +27,7 @@ def warn(text: object) -> None:
 
 @contextmanager
 def on_behalf_of_the_caller() -> Iterator[None]:
-    """For work handed to another thread, whose own stack holds nothing of the user's."""
+    """Make warnings name the caller's line, even from work that is handed to another thread."""
     token = _waiting_line.set(_users_line())
     try:
         yield

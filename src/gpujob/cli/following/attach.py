@@ -25,7 +25,10 @@ async def attach(
     check: Check | None = None,
     **filters: Any,
 ) -> int:
-    """Returns the exit code of the first job to fail, or 0. `filters` are those of `logs`."""
+    """Print the jobs' lines and news until all are over.
+
+    Returns the exit code of the first to fail, or 0. `filters` are those of `logs`.
+    """
     items = client.logs_all(jobs, follow=True, redraws=printer.redraws, **filters)
     follower = _Follower(jobs, printer, check)
 

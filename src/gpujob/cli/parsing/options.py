@@ -69,7 +69,7 @@ def given(flag: str) -> str | None:
 
 
 def cluster_flags() -> dict[str, str | None]:
-    """The three of them, as the SDK's keywords."""
+    """The values of `--kubeconfig`, `--context` and `-n`, as the SDK's keywords."""
     return {flag: given(flag) for flag in ("kubeconfig", "context", "namespace")}
 
 

@@ -22,7 +22,10 @@ _DESTRUCTIVE = ("restart", "terminate", "complete", "scale", "delete")
 
 
 def meant(word: str, commands: Collection[str]) -> str | None:
-    """By what other tools call it, or by spelling. One that ends work must be all but spelt."""
+    """The command that other tools call by this word, or that is spelt like it.
+
+    One that ends work is suggested only for a very close spelling.
+    """
     word = word.lower()
     harmless = [command for command in commands if command not in _DESTRUCTIVE]
     near = get_close_matches(word, commands, cutoff=0.8) or get_close_matches(

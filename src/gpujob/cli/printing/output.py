@@ -14,7 +14,7 @@ _JSON_OPENING = '{\n    "apiVersion": "v1",\n    "kind": "List",\n    "items": [
 
 
 def print_objects(objects: Iterable[Object], output: str) -> None:
-    """`output` is yaml, json or name. In json, anything but one object is a List."""
+    """Print objects as yaml, json or name. In json, anything but one object is a List."""
     sys.stdout.flush()
     objects = iter(objects)
     if output != "json":

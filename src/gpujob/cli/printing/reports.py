@@ -27,7 +27,7 @@ def show_screen(screen: "Callable[[int | None], Iterable[Text]]") -> None:
 
 
 def cluster_flags() -> str:
-    """What a suggested command needs, so as not to act on another cluster than this one."""
+    """The flags that keep a suggested command on the cluster that this one uses."""
     import shlex
 
     flags = {flag: given(flag) for flag in ("kubeconfig", "context")}

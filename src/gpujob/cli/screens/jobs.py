@@ -22,9 +22,9 @@ def job_table(
     tall: bool = True,
     widths: list[int] | None = None,
 ) -> Iterator[Text]:
-    """Unless it may be `tall`, each job takes one line.
+    """A row for each job. With `tall`, a long message may take further lines.
 
-    With the `widths` that an earlier call has filled, it continues that call's table.
+    Given the `widths` that an earlier call has filled, it continues that call's table.
     """
     first, is_continued = 0 if namespaces else 1, bool(widths)
     titles = heading("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE")

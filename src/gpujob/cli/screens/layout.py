@@ -43,7 +43,7 @@ def width_of(console: Console) -> Width:
 
 
 def show(console: Console, lines: Iterable[Text]) -> None:
-    """As segments, because rich takes far longer to find that a text needs no wrapping."""
+    """Print lines unwrapped. They go as segments, which rich prints far faster than texts."""
     lines = iter(lines)
     while some := list(islice(lines, _LINES_AT_ONCE)):
         text = page(console, some)
@@ -80,7 +80,7 @@ def cut(text: Text, width: Width) -> Text:
 
 
 def wrap(text: str, width: Width, style: str = "", *, most: int = sys.maxsize) -> list[Text]:
-    """Breaks only at spaces, unless a word is longer than a line."""
+    """Break text into at most `most` lines, at spaces unless a word is longer than a line."""
     if width is None:
         return [plain(text, style)]
     width = max(width, _NARROWEST)

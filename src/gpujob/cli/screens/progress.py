@@ -96,14 +96,14 @@ def _spark(points: Sequence[Point]) -> Text:
 
 
 def _sampled(points: Sequence[Point], most: int) -> list[float]:
-    """Evenly, with the first and the last. Nothing is averaged, so each was really printed."""
+    """At most `most` evenly spaced values, with the first and the last. None is averaged."""
     if len(points) <= most:
         return [point.value for point in points]
     return [points[n * (len(points) - 1) // (most - 1)].value for n in range(most)]
 
 
 def _heights(values: Sequence[float], top: int) -> list[int]:
-    """From 1 to `top`. A value that is not finite leaves a gap."""
+    """Scale values to between 1 and `top`. One that is not finite gets 0, and leaves a gap."""
     finite = [value for value in values if math.isfinite(value)]
     low, high = min(finite, default=0) / 2, max(finite, default=0) / 2  # Halved, not to overflow.
     return [

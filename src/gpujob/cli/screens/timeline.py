@@ -41,7 +41,7 @@ def _notes(span: Span) -> list[Text]:
 
 
 def _bar(span: Span, start: datetime, end: datetime, cells: int) -> Text:
-    """However short an attempt ran, it gets a cell."""
+    """One attempt's bar on the common axis. However short it ran, it gets a cell."""
 
     def cell(time: datetime) -> int:
         share = (time - start) / (end - start) if end > start else 0

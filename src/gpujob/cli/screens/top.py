@@ -1,4 +1,4 @@
-"""The cluster at a glance, cut to fit the window."""
+"""The screen of `top`: GPUs, nodes and jobs, cut to fit the window."""
 
 import sys
 from collections import Counter
@@ -20,7 +20,7 @@ _WIDEST_USE = len("  ████████  8/8!  ")
 def top_screen(
     overview: Overview, width: Width, height: int | None, *, namespaces: bool
 ) -> Iterator[Text]:
-    """With no `height`, every node and every unfinished job is shown."""
+    """Totals, nodes and jobs. With no `height`, it shows every node and unfinished job."""
     head = [_gpus(overview.nodes), _phases(overview.jobs)]
     head += [plain(caveat, "yellow") for caveat in overview.caveats]
     jobs = sorted(overview.jobs, key=_interest)
@@ -43,7 +43,7 @@ def top_screen(
 
 
 def _interest(job: Summary) -> tuple[int, float]:
-    """Running jobs by size, waiting ones by age, and then the newest of the rest."""
+    """A sort key: running jobs by size, waiting ones by age, then the newest of the rest."""
     created = job.created.timestamp() if job.created else 0
     if job.phase is Phase.RUNNING:
         return 0, -job.gpus
@@ -76,7 +76,7 @@ def _phases(jobs: Sequence[Summary]) -> Text:
 
 
 def _bar(used: int, total: int, cells: int) -> Text:
-    """Full or empty only if it really is."""
+    """A bar for a share, which looks full or empty only if it really is."""
     full = round(cells * min(used / total, 1))
     full = min(max(full, used > 0), cells - (used < total))
     return Text.assemble(("█" * full, "cyan"), ("░" * (cells - full), "dim"))
@@ -109,7 +109,7 @@ def _nodes(nodes: Sequence[NodeUse], width: Width, rows: int) -> Iterator[Text]:
 
 
 def _many_nodes(nodes: Sequence[NodeUse], width: int, rows: int) -> Iterator[Text]:
-    """Side by side, without holders. If some must be left out, the full ones are."""
+    """Nodes in several columns, without holders. The full ones are left out first."""
     size = max(len(node.name) for node in nodes) + _WIDEST_USE
     across = max((width + GAP) // size, 1)
     shown = list(nodes)

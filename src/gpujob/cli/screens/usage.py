@@ -18,7 +18,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def hours(seconds: int) -> str:
-    """Precise enough that a trial of a few seconds is not zero."""
+    """Seconds as hours, with enough decimals that a trial of a few seconds is not zero."""
     return f"{seconds / _HOUR:,.{1 if seconds >= _HOUR or not seconds else 4}f}"
 
 
@@ -83,6 +83,6 @@ def _in_hours(time: GpuTime) -> list[float]:
 
 
 def inert(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula."""
+    """Text for a CSV cell, with an apostrophe first if a spreadsheet would run it."""
     cell = " ".join(printable(cell).split())
     return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

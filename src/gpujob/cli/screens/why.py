@@ -15,7 +15,7 @@ _PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
 
 
 def why_screen(explanation: Explanation, width: Width, flags: str = "") -> Iterator[Text]:
-    """`flags` are those that a suggested command needs, to reach the same cluster."""
+    """The headline and each finding. `flags` are added to the suggested commands."""
     yield _headline(explanation)
     for finding in explanation.findings:
         yield Text()

@@ -1,4 +1,4 @@
-"""The shape of an answer: what was found, the facts that show it, and what to do next."""
+"""The parts of an answer: what was found, the facts that show it, and what to do next."""
 
 import reprlib
 from datetime import datetime
@@ -28,7 +28,7 @@ class Result(msgspec.Struct, frozen=True, rename="camel"):
     """An immutable answer. It encodes to what `-o json` prints."""
 
     def __repr__(self) -> str:
-        """Short enough for a notebook, whatever the size of the job."""
+        """The fields that are set, cut short enough for a notebook whatever the job's size."""
         shown = (
             f"{field.name}={_BRIEF.repr(value)}"
             for field in msgspec.structs.fields(self)
@@ -82,7 +82,7 @@ class Finding(Result, frozen=True):
 
     @property
     def last_words(self) -> tuple[str, list[str]]:
-        """Whose they are, `Log` or `Cluster`, and the lines that came with the first cause."""
+        """The lines that came with the first cause, after their source: `Log` or `Cluster`."""
         failure = self.failure
         if not failure or failure.reason == "Stalled":
             return "", []

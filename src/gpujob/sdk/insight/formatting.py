@@ -18,7 +18,7 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(length: timedelta) -> str:
-    """Such as 45s, 3m20s or 12h. Clocks differ, so a negative length is 0s."""
+    """A length such as 45s, 3m20s or 12h. Clocks differ, so a negative one is 0s."""
     seconds = max(0, int(length.total_seconds()))
     for (unit, size), (smaller, part) in pairwise(_TIME_UNITS):
         whole, rest = divmod(seconds, size)
@@ -29,7 +29,7 @@ def duration(length: timedelta) -> str:
 
 
 def some(names: Collection[str], most: int = 3) -> str:
-    """Such as `a, b and c`, or `a, b, c and 61 more`."""
+    """A list in words, such as `a, b and c`, or `a, b, c and 61 more`."""
     shown = list(islice(names, most))
     if len(names) > most:
         shown.append(f"{len(names) - most:,} more")
@@ -37,14 +37,14 @@ def some(names: Collection[str], most: int = 3) -> str:
 
 
 def quantity(resource: str, value: Decimal) -> str:
-    """Such as 1.5 or 64Gi."""
+    """A resource's amount without its name, such as 1.5 or 64Gi."""
     units = _BYTE_UNITS if resource.endswith(("memory", "storage")) or "huge" in resource else ()
     suffix, size = next((unit for unit in units if value >= unit[1]), ("", 1))
     return f"{value / size:,.{1 if suffix else 3}f}".rstrip("0").removesuffix(".") + suffix
 
 
 def amount(resource: str, value: Decimal) -> str:
-    """Such as `8 GPUs` or `64Gi of memory`."""
+    """A resource's amount with its name, such as `8 GPUs` or `64Gi of memory`."""
     if is_counted(resource):
         return f"{quantity(resource, value)} {plural(resource, '' if value == 1 else 's')}"
     return f"{quantity(resource, value)} of {resource}"

@@ -34,7 +34,7 @@ _POLL_SECONDS = 0.2
 
 
 async def if_allowed(read: Awaitable[T]) -> T | None:
-    """None if the user may not read it, or the cluster has no such thing."""
+    """The read's result, or None if the user may not read it or it does not exist."""
     with suppress(Forbidden, NotFound):
         return await read
     return None
@@ -89,7 +89,7 @@ async def job(client: Client, namespace: str | None, name: str) -> GpuJob:
 
 
 async def once_answered(client: Client, stored: GpuJob) -> GpuJob:
-    """The job again, after as long as a running controller could need to answer it."""
+    """The job once a controller has answered its spec, or as it is after a few seconds."""
     for _ in range(round(_ANSWER_SECONDS / _POLL_SECONDS)):
         if not is_unanswered(stored):
             break
@@ -99,7 +99,7 @@ async def once_answered(client: Client, stored: GpuJob) -> GpuJob:
 
 
 async def pods(client: Client, namespace: str, name: str) -> list[Pod] | None:
-    """Those of one job."""
+    """The pods that have this job's label, or None if the user may not list them."""
     return await labelled_pods(client, namespace, f"{JOB_LABEL}={name}")
 
 
@@ -112,7 +112,7 @@ async def labelled_pods(
 
 
 async def pods_by_job(client: Client, batch: Sequence[GpuJob]) -> dict[str, list[Pod] | None]:
-    """Those of each job's current attempt, by the job's UID."""
+    """The pods of each job's current attempt, by the job's UID."""
     return by_job(batch, await labelled_pods(client, *pod_scope(batch)))
 
 

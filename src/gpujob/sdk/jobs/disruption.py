@@ -44,7 +44,7 @@ async def check_edit(client: Client, old: GpuJob, new: GpuJob, *, force: bool) -
 
 
 def _is_valid(job: GpuJob) -> bool:
-    """If not, the API server says why."""
+    """Whether the edited job passes validation. If not, the API server will say why."""
     try:
         parse_job(msgspec.json.decode(msgspec.json.encode(job)))
     except InvalidJob:
@@ -53,7 +53,7 @@ def _is_valid(job: GpuJob) -> bool:
 
 
 async def _lack(client: Client, before: Job, after: Job, *, restarts: bool) -> str:
-    """Empty if there is room, or the user may not see enough to tell."""
+    """What the new size lacks, in words. Empty if there is room, or the user cannot tell."""
     demand = _gang(after)
     listing = await reads.if_allowed(client.list(QUOTAS, namespace=after.namespace))
     for quota in listing.items if listing else ():

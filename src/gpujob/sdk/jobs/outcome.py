@@ -11,7 +11,10 @@ _BY_EARLIER_FAILURES = (CauseReason.TOO_FEW_SUCCEEDED, CauseReason.DEPENDENCY_FA
 
 
 def current_phase(job: GpuJob) -> Phase | None:
-    """None until the controller has answered the present spec: an edit may revive any job."""
+    """The phase, or None until the controller has seen the present spec.
+
+    An edit may revive any job, so an older status says nothing.
+    """
     if job.status and job.status.observed_generation >= job.metadata.generation:
         return job.status.phase
     return None
@@ -22,7 +25,7 @@ def is_suspended(job: GpuJob) -> bool:
 
 
 def parse_phase(text: str) -> str:
-    """A phase or `Suspended`, in any case."""
+    """The name of a phase or `Suspended`, from text in any case. Raises `ValueError`."""
     known = [*Phase, SUSPENDED]
     if (name := text.capitalize()) not in known:
         raise ValueError(f"{text!r} is not one of {', '.join(known)}")
@@ -30,12 +33,12 @@ def parse_phase(text: str) -> str:
 
 
 def listed_as(job: GpuJob) -> str:
-    """A job that no controller has seen is as good as Pending."""
+    """The phase that `--phase` matches. A job that no controller has seen is Pending."""
     return phase_name(job.status.phase if job.status else Phase.PENDING, job.suspended)
 
 
 def is_in(job: GpuJob, phase: str) -> bool:
-    """A suspended job is also Aborted, as it is stored."""
+    """Whether the job is in that phase. A suspended one is both Suspended and Aborted."""
     return is_suspended(job) if phase == SUSPENDED else current_phase(job) == phase
 
 
@@ -50,7 +53,7 @@ def is_about_to_rerun(job: GpuJob) -> bool:
 
 
 def is_over(job: GpuJob) -> bool:
-    """Whether it has finished or was aborted. Whoever suspends a job means to resume it."""
+    """Whether it has finished or was aborted. A suspended job is not over."""
     phase = current_phase(job)
     return bool(phase and (phase.is_final or phase is Phase.ABORTED) and not is_suspended(job))
 

@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 10
 def cluster_lookup(
     kubeconfig: str | Path | None = None, context: str | None = None, namespace: str | None = None
 ) -> Lookup:
-    """Connects only when it is asked for something, so other jobs need no cluster."""
+    """A way to fetch what a conversion refers to, which connects only if it is used."""
 
     async def read(kind: str, name: str, own_namespace: str) -> Object | None:
         try:

@@ -12,7 +12,10 @@ from gpujob.sdk.logs.pods import LoggingPod
 
 
 class Attempts:
-    """Follows one container's log. The supervisor's marks divide it, and are not shown."""
+    """Gives one container's lines their attempt.
+
+    The supervisor logs a message as each attempt starts. Its messages are not shown.
+    """
 
     def __init__(
         self, job: GpuJob, source: Source, is_supervised: bool, created: datetime | None = None
@@ -21,7 +24,7 @@ class Attempts:
         self._source = source
         self._is_supervised = is_supervised
         self._created = created
-        self._marked: Source | None = None
+        self._started: Source | None = None
 
     def divide(self, lines: Iterable[Line]) -> list[LogLine]:
         # This one is for the controller. The same stacks precede it, written for people.
@@ -30,20 +33,23 @@ class Attempts:
             return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
         found: list[LogLine] = []
         for line in lines:
-            text, mark = protocol.split(line.text)
-            if text or not mark:
-                source = self._marked or self._source_at(line.time)
+            text, message = protocol.split(line.text)
+            if text or not message:
+                source = self._started or self._source_at(line.time)
                 found.append(LogLine(source, line.time, text, line.is_passing))
-            if mark and mark.get("started"):
-                started = replace(self._source, attempt=mark["attempt"])
-                if not self._marked:
+            if message and message.get("started"):
+                started = replace(self._source, attempt=message["attempt"])
+                if not self._started:
                     # The status has whole seconds, so after a quick crash it dates lines too late.
                     found = [_no_later_than(started, earlier) for earlier in found]
-                self._marked = started
+                self._started = started
         return found
 
     def _source_at(self, time: datetime) -> Source:
-        """For the lines of `setup`, and those whose mark was rotated out or not asked for."""
+        """The source of a line that follows no start message, going by the status's times.
+
+        Those are the lines of `setup`, and those whose message was rotated out or not asked for.
+        """
         attempt = _attempt_at(self._job, max(time, self._created or time), self._source.attempt)
         is_same = attempt == self._source.attempt
         return self._source if is_same else replace(self._source, attempt=attempt)

@@ -47,7 +47,7 @@ class Connector:
         self._deadline: asyncio.Timeout | None = None
 
     def expect_end(self) -> None:
-        """The container has stopped, so a connection that stays silent is dead."""
+        """Shorten the wait for data, because the container has stopped and its log must end."""
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(asyncio.get_running_loop().time() + _END_SECONDS)
 
@@ -100,7 +100,7 @@ class Connector:
             self._deadline = None  # Before any other await: a finished timeout cannot be moved.
 
     async def _rule_out_successor(self) -> None:
-        """A log is asked for by name, and the next attempt's pod has the same one."""
+        """Raise `PodGone` if the next attempt's pod, which has the same name, may be answering."""
         holder = await self._holder_of_name()
         if holder and holder.uid != self._pod.uid and holder.containers:
             raise PodGone
@@ -113,7 +113,7 @@ class Connector:
 
 
 def _parts(chunk: bytes) -> Iterator[bytes]:
-    """Cut after a line, since an unfinished one would be drawn as a progress bar."""
+    """Split a chunk into batches at line ends: an unfinished line would be drawn as a bar."""
     start = 0
     while start < len(chunk):
         end = chunk.find(b"\n", start + _BATCH_BYTES) + 1 or len(chunk)

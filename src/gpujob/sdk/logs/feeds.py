@@ -1,4 +1,4 @@
-"""The news of each job and of its pods, from a few watches however many the jobs are."""
+"""The changes to each job and to its pods, from a few watches however many the jobs are."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -10,7 +10,7 @@ from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
 
 
 async def read(client: Client, job: GpuJob, attempt: int) -> list[KeptLog]:
-    """Oldest first. Raises `Forbidden` for whoever may not read Secrets."""
+    """An attempt's kept logs, oldest first. Raises `Forbidden` without access to Secrets."""
     if not (job.status and (job.status.attempt or job.status.failures)):
         return []
     try:
@@ -27,7 +27,7 @@ def source_of(job: GpuJob, log: KeptLog) -> Source:
 
 
 def items(job: GpuJob, log: KeptLog, selection: Selection) -> list[LogLine | Gap]:
-    """All its lines, after a gap if the selection reaches back further than they do."""
+    """A kept log's lines, after a gap if the selection reaches back further than they do."""
     cursor = Cursor()
     attempts = Attempts(job, source_of(job, log), log.is_supervised)
     divided = attempts.divide([*cursor.feed(log.data, 0), *cursor.finish()])

@@ -60,7 +60,7 @@ class Gap:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """An empty filter lets everything through."""
+    """Which lines a reader wants. An empty filter lets everything through."""
 
     tasks: Collection[str] = ()
     ranks: Collection[int] = ()
@@ -75,7 +75,7 @@ class Selection:
     """Whether the attempt is the one before each job's latest."""
 
     def attempt_of(self, job: GpuJob) -> int | None:
-        """None for whatever the job's pods hold."""
+        """The attempt that was asked for, or None for whatever the job's pods hold."""
         latest = job.status.attempt if job.status else 0
         if self.previous and not latest:
             raise JobError(f"{job.name} has no previous attempt: it is in its first")

@@ -10,7 +10,10 @@ from gpujob.sdk.logs.lines import Gap, Selection, Source
 
 
 def of_pods(job: GpuJob, selection: Selection, found: Collection[Source]) -> Gap | None:
-    """Of the latest attempt. While it goes on, a pod without a result may be yet to start."""
+    """A gap that names the latest attempt's pods that have no log, if there are any.
+
+    While the attempt goes on, a pod without a result may be yet to start, and is not named.
+    """
     status = job.status
     if not status or not (found or status.running_time or status.failures):
         return None  # Nothing has run, as the phase and its message say.
@@ -74,7 +77,7 @@ def _absent(stored: GpuJob, selection: Selection, found: Collection[Source]) -> 
 
 
 def _names(absent: dict[str, set[int]]) -> str:
-    """As `--fold` writes them."""
+    """Pods' names as `--fold` writes them, such as `worker-{0-3}`."""
     return ", ".join(
         f"{task}-{{{format_indexes(indexes)}}}" if len(indexes) > 1 else f"{task}-{min(indexes)}"
         for task, indexes in absent.items()

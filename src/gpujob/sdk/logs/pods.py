@@ -28,7 +28,7 @@ class ContainerState(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Container:
-    """One that has started, and so has a log."""
+    """A container that has started, and so has a log."""
 
     name: str
     source: Source
@@ -87,7 +87,7 @@ _decode = msgspec.json.Decoder(_Pod).decode
 
 
 def watch_pods(client: Client, batch: Sequence[GpuJob]) -> Watcher[LoggingPod]:
-    """The stream also has other pods, such as those of an earlier job with the same name."""
+    """Watch the jobs' pods. It also shows others, such as an earlier namesake's."""
     namespace, labels = pod_scope(batch)
     read = partial(read_logging_pod, jobs=_by_name(batch))
     return Watcher(client, PODS, read, namespace=namespace, label_selector=labels)
@@ -98,7 +98,7 @@ async def list_pods(client: Client, job: GpuJob) -> list[LoggingPod]:
 
 
 async def list_pods_of(client: Client, jobs: Sequence[GpuJob]) -> dict[str, list[LoggingPod]]:
-    """By the job's UID, with few lists however many the jobs are."""
+    """Each job's pods by the job's UID, with few lists however many the jobs are."""
     found: dict[str, list[LoggingPod]] = {}
     for batch in batches(jobs):
         owned: dict[str, list[LoggingPod]] = {job.uid: [] for job in batch}

@@ -42,7 +42,7 @@ class Reader:
 
     @property
     def has_read_all(self) -> bool:
-        """As far as can be told: there were lines, and their connection was not broken."""
+        """Whether the log seems whole: it had lines, and its connection was not broken."""
         return self._log.ended_cleanly and bool(self.recent)
 
     def advance(self, state: ContainerState) -> None:

@@ -1,4 +1,4 @@
-"""The ways to say since when."""
+"""Reads `since`, which is a time or a duration."""
 
 from datetime import UTC, datetime, timedelta
 

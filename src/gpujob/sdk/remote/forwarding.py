@@ -74,7 +74,7 @@ class _Follower:
 async def listen(
     client: Client, job: GpuJob, rank: Rank, port: int, address: str, local_port: int
 ) -> AsyncIterator[PortForward]:
-    """A connection that fails is closed and logged, and the others carry on."""
+    """Forward a local port inside the block. A failed connection is closed and logged."""
     if not (0 < port < 65536 and 0 <= local_port < 65536):
         raise JobError("a port is a number from 1 to 65535")
     await check_access(client, rank.pod, namespace=job.namespace)

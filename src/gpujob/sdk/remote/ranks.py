@@ -68,7 +68,7 @@ def choose(
 
 
 def not_running(job: GpuJob, rank: Rank | str | None, container: str | None) -> RankNotRunning:
-    """None stands for all ranks."""
+    """The error for a rank that is not running, or with None for a job where none is."""
     what = f"{rank} is not running" if rank else "no rank is running"
     if container:
         what = f"{rank or job.name} has no running container {container}"
@@ -78,7 +78,7 @@ def not_running(job: GpuJob, rank: Rank | str | None, container: str | None) -> 
 def ranks_of(
     job: GpuJob, pods: Iterable[LoggingPod], task: str | None, container: str | None
 ) -> list[Rank]:
-    """In the order of the spec. `container` is by default each pod's first."""
+    """Every rank, in the order of the spec. `container` is by default the main one."""
     numbers, running = {}, {}
     for pod in pods:
         for each in pod.containers:

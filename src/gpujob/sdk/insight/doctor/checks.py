@@ -63,7 +63,7 @@ def check_controller(
     leases: Sequence[Object],
     now: datetime,
 ) -> Check:
-    """`unanswered` names the jobs that a controller has had the time to answer, and has not."""
+    """Check that a controller runs. `unanswered` names jobs that one should have answered."""
     leader = next(filter(None, (_leader(lease, now) for lease in leases)), None)
     home = deployments[0]["metadata"] if deployments else None
     look = _START_ONE
@@ -106,7 +106,7 @@ def _writes(job: GpuJob) -> Iterator[datetime]:
 
 
 def check_permissions(namespace: str, denied: Mapping[str, str], *, essential: bool) -> Check:
-    """`denied` maps what the user may not do to what that costs."""
+    """Report missing permissions. `denied` maps each to what its lack costs the user."""
     if not denied:
         return Check("Permissions", "ok", f"You may do all that gpujob needs in {namespace}.")
     summary = " ".join(f"You may not {action}, so {cost}." for action, cost in denied.items())
@@ -117,7 +117,10 @@ def check_permissions(namespace: str, denied: Mapping[str, str], *, essential: b
 
 
 def check_gangs(served: Collection[Kind], jobs: Sequence[GpuJob]) -> Check:
-    """The cluster shows what is on offer. Only jobs show what the controller was told to use."""
+    """Report which gang scheduler is in use.
+
+    The cluster shows which are installed, and only jobs show which the controller has chosen.
+    """
     offered = [b.title for b in BACKENDS.values() if b.usable_kinds(served)]
     newest = sorted(jobs, key=lambda job: job.metadata.creation_timestamp or _LONG_AGO)[::-1]
     conditions = [(job, c) for job in newest if job.status for c in job.status.conditions]
@@ -147,7 +150,7 @@ def check_gangs(served: Collection[Kind], jobs: Sequence[GpuJob]) -> Check:
 
 
 def check_gpus(nodes: Sequence[Node] | None, jobs: Sequence[GpuJob] = ()) -> Check:
-    """Only jobs show which other resources were declared to be GPUs."""
+    """Count the nodes' GPUs, with the resources that jobs show were declared to be GPUs."""
     if nodes is None:
         return Check("GPUs", "warning", "Unknown, because you may not list nodes.")
     added = {name for job in jobs for name in Job(job).added_gpus}

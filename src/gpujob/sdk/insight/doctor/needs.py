@@ -70,7 +70,7 @@ def check_taints(nodes: Sequence[Node], added_gpus: Collection[str] = ()) -> Che
 
 
 def check_runtime(classes: Sequence[Object]) -> Check | None:
-    """The API does not show whether NVIDIA's runtime is the nodes' default."""
+    """Advise on `--runtime-class`. The API does not show whether NVIDIA's is the default."""
     names = [c["metadata"]["name"] for c in classes if c["handler"].startswith("nvidia")]
     if not names:
         return None
@@ -90,7 +90,7 @@ def check_security(namespace: str, level: str) -> Check | None:
 
 
 def check_queues(system: str, queues: Sequence[Object] | None) -> Check:
-    """`queues` is None if the user may not list them."""
+    """Advise on `--queue`. `queues` is None if the user may not list them."""
     ask = Step("Ask an administrator for one, and pass --queue NAME")
     if queues is None:
         return Check(

@@ -18,7 +18,7 @@ class Point(Result, frozen=True):
 
 
 class _Curve:
-    """Past `MOST_POINTS` it keeps every second point, then every fourth, and always the last."""
+    """One metric's points. Past `MOST_POINTS` it thins them by half, and keeps the last."""
 
     def __init__(self, first: Point) -> None:
         self._points, self._last = [first], first
@@ -78,7 +78,10 @@ class Tracker:
         return twin
 
     def curves(self) -> dict[str, tuple[Point, ...]]:
-        """Losses first. A number printed once is a setting, unless its name says otherwise."""
+        """Each metric's points, losses first.
+
+        A number that was printed only once is taken for a setting, unless its name is well known.
+        """
         found = {name: curve.points() for name, curve in self._curves.items()}
         names = sorted(
             found, key=lambda name: ("loss" not in name.lower(), not is_well_known(name))
@@ -86,7 +89,7 @@ class Tracker:
         return {name: found[name] for name in names if len(found[name]) > 1 or is_well_known(name)}
 
     def seconds_left(self) -> int | None:
-        """As printed, or else at the pace of the steps so far."""
+        """The time left as a bar printed it, or else at the pace of the steps so far."""
         if self._printed_left is not None or len(self._stretch) < 2 or not self.total:
             return self._printed_left
         (begun, first), (latest, last) = self._stretch
@@ -113,7 +116,10 @@ class Tracker:
         return True
 
     def _is_main_bar(self, bar: tuple[str, int]) -> bool:
-        """Trainer's bars for evaluation have no title either, but they are shorter."""
+        """Whether a bar, given by title and total, is that of the training.
+
+        Trainer's bars for evaluation have no title either, but they are shorter.
+        """
         if self._bar is None:
             return self.step is None
         return bar == self._bar or (self.step == self.total and bar[1] >= self._bar[1])

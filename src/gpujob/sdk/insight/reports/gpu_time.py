@@ -12,7 +12,7 @@ from gpujob.sdk.insight.findings import Result
 
 
 class GpuTime(Result, frozen=True):
-    """In GPU-seconds. An attempt's time is useful until a fault ends the attempt."""
+    """GPU-seconds. An attempt's time counts as useful until a fault ends the attempt."""
 
     useful: int = 0
     lost: int = 0

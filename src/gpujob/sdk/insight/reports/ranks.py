@@ -13,7 +13,7 @@ from gpujob.sdk.insight.why.snapshot import NO_STATUS
 
 
 class RankState(StrEnum):
-    """The most noteworthy first."""
+    """What one of a job's pods is doing. The states that matter most come first."""
 
     FIRST_CAUSE = "first cause"
     FAILED = "failed"
@@ -35,13 +35,13 @@ class TaskRanks(Result, frozen=True):
     """As ranges, such as 0-6,9."""
 
     def states(self) -> list[RankState]:
-        """By index."""
+        """Each pod's state, in the order of their indexes."""
         found = {i: state for state, text in self.indexes.items() for i in parse_indexes(text)}
         return [found[index] for index in range(self.replicas)]
 
 
 def ranks(job: Job, pods: Sequence[Pod] | None) -> tuple[TaskRanks, ...]:
-    """`pods` are those of the current attempt, or None if the user may not list them."""
+    """Each task's pods by state. `pods` are the current attempt's, or None if unknown."""
     status = job.stored.status or NO_STATUS
     stored = {task.name: task for task in status.tasks}
     causes = {failure.pod for failure in status.failures if failure.attempt == status.attempt}

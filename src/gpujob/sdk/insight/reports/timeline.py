@@ -34,7 +34,7 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
     causes = {failure.attempt: failure for failure in status.failures}
 
     def reason(attempt: int, event: str) -> str:
-        """The first cause says more than the event that it raised."""
+        """What ended an attempt: its first cause if known, which says more than the event."""
         if not (cause := causes.get(attempt)) or event not in ("PodFailed", "PodEvicted"):
             return event
         error = cause.exception.partition(":")[0].rpartition(".")[2] or f"exit {cause.exit_code}"
@@ -71,7 +71,7 @@ def _outcome(reason: str) -> Outcome:
 
 
 def phase_began(job: GpuJob) -> datetime | None:
-    """None where the status does not record it."""
+    """When the job entered its phase, or None if the status does not record that."""
     if not (status := job.status):
         return job.metadata.creation_timestamp
     if status.phase is Phase.RUNNING:

@@ -43,7 +43,10 @@ def containers(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _unmounted_tasks(snapshot: Snapshot) -> list[str]:
-    """A pod's status does not show a missing Secret or ConfigMap. The controller names one pod."""
+    """The tasks whose pods wait for a missing Secret or ConfigMap.
+
+    A pod's status does not show that, so this goes by the one pod that the controller names.
+    """
     waiting = snapshot.waiting
     named = next((pod.task for pod in snapshot.pods or () if pod.name == waiting.pod), None)
     if waiting.reason != WaitReason.MOUNT_MISSING or not named:

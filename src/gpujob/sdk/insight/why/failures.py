@@ -26,7 +26,7 @@ _OWN_FAULTS = {
 
 
 def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
-    """Of the incident that stopped the job or, while it is active, of a recent one."""
+    """Explain the incident that stopped the job or, while it is active, a recent one."""
     status = snapshot.status
     recent = (f for f in reversed(status.failures) if f.attempt >= status.attempt - 1)
     failure = next(recent, None) if status.phase.is_active else fatal_failure(snapshot.job.stored)
@@ -86,7 +86,7 @@ def _exit_code(failure: Failure) -> str:
 
 
 def _pattern(snapshot: Snapshot, failure: Failure) -> str:
-    """A bug recurs with the same exception, and a bad GPU on the same node."""
+    """Say if earlier incidents had the same exception, as a bug would, or the same node."""
     recent = snapshot.status.failures
     alike = [f for f in recent if (f.reason, f.exception) == (failure.reason, failure.exception)]
     if len(alike) < 2:

@@ -33,7 +33,7 @@ def placement(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _unjudged(snapshot: Snapshot) -> Iterator[Finding]:
-    """Pods that no scheduler has looked at."""
+    """Explain pods that no scheduler has looked at."""
     oldest = min(snapshot.unplaced, key=lambda pod: pod.created, default=None)
     specs = (shape.spec for shape in snapshot.wanted.shapes.values())
     if gates := {gate["name"] for spec in specs for gate in spec.get("schedulingGates") or ()}:
@@ -58,7 +58,7 @@ def _unjudged(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _turned_down(snapshot: Snapshot) -> Finding:
-    """By a rule that only the scheduler evaluates."""
+    """Explain pods that were refused by a rule which only the scheduler evaluates."""
     pods = snapshot.unplaced
     look = snapshot.command(f"kubectl describe pod {pods[0].name}") if pods else ""
     steps = (Step("Check the pod's affinity, topology, ports and volumes.", look),)

@@ -29,7 +29,10 @@ class Rivals(NamedTuple):
 
 
 async def first_jobs(client: Client, home: str) -> Rivals:
-    """The server cannot leave out finished jobs, and there may be thousands."""
+    """The first page of the jobs that the user may list.
+
+    The server cannot leave out finished jobs, and there may be thousands.
+    """
     for namespace in None, home:
         with suppress(Forbidden, NotFound):
             return await _first_jobs_in(client, namespace)

@@ -17,7 +17,10 @@ _ADD_NODES = Step("Or add nodes. If an autoscaler does that here, the job starts
 
 
 def too_large(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Finding]:
-    """What lasts comes before nodes that may come back, and a single pod before the gang."""
+    """Explain why the job fits on no nodes even when they are empty.
+
+    A lasting reason comes before nodes that may return, and a single pod before the gang.
+    """
     if not nodes:
         return [Finding(Topic.NODES_DOWN, "The cluster has no nodes.", steps=(Step("Add one."),))]
     alone = {task: fit(demand, nodes) for task, demand in snapshot.single_pods.items()}
@@ -31,7 +34,7 @@ def too_large(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Finding]:
 
 
 def needs(snapshot: Snapshot, demand: Demand, resource: str) -> tuple[Fact, ...]:
-    """Such as `16 GPUs: 2 pods of 8`."""
+    """What the job asks for, such as `16 GPUs: 2 pods of 8`."""
     asks = demand.asks(resource)
     pods = {task: number for task, number in demand.cheapest(asks).items() if task in asks}
     total = amount(resource, demand.least(asks)) if pods else ""
