@@ -12,7 +12,7 @@ from gpujob.sdk.logs.feeds import Feed, feeds
 from gpujob.sdk.logs.following import follow_feed
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection
 from gpujob.sdk.logs.pods import list_pods_of
-from gpujob.sdk.logs.snapshot import snapshot
+from gpujob.sdk.logs.so_far import read_so_far
 from gpujob.sdk.streams import Merger
 
 Item = list[LogLine] | Gap | JobEvent
@@ -24,7 +24,7 @@ async def read_all(
     """What each job has printed so far, one job after another, and after each a Listed event."""
     pods = await list_pods_of(client, jobs)
     for job in jobs:
-        async with aclosing(snapshot(client, job, selection, pods[job.uid])) as items:
+        async with aclosing(read_so_far(client, job, selection, pods[job.uid])) as items:
             async for item in items:
                 yield item if isinstance(item, Gap) else [item]
         yield JobEvent("Listed", job)

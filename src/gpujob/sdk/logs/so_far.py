@@ -21,7 +21,7 @@ from gpujob.sdk.logs.reader import Reader
 _Items = AsyncGenerator[LogLine | Gap]
 
 
-async def snapshot(
+async def read_so_far(
     client: Client, job: GpuJob, selection: Selection, pods: list[LoggingPod]
 ) -> _Items:
     """The pods' lines in the order of time, and then a gap for the logs that are gone.
