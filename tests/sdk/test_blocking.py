@@ -134,7 +134,7 @@ def test_it_works_after_a_fork_and_at_exit(user):
     cluster["server"] = cluster["server"].replace("127.0.0.1", "localhost")
     user.kubeconfig.write_text(yaml.safe_dump(config))
     result = subprocess.run(
-        [sys.executable, "-c", FORKS_AND_EXITS],
+        [sys.executable, "-Wignore::DeprecationWarning", "-c", FORKS_AND_EXITS],
         env=os.environ | {"KUBECONFIG": str(user.kubeconfig)},
         capture_output=True,
         text=True,
