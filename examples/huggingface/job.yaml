@@ -11,6 +11,8 @@ spec:
   gpus: 0
   plugins:
     pytorch: []
+  stop:
+    gracePeriod: 2m
   policies:
     - {event: PodFailed, action: RestartJob}
   volumes:

@@ -1,4 +1,4 @@
-"""Fine-tunes a language model with Hugging Face's Trainer, and survives restarts.
+"""Fine-tunes a language model with Hugging Face's Trainer, and survives restarts and stops.
 
 The text is Python's own language reference. Nothing here knows of ranks or launchers, but for the
 fault that --crash-at stages.
@@ -6,6 +6,7 @@ fault that --crash-at stages.
 
 import argparse
 import os
+import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -48,6 +49,7 @@ trainer = Trainer(
         learning_rate=1e-4,
         logging_steps=1,
         save_steps=0.5,
+        enable_jit_checkpoint=True,  # Save before a planned stop.
         disable_tqdm=True,
         eval_on_start=True,  # After a call of evaluate(), train() would share no gradients.
     ),
@@ -56,12 +58,19 @@ trainer = Trainer(
     callbacks=[Fault()],
 )
 
-# Trainer writes this file last, so a checkpoint that a crash cut short is passed over.
-saved = [file.parent for file in options.output.glob("checkpoint-*/trainer_state.json")]
+# A checkpoint that was cut short lacks the first file, which comes last, or has the second.
+saved = [
+    file.parent
+    for file in options.output.glob("checkpoint-*/trainer_state.json")
+    if not file.with_name("checkpoint-is-incomplete.txt").exists()
+]
 latest = max(saved, key=lambda folder: int(folder.name.partition("-")[2]), default=None)
 if latest:
     print(f"resuming from {latest.name}")
 trainer.train(resume_from_checkpoint=latest)
+if trainer.state.global_step < options.steps:  # After a planned stop, too, train() just returns.
+    print(f"stopped at step {trainer.state.global_step}")
+    sys.exit()
 
 before, after = trainer.state.log_history[0]["eval_loss"], trainer.evaluate()["eval_loss"]
 print(f"{trainer.args.world_size} ranks took the held-out loss from {before:.3f} to {after:.3f}")

@@ -1,4 +1,4 @@
-"""Trains a character-level language model with Lightning, and survives restarts.
+"""Trains a character-level language model with Lightning, and survives restarts and stops.
 
 The text is Python's own language reference. Nothing here knows of ranks or launchers, but for the
 fault that --crash-at stages.
@@ -12,6 +12,7 @@ from pydoc_data.topics import topics
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -22,6 +23,7 @@ parser.add_argument("--epochs", type=int, default=4)
 parser.add_argument("--output", type=Path, required=True, help="a folder that all ranks share")
 parser.add_argument("--crash-at", type=int, help="lose the last rank after this epoch, once")
 options = parser.parse_args()
+latest = options.output / "latest.ckpt"
 
 
 class Model(lightning.LightningModule):
@@ -47,6 +49,14 @@ class Model(lightning.LightningModule):
             raise RuntimeError(f"simulated fault after epoch {self.current_epoch}")
 
 
+class SaveOnStop(lightning.Callback):
+    """Saves before a planned stop. That takes every rank, so it would hang after one's crash."""
+
+    def on_exception(self, trainer, _module, exception):
+        if isinstance(exception, SIGTERMException):
+            trainer.save_checkpoint(latest)
+
+
 text = torch.tensor(list(" ".join("".join(topics.values()).split()).encode("ascii", "ignore")))
 windows = text.unfold(0, CONTEXT + 1, 5 * CONTEXT)
 held_out, rest = windows[:256], windows[256:]
@@ -55,11 +65,13 @@ model = Model()
 before = model.training_step(held_out).item()
 trainer = lightning.Trainer(
     max_epochs=options.epochs,
-    callbacks=[ModelCheckpoint(options.output, filename="latest", enable_version_counter=False)],
+    callbacks=[
+        ModelCheckpoint(options.output, filename="latest", enable_version_counter=False),
+        SaveOnStop(),
+    ],
     logger=False,
     enable_progress_bar=False,
 )
-latest = options.output / "latest.ckpt"
 if latest.exists():
     print(f"resuming from {latest.name}")
 trainer.fit(

@@ -69,3 +69,18 @@ def distilgpt2():
 
     files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*"]
     snapshot_download("distilbert/distilgpt2", allow_patterns=[*files, "vocab.*", "merges.*"])
+
+
+@pytest.fixture(scope="session")
+def tiny_model(local_cluster):
+    """The folder of a GPT-2 that reads single letters. It has dropout, so random states matter."""
+    from tokenizers import Tokenizer, models
+    from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, set_seed
+
+    folder = local_cluster.workdir / "tiny-model"
+    letters = Tokenizer(models.BPE({chr(code): code for code in range(128)}, [], unk_token="?"))
+    PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(folder)
+    set_seed(0)
+    sizes = {"vocab_size": 128, "n_positions": 32, "n_embd": 32, "n_layer": 1, "n_head": 2}
+    GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)).save_pretrained(folder)
+    return str(folder)
