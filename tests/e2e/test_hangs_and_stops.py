@@ -1,4 +1,4 @@
-"""Stacks and `spec.stop` on the local cluster."""
+"""Stalls, stacks and `spec.stop` on the local cluster."""
 
 import sys
 
@@ -6,6 +6,8 @@ import pytest
 
 import gpujob
 from tests.kubelet.jobs import jobs_on
+from tests.support.commands import eventually
+from tests.support.specs import on
 
 IN_PLACE = {"recovery": {"mode": "InPlace"}}
 TORCHRUN = ["torchrun", "--nproc-per-node=2"]
@@ -128,3 +130,47 @@ def test_torchrun_saves_at_a_suspend_and_its_hung_rank_is_named(jobs, client, fo
     (failure,) = jobs.status_when("job", lambda status: status.get("failures"))["failures"]
     assert (failure["reason"], failure["pod"], failure["rank"]) == ("Stalled", "job", 1)
     assert failure["hang"] == {"ranks": "1", "at": at, "waiting": 1}
+
+
+# It is silent for several timeouts, and then waits for a file that never comes.
+QUIET = """\
+import pathlib, sys, time
+print("fresh")
+for step in range(60):
+    time.sleep(0.2)
+pathlib.Path(sys.argv[1]).touch()
+while True:
+    time.sleep(0.2)
+"""
+
+
+def test_a_silent_job_lives_while_it_advances_and_stalls_when_it_only_waits(jobs, client, folder):
+    delayed = {"policies": [on("Stalled", "TerminateJob", timeout="2s")]}
+    kinds = {"plain": {}, "in-place": IN_PLACE, "delayed": delayed, "private": {}}
+    for name, fields in kinds.items():
+        command = ["python", "-c", QUIET, str(folder / name)]
+        job = gpujob.job(command, name=name, stall_timeout="3s", max_retry=0, **fields)
+        if name == "private":
+            job.metadata.annotations["gpucloud.dev/log-excerpts"] = "false"
+        client.submit(job)
+    for name in kinds:
+        (failure,) = jobs.final_status(name)["failures"]
+        assert (failure["reason"], (folder / name).exists()) == ("Stalled", True)
+        assert ("hang" in failure) == (name != "private")
+
+
+def test_why_names_the_rank_that_hangs_though_another_logged_last(jobs, client, folder):
+    script = """\
+import os, time
+print("fresh") if os.environ["RANK"] == "0" else None
+def load_batch(): time.sleep(600)
+load_batch() if os.environ["RANK"] == "1" else time.sleep(600)
+"""
+    ignored = {"stall_timeout": "2s", "policies": [on("Stalled", "Ignore")]}
+    submit(client, folder, ["python"], script, replicas=3, **ignored)
+
+    def suspicion():
+        first = client.why("job").findings[0]
+        return first if "Rank 1 was apart" in str(first.facts) else None
+
+    assert "--rank 1" in eventually(suspicion).steps[0].command

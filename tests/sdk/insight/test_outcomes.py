@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpujob.api.pods.record import PodReason
+from gpujob.api.reasons.stacks import Frame, PodStacks, RankStack
 from gpujob.sdk.insight.why.snapshot import LastLine
 from tests.sdk.insight.scenes import (
     NOW,
@@ -91,7 +92,7 @@ def test_a_restart_shows_its_cause_and_its_next_try():
     assert facts_of(wait) == {"Next try": "in 16s"}
 
 
-def listened_to(*seconds, **spec):
+def listened_to(*seconds, stacks=(), **spec):
     """Each rank last logged so long ago, or never."""
     status = {"runningTime": ago(hours=1), "tasks": [counts(len(seconds), running=len(seconds))]}
     pods = [running(index) for index in range(len(seconds))]
@@ -99,7 +100,8 @@ def listened_to(*seconds, **spec):
         LastLine(pod, quiet and ago(seconds=quiet), f"line of {pod.index}")
         for pod, quiet in zip(pods, seconds, strict=True)
     ]
-    [finding] = why(job(short(len(pods), **spec), "Running", **status), pods=pods, last_lines=lines)
+    stored = job(short(len(pods), **spec), "Running", **status)
+    [finding] = why(stored, pods=pods, last_lines=lines, stacks=stacks)
     return finding
 
 
@@ -110,10 +112,30 @@ def test_one_rank_that_talks_is_enough():
     assert facts_of(finding)["No output"] == "train-worker-2"
 
 
-def test_in_silence_the_rank_that_went_quiet_first_is_the_suspect():
-    finding = listened_to(600, 600, 601, 600)
+def reading(outside, steps=0):
+    """The stacks of three ranks, of which all but one are in a collective."""
+    at = Frame("train.py", 9, "load")
+    ranks = [RankStack(int(i == outside), True, i != outside, i, at, (), steps) for i in range(3)]
+    return [PodStacks(f"train-worker-{i}", i, [rank]) for i, rank in enumerate(ranks)]
+
+
+def test_in_silence_the_suspect_is_the_rank_outside_the_collective_and_not_the_one_that_logs():
+    finding = listened_to(600, None, None, stacks=[reading(1), reading(1)])
     assert finding.summary == "It may be hung: no pod has logged for 10m."
-    assert commands_of(finding) == ["gpujob logs train --rank 2", "gpujob restart train"]
+    assert facts_of(finding)["Ranks"] == "Rank 1 was not in the collective, at train.py:9 in load."
+    assert commands_of(finding) == ["gpujob logs train --rank 1", "gpujob restart train"]
+
+
+@pytest.mark.parametrize("stacks", [[], [reading(1), reading(2)]], ids=["none", "moving"])
+def test_without_stacks_that_agree_no_rank_is_suspected(stacks):
+    finding = listened_to(600, 601, None, stacks=stacks)
+    assert "cannot be told" in facts_of(finding)["Ranks"]
+    assert commands_of(finding) == ["gpujob restart train"]
+
+
+def test_a_silent_job_whose_ranks_make_steps_is_not_suspected():
+    finding = listened_to(600, None, None, stacks=[reading(1, steps=5), reading(1, steps=6)])
+    assert (finding.topic, "making steps" in facts_of(finding)["Note"]) == ("Phase", True)
 
 
 def test_a_short_stall_timeout_makes_silence_suspicious_sooner():

@@ -17,8 +17,10 @@ from gpujob.inpod.supervisor.protocol import PYTHON
 _GRACE_AFTER_A_FAILURE = 30
 _SHELL = re.compile(r"(ba|da|a)?sh")
 _PYTHON_LAUNCHERS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
-# These, and wrappers such as `env python`, may bring their own Python. Their images have a shell.
-_PYTHON_TOOLS = ("uv", "poetry", "pdm", "pipenv", "conda", "mamba", "micromamba", "pixi", "make")
+# Programs that run another, and whose images have a shell. Some bring their own Python.
+_WRAPPER = re.compile(
+    r"uv|poetry|pdm|pipenv|conda|(micro)?mamba|pixi|make|env|timeout|nohup|nice|stdbuf|numactl"
+)
 
 
 class NoHook(StrEnum):
@@ -68,7 +70,7 @@ def interpreter(command: Sequence[str]) -> str | None:
         return command[0]
     if command[0] in _PYTHON_LAUNCHERS or name.endswith(".py"):
         return "python3"
-    runs_python = name in _PYTHON_TOOLS or any(
+    runs_python = _WRAPPER.fullmatch(name) or any(
         is_python(word) or word.rpartition("/")[2] in _PYTHON_LAUNCHERS for word in command
     )
     return "sh" if runs_python or name.endswith(".sh") else None

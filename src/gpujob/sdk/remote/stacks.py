@@ -45,6 +45,15 @@ class Stacks(Model, frozen=True):
 
 
 async def read_stacks(client: Client, stored: GpuJob) -> Stacks:
+    found, missing = await ask_pods(client, stored)
+    if not found:
+        why = next(iter(missing.values()), "it has no pods")
+        raise JobError(f"{stored.name} cannot show stacks: {why}")
+    return Stacks(tuple(fold(found)), missing)
+
+
+async def ask_pods(client: Client, stored: GpuJob) -> tuple[list[PodStacks], dict[str, str]]:
+    """The stacks of each pod that shows any, and for each of the others why not."""
     job = Job(stored)
     program = files("gpujob.inpod.supervisor").joinpath("ranks.py").read_bytes()
     found, missing = [], {}
@@ -64,13 +73,11 @@ async def read_stacks(client: Client, stored: GpuJob) -> Stacks:
             else:
                 number = result.rank.index if result.rank.number is None else result.rank.number
                 found.append(PodStacks(result.rank.pod, number, stacks))
-    if not found:
-        why = next(iter(missing.values()), "it has no pods")
-        raise JobError(f"{job.name} cannot show stacks: {why}")
-    return Stacks(tuple(fold(found)), missing)
+    return found, missing
 
 
 def _python_of(job: Job, task: str) -> list[str]:
+    """The command that runs a program from standard input with the pod's Python."""
     program = interpreter(job.main_container(task)["command"]) or "sh"
     if job.spec.code or job.spec.setup:  # Either may have brought its own.
         program = "sh"

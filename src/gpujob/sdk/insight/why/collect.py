@@ -10,22 +10,29 @@ from functools import partial
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.stacks import StallAnswer
 from gpujob.api.reasons.waiting import WaitReason
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
+from gpujob.api.units import parse_duration
 from gpujob.gang import queues_of
-from gpujob.kube import EVENTS, PODS, Client, Forbidden, NotFound, Resource
-from gpujob.kube.log_tails import read_tail
+from gpujob.inpod.supervisor.protocol import PREFIX
+from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.kube.log_tails import LogTail, read_tail
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.why import rivals
+from gpujob.sdk.insight.why.hangs import silent_since
 from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 from gpujob.sdk.insight.why.volumes import claims_of
+from gpujob.sdk.remote.stacks import ask_pods
 
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 _MOST_LOGS = 64
 _MAX_QUOTE = 200
+_LINES_OF_REPORTS = 500  # The supervisor's, with stacks, behind which the last of the user's lies.
+_SECONDS_BETWEEN_STACKS = 1
 # What these say is in the pod's status already.
 _REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
 
@@ -45,6 +52,7 @@ async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> S
             _add_claims,
             _add_events,
             _add_last_lines,
+            _add_stacks,
         ):
             snapshot = await step(client, snapshot)
     return replace(snapshot, now=datetime.now(UTC))
@@ -156,6 +164,19 @@ async def _add_last_lines(client: Client, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, last_lines=[line for line in await asyncio.gather(*asked) if line])
 
 
+async def _add_stacks(client: Client, snapshot: Snapshot) -> Snapshot:
+    """This runs a program in every pod, so a larger job leaves it to `gpujob stacks`."""
+    if not silent_since(snapshot) or len(snapshot.running) > _MOST_LOGS:
+        return snapshot
+    with suppress(KubeError):
+        first, _ = await ask_pods(client, snapshot.job.stored)
+        if first:
+            await asyncio.sleep(_SECONDS_BETWEEN_STACKS)
+            second, _ = await ask_pods(client, snapshot.job.stored)
+            return replace(snapshot, stacks=(first, second))
+    return snapshot
+
+
 def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:
     """An even sample, with the first and the last rank, which are the ones that usually log."""
     if len(pods) <= _MOST_LOGS:
@@ -167,4 +188,12 @@ async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
     """None if the log cannot be had, which is not the same as silence."""
     container = job.main_container(pod.task)["name"]
     tail = await read_tail(client, pod.namespace, pod.name, container)
+    if tail and tail.time and (answer := StallAnswer.read(tail.text)):
+        idle = answer.idle_for(parse_duration(job.spec.stall_timeout or "0"))
+        more = await read_tail(client, pod.namespace, pod.name, container, lines=_LINES_OF_REPORTS)
+        own = [
+            line for line in (more.text if more else "").split("\n") if not line.startswith(PREFIX)
+        ]
+        text = LogTail(None, "\n".join(own)).last_state[:_MAX_QUOTE]
+        return LastLine(pod, tail.time - idle, text, is_report=True)
     return LastLine(pod, tail.time, tail.last_state[:_MAX_QUOTE]) if tail else None

@@ -1,9 +1,12 @@
-"""Whether a running job's pods still log."""
+"""Whether a running job still logs or advances, and which rank holds it up if not."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from gpujob.api.facts.hooks import has_hook
+from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.messages import describe_hang
+from gpujob.api.reasons.stacks import find_hang, fold
 from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
@@ -13,51 +16,85 @@ from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 
 _SUSPICIOUS_SILENCE = timedelta(minutes=5)
 _ROTATED = "A log is also empty just after its node has rotated it."
+_CANNOT_TELL = "Which rank holds the others up cannot be told from here."
+
+
+def silent_since(snapshot: Snapshot) -> datetime | None:
+    """When the job last showed life, if that is suspiciously long ago."""
+    timeout = parse_duration(snapshot.job.spec.stall_timeout or "0")
+    times = (line.time for line in snapshot.last_lines if line.time)
+    last = max(times, default=snapshot.status.running_time)
+    enough = min(timeout / 2 or _SUSPICIOUS_SILENCE, _SUSPICIOUS_SILENCE)
+    return last if snapshot.last_lines and last and snapshot.now - last >= enough else None
 
 
 def liveness(snapshot: Snapshot) -> Iterator[Finding]:
     status, job = snapshot.status, snapshot.job
     if status.phase is not Phase.RUNNING or not status.running_time:
         return
-    timeout = parse_duration(job.spec.stall_timeout or "0")
     running = sum(task.running for task in status.tasks)
     summary = (
         f"{running:,} of {count(job.replicas, 'pod')} {'is' if running == 1 else 'are'} running."
     )
-    if not snapshot.last_lines:
-        yield Finding(Topic.PHASE, summary)
-        return
     heard = sorted(
         ((line.time, line) for line in snapshot.last_lines if line.time), key=lambda pair: pair[0]
     )
-    last = heard[-1][0] if heard else status.running_time
-    if snapshot.now - last < min(timeout / 2 or _SUSPICIOUS_SILENCE, _SUSPICIOUS_SILENCE):
-        lagging = heard and last - heard[0][0] >= _SUSPICIOUS_SILENCE
+    steps = {sum(rank.steps for pod in pods for rank in pod.stacks) for pods in snapshot.stacks}
+    if not snapshot.last_lines:
+        yield Finding(Topic.PHASE, summary)
+    elif not (since := silent_since(snapshot)):
+        lagging = heard and heard[-1][0] - heard[0][0] >= _SUSPICIOUS_SILENCE
         yield Finding(Topic.PHASE, summary, _voices(snapshot, heard if lagging else heard[-1:]))
-        return
-    # In a collective, the rank that the others wait for is the one that stopped talking first.
-    suspect = (heard[0][1] if heard else snapshot.last_lines[0]).pod
+    elif len(steps) > 1:
+        quiet = f"No pod has logged for {snapshot.since(since)}, but the ranks are making steps."
+        yield Finding(Topic.PHASE, summary, facts("Note", quiet))
+    else:
+        yield _may_be_hung(snapshot, since, heard)
+
+
+def _may_be_hung(
+    snapshot: Snapshot, since: datetime, heard: list[tuple[datetime, LastLine]]
+) -> Finding:
+    """Only stacks name a suspect. Logs cannot: often one rank logs, and it waits for another."""
+    job = snapshot.job
+    where, suspect = _where(snapshot)
+    steps = [Step("Read its log.", logs_of(snapshot, suspect))] if suspect else []
+    if has_hook(job):
+        steps.append(Step("See where each rank is.", snapshot.command(f"gpujob stacks {job.name}")))
+    if timeout := job.spec.stall_timeout:
+        steps.append(
+            Step(f"After {timeout} with no line or advance, the controller raises Stalled.")
+        )
+    else:
+        advice = "If it is hung, restart it. With stallTimeout set, that is noticed for you."
+        steps.append(Step(advice, snapshot.command(f"gpujob restart {job.name}")))
     has_empty_logs = len(heard) < len(snapshot.last_lines)
-    look = logs_of(snapshot, suspect)
-    remedy = Step(
-        "If it is hung, restart it. With stallTimeout set, that is noticed for you.",
-        snapshot.command(f"gpujob restart {job.name}"),
-    )
-    if timeout:
-        remedy = Step(f"After {job.spec.stall_timeout} of silence, the controller raises Stalled.")
-    stacks = Step("See where each rank is.", snapshot.command(f"gpujob stacks {job.name}"))
-    quiet = Step("Start with the pod that went quiet first.", look)
-    yield Finding(
+    return Finding(
         Topic.SILENT,
-        f"It may be hung: no pod has logged for {snapshot.since(last)}.",
-        (*_voices(snapshot, heard), *facts("Note", _ROTATED if has_empty_logs else "")),
-        (quiet, stacks, remedy) if has_hook(job) else (quiet, remedy),
+        f"It may be hung: no pod has logged for {snapshot.since(since)}.",
+        (
+            *facts("Ranks", where),
+            *_voices(snapshot, heard),
+            *facts("Note", _ROTATED if has_empty_logs else ""),
+        ),
+        tuple(steps),
     )
+
+
+def _where(snapshot: Snapshot) -> tuple[str, Pod | None]:
+    """What both readings of the stacks agree on, and the pod of the rank that stands out."""
+    readings = [fold(pods) for pods in snapshot.stacks]
+    hangs = [find_hang(groups) for groups in readings]
+    if not (hangs and (hang := hangs[-1]) and all(h and h.ranks == hang.ranks for h in hangs)):
+        return _CANNOT_TELL if snapshot.job.replicas > 1 or readings else "", None
+    name = readings[-1][0].pods[0] if hang.ranks else None
+    return f"{describe_hang(hang)}.", next((p for p in snapshot.running if p.name == name), None)
 
 
 def _voices(snapshot: Snapshot, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
     def quote(label: str, time: datetime, line: LastLine) -> tuple[Fact, ...]:
-        return facts(label, f"{line.pod.name}, {snapshot.since(time)} ago:", line.text)
+        when = f"{'last active ' * line.is_report}{snapshot.since(time)} ago"
+        return facts(label, f"{line.pod.name}, {when}:", line.text)
 
     mute = [line.pod.name for line in snapshot.last_lines if not line.time]
     asked, running = len(snapshot.last_lines), len(snapshot.running)

@@ -12,6 +12,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
+from gpujob.api.reasons.stacks import PodStacks
 from gpujob.api.reasons.waiting import SchedulerMessage, Waiting
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.types.status import Phase, Status
@@ -30,6 +31,8 @@ class LastLine:
     time: datetime | None
     """None if its log is empty."""
     text: str = ""
+    is_report: bool = False
+    """Whether the supervisor has since reported. Then `time` is when the ranks last advanced."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Snapshot:
     events: Mapping[str, str] = field(default_factory=dict)
     """The latest message about a pod or claim, by `Kind/name`."""
     last_lines: Sequence[LastLine] = ()
+    stacks: Sequence[Sequence[PodStacks]] = ()
+    """Of a job that has gone silent: its ranks' stacks, read twice with a pause between."""
     queue: Object | None = None
     """The one that it waits in, or the parent that holds that one's quota."""
     queue_is_missing: bool = False
