@@ -156,7 +156,7 @@ def test_silence_is_noticed_where_the_controller_lets_it_pass(user):
     quiet = "printf '10%%\\r50%%\\n'; exec sleep 600"
     user.create(script(quiet, stallTimeout="2s", policies=[on("Stalled", "Ignore")]))
     eventually(lambda: finding(user, "job", "Silent")["facts"].get("Latest"))
-    assert finding(user, "job", "Silent")["facts"][""] == "50%"
+    assert finding(user, "job", "Silent")["facts"]["Latest"] == "50%"
 
 
 def test_log_lines_can_be_kept_out_of_the_status(user):
