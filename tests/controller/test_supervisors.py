@@ -22,7 +22,6 @@ from tests.lifecycle.in_place_world import IN_PLACE, SupervisedWorld
 from tests.lifecycle.world import START
 from tests.plugins.jobs import manifests
 from tests.support.specs import short
-from tests.support.stage import install_crd, open_stage
 
 STAMP = int(START.timestamp())
 
@@ -72,7 +71,7 @@ def test_an_empty_name_turns_the_standby_off():
     assert (recovery.mode, recovery.preload) == ("InPlace", ())
 
 
-def test_an_ended_container_belongs_to_the_attempt_that_it_last_ran():
+def test_an_ended_container_says_which_attempt_it_last_ran():
     pod = SupervisedWorld(short(**IN_PLACE)).pods["job"]
     words = log_of(
         "ValueError: long ago",
@@ -83,8 +82,8 @@ def test_an_ended_container_belongs_to_the_attempt_that_it_last_ran():
     failure = PodReason("Error", words, START + timedelta(minutes=1), (1,))
     relabelled = replace(pod, attempt=2, failure=failure)
     read = as_supervised(relabelled, '{"attempt": 2, "step": "Run"}', words)
-    assert (read.attempt, read.failure.message) == (1, "KeyError: this one\n")
-    assert read.failure.time == START
+    assert (read.last_attempt, read.failure.message) == (1, "KeyError: this one\n")
+    assert (read.failure.time, read.gave_up) == (START, True)
     assert as_supervised(relabelled, "spoilt", words) == relabelled
 
 
@@ -109,9 +108,9 @@ class Kubelet:
         await asyncio.Event().wait()
 
 
-async def test_only_a_signed_report_of_this_attempt_fails_a_pod():
+async def test_a_hub_of_version_1_is_heard_in_its_log_and_only_with_its_signature():
     world = SupervisedWorld(short(3, **IN_PLACE)).start()
-    pods = list(world.pods.values())
+    pods = [replace(pod, order=replace(pod.order, version=1)) for pod in world.pods.values()]
 
     def report(attempt, pod, key):
         failure = {"uid": pod.uid, "exitCode": 3, "time": STAMP, "reason": "Error"}
@@ -120,21 +119,32 @@ async def test_only_a_signed_report_of_this_attempt_fails_a_pod():
     reports = report(0, pods[0], b"a guess"), report(-1, pods[1], KEY), report(0, pods[2], KEY)
     tail = log_of({"attempt": 0, "started": True}, "KeyError: 1", {"attempt": 0, "exitCode": 3})
     kubelet, woken = Kubelet(log_of("step 1", *reports), tail), asyncio.Event()
-    listener = Listener(kubelet, world.job.uid, woken.set)
-    listener.observe(world.job, Observed(pods), START)
+    listener = Listener(kubelet, lambda: START, world.job.uid, woken.set)
+    await listener.observe(world.job, Observed(pods))
     await woken.wait()
-    seen = listener.observe(world.job, Observed(pods), START).pods
+    seen = (await listener.observe(world.job, Observed(pods))).pods
     await asyncio.wait([listener.stop()])
     failure = PodReason("Error", "KeyError: 1\n", START, (3,), "job")
     assert ([pod.failure for pod in seen], kubelet.streams) == ([None, None, failure], 1)
 
 
-@pytest.fixture
-async def stage(control_plane, namespace, tmp_path):
-    install_crd(control_plane)
-    async with open_stage(control_plane, namespace, tmp_path) as stage:
-        await stage.start_controller()
-        yield stage
+@pytest.mark.parametrize(
+    ("lines", "has_stepped"),
+    [
+        (["step 5"], True),
+        (["{'loss': '2.5', 'epoch': '0.1'}"], True),
+        ([" 10%|#  | 10/100 [00:05<00:45,  2.00it/s]"], True),
+        (["  0%|   | 0/100 [00:00<?, ?it/s]"], False),
+        (["Loading checkpoint shards: 100%|###| 2/2 [00:05<00:00,  2.50s/it]"], False),
+        (["step 5", {"attempt": 1, "started": True}, "Using ~/.cache/torch_extensions"], False),
+    ],
+)
+async def test_whether_a_stalled_attempt_has_made_a_step(lines, has_stepped):
+    world = SupervisedWorld(short(3, **IN_PLACE)).start()
+    pods = [replace(pod, is_busy=False) for pod in world.pods.values()]  # So there is no hub.
+    listener = Listener(Kubelet("", log_of(*lines)), lambda: START, world.job.uid, None)
+    seen = await listener.observe(world.job, Observed(pods, stalled=True))
+    assert seen.has_stepped is has_stepped
 
 
 async def test_another_controller_finishes_a_restart_with_the_same_pods(stage):

@@ -9,9 +9,11 @@ import msgspec
 from gpujob.api.pods.reader import read_pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_indexes
-from gpujob.kube import PODS, ApiError, Conflict, NotFound, Unreachable
+from gpujob.inpod.supervisor.protocol import HOLD
+from gpujob.kube import PODS
 from gpujob.runtime import Changed, Deleted, ListComplete, Listed, Watcher
 from tests.faults.plots import DELETE, EVICT, HANG
+from tests.faults.supervised import SupervisingKubelet, insist
 from tests.support.stage import GPUJOBS, container_status, exited
 
 RUNNING = {"phase": "Running", "containerStatuses": [container_status("main", {"running": {}})]}
@@ -22,36 +24,34 @@ def ended(code, **status):
     return {"phase": "Failed" if code else "Succeeded", "containerStatuses": containers, **status}
 
 
-def _gathers(pod):
-    return bool(pod.order and pod.order.gather)
-
-
-async def insist(call):
-    """Repeat a request through an outage. None if its object has gone, or is another one now."""
-    while True:
-        try:
-            return await call()
-        except (NotFound, Conflict):
-            return None
-        except (ApiError, Unreachable) as error:
-            if getattr(error, "status", 0) == 422 and "uid" in str(error):
-                return None
-            await asyncio.sleep(0.2)
-
-
 class Cast:
-    def __init__(self, client, namespace, seed):
+    def __init__(self, client, namespace, seed, folder):
         self.client, self.namespace = client, namespace
         self.plots = {}
         self.statuses = {}
         self.gone = set()
         self.breaches = []
         self.pod_count = 0
+        self.killed_in_mid_restart = 0
+        self.kubelet = SupervisingKubelet(client, namespace, folder)  # For pods with supervisors.
+        self.kubelet.on_order = self._kill_in_mid_restart
         self._rng = random.Random(seed)
         self._live = defaultdict(dict)  # Job name to UID to pod, for each pod that exists.
         self._runs = Counter()
         self._done = set()  # What has been done once, and must not be done again.
         self._work = set()
+
+    def add(self, name, plot):
+        self.plots[name] = plot
+        self.kubelet.scripts[name] = plot.script
+
+    def wrong_starts(self):
+        """In place, too, a rank starts once in an attempt, and never in one that is over."""
+        for name in self.plots:
+            starts = self.kubelet.starts(name)
+            attempts = [attempt for attempt, _ in starts]
+            if len(set(starts)) < len(starts) or attempts != sorted(attempts):
+                yield f"{name}: its ranks started as {starts}"
 
     def is_over(self, name):
         status = self.statuses.get(name)
@@ -63,10 +63,15 @@ class Cast:
         finally:
             for work in self._work:
                 work.cancel()
+            await self.kubelet.close()
 
     async def _follow_pods(self):
         async for event in Watcher(self.client, PODS, read_pod, namespace=self.namespace):
             match event:
+                case Listed(pod) | Changed(pod) | Deleted(pod) if pod.order:
+                    self.pod_count += pod.uid not in self._done
+                    self._done.add(pod.uid)
+                    self.kubelet.see(event)
                 case Listed(pod) | Changed(pod):
                     known = self._live[pod.owner.name].get(pod.uid)
                     if known is None or known.attempt != pod.attempt:
@@ -96,7 +101,7 @@ class Cast:
     def _admit(self, pod):
         name, plot = pod.owner.name, self.plots[pod.owner.name]
         self.pod_count += 1
-        if not _gathers(pod) and any(o.attempt != pod.attempt for o in self._live[name].values()):
+        if any(o.attempt != pod.attempt for o in self._live[name].values()):
             self.breaches.append(f"{pod.name}: attempt {pod.attempt} overlaps another")
         slot = (name, pod.task, pod.index, pod.attempt)
         earlier = self._runs[slot]
@@ -105,6 +110,22 @@ class Cast:
             self.breaches.append(f"{pod.name}: ran again in attempt {pod.attempt}")
         fate = plot.fate(pod.task, pod.index, pod.attempt, earlier)
         self._once(("run", pod.uid, pod.attempt), self._run, pod, fate)
+
+    def _kill_in_mid_restart(self, pod, container):
+        """Once, as a pod that stays gets its order: at once, or when it has ended its old ranks."""
+        name, order = pod.owner.name, pod.order
+        if (pod.index, order.attempt) != self.plots[name].dies_in_restart or not order.since:
+            return False
+        if order.attempt not in (attempt for attempt, _ in self.kubelet.starts(name)):
+            self._once((name, "dies"), self._hold_and_kill, container, order.attempt)
+        return container.process.poll() is None and (name, "dies") in self._done
+
+    async def _hold_and_kill(self, container, attempt):
+        self.killed_in_mid_restart += 1
+        if self._rng.random() < 0.5:
+            container.order(attempt, HOLD)
+            await asyncio.sleep(self._rng.uniform(0, 0.5))
+        container.process.kill()
 
     def _react(self, name, status):
         before = self.statuses.get(name)
@@ -129,8 +150,6 @@ class Cast:
 
     async def _run(self, pod, fate):
         await self._set_status(pod, RUNNING)
-        while _gathers(pod) and not self._has_gathered(pod):
-            await asyncio.sleep(0.05)
         await asyncio.sleep(self._rng.uniform(0, 0.5))
         if fate == DELETE:
             while not self._is_running(pod.owner.name, pod.attempt):
@@ -140,11 +159,6 @@ class Cast:
             await self._set_status(pod, ended(137, reason="Evicted"))
         elif fate != HANG and self._done.isdisjoint([("kill", pod.uid), ("stop", pod.uid)]):
             await self._set_status(pod, ended(fate))
-
-    def _has_gathered(self, pod):
-        """As the hub would find: every pod has been ordered to run that attempt."""
-        places = ((task, index) for task, size in pod.order.gather for index in range(size))
-        return all(self._runs[pod.owner.name, *place, pod.attempt] for place in places)
 
     def _is_running(self, name, attempt):
         status = self.statuses.get(name)

@@ -10,7 +10,7 @@ from collections import Counter
 from gpujob.kube import Resource
 from gpujob.local.linux import die_with_parent
 from gpujob.local.programs import ensure_programs
-from tests.faults.cast import insist
+from tests.faults.supervised import insist
 from tests.support.specs import job_document, short
 from tests.support.stage import GPUJOBS
 
@@ -21,6 +21,7 @@ WRITES = [
     ("update", "gpujobs/status"),
     ("create", "pods"),
     ("delete", "pods"),
+    ("patch", "pods"),
     ("create", "services"),
 ]
 
@@ -62,6 +63,17 @@ class Replica:
             self.process.wait()
 
 
+async def _pause(replicas, seconds):
+    processes = [replica.process for replica in replicas if replica.process]
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
+
+
 class Chaos:
     def __init__(self, plane, folder, client, namespace, replicas, rng):
         self.plane, self.folder, self.client, self.namespace = plane, folder, client, namespace
@@ -74,6 +86,8 @@ class Chaos:
         weights = {
             self.kill_leader: 3,
             self.pause_leader: 2,
+            self.pause_both: 2,
+            self.cut_port_forwards: 6,
             self.restart_api_server: 0.7,
             self.compact_etcd: 2,
             self.delay_one_watch: 12,
@@ -115,12 +129,15 @@ class Chaos:
         leader.keep_alive()
 
     async def pause_leader(self):
-        leader = await self.leader()
-        leader.process.send_signal(signal.SIGSTOP)
-        try:
-            await asyncio.sleep(LEASE_SECONDS + 2)
-        finally:
-            leader.process.send_signal(signal.SIGCONT)
+        await _pause([await self.leader()], LEASE_SECONDS + 2)
+
+    async def pause_both(self):
+        """Nobody takes over. After a short pause, the leader goes on with what it had read."""
+        await self.leader()
+        await _pause(self.replicas, self.rng.uniform(0.3, LEASE_SECONDS + 1))
+
+    async def cut_port_forwards(self):
+        (await self.leader()).proxy.cut_port_forwards()
 
     async def restart_api_server(self):
         old = self.plane.processes["kube-apiserver"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tests.faults import supervised
 from tests.support.specs import BASIC, on, task
 
 # What the kubelet does with a pod, besides exiting with a code.
@@ -15,11 +16,13 @@ NODE = {"nodeName": "scripted"}  # Bound, so that a pod lingers until the kubele
 @dataclass
 class Plot:
     spec: dict
-    fate: Callable  # Of (task, index, attempt, how many pods of that name came before).
+    fate: Callable | None  # Of (task, index, attempt, how many pods of that name came before).
     phase: str | None = "Succeeded"  # None if the job deletes itself.
     counts: tuple = (0, 0, 0)  # Attempt, retries, disruptions.
     runs: dict = field(default_factory=dict)  # For a (task, index) that runs often in one attempt.
     edits: dict = field(default_factory=dict)  # The user's edit on seeing a (phase, attempt).
+    script: str = ""  # In place of `fate`, what the pods' real supervisors run.
+    dies_in_restart: tuple | None = None  # The index whose container is killed, and the attempt.
 
 
 def _workers(rng, **spec):
@@ -100,12 +103,30 @@ def commanded(rng):
 
 
 def in_place(rng):
-    """The scripted kubelet has no logs, so its pods end whole or are taken away."""
-    times, trouble = rng.randint(1, 3), rng.choice([137, EVICT])
+    """Real supervisors. In half of these jobs, another container dies while a restart gathers."""
+    times = rng.randint(1, 3)
+    trouble = rng.choice(["exit 7", "exit 7", supervised.BE_KILLED_WHOLE, supervised.BE_EVICTED])
     spec, victim = _workers(rng, maxRetry=3, recovery={"mode": "InPlace"})
     spec["tasks"][0]["template"]["spec"]["containers"][0]["command"] = ["python"]
-    counts = (times, 0, times) if trouble == EVICT else (times, times, 0)
-    return Plot(spec, _troubled(victim, trouble, times), counts=counts)
+    size = spec["tasks"][0]["replicas"]
+    who = rng.choice([victim, victim, "$INDEX"]) if trouble == "exit 7" else victim
+    # As ranks do, they all meet before any gets into trouble.
+    script = f"""
+        until [ $(grep -c "^$GPUJOB_ATTEMPT " "$STARTS") -ge {size} ]; do
+            kill -0 $PPID || exit; sleep 0.1
+        done
+        [ $GPUJOB_ATTEMPT -lt {times} ] || exit 0
+        [ $INDEX = {who} ] || {supervised.HANG}
+        sleep {rng.uniform(0, 0.5):.2f}; {trouble}
+    """
+    bystander = rng.choice([index for index in range(size) if index != victim])
+    return Plot(
+        spec,
+        None,
+        counts=(times, 0, times) if trouble == supervised.BE_EVICTED else (times, times, 0),
+        script=script,
+        dies_in_restart=rng.choice([None, (bystander, rng.randint(1, times))]),
+    )
 
 
 def self_deleting(rng):
@@ -122,6 +143,7 @@ PLOTS = [
     terminated,
     pipeline,
     commanded,
+    in_place,
     in_place,
     self_deleting,
 ]

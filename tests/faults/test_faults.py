@@ -10,7 +10,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 async def test_every_job_ends_as_expected_under_every_kind_of_fault(tmp_path):
     report = await trial(tmp_path, jobs=45, faults=40, seed=1)
     assert report.breaches == []
-    assert len(report.faults) == 13
+    assert len(report.faults) == 15
+    assert report.killed_in_mid_restart
     assert all("Traceback" not in log.read_text() for log in tmp_path.glob("controller-*.log"))
 
 

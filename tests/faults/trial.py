@@ -10,17 +10,18 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpujob.kube import CONFIG_MAPS, PODS, SERVICES, connect
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
-from tests.faults.cast import Cast, insist
+from tests.faults.cast import Cast
 from tests.faults.chaos import Chaos, Replica
 from tests.faults.mutants import MUTATIONS
 from tests.faults.plots import PLOTS
+from tests.faults.supervised import insist
 from tests.support.cluster import Cluster
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document
@@ -38,6 +39,7 @@ class Report:
     unsprung: int = 0  # Faults that waited for a request which never came.
     phases: Counter = field(default_factory=Counter)
     pods: int = 0
+    killed_in_mid_restart: int = 0
 
 
 async def trial(folder, *, jobs, faults, seed, mutation=None):
@@ -58,13 +60,17 @@ async def trial(folder, *, jobs, faults, seed, mutation=None):
             )
             stack.callback(replicas[-1].kill)
         async with connect(kubeconfig=plane.kubeconfig) as client:
-            cast = Cast(client, namespace, seed)
+            cast = Cast(client, namespace, seed, folder)
+            for replica in replicas:
+                replica.proxy.node = cast.kubelet
             chaos = Chaos(plane, folder, client, namespace, replicas, random.Random(seed))
             playing = asyncio.create_task(cast.play())
             try:
                 return await _play(cast, chaos, jobs, faults, seed, bool(mutation))
             finally:
                 playing.cancel()
+                with suppress(asyncio.CancelledError):
+                    await playing
 
 
 async def _play(cast, chaos, jobs, faults, seed, stop_at_first_breach):
@@ -80,15 +86,18 @@ async def _play(cast, chaos, jobs, faults, seed, stop_at_first_breach):
     await _until(chaos, lambda: len(_unfinished(cast)))
     unsprung = chaos.calm()
     stuck = [f"{name}: never ended: {cast.statuses.get(name)}" for name in _unfinished(cast)]
-    breaches = [*cast.breaches, *stuck, *_wrong_endings(cast), *await _left_behind(cast, chaos)]
+    breaches = [*cast.breaches, *stuck, *_wrong_endings(cast), *cast.wrong_starts()]
+    breaches += await _left_behind(cast, chaos)
     phases = Counter(str(plot.phase or "Deleted") for plot in cast.plots.values())
-    return Report(breaches, chaos.injected, unsprung, phases, cast.pod_count)
+    return Report(
+        breaches, chaos.injected, unsprung, phases, cast.pod_count, cast.killed_in_mid_restart
+    )
 
 
 async def _submit(cast, rng):
     make = rng.choice(PLOTS)
     name = f"{make.__name__.replace('_', '-')}-{len(cast.plots)}"
-    cast.plots[name] = make(rng)
+    cast.add(name, make(rng))
     job = job_document(cast.plots[name].spec, name, namespace=cast.namespace)
     await insist(lambda: cast.client.create(GPUJOBS, job))
 
@@ -158,6 +167,7 @@ def main():
         logs = "".join(log.read_text() for log in Path(folder).glob("controller-*.log"))
     print(f"{time.monotonic() - started:.0f} s, {report.pods} pods, jobs: {dict(report.phases)}")
     print(f"{report.faults.total()} faults, {report.unsprung} unsprung: {dict(report.faults)}")
+    print(f"{report.killed_in_mid_restart} containers were killed in mid-restart")
     print(f"{logs.count('Traceback')} tracebacks in the controllers' logs")
     print(f"{len(report.breaches)} breaches", *report.breaches[:20], sep="\n")
     sys.exit(bool(report.breaches))

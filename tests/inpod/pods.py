@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from gpujob import inpod
@@ -59,6 +60,7 @@ class Pod:
             preload=preload,
             state=str(folder),
         )._replace(**fields)
+        self._hub = launch.hub_host, launch.hub_port
         variables = launch.variables() | {
             FIRST_ORDER_VARIABLE: self.order(0),
             UID_VARIABLE: f"uid-{index}",
@@ -87,10 +89,28 @@ class Pod:
     def log(self):
         return (self._folder / "log").read_text()
 
+    @property
+    def termination_message(self):
+        file = self._folder / "termination-log"
+        return file.read_text() if file.exists() else ""
+
+    def report(self):
+        """What it answers a controller, as the hub. Nothing if it does not listen."""
+        whole = {"attempt": -1, "joined": 0, "failures": [], "survivors": []}
+        with suppress(ConnectionError), socket.create_connection(self._hub) as connection:
+            question = protocol.signed({"attempt": -1, "question": 1}, KEY)
+            connection.sendall(f"{question}\n".encode())
+            with connection.makefile() as lines:
+                for part in (protocol.verified(line, KEY) for line in lines):
+                    lists = {k: whole[k] + part.get(k, []) for k in ("failures", "survivors")}
+                    if "answer" in (whole := whole | part | lists):
+                        break
+        return whole
+
     def failures(self, attempt):
-        """Those that it has reported, as the hub."""
-        reports = filter(None, (protocol.verified(line, KEY) for line in self.log.splitlines()))
-        return {f["uid"]: f for r in reports if r["attempt"] == attempt for f in r["failures"]}
+        """Those that it reports of that attempt, by pod UID."""
+        report = self.report()
+        return {f["uid"]: f for f in report["failures"] if report["attempt"] == attempt}
 
     def end(self):
         self.order(10**6, protocol.EXIT)

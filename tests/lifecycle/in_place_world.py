@@ -22,11 +22,13 @@ class SupervisedWorld(World):
         self.begun = None
         self.frozen = set()  # The names of pods whose supervisors do nothing.
         self.patches = 0
+        self.heard = {}  # More fields of `Supervisors`.
         super().__init__(spec, **options)
 
     def decide(self, stored=None, pods=None):
         job = Job(stored or self.stored)
-        self.surroundings["supervisors"] = Supervisors(shapes(job), self.begun, START)
+        heard = {"begun": self.begun, "listening_since": START} | self.heard
+        self.surroundings["supervisors"] = Supervisors(shapes(job), **heard)
         return super().decide(stored, pods)
 
     def steps(self, plan, stored=None):
@@ -50,7 +52,7 @@ class SupervisedWorld(World):
             self.pods[key] = replace(self.pods[key], order=order)
 
     def _delete(self, pod, force=False):
-        if (key := self._key(pod)) and self.pods[key].is_parked:
+        if (key := self._key(pod)) and self.pods[key].awaits_order:
             self.pods[key] = _unparked(self.pods[key])  # Its container still runs.
         super()._delete(pod, force)
 
@@ -60,11 +62,12 @@ class SupervisedWorld(World):
         self.patches += 1
         pod = replace(self.pods[key], order=order, told_to_stop=order.step == EXIT)
         if order.step == EXIT:
-            pod = replace(pod, is_parked=False)
-        elif order.attempt > pod.attempt and pod.is_parked:
+            pod = replace(pod, awaits_order=False)
+        elif order.attempt > pod.attempt and pod.awaits_order:
             pod = _unparked(pod)
-        # One that has ended says in which attempt.
-        if order.step == RUN and order.attempt > pod.attempt and not pod.has_ended:
+        if order.step == RUN and order.attempt > pod.attempt:
+            if pod.has_ended:  # Its termination message says in which attempt.
+                pod = replace(pod, last_attempt=pod.attempt)
             pod = replace(
                 pod, attempt=order.attempt, started=order.since, running_since=order.since
             )
@@ -80,11 +83,15 @@ class SupervisedWorld(World):
             self.pods[name] = replace(self.pods[name], is_busy=False)
         return super().succeed(*names)
 
+    def hear(self, **fields):
+        self.heard |= fields
+        return self.settle()
+
     def crash(self, name, code=1, message=""):
         """The command fails. Without a supervisor, so does the pod."""
         if not self.pods[name].order:
             return self.fail(name, code=code, message=message)
-        self.pods[name] = self.pods[name].parked_with(
+        self.pods[name] = self.pods[name].with_failed_command(
             PodReason("Error", message, self.now, (code,))
         )
         return self.settle()
@@ -127,4 +134,4 @@ class SupervisedWorld(World):
 
 
 def _unparked(pod):
-    return replace(pod, phase="Running", is_busy=True, failure=None, ended=None, is_parked=False)
+    return replace(pod, phase="Running", is_busy=True, failure=None, ended=None, awaits_order=False)

@@ -1,12 +1,14 @@
 """Which pods stay, and that the verdicts are those of new pods."""
 
 import random
+from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
 
 from gpujob.api.pods.placement import Placement
 from gpujob.api.pods.record import PodReason
+from gpujob.api.types.recovery import Fallback
 from tests.lifecycle.in_place_world import IN_PLACE, SupervisedWorld
 from tests.lifecycle.test_histories import FlakyController, Harm, check_at_rest, random_edit
 from tests.support.specs import BASIC, on, short, task
@@ -24,12 +26,12 @@ def replaced(world, before):
     return [name for name, uid in world.uids().items() if before.get(name) != uid]
 
 
-def test_a_crash_costs_one_write_for_each_pod_and_one_more_for_the_hub():
+def test_a_crash_costs_one_write_for_each_pod():
     world = running()
     before = world.uids()
     world.crash("worker-1")
     assert (world.phase, world.counts, world.status.in_place) == ("Running", (1, 1, 0), None)
-    assert (replaced(world, before), world.patches) == ([], 4)
+    assert (replaced(world, before), world.patches) == ([], 3)
     assert sorted(world.ranks.values()) == [1, 1, 1]
 
 
@@ -112,8 +114,159 @@ def test_a_pod_that_ended_before_its_new_label_came_has_no_part_in_that_attempt(
     world = running()
     world.frozen = {"worker-2"}
     world.crash("worker-0").frozen = set()
-    world.change("worker-2", attempt=0, phase="Succeeded", is_busy=False).start()
+    world.change("worker-2", last_attempt=0, phase="Succeeded", is_busy=False).reap().start()
     assert (world.phase, world.counts, world.status.tasks[0].succeeded) == ("Running", (1, 1, 0), 0)
+
+
+def gathering(**fields):
+    """Attempt 1 waits for one slow supervisor."""
+    world = running(**fields)
+    world.frozen = {"worker-2"}
+    return world.crash("worker-0")
+
+
+def kill(world, name, **fields):
+    killed = PodReason("OOMKilled", "", world.now, (137,))
+    ending = {"phase": "Failed", "is_busy": False, "failure": killed, "ended": world.now}
+    return world.change(name, **ending | fields)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "fields", "heard"),
+    [
+        (0, {}, {}),
+        (30, {"last_attempt": 0}, {}),
+        (30, {}, {"is_current": True}),
+        (0, {"phase": "Running"}, {}),
+    ],
+    ids=["at once", "by its own word", "by the hub's word", "before its phase says so"],
+)
+def test_a_container_killed_while_a_restart_gathers_is_replaced_for_free(seconds, fields, heard):
+    world = gathering(maxDisruptions=0).wait(seconds).hear(**heard)
+    before = world.uids()
+    kill(world, "worker-1", **fields).frozen = set()
+    world.reap().start()
+    assert (world.phase, world.counts, replaced(world, before)) == (
+        "Running",
+        (1, 1, 0),
+        ["worker-1"],
+    )
+    in_place = world.status.in_place
+    assert (in_place.fallback, in_place.pod) == ("ContainerEnded", "job-worker-1")
+
+
+def test_a_container_killed_while_it_is_held_back_is_named_too():
+    world = running().evict("worker-1")
+    kill(world, "worker-2").reap().start()
+    assert (world.phase, world.counts) == ("Running", (1, 0, 1))
+    assert world.status.in_place.pod == "job-worker-2"
+
+
+@pytest.mark.parametrize("fields", [{"last_attempt": 1}, {}], ids=["by its word", "by the time"])
+def test_a_crash_in_an_attempt_that_began_unheard_is_recorded(fields):
+    world = kill(gathering().wait(30), "worker-0", **fields)
+    assert (world.counts, [f.attempt for f in world.status.failures]) == ((2, 2, 0), [0, 1])
+
+
+def test_the_time_that_the_controller_did_not_listen_counts_against_no_supervisor():
+    world = gathering()
+    world.heard["listening_since"] = world.now + timedelta(hours=1)
+    world.wait(3630).frozen = set()
+    assert (world.settle().phase, world.counts) == ("Running", (1, 1, 0))
+
+
+def test_a_failure_after_the_first_pod_has_succeeded_hints_at_no_kill():
+    world = running().succeed("worker-0").fail("worker-1", code=7)
+    assert world.status.in_place.message == (
+        "Pod job-worker-1 is replaced, because its container has ended"
+    )
+
+
+@pytest.mark.parametrize(
+    ("heard", "seconds", "fallback"),
+    [
+        ({"joined": 1}, 41, "Unreachable"),
+        ({"joined": 0}, 41, "Unreachable"),
+        ({"joined": 0, "obstacle": Fallback.UNREACHABLE}, 0, "Unreachable"),
+        ({"obstacle": Fallback.FORBIDDEN}, 0, "Forbidden"),
+    ],
+)
+def test_a_hub_that_cannot_be_reached_is_said_once_and_means_new_pods(heard, seconds, fallback):
+    world = running().hear(**heard).wait(seconds)
+    assert world.status.in_place.fallback == fallback
+    for count in (1, 2):
+        before = world.uids()
+        world.wait(200).fail("worker-1", code=7).reap().start()
+        assert (world.phase, world.counts) == ("Running", (count, count, 0))
+        assert len(replaced(world, before)) == 3
+    assert [event.reason for event in world.events].count("NotInPlace") == 1
+    assert world.hear(joined=3, obstacle=None).status.in_place is None
+
+
+@pytest.mark.parametrize(
+    "crash",
+    [
+        lambda world: world.crash("worker-0").wait(11),
+        lambda world: kill(world, "worker-1", gave_up=True, last_attempt=0, has_begun=True),
+    ],
+)
+def test_a_crash_before_that_is_known_costs_one_attempt(crash):
+    world = running()
+    before = world.uids()
+    crash(world.change(*world.names, has_begun=True).hear(joined=1)).reap().start()
+    assert (world.phase, world.counts, len(replaced(world, before))) == ("Running", (1, 1, 0), 3)
+    assert world.status.in_place.fallback == "Unreachable"
+
+
+def test_a_pod_that_is_only_late_to_reach_the_hub_stays():
+    world = running()
+    before = world.uids()
+    world.hear(joined=2).crash("worker-0").wait(3).hear(joined=3)
+    assert (world.phase, replaced(world, before), world.status.in_place) == ("Running", [], None)
+
+
+def test_a_long_setup_is_not_taken_for_a_blocked_port():
+    assert running(setup="pip install x").hear(joined=1).wait(600).status.in_place is None
+
+
+@pytest.mark.parametrize(
+    ("crashes", "has_stepped", "new_pods"), [(1, False, 3), (1, True, 0), (0, False, 0)]
+)
+def test_a_stall_before_the_first_step_in_used_pods_gets_new_ones(crashes, has_stepped, new_pods):
+    world = running(stallTimeout="1m").observe(has_stepped=has_stepped)
+    before = world.uids()
+    for _ in range(crashes):
+        world.crash("worker-1")
+    world.surroundings["stalled"] = True
+    world.store(world.decide())
+    world.observe(stalled=False).reap().wait(2).start()
+    assert (world.phase, world.counts) == ("Running", (crashes + 1, crashes + 1, 0))
+    assert len(replaced(world, before)) == new_pods
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_process_that_survives_sigkill_is_named_and_left_behind_with_its_node(is_deleted):
+    world = running()
+    before = world.uids()
+    world.frozen = {"worker-1"}
+    world.crash("worker-1", message=GPU_FAULT * is_deleted).wait(25)
+    world.ranks.pop(before["worker-1"], None)  # It runs none of its own code again.
+    world.change("worker-1", survivor="pid 7 (python, state D)").frozen = set()
+    world.start()
+    assert (world.phase, world.status.attempt) == ("Running", 1)
+    assert (replaced(world, before), world.status.avoided_nodes) == (
+        ["worker-1"],
+        ("node-worker-1",),
+    )
+    assert world.status.in_place.message.endswith("in it: pid 7 (python, state D)")
+
+
+def test_the_exit_code_of_an_earlier_supervisor_without_python_is_still_understood():
+    world = running()
+    order = replace(world.pods["worker-1"].order, version=1)
+    why = PodReason("Error", exit_codes=(199,))
+    world.change("worker-1", order=order, phase="Failed", failure=why)
+    assert (world.counts, world.status.in_place.fallback) == ((0, 0, 0), "NoPython")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pytest
 
+from gpujob.api.quorum import Quorum
 from tests.lifecycle.world import World
 from tests.support.specs import on, short, task
 
@@ -106,7 +107,7 @@ def test_depends_on_succeeded_runs_stages_in_turn():
 
 
 def test_the_gang_leaves_out_pods_that_wait_for_it():
-    assert depending().job.gang_size == 3
+    assert Quorum.of(depending().job).size == 3
 
 
 def test_a_job_whose_dependency_failed_does_not_wait_for_ever():

@@ -21,6 +21,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,9 @@ from aiohttp import web
 from yarl import URL
 
 from gpujob.kube.config import load_config
+from gpujob.kube.portforward import DATA, ERROR
 from gpujob.kube.tls import tls_context
+from gpujob.kube.websocket import CHUNK, V4
 from gpujob.local.pki import LOOPBACK, Pki
 
 _PATH = re.compile(
@@ -117,6 +120,8 @@ class Proxy:
         self._failures = []
         self._losses = []
         self._delays = []
+        self.node = None
+        """If set, its `address_of(pod)` and `log_of(pod)` stand in for a kubelet's API."""
 
     def __enter__(self):
         started = Future()
@@ -184,6 +189,14 @@ class Proxy:
         for watch in self._open(resource):
             watch.torn = True
 
+    def cut_port_forwards(self, *, in_silence=False):
+        """Break those that are open now. In silence, as a load balancer does, neither end hears."""
+        for each in self._connections.copy():
+            if each.request.resource == "pods/portforward":
+                each.silent = True
+                if not in_silence:
+                    self._loop.call_soon_threadsafe(each.transport.abort)
+
     def _open(self, resource):
         return [c for c in self._connections.copy() if c.request.matches("watch", resource)]
 
@@ -225,6 +238,11 @@ class Proxy:
             for fault, status, retry_after in self._failures:
                 if _hit(fault, request):
                     return _refusal(status, retry_after) if status else await _hang_up(connection)
+            pod = request.path.split("/")[-2] if self.node else None
+            if pod and request.resource == "pods/portforward" and self.node.address_of(pod):
+                return await _forward_port(incoming, connection, self.node.address_of(pod))
+            if pod and request.resource == "pods/log" and (log := self.node.log_of(pod)):
+                return web.Response(text=log)
             return await self._forward(incoming, connection)
         except (aiohttp.ClientError, OSError):
             return await _hang_up(connection)
@@ -280,6 +298,38 @@ class Proxy:
             return math.inf
         request = connection.request
         return max((delay for fault, delay in self._delays if fault.applies_to(request)), default=0)
+
+
+async def _forward_port(incoming, connection, address):
+    """Serve a port-forward as a kubelet would."""
+    client = web.WebSocketResponse(protocols=[V4])
+    await client.prepare(incoming)
+    for channel in DATA, ERROR:
+        await client.send_bytes(
+            bytes([channel]) + int(incoming.query["ports"]).to_bytes(2, "little")
+        )
+    try:
+        reader, writer = await asyncio.open_connection(*address)
+    except OSError:
+        await client.send_bytes(bytes([ERROR]) + b"connection refused")
+        return client
+
+    async def outward():
+        with suppress(OSError):
+            while data := await reader.read(CHUNK):
+                if not connection.silent:
+                    await client.send_bytes(bytes([DATA]) + data)
+        await client.close()
+
+    sending = asyncio.create_task(outward())
+    try:
+        async for message in client:
+            if message.type is aiohttp.WSMsgType.BINARY and not connection.silent:
+                writer.write(message.data[1:])
+    finally:
+        sending.cancel()
+        writer.close()
+    return client
 
 
 def _hit(fault, request):

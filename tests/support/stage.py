@@ -90,6 +90,10 @@ class Stage:
             seen = len(self.proxy.requests())
             await (self.advance(seconds) if self._controller else asyncio.sleep(seconds))
 
+    def now(self):
+        """The controller's time."""
+        return self._time.now()
+
     async def advance(self, seconds):
         """Move the controller's time on, and let it do all that falls due on the way."""
         await self._settle()

@@ -22,6 +22,13 @@ namespaced:
   - apiGroups:
     - ""
     resources:
+    - pods/portforward
+    verbs:
+    - get
+    - create
+  - apiGroups:
+    - ""
+    resources:
     - events
     verbs:
     - list

@@ -10,6 +10,7 @@ from gpujob.api.facts.hooks import cut_grace, has_hook
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pods.record import Pod
+from gpujob.api.quorum import Quorum
 from gpujob.api.types.recovery import Order
 from gpujob.api.types.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
@@ -166,7 +167,7 @@ class JobPass(Generic[R]):
             released=bare or cache.released,
         )
         if self.listener:
-            observed = self.listener.observe(self.job, observed, self.now)
+            observed = await self.listener.observe(self.job, observed)
         observed = await probes.secrets.apply(self._client, self.job, observed)
         if probes == _NO_FINDINGS:
             cache.probes = None
@@ -276,7 +277,7 @@ class JobPass(Generic[R]):
     async def _create(self, slots: list[Slot], status: Status, groups: gang.Groups) -> None:
         if (blocked := self.cache.blocked) and blocked.slot in slots:
             idle = all(pod.has_ended for pod in self.pods)
-            first = slots[: self.job.gang_size] if self.job.is_gang and idle else []
+            first = slots[: Quorum.of(self.job).size] if self.job.is_gang and idle else []
             if first and await quota.still_too_small(
                 self._client, self.job, blocked.waiting, first
             ):

@@ -45,7 +45,7 @@ class Reconciler(Generic[R]):
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
         self._throttle = Throttle()
         self._sequencer = Sequencer(kind.jobs, lambda key: self.controller.enqueue(key))
-        self._listeners = Listeners(kind.client, lambda key: self.controller.enqueue(key))
+        self._listeners = Listeners(kind.client, clock, lambda key: self.controller.enqueue(key))
         self._log_keeper = LogKeeper(kind.client, kind.pods, timings.keep_logs)
         self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()

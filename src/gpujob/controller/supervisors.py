@@ -1,197 +1,186 @@
-"""Hears what the supervisors of in-place jobs report: from one log for each job, held open."""
+"""Adds what the supervisors of a job that restarts in place report to what a pass observes."""
 
 import asyncio
-import base64
-import logging
-import time
 from collections.abc import Callable, Collection
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-import msgspec
+from msgspec import structs
 
 from gpujob.api.facts import supervision
 from gpujob.api.facts.privacy import is_log_private
+from gpujob.api.facts.progress_lines import shows_a_step
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
-from gpujob.inpod.supervisor import protocol
-from gpujob.kube import SECRETS, Client, KubeError
+from gpujob.controller.clock import Clock
+from gpujob.controller.hub_connection import Address, Failure, HubConnection, Reports
+from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.plan import Observed, Supervisors
 from gpujob.lifecycle.tracebacks import hides_its_cause
 from gpujob.manifests.supervision import key_name, shapes
 from gpujob.runtime import Key
-from gpujob.runtime.backoff import Backoff
 
-logger = logging.getLogger(__name__)
-
-_LOOK_BACK_LINES = 100  # A report that is missed is repeated.
-_LONGEST_LINE = 16 * 1024
-_LONGEST_PAUSE_SECONDS = 8
-_PREFIX = protocol.PREFIX.encode()
+_LOGS_IN_A_PASS = 32
 _TAIL_LINES = 1000
 _TAIL_PAUSES = (0.01, 0.05, 0.25, 0)  # A report can overtake its pod's last lines.
 _MESSAGE_LINES, _MESSAGE_BYTES = 80, 2048  # As much as a kubelet takes from a log.
 
 
-class _Failure(msgspec.Struct, rename="camel"):
-    uid: str
-    exit_code: int
-    time: int
-    reason: str
+class _Explained(NamedTuple):
+    """A reported failure, with the end of its pod's log."""
 
-
-class _Report(msgspec.Struct):
-    attempt: int
-    failures: list[_Failure]
+    reason: PodReason
+    log_tail: str
+    """More of the log, if the reason's message hides the cause."""
 
 
 class Listener:
-    """One job's. Losing it loses nothing: the hub repeats what has not been answered."""
+    """Listens to one job's supervisors. Losing it loses nothing, since the hub can say it again."""
 
-    def __init__(self, client: Client, uid: str, wake: Callable[[], None]) -> None:
+    def __init__(self, client: Client, clock: Clock, uid: str, wake: Callable[[], None]) -> None:
         self.uid = uid
-        self._log_tails: dict[str, str] = {}  # As `FailureLogs.tails`.
         self._client = client
+        self._clock = clock
         self._wake = wake
-        self._attempt = -1
-        self._begun: int | None = None
-        self._failures: dict[str, PodReason] = {}  # In that attempt, by pod UID.
-        self._pods: dict[str, Pod] = {}
-        self._hub = ""
-        self._since: datetime | None = None
-        self._task: asyncio.Task[None] | None = None
+        self._reports = Reports()
+        self._connection: HubConnection | None = None
+        self._pod_uids: set[str] = set()
+        self._explained: dict[tuple[str, int], _Explained] = {}  # By pod UID and attempt.
 
-    def observe(self, job: Job, observed: Observed, now: datetime) -> Observed:
-        """Each pod whose command has failed is shown as a failed pod."""
-        status, pods = job.stored.status, observed.pods
-        if (attempt := status.attempt if status else 0) != self._attempt:
-            self._attempt, self._failures, self._log_tails = attempt, {}, {}
-        self._job = job
-        self._pods = {p.uid: p for p in pods if p.order and p.owner and p.owner.uid == job.uid}
-        is_active = not status or status.phase.is_active
-        self._listen_to(_hub(job, self._pods.values()) if is_active else None)
-        self._since = self._since or now
+    async def observe(self, job: Job, observed: Observed) -> Observed:
+        """Show each pod whose command has failed as a failed pod, and fill in `supervisors`."""
+        status = job.stored.status
+        attempt, is_active = (status.attempt, status.phase.is_active) if status else (0, True)
+        pods = {p.uid: p for p in observed.pods if p.order and p.owner and p.owner.uid == job.uid}
+        self._forget_all_but(pods.keys())
+        hub = self._connect(job, pods.values() if is_active else ())
+        # After a pause, the controller may see a later event before it has read an earlier crash.
+        is_current = bool(hub and _may_decide_something(job, observed) and await hub.catch_up())
+        await self._explain_failures(job, pods, attempt)
+        supervisors = Supervisors(
+            shapes=shapes(job),
+            begun=self._reports.begun,
+            is_current=is_current,
+            listening_since=hub.listening_since if hub else None,
+            joined=hub.joined if hub else None,
+            obstacle=hub.obstacle if hub else None,
+        )
+        has_stepped = observed.has_stepped or (
+            observed.stalled and await self._has_logged_a_step(job, pods.values())
+        )
+        has_news = self._explained or self._reports.survivors
+        tails = {uid: e.log_tail for (uid, _), e in self._explained.items() if e.log_tail}
         return replace(
             observed,
-            pods=[self._as_reported(pod) for pod in pods] if self._failures else pods,
-            log_tails={**observed.log_tails, **self._log_tails},
-            supervisors=Supervisors(shapes(job), self._begun, self._since),
+            pods=[self._as_reported(pod) for pod in observed.pods] if has_news else observed.pods,
+            log_tails={**observed.log_tails, **tails},
+            supervisors=supervisors,
+            has_stepped=has_stepped,
         )
 
     def stop(self) -> asyncio.Task[None] | None:
-        task, self._task, self._hub = self._task, None, ""
-        if task:
-            task.cancel()
-        return task
+        """Hang up. Returns the task that is ending, if there is one."""
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.task.cancel()
+        return connection.task if connection else None
+
+    def _connect(self, job: Job, pods: Collection[Pod]) -> HubConnection | None:
+        """The connection to the hub's pod, if that runs."""
+        place = supervision.hub(job)
+        pod = next((p for p in pods if (p.task, p.index) == place and p.is_busy), None)
+        if not (pod and self._connection and self._connection.hub.pod.uid == pod.uid):
+            self.stop()
+        if pod:
+            hub = Address(pod, _container(job, pod), key_name(job), job.replicas)
+            self._connection = self._connection or HubConnection(
+                self._client, self._clock, hub, self._reports, self._wake
+            )
+            self._connection.hub = hub
+        return self._connection
+
+    def _forget_all_but(self, uids: Collection[str]) -> None:
+        """Drop reports about pods that have gone. One about a pod not yet seen has to stay."""
+        for uid in self._pod_uids.difference(uids):
+            self._reports.failures.pop(uid, None)
+            self._reports.survivors.pop(uid, None)
+        self._pod_uids = set(uids)
 
     def _as_reported(self, pod: Pod) -> Pod:
-        failure = self._failures.get(pod.uid)
-        if not failure or pod.attempt != self._attempt or not pod.is_busy or pod.told_to_stop:
-            return pod
-        return pod.parked_with(failure)
+        if survivor := self._reports.survivors.get(pod.uid):
+            pod = structs.replace(pod, survivor=survivor)
+        explained = self._explained.get((pod.uid, pod.attempt))
+        if explained and pod.is_busy and not pod.told_to_stop:
+            return pod.with_failed_command(explained.reason)
+        return pod
 
-    def _listen_to(self, hub: Pod | None) -> None:
-        if self._hub != (hub.uid if hub else ""):
-            self.stop()
-            if hub:
-                self._hub, self._task = hub.uid, asyncio.create_task(self._listen(hub))
+    async def _explain_failures(self, job: Job, pods: dict[str, Pod], attempt: int) -> None:
+        """Read the logs of this attempt's failed pods, earliest first, and only so many a pass."""
+        failures = self._reports.failures if self._reports.begun == attempt else {}
+        known = {key: e for key, e in self._explained.items() if key[0] in failures}
+        self._explained = known = {key: e for key, e in known.items() if key[1] == attempt}
+        fresh = [f for uid, f in failures.items() if uid in pods and (uid, attempt) not in known]
+        if len(fresh) > _LOGS_IN_A_PASS:
+            self._wake()
 
-    async def _listen(self, hub: Pod) -> None:
-        backoff, key = Backoff(), b""
-        while True:
-            opened = time.monotonic()
-            try:
-                key = key or await self._read_key()
-                await self._follow(hub, key)
-            except (KubeError, KeyError) as error:
-                logger.debug("Cannot read the reports of pod %s: %r", hub.name, error)
-            if time.monotonic() - opened > _LONGEST_PAUSE_SECONDS:  # Proxies end long streams.
-                backoff = Backoff()
-            await asyncio.sleep(min(backoff.next_delay(), _LONGEST_PAUSE_SECONDS))
-
-    async def _read_key(self) -> bytes:
-        secret = await self._client.get(SECRETS, key_name(self._job), namespace=self._job.namespace)
-        return base64.b64decode(secret["data"][protocol.KEY_FILE])
-
-    async def _follow(self, hub: Pod, key: bytes) -> None:
-        chunks = self._client.logs(
-            hub.name,
-            namespace=hub.namespace,
-            container=self._container(hub),
-            follow=True,
-            tail_lines=_LOOK_BACK_LINES,
-        )
-        unfinished = b""
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                lines, _, rest = (unfinished + chunk).rpartition(b"\n")
-                unfinished = rest[-_LONGEST_LINE:]
-                for line in lines.split(b"\n") if _PREFIX in lines else ():
-                    if message := protocol.verified(line.decode(errors="replace"), key):
-                        with suppress(ValueError, OverflowError, msgspec.ValidationError):
-                            await self._hear(msgspec.convert(message, _Report))
-
-    async def _hear(self, report: _Report) -> None:
-        if report.attempt > self._attempt:  # The pods were quicker than the job's next pass.
-            self._begun = report.attempt
-        if report.attempt != self._attempt:
-            return
-        fresh = [
-            (self._pods[failure.uid], failure)
-            for failure in report.failures
-            if failure.uid in self._pods and failure.uid not in self._failures
-        ]
-        logs = await asyncio.gather(*(self._last_words(pod, report.attempt) for pod, _ in fresh))
-        if report.attempt != self._attempt or not (fresh or self._begun != report.attempt):
-            return
-        # A pod reports a failure only of an attempt that has begun.
-        self._begun = report.attempt
-        for (pod, failure), log in zip(fresh, logs, strict=True):
-            self._note(pod, failure, log)
-        self._wake()
-
-    def _note(self, pod: Pod, failure: _Failure, log: supervision.LastAttempt) -> None:
-        container = self._container(pod)
-        text = "" if is_log_private(self._job, pod.task) else log.text
-        end = "".join(text.splitlines(keepends=True)[-_MESSAGE_LINES:])
-        message = str(log.mark.get("message") or end)[-_MESSAGE_BYTES:]
-        ended = datetime.fromtimestamp(failure.time, UTC)
-        cause = PodReason(failure.reason, message, ended, (failure.exit_code,), container)
-        self._failures[pod.uid] = cause
-        if text and hides_its_cause(cause):
-            self._log_tails[pod.uid] = text
-
-    async def _last_words(self, pod: Pod, attempt: int) -> supervision.LastAttempt:
-        for pause in _TAIL_PAUSES:
-            tail = await read_tail(
-                self._client, pod.namespace, pod.name, self._container(pod), lines=_TAIL_LINES
+        async def explain(failure: Failure) -> None:
+            known[failure.uid, attempt] = await self._explain(
+                job, pods[failure.uid], failure, attempt
             )
-            log = supervision.last_attempt(tail.text if tail else "")
-            if not tail or (log.mark.get("attempt") == attempt and "exitCode" in log.mark):
+
+        await asyncio.gather(*map(explain, fresh[:_LOGS_IN_A_PASS]))
+
+    async def _explain(self, job: Job, pod: Pod, failure: Failure, attempt: int) -> _Explained:
+        """What a kubelet would have said of the container, had it ended with the command."""
+        for pause in _TAIL_PAUSES:
+            log = await self._last_attempt(job, pod)
+            if not log or (log.mark.get("attempt") == attempt and "exitCode" in log.mark):
                 break
             await asyncio.sleep(pause)
-        return log
+        text = log.text if log and not is_log_private(job, pod.task) else ""
+        end = "".join(text.splitlines(keepends=True)[-_MESSAGE_LINES:])
+        message = str((log and log.mark.get("message")) or end)[-_MESSAGE_BYTES:]
+        ended = self._clock()
+        with suppress(ValueError, OverflowError, OSError):
+            ended = datetime.fromtimestamp(failure.time, UTC)
+        codes, container = (failure.exit_code,), _container(job, pod)
+        reason = PodReason(failure.reason, message, ended, codes, container)
+        return _Explained(reason, text if hides_its_cause(reason) else "")
 
-    def _container(self, pod: Pod) -> str:
-        return self._job.main_container(pod.task)["name"] if pod.task in self._job.tasks else ""
+    async def _has_logged_a_step(self, job: Job, pods: Collection[Pod]) -> bool:
+        """Whether the first or the last pod, one of which usually logs, has logged a step."""
+        by_place = sorted(pods, key=lambda pod: (pod.task != supervision.hub(job)[0], pod.index))
+        logs = [await self._last_attempt(job, pod) for pod in (*by_place[:1], *by_place[1:][-1:])]
+        return any(shows_a_step(line) for log in logs if log for line in log.text.splitlines())
+
+    async def _last_attempt(self, job: Job, pod: Pod) -> supervision.LastAttempt | None:
+        """The end of a pod's log, if it can be read."""
+        container = _container(job, pod)
+        tail = await read_tail(self._client, pod.namespace, pod.name, container, lines=_TAIL_LINES)
+        return supervision.last_attempt(tail.text) if tail else None
 
 
 class Listeners:
-    def __init__(self, client: Client, wake: Callable[[Key], None]) -> None:
+    """Keeps a listener for each job that restarts in place."""
+
+    def __init__(self, client: Client, clock: Clock, wake: Callable[[Key], None]) -> None:
         self._client = client
+        self._clock = clock
         self._wake = wake
         self._listeners: dict[Key, Listener] = {}
 
     def of(self, key: Key, job: Job) -> Listener | None:
-        """None for a job that does not restart in place."""
+        """The job's listener, or None if it does not restart in place."""
         listener, wanted = self._listeners.get(key), supervision.asks_for_in_place(job)
         if listener and wanted and listener.uid == job.uid:
             return listener
         self.forget(key)
         if wanted:
-            self._listeners[key] = Listener(self._client, job.uid, lambda: self._wake(key))
+            listener = Listener(self._client, self._clock, job.uid, lambda: self._wake(key))
+            self._listeners[key] = listener
         return self._listeners.get(key)
 
     def forget(self, key: Key) -> None:
@@ -203,6 +192,20 @@ class Listeners:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _hub(job: Job, pods: Collection[Pod]) -> Pod | None:
-    place = supervision.hub(job)
-    return next((p for p in pods if (p.task, p.index) == place and p.is_busy), None)
+def _may_decide_something(job: Job, observed: Observed) -> bool:
+    """Whether the pass may come to a verdict that an unread report would change."""
+    status = job.stored.status
+    if not status:
+        return False
+    return bool(
+        (status.in_place and status.in_place.gathering)
+        or observed.stalled
+        or job.spec.active_deadline_seconds
+        or job.stored.metadata.generation != status.observed_generation
+        or len(observed.pods) < job.replicas
+        or any(p.has_ended or p.failure or p.disruption or p.deleted for p in observed.pods)
+    )
+
+
+def _container(job: Job, pod: Pod) -> str:
+    return job.main_container(pod.task)["name"] if pod.task in job.tasks else ""

@@ -32,6 +32,8 @@ NAMESPACED: dict[str, list[Object]] = {
     "always": [
         _rule("", "pods", f"{_READ} create patch delete"),
         _rule("", "pods/log resourcequotas", "get"),
+        # To hear the supervisors of a job that restarts in place. Kubernetes 1.35 asks for both.
+        _rule("", "pods/portforward", "get create"),
         _rule("", "events", "list create"),
         _rule("", "persistentvolumeclaims", "get create"),
         _rule("", "configmaps", f"{_WATCH} {_OWN}"),

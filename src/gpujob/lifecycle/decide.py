@@ -123,7 +123,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
         says_only_pending=old is None and says_only_pending(new, draft.pods),
         events=tuple(draft.events[-_MOST_EVENTS:]),
         delete=tuple(to_delete),
-        force_delete=(*stranded, *half_deleted),
+        force_delete=(*stranded, *half_deleted, *teardown.unkillable(draft)),
         stop=tuple(to_stop),
         orders=tuple(in_place.orders(draft)),
         wake_at=min(filter(None, [*draft.wake_times, draft.timers.next_deadline()]), default=None),

@@ -4,6 +4,9 @@ The rest of the state machine sees the same records as with new pods. A failure 
 reports looks like a failed pod, and a pod that stays joins the next attempt when it is relabelled,
 as a new one does when it is created. No rank begins until every pod has that label and has ended
 its old processes. Until then the attempt is *gathering*.
+
+The hub lets the ranks begin without asking the controller. So after a pause, the stored status may
+say that an attempt is gathering which has long begun, or even ended.
 """
 
 import re
@@ -19,37 +22,46 @@ from gpujob.api.reasons.messages import describe_fallback
 from gpujob.api.types.recovery import Fallback, InPlace, Order
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN
-from gpujob.lifecycle import creation
+from gpujob.lifecycle import creation, teardown
 from gpujob.lifecycle.plan import JobEvent
 from gpujob.lifecycle.status_draft import StatusDraft
-from gpujob.lifecycle.teardown import grace_period
 
 _STRIKES = 3
 # A kubelet misses a change that comes while it is rewriting the volume, until its next sync a
 # minute later. Any further change wakes it.
 _REPEAT_AFTER = (timedelta(seconds=5), timedelta(seconds=25))
+_ORDER_TAKES = timedelta(seconds=5)
 _NO_SUCH_PROGRAM = re.compile('exec: "|executable file')
+_NO_PYTHON_IN_VERSION_1 = 199  # An exit code.
+_CUT_OFF = (Fallback.UNREACHABLE, Fallback.FORBIDDEN)
+"""These hold for every restart, until a hub says that all pods have reached it."""
 
 
 def follow_supervisors(draft: StatusDraft) -> None:
-    """Comes before incidents, and takes out the endings that are none."""
+    """Note whether the attempt has begun, and replace the pods that can have no part in it.
+
+    Must run before incidents are counted, since the end of such a pod is none.
+    """
     if not supervision.asks_for_in_place(draft.job):
         return
-    for state in draft.task_states.values():
-        for pod in filter(_cannot_be_supervised, state.open_pods()):
-            draft.replace_pods(state, [pod.index])
-            _fall_back(draft, Fallback.NO_PYTHON)
+    for pod in filter(_cannot_be_supervised, _open_pods(draft)):
+        _replace(draft, pod)
+        _fall_back(draft, Fallback.NO_PYTHON)
+    _check_connections(draft)
     if not draft.is_gathering:
         return
-    for pod in draft.leftovers:
-        # It ended in the earlier attempt, just as it was relabelled, and so never joined this one.
-        if pod.has_ended and pod.task in draft.task_states and _was_relabelled(draft, pod):
-            draft.task_states[pod.task].forget({pod.index})
-    pods = _open_pods(draft)
-    has_begun = draft.observed.supervisors.begun == draft.status.attempt
-    if has_begun or any(pod.phase == "Succeeded" for pod in pods):
+    if _has_begun(draft):
         _update(draft, gathering=False)
-    elif _has_waited_in_vain(draft, pods):
+        return
+    # A new pod that ends, as when its `setup` fails, has failed like any new pod.
+    stayed = [pod for pod in _open_pods(draft) if pod.order and pod.order.since]
+    for pod in stayed:
+        if pod.survivor or _has_ended_by_itself(pod):
+            _replace(draft, pod)
+    ended = filter(_has_ended_by_itself, (*stayed, *filter(_is_on_hold, draft.leftovers)))
+    if name := min((pod.name for pod in ended), default=""):
+        _blame_pod(draft, Fallback.CONTAINER_ENDED, name)
+    if _have_all_run_for(draft, draft.timings.supervisors):
         # A new attempt, since the ranks may have begun unheard.
         cause = Cause(CauseReason.NO_ANSWER)
         draft.start_attempt(cause)
@@ -57,7 +69,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
 
 
 def keep_pods(draft: StatusDraft) -> None:
-    """Take the pods that stay out of the leftovers."""
+    """Move the pods that stay for this attempt from `draft.leftovers` to `draft.kept`."""
     if not supervision.asks_for_in_place(draft.job):
         return
     if _is_new_attempt(draft):
@@ -65,8 +77,17 @@ def keep_pods(draft: StatusDraft) -> None:
     if reason := supervision.ruled_out(draft.job, draft.status.in_place):
         _fall_back(draft, reason)
     draft.kept = _able_to_stay(draft) if draft.is_gathering else []
+    if _awaits_connections(draft) and _has_listened_for(draft, draft.timings.late_connection):
+        draft.kept = []  # None has been told to run, so new pods can have this same attempt.
+        _update(draft, gathering=False)
+        _fall_back(draft, Fallback.UNREACHABLE)
     uids = {pod.uid for pod in draft.kept}
     draft.leftovers = [pod for pod in draft.leftovers if pod.uid not in uids]
+    unkillable = sorted(teardown.unkillable(draft), key=lambda pod: pod.name)
+    for pod in unkillable:
+        draft.avoid(pod.node)
+    if unkillable:
+        _blame_pod(draft, Fallback.STUCK_PROCESS, unkillable[0].name, unkillable[0].survivor)
 
 
 def stop_gathering(draft: StatusDraft) -> None:
@@ -75,28 +96,78 @@ def stop_gathering(draft: StatusDraft) -> None:
 
 
 def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
-    """Those that the pods do not have yet."""
+    """The orders that pods should have, and do not have yet."""
     if not supervision.asks_for_in_place(draft.job):
         return []
     attempt, gather = draft.status.attempt, supervision.to_gather(draft.job, draft.status.in_place)
-    held = draft.kept and (creation.old_pods(draft) or creation.is_backing_off(draft))
+    held = draft.kept and (
+        creation.old_pods(draft) or creation.is_backing_off(draft) or _awaits_connections(draft)
+    )
     found = []
     for pod in draft.kept:
-        if pod.order and not (held and pod.order.attempt == attempt):
+        if (old := pod.order) and not (held and old.attempt == attempt):
             step, grace = HOLD if held else RUN, _grace(draft, pod)
-            found.append((pod, Order(attempt, step, gather, grace, draft.second, pod.order.shape)))
+            new = Order(attempt, step, gather, grace, draft.second, old.shape, version=old.version)
+            found.append((pod, new))
     hub, repeats = supervision.hub(draft.job), _repeats_due(draft)
     for state in draft.task_states.values():
         for index, pod in state.pods.items():
             if not pod.order or pod.deleted or pod.order.step == EXIT:
                 continue
-            if pod.is_parked and (index in state.failed or not draft.phase.is_active):
+            # A hub of version 1 prints that the attempt has begun until its list is emptied.
+            needs_list = (pod.task, index) == hub and (gather or pod.order.version == 1)
+            if pod.awaits_order and (index in state.failed or not draft.phase.is_active):
                 found.append((pod, replace(pod.order, step=EXIT)))
-            elif (pod.task, index) == hub and pod.order.gather != gather and state.is_open(index):
+            elif needs_list and pod.order.gather != gather and state.is_open(index):
                 found.append((pod, replace(pod.order, gather=gather)))
             elif pod.order.since and pod.order.repeats < repeats and state.is_open(index):
                 found.append((pod, replace(pod.order, repeats=repeats)))
     return found
+
+
+def _has_begun(draft: StatusDraft) -> bool:
+    """Whether the ranks of a gathering attempt have begun: by the hub, or by pods that ended."""
+    supervisors, attempt = draft.observed.supervisors, draft.status.attempt
+    ended = [pod for pod in _open_pods(draft) if _has_ended(pod)]
+    last_attempts = {pod.last_attempt for pod in ended} - {None}
+    if attempt in (supervisors.begun, *last_attempts):
+        return True
+    if supervisors.is_current or last_attempts:
+        return False
+    # A container that waits for an attempt says so in its termination message. One that says
+    # nothing was killed before it had the order, or after its command had started.
+    return any(
+        pod.phase == "Succeeded"
+        or (pod.ended and pod.order and pod.ended > (pod.order.since or pod.ended) + _ORDER_TAKES)
+        for pod in ended
+    )
+
+
+def _check_connections(draft: StatusDraft) -> None:
+    """Find out, before any crash, whether the controller and every pod can reach the hub."""
+    supervisors, fallback = draft.observed.supervisors, _in_place(draft).fallback
+    if supervisors.obstacle:
+        _fall_back(draft, supervisors.obstacle)
+    elif supervisors.joined is None:
+        return
+    elif supervisors.joined >= draft.job.replicas:
+        if fallback in _CUT_OFF:
+            _update(draft, fallback="", message="")
+    elif _have_all_run_for(draft, draft.timings.connection):
+        _fall_back(draft, Fallback.UNREACHABLE)
+
+
+def _awaits_connections(draft: StatusDraft) -> bool:
+    """Whether the hub is to stay, and some pod that is to stay has never reached it."""
+    joined, hub = draft.observed.supervisors.joined, supervision.hub(draft.job)
+    has_hub = any((pod.task, pod.index) == hub for pod in draft.kept)
+    return has_hub and joined is not None and joined < len(draft.kept)
+
+
+def _has_listened_for(draft: StatusDraft, patience: timedelta) -> bool:
+    """Counts from the start of the attempt."""
+    since = draft.observed.supervisors.listening_since or draft.now
+    return draft.has_come(max(since, draft.status.attempts[-1].end_time) + patience)
 
 
 def _is_new_attempt(draft: StatusDraft) -> bool:
@@ -105,10 +176,10 @@ def _is_new_attempt(draft: StatusDraft) -> bool:
 
 
 def _plan_attempt(draft: StatusDraft) -> None:
-    """In the write that starts the attempt: whether it keeps pods, and why any has to go."""
-    before, earlier = draft.job.stored.status, draft.status.in_place or InPlace()
+    """Decide, in the write that starts an attempt, whether it keeps pods and why any has to go."""
+    before, earlier = draft.job.stored.status, _in_place(draft)
     is_same_run = before is not None and before.revision == draft.status.revision
-    if earlier.fallback == Fallback.NO_PYTHON and is_same_run:
+    if earlier.fallback in (Fallback.NO_PYTHON, *_CUT_OFF) and is_same_run:
         _update(draft, gathering=False)
         return
     draft.update(in_place=None)
@@ -122,47 +193,57 @@ def _plan_attempt(draft: StatusDraft) -> None:
         _fall_back(draft, Fallback.SUSPECT_NODE, suspect.name)
     elif earlier.fallback == Fallback.SUSPECT_NODE and earlier.gathering:
         draft.update(in_place=replace(earlier, gathering=False))  # That pod may still be there.
-    elif ended := next(filter(_has_crashed_whole, draft.leftovers), None):
-        _fall_back(draft, Fallback.CONTAINER_ENDED, ended.name)
+    elif ended := [pod for pod in draft.leftovers if pod.failure and _has_ended_by_itself(pod)]:
+        # One that was killed comes before those that only gave up waiting for an order.
+        _fall_back(draft, Fallback.CONTAINER_ENDED, min(ended, key=lambda pod: pod.gave_up).name)
     if _able_to_stay(draft):
         _update(draft, gathering=True)
 
 
 def _why_none_stay(draft: StatusDraft) -> Fallback | None:
-    reason, pods = draft.status.attempts[-1].reason, draft.leftovers
+    reason, pods, observed = draft.status.attempts[-1].reason, draft.leftovers, draft.observed
     if reason == CauseReason.NO_ANSWER:
         return Fallback.NO_ANSWER
     # A queue admits a group at one size.
-    if draft.observed.placement.places_anew or (
+    if observed.placement.places_anew or (
         reason == CauseReason.SCALED and any(pod.queued for pod in pods)
     ):
         return Fallback.SCHEDULER
     if pods and not any(_has_the_right_shape(draft, pod) for pod in pods):
         return Fallback.SPEC_CHANGED
+    # If a pod gave up because it could not reach the hub, its replacement would fare no better.
+    joined, started = observed.supervisors.joined, sum(pod.has_begun for pod in pods)
+    gave_up = any(pod.gave_up and _has_ended_by_itself(pod) for pod in pods)
+    if gave_up and joined is not None and joined < started:
+        return Fallback.UNREACHABLE
+    # What an earlier attempt left in the pods, such as a lock file, would block the next one too.
+    was_in_place = any(pod.order and pod.order.since for pod in pods)
+    if reason == CauseReason.STALLED and was_in_place and not observed.has_stepped:
+        return Fallback.STALLED_AT_START
     return supervision.ruled_out(draft.job)
 
 
 def _able_to_stay(draft: StatusDraft) -> list[Pod]:
-    in_place = draft.status.in_place or InPlace()
     return [
         pod
         for pod in draft.leftovers
-        if (pod.is_parked or (pod.phase == "Running" and pod.is_busy and not pod.failure))
-        and not (pod.deleted or pod.disruption or pod.told_to_stop)
+        if (pod.awaits_order or (pod.phase == "Running" and pod.is_busy and not pod.failure))
+        and not (pod.deleted or pod.disruption or pod.told_to_stop or pod.survivor)
         and _has_the_right_shape(draft, pod)
         and 0 <= pod.attempt < draft.status.attempt
         and 0 <= pod.index < draft.task_states[pod.task].replicas
-        and pod.name == draft.job.pod_name(pod.task, pod.index) != in_place.pod
+        and pod.name == draft.job.pod_name(pod.task, pod.index) != _in_place(draft).pod
     ]
 
 
 def _has_the_right_shape(draft: StatusDraft, pod: Pod) -> bool:
+    """Whether the pod is what a new one would be, but for the job's size and attempt."""
     shapes = draft.observed.supervisors.shapes
     return pod.order is not None and pod.order.shape == shapes.get(pod.task)
 
 
 def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:
-    """Restarting in place would keep a broken GPU for ever."""
+    """The failed pod, if its node seems to be at fault. To keep it would keep a broken GPU."""
     failures = draft.status.failures[-_STRIKES:]
     if not failures or (last := failures[-1]).attempt != draft.status.attempt - 1:
         return None
@@ -173,24 +254,32 @@ def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:
     return None
 
 
-def _has_crashed_whole(pod: Pod) -> bool:
-    return bool(pod.failure and not (pod.is_parked or pod.disruption or pod.deleted))
+def _has_ended(pod: Pod) -> bool:
+    """Whether its container has. A kubelet reports that some time before the pod's phase."""
+    return bool(pod.has_ended or pod.failure or pod.finished) and not pod.awaits_order
+
+
+def _has_ended_by_itself(pod: Pod) -> bool:
+    return _has_ended(pod) and not (pod.disruption or pod.deleted)
+
+
+def _is_on_hold(pod: Pod) -> bool:
+    return pod.order is not None and pod.order.step == HOLD
 
 
 def _cannot_be_supervised(pod: Pod) -> bool:
-    if not (pod.order and (why := pod.failure)) or pod.is_parked or pod.order.since:
+    """Whether the pod failed because its image lacks what the supervisor needs."""
+    if not (pod.order and (why := pod.failure)) or pod.awaits_order or pod.order.since:
         return False
+    if pod.order.version == 1 and why.exit_codes == (_NO_PYTHON_IN_VERSION_1,):
+        return pod.last_attempt is None
     has_no_shell = why.reason == "StartError" and _NO_SUCH_PROGRAM.search(why.message)
     return bool(has_no_shell) or why.reason == Fallback.NO_PYTHON
 
 
-def _was_relabelled(draft: StatusDraft, pod: Pod) -> bool:
-    return bool(pod.order and (pod.order.attempt, pod.order.step) == (draft.status.attempt, RUN))
-
-
-def _all_could_begin_at(draft: StatusDraft, pods: list[Pod]) -> datetime | None:
-    """The clock starts once every pod runs, and the controller listens."""
-    listening = draft.observed.supervisors.listening_since
+def _all_run_since(draft: StatusDraft) -> datetime | None:
+    """Since when every pod has run, past its time to save, while the controller has listened."""
+    listening, pods = draft.observed.supervisors.listening_since, _open_pods(draft)
     if not (listening and pods and len(pods) == draft.job.replicas):
         return None
     if any(pod.phase != "Running" for pod in pods):
@@ -199,40 +288,61 @@ def _all_could_begin_at(draft: StatusDraft, pods: list[Pod]) -> datetime | None:
     return max(listening, *(pod.running_since or pod.created for pod in pods)) + grace
 
 
-def _repeats_due(draft: StatusDraft) -> int:
-    start = draft.is_gathering and _all_could_begin_at(draft, _open_pods(draft))
-    return sum(draft.has_come(start + wait) for wait in _REPEAT_AFTER) if start else 0
-
-
-def _has_waited_in_vain(draft: StatusDraft, pods: list[Pod]) -> bool:
-    if not (start := _all_could_begin_at(draft, pods)):
+def _have_all_run_for(draft: StatusDraft, patience: timedelta) -> bool:
+    """A new pod's supervisor starts only after `setup`, which gets far more time than that."""
+    if not (start := _all_run_since(draft)):
         return False
-    # A new pod's supervisor starts only after `setup`.
-    is_setting_up = draft.job.spec.setup and any(not (p.order and p.order.since) for p in pods)
-    patience = draft.timings.slow_start if is_setting_up else draft.timings.supervisors
+    if draft.job.spec.setup and not all(p.order and p.order.since for p in _open_pods(draft)):
+        patience = draft.timings.slow_start
     return draft.has_come(start + patience)
+
+
+def _repeats_due(draft: StatusDraft) -> int:
+    """How often the order to run should have been given again by now."""
+    start = draft.is_gathering and _all_run_since(draft)
+    return sum(draft.has_come(start + wait) for wait in _REPEAT_AFTER) if start else 0
 
 
 def _open_pods(draft: StatusDraft) -> list[Pod]:
     return [pod for state in draft.task_states.values() for pod in state.open_pods()]
 
 
+def _replace(draft: StatusDraft, pod: Pod) -> None:
+    draft.replace_pods(draft.task_states[pod.task], [pod.index])
+
+
 def _grace(draft: StatusDraft, pod: Pod) -> int:
+    """The seconds that the last attempt's command gets to save."""
     if draft.status.attempts[-1].reason in NOTHING_TO_SAVE:
         return 0
-    return grace_period(draft.job, draft.task_states[pod.task].spec)
+    return teardown.grace_period(draft.job, draft.task_states[pod.task].spec)
 
 
-def _fall_back(draft: StatusDraft, reason: Fallback, pod: str = "") -> None:
-    in_place = draft.status.in_place or InPlace()
+def _blame_pod(draft: StatusDraft, reason: Fallback, pod: str, process: str = "") -> None:
+    """Say why one pod is replaced, unless the stored reason still has to keep others out."""
+    stored = _in_place(draft)
+    suspect_is_left = stored.fallback == Fallback.SUSPECT_NODE and any(
+        other.name == stored.pod != pod and not other.deleted for other in draft.leftovers
+    )
+    if not (suspect_is_left or stored.fallback in _CUT_OFF):
+        _fall_back(draft, reason, pod, process)
+
+
+def _fall_back(draft: StatusDraft, reason: Fallback, pod: str = "", process: str = "") -> None:
+    """Store why pods are replaced, with an Event unless the status has said so already."""
+    in_place = _in_place(draft)
     if (in_place.fallback, in_place.pod) != (reason, pod):
-        message = describe_fallback(reason, pod)
+        message = describe_fallback(reason, pod, process)
         _update(draft, fallback=reason.value, pod=pod, message=message)
         stored = draft.job.stored.status
         if not (stored and stored.in_place and stored.in_place.message == message):
             draft.events.append(JobEvent("Warning", "NotInPlace", message))
 
 
+def _in_place(draft: StatusDraft) -> InPlace:
+    return draft.status.in_place or InPlace()
+
+
 def _update(draft: StatusDraft, **fields: object) -> None:
-    in_place = replace(draft.status.in_place or InPlace(), **fields)
+    in_place = replace(_in_place(draft), **fields)
     draft.update(in_place=None if in_place == InPlace() else in_place)

@@ -9,7 +9,7 @@ from gpujob.api.pods.placement import Placement
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.stacks import StackGroup
 from gpujob.api.reasons.waiting import Waiting
-from gpujob.api.types.recovery import Order
+from gpujob.api.types.recovery import Fallback, Order
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Status
 
@@ -36,13 +36,20 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Supervisors:
-    """Of a job that restarts in place. The failures that they report are in the pods' records."""
+    """What is known of a job that restarts in place. Reported failures are in the pods' records."""
 
     shapes: Mapping[str, str] = field(default_factory=dict)
     """By task, the `Order.shape` that a new pod would have."""
     begun: int | None = None
     """The latest attempt whose ranks are known to have begun."""
+    is_current: bool = False
+    """Whether the hub has said so since the pods were read."""
     listening_since: datetime | None = None
+    """Since when the controller has tried to hear the hub, with no pause. None with no hub."""
+    joined: int | None = None
+    """How many pods have reached the hub. 0 if the controller reaches only the hub's node."""
+    obstacle: Fallback | None = None
+    """Why the controller cannot hear the hub, if that is certain."""
 
 
 @dataclass(frozen=True)

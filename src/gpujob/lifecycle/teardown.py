@@ -29,7 +29,7 @@ def unwanted(draft: StatusDraft) -> list[Pod]:
     if draft.phase.is_active:
         return creation.old_pods(draft) + pods
     # Pods that have ended hold no GPU, and their logs are what the user will look for.
-    return [pod for pod in draft.leftovers + pods if pod.is_parked or not pod.has_ended]
+    return [pod for pod in draft.leftovers + pods if pod.awaits_order or not pod.has_ended]
 
 
 def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
@@ -43,9 +43,21 @@ def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
         if can_stay and task and not _is_out_of_patience(draft, task):
             if not pod.told_to_stop:
                 to_stop.append(pod)
-        elif not pod.deleted:
+        elif not (pod.deleted or (pod.survivor and draft.phase.is_active)):
             to_delete.append(pod)
     return to_stop, to_delete
+
+
+def unkillable(draft: StatusDraft) -> list[Pod]:
+    """The pods that are in a restart's way, and hold a process that SIGKILL has not ended.
+
+    No kubelet can confirm their end, so they are deleted by force. That is safe, since a process
+    with SIGKILL pending runs none of its own code again.
+    """
+    if not (draft.phase.is_active and any(pod.survivor for pod in draft.pods)):
+        return []
+    stuck = (pod for pod in unwanted(draft) if pod.survivor)
+    return [pod for pod in stuck if not pod.deleted or pod.grace_seconds]
 
 
 def _half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:

@@ -26,6 +26,10 @@ class Timings:
     """How long some pods may run while others cannot be placed, before the event Unknown."""
     supervisors: timedelta = timedelta(seconds=60)
     """How long running pods may take to begin an attempt in place, before they are replaced."""
+    connection: timedelta = timedelta(seconds=40)
+    """How long running pods may take to reach the hub. DNS may remember a missing name for 30 s."""
+    late_connection: timedelta = timedelta(seconds=10)
+    """How long a restart waits for a pod that has never reached the hub, before it keeps none."""
 
     gang_grace: timedelta = timedelta(seconds=3)
     """How long a partly placed gang may keep a senior job waiting, with no gang scheduler."""

@@ -66,6 +66,13 @@ def read_line(text: str) -> Iterator[Reading]:
         yield reading
 
 
+def shows_a_step(line: str) -> bool:
+    """Whether a line says that training has made a step. A bar that stands at 0 does not."""
+    readings = read_line(line)
+    has_numbers = any(reading.step or reading.bar is None for reading in readings)
+    return has_numbers or bool(_STEP.search(line[:LONGEST_LINE]))
+
+
 def _bar(title: str, bar: re.Match[str]) -> Reading:
     parts = bar[3].split(":")
     left = None

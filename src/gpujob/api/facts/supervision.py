@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.pods.record import Pod
+from gpujob.api.quorum import Quorum
 from gpujob.api.types.recovery import Fallback, InPlace, Order
 from gpujob.inpod.supervisor import protocol
 
@@ -31,19 +32,20 @@ def ruled_out(job: Job, in_place: InPlace | None = None) -> Fallback | None:
         policy = containers[0].get("restartPolicy") or pod.get("restartPolicy") or "Never"
         if policy != "Never" or containers[0].get("restartPolicyRules"):
             return Fallback.RESTART_POLICY
-    if job.gang_size < job.replicas or any(map(dependencies, job.tasks.values())):
+    if Quorum.of(job).size < job.replicas or any(map(dependencies, job.tasks.values())):
         return Fallback.NOT_ONE_GANG
     return None
 
 
 def first_order(job: Job, attempt: int, in_place: InPlace | None) -> Order | None:
-    """What a new pod is born with, if it gets a supervisor."""
+    """The order that a new pod is made with, or None if it gets no supervisor."""
     if not asks_for_in_place(job) or ruled_out(job, in_place):
         return None
-    return Order(attempt, protocol.RUN, to_gather(job, in_place))
+    return Order(attempt, protocol.RUN, to_gather(job, in_place), version=protocol.VERSION)
 
 
 def to_gather(job: Job, in_place: InPlace | None) -> tuple[tuple[str, int], ...]:
+    """Each task's size, if the attempt may begin only when all those pods are ready for it."""
     tasks = job.tasks.values() if in_place and in_place.gathering else ()
     return tuple((task.name, task.replicas) for task in tasks)
 
@@ -61,13 +63,13 @@ class LastAttempt(NamedTuple):
 
 
 def last_attempt(log: str) -> LastAttempt:
-    """From the end of a supervised container's log."""
+    """Cut the last attempt out of the end of a supervised container's log."""
     lines: list[str] = []
     last: protocol.Message = {}
     for line in log.splitlines(keepends=True):
         text, message = protocol.split(line)
         lines.append(text)
-        if message and "failures" not in message:
+        if message and "failures" not in message:  # A hub of version 1 logs its reports too.
             last = message
             if message.get("started"):
                 lines.clear()
@@ -75,7 +77,10 @@ def last_attempt(log: str) -> LastAttempt:
 
 
 def as_supervised(pod: Pod, annotation: str, last_words: str) -> Pod:
-    """The record that a new pod would have, of one that may have served several attempts."""
+    """Add what a pod's order and termination message say to its record.
+
+    A pod may have served several attempts. Its times and its failure become those of the last.
+    """
     try:
         order = _decode_order(annotation)
     except msgspec.DecodeError:  # Someone has spoilt it. The next restart replaces the pod.
@@ -91,5 +96,5 @@ def as_supervised(pod: Pod, annotation: str, last_words: str) -> Pod:
         is_sound = type(stamp) is int and failure.time and 0 < stamp < failure.time.timestamp()
         time = datetime.fromtimestamp(mark["time"], UTC) if is_sound else failure.time
         failure = replace(failure, message=last_attempt(failure.message).text, time=time)
-    # It may have ended just before it was relabelled.
-    return replace(pod, attempt=min(pod.attempt, max(0, mark["attempt"])), failure=failure)
+    gave_up = bool(failure and failure.exit_codes == (mark.get("exitCode"),))
+    return replace(pod, failure=failure, last_attempt=mark["attempt"], gave_up=gave_up)

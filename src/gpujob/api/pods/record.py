@@ -86,11 +86,17 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     order: Order | None = None
     """What its supervisor was last told, if it has one."""
-    is_parked: bool = False
+    awaits_order: bool = False
     """Whether only its command has failed, and its supervisor waits for an order."""
+    last_attempt: int | None = None
+    """The attempt that its container last ran, if that has ended and its supervisor has said."""
+    gave_up: bool = False
+    """Whether its supervisor exited after the command had failed, rather than being killed."""
+    survivor: str = ""
+    """A process in it that SIGKILL has not ended."""
 
-    def parked_with(self, failure: PodReason) -> "Pod":
-        """As it would look had the container ended with the command."""
+    def with_failed_command(self, failure: PodReason) -> "Pod":
+        """The pod as it would look, had its container ended with the command."""
         return msgspec.structs.replace(
             self,
             phase="Failed",
@@ -98,7 +104,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             is_busy=False,
             ended=failure.time,
             failure=failure,
-            is_parked=True,
+            awaits_order=True,
         )
 
     @property

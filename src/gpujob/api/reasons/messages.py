@@ -7,6 +7,7 @@ from gpujob.api.reasons.stacks import Hang, name_ranks
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.policies import Action
 from gpujob.api.types.recovery import Fallback
+from gpujob.inpod.supervisor.protocol import HUB_PORT
 
 DISRUPTIONS = {
     "Deleted": "was deleted",
@@ -31,9 +32,15 @@ _FALLBACKS = {
     Fallback.NO_PYTHON: "the image cannot run the supervisor, which needs Python 3.9 and a shell",
     Fallback.SCHEDULER: "its scheduler or queue must take the whole gang anew",
     Fallback.SPEC_CHANGED: "new pods differ from the old ones",
-    Fallback.CONTAINER_ENDED: "its whole container ended, as in an out-of-memory kill",
+    Fallback.CONTAINER_ENDED: "its container has ended",
     Fallback.SUSPECT_NODE: "its node has a faulty GPU, or is the first cause again and again",
     Fallback.NO_ANSWER: "a supervisor did not answer",
+    Fallback.UNREACHABLE: (
+        f"the controller or some pod has not reached the first pod's supervisor on port {HUB_PORT}"
+    ),
+    Fallback.FORBIDDEN: "the controller is not allowed to get and create pods/portforward",
+    Fallback.STALLED_AT_START: "the last attempt in them stalled before its first step",
+    Fallback.STUCK_PROCESS: "SIGKILL does not end a process in it",
 }
 
 _DONE: dict[str, str] = {
@@ -99,9 +106,9 @@ def describe_give_back(*, in_the_way: bool) -> str:
     return f"Gave its pods back, because it {why}"
 
 
-def describe_fallback(reason: Fallback, pod: str = "") -> str:
+def describe_fallback(reason: Fallback, pod: str = "", process: str = "") -> str:
     what = f"Pod {pod} is replaced" if pod else "A restart replaces the pods"
-    return f"{what}, because {_FALLBACKS[reason]}"
+    return f"{what}, because {_FALLBACKS[reason]}" + (process and f": {process[:200]}")
 
 
 def describe_ignored_request(action: str, phase: str) -> str:
@@ -163,7 +170,9 @@ _INCIDENTS: dict[str, Callable[[Cause], str]] = {
     CauseReason.TASK_COMPLETED: lambda c: f"{_task(c)} completed",
     CauseReason.TASK_FAILED: lambda c: f"the containers of {_task(c)} kept restarting",
     CauseReason.UNKNOWN: lambda c: f"pod {c.pod} could not be placed while others ran",
-    CauseReason.STALLED: lambda c: f"no pod logged anything for {c.timeout or 'too long'}",
+    CauseReason.STALLED: lambda c: (
+        f"no pod logged anything or advanced for {c.timeout or 'too long'}"
+    ),
 }
 
 _CAUSES: dict[str, Callable[[Cause], str]] = {

@@ -41,6 +41,10 @@ class Fallback(StrEnum):
     CONTAINER_ENDED = "ContainerEnded"
     SUSPECT_NODE = "SuspectNode"
     NO_ANSWER = "NoAnswer"
+    UNREACHABLE = "Unreachable"
+    FORBIDDEN = "Forbidden"
+    STALLED_AT_START = "StalledAtStart"
+    STUCK_PROCESS = "StuckProcess"
 
 
 class InPlace(Model, frozen=True):
@@ -69,3 +73,5 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """A hash of what the pod was made from, but for the job's size and attempt."""
     repeats: int = 0
     """How often it was given again, for a kubelet that may have missed it."""
+    version: int = 1
+    """The `protocol.VERSION` of the pod's supervisor. The first did not store it."""

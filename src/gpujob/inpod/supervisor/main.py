@@ -1,7 +1,7 @@
-"""The supervisor's life: run an attempt, say how it ended, and wait for the controller's word.
+"""The supervisor's life: run an attempt, say how it ended, and wait for the controller's order.
 
-Whenever that word does not come, it exits as the command did. The pod has then failed in the
-ordinary way, and is replaced.
+If no order can come, it exits as the command did. The pod has then failed in the ordinary way and
+is replaced, which costs time and changes nothing else.
 """
 
 from __future__ import annotations
@@ -24,8 +24,10 @@ from .protocol import Message
 from .stalls import StallWatch
 from .stopping import Stopper
 
-_ORDER_PATIENCE_SECONDS = 60
-_HUB_PATIENCE_SECONDS = 5
+# How long a failed pod waits for a hub that it has never reached, and for one that it has lost.
+_NO_HUB_SECONDS, _LOST_HUB_SECONDS = 5, 30
+_QUICK_EXIT_SECONDS = 0.1
+_SURVIVOR_SECONDS = 25  # Less than the 30 s after which a kubelet usually kills the supervisor.
 _MESSAGE_BYTES = 2048
 
 
@@ -44,6 +46,9 @@ class Supervisor:
         self._link = kind(key, self._changed.set, launch.hub_host, launch.hub_port)
         self._attempt = -1  # The latest that began here.
         self._code = 128 + signal.SIGTERM.value  # The command's latest.
+        self._ended: int | None = None  # When that command ended, unless it still runs.
+        self._state: Message = {"attempt": -1}
+        self._clearing: asyncio.Future[None] | None = None
         self._running: asyncio.Future[int] | None = None
         self._is_terminating = False
 
@@ -60,18 +65,34 @@ class Supervisor:
             pass
         if not self._is_terminating:
             self._link.leave()
+        elif self._clearing:  # A survivor would keep the pod from going, so it has to be reported.
+            await self._clearing
         linking.cancel()
         self._sign_off()
         return self._code
 
     def _sign_off(self) -> None:
-        """The pod may be relabelled before its end shows, so its last words name the attempt.
+        """Name the last attempt in the termination message, since the pod may get a later label.
 
-        A failure with none of its own gets the end of the log, which has that mark already.
+        A failure with no message gets the end of the log from the kubelet, which has that mark.
         """
         with suppress(OSError), self._termination_log.open("a") as file:
-            if not self._code or file.tell():
-                file.write(protocol.mark({"attempt": self._attempt, "exitCode": self._code}))
+            if not self._code or file.tell() or self._launch.is_log_private:
+                file.write(protocol.mark(self._ending))
+
+    def _sign_off_ahead(self, *, is_between_attempts: bool) -> None:
+        """Keep a mark in the termination message for as long as the pod waits for an attempt.
+
+        If the container is killed, the controller then knows that it was not in that attempt.
+        """
+        if self._attempt >= 0:
+            mark = protocol.mark({"attempt": self._attempt}) + "\n" if is_between_attempts else ""
+            with suppress(OSError):
+                self._termination_log.write_text(mark)
+
+    @property
+    def _ending(self) -> Message:
+        return {"attempt": self._attempt, "exitCode": self._code, "time": self._ended}
 
     def _on_order(self, order: Message) -> None:
         if order != self._order and order["attempt"] >= self._order["attempt"]:
@@ -108,21 +129,26 @@ class Supervisor:
             await asyncio.wait_for(wait(), seconds)
 
     async def _await_start(self) -> bool:
-        """Nothing of an earlier attempt runs here. Wait until that is so in every pod."""
-        if self._attempt >= 0 and not self._launcher.renew():
-            return False
+        """Wait until no pod has a process of an earlier attempt. False if this one is to exit."""
+        if self._clearing:
+            await self._clearing
+            is_renewed = self._launcher.renew()
+            self._sign_off_ahead(is_between_attempts=True)
+            if not is_renewed:
+                return False
         while not self._must_exit:
             order = self._order
             if order["step"] == protocol.RUN:
-                self._tell(order["attempt"])
+                self._tell(attempt=order["attempt"])
                 if not order.get("gather") or self._link.released == order["attempt"]:
+                    self._sign_off_ahead(is_between_attempts=False)
                     return True
             self._changed.clear()
             await self._changed.wait()
         return False
 
     async def _run_attempt(self) -> bool:
-        """Whether another may follow."""
+        """Run the command until it ends or is superseded, and say whether another may follow."""
         self._attempt, kills = self._order["attempt"], oom_kills()
         log(protocol.mark({"attempt": self._attempt, "started": True}))
         running = asyncio.ensure_future(self._launcher.run(*self._invocation.of(self._order)))
@@ -130,42 +156,60 @@ class Supervisor:
         self._running = running
         await self._until(lambda: running.done() or self._is_superseded)
         if not running.done():
+            self._sign_off_ahead(is_between_attempts=True)
             await self._stop(running)
-        self._code, ended = await self._stopper.outcome(await running), int(time.time())
-        await self._launcher.clear()
-        if self._is_superseded and not self._is_terminating:
-            self._code = self._code or 128 + signal.SIGTERM  # Its success no longer counts.
-            return True
-        if not self._code or self._is_terminating:
+        self._code, self._ended = await self._stopper.outcome(await running), int(time.time())
+        # The report does not wait for a process that is slow to die. Once killed it prints no more.
+        self._clearing = asyncio.ensure_future(self._clear())
+        await asyncio.wait([self._clearing], timeout=_QUICK_EXIT_SECONDS)
+        if self._is_terminating:
             return False
-        return await self._report_failure(ended, out_of_memory=oom_kills() > kills)
+        if self._is_superseded:
+            self._code = self._code or 128 + signal.SIGTERM  # Its success no longer counts.
+        elif self._code:
+            self._report_failure(out_of_memory=oom_kills() > kills)
+            await self._await_order()
+        return self._is_superseded
 
     async def _stop(self, running: asyncio.Future[int]) -> None:
+        """End a superseded command, after the time to save that the order allows."""
         if grace := self._order.get("grace", 0):
             both: list[asyncio.Future[Any]] = [running, self._stopper.stop(running)]
             await asyncio.wait(both, timeout=grace)
         if not running.done():
             self._launcher.signal(signal.SIGKILL)
-        await self._launcher.clear()
+        await self._clear()
 
-    async def _report_failure(self, ended: int, *, out_of_memory: bool) -> bool:
-        ending: Message = {"attempt": self._attempt, "exitCode": self._code, "time": ended}
+    async def _clear(self) -> None:
+        """End all of the attempt's processes, and report one that takes too long over it."""
+        while survivors := await self._launcher.clear(_SURVIVOR_SECONDS):
+            survivor = {"uid": self._uid, "process": survivors[0]}
+            self._tell(**{**self._state, "survivor": survivor})
+
+    def _report_failure(self, *, out_of_memory: bool) -> None:
+        ending = self._ending
         with suppress(OSError):
             if words := self._termination_log.read_bytes()[-_MESSAGE_BYTES:]:
                 ending["message"] = words.decode(errors="replace")
         log(protocol.mark(ending))
         reason = "OOMKilled" if out_of_memory else "Error"
-        failure = {"uid": self._uid, "exitCode": self._code, "time": ended, "reason": reason}
-        self._tell(self._attempt, failure=failure)
+        failure = {"uid": self._uid, "exitCode": self._code, "time": self._ended, "reason": reason}
+        self._tell(attempt=self._attempt, failure=failure)
+
+    async def _await_order(self) -> None:
+        """Wait for the controller's answer to a failure, for as long as the hub can pass it on."""
+        link = self._link
 
         def is_settled() -> bool:
-            return self._is_superseded or self._must_exit or self._link.hub_has_left
+            return self._is_superseded or self._must_exit or link.is_unheard
 
-        await self._until(lambda: is_settled() or self._link.was_connected, _HUB_PATIENCE_SECONDS)
-        if self._link.was_connected:
-            await self._until(is_settled, _ORDER_PATIENCE_SECONDS)
-        return self._is_superseded
+        while not is_settled():
+            patience = _LOST_HUB_SECONDS if link.was_connected else _NO_HUB_SECONDS
+            await self._until(lambda: is_settled() or link.is_connected, patience)
+            if not link.is_connected:
+                return
+            await self._until(lambda: is_settled() or not link.is_connected)
 
-    def _tell(self, attempt: int, **more: object) -> None:
-        place = {"task": self._launch.task, "index": self._launch.pod_index}
-        self._link.tell({"attempt": attempt, **place, **more})
+    def _tell(self, **state: object) -> None:
+        self._state = {**state, "task": self._launch.task, "index": self._launch.pod_index}
+        self._link.tell(self._state)

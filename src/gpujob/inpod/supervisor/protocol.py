@@ -1,8 +1,18 @@
 """What the controller and the supervisors say to each other. Both sides import this.
 
 The controller gives *orders*, in an annotation that the pod reads as a file. A supervisor holds no
-credentials, and answers in its log: *marks* say where its attempts begin and end. One supervisor,
-the *hub*, hears from all the others and logs signed *reports*, so one log tells of the whole job.
+credentials. It writes *marks* into its log, before and after each attempt's command, and into its
+termination message.
+
+Everything else is a line of JSON on a connection to the *hub*, which is the first pod's supervisor,
+signed with the job's key. Every message has an `attempt`.
+
+- A supervisor sends its *state*: the attempt that it is ready for or runs, its `task` and `index`,
+  and any `failure` of its command or `survivor` of SIGKILL.
+- The hub sends it the latest attempt that may begin, and whether failures go `unheard`.
+- The controller sends a numbered `question`, to catch up and to show that it is there.
+- The hub sends it *reports*, when asked and when it has news: that same attempt, how many pods have
+  `joined`, the `failures` and `survivors` not yet sent, and the question that they `answer`.
 """
 
 from __future__ import annotations
@@ -19,6 +29,7 @@ VERSION = 2
 new pod's supervisor. The next restart of each job then replaces its pods."""
 KEY_FILE = "key"
 HUB_PORT = 23455
+LONGEST_LINE = 16 * 1024
 
 PYTHON = re.compile(r"python[\d.]*")
 
@@ -41,19 +52,20 @@ def mark(message: Message) -> str:
 
 
 def signed(message: Message, key: bytes) -> str:
-    """Anyone may reach a port, or get a job to log a line. Only the job has its key."""
+    """The message with its signature. Anyone may reach a port, but only the job has its key."""
     text = mark(message)
     return f"{text} {_signature(text, key)}"
 
 
 def verified(line: str, key: bytes) -> Message | None:
+    """The message that ends a line, if this key has signed it."""
     text, _, signature = line[max(0, line.rfind(_OPENING)) :].rstrip().rpartition(" ")
     is_genuine = signature.isascii() and hmac.compare_digest(signature, _signature(text, key))
     return split(text)[1] if is_genuine else None
 
 
 def split(line: str) -> tuple[str, Message | None]:
-    """The command's part of a line, such as an unfinished progress bar, and the supervisor's."""
+    """Divide a line into the command's part, such as an unfinished progress bar, and a mark."""
     start = line.rfind(_OPENING)
     if start < 0:
         return line, None

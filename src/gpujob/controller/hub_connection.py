@@ -1,0 +1,276 @@
+"""The controller's connection to one job's hub: a port-forward through the API server.
+
+That route carries nothing that a user prints, passes NetworkPolicies, and adds nothing to a pod.
+The hub reports its whole state on each new connection, so losing one loses nothing.
+"""
+
+import asyncio
+import base64
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from time import monotonic
+
+import msgspec
+
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.recovery import Fallback
+from gpujob.controller.clock import Clock
+from gpujob.inpod.supervisor import protocol
+from gpujob.kube import SECRETS, Client, Forbidden, KubeError, Unreachable
+from gpujob.kube.portforward import Port, open_port
+from gpujob.runtime.backoff import Backoff
+
+logger = logging.getLogger(__name__)
+
+_QUESTION_EVERY_SECONDS = 15  # Load balancers drop a connection that is quiet for a minute.
+_ANSWER_SECONDS = 10
+_PASS_WAITS_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 4
+_LONGEST_GAP_SECONDS = 30  # More than the first two together.
+_MOST_ENTRIES = 100_000  # As many as a job can have pods.
+_LOOK_BACK_LINES = 100
+_LOG_SILENCE_SECONDS = 50
+
+
+class Failure(msgspec.Struct, rename="camel"):
+    """How a pod's command failed."""
+
+    uid: str
+    exit_code: int
+    time: int
+    reason: str
+
+
+class _Survivor(msgspec.Struct):
+    uid: str
+    process: str
+
+
+class _Report(msgspec.Struct):
+    attempt: int
+    joined: int | None = None
+    failures: tuple[Failure, ...] = ()
+    survivors: tuple[_Survivor, ...] = ()
+    answer: int = 0
+
+
+@dataclass
+class Reports:
+    """What a job's hubs have reported so far. It outlasts any one hub and its connection."""
+
+    begun: int = -1
+    """The latest attempt whose ranks were let begin."""
+    failures: dict[str, Failure] = field(default_factory=dict)
+    """In that attempt, by pod UID, in the order in which the hub heard of them."""
+    survivors: dict[str, str] = field(default_factory=dict)
+    """By pod UID, a process that SIGKILL has not ended."""
+
+    def add(self, report: _Report) -> bool:
+        """Returns whether the report held anything new."""
+        before = self.begun, len(self.failures), len(self.survivors)
+        if report.attempt > self.begun:
+            # No attempt begins while a process of an earlier one is left.
+            self.begun, self.failures, self.survivors = report.attempt, {}, {}
+        if len(self.failures) + len(self.survivors) < _MOST_ENTRIES:
+            if report.attempt == self.begun:
+                self.failures |= {failure.uid: failure for failure in report.failures}
+            self.survivors |= {survivor.uid: survivor.process for survivor in report.survivors}
+        return before != (self.begun, len(self.failures), len(self.survivors))
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a job's hub is."""
+
+    pod: Pod
+    container: str
+    key_secret: str
+    pod_count: int
+
+
+class _WrongKey(Exception):
+    """Whoever answers on the hub's port is not this job's hub."""
+
+
+class HubConnection:
+    """Stays in touch with one hub pod until cancelled, and adds what it hears to `reports`."""
+
+    def __init__(
+        self, client: Client, clock: Clock, hub: Address, reports: Reports, wake: Callable[[], None]
+    ) -> None:
+        self.hub = hub
+        self.joined: int | None = None
+        """How many pods have reached the hub. 0 if its node answers and the hub never has."""
+        self.obstacle: Fallback | None = None
+        """Why trying again is unlikely to help."""
+        self._client = client
+        self._clock = clock
+        self._reports = reports
+        self._wake = wake
+        self._key = b""
+        self._since, self._last_sign = clock(), monotonic()
+        # Questions are numbered, and so is each try to connect.
+        self._asked = self._answered = self._failed = 0
+        self._ask_now, self._has_moved = asyncio.Event(), asyncio.Event()
+        self._no_waiting_until = 0.0
+        self._is_logged = hub.pod.order is not None and hub.pod.order.version == 1
+        self.task = asyncio.create_task(self._keep_trying())
+
+    @property
+    def listening_since(self) -> datetime:
+        """Since when the controller has been listening or trying, with no pause and no outage."""
+        has_gap = monotonic() - self._last_sign > _LONGEST_GAP_SECONDS
+        return self._clock() if has_gap else self._since
+
+    async def catch_up(self) -> bool:
+        """Ask the hub, and say whether it answered. `reports` is then newer than this call.
+
+        A pass waits only briefly, and not at all for a hub that has just kept one waiting.
+        """
+        started, question = monotonic(), self._asked + 1
+        if self._is_logged or started < self._no_waiting_until:
+            return False
+        self._ask_now.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PASS_WAITS_SECONDS):
+                while max(self._answered, self._failed) < question:
+                    self._has_moved.clear()
+                    await self._has_moved.wait()
+        waited = monotonic() - started
+        # A much longer wait was the controller's own pause, and no fault of the hub's.
+        if self._answered < question and waited < 2 * _PASS_WAITS_SECONDS:
+            self._no_waiting_until = monotonic() + max(1, 3 * waited)
+        return self._answered >= question
+
+    async def _keep_trying(self) -> None:
+        backoff = Backoff()
+        while True:
+            self._ask_now.clear()
+            self._asked += 1
+            opened = monotonic()
+            try:
+                await (self._follow_log() if self._is_logged else self._converse())
+            except (KubeError, KeyError, TimeoutError, _WrongKey) as error:
+                logger.debug("Cannot hear the supervisor of pod %s: %r", self.hub.pod.name, error)
+                if not isinstance(error, Unreachable):
+                    self._note_sign_of_life()
+            self._failed = self._asked
+            self._has_moved.set()
+            if monotonic() - opened > _QUESTION_EVERY_SECONDS:  # Proxies end long connections.
+                backoff = Backoff()
+            # Where only an operator or another job's end can help, there is no hurry.
+            longest = _QUESTION_EVERY_SECONDS if self.obstacle else _LONGEST_RETRY_SECONDS
+            await self._rest(min(backoff.next_delay(), longest))
+
+    async def _rest(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ask_now.wait(), seconds)
+
+    async def _converse(self) -> None:
+        pod = self.hub.pod
+        async with asyncio.timeout(_ANSWER_SECONDS) as silence:
+            key = await self._read_key()
+            try:
+                async with open_port(
+                    self._client, pod.name, protocol.HUB_PORT, namespace=pod.namespace
+                ) as port:
+                    await self._listen(port, key, silence)
+            except Forbidden:
+                self._update(self.joined, Fallback.FORBIDDEN)
+                raise
+            except _WrongKey:
+                self._update(0, Fallback.UNREACHABLE)
+                raise
+
+    async def _listen(self, port: Port, key: bytes, silence: asyncio.Timeout) -> None:
+        asking = asyncio.create_task(self._keep_asking(port, key))
+        try:
+            async with aclosing(_lines(port.receive())) as lines:
+                async for line in lines:
+                    if not self._hear(line, key):
+                        raise _WrongKey
+                    patience = _QUESTION_EVERY_SECONDS + _ANSWER_SECONDS
+                    if not silence.expired():
+                        silence.reschedule(asyncio.get_running_loop().time() + patience)
+        finally:
+            asking.cancel()
+            if self.joined is None:  # The node was reached, and the hub was not.
+                self._update(0, None)
+
+    async def _keep_asking(self, port: Port, key: bytes) -> None:
+        while True:
+            self._ask_now.clear()
+            self._asked += 1
+            question = protocol.signed({"attempt": -1, "question": self._asked}, key)
+            await port.send(f"{question}\n".encode())
+            await self._rest(_QUESTION_EVERY_SECONDS)
+
+    async def _follow_log(self) -> None:
+        """Read the reports of a hub of protocol version 1, which prints and repeats them.
+
+        A quiet stream is opened again, since a load balancer may have dropped it.
+        """
+        key, pod = await self._read_key(), self.hub.pod
+        chunks = self._client.logs(
+            pod.name,
+            namespace=pod.namespace,
+            container=self.hub.container,
+            follow=True,
+            tail_lines=_LOOK_BACK_LINES,
+        )
+        async with asyncio.timeout(_LOG_SILENCE_SECONDS), aclosing(_lines(chunks)) as lines:
+            async for line in lines:
+                if b'"failures":[' in line:
+                    self._hear(line, key)
+
+    async def _read_key(self) -> bytes:
+        if not self._key:
+            name, namespace = self.hub.key_secret, self.hub.pod.namespace
+            secret = await self._client.get(SECRETS, name, namespace=namespace)
+            self._key = base64.b64decode(secret["data"][protocol.KEY_FILE])
+        return self._key
+
+    def _hear(self, line: bytes, key: bytes) -> bool:
+        """Take in one line, and say whether it was a message with the job's signature."""
+        try:
+            report = msgspec.convert(protocol.verified(line.decode(errors="replace"), key), _Report)
+        except msgspec.ValidationError:
+            return False
+        self._note_sign_of_life()
+        if self._reports.add(report):
+            self._wake()
+        if report.joined is not None:
+            self._update(report.joined, None)
+        if report.answer:
+            self._answered, self._no_waiting_until = report.answer, 0
+            self._has_moved.set()
+        return True
+
+    def _update(self, joined: int | None, obstacle: Fallback | None) -> None:
+        """A pass is worth it only for the first count, the full one, or another obstacle."""
+
+        def gist() -> object:
+            is_full = (self.joined or 0) >= self.hub.pod_count
+            return self.joined is None, is_full, self.obstacle
+
+        before = gist()
+        self.joined, self.obstacle = joined, obstacle
+        if gist() != before:
+            self._wake()
+
+    def _note_sign_of_life(self) -> None:
+        self._since, self._last_sign = self.listening_since, monotonic()
+
+
+async def _lines(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    """Split a stream into lines. Of one too long for a message, only the end is kept."""
+    unfinished = b""
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            *lines, rest = (unfinished + chunk).split(b"\n")
+            unfinished = rest[-protocol.LONGEST_LINE :]
+            for line in lines:
+                yield line
