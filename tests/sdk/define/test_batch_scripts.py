@@ -47,6 +47,8 @@ def test_it_is_found_in_the_folder_that_is_sent(folder):
     root = folder({"sub/job.sh": "#SBATCH -N 2"})
     with pytest.raises(gpujob.InvalidJob, match="--replicas 2"):
         gpujob.job(["sh", "job.sh"], code=root, workdir="sub")
+    with pytest.warns(UserWarning, match="have no effect: -N 2"):
+        gpujob.job(like=gpujob.job(["sh", "sub/job.sh"]), code=root)
 
 
 @pytest.mark.parametrize("replicas", [1, 2])

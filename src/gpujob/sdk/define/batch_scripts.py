@@ -31,7 +31,7 @@ _TASK_ID = "SLURM_ARRAY_TASK_ID"
 
 
 def check(
-    job: GpuJob, command: Sequence[str], code: str | os.PathLike[str] | None, given: Collection[str]
+    job: GpuJob, code: str | os.PathLike[str] | None, given: Collection[str]
 ) -> list[Mistake]:
     """Warn of the directives in the command's script, if that is a file on this machine.
 
@@ -39,7 +39,7 @@ def check(
     with sbatch, a flag overrides the script.
     """
     folder = Path(code or ".", job.spec.working_dir or ".")
-    for script in _scripts(command):
+    for script in _scripts(job.spec.command):
         if not (found := _directives(folder / script)):
             continue
         mark, text = f"#{found[0][0]}", " ".join(flags for _, flags in found)

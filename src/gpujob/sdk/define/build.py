@@ -68,9 +68,10 @@ def build_job(
         built, _, remarks = load_document(draft.document)
     except InvalidJob as invalid:
         raise InvalidJob(*(_as_argument(mistake, spec) for mistake in invalid.mistakes)) from None
-    if command and not callable(command):
-        sized = {name for name in ("replicas", "gpus") if arguments[name] is not None}
-        remarks += batch_scripts.check(built, command, arguments["code"], sized)
+    if command or arguments["code"]:
+        # An inherited command comes with the size that was chosen for it.
+        sized = [n for n in ("replicas", "gpus") if not command or arguments[n] is not None]
+        remarks += batch_scripts.check(built, arguments["code"], sized)
     if like and sweeps.loses_parameters(like, built):
         built = sweeps.outside_its_sweep(built)
     warn_once(built, remarks)
@@ -121,7 +122,7 @@ def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Ob
     if not inherits and values["image"] is None:
         jobs = (job for job in values["after"] or () if isinstance(job, GpuJob))
         values["image"] = next((job.spec.image for job in jobs), None)
-    if env_files := [*map(os.fspath, _each(values["env_file"] or ()))]:
+    if env_files := [*map(os.path.expanduser, _each(values["env_file"] or ()))]:
         values["env_file"] = _variables_from(env_files, arguments)
     if values["code"]:
         values["code"] = staging.stage_code(values["code"], keep_home=env_files)
