@@ -17,7 +17,7 @@ _NEARLY_A_RANGE = re.compile(
 )
 # How other tools write several values: 0-9, 0:10:2, `1 2 3`, range(10) and {a,b}.
 _SEVERAL = re.compile(
-    rf"\d+-\d+(?::\d+)?|{_NUMBER}(?:[\s;:|，]+{_NUMBER})+|\{{[^:=]*,[^:=]*\}}"  # noqa: RUF001
+    rf"\d+-\d+(?::\d+)?|{_NUMBER}(?:[\s;:|，]+{_NUMBER})+|\{{[^:=,]*,[^:=]*\}}"  # noqa: RUF001
     r"|(?:\w+\.)?(?:a?range|choice|interval|linspace|logspace|uniform)\(.*\)"
 )
 

@@ -159,4 +159,4 @@ def _joined(old: list[Object], new: list[Object], key: str) -> list[Object]:
     if not key or not all(isinstance(entry, dict) for entry in new):
         return [*old, *(entry for entry in new if entry not in old)]
     # In the old order, since a variable can refer to those before it.
-    return list({entry.get(key): entry for entry in (*old, *new)}.values())
+    return list({str(entry.get(key)): entry for entry in (*old, *new)}.values())
