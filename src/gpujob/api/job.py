@@ -108,20 +108,6 @@ class Job:
         return self.replicas > 1
 
     @cached_property
-    def gang_size(self) -> int:
-        """How many pods must be placed together, before any has finished: see `Quorum`."""
-        if not self.is_gang:
-            return 1
-        gang = self.spec.scheduling.gang if self.spec.scheduling else None
-        if gang and gang.min_count:
-            return gang.min_count
-        first = [task for task in self.tasks.values() if not dependencies(task)]
-        if not self.spec.min_available and any(task.scheduling for task in self.spec.tasks):
-            return max(1, sum(task.gang_minimum for task in first))
-        # Pods that wait for the gang cannot be in it.
-        return max(1, min(self.min_available, sum(task.replicas for task in first)))
-
-    @cached_property
     def revision(self) -> str:
         """Changes with the edits that start a new run."""
         spec = self.spec

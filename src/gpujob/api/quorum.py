@@ -14,6 +14,8 @@ from gpujob.api.units import format_quantity
 
 @dataclass(frozen=True)
 class Quorum:
+    """The size of a job's gang, and what each task must give to it."""
+
     size: int
     minimums: dict[str, int]
     """Of the tasks that start with the gang."""
@@ -36,7 +38,7 @@ class Quorum:
             for name, task in job.tasks.items()
             if not dependencies(task)
         }
-        size = job.gang_size
+        size = _full_size(job)
         if has_finished_pods(status):
             size = max(1, min(size, sum(unfinished.values())))
         return cls(size, minimums if job.is_gang else {}, unfinished)
@@ -57,6 +59,20 @@ class Quorum:
             room = self.size - sum(counts.values())
             counts[task] = min(self.unfinished[task], counts.get(task, 0) + room)
         return {task: count for task, count in counts.items() if count}
+
+
+def _full_size(job: Job) -> int:
+    """How many pods must be placed together, before any has finished."""
+    if not job.is_gang:
+        return 1
+    gang = job.spec.scheduling.gang if job.spec.scheduling else None
+    if gang and gang.min_count:
+        return gang.min_count
+    first = [task for task in job.tasks.values() if not dependencies(task)]
+    if not job.spec.min_available and any(task.scheduling for task in job.spec.tasks):
+        return max(1, sum(task.gang_minimum for task in first))
+    # Pods that wait for the gang cannot be in it.
+    return max(1, min(job.min_available, sum(task.replicas for task in first)))
 
 
 def has_finished_pods(status: Status | None) -> bool:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from gpujob.api.pods.record import Pod
+from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.messages import describe_give_back, describe_waiting
 from gpujob.api.types.policies import Action
@@ -24,8 +25,8 @@ def apply_obstacle(draft: StatusDraft) -> None:
         detail = describe_waiting(obstacle.waiting)
         draft.stop(Phase.FAILED, Cause(CauseReason.INVALID_SPEC, detail=detail))
     elif obstacle.kind == "refusal" and draft.job.is_gang and is_blocked(draft):
-        whole = sum(len(task_state.created) for task_state in task_states) >= draft.job.gang_size
-        if not whole and not draft.status.running_time:
+        created = sum(len(task_state.created) for task_state in task_states)
+        if created < Quorum.of(draft.job).size and not draft.status.running_time:
             for task_state in task_states:
                 draft.replace_pods(task_state, task_state.open)
         for task_state in task_states:

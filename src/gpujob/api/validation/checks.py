@@ -11,6 +11,7 @@ from gpujob.api.job import Job, dependencies
 from gpujob.api.model import DNS_LABEL, Mistake, Object
 from gpujob.api.names import GPU, MAX_NAME_LENGTH
 from gpujob.api.pods.requests import requests_of
+from gpujob.api.quorum import Quorum
 from gpujob.api.types.spec import Spec, TaskSpec
 from gpujob.api.units import parse_quantity
 from gpujob.api.validation.core_types import core_schema
@@ -46,7 +47,7 @@ def _dependency_cycle(job: Job) -> Iterator[Mistake]:
 
 def _unreachable_gang(job: Job) -> Iterator[Mistake]:
     first = sum(task.replicas for task in job.tasks.values() if not dependencies(task))
-    if job.gang_size > first > 0:
+    if Quorum.of(job).size > first > 0:
         path = ("spec", "scheduling", "schedulingPolicy", "gang", "minCount")
         yield Mistake(path, f"must be at most {first}: the other pods wait for those in dependsOn")
 
