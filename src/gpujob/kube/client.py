@@ -134,6 +134,10 @@ class Client:
         cursor = None
         while True:
             request = Request("GET", path, {**query, "limit": page_size, "continue": cursor})
+            if into is wire.ObjectMetadata:
+                request = replace(
+                    request, accept=METADATA_ONLY.replace("Metadata;", "MetadataList;")
+                )
             page = await self._call(request, wire.page_of(into))
             yield Listing(page.items or [], page.metadata.resource_version)
             if not (cursor := page.metadata.cursor):
@@ -218,9 +222,10 @@ class Client:
         subresource: str | None = None,
         field_manager: str | None = None,
         into: type[T] = _DICT,
+        dry_run: bool = False,
     ) -> T:
         path = self._path(resource, namespace, name, subresource)
-        query = {"fieldManager": field_manager}
+        query = {"fieldManager": field_manager, "dryRun": "All" if dry_run else None}
         request = Request("PATCH", path, query, msgspec.json.encode(body), _PATCH_TYPES[strategy])
         return await self._call(request, into)
 

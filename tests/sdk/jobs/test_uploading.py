@@ -3,11 +3,17 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import aclosing
+from pathlib import Path
 
 import pytest
+import yaml
 
 import gpujob
-from gpujob.kube import SECRETS
+from gpujob.kube import SECRETS, Forbidden
+from gpujob.sdk.define.code.staging import Staged
+from gpujob.sdk.jobs.reading import GPUJOBS
+from gpujob.sdk.jobs.upload_secrets import SECRET_TYPE, uploads_of
 from tests.support.commands import eventually
 
 
@@ -24,12 +30,12 @@ def job(folder):
 
 
 async def owners(sdk):
-    """By what each Secret is: `anchor`, or a part's number."""
+    """By what each Secret is: `root`, or a part's number."""
     found = (await sdk.kube.list(SECRETS, namespace=sdk.namespace)).items
     assert all(secret["immutable"] for secret in found)
-    uids = {secret["metadata"]["uid"]: "anchor" for secret in found}
+    uids = {secret["metadata"]["uid"]: "root" for secret in found}
     return {
-        (secret["metadata"]["name"].split("-")[3:] or ["anchor"])[0]: {
+        (secret["metadata"]["name"].split("-")[3:] or ["root"])[0]: {
             uids.get(owner["uid"], owner["uid"]) for owner in secret["metadata"]["ownerReferences"]
         }
         for secret in found
@@ -37,15 +43,15 @@ async def owners(sdk):
 
 
 def whole(*jobs):
-    return {"anchor": {job.uid for job in jobs}, "0": {"anchor"}, "1": {"anchor"}}
+    return {"root": {job.uid for job in jobs}, "0": {"root"}, "1": {"root"}}
 
 
 async def test_the_same_content_is_sent_once(sdk, job):
     requests = Counter()
     sdk.kube.observe(lambda sent: requests.update([(sent.verb, sent.resource)]))
-    jobs = await sdk.submit_all(gpujob.sweep(job, {"n": range(12)}))
+    jobs = await sdk.submit_all(gpujob.sweep(job, {"n": range(40)}))
     jobs.append(await sdk.submit(job))
-    assert (requests["create", "secrets"], requests["patch", "secrets"]) == (3, 2)
+    assert (requests["create", "secrets"], requests["patch", "secrets"]) == (3, 21)
     assert await owners(sdk) == whole(*jobs)
 
 
@@ -73,8 +79,9 @@ async def test_a_collection_that_has_begun_cannot_take_a_new_jobs_code(
         if collected == "before the job joins":
             await sdk.delete(first)
             await collect()
-        await patch(*words, **options)
+        patched = await patch(*words, **options)
         await sdk.delete(first)
+        return patched
 
     monkeypatch.setattr(sdk.kube, "patch", overtaken)
     second = await sdk.submit(job)
@@ -113,3 +120,152 @@ async def test_a_quota_on_secrets_is_named_and_no_job_is_left(sdk, user, job):
     with pytest.raises(gpujob.JobError, match="exceeded quota: few"):
         await sdk.submit(job)
     assert await sdk.list() == []
+
+
+async def test_a_quota_that_the_dry_runs_miss_leaves_none_of_the_jobs(sdk, user, job):
+    user.kubectl("create", "quota", "few", "--hard=secrets=4")
+    user.kubectl("wait", "quota/few", "--for=jsonpath={.status.used.secrets}=0")
+    jobs = [gpujob.job(like=job, secret_env={"A": value}) for value in "ab"]
+    with pytest.raises(gpujob.JobError, match="quota"), pytest.warns(match="deleted .* again"):
+        await sdk.submit_all(jobs)
+    assert await sdk.list() == []
+
+
+async def test_a_job_whose_creation_is_interrupted_is_not_left_without_its_code(
+    sdk, job, monkeypatch
+):
+    create = sdk.kube.create
+
+    async def interrupted(*words, **options):
+        created = await create(*words, **options)
+        submitting.cancel()
+        await asyncio.sleep(0)
+        return created
+
+    monkeypatch.setattr(sdk.kube, "create", interrupted)
+    submitting = asyncio.create_task(sdk.submit(job))
+    with pytest.raises(asyncio.CancelledError):
+        await submitting
+    assert await sdk.list() == []
+
+
+@pytest.fixture
+def version(folder):
+    """A job with code and a token of its own for each number."""
+
+    def define(number, name="j", command=("true",), **more):
+        root = folder({"a": str(number)})
+        return gpujob.job(command, name=name, code=root, secret_env={"T": str(number)}, **more)
+
+    return define
+
+
+async def finished(sdk, *jobs):
+    return await sdk.wait(await sdk.submit_all(jobs, replace=True))
+
+
+def assert_stored_is_what_is_used(user, *jobs):
+    uploads = [upload for job in jobs for upload in uploads_of(job, Staged())]
+    used = {f"secret/{name}" for upload in uploads for name in (upload.name, *upload.parts)}
+    listing = "get", "secrets", "-o=name", f"--field-selector=type={SECRET_TYPE}"
+    eventually(lambda: set(user.kubectl(*listing).stdout.split()) == used)
+
+
+async def test_replacing_keeps_only_what_a_job_uses(sdk, user, version, monkeypatch):
+    [first] = await finished(sdk, version(0))
+    sibling = await sdk.rerun(first, name="sibling")
+    [second] = await finished(sdk, version(1))
+    # A copy that owns nothing, as one that kubectl made.
+    copy = {"apiVersion": second.api_version, "kind": second.kind, "metadata": {"name": "copy"}}
+    await sdk.kube.create(GPUJOBS, copy | {"spec": second.spec})
+    await finished(sdk, version(2))
+    listing = sdk.kube.list
+
+    async def without_the_right_to_list_secrets(kind, **options):
+        if kind is SECRETS:
+            raise Forbidden("no", 403, "Forbidden")
+        return await listing(kind, **options)
+
+    monkeypatch.setattr(sdk.kube, "list", without_the_right_to_list_secrets)
+    last = await sdk.submit(version(3), replace=True)
+    assert_stored_is_what_is_used(user, sibling, second, last)
+    await sdk.delete(sibling)
+    await sdk.delete("copy")
+    assert_stored_is_what_is_used(user, last)
+
+
+async def test_replacing_clears_what_an_edit_by_kubectl_left(sdk, user, version):
+    await finished(sdk, version(0))
+    user.kubectl("patch", "gj/j", "--type=merge", '-p={"spec":{"run":1,"code":null,"env":null}}')
+    await sdk.wait("j")
+    assert_stored_is_what_is_used(user, await sdk.submit(version(1), replace=True))
+
+
+async def test_an_update_leaves_the_old_code_to_the_pods_that_still_run(sdk, user, version):
+    slow_to_stop = ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
+    old = await sdk.submit(version(0, command=slow_to_stop))
+    async with aclosing(sdk.logs(old, follow=True)) as lines:
+        await anext(lines)
+    spec = version(1).spec
+    with pytest.warns(match="restarts its 1 running pod"):
+        new = await sdk.update(old, lambda s: s.update(run=1, code=spec.code, env=spec.env))
+    root = await sdk.kube.get(SECRETS, old.spec.code.secret)
+    assert [owner["kind"] for owner in root["metadata"]["ownerReferences"]] == ["Pod"]
+    assert_stored_is_what_is_used(user, old, new)
+    user.kubectl("delete", "pod/j", "--grace-period=1", "--wait=false")
+    assert_stored_is_what_is_used(user, new)
+    await sdk.update(new, lambda s: s.update(suspend=True))
+    user.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+
+
+async def test_jobs_are_replaced_all_or_none(sdk, user, version):
+    olds = await finished(sdk, version(0, "a"), version(0, "b"))
+    with pytest.raises(gpujob.ActionRefused, match="cannot replace b"):
+        await sdk.submit_all([version(1, "a"), version(1, "b", volume="v:/v")], replace=True)
+    with pytest.raises(gpujob.JobError, match="two of the jobs are named a"):
+        await sdk.submit_all([version(1, "a"), version(2, "a")], replace=True)
+    count = len((await sdk.kube.list(SECRETS, namespace=sdk.namespace)).items)
+    user.kubectl("create", "quota", "few", f"--hard=secrets={count + 4}")
+    user.kubectl("wait", "quota/few", "--for=jsonpath={.status.used.secrets}")
+    with pytest.raises(gpujob.JobError, match="exceeded quota: few"):
+        await sdk.submit_all([version(1, "a"), version(2, "b")], replace=True)
+    assert [job.spec for job in await sdk.list()] == [job.spec for job in olds]
+    assert_stored_is_what_is_used(user, *olds)
+    rehearsed = await sdk.submit(version(1, "a"), replace=True, dry_run=True)
+    assert (rehearsed.spec.run, (await sdk.get("a")).spec.run) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("verb", "resource", "run"), [("create", "secrets", 0), ("patch", "gpujobs", 1)]
+)
+async def test_an_interrupted_replacement_keeps_the_old_run_or_the_new(
+    sdk, user, version, verb, resource, run
+):
+    await finished(sdk, version(0))
+    seen = Counter()
+
+    def interrupt(sent):
+        seen[sent.verb, sent.resource] += 1
+        if (sent.verb, sent.resource, seen[verb, resource]) == (verb, resource, 2):
+            replacing.cancel()
+
+    sdk.kube.observe(interrupt)
+    replacing = asyncio.create_task(sdk.submit(version(1), replace=True))
+    with pytest.raises(asyncio.CancelledError):
+        await replacing
+    job = await sdk.get("j")
+    assert job.spec.run == run
+    assert_stored_is_what_is_used(user, job)
+
+
+async def test_a_function_runs_from_its_secret_and_a_released_one_from_its_job(sdk):
+    def work(size):
+        return size, "a-token"
+
+    new = await sdk.submit(gpujob.job(work, args={"size": (1, 2)}))
+    released = yaml.safe_load((Path(__file__).parent / "released_function.yaml").read_text())
+    old = await sdk.submit(released)
+    swept = await sdk.submit_all(gpujob.sweep(gpujob.job(like=old), {"lr": [0.5]}))
+    jobs = new, await sdk.rerun(new), old, await sdk.rerun(old), *swept
+    results = [await sdk.result(job) for job in jobs]
+    assert results == [((1, 2), "a-token")] * 2 + [["{lr}", 3]] * 2 + [[0.5, 3]]

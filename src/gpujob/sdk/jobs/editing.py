@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 
 import msgspec
 
@@ -11,8 +12,11 @@ from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Conflict, NotFound, Unreachable
 from gpujob.runtime.backoff import Backoff
+from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.jobs.actions import RequestPending
 from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, read_document
+from gpujob.sdk.jobs.upload_secrets import upload_names
+from gpujob.sdk.jobs.uploading import Uploader, to_the_end
 
 FIELD_MANAGER = "gpujob"
 
@@ -29,44 +33,74 @@ Guard = Callable[[GpuJob, GpuJob], Awaitable[None]]
 async def edit_spec(
     client: Client, target: Target, edit: Edit, *, repeatable: bool, check: Guard | None = None
 ) -> Object:
-    """Patch the version that `edit` saw, and start again if there is a newer one.
+    """Change a job's spec, and with it the Secrets that hold its code and variables.
 
-    After a lost reply the patch may have been stored, so only a `repeatable` edit is sent again.
+    After a lost reply the change may have been stored, so only a `repeatable` edit is sent again.
     """
-    tries = {kind: n for kind, n in _TRIES.items() if repeatable or kind is not Unreachable}
-    backoff = Backoff()
-    while True:
-        document = await read_document(client, target)
-        target = Target(target.namespace, target.name, document["metadata"]["uid"])
-        try:
-            spec = deepcopy(document["spec"])
-            edit(as_job(document), spec)
-            if spec == document["spec"]:
-                return document
-            if check:
-                with suppress(msgspec.ValidationError):  # The API server says what is wrong.
-                    changed = msgspec.convert(document | {"spec": spec}, GpuJob)
-                    await check(as_job(document), changed)
+    async with Uploader(client, Staged()) as uploader:
+        return await Editor(client, uploader, repeatable, check).apply(target, edit)
+
+
+@dataclass(frozen=True)
+class Editor:
+    client: Client
+    uploader: Uploader | None
+    """With none, it is a dry run."""
+    repeatable: bool = False
+    check: Guard | None = None
+
+    async def apply(self, target: Target, edit: Edit, metadata: Object | None = None) -> Object:
+        """Patch the version that `edit` saw, and start again if there is a newer one.
+
+        `metadata` is a merge patch that goes into the same write.
+        """
+        tries = {k: n for k, n in _TRIES.items() if self.repeatable or k is not Unreachable}
+        backoff, check = Backoff(), self.check
+        while True:
+            document = await read_document(self.client, target)
+            target = Target(target.namespace, target.name, document["metadata"]["uid"])
+            try:
+                old, spec = as_job(document), deepcopy(document["spec"])
+                edit(old, spec)
+                if spec == document["spec"]:
+                    return document
+                if new := _as_valid_job(document | {"spec": spec}):
+                    if check:
+                        await check(old, new)
+                    if self.uploader:
+                        await self.uploader.prepare([(old, new)], Staged.of(spec))
                 check = None  # It is slow, and a busy job would conflict with it every time.
-            return await _patch(client, target, document, spec)
-        except (Conflict, RequestPending, Unreachable) as error:
-            tries[type(error)] = tries.get(type(error), 0) - 1
-            if tries[type(error)] <= 0:
-                raise
-        await asyncio.sleep(min(backoff.next_delay(), _LONGEST_PAUSE_SECONDS))
+                version = {"resourceVersion": old.resource_version}
+                changes = _difference(document["spec"], spec)
+                patch = {"metadata": (metadata or {}) | version, "spec": changes}
+                return await to_the_end(self._patch(target, patch))
+            except (Conflict, RequestPending, Unreachable) as error:
+                tries[type(error)] = tries.get(type(error), 0) - 1
+                if tries[type(error)] <= 0:
+                    raise
+            await asyncio.sleep(min(backoff.next_delay(), _LONGEST_PAUSE_SECONDS))
+
+    async def _patch(self, target: Target, patch: Object) -> Object:
+        try:
+            return await self.client.patch(
+                GPUJOBS,
+                target.name,
+                patch,
+                namespace=target.namespace,
+                field_manager=FIELD_MANAGER,
+                dry_run=not self.uploader,
+            )
+        except NotFound:
+            raise target.missing() from None
 
 
-async def _patch(client: Client, target: Target, document: Object, spec: Object) -> Object:
-    patch = {
-        "metadata": {"resourceVersion": document["metadata"]["resourceVersion"]},
-        "spec": _difference(document["spec"], spec),
-    }
-    try:
-        return await client.patch(
-            GPUJOBS, target.name, patch, namespace=target.namespace, field_manager=FIELD_MANAGER
-        )
-    except NotFound:
-        raise target.missing() from None
+def _as_valid_job(document: Object) -> GpuJob | None:
+    """None if the edit has broken it. The API server will say what is wrong."""
+    with suppress(msgspec.ValidationError, LookupError, TypeError, AttributeError):
+        job = msgspec.json.decode(msgspec.json.encode(document), type=GpuJob)
+        upload_names(job)  # It reads the pod templates, which decoding does not check.
+        return job
+    return None
 
 
 def _difference(old: Object, new: Object) -> Object:

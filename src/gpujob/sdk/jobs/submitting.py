@@ -2,22 +2,27 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import AlreadyExists, Client, NotFound
+from gpujob.kube import AlreadyExists, ApiError, Client, KubeError, NotFound
 from gpujob.sdk.define.build import as_document
 from gpujob.sdk.define.code.staging import Staged
-from gpujob.sdk.errors import JobError, JobExists
-from gpujob.sdk.jobs import reading, replacing
-from gpujob.sdk.jobs.editing import FIELD_MANAGER
+from gpujob.sdk.errors import JobError, JobExists, JobNotFound
+from gpujob.sdk.jobs import reading, related, replacing
+from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor
 from gpujob.sdk.jobs.queues import with_queue_placed
+from gpujob.sdk.jobs.reading import GPUJOBS, Target
 from gpujob.sdk.jobs.runtimes import find_for
-from gpujob.sdk.jobs.uploading import Uploader
+from gpujob.sdk.jobs.uploading import Uploader, to_the_end
+from gpujob.sdk.warn import warn
 
 NewJob = GpuJob | Mapping[str, Any]
+_Rehearsed = tuple[GpuJob | None, GpuJob]
+"""The job that would be replaced, if any, and the job as it would be stored."""
 
 _AT_ONCE = 8
 
@@ -30,56 +35,112 @@ class Submitter:
     replace: bool
 
     async def rehearse(self, job: NewJob) -> GpuJob:
-        return await self._create(await self._document(job), Staged(), dry_run=True)
+        """The job as it would be stored, by the API server's dry run."""
+        [document] = await self._documents([job])
+        return (await self._rehearse(document))[1]
 
     async def submit_all(
         self, jobs: Iterable[NewJob], on_submit: Callable[[GpuJob], object] | None
     ) -> list[GpuJob]:
+        """Store the jobs in their order. Whatever could refuse one is tried before any is."""
         jobs = [*jobs]
-        staged = Staged.of(jobs)
-        documents = [await self._document(job) for job in jobs]
-        if len(documents) > 1:
-            await self._rehearse_all(documents)
-        created = []
+        documents, staged = await self._documents(jobs), Staged.of(jobs)
+        olds: list[GpuJob | None] = [None] * len(documents)
+        stored, surplus = [], []
         async with Uploader(self.client, staged) as uploader:
-            for document in documents:
-                created.append(await self._create(document, staged, dry_run=False))
-                if created[-1].metadata.generation == 1:  # A replaced one has its uploads.
-                    await uploader.add(created[-1], document)
+            if self.replace or len(documents) > 1:
+                rehearsed = await self._rehearse_all(documents)
+                if self.replace:
+                    surplus = await related.surplus_of_sweeps(
+                        self.client, self.namespace, documents
+                    )
+                await uploader.prepare([(old, new) for old, new in rehearsed if old], staged)
+                olds = [old for old, _ in rehearsed]
+            for document, old in zip(documents, olds, strict=True):
+                try:
+                    stored.append(await self._store(document, old, uploader))
+                except (ApiError, JobError):
+                    uploader.forget(await self._take_back(stored))
+                    raise
                 if on_submit:
-                    on_submit(created[-1])
-        return created
+                    on_submit(stored[-1])
+        await related.delete_all(self.client, surplus)
+        return stored
 
-    async def _rehearse_all(self, documents: list[Object]) -> None:
+    async def _documents(self, jobs: list[NewJob]) -> list[Object]:
+        documents, targets = [], set()
+        for job in jobs:
+            document = as_document(job, await find_for(self.client, job, self.namespace))
+            if (target := self._target(document)).name and target in targets:
+                raise JobError(f"two of the jobs are named {target.name}")
+            targets.add(target)
+            documents.append(document)
+        documents = await related.without_gone_predecessors(self.client, self.namespace, documents)
+        return [
+            await with_queue_placed(self.client, d, self._target(d).namespace) for d in documents
+        ]
+
+    async def _rehearse_all(self, documents: list[Object]) -> list[_Rehearsed]:
         """Raises the first refusal. Unlike the real calls, these need keep no order."""
+        rehearsed = []
         for start in range(0, len(documents), _AT_ONCE):
-            calls = (
-                self._create(d, Staged(), dry_run=True) for d in documents[start : start + _AT_ONCE]
-            )
+            calls = map(self._rehearse, documents[start : start + _AT_ONCE])
             for outcome in await asyncio.gather(*calls, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome
+                rehearsed.append(outcome)
+        return rehearsed
 
-    async def _document(self, job: NewJob) -> Object:
-        return as_document(job, await find_for(self.client, job, self.namespace))
+    async def _rehearse(self, document: Object) -> _Rehearsed:
+        if self.replace and (target := self._target(document)).name:
+            with suppress(JobNotFound):
+                return await replacing.replace(Editor(self.client, None), target, document)
+        return None, await self._create(document, dry_run=True)
 
-    async def _create(self, document: Object, staged: Staged, *, dry_run: bool) -> GpuJob:
-        metadata = document["metadata"]
-        namespace = metadata.get("namespace") or self.namespace
-        document = await with_queue_placed(self.client, document, namespace)
+    async def _store(self, document: Object, old: GpuJob | None, uploader: Uploader) -> GpuJob:
+        """A new job is deleted again if its uploads fail or are interrupted: it could not start."""
+        if old:
+            target = Target(old.namespace, old.name, old.uid)
+            with suppress(JobNotFound):  # Its time to live may have just ended.
+                return (await replacing.replace(Editor(self.client, uploader), target, document))[1]
+        created = []
+
+        async def create() -> None:
+            created.append(await self._create(document, dry_run=False))
+
+        try:
+            await to_the_end(create())
+            [job] = created
+            if any(document["spec"].get(n) and not getattr(job.spec, n) for n in ("code", "setup")):
+                raise JobError(
+                    "the cluster's CRD is too old for code and setup; run `gpujob install`"
+                )
+            await uploader.add(job)
+        except BaseException:
+            uploader.forget(created)
+            await to_the_end(self._delete(created))
+            raise
+        return job
+
+    async def _take_back(self, stored: list[GpuJob]) -> list[GpuJob]:
+        """Delete the new jobs after a refusal that no dry run foresaw, such as by a quota."""
+        if created := [job for job in stored if job.metadata.generation == 1]:
+            await to_the_end(self._delete(created))
+            warn(f"deleted {created[0].name} and every other new job again, since one was refused")
+        return created
+
+    async def _delete(self, jobs: Iterable[GpuJob]) -> None:
+        for job in jobs:
+            with suppress(KubeError):
+                await self.client.delete(GPUJOBS, job.name, namespace=job.namespace, uid=job.uid)
+
+    async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
+        metadata, namespace = document["metadata"], self._target(document).namespace
         try:
             created = await self.client.create(
-                reading.GPUJOBS,
-                document,
-                namespace=namespace,
-                field_manager=FIELD_MANAGER,
-                dry_run=dry_run,
+                GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
             )
         except AlreadyExists:
-            if self.replace and metadata.get("name"):
-                return await replacing.replace(
-                    self.client, namespace, document, staged, dry_run=dry_run
-                )
             name = metadata.get("name") or metadata["generateName"]
             taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
             taken.name, taken.namespace = name, namespace
@@ -88,3 +149,7 @@ class Submitter:
             missing = JobError(f"there is no namespace {namespace}")
             raise (reading.not_installed() if reading.is_unserved(error) else missing) from None
         return reading.as_job(created)
+
+    def _target(self, document: Object) -> Target:
+        metadata = document["metadata"]
+        return Target(metadata.get("namespace") or self.namespace, metadata.get("name") or "")

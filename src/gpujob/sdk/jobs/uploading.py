@@ -1,241 +1,163 @@
-"""Stores a job's snapshot and variables in Secrets, which Kubernetes deletes with their last job.
+"""Keeps the Secrets with jobs' code, variables and functions in step with the jobs.
 
-The job is created first, so that no Secret is ever without an owner. Jobs own one small Secret,
-the anchor, and that owns a snapshot's parts: so a job that comes or goes rewrites no megabytes.
-
-The garbage collector reads an object, finds its owners gone, and then deletes it by UID. An owner
-added in between does not save it. So a job joins an anchor only if an earlier owner still exists
-afterwards. Otherwise the anchor is made again, under a UID that no collection is after.
+A new job is created before its Secrets, so that none is ever without an owner. A stored job gets
+its new Secrets before its new spec, and then gives up those that it does not use.
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self, TypeVar
 
-from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.names import API_VERSION, GROUP, KIND
+from gpujob.api.names import JOB_LABEL
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.uploads import PART_BYTES, PART_KEY
-from gpujob.kube import (
-    SECRETS,
-    AlreadyExists,
-    Client,
-    Conflict,
-    Forbidden,
-    Invalid,
-    KubeError,
-    NotFound,
-)
+from gpujob.kube import PODS, SECRETS, Client, Forbidden, KubeError
 from gpujob.kube.wire import ObjectMetadata
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError
+from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.reading import GPUJOBS
+from gpujob.sdk.jobs.upload_secrets import (
+    SECRET_TYPE,
+    Upload,
+    UploadSecrets,
+    as_owners,
+    reference,
+    upload_names,
+    uploads_of,
+)
+from gpujob.sdk.warn import warn
 
-MAX_OWNERS = 5_000  # Each takes 190 bytes of the 1.5 MiB that etcd allows the anchor.
-_TYPE = f"{GROUP}/upload"
-_AT_ONCE = 4
-_JOIN_TOGETHER = 100
-_TRIES = 8
+_T = TypeVar("_T")
+_Key = tuple[str, Upload]  # With its namespace.
 
-
-@dataclass(frozen=True)
-class Upload:
-    """An anchor and its parts. With no `data`, an earlier job has stored them, or nobody has."""
-
-    name: str
-    parts: tuple[str, ...] = ()
-    data: Mapping[str, bytes] | None = field(default=None, compare=False, repr=False)
-    archive: bytes = field(default=b"", compare=False, repr=False)
-
-
-def uploads_of(job: GpuJob, staged: Staged) -> list[Upload]:
-    names = Job(job).variable_secrets
-    found = [Upload(name, data=staged.variables.get(name)) for name in names]
-    if code := job.spec.code:
-        upload = Upload(code.secret, tuple(code.part_secrets))
-        packed = staged.snapshots.get(code.secret)
-        found.append(replace(upload, data={}, archive=packed.archive) if packed else upload)
-    return found
+_MOST_JOINING = 100
 
 
-async def store_uploads(client: Client, job: GpuJob, staged: Staged) -> None:
-    """For a stored job that is about to get this spec."""
-    for upload in uploads_of(job, staged):
-        await _Anchor(client, job.namespace, upload).store([job])
+async def to_the_end(write: Coroutine[Any, Any, _T]) -> _T:
+    """Await a write. If cancelled, still wait for it, so that the clean-up sees what it did.
+
+    Cancelling a second time does end it.
+    """
+    task = asyncio.ensure_future(write)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await task
+        raise
 
 
 class Uploader:
-    """Serves one submission of any number of jobs, inside `async with`."""
+    """Serves one submission or edit of any number of jobs, inside `async with`."""
 
     def __init__(self, client: Client, staged: Staged) -> None:
         self._client = client
         self._staged = staged
-        self._stored: set[tuple[str, Upload]] = set()
-        self._joining: dict[tuple[str, Upload], list[GpuJob]] = defaultdict(list)
+        self._owner_counts = Counter[_Key]()
+        self._joining: dict[_Key, list[GpuJob]] = defaultdict(list)
+        self._prepared: dict[_Key, set[str]] = defaultdict(set)  # The edited jobs that own each.
+        self._edited: dict[str, dict[str, GpuJob]] = defaultdict(dict)  # By namespace and UID.
+        self._maybe_unused: dict[str, set[str]] = defaultdict(set)  # By namespace.
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._join()
+        await to_the_end(self._finish())
 
-    async def add(self, job: GpuJob, sent: Object) -> None:
-        """For a job that was just created. If this fails it could never start, and is deleted."""
-        try:
-            await self._add(job, sent["spec"])
-        except BaseException:
-            with suppress(KubeError):
-                await self._client.delete(GPUJOBS, job.name, namespace=job.namespace, uid=job.uid)
-            raise
-        if any(len(jobs) >= _JOIN_TOGETHER for jobs in self._joining.values()):
-            await self._join()
-
-    async def _add(self, job: GpuJob, sent: Object) -> None:
-        if any(sent.get(name) and not getattr(job.spec, name) for name in ("code", "setup")):
-            raise JobError("the cluster's CRD is too old for code and setup; run `gpujob install`")
+    async def add(self, job: GpuJob) -> None:
+        """Store the uploads of a job that was just created."""
         for upload in uploads_of(job, self._staged):
             key = job.namespace, upload
-            if key not in self._stored:
-                await _Anchor(self._client, *key).store([job])
-                self._stored.add(key)
-            else:
-                self._joining[key].append(job)
+            # A sweep's jobs join in batches, since each write has all earlier owners in it. A
+            # batch is a small part of them, as it is left out if this process is killed.
+            batch = min(_MOST_JOINING, self._owner_counts[key] // 10 + 1)
+            if len(joining := [*self._joining[key], job]) >= batch:
+                await UploadSecrets(self._client, *key).store(joining)
+                self._owner_counts[key] += len(joining)
+                joining = []
+            self._joining[key] = joining
 
-    async def _join(self) -> None:
-        for key, jobs in list(self._joining.items()):
-            await _Anchor(self._client, *key).store(jobs)
-            del self._joining[key]
+    def forget(self, jobs: Iterable[GpuJob]) -> None:
+        """For new jobs that are deleted again, and so must not be made owners."""
+        gone = {job.uid for job in jobs}
+        for joining in self._joining.values():
+            joining[:] = [job for job in joining if job.uid not in gone]
 
+    async def prepare(self, edits: Iterable[tuple[GpuJob, GpuJob]], staged: Staged) -> None:
+        """Store the uploads that these jobs need after an edit. Each comes as before and after."""
+        wanted: dict[_Key, list[GpuJob]] = defaultdict(list)
+        for old, new in edits:
+            before, after = upload_names(old), upload_names(new)
+            if before != after or (after and old.spec.run != new.spec.run):
+                self._edited[old.namespace][old.uid] = old
+                self._maybe_unused[old.namespace] |= before | after
+                for upload in uploads_of(new, staged):
+                    if new.uid not in self._prepared.get((new.namespace, upload), ()):
+                        wanted[new.namespace, upload].append(new)
+        for key, jobs in wanted.items():
+            await UploadSecrets(self._client, *key).store(jobs)
+            self._prepared[key].update(job.uid for job in jobs)
 
-@dataclass(frozen=True)
-class _Anchor:
-    client: Client
-    namespace: str
-    upload: Upload
-
-    async def store(self, jobs: Sequence[GpuJob]) -> None:
-        owners = [_reference(API_VERSION, KIND, job.name, job.uid) for job in jobs]
-        try:
-            for tries in range(_TRIES):
-                # Each of these means that someone else has just changed one of the Secrets.
-                with suppress(AlreadyExists, Conflict, NotFound):
-                    # An anchor that we replace may have been joined on the strength of our jobs.
-                    others = await self._other_users() if tries else []
-                    if uid := await self._hold(_unique([*owners, *others])):
-                        await self._store_parts(uid)
-                        return
-        except Forbidden as error:
-            raise JobError(f"cannot store the job's code or variables: {error}") from error
-        raise JobError(f"the Secret {self.upload.name} kept changing; submit the job again")
-
-    async def _hold(self, owners: list[Object]) -> str | None:
-        """The anchor's UID, once it is safe from collection. None means to try again."""
-        name = self.upload.name
-        if not (anchor := await self._metadata(name)):
-            return await self._create(name, self.upload.data, owners)
-        earlier = anchor.get("ownerReferences", [])
-        if len(_unique([*earlier, *owners])) > MAX_OWNERS:
-            raise JobError(f"at most {MAX_OWNERS:,} jobs can share {name}; delete finished ones")
-        if witness := await self._first_alive(earlier):
-            # The version is not checked: lists of owners merge, and the UID cannot change.
-            change = {"metadata": {"uid": anchor["uid"], "ownerReferences": owners}}
+    async def _finish(self) -> None:
+        for key, jobs in self._joining.items():
+            if jobs:
+                await UploadSecrets(self._client, *key).store(jobs)
+        for namespace in self._edited:
             try:
-                await self.client.patch(
-                    SECRETS, name, change, namespace=self.namespace, strategy="strategic"
-                )
-            except Invalid:
-                return None
-            if await self._first_alive([witness, *earlier]):
-                return str(anchor["uid"])
-        self._require_data()
-        version = None if witness else anchor["resourceVersion"]
-        await self.client.delete(
-            SECRETS, name, namespace=self.namespace, uid=anchor["uid"], resource_version=version
-        )
-        return None
+                await self._release_unused(namespace)
+            except (KubeError, JobError) as error:
+                warn(f"the job's earlier code and variables stay until it is deleted: {error}")
 
-    async def _store_parts(self, anchor_uid: str) -> None:
-        owner = _reference("v1", SECRETS.kind, self.upload.name, anchor_uid)
-        turns = asyncio.Semaphore(_AT_ONCE)
+    async def _release_unused(self, namespace: str) -> None:
+        """Goes by the jobs as they are stored now, so the edits may have failed or succeeded."""
+        edited = self._edited[namespace]
+        names = self._maybe_unused[namespace] | await self._owned_by(namespace, edited)
+        users: dict[str, list[GpuJob]] = defaultdict(list)
+        for job in (await self._client.list(GPUJOBS, namespace=namespace, into=GpuJob)).items:
+            for name in upload_names(job):
+                users[name].append(job)
+        pods = [pod for job in edited.values() for pod in await self._running_pods(job)]
+        for name in sorted(names):
+            if leaving := edited.keys() - {job.uid for job in users[name]}:
+                # Users that own nothing: a job that is being submitted, or the old run's pods.
+                staying = as_owners(users[name]) + [
+                    reference("v1", PODS.kind, pod["metadata"]["name"], pod["metadata"]["uid"])
+                    for pod in pods
+                    if name in str(pod["spec"])
+                ]
+                await UploadSecrets(self._client, namespace, Upload(name)).release(leaving, staying)
+        # Someone else who edited one of the jobs meanwhile took ours for unused, as we do here.
+        for (where, upload), uids in self._prepared.items():
+            if where == namespace and (jobs := [j for j in users[upload.name] if j.uid in uids]):
+                await UploadSecrets(self._client, where, upload).store(jobs)
 
-        async def store(number: int) -> None:
-            async with turns:
-                await self._store_part(number, owner)
-
-        # The last goes last: the controller takes it as the sign that all are there.
-        numbers = range(len(self.upload.parts))
-        for batch in (numbers[:-1], numbers[-1:]):
-            tasks = [asyncio.create_task(store(number)) for number in batch]
-            try:
-                await asyncio.gather(*tasks)
-            finally:
-                for task in tasks:
-                    task.cancel()
-
-    async def _store_part(self, number: int, owner: Object) -> None:
-        name = self.upload.parts[number]
-        if found := await self._metadata(name):
-            if any(other["uid"] == owner["uid"] for other in found.get("ownerReferences", ())):
-                return
-            self._require_data()  # It is an earlier anchor's, and about to be collected.
-            with suppress(NotFound):
-                await self.client.delete(SECRETS, name, namespace=self.namespace, uid=found["uid"])
-        content = self.upload.archive[number * PART_BYTES : (number + 1) * PART_BYTES]
-        try:
-            await self._create(name, {PART_KEY: content}, [owner])
-        except AlreadyExists:  # Another submission of the same folder was quicker.
-            await self._store_part(number, owner)
-
-    async def _create(
-        self, name: str, data: Mapping[str, bytes] | None, owners: list[Object]
-    ) -> str:
-        self._require_data()
-        metadata = {"name": name, "ownerReferences": owners}
-        secret = {"metadata": metadata, "type": _TYPE, "immutable": True, "data": data}
-        created = await self.client.create(
-            SECRETS, secret, namespace=self.namespace, into=ObjectMetadata
-        )
-        return str(created.metadata["uid"])
-
-    def _require_data(self) -> None:
-        if self.upload.data is None:
-            flag = "--code" if self.upload.parts else "--secret-env"
-            raise JobError(
-                f"the Secret {self.upload.name} is missing or incomplete in the namespace "
-                f"{self.namespace}: it goes with the last job that used it; give {flag} again"
+    async def _owned_by(self, namespace: str, uids: Iterable[str]) -> set[str]:
+        """Also finds what was left behind by kubectl, or by a gpujob that was killed."""
+        with suppress(Forbidden):
+            found = await self._client.list(
+                SECRETS,
+                namespace=namespace,
+                field_selector=f"type={SECRET_TYPE}",
+                into=ObjectMetadata,
             )
+            return {
+                secret.metadata["name"]
+                for secret in found.items
+                if any(owner["uid"] in uids for owner in secret.metadata.get("ownerReferences", ()))
+            }
+        return set()
 
-    async def _metadata(self, name: str) -> Object | None:
-        with suppress(NotFound):
-            found = await self.client.get(
-                SECRETS, name, namespace=self.namespace, into=ObjectMetadata
-            )
-            return found.metadata
-        return None
-
-    async def _first_alive(self, owners: Iterable[Object]) -> Object | None:
-        for owner in owners:
-            with suppress(NotFound):
-                job = await self.client.get(
-                    GPUJOBS, owner["name"], namespace=self.namespace, into=ObjectMetadata
-                )
-                if job.metadata["uid"] == owner["uid"] and "deletionTimestamp" not in job.metadata:
-                    return owner
-        return None
-
-    async def _other_users(self) -> list[Object]:
-        jobs = (await self.client.list(GPUJOBS, namespace=self.namespace, into=GpuJob)).items
-        users = (job for job in jobs if self.upload in uploads_of(job, Staged()))
-        return [_reference(API_VERSION, KIND, job.name, job.uid) for job in users]
-
-
-def _reference(api_version: str, kind: str, name: str, uid: str) -> Object:
-    return {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid}
-
-
-def _unique(owners: Iterable[Object]) -> list[Object]:
-    return list({owner["uid"]: owner for owner in owners}.values())
+    async def _running_pods(self, job: GpuJob) -> list[Object]:
+        if outcome.is_over(job):
+            return []
+        found = await self._client.list(
+            PODS,
+            namespace=job.namespace,
+            label_selector=f"{JOB_LABEL}={job.name}",
+            field_selector="status.phase!=Succeeded,status.phase!=Failed",
+        )
+        return found.items
