@@ -277,6 +277,9 @@ SCRIPTS = {
     "classes": CLASSES,
     "annotations": ANNOTATIONS,
     "other modules": OTHER_MODULES,
+    "nothing but builtins": "def main(): return len('a')",
+    "a name in a string": "KEY, A = 'A', 1\ndef main(): return globals().get(KEY)",
+    "a seed": "import random\nrandom.seed(1)\nrandom.random()\ndef main(): return random.random()",
 }
 
 
@@ -293,6 +296,12 @@ def test_it_computes_what_it_computes_here(script, result, python, monkeypatch, 
     monkeypatch.setattr("string.only_in_this_test", "", raising=False)
     main = script(SCRIPTS[name], **MODULES).main
     assert result(calls.variables_for(main, {}), python) == main()
+
+
+def test_a_script_that_sets_no_seed_leaves_each_pod_its_own_numbers(script, result):
+    text = "import random\nown = random.Random()\nown.seed(1)\ndef main(): return random.random()"
+    entries = calls.variables_for(script(text).main, {})
+    assert result(entries) != result(entries)
 
 
 def test_newer_syntax_and_types_travel_too(script, result):
@@ -347,6 +356,7 @@ def test_torchs_modules_decorators_and_workers(script, result):
     text = """
         import torch
         torch.backends.cudnn.benchmark = True
+        torch.manual_seed(1)
         class Double(torch.autograd.Function):
             @staticmethod
             def forward(ctx, x): return x * FACTOR
@@ -361,7 +371,8 @@ def test_torchs_modules_decorators_and_workers(script, result):
             def __getitem__(self, at): return torch.tensor([at * FACTOR], dtype=KIND)
         FACTOR, KIND, NET = 2, torch.float32, Net()
         def main(**workers):
-            outputs = [NET(x) for x in torch.utils.data.DataLoader(Data(), **workers)]
+            noise = torch.rand(1)
+            outputs = [NET(x + noise) for x in torch.utils.data.DataLoader(Data(), **workers)]
             return [(y.item(), y.requires_grad) for y in outputs], torch.backends.cudnn.benchmark
     """
     module = script(text)

@@ -8,7 +8,6 @@ or if it no longer is the constant that its own module gave it.
 import argparse
 import ast
 import enum
-import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -91,7 +90,7 @@ class Changes:
             yield from self._no_longer_as_written(Place(name, ""), module, tree)
         packages = {name.partition(".")[0] for name in reached - self._modules.keys()}
         for variables in scripts:
-            for change in self._assigned_in(_outside(sent, variables), variables):
+            for change in self._assigned_in(nodes_outside(sent, variables), variables):
                 name = change.place.module
                 if name in reached or name.partition(".")[0] in packages:
                     yield from [change] if name not in _OF_THE_PROCESS else []
@@ -141,7 +140,7 @@ class Changes:
         self, nodes: Iterable[ast.AST], variables: dict[str, Any], *, follow: bool = True
     ) -> Iterator[Change]:
         for node in nodes:
-            path, in_place = _target(node)
+            path, in_place = target_of(node)
             found = self._resolve(path, variables)
             if found and not in_place:
                 yield Change(*found, in_place=False)
@@ -185,22 +184,7 @@ class Changes:
         return (place, value) if place else None
 
 
-def variables_set(
-    scripts: Iterable[dict[str, Any]], sent: Collection[Definition]
-) -> dict[str, str]:
-    """The environment variables that the script has set by name, and that the function names."""
-    names = set()
-    for node in (node for variables in scripts for node in _outside(sent, variables)):
-        path, _ = _target(node)
-        if path[-1:] == ["environ"]:
-            parts = [*ast.walk(node)]
-            names |= {part.value for part in parts if isinstance(part, ast.Constant)}
-            names |= {part.arg for part in parts if isinstance(part, ast.keyword)}
-    named = {text for definition in sent for text in definition.strings()}
-    return {name: os.environ[name] for name in sorted(named & os.environ.keys()) if name in names}
-
-
-def _outside(sent: Collection[Definition], variables: dict[str, Any]) -> Iterator[ast.AST]:
+def nodes_outside(sent: Collection[Definition], variables: dict[str, Any]) -> Iterator[ast.AST]:
     """The nodes of a script that will not run in the pod."""
     for file in source.files_of(variables):
         skipped = {(d.node.lineno, d.node.col_offset) for d in sent if d.file == file}
@@ -212,7 +196,7 @@ def _outside(sent: Collection[Definition], variables: dict[str, Any]) -> Iterato
                 waiting += ast.iter_child_nodes(node)
 
 
-def _target(node: ast.AST) -> tuple[list[str], bool]:
+def target_of(node: ast.AST) -> tuple[list[str], bool]:
     """The dotted name of what the node may change, and whether it does so in place."""
     match node:
         case ast.Attribute(ctx=ast.Store()) if path := source.dotted(node):
@@ -252,7 +236,7 @@ def _bindings(scope: ast.AST) -> dict[str, list[object]]:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 found.setdefault(name, []).append(...)
         # The module fills this one itself, perhaps with what is particular to the machine.
-        if (path := _target(node)[0]) and path[0] in found:
+        if (path := target_of(node)[0]) and path[0] in found:
             found[path[0]].append(...)
     return found
 

@@ -19,9 +19,9 @@ from contextlib import suppress
 from types import CellType, FunctionType, MappingProxyType, ModuleType, UnionType
 from typing import Any
 
-from gpujob.sdk.define.functions import changes, classes, functions, rebuild, source
+from gpujob.sdk.define.functions import changes, classes, functions, process_state, rebuild, source
 from gpujob.sdk.define.functions.source import CannotSend, Definition
-from gpujob.sdk.define.functions.steps import Call, Globals, Lazy
+from gpujob.sdk.define.functions.steps import Call, Globals, Lazy, then
 
 MAX_TEXT = 120_000  # Linux starts no program with a variable of 128 KiB.
 _PROTOCOL = 4
@@ -156,13 +156,15 @@ class FunctionPickler(_Portable):
         self._definitions: list[Definition] = []
         self._changed: set[changes.Place] = set()
         self._names: list[str] = []
+        self._words: set[str] = set()
+        self._searched: dict[int, Globals] = {}  # Those that code reads by a name in a string.
         self._unfinished_classes = 0
         self._put_off: list[object] = []
 
     def pack(self, value: object) -> str:
         """Text for `rebuild.load`. Raises `CannotSend`, with the name of what is in the way."""
         try:
-            self.dump([value, Lazy(self._changes_to_modules)])
+            self.dump([value, Lazy(self._named_in_strings), Lazy(self._changes_to_modules)])
         except Exception as error:
             what = self._names[-1] if self._names else "it"
             reason = str(error)
@@ -242,7 +244,8 @@ class FunctionPickler(_Portable):
         self.modules_used.update(source.imports_in(definition.node))
         steps: list[object] = [sys.modules[name] for name in definition.submodules(variables)]
         if definition.code and _FIND_NAMES_IN_STRINGS & {*source.global_names(definition.code)}:
-            steps += self.globals(variables, re.findall(r"\w+", " ".join(definition.strings())))
+            self._searched[id(variables)] = variables
+            self._note_words(definition.strings())
         return steps + self.types(variables, definition.names_in_annotations())
 
     def later(self, steps: object) -> object:
@@ -262,9 +265,18 @@ class FunctionPickler(_Portable):
     def _named(self, name: str, value: object) -> object:
         def enter() -> object:
             self._names.append(name)
+            self._note_words(value)
             return value
 
         return Call(rebuild.first, Lazy(enter), Lazy(lambda: self._names.pop() and None))
+
+    def _note_words(self, value: object) -> None:
+        """Any string that is sent may come to name a global, as in `globals()[model]`."""
+        if isinstance(value, str):
+            self._words.update(re.findall(r"\w+", value))
+        elif isinstance(value, list | tuple | dict):
+            parts = value.values() if isinstance(value, dict) else value
+            self._note_words(" ".join(part for part in parts if isinstance(part, str)))
 
     def _optional(self, name: str, value: object, otherwise: object) -> object:
         try:
@@ -284,6 +296,11 @@ class FunctionPickler(_Portable):
         package, file = variables.get("__package__") or None, variables.get("__file__")
         return Call(rebuild.script_globals, number, package, file)
 
+    def _named_in_strings(self) -> object:
+        return [
+            self.globals(variables, sorted(self._words)) for variables in self._searched.values()
+        ]
+
     def _changes_to_modules(self) -> object:
         """A changed value may itself use more modules, so this goes on until none is new."""
         scripts = [*self.scripts.values()]
@@ -297,8 +314,7 @@ class FunctionPickler(_Portable):
                 steps.append(Call(rebuild.set_in_module, *place, named, in_place))
         if steps:
             return [steps, Lazy(self._changes_to_modules)]
-        variables = changes.variables_set(scripts, self._definitions)
-        return [Call(rebuild.set_default_variable, *pair) for pair in variables.items()]
+        return process_state.steps(scripts, self._definitions)
 
 
 def _find(module: str | None, path: str) -> object:
@@ -323,6 +339,12 @@ _RECIPES: dict[Any, Callable[[Any], tuple[Any, ...]]] = {
     classmethod: lambda value: (classmethod, (value.__func__,)),
     property: lambda value: (property, (value.fget, value.fset, value.fdel, value.__doc__)),
     functools.cached_property: lambda v: (type(v), (v.func,), {"attrname": v.attrname}),
+    functools.partialmethod: lambda v: Call(type(v), v.func, *v.args, **v.keywords).__reduce__(),
+    functools.singledispatchmethod: lambda value: then(
+        type(value),
+        value.func,
+        steps=[Call(rebuild.register_all, value, dict(value.dispatcher.registry))],
+    ),
     typing.ForwardRef: lambda value: (typing.ForwardRef, (value.__forward_arg__,)),
     typing.NewType: lambda value: (typing.NewType, (value.__name__, value.__supertype__)),
     typing.TypeVar: _type_variable,

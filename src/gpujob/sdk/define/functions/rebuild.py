@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import base64
+import builtins
 import collections
 import dataclasses
 import functools
@@ -92,7 +93,7 @@ def script_globals(number: int, package: str | None, file: str | None) -> Global
         _scripts[number] = vars(sys.modules.setdefault(name, types.ModuleType(name)))
     if file and (copy := _in_snapshot(file)) and not package:
         sys.path.insert(0, str(copy.parent))  # As for a script, whose neighbours can be imported.
-    _scripts[number]["__package__"] = package
+    _scripts[number].update(__package__=package, __builtins__=builtins)
     return _scripts[number]
 
 
@@ -111,6 +112,12 @@ def offer_global(where: Globals, name: str, value: object) -> None:
 
 def set_default_variable(name: str, value: str) -> None:
     os.environ.setdefault(name, value)
+
+
+def set_state(module: str, function: str, pickled: bytes) -> None:
+    """Of a random generator or the like, if the image has its library."""
+    with suppress(ModuleNotFoundError):
+        lookup(module, function)(pickle.loads(pickled))
 
 
 def set_in_module(module: str, path: str, value: Any, in_place: bool) -> Any:
