@@ -15,8 +15,8 @@ from gpujob.api.types.resource import GpuJob, OwnerReference
 from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.cli import main
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.explanation import reason_about
-from gpujob.sdk.insight.why.snapshot import Snapshot
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 GIB = 1024**3
@@ -115,7 +115,7 @@ def placed(holder, on, gpus, namespace="default", **requests):
 
 def explained(stored, **known):
     """Also fails if a suggested command is not one that gpujob takes."""
-    answer = reason_about(Snapshot(Job(stored), NOW, **{"sees_all_pods": True, **known}))
+    answer = reason_about(Evidence(Job(stored), NOW, **{"sees_all_pods": True, **known}))
     for command in (command for finding in answer.findings for command in commands_of(finding)):
         program, *args = shlex.split(command)
         if program == "gpujob":

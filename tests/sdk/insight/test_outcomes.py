@@ -4,7 +4,7 @@ import pytest
 
 from gpujob.api.pods.record import PodReason
 from gpujob.api.reasons.stacks import Frame, PodStacks, RankStack
-from gpujob.sdk.insight.why.snapshot import LastLine
+from gpujob.sdk.insight.why.evidence import LastLine
 from tests.sdk.insight.scenes import (
     NOW,
     ago,

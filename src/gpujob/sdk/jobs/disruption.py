@@ -15,7 +15,7 @@ from gpujob.sdk.errors import ActionRefused
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.formatting import count, plural
 from gpujob.sdk.insight.why.collect import QUOTAS
-from gpujob.sdk.insight.why.snapshot import NO_STATUS
+from gpujob.sdk.insight.why.evidence import NO_STATUS
 from gpujob.sdk.warn import warn
 
 

@@ -9,7 +9,7 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status, TaskStatus
 from gpujob.api.units import format_indexes, parse_indexes
 from gpujob.sdk.insight.findings import Result
-from gpujob.sdk.insight.why.snapshot import NO_STATUS
+from gpujob.sdk.insight.why.evidence import NO_STATUS
 
 
 class RankState(StrEnum):

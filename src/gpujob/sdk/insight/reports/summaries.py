@@ -10,8 +10,8 @@ from gpujob.api.reasons.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.why.evidence import NO_STATUS
 from gpujob.sdk.insight.why.no_controller import is_unanswered
-from gpujob.sdk.insight.why.snapshot import NO_STATUS
 from gpujob.sdk.jobs.reading import decode_job
 
 _SUSPENDED = (Phase.ABORTED, SUSPENDED)

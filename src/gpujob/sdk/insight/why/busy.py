@@ -14,7 +14,7 @@ from gpujob.capacity.room import Room
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, is_counted, plural, quantity, some
 from gpujob.sdk.insight.reports.timeline import phase_began
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.too_large import needs
 
 _OTHER_PODS_HIDDEN = "You may not list other namespaces' pods, so less may be free than shown."
@@ -26,11 +26,11 @@ _TAKE_A_QUEUE = (
 )
 
 
-def busy(snapshot: Snapshot, cluster: Sequence[Node]) -> Iterator[Finding]:
-    wanted = snapshot.wanted
-    used = in_use(t for t in snapshot.placed_pods if t.owner_uid != snapshot.job.uid)
+def busy(evidence: Evidence, cluster: Sequence[Node]) -> Iterator[Finding]:
+    wanted = evidence.wanted
+    used = in_use(t for t in evidence.placed_pods if t.owner_uid != evidence.job.uid)
     # The scheduler sees the pods that this user may not.
-    hidden = () if snapshot.sees_all_pods else snapshot.scheduler.insufficient
+    hidden = () if evidence.sees_all_pods else evidence.scheduler.insufficient
     resource = next(filter(wanted.asks, hidden), None)
     # Pods beyond the gang can take turns, so even those that never fit all at once only wait.
     if isinstance(verdict := fit(wanted, cluster, used), Busy | Never):
@@ -43,69 +43,69 @@ def busy(snapshot: Snapshot, cluster: Sequence[Node]) -> Iterator[Finding]:
     total = sum((node.offers(resource) for node in nodes.values()), Decimal())
     supply = sum(spare.values(), Decimal())
     line = f"{quantity(resource, supply)} of {quantity(resource, total)}"
-    own = (t for t in snapshot.placed_pods if t.owner_uid == snapshot.job.uid)
+    own = (t for t in evidence.placed_pods if t.owner_uid == evidence.job.uid)
     if has := sum(placed.requests.get(resource, Decimal()) for placed in own):
         line += f", counting {quantity(resource, has)} that it holds"
     summary = too_few(resource)
-    if not snapshot.sees_all_pods:
+    if not evidence.sees_all_pods:
         line = f"at most {line}"
     elif supply >= wanted.least(asks):
         summary = "What is free is too scattered for its pods."
         sizes = sorted(Counter(filter(None, spare.values())).items(), reverse=True)
         line += ": " + some([f"{quantity(resource, n)} on {count(k, 'node')}" for n, k in sizes])
-    on_its_nodes = [placed for placed in snapshot.placed_pods if placed.node in nodes]
-    overtaken = _overtakers(snapshot, on_its_nodes, resource)
+    on_its_nodes = [placed for placed in evidence.placed_pods if placed.node in nodes]
+    overtaken = _overtakers(evidence, on_its_nodes, resource)
     yield Finding(
         Topic.BUSY,
         summary,
         (
-            *needs(snapshot, wanted, resource),
+            *needs(evidence, wanted, resource),
             *facts("Free", line),
-            *holders(snapshot, on_its_nodes, resource),
+            *holders(evidence, on_its_nodes, resource),
             *facts("Passed by", overtaken),
-            *_waiting_longer(snapshot),
+            *_waiting_longer(evidence),
             *facts(
                 "Note",
-                "" if snapshot.sees_all_pods else _OTHER_PODS_HIDDEN,
-                "" if snapshot.sees_all_jobs else _OTHER_JOBS_UNREAD,
+                "" if evidence.sees_all_pods else _OTHER_PODS_HIDDEN,
+                "" if evidence.sees_all_jobs else _OTHER_JOBS_UNREAD,
             ),
         ),
         (
-            Step(_TAKE_A_QUEUE) if overtaken else wait_step(snapshot),
-            *_shrink(snapshot, sum(room.most(wanted).values())),
+            Step(_TAKE_A_QUEUE) if overtaken else wait_step(evidence),
+            *_shrink(evidence, sum(room.most(wanted).values())),
         ),
     )
 
 
 def holders(
-    snapshot: Snapshot, placed_pods: Iterable[PlacedPod], resource: str
+    evidence: Evidence, placed_pods: Iterable[PlacedPod], resource: str
 ) -> tuple[Fact, ...]:
     """Who else has the resource, the largest first."""
     held: Amounts = {}
     starts: dict[str, datetime] = {}
     for placed in placed_pods:
-        if resource in placed.requests and placed.owner_uid != snapshot.job.uid:
-            name = placed.holder_seen_from(snapshot.job.namespace)
+        if resource in placed.requests and placed.owner_uid != evidence.job.uid:
+            name = placed.holder_seen_from(evidence.job.namespace)
             held[name] = held.get(name, Decimal()) + placed.requests[resource]
-            starts[name] = min(starts.get(name, snapshot.now), placed.since or snapshot.now)
+            starts[name] = min(starts.get(name, evidence.now), placed.since or evidence.now)
     lines = (
-        f"{name}: {amount(resource, held[name])} for {snapshot.since(starts[name])}"
+        f"{name}: {amount(resource, held[name])} for {evidence.since(starts[name])}"
         for name in sorted(held, key=lambda name: (-held[name], name))
     )
     return facts("Held by", *lines)
 
 
-def _overtakers(snapshot: Snapshot, placed_pods: Iterable[PlacedPod], resource: str) -> str:
+def _overtakers(evidence: Evidence, placed_pods: Iterable[PlacedPod], resource: str) -> str:
     """The jobs that took the resource while this one waited, though they came later."""
-    began = phase_began(snapshot.job.stored) or snapshot.now
+    began = phase_began(evidence.job.stored) or evidence.now
     names = {
-        placed.holder_seen_from(snapshot.job.namespace)
+        placed.holder_seen_from(evidence.job.namespace)
         for placed in placed_pods
         if resource in placed.requests
-        and placed.owner_uid in snapshot.younger_jobs
-        and (placed.since or snapshot.now) >= began
+        and placed.owner_uid in evidence.younger_jobs
+        and (placed.since or evidence.now) >= began
     }
-    is_waiting = snapshot.status.phase is Phase.PENDING
+    is_waiting = evidence.status.phase is Phase.PENDING
     return f"{some(sorted(names))}, submitted later" if names and is_waiting else ""
 
 
@@ -115,26 +115,26 @@ def too_few(resource: str) -> str:
     return f"Not enough {plural(resource)} {'are' if is_counted(resource) else 'is'} free."
 
 
-def wait_step(snapshot: Snapshot) -> Step:
-    command = snapshot.command(f"gpujob wait {snapshot.job.name} --for Running")
+def wait_step(evidence: Evidence) -> Step:
+    command = evidence.command(f"gpujob wait {evidence.job.name} --for Running")
     return Step("Wait: it starts by itself.", command)
 
 
-def _shrink(snapshot: Snapshot, room: int) -> Iterator[Step]:
-    is_short = snapshot.sees_all_pods and room < snapshot.wanted.quorum.size
-    if is_short and (command := snapshot.scale_command(room)):
+def _shrink(evidence: Evidence, room: int) -> Iterator[Step]:
+    is_short = evidence.sees_all_pods and room < evidence.wanted.quorum.size
+    if is_short and (command := evidence.scale_command(room)):
         yield Step(f"Or run it with {count(room, 'pod')}, for which there is room now.", command)
 
 
-def _waiting_longer(snapshot: Snapshot) -> tuple[Fact, ...]:
+def _waiting_longer(evidence: Evidence) -> tuple[Fact, ...]:
     def submitted(job: Job) -> datetime:
-        return job.stored.metadata.creation_timestamp or snapshot.now
+        return job.stored.metadata.creation_timestamp or evidence.now
 
     def line(job: Job) -> str:
-        where = "" if job.namespace == snapshot.job.namespace else f" in {job.namespace}"
-        age = snapshot.since(submitted(job))
+        where = "" if job.namespace == evidence.job.namespace else f" in {job.namespace}"
+        age = evidence.since(submitted(job))
         return f"{job.name}{where}: waits for {count(job.gpus, 'GPU')}, submitted {age} ago"
 
-    ours = submitted(snapshot.job)
-    older = (job for job in snapshot.waiting_jobs if job.gpus and submitted(job) < ours)
+    ours = submitted(evidence.job)
+    older = (job for job in evidence.waiting_jobs if job.gpus and submitted(job) < ours)
     return facts("Older", *map(line, sorted(older, key=submitted)), most=3)

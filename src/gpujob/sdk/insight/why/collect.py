@@ -1,4 +1,4 @@
-"""Gathers a job's snapshot, reading only what its state gives cause to read."""
+"""Gathers the evidence about a job, reading only what its state gives cause to read."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,8 +21,8 @@ from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Re
 from gpujob.kube.log_tails import LogTail, read_tail
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.why import rivals
+from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.hangs import silent_since
-from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 from gpujob.sdk.insight.why.volumes import claims_of
 from gpujob.sdk.remote.stacks import ask_pods
 
@@ -41,9 +41,9 @@ ReadCluster = Callable[[str], Awaitable[reads.ClusterUse]]
 """Gives the nodes and their pods, from a list or from a live view. It gets the job's namespace."""
 
 
-async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> Snapshot:
+async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> Evidence:
     pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
-    snapshot = Snapshot(Job(stored), datetime.now(UTC), client.namespace, pods)
+    evidence = Evidence(Job(stored), datetime.now(UTC), client.namespace, pods)
     if stored.status and stored.status.phase.is_active:
         for step in (
             _add_quota,
@@ -54,43 +54,43 @@ async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> S
             _add_last_lines,
             _add_stacks,
         ):
-            snapshot = await step(client, snapshot)
-    return replace(snapshot, now=datetime.now(UTC))
+            evidence = await step(client, evidence)
+    return replace(evidence, now=datetime.now(UTC))
 
 
-async def _add_quota(client: Client, snapshot: Snapshot) -> Snapshot:
-    waiting = snapshot.waiting
+async def _add_quota(client: Client, evidence: Evidence) -> Evidence:
+    waiting = evidence.waiting
     # What a quota says of the job's other objects, only the server's words can tell.
     if waiting.reason != WaitReason.QUOTA_EXCEEDED or not waiting.refused.startswith("Pod/"):
-        return snapshot
-    read = client.get(QUOTAS, waiting.name, namespace=snapshot.job.namespace)
-    return replace(snapshot, quota=await reads.if_allowed(read))
+        return evidence
+    read = client.get(QUOTAS, waiting.name, namespace=evidence.job.namespace)
+    return replace(evidence, quota=await reads.if_allowed(read))
 
 
-async def _add_queue(client: Client, snapshot: Snapshot) -> Snapshot:
-    waiting = snapshot.waiting
+async def _add_queue(client: Client, evidence: Evidence) -> Evidence:
+    waiting = evidence.waiting
     if waiting.reason != WaitReason.QUEUED or not (queues := queues_of(waiting.system)):
-        return snapshot
+        return evidence
     for kind in queues.kinds:
         if resource := await reads.if_allowed(client.resource_for(*kind)):
             break
     else:
-        return snapshot
+        return evidence
     try:
-        queue = await client.get(resource, waiting.queue, namespace=snapshot.job.namespace)
+        queue = await client.get(resource, waiting.queue, namespace=evidence.job.namespace)
     except (Forbidden, NotFound) as error:
-        return replace(snapshot, queue_is_missing=isinstance(error, NotFound))
+        return replace(evidence, queue_is_missing=isinstance(error, NotFound))
     if parent := queues.parent(queue):
         kind, name = parent
         with suppress(Forbidden, NotFound):  # The queue's own share will have to do.
             queue = await client.get(await client.resource_for(*kind), name)
-    return replace(snapshot, queue=queue)
+    return replace(evidence, queue=queue)
 
 
-async def _add_cluster(client: Client, snapshot: Snapshot, read_cluster: ReadCluster) -> Snapshot:
-    if not (snapshot.seeks_nodes or snapshot.quota):
-        return snapshot
-    namespace = snapshot.job.namespace
+async def _add_cluster(client: Client, evidence: Evidence, read_cluster: ReadCluster) -> Evidence:
+    if not (evidence.seeks_nodes or evidence.quota):
+        return evidence
+    namespace = evidence.job.namespace
     (nodes, placed_pods, sees_all), others = await asyncio.gather(
         read_cluster(namespace), rivals.first_jobs(client, namespace)
     )
@@ -98,16 +98,16 @@ async def _add_cluster(client: Client, snapshot: Snapshot, read_cluster: ReadClu
         client, others, placed_pods or (), None if sees_all else namespace
     )
     specs = {}
-    for task, pod in {pod.task: pod for pod in reversed(snapshot.unplaced)}.items():
+    for task, pod in {pod.task: pod for pod in reversed(evidence.unplaced)}.items():
         if found := await reads.if_allowed(client.get(PODS, pod.name, namespace=namespace)):
             specs[task] = {**found["spec"], "nodeName": ""}  # It may have been placed meanwhile.
     return replace(
-        snapshot,
+        evidence,
         nodes=nodes,
         placed_pods=placed_pods or (),
         sees_all_pods=sees_all,
         waiting_jobs=[Job(j) for j in jobs if j.status and j.status.phase is Phase.PENDING],
-        younger_jobs=frozenset(j.uid for j in jobs if _is_younger(j, snapshot.job.stored)),
+        younger_jobs=frozenset(j.uid for j in jobs if _is_younger(j, evidence.job.stored)),
         sees_all_jobs=sees_all_jobs,
         pod_specs=specs,
     )
@@ -118,28 +118,28 @@ def _is_younger(job: GpuJob, other: GpuJob) -> bool:
     return bool(created and before and created > before)
 
 
-async def _add_claims(client: Client, snapshot: Snapshot) -> Snapshot:
+async def _add_claims(client: Client, evidence: Evidence) -> Evidence:
     claims: dict[str, Object | None] = {}
-    for name in claims_of(snapshot.job) if snapshot.seeks_nodes else ():
+    for name in claims_of(evidence.job) if evidence.seeks_nodes else ():
         try:
-            claims[name] = await client.get(_CLAIMS, name, namespace=snapshot.job.namespace)
+            claims[name] = await client.get(_CLAIMS, name, namespace=evidence.job.namespace)
         except NotFound:
             claims[name] = None
         except Forbidden:
             break
-    return replace(snapshot, claims=claims)
+    return replace(evidence, claims=claims)
 
 
-async def _add_events(client: Client, snapshot: Snapshot) -> Snapshot:
-    starting = [pod for pod in snapshot.pending if pod.node]
-    subjects = {f"Pod/{pod.name}": pod.uid for pod in (*snapshot.unplaced[:1], *starting[:1])}
-    for name, claim in snapshot.claims.items():
+async def _add_events(client: Client, evidence: Evidence) -> Evidence:
+    starting = [pod for pod in evidence.pending if pod.node]
+    subjects = {f"Pod/{pod.name}": pod.uid for pod in (*evidence.unplaced[:1], *starting[:1])}
+    for name, claim in evidence.claims.items():
         if claim and claim.get("status", {}).get("phase") != "Bound":
             subjects[f"PersistentVolumeClaim/{name}"] = claim["metadata"]["uid"]
     messages = await asyncio.gather(
-        *(_latest_event(client, snapshot.job.namespace, uid) for uid in subjects.values())
+        *(_latest_event(client, evidence.job.namespace, uid) for uid in subjects.values())
     )
-    return replace(snapshot, events=dict(zip(subjects, messages, strict=True)))
+    return replace(evidence, events=dict(zip(subjects, messages, strict=True)))
 
 
 async def _latest_event(client: Client, namespace: str, uid: str) -> str:
@@ -157,24 +157,24 @@ async def _latest_event(client: Client, namespace: str, uid: str) -> str:
     return str(max(dated)[2]) if dated else ""
 
 
-async def _add_last_lines(client: Client, snapshot: Snapshot) -> Snapshot:
-    if snapshot.status.phase is not Phase.RUNNING:
-        return snapshot
-    asked = (_last_line(client, snapshot.job, pod) for pod in _spread(snapshot.running))
-    return replace(snapshot, last_lines=[line for line in await asyncio.gather(*asked) if line])
+async def _add_last_lines(client: Client, evidence: Evidence) -> Evidence:
+    if evidence.status.phase is not Phase.RUNNING:
+        return evidence
+    asked = (_last_line(client, evidence.job, pod) for pod in _spread(evidence.running))
+    return replace(evidence, last_lines=[line for line in await asyncio.gather(*asked) if line])
 
 
-async def _add_stacks(client: Client, snapshot: Snapshot) -> Snapshot:
+async def _add_stacks(client: Client, evidence: Evidence) -> Evidence:
     """This runs a program in every pod, so a larger job leaves it to `gpujob stacks`."""
-    if not silent_since(snapshot) or len(snapshot.running) > _MOST_LOGS:
-        return snapshot
+    if not silent_since(evidence) or len(evidence.running) > _MOST_LOGS:
+        return evidence
     with suppress(KubeError):
-        first, _ = await ask_pods(client, snapshot.job.stored)
+        first, _ = await ask_pods(client, evidence.job.stored)
         if first:
             await asyncio.sleep(_SECONDS_BETWEEN_STACKS)
-            second, _ = await ask_pods(client, snapshot.job.stored)
-            return replace(snapshot, stacks=(first, second))
-    return snapshot
+            second, _ = await ask_pods(client, evidence.job.stored)
+            return replace(evidence, stacks=(first, second))
+    return evidence
 
 
 def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:

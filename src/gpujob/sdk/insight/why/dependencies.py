@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 
 
-def dependencies(snapshot: Snapshot) -> Iterator[Finding]:
-    job = snapshot.job
+def dependencies(evidence: Evidence) -> Iterator[Finding]:
+    job = evidence.job
     for task in job.tasks.values():
-        if not (task.depends_on and task.replicas and (awaited := snapshot.awaited(task))):
+        if not (task.depends_on and task.replicas and (awaited := evidence.awaited(task))):
             continue
         to_be_ready = task.depends_on.condition == "Ready"
         goal, state = ("be ready", "ready") if to_be_ready else ("succeed", "succeeded")
@@ -20,7 +20,7 @@ def dependencies(snapshot: Snapshot) -> Iterator[Finding]:
             for name, good in awaited.items()
         )
         first = next(iter(awaited))
-        logs = snapshot.command(f"gpujob logs {job.name} --task {first}")
+        logs = evidence.command(f"gpujob logs {job.name} --task {first}")
         yield Finding(
             Topic.DEPENDENCY,
             f"Task {task.name} waits for {joint.join(awaited)} to {goal}.",

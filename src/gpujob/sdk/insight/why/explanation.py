@@ -15,6 +15,7 @@ from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why.collect import ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.failures import first_cause
 from gpujob.sdk.insight.why.hangs import liveness
 from gpujob.sdk.insight.why.no_controller import no_controller
@@ -23,7 +24,6 @@ from gpujob.sdk.insight.why.placement import placement
 from gpujob.sdk.insight.why.predecessors import predecessors
 from gpujob.sdk.insight.why.queues import queues
 from gpujob.sdk.insight.why.refusals import refusals
-from gpujob.sdk.insight.why.snapshot import Snapshot
 from gpujob.sdk.insight.why.volumes import claims
 
 # These are true of many a job that is getting on, and so come last.
@@ -77,53 +77,53 @@ async def explain(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> 
     return reason_about(await gather(client, stored, read_cluster))
 
 
-def reason_about(snapshot: Snapshot) -> Explanation:
-    stored = snapshot.job.stored
+def reason_about(evidence: Evidence) -> Explanation:
+    stored = evidence.job.stored
     return Explanation(
         stored.namespace,
         stored.name,
         stored.status.phase if stored.status else None,
         phase_began(stored),
-        snapshot.now,
-        tuple(_findings(snapshot)),
+        evidence.now,
+        tuple(_findings(evidence)),
         stored.suspended,
     )
 
 
-def _findings(snapshot: Snapshot) -> list[Finding]:
-    if snapshot.job.stored.metadata.deletion_timestamp:
+def _findings(evidence: Evidence) -> list[Finding]:
+    if evidence.job.stored.metadata.deletion_timestamp:
         return [Finding(Topic.PHASE, "It is being deleted, and goes when its pods have.")]
-    if neglected := list(no_controller(snapshot)):
+    if neglected := list(no_controller(evidence)):
         return neglected  # The status is out of date, so nothing else can be trusted.
-    phase = snapshot.status.phase
-    cause = list(first_cause(snapshot))
-    in_general = describe_phase(snapshot)
+    phase = evidence.status.phase
+    cause = list(first_cause(evidence))
+    in_general = describe_phase(evidence)
     if phase not in (Phase.PENDING, Phase.RUNNING):
         # That one failure ends a job which has no retries goes without saying.
-        end = cause_of(snapshot.status)
+        end = cause_of(evidence.status)
         spent = end and end.exhausted and (end.limit or end.exhausted == MAX_DISRUPTIONS)
         obvious = cause and phase is Phase.FAILED and not spent
         return cause if obvious else [*cause, in_general]
-    waits = _waits(snapshot)
-    if not waits and (_has_a_reason(snapshot) or phase is Phase.PENDING):
+    waits = _waits(evidence)
+    if not waits and (_has_a_reason(evidence) or phase is Phase.PENDING):
         waits = [in_general]
-    return [*waits, *liveness(snapshot), *cause] or [in_general]
+    return [*waits, *liveness(evidence), *cause] or [in_general]
 
 
-def _has_a_reason(snapshot: Snapshot) -> bool:
+def _has_a_reason(evidence: Evidence) -> bool:
     """Whether the status gives a reason, which is shown as it is if no finding explains it."""
-    return bool(snapshot.status.waiting or snapshot.status.message)
+    return bool(evidence.status.waiting or evidence.status.message)
 
 
-def _waits(snapshot: Snapshot) -> list[Finding]:
-    before = [*predecessors(snapshot), *queues(snapshot), *refusals(snapshot), *claims(snapshot)]
-    status = snapshot.status
-    no_pods = not any(snapshot.created.values()) and not snapshot.pods and not status.given_back
-    if no_pods and not before and _has_a_reason(snapshot) and not snapshot.scheduler.message:
-        before = [describe_phase(snapshot)]  # Free GPUs would not help it yet.
-    placing = list(placement(snapshot))
+def _waits(evidence: Evidence) -> list[Finding]:
+    before = [*predecessors(evidence), *queues(evidence), *refusals(evidence), *claims(evidence)]
+    status = evidence.status
+    no_pods = not any(evidence.created.values()) and not evidence.pods and not status.given_back
+    if no_pods and not before and _has_a_reason(evidence) and not evidence.scheduler.message:
+        before = [describe_phase(evidence)]  # Free GPUs would not help it yet.
+    placing = list(placement(evidence))
     if before:
         # Of what would come next, only that which no wait can mend is worth saying now.
         placing = [finding for finding in placing if finding.topic in _LASTING]
-    found = [*before, *placing, *containers(snapshot), *dependencies(snapshot)]
+    found = [*before, *placing, *containers(evidence), *dependencies(evidence)]
     return sorted(found, key=lambda finding: finding.topic in _ROUTINE)

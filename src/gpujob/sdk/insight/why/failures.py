@@ -12,7 +12,7 @@ from gpujob.api.types.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, P
 from gpujob.api.types.uploads import SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.jobs.outcome import fatal_failure
 from gpujob.sdk.text import ADD_THE_PLUGIN, format_diagnosis
 
@@ -25,11 +25,11 @@ _OWN_FAULTS = {
 }
 
 
-def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
+def first_cause(evidence: Evidence) -> Iterator[Finding]:
     """Explain the incident that stopped the job or, while it is active, a recent one."""
-    status = snapshot.status
+    status = evidence.status
     recent = (f for f in reversed(status.failures) if f.attempt >= status.attempt - 1)
-    failure = next(recent, None) if status.phase.is_active else fatal_failure(snapshot.job.stored)
+    failure = next(recent, None) if status.phase.is_active else fatal_failure(evidence.job.stored)
     if not failure or status.phase is Phase.COMPLETING:
         return
     if not failure.diagnosis:  # An earlier release stored only the exception.
@@ -37,7 +37,7 @@ def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
         failure = replace(failure, diagnosis=diagnosis, memory_asked=size)
     is_in_summary = failure.diagnosis in (GPU_OUT_OF_MEMORY, failure.reason)
     fault = "" if is_in_summary else format_diagnosis(failure)
-    summary = _what_happened(failure, among_others=snapshot.job.replicas > 1)
+    summary = _what_happened(failure, among_others=evidence.job.replicas > 1)
     if failure.attempt != status.attempt:
         summary = f"In attempt {failure.attempt}, {lower_first(summary)}"
     yield Finding(
@@ -48,13 +48,13 @@ def first_cause(snapshot: Snapshot) -> Iterator[Finding]:
             *facts("Fault", fault),
             *facts("Pod", " on ".join(filter(None, [failure.pod, failure.node]))),
             *facts("Exit code", _exit_code(failure)),
-            *facts("When", f"{snapshot.since(failure.time)} ago, in attempt {failure.attempt}"),
+            *facts("When", f"{evidence.since(failure.time)} ago, in attempt {failure.attempt}"),
             *facts(
                 "Tied with", f"{some(failure.tied_with)} (same second)" if failure.tied_with else ""
             ),
-            *facts("Pattern", _pattern(snapshot, failure)),
+            *facts("Pattern", _pattern(evidence, failure)),
         ),
-        tuple(_steps_after(snapshot, failure)),
+        tuple(_steps_after(evidence, failure)),
         failure,
     )
 
@@ -85,9 +85,9 @@ def _exit_code(failure: Failure) -> str:
     return f"{failure.exit_code} ({meaning})" if meaning else str(failure.exit_code)
 
 
-def _pattern(snapshot: Snapshot, failure: Failure) -> str:
+def _pattern(evidence: Evidence, failure: Failure) -> str:
     """Say if earlier incidents had the same exception, as a bug would, or the same node."""
-    recent = snapshot.status.failures
+    recent = evidence.status.failures
     alike = [f for f in recent if (f.reason, f.exception) == (failure.reason, failure.exception)]
     if len(alike) < 2:
         return ""
@@ -96,7 +96,7 @@ def _pattern(snapshot: Snapshot, failure: Failure) -> str:
     return f"{len(alike)} of the last {len(recent)} incidents were like this{where}"
 
 
-def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
+def _steps_after(evidence: Evidence, failure: Failure) -> Iterator[Step]:
     if failure.hang:
         yield Step("Each pod's log ends with its stacks. If it was only quiet, raise stallTimeout.")
     elif failure.reason == "Stalled":
@@ -116,20 +116,20 @@ def _steps_after(snapshot: Snapshot, failure: Failure) -> Iterator[Step]:
         yield Step(ADD_THE_PLUGIN)
     elif failure.diagnosis == GPU_OUT_OF_MEMORY:
         yield Step("Use a smaller batch, or shard over more GPUs.")
-    is_over = failure.attempt < snapshot.status.attempt
-    kept = (p for p in snapshot.pods or () if p.name == failure.pod and p.failure)
+    is_over = failure.attempt < evidence.status.attempt
+    kept = (p for p in evidence.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
-        yield Step("Read its whole log.", logs_of(snapshot, pod))
+        yield Step("Read its whole log.", logs_of(evidence, pod))
     elif (
-        is_over and failure.reason not in DISRUPTIONS and not has_private_logs(snapshot.job.stored)
+        is_over and failure.reason not in DISRUPTIONS and not has_private_logs(evidence.job.stored)
     ):
-        command = f"gpujob logs {snapshot.job.name} --attempt {failure.attempt}"
-        yield Step("Read what was kept of that attempt's logs.", snapshot.command(command))
+        command = f"gpujob logs {evidence.job.name} --attempt {failure.attempt}"
+        yield Step("Read what was kept of that attempt's logs.", evidence.command(command))
 
 
-def logs_of(snapshot: Snapshot, pod: Pod) -> str:
-    job = snapshot.job
+def logs_of(evidence: Evidence, pod: Pod) -> str:
+    job = evidence.job
     if len(job.tasks) > 1:  # A plugin may number the ranks across tasks.
-        return snapshot.command(f"kubectl logs {pod.name}")
+        return evidence.command(f"kubectl logs {pod.name}")
     rank = f" --rank {pod.index}" if job.replicas > 1 else ""
-    return snapshot.command(f"gpujob logs {job.name}{rank}")
+    return evidence.command(f"gpujob logs {job.name}{rank}")

@@ -11,25 +11,25 @@ from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count, some
+from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.failures import logs_of
-from gpujob.sdk.insight.why.snapshot import LastLine, Snapshot
 
 _SUSPICIOUS_SILENCE = timedelta(minutes=5)
 _ROTATED = "A log is also empty just after its node has rotated it."
 _CANNOT_TELL = "Which rank holds the others up cannot be told from here."
 
 
-def silent_since(snapshot: Snapshot) -> datetime | None:
+def silent_since(evidence: Evidence) -> datetime | None:
     """When the job last showed life, if that is suspiciously long ago."""
-    timeout = parse_duration(snapshot.job.spec.stall_timeout or "0")
-    times = (line.time for line in snapshot.last_lines if line.time)
-    last = max(times, default=snapshot.status.running_time)
+    timeout = parse_duration(evidence.job.spec.stall_timeout or "0")
+    times = (line.time for line in evidence.last_lines if line.time)
+    last = max(times, default=evidence.status.running_time)
     enough = min(timeout / 2 or _SUSPICIOUS_SILENCE, _SUSPICIOUS_SILENCE)
-    return last if snapshot.last_lines and last and snapshot.now - last >= enough else None
+    return last if evidence.last_lines and last and evidence.now - last >= enough else None
 
 
-def liveness(snapshot: Snapshot) -> Iterator[Finding]:
-    status, job = snapshot.status, snapshot.job
+def liveness(evidence: Evidence) -> Iterator[Finding]:
+    status, job = evidence.status, evidence.job
     if status.phase is not Phase.RUNNING or not status.running_time:
         return
     running = sum(task.running for task in status.tasks)
@@ -37,67 +37,67 @@ def liveness(snapshot: Snapshot) -> Iterator[Finding]:
         f"{running:,} of {count(job.replicas, 'pod')} {'is' if running == 1 else 'are'} running."
     )
     heard = sorted(
-        ((line.time, line) for line in snapshot.last_lines if line.time), key=lambda pair: pair[0]
+        ((line.time, line) for line in evidence.last_lines if line.time), key=lambda pair: pair[0]
     )
-    steps = {sum(rank.steps for pod in pods for rank in pod.stacks) for pods in snapshot.stacks}
-    if not snapshot.last_lines:
+    steps = {sum(rank.steps for pod in pods for rank in pod.stacks) for pods in evidence.stacks}
+    if not evidence.last_lines:
         yield Finding(Topic.PHASE, summary)
-    elif not (since := silent_since(snapshot)):
+    elif not (since := silent_since(evidence)):
         lagging = heard and heard[-1][0] - heard[0][0] >= _SUSPICIOUS_SILENCE
-        yield Finding(Topic.PHASE, summary, _voices(snapshot, heard if lagging else heard[-1:]))
+        yield Finding(Topic.PHASE, summary, _voices(evidence, heard if lagging else heard[-1:]))
     elif len(steps) > 1:
-        quiet = f"No pod has logged for {snapshot.since(since)}, but the ranks are making steps."
+        quiet = f"No pod has logged for {evidence.since(since)}, but the ranks are making steps."
         yield Finding(Topic.PHASE, summary, facts("Note", quiet))
     else:
-        yield _may_be_hung(snapshot, since, heard)
+        yield _may_be_hung(evidence, since, heard)
 
 
 def _may_be_hung(
-    snapshot: Snapshot, since: datetime, heard: list[tuple[datetime, LastLine]]
+    evidence: Evidence, since: datetime, heard: list[tuple[datetime, LastLine]]
 ) -> Finding:
     """Only stacks name a suspect. Logs cannot: often one rank logs, and it waits for another."""
-    job = snapshot.job
-    where, suspect = _where(snapshot)
-    steps = [Step("Read its log.", logs_of(snapshot, suspect))] if suspect else []
+    job = evidence.job
+    where, suspect = _where(evidence)
+    steps = [Step("Read its log.", logs_of(evidence, suspect))] if suspect else []
     if has_hook(job):
-        steps.append(Step("See where each rank is.", snapshot.command(f"gpujob stacks {job.name}")))
+        steps.append(Step("See where each rank is.", evidence.command(f"gpujob stacks {job.name}")))
     if timeout := job.spec.stall_timeout:
         steps.append(
             Step(f"After {timeout} with no line or advance, the controller raises Stalled.")
         )
     else:
         advice = "If it is hung, restart it. With stallTimeout set, that is noticed for you."
-        steps.append(Step(advice, snapshot.command(f"gpujob restart {job.name}")))
-    has_empty_logs = len(heard) < len(snapshot.last_lines)
+        steps.append(Step(advice, evidence.command(f"gpujob restart {job.name}")))
+    has_empty_logs = len(heard) < len(evidence.last_lines)
     return Finding(
         Topic.SILENT,
-        f"It may be hung: no pod has logged for {snapshot.since(since)}.",
+        f"It may be hung: no pod has logged for {evidence.since(since)}.",
         (
             *facts("Ranks", where),
-            *_voices(snapshot, heard),
+            *_voices(evidence, heard),
             *facts("Note", _ROTATED if has_empty_logs else ""),
         ),
         tuple(steps),
     )
 
 
-def _where(snapshot: Snapshot) -> tuple[str, Pod | None]:
+def _where(evidence: Evidence) -> tuple[str, Pod | None]:
     """What both readings of the stacks agree on, and the pod of the rank that stands out."""
-    readings = [fold(pods) for pods in snapshot.stacks]
+    readings = [fold(pods) for pods in evidence.stacks]
     hangs = [find_hang(groups) for groups in readings]
     if not (hangs and (hang := hangs[-1]) and all(h and h.ranks == hang.ranks for h in hangs)):
-        return _CANNOT_TELL if snapshot.job.replicas > 1 or readings else "", None
+        return _CANNOT_TELL if evidence.job.replicas > 1 or readings else "", None
     name = readings[-1][0].pods[0] if hang.ranks else None
-    return f"{describe_hang(hang)}.", next((p for p in snapshot.running if p.name == name), None)
+    return f"{describe_hang(hang)}.", next((p for p in evidence.running if p.name == name), None)
 
 
-def _voices(snapshot: Snapshot, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
+def _voices(evidence: Evidence, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
     def quote(label: str, time: datetime, line: LastLine) -> tuple[Fact, ...]:
-        when = f"{'last active ' * line.is_report}{snapshot.since(time)} ago"
+        when = f"{'last active ' * line.is_report}{evidence.since(time)} ago"
         return facts(label, f"{line.pod.name}, {when}:", line.text)
 
-    mute = [line.pod.name for line in snapshot.last_lines if not line.time]
-    asked, running = len(snapshot.last_lines), len(snapshot.running)
+    mute = [line.pod.name for line in evidence.last_lines if not line.time]
+    asked, running = len(evidence.last_lines), len(evidence.running)
     return (
         *(quote("Latest", *heard[-1]) if heard else ()),
         *(quote("Quietest", *heard[0]) if len(heard) > 1 else ()),

@@ -7,7 +7,7 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_indexes
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 
 _RESULT_PATIENCE = timedelta(seconds=30)
 
@@ -18,8 +18,8 @@ def is_unanswered(job: GpuJob) -> bool:
     return seen < job.metadata.generation and not job.metadata.deletion_timestamp
 
 
-def no_controller(snapshot: Snapshot) -> Iterator[Finding]:
-    job = snapshot.job.stored
+def no_controller(evidence: Evidence) -> Iterator[Finding]:
+    job = evidence.job.stored
     if not job.status:
         summary, sign = "No controller has seen this job.", "it has no status"
     elif is_unanswered(job):
@@ -28,14 +28,14 @@ def no_controller(snapshot: Snapshot) -> Iterator[Finding]:
             f"its spec is at generation {job.metadata.generation}, "
             f"and its status at {job.status.observed_generation}"
         )
-    elif late := next(_unnoticed(job, snapshot.pods or (), snapshot.now), None):
+    elif late := next(_unnoticed(job, evidence.pods or (), evidence.now), None):
         summary = "No controller is following this job."
-        sign = f"pod {late[0]} ended {snapshot.since(late[1])} ago, which the status does not say"
+        sign = f"pod {late[0]} ended {evidence.since(late[1])} ago, which the status does not say"
     else:
         return
     step = Step(
         f"Check that one is running, and serves the namespace {job.namespace}.",
-        snapshot.command("gpujob doctor"),
+        evidence.command("gpujob doctor"),
     )
     yield Finding(Topic.NO_CONTROLLER, summary, facts("Because", sign), (step,))
 

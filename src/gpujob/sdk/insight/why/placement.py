@@ -8,34 +8,34 @@ from msgspec.structs import replace
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count
 from gpujob.sdk.insight.why.busy import busy
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.too_large import too_large
 from gpujob.sdk.insight.why.without_nodes import NO_NODES, without_nodes
 
 _SCHEDULER_PATIENCE = timedelta(seconds=10)
 
 
-def placement(snapshot: Snapshot) -> Iterator[Finding]:
-    if not (snapshot.seeks_nodes and snapshot.wanted.pods):
+def placement(evidence: Evidence) -> Iterator[Finding]:
+    if not (evidence.seeks_nodes and evidence.wanted.pods):
         return
-    if snapshot.nodes is None:
-        found = list(without_nodes(snapshot))
+    if evidence.nodes is None:
+        found = list(without_nodes(evidence))
     else:
-        found = too_large(snapshot, snapshot.nodes) or list(busy(snapshot, snapshot.nodes))
-    found += _unjudged(snapshot)  # Room alone would not start such pods.
-    if not found and snapshot.scheduler.message:
-        found = [_turned_down(snapshot)]
-    elif not found and snapshot.unplaced:
+        found = too_large(evidence, evidence.nodes) or list(busy(evidence, evidence.nodes))
+    found += _unjudged(evidence)  # Room alone would not start such pods.
+    if not found and evidence.scheduler.message:
+        found = [_turned_down(evidence)]
+    elif not found and evidence.unplaced:
         found = [Finding(Topic.STARTING, "Its pods have just been created, and are being placed.")]
     if found:
-        yield replace(found[0], facts=(*found[0].facts, *_from_cluster(snapshot)))
+        yield replace(found[0], facts=(*found[0].facts, *_from_cluster(evidence)))
         yield from found[1:]
 
 
-def _unjudged(snapshot: Snapshot) -> Iterator[Finding]:
+def _unjudged(evidence: Evidence) -> Iterator[Finding]:
     """Explain pods that no scheduler has looked at."""
-    oldest = min(snapshot.unplaced, key=lambda pod: pod.created, default=None)
-    specs = (shape.spec for shape in snapshot.wanted.shapes.values())
+    oldest = min(evidence.unplaced, key=lambda pod: pod.created, default=None)
+    specs = (shape.spec for shape in evidence.wanted.shapes.values())
     if gates := {gate["name"] for spec in specs for gate in spec.get("schedulingGates") or ()}:
         yield Finding(
             Topic.SCHEDULER,
@@ -45,37 +45,37 @@ def _unjudged(snapshot: Snapshot) -> Iterator[Finding]:
         )
     elif (
         oldest
-        and not snapshot.scheduler.message
-        and snapshot.now - oldest.created > _SCHEDULER_PATIENCE
+        and not evidence.scheduler.message
+        and evidence.now - oldest.created > _SCHEDULER_PATIENCE
     ):
-        name = snapshot.pod_specs.get(oldest.task, {}).get("schedulerName", "default-scheduler")
+        name = evidence.pod_specs.get(oldest.task, {}).get("schedulerName", "default-scheduler")
         yield Finding(
             Topic.SCHEDULER,
-            f"No scheduler has answered for {oldest.name} in {snapshot.since(oldest.created)}.",
+            f"No scheduler has answered for {oldest.name} in {evidence.since(oldest.created)}.",
             facts("Wants", f"the scheduler {name}"),
             (Step("Check that a scheduler of that name is running, or correct schedulerName."),),
         )
 
 
-def _turned_down(snapshot: Snapshot) -> Finding:
+def _turned_down(evidence: Evidence) -> Finding:
     """Explain pods that were refused by a rule which only the scheduler evaluates."""
-    pods = snapshot.unplaced
-    look = snapshot.command(f"kubectl describe pod {pods[0].name}") if pods else ""
+    pods = evidence.unplaced
+    look = evidence.command(f"kubectl describe pod {pods[0].name}") if pods else ""
     steps = (Step("Check the pod's affinity, topology, ports and volumes.", look),)
-    if snapshot.nodes is None:
+    if evidence.nodes is None:
         return Finding(Topic.SCHEDULER, "The scheduler turns its pods down.", NO_NODES, steps)
     return Finding(Topic.SCHEDULER, "Nodes have room, but the scheduler refuses them.", (), steps)
 
 
-def _from_cluster(snapshot: Snapshot) -> tuple[Fact, ...]:
-    event = snapshot.events.get(f"Pod/{snapshot.unplaced[0].name}") if snapshot.unplaced else ""
+def _from_cluster(evidence: Evidence) -> tuple[Fact, ...]:
+    event = evidence.events.get(f"Pod/{evidence.unplaced[0].name}") if evidence.unplaced else ""
     turns = ""
-    if given := snapshot.status.given_back:
+    if given := evidence.status.given_back:
         turns = f"its pods {count(given.count, 'time')}, as only some could be placed"
-        if given.retry_at > snapshot.now:
-            turns += f"; next try in {snapshot.until(given.retry_at)}"
+        if given.retry_at > evidence.now:
+            turns += f"; next try in {evidence.until(given.retry_at)}"
     return (
-        *facts("Scheduler", snapshot.scheduler.brief or snapshot.scheduler.message),
+        *facts("Scheduler", evidence.scheduler.brief or evidence.scheduler.message),
         *facts("Gave back", turns),
         *facts("Event", event or ""),
     )

@@ -6,14 +6,14 @@ from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.reasons.messages import describe_waiting
 from gpujob.api.reasons.waiting import WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 
 
-def predecessors(snapshot: Snapshot) -> Iterator[Finding]:
-    if not (waiting := snapshot.status.waiting):
+def predecessors(evidence: Evidence) -> Iterator[Finding]:
+    if not (waiting := evidence.status.waiting):
         return
-    edit = f"kubectl edit gj {snapshot.job.name}"
-    sweep = snapshot.job.stored.metadata.labels.get(SWEEP_LABEL)
+    edit = f"kubectl edit gj {evidence.job.name}"
+    sweep = evidence.job.stored.metadata.labels.get(SWEEP_LABEL)
     steps: dict[str, tuple[str, str]] = {
         WaitReason.PREDECESSOR: ("See how far that one has got.", f"gpujob why {waiting.name}"),
         WaitReason.PREDECESSOR_SWEEP: (
@@ -29,5 +29,5 @@ def predecessors(snapshot: Snapshot) -> Iterator[Finding]:
     }
     if waiting.reason in steps:
         advice, command = steps[waiting.reason]
-        step = Step(advice, snapshot.command(command))
+        step = Step(advice, evidence.command(command))
         yield Finding(Topic.DEPENDENCY, f"{describe_waiting(waiting)}.", steps=(step,))

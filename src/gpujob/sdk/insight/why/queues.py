@@ -7,31 +7,31 @@ from gpujob.api.reasons.waiting import WaitReason
 from gpujob.gang import QueueUsage, queues_of
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, quantity
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.too_large import needs
 
 
-def queues(snapshot: Snapshot) -> Iterator[Finding]:
-    waiting = snapshot.waiting
+def queues(evidence: Evidence) -> Iterator[Finding]:
+    waiting = evidence.waiting
     if waiting.reason != WaitReason.QUEUED:
         return
     system, name, reader = waiting.system, waiting.queue, queues_of(waiting.system)
-    if reader and snapshot.queue_is_missing:
-        look = snapshot.command(f"kubectl get {reader.kubectl_name}")
+    if reader and evidence.queue_is_missing:
+        look = evidence.command(f"kubectl get {reader.kubectl_name}")
         step = Step("Create it, or submit the job to one that exists.", look)
         yield Finding(Topic.QUEUE, f"{system} has no queue {name}.", steps=(step,))
         return
     advice = "Wait: it starts by itself when the queue has room."
     if not waiting.detail:
         advice = f"{system} has given no reason. If this lasts, check that it is running."
-    look = snapshot.command(f"kubectl describe {reader.kubectl_name} {name}") if reader else ""
-    resource = snapshot.foremost(snapshot.gpu_resources) or GPU
-    usage = reader.usage(snapshot.queue, resource) if reader and snapshot.queue else None
+    look = evidence.command(f"kubectl describe {reader.kubectl_name} {name}") if reader else ""
+    resource = evidence.foremost(evidence.gpu_resources) or GPU
+    usage = reader.usage(evidence.queue, resource) if reader and evidence.queue else None
     yield Finding(
         Topic.QUEUE,
         f"{system} has not admitted it from the queue {name}.",
         (
-            *needs(snapshot, snapshot.wanted, resource),
+            *needs(evidence, evidence.wanted, resource),
             *(_numbers(usage, resource) if usage else ()),
             *facts(system, waiting.detail),
         ),

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
+from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.quota import over_quota
-from gpujob.sdk.insight.why.snapshot import Snapshot
 
 
-def refusals(snapshot: Snapshot) -> Iterator[Finding]:
-    waiting = snapshot.waiting
+def refusals(evidence: Evidence) -> Iterator[Finding]:
+    waiting = evidence.waiting
     kind, name = "pod" if waiting.kind == "Pod" else waiting.kind, waiting.name
-    look = snapshot.command(f"kubectl describe {kind.lower()} {name}")
+    look = evidence.command(f"kubectl describe {kind.lower()} {name}")
     match waiting.reason:
         case WaitReason.QUOTA_EXCEEDED:
-            yield over_quota(snapshot)
+            yield over_quota(evidence)
         case WaitReason.NAME_TAKEN:
             owner = waiting.owner.replace("/", " ")
             whose = f"belongs to {owner}" if owner else "is not this job's"

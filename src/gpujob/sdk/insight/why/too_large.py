@@ -11,29 +11,29 @@ from gpujob.capacity.matching import could_admit, unmet_selectors, untolerated
 from gpujob.capacity.room import Room
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
-from gpujob.sdk.insight.why.snapshot import Snapshot
+from gpujob.sdk.insight.why.evidence import Evidence
 
 _ADD_NODES = Step("Or add nodes. If an autoscaler does that here, the job starts by itself.")
 
 
-def too_large(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Finding]:
+def too_large(evidence: Evidence, nodes: Sequence[Node]) -> list[Finding]:
     """Explain why the job fits on no nodes even when they are empty.
 
     A lasting reason comes before nodes that may return, and a single pod before the gang.
     """
     if not nodes:
         return [Finding(Topic.NODES_DOWN, "The cluster has no nodes.", steps=(Step("Add one."),))]
-    alone = {task: fit(demand, nodes) for task, demand in snapshot.single_pods.items()}
-    gang = fit(snapshot.gang, nodes)
+    alone = {task: fit(demand, nodes) for task, demand in evidence.single_pods.items()}
+    gang = fit(evidence.gang, nodes)
     for kind in (Never, Busy):
         if homeless := {task: v for task, v in alone.items() if isinstance(v, kind)}:
-            return [_no_node_for(snapshot, nodes, task, v) for task, v in homeless.items()]
+            return [_no_node_for(evidence, nodes, task, v) for task, v in homeless.items()]
         if isinstance(gang, kind):
-            return [_gang_too_large(snapshot, nodes, gang)]
+            return [_gang_too_large(evidence, nodes, gang)]
     return []
 
 
-def needs(snapshot: Snapshot, demand: Demand, resource: str) -> tuple[Fact, ...]:
+def needs(evidence: Evidence, demand: Demand, resource: str) -> tuple[Fact, ...]:
     """What the job asks for, such as `16 GPUs: 2 pods of 8`."""
     asks = demand.asks(resource)
     pods = {task: number for task, number in demand.cheapest(asks).items() if task in asks}
@@ -41,7 +41,7 @@ def needs(snapshot: Snapshot, demand: Demand, resource: str) -> tuple[Fact, ...]
     if resource == "pods" or sum(pods.values()) <= 1:
         return facts("Needs", total)
     parts = (
-        f"{count(number, 'pod' if len(snapshot.job.tasks) == 1 else f'{task} pod')} "
+        f"{count(number, 'pod' if len(evidence.job.tasks) == 1 else f'{task} pod')} "
         f"of {quantity(resource, asks[task])}"
         for task, number in pods.items()
     )
@@ -49,19 +49,19 @@ def needs(snapshot: Snapshot, demand: Demand, resource: str) -> tuple[Fact, ...]
 
 
 def _no_node_for(
-    snapshot: Snapshot, nodes: Sequence[Node], task: str, verdict: Never | Busy
+    evidence: Evidence, nodes: Sequence[Node], task: str, verdict: Never | Busy
 ) -> Finding:
-    shape = snapshot.wanted.shapes[task]
-    whose = "its pods" if len(snapshot.job.tasks) == 1 else f"the pods of task {task}"
+    shape = evidence.wanted.shapes[task]
+    whose = "its pods" if len(evidence.job.tasks) == 1 else f"the pods of task {task}"
     large = [node for node in nodes if not node.lacks(shape.requests)]
     if verdict.rule is Rule.POD_SIZE:
-        return _too_large(snapshot, nodes, shape, whose)
+        return _too_large(evidence, nodes, shape, whose)
     if verdict.rule is Rule.SELECTOR:
         which = "node" if len(large) == len(nodes) else "large enough node"
         return _unselected(shape, large, which, whose)
     if verdict.rule is Rule.TAINT:
         selected = [node for node in large if not unmet_selectors(shape.spec, node)]
-        return _tainted(shape, selected, whose, short_form=snapshot.job.is_short_form)
+        return _tainted(shape, selected, whose, short_form=evidence.job.is_short_form)
     down = [node for node in large if could_admit(shape.spec, node)]
     return Finding(
         Topic.NODES_DOWN,
@@ -71,7 +71,7 @@ def _no_node_for(
     )
 
 
-def _too_large(snapshot: Snapshot, nodes: Sequence[Node], shape: Shape, whose: str) -> Finding:
+def _too_large(evidence: Evidence, nodes: Sequence[Node], shape: Shape, whose: str) -> Finding:
     shortfalls = Counter(name for node in nodes for name in node.lacks(shape.requests))
     lacking = [name for name, short in shortfalls.items() if short == len(nodes)]
     if not lacking:
@@ -82,7 +82,7 @@ def _too_large(snapshot: Snapshot, nodes: Sequence[Node], shape: Shape, whose: s
             facts("Needs", f"{some(asked, 5)} in each pod"),
             (Step("Ask for less of one of them."), _ADD_NODES),
         )
-    resource = snapshot.foremost(lacking)
+    resource = evidence.foremost(lacking)
     sizes = Counter(node.offers(resource) for node in nodes)
     each = facts("Needs", f"{amount(resource, shape.requests[resource])} in each pod")
     if not (largest := max(sizes)):
@@ -96,12 +96,12 @@ def _too_large(snapshot: Snapshot, nodes: Sequence[Node], shape: Shape, whose: s
         Topic.TOO_LARGE,
         f"No node is large enough for {whose}, even when empty.",
         (*each, *facts("Cluster", *census, most=3)),
-        (_smaller_pods(snapshot, resource, largest, sizes[largest]), _ADD_NODES),
+        (_smaller_pods(evidence, resource, largest, sizes[largest]), _ADD_NODES),
     )
 
 
-def _smaller_pods(snapshot: Snapshot, resource: str, largest: Decimal, nodes: int) -> Step:
-    job = snapshot.job
+def _smaller_pods(evidence: Evidence, resource: str, largest: Decimal, nodes: int) -> Step:
+    job = evidence.job
     advice = f"Ask for at most {amount(resource, largest)} in each pod"
     if not job.spec.gpus or resource != (job.spec.gpu_resource or GPU):
         return Step(f"{advice}: suspend the job, and change its resources.")
@@ -111,7 +111,7 @@ def _smaller_pods(snapshot: Snapshot, resource: str, largest: Decimal, nodes: in
         advice += f". {count(pods, 'pod')} of {largest} would fit, if your code can span nodes"
         spec += f',"replicas":{pods}'
     patch = f"kubectl patch gj {job.name} --type merge -p '{{\"spec\":{{{spec}}}}}'"
-    return Step(f"{advice}.", snapshot.command(patch))
+    return Step(f"{advice}.", evidence.command(patch))
 
 
 def _unselected(shape: Shape, large: Sequence[Node], which: str, whose: str) -> Finding:
@@ -150,8 +150,8 @@ def _tainted(shape: Shape, nodes: Sequence[Node], whose: str, *, short_form: boo
     )
 
 
-def _gang_too_large(snapshot: Snapshot, nodes: Sequence[Node], verdict: Never | Busy) -> Finding:
-    gang, resource, room = snapshot.gang, verdict.resource, Room(nodes, {})
+def _gang_too_large(evidence: Evidence, nodes: Sequence[Node], verdict: Never | Busy) -> Finding:
+    gang, resource, room = evidence.gang, verdict.resource, Room(nodes, {})
     shapes = [gang.shapes[task] for task in gang.asks(resource)]
     pool = {node.name: node.offers(resource) for node in room.pool(shapes)}
     barred = (_bar(shapes[0], n) for n in nodes if n.offers(resource) and n.name not in pool)
@@ -160,16 +160,16 @@ def _gang_too_large(snapshot: Snapshot, nodes: Sequence[Node], verdict: Never | 
     if most < gang.quorum.size:
         cluster += f", with room for {count(most, 'pod')}"
     shown = (
-        *needs(snapshot, gang, resource),
+        *needs(evidence, gang, resource),
         *facts("Cluster", cluster),
         *facts("Unusable", *barred),
     )
     opening = f"{gang.quorum.size:,} pods must start together, and"
     if isinstance(verdict, Never):
-        steps = (Step("Make the job smaller.", snapshot.scale_command(most)), _ADD_NODES)
+        steps = (Step("Make the job smaller.", evidence.scale_command(most)), _ADD_NODES)
         summary = f"{opening} would not fit even in an empty cluster."
         return Finding(Topic.TOO_LARGE, summary, shown, steps)
-    step = Step("Wait for the nodes, or make the job smaller.", snapshot.scale_command(most))
+    step = Step("Wait for the nodes, or make the job smaller.", evidence.scale_command(most))
     return Finding(Topic.NODES_DOWN, f"{opening} too few nodes are in service.", shown, (step,))
 
 

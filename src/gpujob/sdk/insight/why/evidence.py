@@ -36,7 +36,7 @@ class LastLine:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Evidence:
     """What the user may not read, or what does not matter to this job, is None or empty."""
 
     job: Job
