@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import shutil
 import sys
 import sysconfig
 import zipfile
@@ -47,6 +48,20 @@ def test_each_pod_installs_for_itself(user, tmp_path):
     assert [output.count(f"alpha {n}") for n in range(4)] == [1] * 4
     assert importlib.util.find_spec("alpha") is None
     assert "none" in lines_of(user, script("command -v alpha || echo none", "later"))
+
+
+@pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
+def test_uv_installs_for_the_pod_too(user, tmp_path):
+    install = "uv pip install -q --offline --no-cache"
+    own = "uv venv -q --no-cache $TMPDIR/own; . $TMPDIR/own/bin/activate"
+    ways = [install, f"{install} --system", f"{own}; {install}"]
+    jobs = [
+        script("alpha; command -v alpha", f"way-{n}", setup=f"{way} {wheel(tmp_path, 'alpha', n)}")
+        for n, way in enumerate(ways)
+    ]
+    output = lines_of(user, *jobs)
+    assert [output.count(f"alpha {n}") for n in range(3)] == [1] * 3
+    assert output.count("/own/bin/alpha") == 1
 
 
 def test_the_users_scripts_see_what_the_pod_installed_and_an_upgrade_only_hides(user, tmp_path):

@@ -1,13 +1,8 @@
-"""Jobs that the released controller runs are taken over by this one, and keep their pods."""
+"""Jobs that a released controller runs are taken over by this one, and keep their pods."""
 
 import asyncio
 import json
-import os
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -16,11 +11,10 @@ from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES
 from tests.support.control_plane import start_control_plane
 from tests.support.specs import short, task
 from tests.support.stage import GPUJOBS, eventually, install_crd, open_stage
+from tests.upgrade.releases import FIRST, RELEASES, controller_process, crd_of
 
 pytestmark = pytest.mark.slow
 
-RELEASED = "57297d4"
-REPOSITORY = Path(__file__).parents[2]
 NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 TRAIN = {"command": ["train"], "maxRetry": 2}
 PYTORCH = short(2, gpus=2, plugins={"pytorch": []}, **TRAIN)
@@ -41,33 +35,6 @@ JOBS = {
     "crashing": (PYTORCH, 2),
 }
 PROGRESS = ("phase", "attempt", "retryCount", "disruptionCount", "failures")
-
-
-@pytest.fixture
-def released(tmp_path):
-    """The environment in which Python imports the released gpujob."""
-    git = ["git", "-C", REPOSITORY]
-    if subprocess.run([*git, "cat-file", "-e", RELEASED], capture_output=True).returncode:
-        pytest.skip(f"commit {RELEASED} is absent, as in a shallow clone")
-    archive = subprocess.check_output([*git, "archive", RELEASED, "src"])
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "src")}
-    assert python(env, "import gpujob; print(gpujob.__file__)").startswith(str(tmp_path))
-    return env
-
-
-def python(env, code):
-    return subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
-
-
-@contextmanager
-def controller_process(env, stage):
-    flags = [f"--kubeconfig={stage.proxy.kubeconfig}", f"--namespace={stage.namespace}"]
-    with subprocess.Popen([sys.executable, "-m", "gpujob", "controller", *flags], env=env) as child:
-        try:
-            yield
-        finally:
-            child.terminate()
 
 
 async def pods_of(stage, job, attempt):
@@ -149,13 +116,17 @@ async def crash(stage):
     return await stage.status("crashing", phase="Running", attempt=1, retryCount=1)
 
 
-async def test_an_upgrade_replaces_no_pod_and_the_next_attempt_gets_what_is_new(released, tmp_path):
-    old_crd = python(released, "import json, gpujob; print(json.dumps(gpujob.crd()))")
+@pytest.mark.parametrize("commit", RELEASES)
+async def test_an_upgrade_replaces_no_pod_and_the_next_attempt_gets_what_is_new(
+    release, commit, tmp_path
+):
+    released = release(commit)
     (tmp_path / "plane").mkdir()
     with start_control_plane(tmp_path / "plane") as cluster:
-        install_crd(cluster, json.loads(old_crd))
+        install_crd(cluster, crd_of(released))
         async with open_stage(cluster, cluster.create_namespace(), tmp_path) as stage:
-            with controller_process(released, stage):
+            flags = f"--kubeconfig={stage.proxy.kubeconfig}", f"--namespace={stage.namespace}"
+            with controller_process(released, *flags):
                 await set_the_scene(stage)
             before = await state(stage)
 
@@ -163,7 +134,7 @@ async def test_an_upgrade_replaces_no_pod_and_the_next_attempt_gets_what_is_new(
             await settle(stage)
             assert await state(stage) == before
             (failure,) = (await crash(stage))["failures"]
-            assert "diagnosis" not in failure, "the old CRD should have pruned it"
+            assert ("diagnosis" in failure) == (commit != FIRST), "the first CRD prunes it"
 
             before = await state(stage)
             install_crd(cluster)

@@ -88,6 +88,7 @@ class PodSandbox:
         command, on_cpus = environment.train_on_cpus(gpus, declared, command)
         env = {
             **environment.image_variables(pod, _PYTHON_LAYER),
+            **python_layer.uv_variables([*command, *declared, *declared.values()], _PYTHON_LAYER),
             **on_cpus,
             "HOSTNAME": hostname(pod),
             "TMPDIR": str(_PRIVATE_TMP),

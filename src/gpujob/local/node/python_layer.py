@@ -12,7 +12,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -32,6 +32,7 @@ _VERSION = sysconfig.get_python_version()
 _PIP = b"import runpy\nrunpy.run_module('pip', run_name='__main__', alter_sys=True)\n"
 # An installed script starts with its interpreter, or with a line of shell if that has a space.
 _INTERPRETER = re.compile(rb"#!(?:/bin/sh\n'''exec' [\"']?)?(/[^\n]*?)/python[\d.]*(?=[\s\"'])")
+_UV_SYSTEM = re.compile(r"--system(?![-\w])|UV_SYSTEM_PYTHON")
 
 
 def create(folder: Path, seen_at: Path) -> None:
@@ -67,6 +68,17 @@ def activated(variables: Mapping[str, str], layer: Path) -> dict[str, str]:
         "VIRTUAL_ENV": str(layer),
         "PYTHONUSERBASE": str(layer),
     }
+
+
+def uv_variables(asked: Iterable[str], layer: Path) -> dict[str, str]:
+    """Return the variables that make the layer uv's "system" Python, if the container wants that.
+
+    `asked` is its command and variables. Set always, UV_PYTHON would overrule an environment that
+    the container makes and activates for itself.
+    """
+    wants_system = any(map(_UV_SYSTEM.search, asked))
+    python = {"UV_PYTHON": str(layer / "bin" / "python")} if wants_system else {}
+    return {"UV_LINK_MODE": "copy", **python}  # Its cache is on another mount.
 
 
 def users_environments() -> set[Path]:
