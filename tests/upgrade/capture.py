@@ -1,6 +1,6 @@
 """Stores a job in every phase, as this version leaves it: `python -m tests.upgrade.capture NAME`.
 
-Add a folder whenever the stored format gains something. Never change or remove an earlier one.
+Run it in a checkout of each release, with the commit as NAME. Never change an earlier folder.
 """
 
 import asyncio

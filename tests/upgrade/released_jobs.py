@@ -4,10 +4,13 @@ Run as a script, with that release on PYTHONPATH and KUBECONFIG set. A rank repo
 `<job>/<attempt>.<index>` under the current folder, and then does what `<job>/do.<index>` says.
 """
 
+import contextlib
 import os
-import subprocess
-import sys
+import time
 from pathlib import Path
+
+import gpujob
+import gpujob.cli
 
 RANK = """
 import json, os, pathlib, signal, sys, time
@@ -50,8 +53,6 @@ SCALE = 3
 
 def scaled(x, notes=""):
     while notes and not Path(notes, "function-go").exists():
-        import time
-
         time.sleep(0.1)
     if notes and os.environ["GPUJOB_ATTEMPT"] == "0":
         raise ValueError("fault in the function")
@@ -59,8 +60,6 @@ def scaled(x, notes=""):
 
 
 def main():
-    import gpujob
-
     notes = Path.cwd()
     (code := notes / "code").mkdir()
     (code / "rank.py").write_text(RANK)
@@ -79,9 +78,10 @@ def main():
         ["--name=sweep", *sweep],
         ["--name=follower", "--after=sweep-1", "--", "echo", "followed"],
     ]
+    os.environ["TOKEN"] = "hush"
     for flags in runs:
-        command = [sys.executable, "-m", "gpujob", *common, *flags]
-        subprocess.run(command, env=os.environ | {"TOKEN": "hush"}, check=True)
+        with contextlib.suppress(SystemExit):
+            gpujob.cli.main([*common, *flags], standalone_mode=False)
     with gpujob.Client() as client:
         for name, args in {"function": {"notes": str(notes)}, "function-done": {}}.items():
             options = {"name": name, "image": "example/image:1", "max_retry": 1}
