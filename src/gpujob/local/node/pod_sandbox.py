@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from gpujob.inpod import launch as inpod
 from gpujob.local import folders
 from gpujob.local.gpus import Gpu
 from gpujob.local.node import environment, python_layer
@@ -22,7 +23,7 @@ from gpujob.local.node.volumes import Volumes
 # /tmp is the host's, but process ids repeat between containers, and so would names made of them.
 _PRIVATE_TMP = Path("/run/tmp")
 _PYTHON_LAYER = Path("/run/python")  # The same in every pod, as mpirun and Ray expect.
-_SETUP_VARIABLE = "GPUJOB_LAUNCH_SETUP"
+_PRIVATE_FOLDERS = ("/run", str(_PRIVATE_TMP), str(_PYTHON_LAYER))
 _PYTHON = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
 
@@ -95,6 +96,13 @@ class PodSandbox:
             **declared,
             **environment.gpu_variables(gpus, declared),
         }
+        steps = inpod.Launch.take_from(dict(env))
+        if steps.order_file:
+            # A restart in place empties what a new container would get anew. Here that is not the
+            # root, whose files are the host's.
+            own = [*steps.own_folders, *_PRIVATE_FOLDERS]
+            inpod.Launch.take_from(env)
+            env |= steps._replace(own_folders=own, image_root="").variables()
         (folder / "tmp").mkdir(parents=True, exist_ok=True)
         (folder / "termination-log").touch()
         python_layer.create(folder / "python", _PYTHON_LAYER)
@@ -108,7 +116,7 @@ class PodSandbox:
         ]
         # A setup can go past the layer, by `source`, a full path or conda. Other containers may
         # write in the user's environment, as libraries do that compile on first use.
-        protected = python_layer.users_environments() if _SETUP_VARIABLE in declared else ()
+        protected = python_layer.users_environments() if steps.setup else ()
         root = RootFilesystem(mounts, self._host.workdir, _PYTHON, protected)
         for mount in root.mounts_on_the_host():
             point = self._host.mount_points.using(mount.target, is_folder=mount.source.is_dir())
