@@ -7,13 +7,13 @@ from gpujob.api.job import Job
 from gpujob.api.names import FIELD_MANAGER
 from gpujob.controller.writes import Written
 from gpujob.kube import EVENTS, Client, KubeError
-from gpujob.lifecycle import JobEvent
+from gpujob.lifecycle import Announcement
 from gpujob.manifests.ownership import owned
 
 logger = logging.getLogger(__name__)
 
 
-async def post(client: Client, job: Job, event: JobEvent, now: datetime) -> None:
+async def post(client: Client, job: Job, event: Announcement, now: datetime) -> None:
     """At most once: the status holds the same facts, so a lost Event is not worth a retry."""
     logger.info("%s/%s: %s", job.namespace, job.name, event.message)
     time = now.replace(microsecond=0)

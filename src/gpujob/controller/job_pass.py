@@ -28,7 +28,7 @@ from gpujob.controller.writes import Writes
 from gpujob.inpod.supervisor.protocol import RUN
 from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import (
-    JobEvent,
+    Announcement,
     Observed,
     Plan,
     Slot,
@@ -113,16 +113,16 @@ class JobPass(Generic[R]):
         )
         return self.cache.manifests
 
-    def _events(self, plan: Plan, status: Status) -> list[JobEvent]:
+    def _events(self, plan: Plan, status: Status) -> list[Announcement]:
         return [*self.kind.events(self.job, status), *plan.events, *self._warnings(status)]
 
-    def _warnings(self, status: Status) -> list[JobEvent]:
+    def _warnings(self, status: Status) -> list[Announcement]:
         """Once for each run. Whoever submits with kubectl has no other way to hear them."""
         before = self.job.stored.status
         if not self.cache.is_valid or (before and before.revision == status.revision):
             return []
         warnings = self._manifests.warnings[:_MOST_WARNINGS]
-        return [JobEvent("Warning", "SpecWarning", str(warning)) for warning in warnings]
+        return [Announcement("Warning", "SpecWarning", str(warning)) for warning in warnings]
 
     async def _decide(self) -> tuple[Plan, gang.GangPlan | None]:
         """The scheduler is consulted only for a job that wants pods, or is about to."""
@@ -204,7 +204,9 @@ class JobPass(Generic[R]):
         await self._pod_writer.delete(plan.force_delete, grace_seconds=0)
         await self._pod_writer.stop(plan.stop)
         await self._build(plan, placing, status)
-        await self._pod_writer.mark(plan.orders, lambda pod, order: self._marks(pod, order, status))
+        await self._pod_writer.give_orders(
+            plan.orders, lambda pod, order: self._order_metadata(pod, order, status)
+        )
         if not status.phase.is_active:
             await self.placer.release(self.job, status, self.writes, self.now)
         if plan.release:
@@ -293,11 +295,11 @@ class JobPass(Generic[R]):
         self.cache.released = True
         self._wake_times.append(self.now)
 
-    def _marks(self, pod: Pod, order: Order, status: Status) -> Object:
+    def _order_metadata(self, pod: Pod, order: Order, status: Status) -> Object:
         if order.step != RUN:
-            return supervision.marks(order)
+            return supervision.order_metadata(order)
         draft = self._manifests.draft(pod.task, pod.index, order.attempt, (), status.in_place)
-        return supervision.marks(order, draft)
+        return supervision.order_metadata(order, draft)
 
     def _manifest(self, slot: Slot, status: Status, groups: gang.Groups) -> Object:
         manifests = self._manifests

@@ -17,7 +17,7 @@ from gpujob.controller import sentinels
 from gpujob.controller.writes import Writes, Written
 from gpujob.gang import read_pod
 from gpujob.kube import PODS, Client, Resource
-from gpujob.lifecycle import JobEvent
+from gpujob.lifecycle import Announcement
 from gpujob.runtime import Informer, Key, Watcher, owned_by
 from gpujob.runtime.records import R
 
@@ -70,7 +70,7 @@ class Kind(ABC, Generic[R]):
         `terminating` counts the pods that are being deleted, or will be once this is stored.
         """
 
-    def events(self, job: Job, status: Status) -> Iterable[JobEvent]:
+    def events(self, job: Job, status: Status) -> Iterable[Announcement]:
         """What this kind's users expect to hear when this status follows the stored one."""
         return ()
 

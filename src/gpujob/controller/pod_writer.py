@@ -80,13 +80,13 @@ class PodWriter:
         change = {"metadata": {"annotations": annotations}}
         await self._spread(pods, lambda pod: self._patch(pod.name, pod.uid, change))
 
-    async def mark(
-        self, orders: Sequence[tuple[Pod, Order]], marks: Callable[[Pod, Order], Object]
+    async def give_orders(
+        self, orders: Sequence[tuple[Pod, Order]], metadata: Callable[[Pod, Order], Object]
     ) -> None:
-        async def mark(given: tuple[Pod, Order]) -> None:
-            await self._patch(given[0].name, given[0].uid, {"metadata": marks(*given)})
+        async def give(given: tuple[Pod, Order]) -> None:
+            await self._patch(given[0].name, given[0].uid, {"metadata": metadata(*given)})
 
-        await self._spread(orders, mark)
+        await self._spread(orders, give)
 
     async def _delete(self, pod: Pod, grace_seconds: int | None = None) -> None:
         write = self._client.delete(
@@ -122,11 +122,11 @@ class PodWriter:
         # controller made the pod. With its labels it is seen, and the state machine decides.
         found = existing["metadata"]
         revision = {REVISION_ANNOTATION: wanted["annotations"][REVISION_ANNOTATION]}
-        marks = {
+        metadata = {
             "labels": wanted["labels"] | found.get("labels", {}),
             "annotations": revision | found.get("annotations", {}),
         }
-        await self._patch(name, found["uid"], {"metadata": marks})
+        await self._patch(name, found["uid"], {"metadata": metadata})
 
     async def _patch(self, name: str, uid: str, change: Object) -> None:
         # A UID cannot change, so naming it makes the patch fail on a namesake.

@@ -52,11 +52,11 @@ class StartProbe:
             for task, missing in self.missing.items()
         }
         for task in sorted(samples.keys() - self.missing.keys())[:_MOST_TASKS]:
-            if warning := await _standing_warning(client, samples[task]):
+            if warning := await _latest_warning(client, samples[task]):
                 self._reasons[task] = PodReason(STILL_CREATING, warning)
 
 
-async def _standing_warning(client: Client, pod: Pod) -> str:
+async def _latest_warning(client: Client, pod: Pod) -> str:
     """Errors of volumes, networks and device claims show in Events, and nowhere else."""
     selector = f"involvedObject.uid={pod.uid}"
     try:

@@ -2,12 +2,12 @@
 
 from gpujob.api.pods.placement import Placement
 from gpujob.lifecycle.decide import decide
-from gpujob.lifecycle.plan import JobEvent, Observed, Obstacle, Plan, Slot
+from gpujob.lifecycle.plan import Announcement, Observed, Obstacle, Plan, Slot
 from gpujob.lifecycle.teardown import suspect_nodes
 from gpujob.lifecycle.timings import Timings
 
 __all__ = [
-    "JobEvent",
+    "Announcement",
     "Observed",
     "Obstacle",
     "Placement",

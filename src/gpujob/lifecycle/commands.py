@@ -5,7 +5,7 @@ from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.messages import describe_ignored_request
 from gpujob.api.types.policies import Action
 from gpujob.api.types.status import Phase
-from gpujob.lifecycle.plan import JobEvent
+from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
 
@@ -28,7 +28,7 @@ def _carry_out(draft: StatusDraft, action: Action) -> None:
     cause = Cause(CauseReason.REQUESTED, action=action)
     if phase is None:
         message = describe_ignored_request(action, draft.phase)
-        draft.events.append(JobEvent("Warning", "RequestIgnored", message))
+        draft.events.append(Announcement("Warning", "RequestIgnored", message))
     elif action is Action.RESUME_JOB:
         _resume(draft, Cause(CauseReason.RESUMED, action=action))
     elif action is Action.RESTART_JOB:

@@ -9,7 +9,7 @@ from gpujob.api.reasons.messages import describe_give_back, describe_waiting
 from gpujob.api.types.policies import Action
 from gpujob.api.types.status import GivenBack, Phase
 from gpujob.lifecycle import dependencies
-from gpujob.lifecycle.plan import JobEvent, Slot
+from gpujob.lifecycle.plan import Announcement, Slot
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.task_state import TaskState
 
@@ -62,7 +62,7 @@ def apply_placement(draft: StatusDraft) -> None:
     retry_at = draft.now + draft.timings.after_give_back(count)
     draft.update(given_back=GivenBack(count, retry_at), running_time=None)
     message = describe_give_back(in_the_way=placement.give_back == "InTheWay")
-    draft.events.append(JobEvent("Normal", "GaveBack", message))
+    draft.events.append(Announcement("Normal", "GaveBack", message))
 
 
 def awaits_placement(draft: StatusDraft) -> bool:
@@ -83,7 +83,7 @@ def old_pods(draft: StatusDraft) -> list[Pod]:
     """The pods of earlier attempts, but for successes that still count."""
     return [
         pod
-        for pod in draft.leftovers
+        for pod in draft.earlier_pods
         if not (
             pod.phase == "Succeeded"
             and pod.task in draft.task_states

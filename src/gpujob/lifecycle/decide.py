@@ -17,7 +17,7 @@ from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
 from gpujob.lifecycle.incidents import note_late_ties
-from gpujob.lifecycle.plan import JobEvent, Observed, Plan
+from gpujob.lifecycle.plan import Announcement, Observed, Plan
 from gpujob.lifecycle.status_batching import says_only_pending, store_within
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
@@ -115,7 +115,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     new = draft.status
     if (new.phase.is_final or new.phase is Phase.ABORTED) and not (old and old.phase is new.phase):
         kind: Literal["Normal", "Warning"] = "Warning" if new.phase is Phase.FAILED else "Normal"
-        draft.events.append(JobEvent(kind, new.phase, new.message))
+        draft.events.append(Announcement(kind, new.phase, new.message))
     return replace(
         plan,
         status=None if new == old else new,

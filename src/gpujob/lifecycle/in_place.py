@@ -23,7 +23,7 @@ from gpujob.api.types.recovery import Fallback, InPlace, Order
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN
 from gpujob.lifecycle import creation, teardown
-from gpujob.lifecycle.plan import JobEvent
+from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
 _STRIKES = 3
@@ -58,7 +58,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
     for pod in stayed:
         if pod.survivor or _has_ended_by_itself(pod):
             _replace(draft, pod)
-    ended = filter(_has_ended_by_itself, (*stayed, *filter(_is_on_hold, draft.leftovers)))
+    ended = filter(_has_ended_by_itself, (*stayed, *filter(_is_on_hold, draft.earlier_pods)))
     if name := min((pod.name for pod in ended), default=""):
         _blame_pod(draft, Fallback.CONTAINER_ENDED, name)
     if _have_all_run_for(draft, draft.timings.supervisors):
@@ -69,7 +69,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
 
 
 def keep_pods(draft: StatusDraft) -> None:
-    """Move the pods that stay for this attempt from `draft.leftovers` to `draft.kept`."""
+    """Move the pods that stay for this attempt from `draft.earlier_pods` to `draft.kept`."""
     if not supervision.asks_for_in_place(draft.job):
         return
     if _is_new_attempt(draft):
@@ -82,7 +82,7 @@ def keep_pods(draft: StatusDraft) -> None:
         _update(draft, gathering=False)
         _fall_back(draft, Fallback.UNREACHABLE)
     uids = {pod.uid for pod in draft.kept}
-    draft.leftovers = [pod for pod in draft.leftovers if pod.uid not in uids]
+    draft.earlier_pods = [pod for pod in draft.earlier_pods if pod.uid not in uids]
     unkillable = sorted(teardown.unkillable(draft), key=lambda pod: pod.name)
     for pod in unkillable:
         draft.avoid(pod.node)
@@ -193,7 +193,7 @@ def _plan_attempt(draft: StatusDraft) -> None:
         _fall_back(draft, Fallback.SUSPECT_NODE, suspect.name)
     elif earlier.fallback == Fallback.SUSPECT_NODE and earlier.gathering:
         draft.update(in_place=replace(earlier, gathering=False))  # That pod may still be there.
-    elif ended := [pod for pod in draft.leftovers if pod.failure and _has_ended_by_itself(pod)]:
+    elif ended := [pod for pod in draft.earlier_pods if pod.failure and _has_ended_by_itself(pod)]:
         # One that was killed comes before those that only gave up waiting for an order.
         _fall_back(draft, Fallback.CONTAINER_ENDED, min(ended, key=lambda pod: pod.gave_up).name)
     if _able_to_stay(draft):
@@ -201,7 +201,7 @@ def _plan_attempt(draft: StatusDraft) -> None:
 
 
 def _why_none_stay(draft: StatusDraft) -> Fallback | None:
-    reason, pods, observed = draft.status.attempts[-1].reason, draft.leftovers, draft.observed
+    reason, pods, observed = draft.status.attempts[-1].reason, draft.earlier_pods, draft.observed
     if reason == CauseReason.NO_ANSWER:
         return Fallback.NO_ANSWER
     # A queue admits a group at one size.
@@ -226,7 +226,7 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
 def _able_to_stay(draft: StatusDraft) -> list[Pod]:
     return [
         pod
-        for pod in draft.leftovers
+        for pod in draft.earlier_pods
         if (pod.awaits_order or (pod.phase == "Running" and pod.is_busy and not pod.failure))
         and not (pod.deleted or pod.disruption or pod.told_to_stop or pod.survivor)
         and _has_the_right_shape(draft, pod)
@@ -248,9 +248,9 @@ def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:
     if not failures or (last := failures[-1]).attempt != draft.status.attempt - 1:
         return None
     strikes = sum(f.node == last.node and f.exit_code is not None for f in failures)
-    has_other_nodes = any(pod.node not in ("", last.node) for pod in draft.leftovers)
+    has_other_nodes = any(pod.node not in ("", last.node) for pod in draft.earlier_pods)
     if last.diagnosis == GPU_FAULT or (strikes == _STRIKES and has_other_nodes):
-        return next((pod for pod in draft.leftovers if pod.name == last.pod), None)
+        return next((pod for pod in draft.earlier_pods if pod.name == last.pod), None)
     return None
 
 
@@ -322,7 +322,7 @@ def _blame_pod(draft: StatusDraft, reason: Fallback, pod: str, process: str = ""
     """Say why one pod is replaced, unless the stored reason still has to keep others out."""
     stored = _in_place(draft)
     suspect_is_left = stored.fallback == Fallback.SUSPECT_NODE and any(
-        other.name == stored.pod != pod and not other.deleted for other in draft.leftovers
+        other.name == stored.pod != pod and not other.deleted for other in draft.earlier_pods
     )
     if not (suspect_is_left or stored.fallback in _CUT_OFF):
         _fall_back(draft, reason, pod, process)
@@ -336,7 +336,7 @@ def _fall_back(draft: StatusDraft, reason: Fallback, pod: str = "", process: str
         _update(draft, fallback=reason.value, pod=pod, message=message)
         stored = draft.job.stored.status
         if not (stored and stored.in_place and stored.in_place.message == message):
-            draft.events.append(JobEvent("Warning", "NotInPlace", message))
+            draft.events.append(Announcement("Warning", "NotInPlace", message))
 
 
 def _in_place(draft: StatusDraft) -> InPlace:

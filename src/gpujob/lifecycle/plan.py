@@ -88,7 +88,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class JobEvent:
+class Announcement:
     """A Kubernetes Event about the job."""
 
     type: Literal["Normal", "Warning"]
@@ -107,7 +107,7 @@ class Plan:
     """Zero means before anything else. Otherwise nothing here depends on the new status."""
     says_only_pending: bool = False
     """The status is a job's first, and no pod has started, so it may wait for a quieter moment."""
-    events: tuple[JobEvent, ...] = ()
+    events: tuple[Announcement, ...] = ()
     """To be posted when the status is stored, so that each is posted at most once."""
 
     delete: tuple[Pod, ...] = ()

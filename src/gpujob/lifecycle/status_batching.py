@@ -16,7 +16,7 @@ _AT_ONCE = timedelta()
 def store_within(old: Status | None, new: Status, timings: Timings, *, creating: bool) -> timedelta:
     if old is None:
         # A job's first pods go first. Their names and labels are the same whoever asks, and when.
-        return timings.gather_counts if creating and _is_plain(new) else _AT_ONCE
+        return timings.batch_counts if creating and _is_plain(new) else _AT_ONCE
     if _decisions(old) != _decisions(new):
         return _AT_ONCE
     pairs = list(zip(old.tasks, new.tasks, strict=True))
@@ -25,8 +25,8 @@ def store_within(old: Status | None, new: Status, timings: Timings, *, creating:
     ):
         return _AT_ONCE
     if any(a.succeeded_indexes != b.succeeded_indexes for a, b in pairs):
-        return _AT_ONCE if creating else timings.gather_successes  # `dependsOn` may rest on it.
-    return timings.gather_counts
+        return _AT_ONCE if creating else timings.batch_successes  # `dependsOn` may rest on it.
+    return timings.batch_counts
 
 
 def says_only_pending(first: Status, pods: Collection[Pod]) -> bool:

@@ -15,7 +15,7 @@ from gpujob.api.reasons.messages import describe_cause
 from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
-from gpujob.lifecycle.plan import JobEvent, Observed
+from gpujob.lifecycle.plan import Announcement, Observed
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import Timers
 from gpujob.lifecycle.timings import Timings
@@ -43,20 +43,20 @@ class StatusDraft:
             name: TaskState(t, stored_tasks.get(name)) for name, t in job.tasks.items()
         }
         self.timers = Timers(self.status.timers, now)
-        self.events: list[JobEvent] = []
+        self.events: list[Announcement] = []
         self.wake_times: list[datetime] = []
         self.delayed_action: Waiting | None = None  # What a running timer will do.
         self._backed_off = False
 
         self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
-        self.leftovers: list[Pod] = []  # Of earlier attempts.
+        self.earlier_pods: list[Pod] = []  # Of earlier attempts.
         self.kept: list[Pod] = []  # Likewise, but they are to restart in place.
         for pod in self.pods:
             task_state = self.task_states.get(pod.task)
             if task_state and pod.attempt == self.status.attempt and pod.index >= 0:
                 task_state.pods[pod.index] = pod
             else:
-                self.leftovers.append(pod)
+                self.earlier_pods.append(pod)
 
     @property
     def phase(self) -> Phase:
@@ -86,7 +86,7 @@ class StatusDraft:
         return time <= self.now
 
     def announce(self, kind: Literal["Normal", "Warning"], reason: str, cause: Cause) -> None:
-        self.events.append(JobEvent(kind, reason, describe_cause(cause)))
+        self.events.append(Announcement(kind, reason, describe_cause(cause)))
 
     def has_succeeded(self, task_state: TaskState, pod: Pod) -> bool:
         """By the template's containers: one that a webhook added, such as a proxy, never exits."""
@@ -140,7 +140,7 @@ class StatusDraft:
             task_state.forget(
                 task_state.failed | (set() if keep_successes else task_state.succeeded)
             )
-            self.leftovers += task_state.pods.values()
+            self.earlier_pods += task_state.pods.values()
             task_state.pods = {}
         self.timers.clear()
         self.enter(Phase.RESTARTING, cause)

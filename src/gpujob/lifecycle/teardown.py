@@ -29,7 +29,7 @@ def unwanted(draft: StatusDraft) -> list[Pod]:
     if draft.phase.is_active:
         return creation.old_pods(draft) + pods
     # Pods that have ended hold no GPU, and their logs are what the user will look for.
-    return [pod for pod in draft.leftovers + pods if pod.awaits_order or not pod.has_ended]
+    return [pod for pod in draft.earlier_pods + pods if pod.awaits_order or not pod.has_ended]
 
 
 def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:

@@ -46,8 +46,8 @@ class Timings:
     keep_logs: timedelta = timedelta(milliseconds=900)
     """How long a restart waits for the logs of the pods that it deletes to be saved."""
 
-    gather_successes: timedelta = timedelta(milliseconds=600)
-    gather_counts: timedelta = timedelta(seconds=1)
+    batch_successes: timedelta = timedelta(milliseconds=600)
+    batch_counts: timedelta = timedelta(seconds=1)
 
     def after_give_back(self, count: int) -> timedelta:
         """2, 4, 8… seconds."""

@@ -17,7 +17,7 @@ from gpujob.inpod.supervisor import protocol
 from gpujob.manifests.launch import hub_name, key_name, launch_of
 from gpujob.plugins.commands import command_of
 
-__all__ = ["give_first_order", "key_name", "marks", "objects", "shapes"]
+__all__ = ["give_first_order", "key_name", "objects", "order_metadata", "shapes"]
 
 _LONGEST_ORDER = 100 * 1024  # It is a variable too, and Linux allows one 128 KiB.
 
@@ -35,7 +35,7 @@ def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
     pod.annotations[names.ORDER_ANNOTATION] = text
 
 
-def marks(order: Order, pod: PodDraft | None = None) -> Object:
+def order_metadata(order: Order, pod: PodDraft | None = None) -> Object:
     """The metadata that gives a running pod an order, and makes it the pod that was drafted."""
     labels, annotations = (pod.labels, pod.annotations) if pod else ({}, {})
     born_with = msgspec.json.decode(annotations.get(names.ORDER_ANNOTATION, "{}"))

@@ -16,24 +16,25 @@ from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Status
 from gpujob.controller.kind import BY_JOB, Kind
-from gpujob.controller.volcano import marks
 from gpujob.controller.volcano.commands import COMMANDS, Command, age_order, read_command, target_of
 from gpujob.controller.volcano.record import VolcanoJob, read_job
 from gpujob.controller.volcano.status import TAKEN_OVER, with_state, write_status
 from gpujob.controller.writes import Writes, Written
 from gpujob.convert import volcano
 from gpujob.kube import Client, Forbidden, NotFound, Resource
-from gpujob.lifecycle import JobEvent
+from gpujob.lifecycle import Announcement
 from gpujob.runtime import Informer, Key, Watcher
 
 logger = logging.getLogger(__name__)
 
+_PREFIX = "volcano.sh/"
+_FORWARDING = f"{_PREFIX}job-forwarding"
 _QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False)
 
 
 class VolcanoKind(Kind[VolcanoJob]):
     resource = Resource(volcano.API_VERSION, volcano.KIND, "jobs")
-    pod_selector = f"{names.JOB_LABEL},{marks.PREFIX}job-name"
+    pod_selector = f"{names.JOB_LABEL},{_PREFIX}job-name"
     _commands: Informer[Command] | None = None
 
     @classmethod
@@ -57,7 +58,7 @@ class VolcanoKind(Kind[VolcanoJob]):
         if record.mistake:
             await self._report_mistake(record, writes)
             return None
-        if job.status is None and await self._mark_for_forwarding(record, writes):
+        if job.status is None and await self._annotate_for_forwarding(record, writes):
             return None
         commands = self._commands_for(record)
         handled = job.status.last_request_id if job.status else ""
@@ -81,15 +82,15 @@ class VolcanoKind(Kind[VolcanoJob]):
         wanted = write_status(job, status, terminating, record.status, now)
         return None if wanted == record.status else wanted
 
-    def events(self, job: Job, status: Status) -> Iterator[JobEvent]:
+    def events(self, job: Job, status: Status) -> Iterator[Announcement]:
         before, request = job.stored.status, job.spec.request
         if request and request.id != (before and before.last_request_id):
-            yield JobEvent("Normal", "CommandIssued", f"A Command asked for {request.action}")
+            yield Announcement("Normal", "CommandIssued", f"A Command asked for {request.action}")
         if (cause := status.cause) and cause.action and cause != (before and before.cause):
-            yield JobEvent("Normal", "ExecuteAction", f"Carrying out {cause.action}")
+            yield Announcement("Normal", "ExecuteAction", f"Carrying out {cause.action}")
 
     def edit(self, job: Job, status: Status, pod: PodDraft) -> None:
-        marks.mark(job, status, pod)
+        _label_as_volcano_does(job, status, pod)
 
     def _commands_for(self, record: VolcanoJob) -> list[Command]:
         key = Key(record.namespace, record.name)
@@ -104,9 +105,9 @@ class VolcanoKind(Kind[VolcanoJob]):
             with suppress(NotFound):
                 await self.store_status(record, record.status | state, writes)
 
-    async def _mark_for_forwarding(self, record: VolcanoJob, writes: Writes) -> bool:
+    async def _annotate_for_forwarding(self, record: VolcanoJob, writes: Writes) -> bool:
         """Annotate a new job whose queue spans clusters, and say whether that changed it."""
-        if marks.FORWARDING in record.job.metadata.annotations:
+        if _FORWARDING in record.job.metadata.annotations:
             return False
         try:
             queue = await self.client.get(_QUEUES, record.job.spec.queue or "default")
@@ -114,7 +115,7 @@ class VolcanoKind(Kind[VolcanoJob]):
             return False
         if not queue.get("spec", {}).get("extendClusters"):
             return False
-        change = {"metadata": {"uid": record.uid, "annotations": {marks.FORWARDING: "true"}}}
+        change = {"metadata": {"uid": record.uid, "annotations": {_FORWARDING: "true"}}}
         write = self.client.patch(
             self.resource,
             record.name,
@@ -125,3 +126,25 @@ class VolcanoKind(Kind[VolcanoJob]):
         )
         await writes.track(self.jobs, write)
         return True
+
+
+def _label_as_volcano_does(job: Job, status: Status, pod: PodDraft) -> None:
+    """Add the labels and annotations that Volcano's own controller puts on a pod."""
+    identity = {
+        "job-name": job.name,
+        "task-spec": pod.task.name,
+        "task-index": str(pod.index),
+        "queue-name": job.spec.queue or "default",
+    }
+    labels = identity | {"job-namespace": job.namespace}
+    if names.PARTITION_LABEL in pod.labels:
+        labels["partition-id"] = pod.labels[names.PARTITION_LABEL]
+    annotations = identity | {
+        "job-version": str(status.attempt),
+        "job-retry-count": str(status.retry_count),
+        "template-uid": f"{job.name}-{pod.task.name}",
+    }
+    pod.labels.update({_PREFIX + key: value for key, value in labels.items()})
+    pod.annotations.update({_PREFIX + key: value for key, value in annotations.items()})
+    if job.stored.metadata.annotations.get(_FORWARDING) == "true":
+        pod.labels[_FORWARDING] = pod.annotations[_FORWARDING] = "true"
