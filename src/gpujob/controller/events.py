@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 async def post(client: Client, job: Job, event: Announcement, now: datetime) -> None:
-    """At most once: the status holds the same facts, so a lost Event is not worth a retry."""
+    """Post an Event, at most once. The status has the same facts, so it is never retried."""
     logger.info("%s/%s: %s", job.namespace, job.name, event.message)
     time = now.replace(microsecond=0)
     body = {

@@ -28,7 +28,7 @@ class Probes:
 
 @dataclass(slots=True)
 class JobCache:
-    """Valid for one generation of one job."""
+    """What is kept between passes. It is valid for one generation of one job."""
 
     uid: str
     generation: int
@@ -67,6 +67,7 @@ class JobCache:
         return cache
 
     def block(self, blocked: Blocked, now: datetime) -> None:
+        """Remember why pods cannot be made, and when to try again."""
         is_upload = blocked.waiting.reason == WaitReason.UPLOAD_MISSING  # It is on its way.
         wait = min(
             _FIRST_RETRY / (8 if is_upload else 1) * (1 << min(self._tries, 10)), LONGEST_RETRY

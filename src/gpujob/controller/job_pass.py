@@ -79,7 +79,7 @@ class JobPass(Generic[R]):
         self.place_holders: list[Pod] = []  # Deleted, but they keep the job's place in its queue.
 
     async def run(self) -> datetime | None:
-        """Returns when the job wants its next pass, if nothing changes before then."""
+        """Make the pass, and return when the job wants its next if nothing changes before then."""
         plan, placing = await self._decide()
         status = plan.status or self.job.stored.status
         if status is None or self.job.stored.metadata.deletion_timestamp:
@@ -101,7 +101,10 @@ class JobPass(Generic[R]):
         return min(filter(None, times), default=None)
 
     async def create_first_pods(self) -> None:
-        """The one step that needs no view of the pods: a pod that exists is not made twice."""
+        """Create a new job's pods before the cluster's pods have been listed.
+
+        This is the one step that needs no view of them, since a pod that exists is not made twice.
+        """
         plan, placing = await self._decide()
         if plan.status and plan.store_within:
             await self._build(plan, placing, plan.status)
@@ -117,7 +120,7 @@ class JobPass(Generic[R]):
         return [*self.kind.events(self.job, status), *plan.events, *self._warnings(status)]
 
     def _warnings(self, status: Status) -> list[Announcement]:
-        """Once for each run. Whoever submits with kubectl has no other way to hear them."""
+        """Events for the spec's warnings, once in each run, for those who use kubectl."""
         before = self.job.stored.status
         if not self.cache.is_valid or (before and before.revision == status.revision):
             return []
@@ -125,7 +128,10 @@ class JobPass(Generic[R]):
         return [Announcement("Warning", "SpecWarning", str(warning)) for warning in warnings]
 
     async def _decide(self) -> tuple[Plan, gang.GangPlan | None]:
-        """The scheduler is consulted only for a job that wants pods, or is about to."""
+        """Observe the job, and ask the state machine for a plan.
+
+        The scheduler is consulted only for a job that wants pods, or is about to.
+        """
         job, observed = self.job, await self._observe()
         observed = self.sequencer.observe(job.stored, observed)
         if (
@@ -146,6 +152,7 @@ class JobPass(Generic[R]):
         return decide(job, observed, self.now, self.timings), placing
 
     async def _observe(self) -> Observed:
+        """Gather what a decision needs beside the job and its pods, such as logs and lost nodes."""
         cache = self.cache
         probes = cache.probes = cache.probes or Probes()
         suspects = suspect_nodes(self.pods, self.now, self.timings, self.job.stored.status)
@@ -198,6 +205,7 @@ class JobPass(Generic[R]):
         return True
 
     async def _act(self, plan: Plan, placing: gang.GangPlan | None, status: Status) -> None:
+        """Carry out a plan whose status is stored, or need not be."""
         await self.log_keeper.keep(self.job, status, self.pods, plan)
         grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else cut_grace(self.job, status)
         await self._pod_writer.delete(plan.delete, grace_seconds=grace)
@@ -251,6 +259,7 @@ class JobPass(Generic[R]):
             self._wake_times.append(self.now)
 
     async def _provision(self, status: Status, groups: gang.Groups) -> None:
+        """Make the objects that the pods need, such as Services and Secrets."""
         tasks = [task.name for task in self.job.tasks.values() if task.replicas]
         if len(tasks) > 1 and status.attempt == 0 and not self.pods:
             # A mistake in the last task must be found before the first task's pods exist.
@@ -277,6 +286,7 @@ class JobPass(Generic[R]):
             self._wake_times.append(cache.repair_at)
 
     async def _create(self, slots: list[Slot], status: Status, groups: gang.Groups) -> None:
+        """Create pods. After a refusal, the pod that was refused goes first."""
         if (blocked := self.cache.blocked) and blocked.slot in slots:
             idle = all(pod.has_ended for pod in self.pods)
             first = slots[: Quorum.of(self.job).size] if self.job.is_gang and idle else []
@@ -288,6 +298,7 @@ class JobPass(Generic[R]):
         await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status, groups))
 
     async def _release(self, status: Status) -> None:
+        """Delete the side objects of a job that has finished."""
         # A job that was never valid has no objects, and its plugins may be unable to list them.
         if status.provisioned_generation or self.cache.is_valid:
             with suppress(InvalidJob):

@@ -54,7 +54,10 @@ class LogKeeper:
         self._jobs: dict[Key, _Saving] = {}
 
     async def keep(self, job: Job, status: Status, pods: Collection[Pod], plan: Plan) -> None:
-        """Returns when the logs are safe, or when the restart has waited long enough."""
+        """Save the logs of the pods that a restart is about to delete or reuse.
+
+        Returns when they are safe, or when the restart has waited long enough.
+        """
         may_keep = job.stored.kind == KIND and not has_private_logs(job.stored)
         if not (may_keep and status.phase.is_active and (status.attempt or status.failures)):
             return

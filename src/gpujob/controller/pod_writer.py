@@ -51,7 +51,7 @@ class PodWriter:
         await self._spread(slots, lambda slot: self._create(slot, manifest(slot)))
 
     async def rehearse(self, slot: Slot, manifest: Object) -> None:
-        """Raises if the API server finds the pod malformed. Other objections can wait."""
+        """Create a pod as a dry run. Raises only if the API server finds it malformed."""
         try:
             await self._client.create(PODS, manifest, dry_run=True, into=Written)
         except KubeError as error:
@@ -62,7 +62,7 @@ class PodWriter:
         await self._spread(pods, lambda pod: self._delete(pod, grace_seconds))
 
     async def stop(self, pods: Sequence[Pod]) -> None:
-        """A deadline in the past makes the kubelet end the containers, and keeps their logs."""
+        """End the pods' containers and keep their logs, by giving each a deadline in the past."""
         change = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
 
         async def stop(pod: Pod) -> None:
@@ -83,6 +83,7 @@ class PodWriter:
     async def give_orders(
         self, orders: Sequence[tuple[Pod, Order]], metadata: Callable[[Pod, Order], Object]
     ) -> None:
+        """Patch each pod with the `metadata` that holds its supervisor's order."""
         async def give(given: tuple[Pod, Order]) -> None:
             await self._patch(given[0].name, given[0].uid, {"metadata": metadata(*given)})
 
@@ -112,6 +113,7 @@ class PodWriter:
             raise self._blocked(error, slot) from error
 
     async def _meet_namesake(self, slot: Slot, wanted: Object) -> None:
+        """Take up a pod of the wanted name if the job owns it, and report the clash if not."""
         name = wanted["name"]
         try:
             existing = await self._client.get(PODS, name, namespace=self._job.namespace)

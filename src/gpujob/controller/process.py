@@ -11,7 +11,7 @@ from gpujob.runtime import LeaderElector, LeaseTimings, run_until_signalled
 
 
 class InvalidTimings(ValueError):
-    """With these, two controllers could lead at once."""
+    """The election's timings would let two controllers lead at once."""
 
 
 def main(

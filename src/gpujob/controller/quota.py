@@ -26,7 +26,7 @@ async def still_too_small(client: Client, job: Job, refusal: Waiting, gang: Sequ
 
 
 def would_refuse(quota: Quota, job: Job, first: Sequence[Slot]) -> bool:
-    """The gang as a whole, or the pods that would be created first."""
+    """Whether a quota is too small for the whole gang, or for the pods that go first."""
     pods = Counter(slot.task for slot in first)
     demands = Demand.of(job, Quorum.of(job, job.stored.status, pods)), Demand.all_of(job, pods)
     return any(isinstance(fit_quota(demand, quota), Busy | Never) for demand in demands)

@@ -89,13 +89,16 @@ class Reconciler(Generic[R]):
         return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener, self._clock)
 
     def _greet(self, record: R) -> None:
-        """At start-up, a job that has never been served goes ahead of all the others."""
+        """At start-up, put a job that has never been served ahead of all the others."""
         if not self.controller.ready.is_set() and self._kind.is_new(record):
             self.controller.enqueue(key_of(record))
             self._newcomers.put_nowait(key_of(record))
 
     async def _beside_workers(self) -> None:
-        """Listing a large cluster's pods takes many seconds, which new jobs need not wait for."""
+        """Create new jobs' pods during start-up, and close what the passes share at the end.
+
+        Listing a large cluster's pods takes many seconds, which new jobs need not wait for.
+        """
         try:
             while True:
                 key = await self._newcomers.get()
@@ -117,7 +120,7 @@ class Reconciler(Generic[R]):
 
 
 class _Controller(Controller):
-    """One with a companion task, which starts and ends with it."""
+    """A controller with a companion task, which starts and ends with it."""
 
     def __init__(
         self,

@@ -44,12 +44,13 @@ def job_of(sentinel: Sentinel) -> Iterable[Key]:
 
 
 def is_intact(sentinels: Informer[Sentinel], job: Job) -> bool:
+    """Whether the job's sentinel exists and still has all its owners."""
     sentinel = sentinels.store.get(Key(job.namespace, _name(job)))
     return sentinel is not None and sentinel.is_intact
 
 
 async def post(client: Client, job: Job, owners: Sequence[Object]) -> None:
-    """`owners` are the side objects as stored."""
+    """Write the job's sentinel, owned by these side objects as they are stored."""
     references = [
         {"apiVersion": owner["apiVersion"], "kind": owner["kind"]}
         | {field: owner["metadata"][field] for field in ("name", "uid")}

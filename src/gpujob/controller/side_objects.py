@@ -25,6 +25,7 @@ def needs_none(job: Job) -> bool:
 
 
 async def provision(client: Client, job: Job, objects: list[SideObject]) -> None:
+    """Check that the job's claims and uploads exist, and make its side objects."""
     for volume in job.spec.volumes:
         if name := volume.volume_claim_name:
             await _require(client, job, _CLAIMS, name, WaitReason.CLAIM_MISSING)
@@ -36,6 +37,7 @@ async def provision(client: Client, job: Job, objects: list[SideObject]) -> None
 
 
 async def ensure(client: Client, job: Job, objects: list[SideObject]) -> None:
+    """Create or update side objects, and the sentinel that notices their deletion."""
     stored = await together(_ensure(client, job, side) for side in objects)
     if guarded := [o for o, side in zip(stored, objects, strict=True) if not side.outlives_run]:
         with suppress(KubeError):  # The job can run without one, and it is tried again.
@@ -43,6 +45,7 @@ async def ensure(client: Client, job: Job, objects: list[SideObject]) -> None:
 
 
 async def release(client: Client, job: Job, objects: list[SideObject]) -> None:
+    """Delete the side objects that end with the run."""
     await together(_remove(client, job, side.manifest) for side in objects if not side.outlives_run)
 
 

@@ -57,7 +57,10 @@ class StartProbe:
 
 
 async def _latest_warning(client: Client, pod: Pod) -> str:
-    """Errors of volumes, networks and device claims show in Events, and nowhere else."""
+    """The pod's latest Event, if that is a warning.
+
+    Errors of volumes, networks and device claims show in Events, and nowhere else.
+    """
     selector = f"involvedObject.uid={pod.uid}"
     try:
         events = (await client.list(EVENTS, namespace=pod.namespace, field_selector=selector)).items

@@ -19,7 +19,10 @@ _PASS_SECONDS = 0.5  # Then the job is looked at anew, so a large one is never d
 
 
 class Throttle:
-    """One window for all jobs. A 429 halves it, and each window of successes adds one."""
+    """Limits the pod writes in flight, with one window for all jobs.
+
+    A 429 halves the window, and each window of successes adds one.
+    """
 
     def __init__(self) -> None:
         self.window = float(_WIDEST)

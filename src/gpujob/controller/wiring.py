@@ -59,7 +59,7 @@ async def run(
 
 
 async def _run_all(*work: Coroutine[Any, Any, None]) -> None:
-    """Unlike a TaskGroup, this raises the first error as it is."""
+    """Run coroutines until all end or one fails. Unlike a TaskGroup, raise that error as it is."""
     tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         await asyncio.gather(*tasks)

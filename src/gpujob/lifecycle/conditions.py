@@ -14,7 +14,7 @@ _TRUE_IN = {
 
 
 def conditions(draft: StatusDraft) -> tuple[Condition, ...]:
-    """One appears when it first holds, and stays as False when it no longer does."""
+    """The job's conditions. One appears when it first holds, and later stays as False."""
     status = draft.status
     result = {condition.type: condition for condition in status.conditions}
     placement = draft.observed.placement

@@ -17,6 +17,7 @@ _JUST_CREATED = timedelta(minutes=1)
 
 
 def apply_obstacle(draft: StatusDraft) -> None:
+    """Fail a new job whose spec is wrong, and take back a gang that a refusal keeps incomplete."""
     obstacle, task_states = draft.observed.obstacle, draft.task_states.values()
     if obstacle is None:
         return
@@ -35,7 +36,10 @@ def apply_obstacle(draft: StatusDraft) -> None:
 
 
 def _is_half_begun_stage(draft: StatusDraft, task_state: TaskState) -> bool:
-    """A task that follows another is a gang of its own. Older pods are at work, and stay."""
+    """Whether a task that follows another has only some of its pods, and has just begun.
+
+    Such a task is a gang of its own. Older pods are at work, and stay.
+    """
     depends_on = task_state.spec.depends_on
     if not depends_on or depends_on.condition != "Succeeded":
         return False
@@ -44,7 +48,10 @@ def _is_half_begun_stage(draft: StatusDraft, task_state: TaskState) -> bool:
 
 
 def apply_placement(draft: StatusDraft) -> None:
-    """Pods that are given back are replaced within the attempt: finished ones keep their result."""
+    """Replace the pods that the scheduler has stranded, or that the gang has to give back.
+
+    That happens within the attempt, so finished pods keep their result.
+    """
     placement, task_states = draft.observed.placement, draft.task_states.values()
     draft.update(scheduler=placement.scheduler or draft.status.scheduler)
     for pod in placement.stranded:
@@ -66,13 +73,16 @@ def apply_placement(draft: StatusDraft) -> None:
 
 
 def awaits_placement(draft: StatusDraft) -> bool:
-    """New pods wait for all that were given back, or they might meet those as their peers."""
+    """Whether new pods must wait: for the scheduler, or for those that were given back.
+
+    They might otherwise meet those as their peers.
+    """
     leaving = any(task_state.replacing for task_state in draft.task_states.values())
     return bool(draft.observed.placement.hold or (draft.status.given_back and leaving))
 
 
 def forget_replaced(draft: StatusDraft) -> None:
-    """An index is free again once its old pod has gone, and those restarted with it."""
+    """Free each index whose old pod has gone, along with those that restart with it."""
     for task_state in draft.task_states.values():
         staying = task_state.replacing & task_state.pods.keys()
         if not (staying and _restarts_in_groups(draft, task_state)):
@@ -93,6 +103,7 @@ def old_pods(draft: StatusDraft) -> list[Pod]:
 
 
 def is_backing_off(draft: StatusDraft) -> bool:
+    """Whether the wait after quick failures is still going on."""
     backoff = draft.status.backoff
     return bool(backoff and backoff.until and not draft.has_come(backoff.until))
 

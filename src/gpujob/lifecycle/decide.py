@@ -33,6 +33,7 @@ S = TypeVar("S", bound=Struct)
 def decide(
     job: Job, observed: Observed, now: datetime, timings: Timings = _DEFAULT_TIMINGS
 ) -> Plan:
+    """The job's next status, and what to do to its pods."""
     if job.stored.metadata.deletion_timestamp:
         return Plan()  # The garbage collector takes it from here.
     draft = StatusDraft(without_refused_scaling(job, observed.obstacle), observed, now, timings)
@@ -57,6 +58,7 @@ def decide(
 
 
 def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
+    """The plan for an active job, and the name of another job's pod that is in its way."""
     creation.apply_placement(draft)
     creation.forget_replaced(draft)
     in_place.keep_pods(draft)
@@ -80,6 +82,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
 
 
 def _wind_down(draft: StatusDraft) -> Plan:
+    """The plan for a job that wants no pods."""
     in_place.stop_gathering(draft)
     if draft.pods and not draft.job.stored.status:  # A job's first pods go before its status.
         draft.update(scheduler=draft.observed.placement.scheduler)
@@ -141,7 +144,7 @@ def _explain(draft: StatusDraft, waiting: Waiting | None) -> None:
 
 
 def _cut_short(reason: S) -> S:
-    """Other systems' words may be of any length."""
+    """Limit the texts in a reason, since other systems' words may be of any length."""
     values = {name: getattr(reason, name) for name in reason.__struct_fields__}
     texts = {name: v[:_MAX_MESSAGE] for name, v in values.items() if isinstance(v, str) and v}
     parts = {name: _cut_short(v) for name, v in values.items() if isinstance(v, Struct)}

@@ -160,7 +160,7 @@ def _seen_to_crash(draft: StatusDraft, task_state: TaskState) -> set[int]:
 
 
 def _earlier_failure(draft: StatusDraft, task_state: TaskState, index: int) -> Incident:
-    """From the pod, or else from what the status kept of it."""
+    """A failure that a timer waits on: from the pod, or else from what the status kept."""
     if (pod := task_state.pods.get(index)) and pod.failure:
         return _failure(draft, task_state, pod, pod.failure)
     incident = Incident(Event.POD_FAILED, task_state, index, PodReason("Error"), draft.second)
@@ -176,6 +176,7 @@ def _earlier_failure(draft: StatusDraft, task_state: TaskState, index: int) -> I
 
 
 def _with_ties(failures: list[Incident]) -> list[Incident]:
+    """Give each failure the names of some pods that failed in the same second."""
     names_at: dict[datetime, list[str]] = defaultdict(list)
     for failure in failures:
         if failure.pod and len(names_at[failure.time]) <= _MOST_TIES:
@@ -184,7 +185,10 @@ def _with_ties(failures: list[Incident]) -> list[Incident]:
 
 
 def note_late_ties(draft: StatusDraft) -> None:
-    """Kubelets report at their own pace, so a pod being stopped may prove to have failed too."""
+    """Add pods that prove to have failed in the same second to the last failure's `tied_with`.
+
+    Kubelets report at their own pace, so this may show only as the pods are stopped.
+    """
     if not draft.status.failures or (last := draft.status.failures[-1]).exit_code is None:
         return
     known = {name: task_state.failed for name, task_state in draft.task_states.items()}
@@ -207,6 +211,7 @@ def note_late_ties(draft: StatusDraft) -> None:
 
 
 def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator[Incident]:
+    """The open pods that the cluster has ended or taken away."""
     for task_state in draft.task_states.values():
         for index in sorted(task_state.open - _seen_to_crash(draft, task_state)):
             pod = task_state.pods.get(index)
@@ -225,7 +230,7 @@ def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator
 
 
 def _no_later_than_now(draft: StatusDraft, time: datetime | None) -> datetime:
-    """A node's clock may be ahead of ours."""
+    """Limit a node's timestamp to the present, since its clock may be ahead of ours."""
     return min(time, draft.second) if time else draft.second
 
 

@@ -17,7 +17,7 @@ from gpujob.lifecycle.status_draft import StatusDraft
 def find_policy(
     job: Job, task: TaskSpec, event: Event, exit_codes: tuple[int, ...] = ()
 ) -> Policy | None:
-    """The first match: the task's policies come before the job's."""
+    """The first policy that matches. The task's come before the job's."""
     for policy in (*(() if event is Event.UNKNOWN else task.policies), *job.spec.policies):
         events = policy.all_events
         named = event in events or (Event.ANY in events and event is not Event.TASK_COMPLETED)
@@ -90,7 +90,7 @@ def is_due(draft: StatusDraft, policy: Policy, incident: Incident, timer_index: 
 
 
 def perform(draft: StatusDraft, action: Action, incident: Incident, *, paid: bool = False) -> None:
-    """`paid` is for a delayed action whose incident was charged when it happened."""
+    """Carry out a policy's action. `paid` means that its incident was charged earlier."""
     if not action.restarts:
         draft.stop(ON_ACTION[draft.phase][action], incident.as_cause(draft, action))
     elif paid or _charge(draft, incident):

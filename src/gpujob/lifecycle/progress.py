@@ -24,7 +24,10 @@ def note_created_pods(draft: StatusDraft) -> None:
 
 
 def follow_pods(draft: StatusDraft) -> None:
-    """Each step may end the attempt, and then the later ones have nothing to say."""
+    """Apply the pods' endings, then timeouts, then the rules for success and the deadline.
+
+    Each step may end the attempt, and the later ones are then skipped.
+    """
     attempt = draft.status.attempt
     deadline = _deadline(draft)
     for ending in endings(draft):
@@ -54,6 +57,7 @@ def follow_pods(draft: StatusDraft) -> None:
 
 
 def settle_active_phase(draft: StatusDraft, *, restart_is_over: bool) -> None:
+    """Choose between Restarting, Pending and Running."""
     if draft.phase is Phase.RESTARTING and not restart_is_over:
         return
     if not draft.job.replicas:

@@ -79,7 +79,7 @@ def _move_or_fail(draft: StatusDraft, incident: Incident, pod: Pod, *, has_run: 
 
 
 def _fail(draft: StatusDraft, incident: Incident) -> None:
-    """No retry would mend it."""
+    """Fail the job at once, since no retry would mend what keeps the pod from starting."""
     draft.record(incident.as_failure(draft))
     cause = structs.replace(incident.as_cause(draft), reason=CauseReason.CANNOT_START)
     draft.stop(Phase.FAILED, structs.replace(cause, detail=incident.cause.message))

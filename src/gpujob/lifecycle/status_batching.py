@@ -14,6 +14,7 @@ _AT_ONCE = timedelta()
 
 
 def store_within(old: Status | None, new: Status, timings: Timings, *, creating: bool) -> timedelta:
+    """How long the write of a new status may be put off, to cover later changes too."""
     if old is None:
         # A job's first pods go first. Their names and labels are the same whoever asks, and when.
         return timings.batch_counts if creating and _is_plain(new) else _AT_ONCE
@@ -30,7 +31,10 @@ def store_within(old: Status | None, new: Status, timings: Timings, *, creating:
 
 
 def says_only_pending(first: Status, pods: Collection[Pod]) -> bool:
-    """A pod that vanishes unrecorded is simply made again, which is right if none has started."""
+    """Whether a job's first status says no more than that its pods have yet to start.
+
+    It may then wait: a pod that vanishes unrecorded is simply made again.
+    """
     untouched = all(pod.phase == "Pending" and not pod.deleted and not pod.unplaced for pod in pods)
     return _is_plain(first) and untouched and all(t.pending == t.replicas for t in first.tasks)
 
@@ -40,7 +44,10 @@ def _is_plain(first: Status) -> bool:
 
 
 def _must_store(old: TaskStatus, new: TaskStatus, creating: bool) -> bool:
-    """New pods are recorded when the last is made. A forgotten one is a decision to replace it."""
+    """Whether a task's change has to be stored at once.
+
+    New pods are recorded when the last is made. To forget one is a decision to replace it.
+    """
     return not creating or not parse_indexes(old.created_indexes) <= parse_indexes(
         new.created_indexes
     )

@@ -26,7 +26,7 @@ _MOST_AVOIDED_NODES = 16
 
 
 class StatusDraft:
-    """Lives for one call of `decide`, and is the only thing there that changes."""
+    """The status that one call of `decide` builds, and the only thing there that changes."""
 
     def __init__(self, job: Job, observed: Observed, now: datetime, timings: Timings) -> None:
         self.job = job
@@ -89,7 +89,10 @@ class StatusDraft:
         self.events.append(Announcement(kind, reason, describe_cause(cause)))
 
     def has_succeeded(self, task_state: TaskState, pod: Pod) -> bool:
-        """By the template's containers: one that a webhook added, such as a proxy, never exits."""
+        """Whether the template's own containers have all succeeded.
+
+        One that a webhook added, such as a proxy, may never exit.
+        """
         if pod.disruption:
             return False  # Even exit code 0 only means that it obeyed SIGTERM.
         if not pod.finished or not task_state.containers.issubset(pod.finished):
@@ -114,7 +117,7 @@ class StatusDraft:
             self.update(backoff=Backoff(before + 1, self.now + wait if wait else None))
 
     def close(self, task_state: TaskState, index: int, fate: set[int]) -> None:
-        """Give an open index its result: `fate` is the task_state's `succeeded` or `failed`."""
+        """Give an open index its result. `fate` is the task's `succeeded` or `failed`."""
         self._count_gpu_time(task_state, [index], lost=False)
         fate.add(index)
 
@@ -132,7 +135,7 @@ class StatusDraft:
         task_state.forget(surplus)
 
     def start_attempt(self, cause: Cause, *, keep_successes: bool = False) -> None:
-        """Disown every pod. The number changes now, so that from here on they are leftovers."""
+        """End this attempt and number the next. All pods so far become `earlier_pods`."""
         self._remember_attempt(cause.reason)
         self._close_all()
         self._settle_gpu_time(lost=loses_work(self.status.attempts[-1].reason))
@@ -147,7 +150,7 @@ class StatusDraft:
         self.update(attempt=self.status.attempt + 1, running_time=None)
 
     def stop(self, phase: Phase, cause: Cause) -> None:
-        """Want no more pods, for now or for good."""
+        """Enter a phase in which the job wants no pods, for now or for good."""
         if self.phase.is_active:
             self._close_all()
             self.timers.clear()

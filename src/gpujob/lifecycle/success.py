@@ -38,7 +38,7 @@ def _at_best(draft: StatusDraft, loser: TaskState | None = None) -> dict[str, in
 
 
 def finish_if_done(draft: StatusDraft) -> None:
-    """Before suspending a job: work that is complete must not be thrown away and run again."""
+    """Finish a job that is being suspended if its work is complete, so that it is not redone."""
     for task_state in draft.task_states.values():
         for pod in task_state.open_pods():
             if draft.has_succeeded(task_state, pod):
@@ -51,7 +51,7 @@ def finish_if_done(draft: StatusDraft) -> None:
 
 
 def fail_if_stuck(draft: StatusDraft) -> None:
-    """Even under Ignore: pods that wait for a task which can never start would run for ever."""
+    """Fail a job with a task that can never start, even under Ignore, or it would run for ever."""
     task_states = draft.task_states
     if not any(task_state.failed for task_state in task_states.values()):
         return
@@ -64,7 +64,7 @@ def fail_if_stuck(draft: StatusDraft) -> None:
 
 
 def succeed_early(draft: StatusDraft) -> None:
-    """`minSuccess` does not wait for the other pods, and no job waits for its servers."""
+    """Finish a job that has met `minSuccess`, or of which only servers are left."""
     needed = draft.job.spec.min_success
     successes = sum(len(task_state.succeeded) for task_state in draft.task_states.values())
     if needed and successes >= needed and draft.phase.is_active:

@@ -35,14 +35,14 @@ class TaskState:
 
     @property
     def containers(self) -> set[str]:
-        """The names of the template's own."""
+        """The names of the template's own containers."""
         return {container["name"] for container in self.spec.template["spec"]["containers"]}
 
     def is_open(self, index: int) -> bool:
         return index in self.created and index not in self.succeeded and index not in self.failed
 
     def open_pods(self) -> list[Pod]:
-        """In order of index."""
+        """The pods of the open indexes, in order, but for those deleted before their end."""
         pods = map(self.pods.get, sorted(self.open))
         return [pod for pod in pods if pod and not (pod.deleted and pod.is_cut_short)]
 

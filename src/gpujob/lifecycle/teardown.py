@@ -33,7 +33,10 @@ def unwanted(draft: StatusDraft) -> list[Pod]:
 
 
 def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
-    """A job that ends stops its pods and keeps them, for their logs. Either costs one write."""
+    """The unwanted pods to stop, and those to delete. Either costs one write.
+
+    A job that ends stops its pods and keeps them, for their logs.
+    """
     to_stop, to_delete = _half_ended(draft)
     # A restart needs the pods' names, and Volcano's tools wait for its pods to go.
     keeps = not draft.phase.is_active and draft.job.stored.kind == KIND
@@ -105,7 +108,10 @@ def overdue(draft: StatusDraft) -> list[Pod]:
 
 
 def stranded(draft: StatusDraft, overdue_pods: list[Pod]) -> list[Pod]:
-    """Those that no kubelet will ever confirm. On a healthy node, a pod may still be at work."""
+    """The overdue pods on lost nodes, whose end no kubelet will ever confirm.
+
+    On a healthy node, an overdue pod may still be at work.
+    """
     pods = []
     for pod in filter(_awaits_kubelet, overdue_pods):
         if pod.node in draft.observed.lost_nodes:
@@ -117,7 +123,10 @@ def stranded(draft: StatusDraft, overdue_pods: list[Pod]) -> list[Pod]:
 
 
 def half_deleted(draft: StatusDraft) -> list[Pod]:
-    """A deletion is two writes in the API server. A request that is cut off may make only one."""
+    """The pods whose deletion has to be repeated.
+
+    A deletion is two writes in the API server. A request that is cut off may make only one.
+    """
     return [
         pod
         for pod in draft.pods
@@ -132,7 +141,7 @@ def _awaits_kubelet(pod: Pod) -> bool:
 
 
 def _due(pod: Pod, timings: Timings, status: Status | None) -> datetime:
-    """A pod that is deleted because it would not stop gets no second wait."""
+    """When a deleted pod becomes overdue. One that would not stop gets no second wait."""
     timers = status.timers if status and pod.told_to_stop else ()
     stops = (
         t.deadline for t in timers if (t.cause, t.task, t.indexes) == (_STOPPING, pod.task, "")

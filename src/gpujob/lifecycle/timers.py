@@ -36,7 +36,7 @@ class Timers:
         return deadline <= self._now
 
     def has_run_out(self, cause: str, task: str, delay: timedelta) -> bool:
-        """As `expired`, but it stays stored after its deadline, for work that takes many passes."""
+        """Like `expired`, but the timer stays after its deadline, for work of many passes."""
         key = (cause, task, WHOLE_TASK)
         self._running[key] = self._stored.get(key) or _whole_second_after(self._now + delay)
         return self._running[key] <= self._now
@@ -75,5 +75,5 @@ class Timers:
 
 
 def _whole_second_after(time: datetime) -> datetime:
-    """Rounded, so that pods that meet one fate share one stored timer."""
+    """Round a deadline up, so that pods that meet one fate share one stored timer."""
     return time + timedelta(microseconds=-time.microsecond % 1_000_000)

@@ -50,11 +50,11 @@ class Timings:
     batch_counts: timedelta = timedelta(seconds=1)
 
     def after_give_back(self, count: int) -> timedelta:
-        """2, 4, 8… seconds."""
+        """The wait after a gang has given its pods back so often: 2, 4, 8… seconds."""
         return min(self.backoff(count + 2), self.longest_give_back)
 
     def backoff(self, quick_failures: int) -> timedelta:
-        """0, 1, 2, 4… seconds."""
+        """The wait after so many quick failures in a row: 0, 1, 2, 4… seconds."""
         if quick_failures < 2:
             return timedelta()
         return min(self.first_backoff * (1 << min(quick_failures - 2, 20)), self.longest_backoff)

@@ -22,7 +22,10 @@ class GroupWriter:
         self._writes = writes
 
     async def converge(self, groups: Groups) -> None:
-        """One at a time, because each may refer to the one before. Raises `Blocked`."""
+        """Create, change and delete groups until they are as wanted. Raises `Blocked`.
+
+        They go one at a time, because each may refer to the one before.
+        """
         surplus = {_title(group): group for group in groups.found}
         for group in groups.wanted:
             try:
@@ -74,7 +77,7 @@ class GroupWriter:
         await self._writes.track(await self._watches.informer(_kind(group)), write)
 
     def _manifest(self, group: Object) -> Object:
-        """Without the status and the server's metadata, which a resized group comes with."""
+        """A group as it is written: without the status and the metadata that the server added."""
         given = group["metadata"]
         stamp = {REVISION_ANNOTATION: fingerprint(group["spec"])}
         metadata = {

@@ -78,7 +78,7 @@ class Priorities:
 
 
 class Nodes:
-    """A census, taken when a gang is stuck."""
+    """The cluster's nodes. They are listed only when a gang is stuck."""
 
     def __init__(self, client: Client) -> None:
         self.census = Census(None, datetime.min.replace(tzinfo=UTC))

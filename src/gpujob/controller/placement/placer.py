@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Placer:
-    """Shared by the passes of one controller."""
+    """Does the reads and writes that `gang` asks for. One controller's passes share it."""
 
     def __init__(
         self, kind: Kind[Any], mode: str, timings: Timings, wake: Callable[[Key], None]
@@ -45,7 +45,7 @@ class Placer:
     async def plan(
         self, job: Job, pods: Collection[Pod], now: datetime, *, blocked: bool
     ) -> gang.GangPlan:
-        """For a job that wants pods. Other jobs learn from this whether it waits for room."""
+        """Work out how a job's pods are placed. Other jobs learn here whether it waits for room."""
         key = Key(job.namespace, job.name)
         refused = bool(self._kind.pods.store.by_index(REFUSED, key))
         queued = self._kind.pods.store.by_index(QUEUED, key)
@@ -70,7 +70,7 @@ class Placer:
         starting: Collection[str],
         first_pod: Callable[[str, gang.Groups], Object],
     ) -> gang.Groups:
-        """`first_pod` gives the manifest of a task's pod."""
+        """The scheduler's objects that the job should have. `first_pod` drafts a task's pod."""
         groups, previews = gang.groups(plan, status, starting), {}
         for task in gang.previews(plan, status, starting):
             pod = first_pod(task, groups)
@@ -80,19 +80,19 @@ class Placer:
         return gang.groups(plan, status, starting, previews) if previews else groups
 
     async def write(self, job: Job, groups: gang.Groups, writes: Writes) -> None:
-        """Raises `Blocked`."""
+        """Bring the job's groups in the cluster up to date. Raises `Blocked`."""
         if groups.found or groups.wanted:
             await GroupWriter(self._kind.client, job, self._watches, writes).converge(groups)
 
     async def release(self, job: Job, status: Status, writes: Writes, now: datetime) -> None:
-        """For a job that wants no pods: give up whatever is reserved for it."""
+        """Give up whatever a scheduler has reserved for a job that wants no pods."""
         key = Key(job.namespace, job.name)
         self.forget(key)
         found = await self._read(key, gang.reservations(job, status, self._mode), now)
         await self.write(job, gang.Groups(found), writes)
 
     def forget(self, key: Key) -> None:
-        """The job is nobody's rival, and nothing here wakes it, until its next plan."""
+        """Stop counting the job as waiting for room, and stop waking it, until its next plan."""
         self._withdraw(key)
         self._watches.forget(key)
 

@@ -18,7 +18,10 @@ _MOST_AT_ONCE = 64  # The writes bring on the next pass, which takes the next on
 async def settle_queued_pods(
     kind: Kind[Any], pods: Collection[Pod], attempt: int | None, writes: Writes
 ) -> None:
-    """`attempt` is the one that is going on. The job may be gone, and its pods not yet."""
+    """Patch a job's pods so that their admission system frees the quota that they are done with.
+
+    `attempt` is the one that is going on. The job may be gone, and its pods not yet.
+    """
     if not pods:
         return
     changes = quota_patches(pods, attempt)

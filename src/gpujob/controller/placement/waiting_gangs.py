@@ -24,7 +24,7 @@ class WaitingGangs:
 
     @classmethod
     def on(cls, client: Client) -> "WaitingGangs":
-        """One for each cluster, since jobs of every kind want the same nodes."""
+        """The instance for a cluster. Jobs of every kind share it, as they want the same nodes."""
         return cls._by_client.setdefault(id(client), cls(client))
 
     def enter(self, uid: str, waiting_gang: WaitingGang, wake: Callable[[], None]) -> None:
@@ -52,5 +52,5 @@ class WaitingGangs:
 
 
 def _what_rivals_see(waiting_gang: WaitingGang) -> tuple[object, ...]:
-    """As much as another job's advice depends on."""
+    """The part of a waiting gang that other jobs' decisions depend on."""
     return waiting_gang.nodes, waiting_gang.refused, waiting_gang.gave_back, waiting_gang.demand

@@ -29,7 +29,7 @@ class Group(msgspec.Struct, frozen=True):
 
 
 class Watches:
-    """A job is woken by changes to whatever it looked for in its last pass."""
+    """Watches schedulers' objects, and wakes a job when what its last pass read has changed."""
 
     def __init__(self, client: Client, namespace: str | None, wake: Callable[[Key], None]) -> None:
         self._client = client
@@ -42,7 +42,7 @@ class Watches:
         """The UIDs of what we deleted and a cache still has. A delete returns no version."""
 
     async def informer(self, kind: Kind, keep: _Keep = None) -> Informer[Group]:
-        """Raises the error of the first list."""
+        """The informer for a kind, started on first use. Raises the error of its first list."""
         resource = await self._client.resource_for(*kind)
         entry = self._running.get(kind)
         if not entry or (entry[1].done() and monotonic() - entry[2] > _RETRY_SECONDS):
@@ -67,7 +67,7 @@ class Watches:
     async def find(
         self, reader: Key, kind: Kind, topic: Hashable, keep: _Keep = None
     ) -> list[Object]:
-        """Oldest first, and none that is being deleted."""
+        """The objects of a topic, oldest first, without those that are being deleted."""
         informer = await self.informer(kind, keep)
         self._readers.setdefault(topic, set()).add(reader)
         self._topics.setdefault(reader, set()).add(topic)

@@ -21,7 +21,7 @@ class CannotListen(Exception):
 
 @asynccontextmanager
 async def endpoints(monitor: Monitor, host: str, port: int) -> AsyncIterator[None]:
-    """An empty host means every interface."""
+    """Serve health checks and metrics during the block. An empty host means every interface."""
 
     async def healthz(_: web.Request) -> web.Response:
         return _verdict(monitor.why_unhealthy())

@@ -19,7 +19,7 @@ _Record = GpuJob | VolcanoJob
 
 
 class Monitor:
-    """Lasts as long as the process. Controllers come and go with each term of leadership."""
+    """Keeps the metrics and health of the process, across its terms of leadership."""
 
     def __init__(self, client: Client, oversight: Oversight, elector: LeaderElector | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]  # They add a series to each.
