@@ -87,7 +87,7 @@ def print_times(log):
 
     for n in range(CRASHES):
         moments = {
-            "reported": f'"attempt":{n},"failures":[{{',
+            "reported": f'"attempt":{n},"exitCode"',
             "started": f'"attempt":{n + 1},"started"',
             "stepped": f"stepped in attempt {n + 1}",
         }

@@ -150,13 +150,15 @@ class HubConnection:
         while True:
             self._ask_now.clear()
             self._asked += 1
-            opened = monotonic()
+            opened, this_try = monotonic(), self._asked
             try:
                 await (self._follow_log() if self._is_logged else self._converse())
             except (KubeError, KeyError, TimeoutError, _WrongKey) as error:
                 logger.debug("Cannot hear the supervisor of pod %s: %r", self.hub.pod.name, error)
                 if not isinstance(error, Unreachable):
                     self._note_sign_of_life()
+            if this_try < self._answered < self._asked:
+                continue  # It worked and then broke, as in a pause. The open question is put again.
             self._failed = self._asked
             self._has_moved.set()
             if monotonic() - opened > _QUESTION_EVERY_SECONDS:  # Proxies end long connections.
