@@ -84,6 +84,7 @@ class PodWriter:
         self, orders: Sequence[tuple[Pod, Order]], metadata: Callable[[Pod, Order], Object]
     ) -> None:
         """Patch each pod with the `metadata` that holds its supervisor's order."""
+
         async def give(given: tuple[Pod, Order]) -> None:
             await self._patch(given[0].name, given[0].uid, {"metadata": metadata(*given)})
 

@@ -25,12 +25,13 @@ def ruled_out(job: Job, in_place: InPlace | None = None) -> Fallback | None:
         return Fallback.NO_PYTHON
     for task in job.tasks.values():
         pod = task.template.get("spec") or {}
-        if len(containers := pod.get("containers") or []) != 1:
+        if len(pod.get("containers") or []) != 1:
             return Fallback.SEVERAL_CONTAINERS
-        if not containers[0].get("command"):
+        main = job.main_container(task.name)
+        if not main.get("command"):
             return Fallback.NO_COMMAND
-        policy = containers[0].get("restartPolicy") or pod.get("restartPolicy") or "Never"
-        if policy != "Never" or containers[0].get("restartPolicyRules"):
+        policy = main.get("restartPolicy") or pod.get("restartPolicy") or "Never"
+        if policy != "Never" or main.get("restartPolicyRules"):
             return Fallback.RESTART_POLICY
     if Quorum.of(job).size < job.replicas or any(map(dependencies, job.tasks.values())):
         return Fallback.NOT_ONE_GANG

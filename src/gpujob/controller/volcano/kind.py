@@ -98,7 +98,7 @@ class VolcanoKind(Kind[VolcanoJob]):
         return sorted((c for c in named if c.target and c.target.uid == record.uid), key=age_order)
 
     async def _report_mistake(self, record: VolcanoJob, writes: Writes) -> None:
-        """Store why the spec is invalid. A new job fails, and one that has started is left alone."""
+        """Store why the spec is invalid. A new job fails; one that has started is left alone."""
         phase = record.status.get("state", {}).get("phase") or "Failed"
         state = with_state(record.status, phase, "InvalidSpec", record.mistake, datetime.now(UTC))
         if record.status | state != record.status:
