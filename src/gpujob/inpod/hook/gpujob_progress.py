@@ -18,6 +18,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from types import CodeType, FrameType
 
@@ -35,6 +36,7 @@ _Variable = tuple[int, CodeType, str]  # With its thread.
 class Progress:
     def __init__(self) -> None:
         self._advances = 0
+        self._is_looking = False
         self._time = time.monotonic()
         self._totals = (0, 0)
         self._items: dict[_Variable, int] = {}
@@ -43,6 +45,20 @@ class Progress:
 
     def count(self, main_frame: FrameType | None, steps: int) -> int:
         """Look at the process, and return how many looks have found it further on."""
+        if not self._is_looking:  # The next request can interrupt the answer to this one.
+            self._is_looking = True
+            # The signal may have come within torch.compile, which would try to compile this too.
+            dynamo = sys.modules.get("torch._C._dynamo.eval_frame")
+            compiler = dynamo and dynamo.set_eval_frame(None)
+            try:
+                self._advances += self._has_advanced(main_frame, steps)
+            finally:
+                self._is_looking = False
+                if dynamo:
+                    dynamo.set_eval_frame(compiler)
+        return self._advances
+
+    def _has_advanced(self, main_frame: FrameType | None, steps: int) -> bool:
         now, totals = time.monotonic(), (_collectives(), len(sys.modules))
         items: dict[_Variable, int] = {}
         counters: dict[_Variable, int] = {}
@@ -52,14 +68,15 @@ class Progress:
             is_own = not _PACKAGE.search(code.co_filename)
             if is_own:
                 places.add(hash((code.co_filename, frame.f_lineno)))
-            for name in variables.keys() & _loop_variables(frame):
-                items[thread, code, name] = _identify(variables[name])
+            for start, end, name in _loop_variables(code):
+                if start <= frame.f_lasti < end and name in variables:
+                    items[thread, code, name] = _identify(variables[name])
             # A script that has better things to show is more likely counting its retries.
             if not (is_own and (steps or totals[0])):
                 whole = (item for item in variables.items() if type(item[1]) is int)
                 counters.update(((thread, code, name), value) for name, value in whole)  # type: ignore[misc]
         most = _FASTEST_COUNT * (now - self._time)
-        self._advances += (
+        has_advanced = (
             totals != self._totals
             or not places <= self._places
             or any(self._items.get(key, item) != item for key, item in items.items())
@@ -67,7 +84,7 @@ class Progress:
         )
         self._time, self._totals, self._items, self._counters = now, totals, items, counters
         self._places = places | (self._places if len(self._places) < _MOST_PLACES else set())
-        return self._advances
+        return has_advanced
 
 
 def _collectives() -> int:
@@ -111,21 +128,23 @@ def _variables(frame: FrameType) -> dict[str, object]:
     return variables
 
 
-def _loop_variables(frame: FrameType) -> set[str]:
-    """The targets of the `for` loops that a frame is in."""
-    names: set[str] = set()
-    is_target = False
-    for step in dis.get_instructions(frame.f_code):
+@lru_cache(maxsize=256)
+def _loop_variables(code: CodeType) -> list[tuple[int, int, str]]:
+    """Each target of a `for` loop, after the offsets at which that loop begins and ends."""
+    found: list[tuple[int, int, str]] = []
+    loop = None  # Until its targets have been stored.
+    for step in dis.get_instructions(code):
         if step.opname == "FOR_ITER":
-            is_target = step.offset <= frame.f_lasti < step.argval
-        elif is_target and step.opname.startswith("STORE_"):
+            loop = step.offset, step.argval
+        elif loop and step.opname.startswith("STORE_"):
             # Python 3.13 joins a store to the next instruction, and then gives both names.
-            both = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            is_target = "LOAD" not in step.opname
-            names.update(both if is_target else both[:1])
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            is_last = "LOAD" in step.opname
+            found += [(*loop, name) for name in names[: 1 if is_last else None]]
+            loop = None if is_last else loop
         elif not step.opname.startswith(("UNPACK_", "EXTENDED_ARG")):
-            is_target = False
-    return names
+            loop = None
+    return found
 
 
 def _identify(item: object) -> int:

@@ -40,6 +40,10 @@ class StallWatch:
             orders.watch(Path(launch.stacks_request), self._on_request)
             self._watching = asyncio.ensure_future(self._watch())
 
+    def forget(self) -> None:
+        """The command has ended, and any stall with it."""
+        self.is_stalled = False
+
     def _on_request(self, request: Any) -> None:
         if request != self._request and isinstance(request, dict) and "timeout" in request:
             if not self._timeout:  # The job has only now got one, so nothing was watched.

@@ -46,6 +46,7 @@ class Stopper:
 
         An exit 0 after the stop signal becomes 143, or we and Kueue would take the job for done.
         """
+        self._stalls.forget()
         stopping, self._stopping = self._stopping, None
         if not (stopping and self._signal):
             return code
