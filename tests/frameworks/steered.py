@@ -1,6 +1,6 @@
 """Put at the top of a training script, this lets a test steer it through files in $STEERING.
 
-`slow` makes each step take 0.1 s, and `crash` kills the last rank. Each rank writes a dot for each
+`slow` makes each step take 0.1 s, and `crash-RANK` kills that rank. Each rank writes a dot for each
 step that it makes to `steps-ATTEMPT-RANK`.
 """
 
@@ -16,9 +16,9 @@ FOLDER = Path(os.environ["STEERING"])
 
 
 def before_step(*_):
-    rank, last = (dist.get_rank(), dist.get_world_size() - 1) if dist.is_initialized() else (0, 0)
-    if rank == last and (FOLDER / "crash").exists():
-        (FOLDER / "crash").unlink()
+    rank = dist.get_rank() if dist.is_initialized() else 0
+    if (crash := FOLDER / f"crash-{rank}").exists():
+        crash.unlink()
         os.kill(os.getpid(), signal.SIGKILL)
     with (FOLDER / f"steps-{os.environ['GPUJOB_ATTEMPT']}-{rank}").open("a") as file:
         file.write(".")

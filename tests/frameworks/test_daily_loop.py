@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 from urllib.request import ProxyHandler, build_opener
 
@@ -23,6 +22,12 @@ SETTINGS = """\
 image = "example/torch:2"
 volume = ["data:/data"]
 env = { HF_HUB_OFFLINE = "1", OMP_NUM_THREADS = "1" }
+"""
+# So that the job is still there for the questions, however quickly it has trained.
+LINGER = """
+import time
+while not Path("/data/enough").exists():
+    time.sleep(0.1)
 """
 EVAL = """\
 import json
@@ -45,7 +50,7 @@ def user(local_cluster, tmp_path):
 @pytest.fixture
 def project(tmp_path):
     (folder := tmp_path / "project").mkdir()
-    shutil.copy(EXAMPLES / "huggingface" / "train.py", folder)
+    (folder / "train.py").write_text((EXAMPLES / "huggingface" / "train.py").read_text() + LINGER)
     (folder / "requirements.txt").write_text("accelerate\ntransformers\n")
     (folder / "pyproject.toml").write_text(SETTINGS)
     (folder / "eval.py").write_text(EVAL)
@@ -79,13 +84,13 @@ def fetched(url):
         return None
 
 
-@pytest.mark.usefixtures("distilgpt2")
-def test_the_day(gpujob, user, project):
+def test_the_day(gpujob, user, project, tiny_model):
+    train = f"torchrun train.py --model {shlex.quote(tiny_model)} --output /data"
     user.create(CLAIM)
     gpujob(
         f"run -d --code . --setup '{SETUP}' --secret-env HF_TOKEN --replicas 2 --plugin pytorch "
         "--restart-in-place --max-retry 20 --stall-timeout 10m --name train "
-        "-- torchrun train.py --output /data --crash-at 6"
+        f"-- {train} --crash-at 6"
     )
     (project / "train.py").write_text("raise SystemExit('an edit that came too late')")
     gpujob("run -d --name eval --after train --code . -- python eval.py")
@@ -98,6 +103,7 @@ def test_the_day(gpujob, user, project):
     eventually(lambda: "train.py" in user.gpujob("stacks", "train").stdout)
     assert user.job("eval")["status"]["waiting"]["reason"] == "Predecessor"
 
+    gpujob("exec train -- touch /data/enough")
     gpujob("wait train")
     first, second = re.findall(r"the weights sum to (\S+)", gpujob("logs train"))
     assert first == second
@@ -105,6 +111,6 @@ def test_the_day(gpujob, user, project):
     assert "loss" in gpujob("progress train")
     assert "evaluating step 8" in gpujob("logs -f eval")
 
-    longer = gpujob("rerun train --name longer -- torchrun train.py --output /data --steps 10")
+    longer = gpujob(f"rerun train --name longer -- {train} --steps 10")
     assert "resuming from checkpoint-8" in longer
     assert TOKEN not in user.kubectl("get", "gj,pods,events,cm", "-o=json").stdout

@@ -48,7 +48,7 @@ def test_a_bare_mpirun_fills_the_workers_slots_with_their_variables(example, ser
 
 
 @pytest.mark.parametrize("series", SERIES)
-def test_t24_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example, series):
+def test_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example, series):
     job = example("mpi")
     job.spec["plugins"]["mpi"] = ["--port=2222"]
     master, worker = (task["template"]["spec"]["containers"][0] for task in job.spec["tasks"])

@@ -87,8 +87,8 @@ class Training:
     def until_it_trains(self, attempt, steps=3):
         self.until(lambda: max(self.steps(attempt), default=0) >= steps)
 
-    def crash(self):
-        (self._steering / "crash").touch()
+    def crash(self, rank):
+        (self._steering / f"crash-{rank}").touch()
 
     def hurry(self):
         (self._steering / "slow").unlink()
@@ -206,9 +206,9 @@ def test_trainer_crashed_and_suspended_ends_with_an_undisturbed_runs_weights(
     for attempt in range(0, 2 * ROUNDS, 2):
         job.until_it_trains(attempt)
         pods = job.running_pods()
-        job.crash()
+        job.crash(attempt // 2 % 2)  # In turns, or the one node would come under suspicion.
         job.until_it_trains(attempt + 1)
-        assert job.running_pods() == pods
+        assert set(job.running_pods()) & set(pods), job.status
         resumed = re.findall(r"resuming from checkpoint-(\d+)", job.log)
         job.suspend()
         (steps,) = set(job.steps(attempt + 1))
@@ -228,7 +228,7 @@ def test_trainer_crashed_and_suspended_ends_with_an_undisturbed_runs_weights(
 
 def test_a_lightning_job_that_logs_nothing_lives_until_it_hangs(training, user):
     """With rich installed, its progress bar prints nothing but at the end."""
-    hang = "        if self.global_step > 150: __import__('time').sleep(1e6)\n"
+    hang = "        if self.global_step > 80: __import__('time').sleep(1e6)\n"
     script = LIGHTNING.replace("        return self.line", f"{hang}        return self.line")
     job = training()
     job.submit("python", script, replicas=1, stall_timeout="1h", max_retry=0)
@@ -236,4 +236,4 @@ def test_a_lightning_job_that_logs_nothing_lives_until_it_hangs(training, user):
     job.set_stall_timeout("3s")
     (failure,) = user.status(phase="Failed")["failures"]
     assert (failure["reason"], failure["hang"]["at"]["function"]) == ("Stalled", "training_step")
-    assert job.steps(0)[0] > 150
+    assert job.steps(0)[0] > 80

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.frameworks
     ("typed", "host", "port"),
     [
         ("demo-a-0", "demo-a-0.demo", "2222"),
-        pytest.param("demo-a-99", "demo-a-99.demo", "2222", id="T17-added-later"),
+        pytest.param("demo-a-99", "demo-a-99.demo", "2222", id="added-later"),
         ("demo-a-b-0", "demo-a-b-0.other", "2222"),
         ("fixed", "fixed.demo", "2222"),
         ("demo-a-0.demo", "demo-a-0.demo", "2222"),

@@ -83,8 +83,9 @@ def stacks_line(request: object, ranks: list[Message], idle: float = 0) -> str:
 
 
 def stacks_in(line: str) -> str:
-    """The JSON of such an answer, or nothing."""
-    return line[len(PREFIX) :] if line.startswith(_STACKS_OPENING) else ""
+    """The JSON of such an answer, or nothing. It may follow the command's unfinished line."""
+    start = line.rfind(_STACKS_OPENING)
+    return "" if start < 0 else line[start + len(PREFIX) :]
 
 
 def _signature(text: str, key: bytes) -> str:

@@ -1,6 +1,6 @@
 """Which attempt a line belongs to. A pod that restarts in place has several in one log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -27,8 +27,7 @@ class Attempts:
         self._started: Source | None = None
 
     def divide(self, lines: Iterable[Line]) -> list[LogLine]:
-        # This one is for the controller. The same stacks precede it, written for people.
-        lines = (line for line in lines if not protocol.stacks_in(line.text))
+        lines = _without_stall_answers(lines)
         if not self._is_supervised:
             return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
         found: list[LogLine] = []
@@ -71,3 +70,12 @@ def may_hold(job: GpuJob, pod: LoggingPod, source: Source, attempt: int) -> bool
 def _attempt_at(job: GpuJob, time: datetime, latest: int) -> int:
     earlier = job.status.attempts if job.status else ()
     return min(latest, next((past.attempt for past in earlier if time < past.end_time), latest))
+
+
+def _without_stall_answers(lines: Iterable[Line]) -> Iterator[Line]:
+    """Those are for the controller. Any stacks in one precede it, written for people."""
+    for line in lines:
+        if not (answer := protocol.stacks_in(line.text)):
+            yield line
+        elif text := line.text.removesuffix(protocol.PREFIX + answer):
+            yield line._replace(text=text)
