@@ -48,3 +48,9 @@ def test_the_variables_of_an_env_file_reach_a_job_and_its_rerun(user, client, tm
     assert "<zoë $(B)|2>" in result.stdout, result.stderr
     assert "zoë" not in gpujob.to_yaml(client.get("a"))
     assert "<zoë $(B)|>" in user.gpujob("rerun", "a", "--unset=env-file=B").stdout
+
+
+def test_a_label_can_be_removed_from_a_job_that_runs_again_under_its_name(user, client):
+    client.wait(client.submit(gpujob.job(["true"], name="a", image="i", label={"a": 1, "b": 2})))
+    assert user.gpujob("rerun", "a", "-d", "--replace", "--unset=label=a").exit_code == 0
+    assert client.get("a").metadata.labels == {"b": "2"}

@@ -85,3 +85,8 @@ def test_a_shorter_sweep_replaces_nothing_while_an_old_job_would_be_lost(user):
         # Part of a sweep says nothing about the rest.
         client.submit_all(gpujob.sweep(job, {"n": [3, 4]})[:1], replace=True)
         assert [job.spec.command[1] for job in client.list()] == ["3", "2"]
+
+
+def test_a_warning_that_every_job_of_a_sweep_earns_is_printed_once(user):
+    flags = ("-d", "--image=i", "--memory=16m", "--after=never", "--sweep=n=1..3")
+    assert user.gpujob("run", *flags, "echo", "{n}").stderr.count("write 16Mi") == 1

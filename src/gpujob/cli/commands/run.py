@@ -132,7 +132,7 @@ def run(
 
     from gpujob.cli import launch
 
-    with showing_warnings():
+    with showing_warnings():  # Submitting has some too, such as of a predecessor that is gone.
         jobs = read_files(files) if files else [gpujob.job(command, like=like, **fields)]
         if files and fields:
             jobs = [gpujob.job(like=job, **fields) for job in jobs]
@@ -140,17 +140,17 @@ def run(
             jobs = [
                 one for job in jobs for one in gpujob.sweep(job, sweep, max_parallel=max_parallel)
             ]
-    style = launch.Style(prefix=not no_prefix, folded=fold)
-    if snapshot := next(filter(None, map(gpujob.snapshot_of, jobs)), None):
-        say(f"{'Would send' if dry_run else 'Sending'} {snapshot}")
-    if dry_run:
-        print_data(jobs, output or "yaml")
-    elif detach:
-        launch.detached(jobs, output or "name", replace=replace)
-    elif local:
-        sys.exit(launch.locally(jobs, style, nodes or 1, gpus_per_node))
-    else:
-        sys.exit(launch.on_cluster(jobs, style, replace=replace))
+        style = launch.Style(prefix=not no_prefix, folded=fold)
+        if snapshot := next(filter(None, map(gpujob.snapshot_of, jobs)), None):
+            say(f"{'Would send' if dry_run else 'Sending'} {snapshot}")
+        if dry_run:
+            print_data(jobs, output or "yaml")
+        elif detach:
+            launch.detached(jobs, output or "name", replace=replace)
+        elif local:
+            sys.exit(launch.locally(jobs, style, nodes or 1, gpus_per_node))
+        else:
+            sys.exit(launch.on_cluster(jobs, style, replace=replace))
 
 
 def _check_source(
