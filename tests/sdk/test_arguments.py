@@ -102,6 +102,15 @@ def test_a_path_stays_one_where_text_would_mean_something_else():
     assert copy(Path("job:file")) == Path("job:file")
 
 
+def test_a_single_value_becomes_a_list_only_where_nothing_else_fits():
+    @checked
+    def take(either: str | list[str], only: list[str]):
+        return either, only
+
+    assert take("a", "b") == ("a", ["b"])
+    assert take(iter("a"), {"b"}) == (["a"], ["b"])
+
+
 def test_a_misspelt_keyword_is_told_the_keyword():
     with pytest.raises(gpujob.InvalidJob, match=r"max_retries; did you mean max_retry\?"):
         gpujob.job(["true"], max_retries=2)

@@ -118,7 +118,10 @@ def _convert(value: Any, hint: Any, where: str, *, is_item: bool = False) -> Any
         elif kind not in (Any, *_SCALARS) and _is_instance(value, kind):
             return value
     with suppress(TypeError, msgspec.ValidationError):
-        return _single(value, kinds, where, is_item)
+        return _single(value, kinds, is_item)
+    for kind in kinds.keys() & {Collection, Iterable, list}:  # A name may stand for a list of one.
+        with suppress(TypeError):
+            return [_convert(value, kinds[kind][0], where)]
     names = (_NAMES.get(kind) or f"a {kind.__name__}" for kind in kinds if kind is not NoneType)
     wanted = " or ".join(dict.fromkeys(names))
     raise TypeError(f"{where} must be {wanted}, not {reprlib.repr(value)}")
@@ -128,10 +131,8 @@ def _item(value: Any, hint: Any, where: str, key: object) -> Any:
     return _convert(value, hint, f"{where}[{key!r}]", is_item=True)
 
 
-def _single(value: Any, kinds: dict[Any, tuple[Any, ...]], where: str, is_item: bool) -> Any:
+def _single(value: Any, kinds: dict[Any, tuple[Any, ...]], is_item: bool) -> Any:
     """Converts a value that is not taken for a list or a dict."""
-    for kind in kinds.keys() & {Collection, Iterable, list}:  # A name may stand for a list of one.
-        return [_convert(value, kinds[kind][0], where)]
     if isinstance(value, bytes | bytearray | memoryview):  # msgspec would take them for base64.
         return msgspec.convert(bytes(value), bytes if bytes in kinds else NoneType)
     if Any in kinds:
@@ -145,7 +146,7 @@ def _single(value: Any, kinds: dict[Any, tuple[Any, ...]], where: str, is_item: 
     for kind in (kind for kind in _SCALARS if kind in kinds):
         with suppress(msgspec.ValidationError):
             return msgspec.convert(plain, kind)
-    raise TypeError(where)
+    raise TypeError(value)
 
 
 def as_plain(value: Any) -> Any:
