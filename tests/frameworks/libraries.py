@@ -21,12 +21,19 @@ class Model(nn.Module):
         return {"loss": nn.functional.mse_loss(self.line(x), labels)}
 
 
-def trainer(model):
+def trainer(model, evaluate_first=False):
     from transformers import Trainer, TrainingArguments
 
     settings = TrainingArguments(tempfile.mkdtemp(), max_steps=2, save_strategy="no")
-    Trainer(model, settings, train_dataset=DATA).train()
+    trainer = Trainer(model, settings, train_dataset=DATA)
+    if evaluate_first:
+        trainer.evaluate(DATA)
+    trainer.train()
     return settings.process_index, settings.world_size
+
+
+def evaluating_trainer(model):
+    return trainer(model, evaluate_first=True)
 
 
 def accelerate(model):

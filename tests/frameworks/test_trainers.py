@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -22,7 +23,7 @@ LOSSES = re.compile(r"2 ranks took the held-out loss from ([\d.]+) to ([\d.]+)")
 def run(local_cluster, tmp_path):
     """Runs a job to its end, and returns its output and its status."""
 
-    def run(document, **env):
+    def run(document, *, exit_code=0, **env):
         namespace = local_cluster.create_namespace()
         env |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
         document["spec"]["env"] = [{"name": name, "value": value} for name, value in env.items()]
@@ -35,7 +36,7 @@ def run(local_cluster, tmp_path):
             text=True,
         )
         print(result.stdout)
-        assert result.returncode == 0
+        assert result.returncode == exit_code
         stored = local_cluster.kubectl("get", "gpujobs", "-n", namespace, "-o", "json").stdout
         return result.stdout, json.loads(stored)["items"][0]["status"]
 
@@ -47,19 +48,22 @@ def train(run):
     """Returns each process's rank and world size, and how many different models there are."""
 
     def train(launcher, library, gpus=0, **env):
-        command = [*launcher.split(), str(SCRIPT), library]
-        spec = {"image": "i", "command": command, "replicas": 2, "gpus": gpus}
-        document = {
-            "apiVersion": "gpucloud.dev/v1",
-            "kind": "GpuJob",
-            "metadata": {"name": "train"},
-            "spec": spec | {"plugins": {"pytorch": []}},
-        }
-        found = WEIGHTS.findall(run(document, **env)[0])
+        found = WEIGHTS.findall(run(two_pods(launcher, library, gpus), **env)[0])
         ranks = sorted((int(rank), int(size)) for rank, size, _ in found)
         return ranks, len({weights for *_, weights in found})
 
     return train
+
+
+def two_pods(launcher, library, gpus):
+    command = [*shlex.split(launcher), str(SCRIPT), library]
+    spec = {"image": "i", "command": command, "replicas": 2, "gpus": gpus}
+    return {
+        "apiVersion": "gpucloud.dev/v1",
+        "kind": "GpuJob",
+        "metadata": {"name": "train"},
+        "spec": spec | {"plugins": {"pytorch": []}},
+    }
 
 
 def one_training(size):
@@ -72,8 +76,24 @@ def test_two_pods_are_one_training(train, launcher, library):
     assert train(launcher, library) == one_training(2)
 
 
-def test_without_the_wiring_the_ranks_end_with_different_weights(train):
-    assert train("python", "accelerate", ACCELERATE_USE_CPU="false") == ([(0, 1), (0, 1)], 2)
+@pytest.mark.parametrize(
+    ("launcher", "library", "gpus", "env"),
+    [
+        # With no LOCAL_RANK and no leave to use CPUs, Accelerate decides as it does on real GPUs.
+        ("python", "trainer", 2, {"ACCELERATE_USE_CPU": "false"}),
+        ("""sh -c 'a=accelerate; $a launch "$@"' sh""", "accelerate", 0, {}),
+        ("torchrun --standalone --nnodes=1", "accelerate", 1, {}),
+    ],
+    ids=["python on several GPUs", "a hidden launcher", "standalone"],
+)
+def test_pods_that_would_each_train_alone_are_refused(run, launcher, library, gpus, env):
+    output, status = run(two_pods(launcher, library, gpus), exit_code=1, **env)
+    assert f"run `torchrun {SCRIPT}`" in status["failures"][0]["exception"]
+    assert not WEIGHTS.search(output)
+
+
+def test_a_trainer_that_evaluates_first_still_shares_its_gradients(train):
+    assert train("python", "evaluating_trainer") == one_training(2)
 
 
 def test_fabric_meets_on_the_users_own_port(train):

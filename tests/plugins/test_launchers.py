@@ -86,7 +86,7 @@ def test_the_images_entrypoint_stays():
 @pytest.mark.parametrize(
     ("line", "count", "words"),
     [
-        ("python -u train.py --key=secret", 8, "trains alone; run `torchrun train.py`"),
+        ("python -u train.py --key=secret", 8, "be refused; run `torchrun train.py`"),
         ("sh -c 'cd /job && python -m trainer'", 2, "run `torchrun -m trainer`"),
         ("torchrun --standalone train.py", 1, "do not train together; run `torchrun train.py`"),
         ("torchrun --nnodes 1 train.py", 0, "do not train together"),

@@ -31,7 +31,7 @@ class Trainer:
 
     @cached_property
     def variables(self) -> dict[str, str | int]:
-        """Those that are the same in every pod."""
+        """The variables for launchers and libraries that are the same in every pod."""
         found: dict[str, str | int] = {"PET_NPROC_PER_NODE": self.processes}
         if self.gpus == 0:
             found["ACCELERATE_USE_CPU"] = "true"  # Or it joins the group, and still trains alone.
@@ -47,7 +47,7 @@ class Trainer:
 
     @cached_property
     def wired_command(self) -> list[str]:
-        """`accelerate launch` overwrites `ACCELERATE_USE_CPU`, and only a flag stops it."""
+        """The command, with `--cpu` for an `accelerate launch`, which ignores our variable."""
         command = list(self.command)
         if self.gpus == 0 and self.pods > 1:
             for launch in reversed(self._launches):
@@ -72,7 +72,7 @@ class Trainer:
         if self.gpus == 0 and self.pods > 1 and any(x.launcher == SCRIPT for x in proper):
             yield (
                 "gpujob cannot see into a shell script; if it calls `accelerate launch`, write "
-                "`accelerate launch --cpu`, or each of these pods without GPUs will train alone"
+                "`accelerate launch --cpu`, or training on these CPU pods will be refused"
             )
         if self.gpus is None and self._launches and not self.own_processes:
             yield (
@@ -86,7 +86,7 @@ class Trainer:
 
     def _python(self, launch: Launch) -> Iterator[str]:
         if self.processes != "1" and self.gpus != 0:
-            alone = ", and under Trainer or Accelerate each pod trains alone" * (self.pods > 1)
+            alone = ", and Trainer or Accelerate will be refused" * (self.pods > 1)
             yield (
                 f"`python` starts one process for {self.gpus or 'all'} GPUs; unless the script "
                 f"starts more, as Lightning does, GPUs may idle{alone}; "

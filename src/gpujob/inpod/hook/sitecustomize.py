@@ -62,6 +62,7 @@ class _Hook:
         self._progress: Any = None
 
     def install(self) -> None:
+        self._watch_libraries = _load("gpujob_one_training")["watch"]
         try:  # noqa: SIM105
             self._set_handler(_signal.SIGURG, self._read_mailbox)
         except ValueError:  # Only the main interpreter may.
@@ -84,6 +85,7 @@ class _Hook:
 
     def find_spec(self, *_: object) -> None:
         """Finds nothing. Python calls it at each import, so it notices when PyTorch has come."""
+        self._watch_libraries()
         if not self._follows_groups and hasattr(sys.modules.get(_C10D), "_update_default_pg"):
             self._follows_groups = True
             self._follow_groups(vars(sys.modules[_C10D]))
@@ -198,7 +200,7 @@ def _is_compiling() -> bool:
 
 
 def _load(name: str) -> "dict[str, Any]":
-    """The names that a file beside this one defines. Most processes never need them."""
+    """The names that a file beside this one defines, with no entry in `sys.modules`."""
     path = os.path.join(_FOLDER, name + ".py")
     names = {"__name__": name}
     with open(path, "rb") as file:
