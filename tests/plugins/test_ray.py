@@ -69,7 +69,7 @@ def test_a_command_that_may_not_do_as_meant_is_reported(own, words):
     assert words in warning
 
 
-def test_t25_every_task_shares_a_token_that_only_the_secret_holds():
+def test_every_task_shares_a_token_that_only_the_secret_holds():
     job = Rendered({"ray": []}, *CLUSTER, task("driver"))
     source = {"secretKeyRef": {"name": "demo-ray", "key": "token"}}
     for name in ("head", "worker", "driver"):
@@ -89,7 +89,7 @@ def test_a_job_that_brings_a_token_gets_no_other(name):
     assert "RAY_AUTH_TOKEN" not in job.env("worker")
 
 
-def test_t24_the_service_finds_ports_declared_under_other_names():
+def test_the_service_finds_ports_declared_under_other_names():
     declared = [{"name": "redis", "containerPort": 6379}, {"name": "dashboard", "containerPort": 1}]
     job = Rendered({"ray": []}, task("head", 1, {"ports": declared}))
     spec = job.object("Service", "demo-head-svc")["spec"]
@@ -103,13 +103,20 @@ def test_t24_the_service_finds_ports_declared_under_other_names():
 
 
 @pytest.mark.parametrize(
-    ("svc", "opened"), [([], [8000, 10001]), (["--private-port=10001"], [8000])]
+    ("svc", "opened"), [([], []), (["--open-port=8000", "--open-port=10001"], [8000, 10001])]
 )
-def test_t25_the_namespace_reaches_the_dashboard_and_the_client_port(svc, opened):
+def test_the_namespace_reaches_the_ports_that_run_code_only_if_they_are_opened(svc, opened):
     head = task("head", 1, {"ports": [{"containerPort": 6379}]})
     job = Rendered({"ray": ["--dashboardPort=8000"], "svc": svc}, head)
-    _, from_namespace = job.object("NetworkPolicy", "demo")["spec"]["ingress"]
-    assert [port["port"] for port in from_namespace["ports"]] == opened
+    _, *from_namespace = job.object("NetworkPolicy", "demo")["spec"]["ingress"]
+    assert [port["port"] for rule in from_namespace for port in rule["ports"]] == opened
+
+
+def test_ray_demands_the_token_unless_the_job_chooses_a_mode():
+    mode = {"name": "RAY_AUTH_MODE", "value": "token"}
+    assert mode in Rendered({"ray": []}, *CLUSTER).container("worker")["env"]
+    head = task("head", 1, variables(RAY_AUTH_MODE="disabled"))
+    assert mode not in Rendered({"ray": []}, head, task("worker")).container("worker")["env"]
 
 
 @pytest.mark.parametrize(

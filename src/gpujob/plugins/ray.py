@@ -12,13 +12,14 @@ from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH, TASK_LABEL
 from gpujob.api.validation.document import suggestion
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.commands import SCRIPT, command_of, launches
-from gpujob.plugins.edits import add_env, add_port
+from gpujob.plugins.edits import add_env, add_port, set_env
 from gpujob.plugins.hosts import address, template_spec
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.svc import rendezvous_on
 
 _SERVICE_SUFFIX = "-head-svc"
 _TOKEN = "RAY_AUTH_TOKEN"
+_AUTH_MODE = "RAY_AUTH_MODE"
 
 
 class RayOptions(Options, frozen=True, rename="camel"):
@@ -35,9 +36,8 @@ class Ray(Framework):
     options: RayOptions
 
     def implies(self) -> dict[str, list[str]]:
-        for_users = (self.options.dashboard_port, self.options.client_port)
-        arguments = [*rendezvous_on(self.options.port), "--host-lists=auto"]
-        return {"svc": [*arguments, *(f"--open-port={port}" for port in for_users)]}
+        # The dashboard and client ports run code on request, so only the user opens them.
+        return {"svc": [*rendezvous_on(self.options.port), "--host-lists=auto"]}
 
     def problems(self) -> Iterator[str]:
         head = self.job.tasks.get(self.options.head)
@@ -75,6 +75,8 @@ class Ray(Framework):
 
     def edit(self, pod: PodDraft) -> None:
         super().edit(pod)
+        if not self._is_set_anywhere(_AUTH_MODE):  # Some releases ask for no token without it.
+            set_env(pod.containers, {_AUTH_MODE: "token"})
         if self._needs_token:  # In every task, since a driver needs it too.
             source = {"secretKeyRef": {"name": self._secret, "key": "token"}}
             add_env(pod.containers, [{"name": _TOKEN, "valueFrom": source}])
@@ -116,9 +118,12 @@ class Ray(Framework):
 
     @cached_property
     def _needs_token(self) -> bool:
-        """Recent Ray does not start without one that all nodes share. The user may bring it."""
-        return not any(
-            variable["name"] in (_TOKEN, f"{_TOKEN}_PATH")
+        """Whether the plugin must make the token that all nodes share. The user may bring one."""
+        return not self._is_set_anywhere(_TOKEN, f"{_TOKEN}_PATH")
+
+    def _is_set_anywhere(self, *names: str) -> bool:
+        return any(
+            variable["name"] in names
             for task in self.job.tasks
             for container in template_spec(self.job, task)["containers"]
             for variable in container.get("env", ())
