@@ -14,6 +14,7 @@ from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError, JobExists, JobNotFound
 from gpujob.sdk.jobs import reading, related, replacing
 from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor
+from gpujob.sdk.jobs.hidden_variables import warn_of_hidden_variables
 from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.reading import GPUJOBS, Target
 from gpujob.sdk.jobs.runtimes import find_for
@@ -37,7 +38,9 @@ class Submitter:
     async def rehearse(self, job: NewJob) -> GpuJob:
         """The job as it would be stored, by the API server's dry run."""
         [document] = await self._documents([job])
-        return (await self._rehearse(document))[1]
+        _, rehearsed = await self._rehearse(document)
+        await warn_of_hidden_variables(self.client, [rehearsed])
+        return rehearsed
 
     async def submit_all(
         self, jobs: Iterable[NewJob], on_submit: Callable[[GpuJob], object] | None
@@ -65,6 +68,7 @@ class Submitter:
                 if on_submit:
                     on_submit(stored[-1])
         await related.delete_all(self.client, surplus)
+        await warn_of_hidden_variables(self.client, stored)
         return stored
 
     async def _documents(self, jobs: list[NewJob]) -> list[Object]:
