@@ -83,6 +83,14 @@ def test_convert_passes_other_objects_through_and_validate_names_them(tmp_path):
     assert "skipped Service ranks" in invoke(tmp_path / "absent", "validate", *arguments).stderr
 
 
+def test_a_service_that_selects_volcanos_labels_is_named(tmp_path):
+    service = documents("job")[0]
+    service["spec"]["selector"] = {"volcano.sh/job-name": "ranks"}
+    text = yaml.safe_dump_all([service, original("job")])
+    result = invoke(tmp_path / "absent", "convert", "-f-", stdin=text)
+    assert "lack volcano.sh/job-name; they have the label gpucloud.dev/job" in result.stderr
+
+
 def test_a_mistake_in_a_runtime_points_into_its_own_file(tmp_path):
     job, runtime = (MANIFESTS / "trainjob.yaml").read_text().split("---\n")
     (tmp_path / "job.yaml").write_text(job)

@@ -240,6 +240,7 @@ def test_what_would_be_wrong_is_refused_at_its_field(name, field, value):
     [
         ("job", "spec.backoffLimitPerIndex", 1),
         ("job", "spec.managedBy", "example.com/other"),
+        ("job", "spec.podReplacementPolicy", "TerminatingOrFailed"),
         ("jobset", f"{PREPARE}.template.spec.activeDeadlineSeconds", 5),
         ("jobset", f"{PREPARE}.template.metadata.labels.team", "a"),
         ("jobset", "spec.failurePolicy.restartStrategy", "InPlaceRestart"),

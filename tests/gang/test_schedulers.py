@@ -46,8 +46,17 @@ def test_volcano_counts_the_tasks_of_higher_priority_first():
     assert spec["minResources"]["cpu"] == "4"
 
 
-def test_t22_volcano_counts_gpus_that_are_only_a_limit():
+def test_volcano_counts_gpus_that_are_only_a_limit():
     assert group_spec("volcano", short(3, 8))["minResources"]["requests.nvidia.com/gpu"] == "24"
+
+
+@pytest.mark.parametrize("name", ["volcano", "coscheduling", "kai"])
+def test_a_group_inherits_the_jobs_metadata_but_for_what_deployment_tools_track(name):
+    kept = {"example.com/pool": "a", "volcano.sh/preemptable": "true", "sla-waiting-time": "1h"}
+    tracking = ["argocd.argoproj.io/tracking-id", "app.kubernetes.io/instance", "meta.helm.sh/x"]
+    given = kept | dict.fromkeys(tracking, "x")
+    [group] = arrange(name, make_job(short(2), labels=given, annotations=given)).objects
+    assert group["metadata"]["labels"] == group["metadata"]["annotations"] == kept
 
 
 def test_a_resource_that_is_no_longer_needed_becomes_zero():

@@ -4,7 +4,7 @@ from gpujob.api import names
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.validation.core_types import core_schema
 from gpujob.api.validation.document import Path
-from gpujob.api.validation.metadata import METADATA, as_written
+from gpujob.api.validation.metadata import METADATA, as_written, was_stored
 from gpujob.convert import policies, templates
 from gpujob.convert.base import Conversion
 from gpujob.convert.fields import ANYTHING, Fields, Findings
@@ -26,6 +26,8 @@ class JobDraft:
     def __init__(self, document: Object) -> None:
         self.findings = Findings()
         self.metadata, self.source = self.open(document, ())
+        metadata = document.get("metadata")
+        self.was_stored = isinstance(metadata, dict) and was_stored(metadata)
         self.spec: Object = {}
         self.tasks: list[Object] = []
         self.retries = 0

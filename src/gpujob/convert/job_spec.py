@@ -33,8 +33,9 @@ def add_job(draft: JobDraft, name: str, job: Fields, restart_policy: str) -> Obj
     if pod["restartPolicy"] == "Always":
         job.refuse("template", "a Job's restartPolicy must be Never or OnFailure")
 
-    # We always wait for a pod to go, which is safe under either policy.
-    job.take("podReplacementPolicy", one_of("Failed", "TerminatingOrFailed"))
+    replacement = job.take("podReplacementPolicy", one_of("Failed", "TerminatingOrFailed"))
+    if replacement == "TerminatingOrFailed" and not draft.was_stored:  # The server's default.
+        job.warn("podReplacementPolicy", "became Failed: a pod is replaced once it has ended")
     job.drop("managedBy", "gpujob runs the job", unless=("kubernetes.io/job-controller",))
     if job.take("manualSelector", {"type": "boolean"}):
         job.drop("selector", "a GpuJob adopts no pods")

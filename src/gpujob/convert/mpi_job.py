@@ -1,5 +1,6 @@
 """Kubeflow's MPIJob: the MPI Operator's v2beta1, and the Training Operator's v1."""
 
+from gpujob.api.job import main_container
 from gpujob.api.model import Object
 from gpujob.convert import templates
 from gpujob.convert.base import Conversion, Find
@@ -36,8 +37,8 @@ def convert(document: Object, _: Find) -> Conversion:
     else:
         creation = spec.take("launcherCreationPolicy", one_of("AtStartup", "WaitForWorkersReady"))
         waits, as_worker = creation == "WaitForWorkersReady", spec.take("runLauncherAsWorker", FLAG)
-        if worker and not any(map(templates.containers(worker)[0].get, ("command", "args"))):
-            templates.containers(worker)[0]["command"] = list(_SSHD)
+        if worker and not any(map(main_container(worker["template"]).get, ("command", "args"))):
+            main_container(worker["template"])["command"] = list(_SSHD)
         if launcher and launcher["template"]["spec"]["restartPolicy"] == "Never":
             replicas.replace_failed_pods("launcher")  # The operator runs it as a batch Job.
     if launcher and waits and replicas.count("worker"):
@@ -70,7 +71,11 @@ def _replace_kubectl_exec(spec: Fields, worker: Object | None) -> None:
     if not worker:
         return
     containers = templates.containers(worker)
-    container = next((c for c in containers if c["name"] == main), containers[0])
+    container = next((c for c in containers if c["name"] == main), None)
+    if container is None:
+        container = main_container(worker["template"])
+        if main and len(containers) > 1:
+            spec.warn("mainContainer", f"the workers have none, so {container['name']} is used")
     if container.get("command", [])[:1] in ([], ["sleep"]):
         container["command"] = list(_SSHD)
         container.pop("args", None)

@@ -28,9 +28,12 @@ def convert(document: Object, _: Find) -> Conversion:
         specs.warn(key, "TF_CONFIG calls it chief")
         draft.use("tensorflow", specs.path, "--chief=master")
 
-    # With no chief, Kubeflow by default waits for worker 0 alone. We wait for every worker.
-    draft.source.take("successPolicy", one_of("AllWorkers"))
-    if chief := next((name for name in ("chief", "master") if name in tasks), None):
+    waits_for_all = draft.source.take("successPolicy", one_of("AllWorkers"))
+    chief = next((name for name in ("chief", "master") if name in tasks), None)
+    if not (chief or waits_for_all) and replicas.count("worker") > 1:
+        message = "the job waits for every worker, where Kubeflow waits only for worker 0"
+        replicas.sources["worker"].warn("replicas", message)
+    if chief:
         replicas.lead(chief)
     elif "worker" in tasks and len(tasks) > 1:
         policies.ends_job(tasks["worker"])

@@ -10,6 +10,7 @@ from gpujob.api.model import InvalidJob, Mistake, Object, first_few
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.validation.document import Path
 from gpujob.convert import converter_for, included, kinds_in_words
+from gpujob.convert.volcano import stale_selector
 from gpujob.files import jobs, kinds
 from gpujob.files.causes import with_cause
 from gpujob.files.errors import FileError, Unreadable, with_location
@@ -64,6 +65,7 @@ def _read(sources: _Sources, lookup: Lookup | None) -> "_Reader":
             ", ".join(map(shown_name, names)), None, f"no {kinds_in_words()} found"
         )
         raise FileError("\n".join([*first_few(reader.skipped()), nothing]))
+    reader.jobs[0].warnings.extend(reader.stale_selectors())
     return reader
 
 
@@ -128,6 +130,11 @@ class _Reader:
             for file, node in self._others
             if id(node.value) not in self._used
         ]
+
+    def stale_selectors(self) -> list[str]:
+        """Warnings for objects, such as a Service, that would select none of the new pods."""
+        found = ((file, node, stale_selector(node.value)) for file, node in self._others)
+        return [with_location(file, node.line, text) for file, node, text in found if text]
 
     def _locate(self, key: object, namespace: str) -> tuple[str, Node] | None:
         """Find the last object of this kind and name, skipping those of other namespaces."""

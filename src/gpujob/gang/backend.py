@@ -1,5 +1,6 @@
 """What every scheduler's module is given, and what it answers."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,12 @@ from gpujob.api.types.resource import OwnerReference
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.types.status import Status
 from gpujob.gang.kinds import Kind, Permission, Queues
+
+_TRACKING = re.compile(
+    r"(?:^|\.)(?:argocd\.argoproj\.io|fluxcd\.io|helm\.sh|kapp\.k14s\.io|gpucloud\.dev"
+    r"|(?:kubectl|applyset)\.kubernetes\.io|config\.k8s\.io|pulumi\.com)/"
+    r"|^app\.kubernetes\.io/(?:instance|managed-by)$"
+)
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,18 @@ def manifest(kind: Kind, name: str, spec: Object) -> Object:
         "kind": kind.kind,
         "metadata": {"name": name},
         "spec": {key: value for key, value in spec.items() if value},
+    }
+
+
+def inherited_metadata(job: Job) -> Object:
+    """The job's labels and annotations for its group, where schedulers' plugins read settings.
+
+    Those by which a deployment tool tracks its objects stay behind, or it would prune the group.
+    """
+    given = job.stored.metadata
+    return {
+        field: {key: value for key, value in entries.items() if not _TRACKING.search(key)}
+        for field, entries in (("labels", given.labels), ("annotations", given.annotations))
     }
 
 

@@ -47,6 +47,21 @@ def convert_templates(job: Object) -> list[Mistake]:
     return warnings
 
 
+def stale_selector(other: Object) -> str | None:
+    """A warning for an object beside a job, such as a Service, that selects Volcano's labels."""
+    spec = other.get("spec")
+    for where, owner in leaves(spec, ()) if isinstance(spec, dict) else ():
+        is_selector = any(str(step).lower().endswith("selector") for step in where)
+        if is_selector and (mention := _MENTION.search(f"{where[-1]} {owner[where[-1]]}")):
+            return _lacking(mention)
+    return None
+
+
+def _lacking(mention: re.Match[str]) -> str:
+    ours = _OUR_LABELS.get(mention[1])
+    return f"a GpuJob's pods lack {mention[0]}" + (f"; they have the label {ours}" if ours else "")
+
+
 def _inherit(metadata: Object, template: Object) -> None:
     """Volcano's scheduler reads these from the pods."""
     for field, keys in _INHERITED.items():
@@ -99,5 +114,4 @@ def _convert_references(pod: Object, path: Path) -> Iterator[Mistake]:
             if ours and step == "fieldPath" and _FIELD_PATH.fullmatch(owner[step]):
                 owner[step] = f"metadata.labels['{ours}']"
             else:
-                instead = f"; they have the label {ours}" if ours else ""
-                yield Mistake(where, f"a GpuJob's pods lack {mention[0]}{instead}")
+                yield Mistake(where, _lacking(mention))

@@ -6,7 +6,14 @@ from gpujob.api.pods.requests import pod_requests
 from gpujob.api.quorum import Quorum, total
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.gang import features
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unique_name
+from gpujob.gang.backend import (
+    Backend,
+    GroupPlan,
+    GroupState,
+    inherited_metadata,
+    manifest,
+    unique_name,
+)
 from gpujob.gang.kinds import Kind, Permission
 
 _POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup")
@@ -20,12 +27,15 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
     before = found.get("spec", {}).get("minResources", {})
     spec = {"minMember": quorum.size, "minResources": total(quorum.members(), requests, before)}
 
+    group = manifest(_POD_GROUP, name, spec)
+    group["metadata"] |= inherited_metadata(job)
+
     def join(pod: PodDraft) -> None:
         pod.labels["scheduling.x-k8s.io/pod-group"] = name
 
     return GroupPlan(
         join,
-        [manifest(_POD_GROUP, name, spec)],
+        [group],
         # The group's status only counts pods. The scheduler gives its reasons on them.
         waiting=Waiting(WaitReason.GROUP_PENDING, "PodGroup", name, system="coscheduling"),
         ignored=features.ignored(job, ()),

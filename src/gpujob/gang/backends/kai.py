@@ -10,6 +10,7 @@ from gpujob.gang.backend import (
     GroupPlan,
     GroupState,
     group_priority_class,
+    inherited_metadata,
     manifest,
     template_labels,
     unique_name,
@@ -47,8 +48,8 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         "topologyConstraint": _topology(job),
     }
     group = manifest(_POD_GROUP, name, spec)
-    if pool:
-        group["metadata"]["labels"] = pool
+    group["metadata"] |= inherited_metadata(job)
+    group["metadata"]["labels"] |= pool
 
     def join(pod: PodDraft) -> None:
         pod.annotations["pod-group-name"] = name

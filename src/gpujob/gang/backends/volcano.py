@@ -13,7 +13,14 @@ from gpujob.api.types.scheduling import NetworkTopology
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.units import parse_quantity
 from gpujob.gang import features
-from gpujob.gang.backend import Backend, GroupPlan, GroupState, manifest, unschedulable
+from gpujob.gang.backend import (
+    Backend,
+    GroupPlan,
+    GroupState,
+    inherited_metadata,
+    manifest,
+    unschedulable,
+)
 from gpujob.gang.features import Feature
 from gpujob.gang.kinds import Kind, Permission, Queues, QueueUsage
 
@@ -65,16 +72,8 @@ def _pod_group(job: Job, state: GroupState, found: Object | None) -> Object:
     }
     name = found["metadata"]["name"] if found else f"{job.name}-{job.uid or 'xxxxx'}"
     group = manifest(_POD_GROUP, name, spec)
-    # Volcano's plugins take their settings, such as a waiting time, from the group's metadata.
-    given = job.stored.metadata
-    group["metadata"]["labels"] = _for_volcano(given.labels)
-    group["metadata"]["annotations"] = _for_volcano(given.annotations)
+    group["metadata"] |= inherited_metadata(job)
     return group
-
-
-def _for_volcano(marks: dict[str, str]) -> dict[str, str]:
-    """Not all of them: tools such as Argo CD would take a copy of theirs for an object to prune."""
-    return {key: value for key, value in marks.items() if "volcano.sh/" in key or "/" not in key}
 
 
 def _priority(job: Job, task: TaskSpec, state: GroupState) -> int:
@@ -117,11 +116,9 @@ def _why_not_admitted(status: Object, group: Object) -> Waiting | None:
 
 
 def _objection(status: Object) -> str:
-    """Volcano leaves old conditions standing, so only the newest true one counts."""
-    standing = [c for c in status.get("conditions", ()) if c.get("status") == "True"]
-    newest: Object = max(
-        reversed(standing), key=lambda c: c.get("lastTransitionTime", ""), default={}
-    )
+    """Why Volcano cannot place the group. It keeps old conditions, so only the newest counts."""
+    true = [c for c in status.get("conditions", ()) if c.get("status") == "True"]
+    newest: Object = max(reversed(true), key=lambda c: c.get("lastTransitionTime", ""), default={})
     if newest.get("type") != "Unschedulable":
         return ""
     return str(newest.get("message") or newest.get("reason", ""))
