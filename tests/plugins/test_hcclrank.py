@@ -23,6 +23,6 @@ def test_the_annotation_beats_the_variable_which_beats_the_index(annotations, va
     assert rank(Rendered({"hcclrank": []}, worker), "worker", 1) == expected
 
 
-def test_t18_the_rank_is_always_the_one_that_pytorch_gave():
+def test_the_rank_is_always_the_one_that_pytorch_gave():
     job = Rendered({"hcclrank": [], "pytorch": ["--master=boss"]}, task("boss"), task("worker"))
     assert rank(job, "worker") == job.env("worker")["RANK"] == "1"

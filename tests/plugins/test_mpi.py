@@ -69,14 +69,14 @@ def test_without_a_worker_task_the_master_is_left_alone():
     assert job.kinds() == ["Service", "ConfigMap", "NetworkPolicy", "Secret"]
 
 
-def test_t17_a_master_born_with_no_workers_has_the_hostfile_that_will_list_them():
+def test_a_master_born_with_no_workers_has_the_hostfile_that_will_list_them():
     empty, full = (Rendered({"mpi": []}, task("master"), task("worker", n)) for n in (0, 1))
     assert empty.pod("master").spec["volumes"] == full.pod("master").spec["volumes"]
     assert (hostfile(empty), hostfile(full)) == ("", "demo-worker-0.demo slots=1\n")
 
 
 @pytest.mark.parametrize(("ssh", "port"), [([], 2222), (["--ssh-port=2200"], 2200)])
-def test_t24_the_port_reaches_ssh(ssh, port):
+def test_the_port_reaches_ssh(ssh, port):
     job = Rendered({"mpi": ["--port=2222"], "ssh": ssh})
     config = b64decode(job.object("Secret", "demo-ssh")["data"]["config"]).decode()
     assert {line for line in config.splitlines() if "Port" in line} == {f"  Port {port}"}

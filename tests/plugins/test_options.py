@@ -78,7 +78,7 @@ def test_a_bad_argument_is_one_mistake(words, message):
     assert read(*words) == (Sample(), [(0, message)])
 
 
-def test_t18_a_bad_argument_hides_no_later_one():
+def test_a_bad_argument_hides_no_later_one():
     options, mistakes = read("--prot", "1", "--port=x", "--dry-run", "false", "--mode=fast")
     assert [position for position, _ in mistakes] == [0, 2, 4]
     assert options.mode == "fast"

@@ -57,7 +57,7 @@ def test_what_each_plugin_implies(name, loaded, fixes_membership):
 
 
 @pytest.mark.parametrize("name", ["pytorch", "tensorflow", "jax"])
-def test_t17_scaling_replaces_pods_that_were_told_the_size(name):
+def test_scaling_replaces_pods_that_were_told_the_size(name):
     small, large = (manifests({name: []}, task("worker", count)).job for count in (2, 3))
     assert small.pod_revision != large.pod_revision
 
@@ -72,7 +72,7 @@ def test_the_api_asks_for_a_services_name_only_where_one_is_made(name):
     assert "Service" in Rendered({name: []}, *EVERY_ROLE).kinds()
 
 
-def test_t18_the_order_of_names_changes_nothing():
+def test_the_order_of_names_changes_nothing():
     renders = [
         list(Rendered({name: [] for name in names}).manifests.render())
         for names in itertools.permutations(["hcclrank", "pytorch", "env", "mpi"])
@@ -80,7 +80,7 @@ def test_t18_the_order_of_names_changes_nothing():
     assert all(render == renders[0] for render in renders)
 
 
-def test_t18_every_mistake_is_reported_at_its_place():
+def test_every_mistake_is_reported_at_its_place():
     assert mistakes({"pytroch": [], "svc": ["--inject-hosts-env", "-x"], "env": ["--a=b"]}) == [
         "spec.plugins.env[0]: unknown argument --a; the plugin takes none",
         "spec.plugins.svc[1]: unknown argument --x; the plugin takes "

@@ -36,7 +36,7 @@ def test_the_one_pod_of_a_short_form_is_known_by_the_jobs_name():
     assert "Host demo0 !*.*\n" in config(Rendered({"ssh": []}, name="demo0", replicas=1), "demo0")
 
 
-def test_t17_the_config_is_the_same_at_any_size():
+def test_the_config_is_the_same_at_any_size():
     configs = {config(Rendered({"ssh": []}, task("worker", count))) for count in (0, 1, 100_000)}
     assert len(configs) == 1
 
@@ -52,7 +52,7 @@ def test_the_generated_keys_are_a_fresh_pair():
     assert b64decode(generate()["id_rsa"]) != files["id_rsa"]
 
 
-def test_t25_rendering_makes_no_key():
+def test_rendering_makes_no_key():
     job = Rendered({"ssh": []})
     assert set(job.object("Secret", "demo-ssh")["data"]) == {"config"}
     assert "PRIVATE" not in json.dumps(list(job.manifests.render()))
@@ -68,7 +68,7 @@ def volume(pod, name):
 
 
 @pytest.mark.parametrize("path", ["/root/.ssh", "/home/user/.ssh"])
-def test_t25_another_users_container_gets_files_for_their_owner_only(path):
+def test_another_users_container_gets_files_for_their_owner_only(path):
     init = [
         {"name": "alike", "image": "example/image"},
         {"name": "image", "image": "other/image"},
@@ -121,7 +121,7 @@ def test_a_refused_init_container_is_found_where_the_user_wrote_it():
     ],
     ids=["joined", "apart", "misspelt", "misspelt-apart", "with-a-space", "bare"],
 )
-def test_t25_a_key_in_the_arguments_is_refused_and_not_repeated(arguments, way_out):
+def test_a_key_in_the_arguments_is_refused_and_not_repeated(arguments, way_out):
     (mistake,) = mistakes({"ssh": arguments})
     assert way_out in mistake
     assert "hunter2" not in mistake
@@ -169,7 +169,7 @@ def test_a_bad_value_is_refused(argument, words):
         ({"runAsNonRoot": False, "fsGroup": 1000}, {}, [], False),
     ],
 )
-def test_t25_a_user_other_than_root_finds_the_keys_or_is_told(pod, container, arguments, is_linked):
+def test_a_user_other_than_root_finds_the_keys_or_is_told(pod, container, arguments, is_linked):
     bare = {"securityContext": container}
     worker = task("worker", 1, bare | {"command": ["sshd"]}, securityContext=pod)
     link = ["sh", "/etc/gpujob-ssh/.ssh/.link"] * is_linked

@@ -72,7 +72,7 @@ def test_a_name_that_is_no_hostname_reaches_no_file(plugin, field, text):
     assert f"the {field} of task worker must be at most 63 lower-case letters" in mistake
 
 
-def test_t17_host_lists_follow_scaling_and_pods_stay():
+def test_host_lists_follow_scaling_and_pods_stay():
     small, large = (Rendered({"svc": []}, task("worker", count)) for count in (2, 3))
     assert large.object("ConfigMap", "demo-svc")["data"]["worker.host"].endswith("worker-2.demo")
     assert small.pod("worker").spec == large.pod("worker").spec
@@ -97,7 +97,7 @@ def test_an_oversized_variable_is_left_out_and_the_file_has_every_host():
     assert hosts == [f"{LONG_NAME}-worker-{index}.{LONG_NAME}" for index in range(1500)]
 
 
-def test_t17_an_older_pod_can_restart_after_its_variable_has_outgrown_the_limit():
+def test_an_older_pod_can_restart_after_its_variable_has_outgrown_the_limit():
     small, large = (Rendered({"svc": []}, task("worker", n), name=LONG_NAME) for n in (2, 1500))
     data = large.object("ConfigMap", f"{LONG_NAME}-svc")["data"]
     sources = [e["valueFrom"] for e in small.container("worker")["env"] if "valueFrom" in e]
@@ -144,7 +144,7 @@ def test_only_the_jobs_own_pods_may_connect():
         ),
     ],
 )
-def test_t25_declared_ports_are_open_to_the_namespace_but_not_the_rendezvous(plugins, opened):
+def test_declared_ports_are_open_to_the_namespace_but_not_the_rendezvous(plugins, opened):
     ports = [{"containerPort": number} for number in (6006, 22, 23456)]
     ports.append({"containerPort": 8125, "protocol": "UDP"})
     job = Rendered(plugins, task("master", 1, {"ports": ports}), task("worker"))

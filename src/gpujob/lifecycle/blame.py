@@ -56,7 +56,7 @@ def keeps_happening(draft: StatusDraft, incident: Incident) -> bool:
 
 
 def _has_exit_code_policy(draft: StatusDraft, incident: Incident) -> bool:
-    """Then the program has said what went wrong, and its author what to do about it."""
+    """Whether a policy names the exit code. The user's own rule then decides, not our guess."""
     policies = (*incident.task_state.spec.policies, *draft.job.spec.policies)
     return any(policy.exit_code in incident.cause.exit_codes for policy in policies)
 

@@ -7,7 +7,7 @@ from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def without_refused_scaling(job: Job, obstacle: Obstacle | None) -> Job:
-    """A size that cannot be had is not taken on, so that undoing the edit changes nothing."""
+    """The job at its old size if the new one is invalid, so that undoing the edit is harmless."""
     status = job.stored.status
     if obstacle and obstacle.kind == "mistake" and status and status.tasks:
         return job.resized({task.name: task.replicas for task in status.tasks})

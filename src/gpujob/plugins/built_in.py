@@ -17,7 +17,7 @@ class BuiltIn(Plugin):
     """Plugins edit a pod by stage, then by name. Each follows those that it implies or reads."""
 
     def warnings(self) -> Iterator[str]:
-        """Found by trying the edit, so that no plugin can replace a variable in silence."""
+        """Names the user's variables that the plugin replaces, found by trying its edit."""
         for task in self.job.tasks.values():
             # The user's value may happen to be right for one pod.
             indexes = {0, task.replicas - 1} if task.replicas else ()

@@ -90,7 +90,7 @@ def command_of(container: Object) -> list[str]:
 
 
 def set_command(container: Object, command: Sequence[str]) -> None:
-    """Without a `command` of its own, the container keeps its image's entrypoint."""
+    """Replace the container's words. One with no `command` keeps its image's entrypoint."""
     field = "command" if container.get("command") else "args"
     container.pop("args", None)
     container[field] = list(command)

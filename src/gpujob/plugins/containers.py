@@ -18,7 +18,7 @@ def own_value(container: Object, name: str) -> str | None:
 
 
 def may_have_gpu(container: Object, pod_annotations: Collection[str]) -> bool:
-    """Any device counts: those who share GPUs out hand them over under names of their own."""
+    """Whether it asks for any device. Systems that share GPUs use names of their own for them."""
     resources = container.get("resources") or {}
     asked = (
         pair for side in ("limits", "requests") for pair in (resources.get(side) or {}).items()

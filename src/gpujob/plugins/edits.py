@@ -20,13 +20,13 @@ def set_env(
 
 
 def set_rank(pod: PodDraft, variables: Mapping[str, str | int]) -> None:
-    """Init containers are told too, but do not meet their peers, so their own values may stay."""
+    """Set these in every container. Init containers meet no peer, so their own values stay."""
     set_env(pod.containers, variables)
     set_env(pod.init_containers, variables, override=False)
 
 
 def add_env(containers: Iterable[Object], entries: list[Object], *, override: bool = True) -> None:
-    """Ours go first, so that the user's variables can refer to them."""
+    """Add entries to each container's `env`, first, so that the user's can refer to them."""
     names = {entry["name"] for entry in entries}
     for container in containers:
         own = [e for e in container.get("env", ()) if not (override and e["name"] in names)]
@@ -59,7 +59,7 @@ def _is_tcp(port: Object, number: int) -> bool:
 
 
 def share_memory(pod: PodDraft) -> None:
-    """A container's own /dev/shm has 64 MiB, which data loaders and NCCL soon fill."""
+    """Mount memory at /dev/shm. The default has 64 MiB, which data loaders and NCCL soon fill."""
     mounts = (mount for c in pod.containers for mount in c.get("volumeMounts", ()))
     if pod.spec.get("hostIPC") or any(m["mountPath"].rstrip("/") == "/dev/shm" for m in mounts):
         return

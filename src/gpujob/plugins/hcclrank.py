@@ -31,7 +31,7 @@ class HcclRank(BuiltIn):
 
 
 def _rank_variable(pod: PodDraft) -> str | None:
-    """Only a number counts: what the kubelet will make of `$(INDEX)` is not known yet."""
+    """The pod's `RANK` if it is a number. What the kubelet makes of `$(INDEX)` is unknown."""
     entries = (entry for container in pod.containers for entry in container.get("env", ()))
     values = (entry.get("value", "") for entry in entries if entry["name"] == "RANK")
     return next((value for value in values if value.isdecimal()), None)

@@ -25,14 +25,14 @@ def address(job: Job, task: str, index: int) -> str:
 
 
 def addresses(job: Job, task: str) -> list[str]:
-    """Each once: pods that share a hostname share an address."""
+    """The addresses of a task's pods, each once: pods that share a hostname share one."""
     replicas = job.tasks[task].replicas
     count = min(replicas, 1) if fixed_hostname(job, task) else replicas
     return [address(job, task, index) for index in range(count)]
 
 
 def malformed_names(job: Job) -> Iterator[str]:
-    """The API server would refuse these in a pod, but by then they are in files and commands."""
+    """Invalid host names, found before they are written into files and commands."""
     for task in job.tasks:
         for field in ("hostname", "subdomain"):
             name = template_spec(job, task).get(field)
@@ -44,7 +44,7 @@ def malformed_names(job: Job) -> Iterator[str]:
 
 
 def shared_address(job: Job, task: str) -> Iterator[str]:
-    """For a task whose pods must be told apart."""
+    """Objects to one hostname for several pods, where a framework must tell them apart."""
     if job.tasks[task].replicas > 1 and fixed_hostname(job, task):
         yield f"the pods of task {task} need an address each; remove hostname from its template"
 

@@ -101,7 +101,7 @@ class PyTorch(Framework):
 
     @cached_property
     def _port(self) -> int:
-        """One for the whole job, and known here, since the NetworkPolicy has to keep it private."""
+        """The port of rank 0. It must be known here, as the NetworkPolicy keeps it private."""
         own = {own_value(container, "MASTER_PORT") for _, container in self._containers} - {None}
         agreed = whole_number(own.pop()) if len(own) == 1 else None
         return self.options.port or (agreed if agreed and agreed < 2**16 else _DEFAULT_PORT)

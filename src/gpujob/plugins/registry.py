@@ -85,7 +85,7 @@ def _third_party(name: str) -> type[Plugin]:
 
 @cache
 def _installed() -> "dict[str, EntryPoint]":
-    """Reads every installed package's metadata, so jobs with built-in plugins never come here."""
+    """Other packages' plugins. Finding them is slow, so built-in names are looked up first."""
     from importlib.metadata import entry_points
 
     return {entry.name: entry for entry in entry_points(group=_ENTRY_POINT_GROUP)}

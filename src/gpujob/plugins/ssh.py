@@ -16,7 +16,7 @@ from gpujob.plugins.options import Options
 from gpujob.plugins.ssh_files import ROOTS_FOLDER, copy_files, is_not_root, waiting_config
 
 WAIT_FOR_WORKERS = "--ssh-wait=900"
-"""What a launcher implies: long enough for another node to pull a large image."""
+"""How long an MPI launcher waits for ssh: enough for another node to pull a large image."""
 
 
 class SshOptions(Options, frozen=True):
@@ -52,7 +52,7 @@ class Ssh(BuiltIn):
     def warnings(self) -> Iterator[str]:
         for task in self.job.tasks if self.options.ssh_key_file_path == ROOTS_FOLDER else ():
             spec = template_spec(self.job, task)
-            main = spec["containers"][0]
+            main = self.job.main_container(task)
             if is_not_root(spec, main) and not main.get("command"):
                 yield (
                     f"task {task} does not run as root and has no command, so its keys cannot be "
@@ -95,7 +95,7 @@ class Ssh(BuiltIn):
         return {"projected": {"sources": sources, "defaultMode": mode}}
 
     def _config(self) -> Iterator[str]:
-        """Patterns, which hold for pods added later: a subPath mount is never updated."""
+        """An ssh config for the job's pods, as patterns that also fit pods added later."""
         yield "StrictHostKeyChecking no"
         yield "UserKnownHostsFile /dev/null"
         port = [f"  Port {self.options.ssh_port}"] if self.options.ssh_port else []
@@ -110,7 +110,7 @@ class Ssh(BuiltIn):
 
     @cached_property
     def _waiting(self) -> str:
-        """Not in the Secret, whose config also reaches containers that lack the script."""
+        """Config that makes ssh wait. Not in the Secret: some containers lack the script."""
         if not self.options.ssh_wait:
             return ""
         names = [f"{self._host_pattern(t)}.{subdomain(self.job, t)}" for t in self.job.tasks]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from gpujob.api.draft import PodDraft, literal
+from gpujob.api.job import main_container
 from gpujob.api.model import Object
 
 COPIER = "gpujob-ssh"
@@ -79,7 +80,7 @@ def waiting_config(hosts: Sequence[str], seconds: int) -> str:
 
 
 def is_not_root(pod_spec: Object, container: Object) -> bool:
-    """As far as the template says. An image's own user cannot be seen from outside."""
+    """Whether it runs as root, as far as the template says. An image's user cannot be seen."""
     context = _security_context(pod_spec, container)
     return bool(context.get("runAsUser", context.get("runAsNonRoot")))
 
@@ -89,7 +90,7 @@ def copy_files(pod: PodDraft, source: Object, path: str, config: str) -> None:
 
     `config` is added to the copy's.
     """
-    main = pod.containers[0]
+    main = main_container({"spec": pod.spec})
     takers = [c for c in pod.all_containers if _is_same_user(pod.spec, c, main)]
     takers = [c for c in takers if not _mounts(c, path)]
     if not takers:
@@ -120,7 +121,7 @@ def link_into_home(pod: PodDraft) -> None:
 
     Call it last: plugins read the command as the user wrote it.
     """
-    main = pod.containers[0]
+    main = main_container({"spec": pod.spec})
     misplaced = {"name": _COPY, "mountPath": ROOTS_FOLDER, "subPath": ".ssh"}
     for container in pod.all_containers:
         if (

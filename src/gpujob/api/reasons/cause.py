@@ -26,7 +26,7 @@ class CauseReason(StrEnum):
     UNKNOWN = "Unknown"
     """A pod could not be placed while others ran. `pod`"""
     STALLED = "Stalled"
-    """No pod logged anything for `timeout`."""
+    """No pod logged anything or was seen to advance for `timeout`."""
     CANNOT_START = "CannotStart"
     """A placed pod did not start in time. `pod`, `podReason`, `detail`"""
     DEACTIVATED = "Deactivated"

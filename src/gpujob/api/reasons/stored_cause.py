@@ -26,7 +26,7 @@ RECORDED_AS_FAILURES = {*Event, CauseReason.CANNOT_START, CauseReason.DEACTIVATE
 
 
 def cause_of(status: Status) -> Cause | None:
-    """As much as `reason`, the phase and the last failure say."""
+    """The stored cause, or one made from `reason`, the phase and the last failure."""
     if status.cause or not status.reason:
         return status.cause
     reason, exhausted, limit = status.reason, "", 0
