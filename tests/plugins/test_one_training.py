@@ -71,5 +71,5 @@ def test_an_elastic_training_may_go_on_in_one_pod(tmp_path):
 
 def test_a_standalone_torchrun_does_not_wait_for_pods_that_cannot_come():
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "train.py"]
-    done = subprocess.run(command, env=os.environ | POD, capture_output=True, text=True, timeout=90)
+    done = subprocess.run(command, env=os.environ | POD, capture_output=True, text=True, timeout=60)
     assert "the pods cannot meet" in read_crash_report(done.stderr, done.returncode).exception

@@ -1,6 +1,7 @@
 import pytest
 
 import gpujob
+from tests.controller.conftest import gpujob_crd  # noqa: F401
 from tests.plugins.jobs import task
 
 

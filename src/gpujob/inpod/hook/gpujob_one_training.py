@@ -34,26 +34,26 @@ def watch() -> None:
 
 
 def _patch_optimizer(optimizer: Any) -> None:
-    def check(_: object) -> None:
+    def check(*_: object) -> None:
         if _group_is_within_this_pod():
             _refuse("its process group has no rank in another pod")
 
     _before(optimizer, "__init__", check)
 
 
-def _patch_torchrun(launch_config: Any) -> None:
-    def check(self: Any) -> None:
+def _patch_torchrun(registry: Any) -> None:
+    def check(_: object, meeting: Any = None, *__: object) -> None:
         # It would wait ten minutes for the other pods, on a port that they cannot know.
-        if self.min_nodes > 1 and self.rdzv_endpoint == "localhost:0":
+        if meeting and meeting.min_nodes > 1 and meeting.endpoint == "localhost:0":
             raise TrainsAloneError(
                 "with --standalone the pods cannot meet; run `torchrun` with no flags"
             )
 
-    _before(launch_config, "__post_init__", check)
+    _before(registry, "create_handler", check)
 
 
 def _patch_accelerator(accelerator: Any) -> None:
-    def check(self: Any) -> None:
+    def check(self: Any, *_: object) -> None:
         if self.num_processes == 1:
             _refuse("Trainer or Accelerate sees only this process")
         elif _group_is_within_this_pod():
@@ -64,7 +64,7 @@ def _patch_accelerator(accelerator: Any) -> None:
     _wrap_evaluated_models(accelerator)
 
 
-def _before(owner: Any, name: str, check: Callable[[Any], None], *, once: bool = False) -> None:
+def _before(owner: Any, name: str, check: Callable[..., None], *, once: bool = False) -> None:
     """Run `check` before a method. With `once`, the method is then put back, to cost nothing."""
     from functools import wraps
 
@@ -73,7 +73,7 @@ def _before(owner: Any, name: str, check: Callable[[Any], None], *, once: bool =
 
     @wraps(method)
     def checked(self: Any, *args: Any, **named: Any) -> Any:
-        check(self)
+        check(self, *args)
         if once and getattr(owner, name) is checked:
             setattr(owner, name, method)
         return method(self, *args, **named)
@@ -162,7 +162,7 @@ def _is_elastic() -> bool:
 
 
 _waiting = {
-    ("torch.distributed.launcher.api", "LaunchConfig"): _patch_torchrun,
+    ("torch.distributed.elastic.rendezvous.api", "RendezvousHandlerRegistry"): _patch_torchrun,
     ("torch.optim.optimizer", "Optimizer"): _patch_optimizer,
     ("accelerate.accelerator", "Accelerator"): _patch_accelerator,
 }
