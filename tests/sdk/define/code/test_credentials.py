@@ -31,6 +31,7 @@ BY_NAME = """
     .config/gcloud/credentials.db .config/gh/hosts.yml .cache/huggingface/token kaggle.json
     .streamlit/secrets.toml .s3cfg .config/rclone/rclone.conf .pgpass .vault-token client.p12
     client_secret_1.json me_accessKeys.csv .dvc/config.local .databrickscfg prod.kubeconfig
+    credentials secrets.yaml service-account.json privkey.pem .hf_token api.key
 """
 BY_CONTENT = {
     "server.pem": PEM,

@@ -233,7 +233,10 @@ OPTIONS.width = 64
 TABLE["b"] = 2
 settings.LAYERS[0]["size"] = 8
 settings.set_seed(7)
-settings.LOADED.load("x")
+def configure():
+    loaded = settings.LOADED
+    loaded.load("x")
+configure()
 tools.original = patched
 string.only_in_this_test = "set"
 

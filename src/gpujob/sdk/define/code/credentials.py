@@ -14,6 +14,8 @@ _FOLDERS = """
 """
 _FILES = """
     .env .env[._-]* *.env .envrc .envrc.* .flaskenv .secrets .secrets.* *.secret secrets.toml
+    secrets.json secrets.y*ml credentials .credentials .token .*_token service[-_]account*.json
+    key.pem *private[-_]key.pem privkey*.pem
     id_rsa id_dsa id_ecdsa id_ed25519 id_ecdsa_sk id_ed25519_sk secring.gpg
     *.p12 *.pfx *.ppk *.jks *.keystore *.keytab krb5cc_* *.kdbx *.ovpn master.key .htpasswd
     .netrc _netrc .git-credentials .config/git/credentials gh/hosts.yml .config/hub
@@ -47,6 +49,7 @@ _PRIVATE_KEY = re.compile(
     rb"PRIVATE KEY(?: BLOCK)?-----"
     rb"(?:[\s\"',+]|\\+[rn]|[\w-]{3,20}: [^\n\\]{1,80}+){1,80}+[A-Za-z0-9+/]{40}"
 )
+_KEY_FILE = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 # Each begins with plain text, for which `re` searches far faster than for alternatives.
 _TOKENS = [
     re.compile(expression)
@@ -78,6 +81,7 @@ _LOGINS = [
         (rb"clusters\"?:", rb"users\"?:", rb"(?:token|password|client-key-data)\"?: +\"?[\w+/]"),
         (rb'"auths"', rb'"(?:auth|password|identitytoken)": *"[\w+/]'),
         (rb'"client_secret"', rb'"refresh_token": *"[\w/]'),
+        (rb'"type": *"service_account"', rb'"private_key"'),
         (rb'"clientSecret": *"[\w~.]', rb'"tenantId"'),
         (rb'"terraform_version"', rb'"lineage"'),
         (rb"kind: Secret\s", rb"(?m)^(?:data|stringData):\s+[\w.-]+: +[\"']?[\w+/]"),
@@ -119,7 +123,8 @@ def has_credential_content(path: str, content: bytes) -> bool:
     if _has_token(content) or (name.endswith((".key", ".der")) and _BINARY_KEY.match(content)):
         return True
     return not is_template(name) and (
-        bool(is_suggestive and _ONE_WORD.fullmatch(content))
+        bool(_KEY_FILE.match(content) or (is_suggestive and _ONE_WORD.fullmatch(content)))
+        or (name.endswith(".key") and len(content.split()) == 1)
         or any(all(part.search(content) for part in login) for login in _LOGINS)
     )
 

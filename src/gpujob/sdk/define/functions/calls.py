@@ -107,7 +107,11 @@ def _placeholders(args: Mapping[str, Any]) -> Object:
         found.update((match[1], match[0]) for match in runner.PLACEHOLDER.finditer(text))
         return text
 
-    runner.map_strings(dict(args), note)
+    for name, value in args.items():
+        try:
+            runner.map_strings(value, note)
+        except RecursionError:
+            raise _refusal(f"the argument {name} holds itself, or is nested too deeply") from None
     return {"name": ARGS_VARIABLE, "value": json.dumps(found, ensure_ascii=False)}
 
 

@@ -1,8 +1,8 @@
 """Finds what a script has changed in other modules, as with `config.LR = 0.1`.
 
 The pod imports those modules anew. All their values cannot be sent, since many are rightly
-different there, such as the device or the rank. So a value is sent if the script's text assigns it,
-or if it no longer is the constant that its own module gave it.
+different there, such as the device or the rank. So a value is sent if the script's text assigns it
+or could have changed it in place, or if it no longer is the constant that its own module gave it.
 """
 
 import argparse
@@ -141,21 +141,17 @@ class Changes:
     ) -> Iterator[Change]:
         for node in nodes:
             path, in_place = target_of(node)
-            found = self._resolve(path, variables)
-            if found and not in_place:
-                yield Change(*found, in_place=False)
-            elif found and found[0].module in self._modules:
-                yield from self._contents(*found)
-            # A call to one of the user's functions, such as `config.load(path)`.
-            called = self._resolve(source.dotted(getattr(node, "func", node)), variables)
-            if follow and isinstance(node, ast.Call) and called:
-                yield from self._assigned_by(called[1])
-
-    def _contents(self, place: Place, value: Any) -> Iterator[Change]:
-        if isinstance(value, ModuleType | type):  # Which of its names were set is not known.
-            return
-        if not _is_named_or_constant(value) and is_plain(value, self._is_sent):
-            yield Change(place, value, in_place=True)
+            if not in_place and (assigned := self._resolve(path, variables)):
+                yield Change(*assigned, in_place=False)
+            if not (named := self._resolve(source.dotted(node), variables)):
+                continue
+            place, value = named
+            if follow:  # Such as `config.load`, which may assign its module's globals.
+                yield from self._assigned_by(value)
+            # Whoever has a list, a dict or an instance may change it, under any name.
+            is_mutable = place.module in self._modules and not _is_named_or_constant(value)
+            if is_mutable and is_plain(value, self._is_sent):
+                yield Change(place, value, in_place=True)
 
     def _assigned_by(self, function: Any) -> Iterator[Change]:
         if isinstance(function, FunctionType) and function.__module__ in self._modules:

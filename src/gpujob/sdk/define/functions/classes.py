@@ -94,9 +94,9 @@ def _empty(sender: Sender, cls: Any, where: object) -> tuple[Any, ...]:
     if _is_named_tuple(cls):
         defaults = [*cls._field_defaults.values()]
         return rebuild.new_named_tuple, id(cls), cls.__name__, where, cls._fields, defaults
-    own = ("__doc__", "__slots__", "__orig_bases__")
+    own = ("__slots__", "__orig_bases__")
     body = {name: vars(cls)[name] for name in own if name in vars(cls)}
-    body["__qualname__"] = cls.__qualname__
+    body |= {"__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
     for name, member in _members(cls).items():
         body[name] = sender.named(f"{cls.__name__}.{name}", member._value_)
     return rebuild.new_class, id(cls), type(cls), cls.__name__, cls.__bases__, where, body

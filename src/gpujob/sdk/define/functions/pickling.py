@@ -25,6 +25,11 @@ from gpujob.sdk.define.functions.steps import Call, Globals, Lazy, then
 
 MAX_TEXT = 120_000  # Linux starts no program with a variable of 128 KiB.
 _PROTOCOL = 4
+# Newer Pythons know these by other names too, and older ones only by these.
+_RENAMED = {
+    id(enum.EnumMeta): ("enum", "EnumMeta"),
+    id(typing.ForwardRef): ("typing", "ForwardRef"),
+}
 _GIVEN_BY_THE_POD = (
     "__name__",
     "__file__",
@@ -93,8 +98,8 @@ class _Portable(pickle.Pickler):
             return recipe(value)
         if self.is_sent(value) or (functions.is_wrapper(value) and not self._can_import(value)):
             return self.describe(value)
-        if value is enum.EnumMeta:  # Its own name is new in Python 3.11.
-            return rebuild.lookup, ("enum", "EnumMeta")
+        if old_name := _RENAMED.get(id(value)):
+            return rebuild.lookup, old_name
         if isinstance(value, type | FunctionType):
             self.modules_used.add(value.__module__)
             # Such as `pathlib`, for what one Python keeps in `pathlib._local`.
@@ -156,7 +161,7 @@ class FunctionPickler(_Portable):
         self._definitions: list[Definition] = []
         self._changed: set[changes.Place] = set()
         self._names: list[str] = []
-        self._words: set[str] = set()
+        self._values: list[Any] = []
         self._searched: dict[int, Globals] = {}  # Those that code reads by a name in a string.
         self._unfinished_classes = 0
         self._put_off: list[object] = []
@@ -202,7 +207,7 @@ class FunctionPickler(_Portable):
     def named(self, name: str, value: object) -> object:
         if place := self._changes.holder_of(value):  # It stays one object with that module's.
             self.modules_used.add(place.module)
-            if type(value) in (dict, list, set):
+            if type(value) in (dict, list, set) or changes.is_plain(value, self.is_sent):
                 value = Call(rebuild.set_in_module, *place, value, True)
             elif source.is_users_module(type(value).__module__):
                 value = Call(rebuild.lookup, *place)
@@ -245,7 +250,7 @@ class FunctionPickler(_Portable):
         steps: list[object] = [sys.modules[name] for name in definition.submodules(variables)]
         if definition.code and _FIND_NAMES_IN_STRINGS & {*source.global_names(definition.code)}:
             self._searched[id(variables)] = variables
-            self._note_words(definition.strings())
+            self._values.append(definition.strings())
         return steps + self.types(variables, definition.names_in_annotations())
 
     def later(self, steps: object) -> object:
@@ -265,18 +270,10 @@ class FunctionPickler(_Portable):
     def _named(self, name: str, value: object) -> object:
         def enter() -> object:
             self._names.append(name)
-            self._note_words(value)
+            self._values.append(value)
             return value
 
         return Call(rebuild.first, Lazy(enter), Lazy(lambda: self._names.pop() and None))
-
-    def _note_words(self, value: object) -> None:
-        """Any string that is sent may come to name a global, as in `globals()[model]`."""
-        if isinstance(value, str):
-            self._words.update(re.findall(r"\w+", value))
-        elif isinstance(value, list | tuple | dict):
-            parts = value.values() if isinstance(value, dict) else value
-            self._note_words(" ".join(part for part in parts if isinstance(part, str)))
 
     def _optional(self, name: str, value: object, otherwise: object) -> object:
         try:
@@ -297,9 +294,13 @@ class FunctionPickler(_Portable):
         return Call(rebuild.script_globals, number, package, file)
 
     def _named_in_strings(self) -> object:
-        return [
-            self.globals(variables, sorted(self._words)) for variables in self._searched.values()
-        ]
+        """Any string that is sent may come to name a global, as in `globals()[model]`."""
+        words: set[str] = set()
+        for value in self._values if self._searched else ():
+            parts = [*value.values()] if isinstance(value, dict) else value
+            for part in parts if isinstance(parts, list | tuple) else [parts]:
+                words.update(re.findall(r"\w+", part) if isinstance(part, str) else ())
+        return [self.globals(variables, sorted(words)) for variables in self._searched.values()]
 
     def _changes_to_modules(self) -> object:
         """A changed value may itself use more modules, so this goes on until none is new."""

@@ -37,7 +37,7 @@ def steps(scripts: Iterable[dict[str, Any]], sent: Collection[Definition]) -> li
     wanted = {row for node, variables in nodes for row in _set_by(node, variables)}
     made: list[object] = []
     for module, read, write in filter(wanted.__contains__, (*_GENERATORS, *_MODES)):
-        if module in sys.modules:
+        if sys.modules.get(module):
             state = pickle.dumps(getattr(sys.modules[module], read)(), protocol=4)
             made.append(Call(rebuild.set_state, module, write, state))
     assigned = {name for node, _ in nodes for name in _variables_set_by(node)}
