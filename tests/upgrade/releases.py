@@ -30,7 +30,7 @@ def python(env, code):
 
 
 def crd_of(env):
-    return json.loads(python(env, "import json, gpujob; print(json.dumps(gpujob.crd()))"))
+    return json.loads(python(env, "import json, gpujob.api.crd as m; print(json.dumps(m.crd()))"))
 
 
 @contextmanager

@@ -7,6 +7,9 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import msgspec
+
+import gpujob
 from gpujob.local import LocalCluster, folders
 from tests.support.cluster import Cluster
 from tests.support.commands import eventually, invoke
@@ -16,8 +19,8 @@ from tests.upgrade.releases import controller_process, crd_of
 
 
 class Scene:
-    def __init__(self, cluster):
-        self.cluster, self.notes = cluster, cluster.workdir
+    def __init__(self, cluster, client):
+        self.cluster, self.client, self.notes = cluster, client, cluster.workdir
 
     def gpujob(self, *args):
         result = invoke(self.cluster.kubeconfig, *args)
@@ -33,7 +36,7 @@ class Scene:
 
         def matches():
             nonlocal last
-            last = self.get("gj", job).get("status", {})
+            last = msgspec.to_builtins(self.client.get(job).status) or {}
             assert "completionTime" not in last or last["phase"] == fields.get("phase"), last
             return fields.items() <= last.items()
 
@@ -61,11 +64,14 @@ class Scene:
 @contextmanager
 def released_scene(released, folder):
     """Every job of two pods has crashed once, and no controller runs."""
-    with LocalCluster(nodes=2, gpus_per_node=0, workdir=folder) as local:
+    with (
+        LocalCluster(nodes=2, gpus_per_node=0, workdir=folder) as local,
+        gpujob.Client(kubeconfig=local.kubeconfig) as client,
+    ):
         # The cluster's own controller runs in its daemon. The other parts go on without that.
         daemon = folders.daemon_of(local.kubeconfig.parent)
         os.kill(daemon, signal.SIGSTOP)
-        scene = Scene(Cluster(local.kubeconfig, folder))
+        scene = Scene(Cluster(local.kubeconfig, folder), client)
         try:
             install_crd(scene.cluster, crd_of(released))
             with scene.controller(released):

@@ -59,7 +59,7 @@ def read_claim(machine, *files):
 
 @pytest.mark.parametrize(
     ("commit", "is_up", "machine"),
-    [(FIRST, True, "disk"), (FIRST, False, "tmpfs"), (SECOND, False, "disk")],
+    [(FIRST, True, "disk"), (SECOND, False, "tmpfs")],
     indirect=["machine"],
 )
 def test_up_moves_an_idle_cluster(machine, release, commit, is_up):
@@ -75,8 +75,10 @@ def test_up_moves_an_idle_cluster(machine, release, commit, is_up):
     assert "] good" in read_claim(machine, "model")
 
 
-def test_up_moves_a_busy_cluster_and_its_pods_run_on(machine, release):
+def test_any_command_moves_a_busy_cluster_and_its_pods_run_on(machine, release):
     start_released(machine, release(SECOND), busy=True)
+    machine.gpujob("local", "status")
+    assert (machine.state / "cluster" / "etcd-data").exists()
     assert "runs an earlier release" in machine.up()
     assert "] good" in read_claim(machine, "model")
     (machine.home / "finish").touch()

@@ -2,7 +2,6 @@
 
 import pytest
 
-import gpujob
 from tests.support.commands import eventually
 from tests.support.stage import install_crd
 from tests.upgrade.releases import SECOND
@@ -56,8 +55,11 @@ def test_the_next_crash_is_named_and_charged_once(scene, job, index):
     failure = scene.status(job, phase="Running")["failures"][-1]
     assert (failure["attempt"], failure["pod"]) == (1, f"{job}-worker-{index}")
     assert failure["exception"] == "ValueError: fault in attempt 1"
+    pods = versions(scene.get("pods")["items"], job)
     scene.tell(job, index, "crash")
     assert scene.seen(job, 3) == [SEEN] * 2
+    has_stayed = dict(pods).keys() == dict(versions(scene.get("pods")["items"], job)).keys()
+    assert has_stayed == (job != "new-pods"), "this release's own pods restart in place again"
     assert finish(scene, job) == (3, 3, 0)
     for attempt in range(4):
         assert f"begins attempt {attempt}" in scene.gpujob("logs", job, f"--attempt={attempt}")
@@ -113,7 +115,6 @@ def test_a_sweep_and_its_follower_go_on(scene):
 def test_functions_keep_their_results_are_retried_and_can_be_run_again(scene):
     (scene.notes / "function-go").touch()
     scene.gpujob("rerun", "function-done", "-d", "--name=function-again")
-    with gpujob.Client(kubeconfig=scene.cluster.kubeconfig) as client:
-        for job in "function-done", "function", "function-again":
-            assert client.result(job) == 6
+    for job in "function-done", "function", "function-again":
+        assert scene.client.result(job) == 6
     assert scene.status("function", phase="Succeeded")["retryCount"] == 1

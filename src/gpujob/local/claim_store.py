@@ -28,10 +28,9 @@ def folder_of(namespace: str, name: str) -> Path:
     return claims_folder() / namespace / name
 
 
-def prepare() -> Path:
-    """Make the store, which only the user may enter, and return its folder."""
+def prepare() -> None:
+    """Make the store, which only the user may enter."""
     claims_folder().mkdir(0o700, parents=True, exist_ok=True)
-    return claims_folder()
 
 
 def add(namespace: str, name: str, spec: dict[str, Any]) -> bool:

@@ -33,8 +33,9 @@ class LocalCluster:
 
     On exit, pods that still run get their grace period. If this process is killed, so are they.
     `gpus_per_node=None` means the machine's real GPUs.
-    Pods run in `workdir`, by default the current folder. `notify` is told once about each way in
-    which this cluster falls short of a real one; after entry, it is called from another thread.
+    Pods run in `workdir`, by default the current folder. `notify` is told where each claim's
+    files are, and once about each way in which this cluster falls short of a real one. After
+    entry, it is called from another thread.
     """
 
     kubeconfig: Path
@@ -106,8 +107,8 @@ class LocalCluster:
             self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
         if notice := _counted_gpus_notice(gpus):
             self._notify(notice)
-        for namespace, name in sorted(self._stand_ins.claims):
-            self._notify(f"The claim {name} is the folder {_claim_folder(namespace, name)}")
+        if self._stand_ins.claims:
+            _prepare_claims()
         try:
             self._start(settings)
         except BaseException:
@@ -213,13 +214,13 @@ def drain(kubeconfig: Path, notify: Callable[[str], None] | None) -> set[tuple[s
     return suspended
 
 
-def _claim_folder(namespace: str, name: str) -> Path:
-    """Return where a claim's files will be. Raises now what would leave its job waiting."""
+def _prepare_claims() -> None:
+    """Make the folder for claims now. If the node could not, a job would only wait."""
     try:
-        return claim_store.prepare() / namespace / name
+        claim_store.prepare()
     except OSError as error:
         raise LocalClusterError(
-            f"Cannot keep the claim {name} in {claim_store.claims_folder()}: {error.strerror}. "
+            f"Cannot keep claims in {claim_store.claims_folder()}: {error.strerror}. "
             "Set XDG_STATE_HOME to a writable folder."
         ) from error
 

@@ -1,4 +1,4 @@
-"""The one error that leaves this package, and when a part that keeps dying becomes one."""
+"""The local cluster's error, and helpers for deciding on it and wording it."""
 
 import time
 from pathlib import Path
@@ -11,7 +11,7 @@ class LocalClusterError(Exception):
 
 
 class Restarts:
-    """Of one part of the cluster."""
+    """Counts the restarts of one part of the cluster, to give up on a part that keeps dying."""
 
     def __init__(self) -> None:
         self._times: list[float] = []
@@ -23,6 +23,6 @@ class Restarts:
 
 
 def last_words(log: Path) -> str:
-    """A sentence that quotes the end of a log, since the log goes with the cluster."""
+    """Quote a log's last line for an error message, since the log may go with the cluster."""
     lines = log.read_text(errors="replace").strip().splitlines()
     return f' Its last words: "{lines[-1][-300:]}".' if lines else ""

@@ -9,12 +9,12 @@ Gpu = str | None
 
 
 def real_gpu_count() -> int:
-    """How many GPUs a local cluster would find here."""
+    """Return how many GPUs a local cluster would find here."""
     return len(find_gpus())
 
 
 def find_gpus() -> list[str]:
-    """The indexes that nvidia-smi lists, narrowed by the user's own CUDA_VISIBLE_DEVICES."""
+    """Return the indexes that nvidia-smi lists, narrowed by the user's own CUDA_VISIBLE_DEVICES."""
     query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
     try:
         listing = subprocess.run(
@@ -42,7 +42,7 @@ def find_gpus() -> list[str]:
 
 
 def deal(real: Sequence[str], nodes: int, per_node: int | None) -> list[list[Gpu]]:
-    """Each node's GPUs. The real ones are spread evenly, and counted ones make up the rest."""
+    """Give each node its GPUs: the real ones spread evenly, and counted ones for the rest."""
     hands: list[list[Gpu]] = [list(real[node::nodes]) for node in range(nodes)]
     if per_node is None:
         return hands

@@ -111,7 +111,7 @@ def up(
     """
     folder = folders.persistent_folder()
     with _locked():
-        earlier = status()
+        earlier = _read()
         if earlier and (folders.is_own(Path(earlier.folder)) or folder.exists()):
             _check_settings(earlier, nodes, gpus_per_node)
             if earlier.format == _EARLIER_FORMAT:
@@ -141,7 +141,7 @@ def down(*, purge: bool = False, notify: Notify | None = None) -> bool:
     cluster. With `purge`, they are deleted too, and pods are killed at once.
     """
     with _locked():
-        recorded = status()
+        recorded = _read()
         was_up = bool(recorded and recorded.is_up)
         if recorded and not purge:
             if was_up:
@@ -161,7 +161,20 @@ def find() -> PersistentCluster | None:
 
 
 def status() -> PersistentCluster | None:
-    """Return the cluster that was last started and not taken down, even if it has stopped."""
+    """Return the cluster that was last started and not taken down, even if it has stopped.
+
+    One that an earlier release left under TMPDIR is moved, where that does not disturb it. So any
+    command gets it out of a reboot's way.
+    """
+    recorded = _read()
+    if recorded and recorded.folder != str(folders.persistent_folder()):
+        with contextlib.suppress(LocalClusterError), _locked():
+            if recorded := _read():
+                return _renamed(recorded) or recorded
+    return recorded
+
+
+def _read() -> PersistentCluster | None:
     record = _record_path()
     try:
         data = record.read_bytes()
@@ -192,6 +205,15 @@ def _check_settings(cluster: PersistentCluster, nodes: int | None, gpus: int | N
         )
 
 
+def _renamed(cluster: PersistentCluster) -> PersistentCluster | None:
+    """Move an earlier release's cluster to the state folder, if a rename can do that."""
+    from gpujob.local import migration
+
+    if folders.is_own(Path(cluster.folder)) and migration.rename(Path(cluster.folder)):
+        return _store(replace(cluster, folder=str(folders.persistent_folder())))
+    return None
+
+
 def _migrate(cluster: PersistentCluster, notify: Notify | None) -> PersistentCluster:
     """Move a cluster of an earlier release to the state folder, and stop it unless it is busy."""
     from gpujob.local import migration
@@ -204,8 +226,7 @@ def _migrate(cluster: PersistentCluster, notify: Notify | None) -> PersistentClu
     with ThreadPoolExecutor(1) as thread:
         if not folders.is_own(old):
             _kill(old)
-        elif migration.rename(old):
-            _store(moved)
+        elif _renamed(cluster):
             if moved.is_up and thread.submit(migration.is_busy, moved.kubeconfig).result():
                 notify(
                     "The local cluster runs an earlier release, so that its pods need not stop. "

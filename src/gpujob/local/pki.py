@@ -25,7 +25,7 @@ class KeyPair:
 
 
 class Pki:
-    """One identity for every server and one, an administrator's, for every client.
+    """A cluster's keys: one identity for all servers, and an administrator's for all clients.
 
     Finer identities would protect nothing: all parts run as one user, who can read every key.
     """
@@ -78,7 +78,7 @@ class Pki:
 
 
 def server_context(folder: Path) -> ssl.SSLContext:
-    """A context that refuses every client without the certificate of the Pki in `folder`."""
+    """Make a TLS context that accepts only the client certificate of the Pki in `folder`."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.crt")
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_cert_chain(folder / "server.crt", folder / "server.key")
@@ -91,7 +91,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 class _Authority:
-    """Key identifiers and usages are set because Python 3.13 verifies certificates strictly."""
+    """Issues certificates, with the key identifiers and usages that Python 3.13 insists on."""
 
     def __init__(self) -> None:
         self._key = _new_key()

@@ -14,7 +14,7 @@ from gpujob.local import linux
 
 
 class Sandbox:
-    """Killing a PID namespace's first process kills all the others, so none can be left behind."""
+    """A running command that can be killed with all its descendants, by its PID namespace."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ def _map_ids(pid: int, inner: int) -> None:
 
 
 def swapped_ids(our_map: str, own: int, inner: int) -> str:
-    """An id map for a child namespace: every id that we have, with two trading places."""
+    """Return an id map for a child namespace: every id that we have, with two trading places."""
     swap = {inner: own, own: inner}
     lines = []
     for line in our_map.splitlines():

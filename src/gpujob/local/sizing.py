@@ -22,7 +22,7 @@ _NEVER_NEXT = (WaitReason.PREDECESSOR_MISSING, WaitReason.PREDECESSOR_CYCLE)
 
 
 def gpu_resource(jobs: Sequence[GpuJob]) -> str:
-    """The one resource as which the nodes offer their GPUs."""
+    """Return the resource name under which the nodes must offer their GPUs to these jobs."""
     asked = {
         resource
         for job in map(Job, jobs)
@@ -38,7 +38,10 @@ def gpu_resource(jobs: Sequence[GpuJob]) -> str:
 
 
 def gpus_per_node(jobs: Sequence[GpuJob], nodes: int, real_gpus: int) -> int:
-    """The machine's own GPUs if the jobs can take turns on them, or else enough for all at once."""
+    """Choose how many GPUs each node gets.
+
+    That is the machine's own if the jobs can take turns on them, or else enough for all at once.
+    """
     real = real_gpus // nodes
     views = [Job(job) for job in jobs]
     pods = [
@@ -56,7 +59,7 @@ def gpus_per_node(jobs: Sequence[GpuJob], nodes: int, real_gpus: int) -> int:
 
 
 def check_gangs_fit(jobs: Sequence[GpuJob], nodes: int, gpus_per_node: int) -> None:
-    """Half a gang would wait for the other half for ever, and look busy meanwhile."""
+    """Refuse a gang that can never be placed whole. Half of it would wait, and look busy."""
     for job in map(Job, jobs):
         demand = Demand.of(job, Quorum.of(job))
         if job.is_gang and isinstance(fit_gpus(demand, nodes, gpus_per_node), Never):
@@ -70,7 +73,7 @@ def check_gangs_fit(jobs: Sequence[GpuJob], nodes: int, gpus_per_node: int) -> N
 
 
 def check_progress(jobs: Sequence[GpuJob], unchanged_for: float) -> None:
-    """Give up once every job waits for something that only another could bring about."""
+    """Raise once every job has waited a while for something that nobody here can bring about."""
     reasons = [_why_stuck(job) for job in jobs]
     if unchanged_for >= _STUCK_SECONDS and all(reasons):
         raise LocalClusterError(f"{jobs[0].name} {reasons[0]}")
@@ -94,6 +97,6 @@ def _why_stuck(job: GpuJob) -> str | None:
 
 
 def _gpus_of(job: Job, pods: Mapping[str, int]) -> list[int]:
-    """For each of so many pods, by task, that has some."""
+    """List the GPU count of each pod that has GPUs, given the number of pods of each task."""
     sizes = ((job.gpus_per_pod[task], count) for task, count in pods.items())
     return [gpus for gpus, count in sizes if gpus for _ in range(count)]

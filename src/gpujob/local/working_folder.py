@@ -1,4 +1,4 @@
-"""Has jobs start in their submitter's folder, on a cluster that was started in another."""
+"""Makes a job start in its submitter's folder, on a cluster that was started in another."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from gpujob.api.types.resource import GpuJob
 
 
 def starting_in(job: GpuJob, folder: Path) -> GpuJob:
-    """A relative `workingDir` counts from there, and an absolute one stays."""
+    """Return the job with each `workingDir` counted from `folder`. An absolute one stays."""
     spec = job.spec
     if spec.tasks:
         tasks = (replace(t, template=_template(t.template, folder)) for t in spec.tasks)

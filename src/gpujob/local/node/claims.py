@@ -80,9 +80,12 @@ class Provisioner:
         if claim.volume_name or await self._is_for_an_existing_volume(claim):
             return
         # The claim of a pod's `ephemeral` volume must bind, but is never mounted.
-        is_ephemeral = any(owner.kind == "Pod" for owner in claim.metadata.owner_references)
-        if not is_ephemeral and claim_store.add(*key, claim.spec):
-            self._made.add(key)
+        if not any(owner.kind == "Pod" for owner in claim.metadata.owner_references):
+            if claim_store.add(*key, claim.spec):
+                self._made.add(key)
+            if not self._persistent:
+                folder = claim_store.folder_of(*key)
+                self._host.notice(f"The claim {claim.name} is the folder {folder}")
         spec = {
             "claimRef": _reference(claim),
             "accessModes": claim.spec["accessModes"],

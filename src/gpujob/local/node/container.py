@@ -56,7 +56,7 @@ class Container:
         return self._logs[-1] if self.status.waiting_reason else self._logs[0]
 
     def recover(self) -> None:
-        """After the node has restarted: its last run is over, and that run's log is still there."""
+        """After a restart of the node, mark the last run as over and open its log again."""
         runs = self._folder(0).parent.glob("*/log")
         if last := max(runs, key=lambda log: log.stat().st_mtime_ns, default=None):
             self._logs = [Log(last, earlier=True)]
@@ -133,13 +133,13 @@ class Container:
         self._count_run(number, log)
         self.status.run(started_at)
         self._running = True
-        tending = asyncio.create_task(self._tend(process))
+        watching = asyncio.create_task(self._watch(process))
         try:
             return await process.wait()
         finally:
             self._running = False
-            tending.cancel()
-            await asyncio.wait([tending])
+            watching.cancel()
+            await asyncio.wait([watching])
 
     def _count_run(self, number: int, log: Log) -> None:
         if log is not self.log:
@@ -150,7 +150,7 @@ class Container:
             )
             folders.remove(self._folder(number - 2))
 
-    async def _tend(self, process: Process) -> None:
+    async def _watch(self, process: Process) -> None:
         """Probe the run, and end it when the pod stops or a probe gives up on it."""
         prober = Prober(self._spec, process, self._sandbox.network)
         unhealthy = False

@@ -9,7 +9,7 @@ from gpujob.local.node.objects import PodSpec
 
 
 def gpu_shares(spec: PodSpec, resource: str) -> dict[str, range]:
-    """Each container's part of the pod's GPUs. An init container's are used again after it."""
+    """Divide the pod's GPUs among its containers. An init container's are reused after it."""
     shares, taken = {}, 0
     for position, container in enumerate((*spec.init_containers, *spec.containers)):
         count = int(parse_quantity(container.resources.limits.get(resource, "0")))
@@ -27,7 +27,7 @@ class GpuPool:
         self._returned = Changes()
 
     async def take(self, count: int) -> list[Gpu]:
-        """Waits if need be: the scheduler reuses a force-deleted pod's GPUs before it has died."""
+        """Take GPUs, waiting if need be: a pod that was deleted by force may still hold them."""
         await self._returned.until(lambda: len(self._free) >= count)
         self._free.sort(key=lambda gpu: gpu is None)  # Real ones first.
         taken, self._free = self._free[:count], self._free[count:]

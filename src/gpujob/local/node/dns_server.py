@@ -57,7 +57,7 @@ class DnsServer:
             pass  # A malformed question, or an asker who has gone.
 
     async def _look_up(self, name: str, kind: RdataType, asker: str) -> list[str] | None:
-        """None if there is no such name."""
+        """Return the answers to a question, or None if there is no such name."""
         if name.endswith(".in-addr.arpa"):
             found = self._names.name_of(".".join(reversed(name.split(".")[:-2])))
             return None if found is None else [f"{found}."] * (kind == RdataType.PTR)

@@ -46,7 +46,7 @@ def resource_value(reference: ResourceFieldRef, pod: Pod, container: str = "") -
 
 
 def _whole_machine(resource: str) -> int:
-    """What an unset limit stands for. Not the node's capacity, which is made up."""
+    """Return the machine's real size, for unset limits. The node's capacity is made up."""
     return {
         "cpu": len(os.sched_getaffinity(0)),
         "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),

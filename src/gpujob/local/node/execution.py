@@ -17,10 +17,10 @@ _END_OF_FILE = b"\x04"  # Ctrl-D.
 
 
 class Execution:
-    """`close` must be awaited, after the last use."""
+    """The command of one `exec`. The caller must await `close` after its last use."""
 
     def __init__(self, process: Process, command: Sequence[str], *, stdin: bool, tty: bool) -> None:
-        """Raises StartError."""
+        """Start the command, or raise StartError."""
         self._tty = tty
         self._ends: dict[Channel, int] = {}
         with contextlib.ExitStack() as theirs:
@@ -40,7 +40,7 @@ class Execution:
         self._reaper = asyncio.create_task(self._reap(linux.ProcessHandle(self._child.pid)))
 
     async def read(self, channel: Channel) -> AsyncIterator[bytes]:
-        """A pipe ends when its last writer does, and a terminal with the command."""
+        """Yield its output. A pipe ends with its last writer, and a terminal with the command."""
         loop, end = asyncio.get_running_loop(), self._ends[channel]
         while True:
             try:
@@ -57,7 +57,7 @@ class Execution:
                 await asyncio.sleep(0)  # Or `yes` could keep the node to itself.
 
     async def write(self, data: bytes) -> None:
-        """What the command will never read is dropped."""
+        """Send data to the command's input. What it will never read is dropped."""
         loop = asyncio.get_running_loop()
         while data and Channel.STDIN in self._ends and not (self._tty and self._reaper.done()):
             try:
@@ -116,7 +116,7 @@ class Execution:
     async def _until(
         self, end: int, watch: Callable[..., object], unwatch: Callable[[int], object]
     ) -> None:
-        """Until the descriptor is ready, or a terminal's command has ended."""
+        """Wait until the descriptor is ready, or a terminal's command has ended."""
         ready = asyncio.Event()
 
         def wake(*_: object) -> None:

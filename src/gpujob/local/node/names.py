@@ -20,7 +20,7 @@ def _by_address(pod: Pod) -> Iterator[Hashable]:
 
 
 def _by_name(pod: Pod) -> Iterator[Hashable]:
-    """Under its namespace, where Services look for it, and under its own name."""
+    """Index a pod under its namespace, where Services look for it, and under its own name."""
     if _has_address(pod):
         yield (pod.namespace,)
         yield (pod.spec.hostname, pod.spec.subdomain, pod.namespace)
@@ -45,7 +45,7 @@ class Names:
         self._services = services
 
     def addresses(self, name: str) -> list[str] | None:
-        """None if no Service could have the name, and empty if one could but has no such pod."""
+        """Resolve a name. None means that no Service could have it, and [] that none does yet."""
         match name.split("."):
             case [service_name, namespace, "svc", "cluster", "local"]:
                 index: tuple[str, ...] = (namespace,)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Namespaces:
-    """They last until `close`, and for as long after as a process or a socket is in them."""
+    """A set of namespaces, which last until `close` and then while anything is in them."""
 
     def __init__(self, hostname: str) -> None:
         def create() -> list[int]:
@@ -40,7 +40,7 @@ class Namespaces:
 
 
 def _on_a_spare_thread(action: Callable[[], T]) -> T:
-    """A thread that has left the host's network has no right to return, so it is used only once.
+    """Run an action in a new thread, since one that has left the host's network cannot return.
 
     The caller blocks, which means that no cancellation can close a descriptor under the thread.
     """

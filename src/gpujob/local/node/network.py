@@ -33,7 +33,7 @@ class Network:
         self._addresses = itertools.cycle(map(str, POD_NETWORK.hosts()))
 
     def attach(self, hostname: str) -> Attachment:
-        """Raises OSError."""
+        """Give a pod its namespaces and an address on the bridge. Raises OSError."""
         address = next(address for address in self._addresses if address not in self._in_use)
         namespaces = Namespaces(hostname)
         try:
@@ -50,7 +50,7 @@ class Network:
         self._in_use.remove(attachment.address)
 
     def dns_socket(self) -> socket.socket:
-        """Bound to the gateway's address, where only pods can reach it."""
+        """Open the name server's socket at the gateway's address, where only pods can reach it."""
         server = self._hub.run(lambda: socket.socket(type=socket.SOCK_DGRAM))
         server.bind((GATEWAY, 53))
         return server

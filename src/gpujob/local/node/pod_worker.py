@@ -71,7 +71,7 @@ class PodWorker:
         self._changes.announce()
 
     def forget(self) -> None:
-        """The pod has gone from the API, perhaps by force."""
+        """Kill the pod at once, because it has gone from the API, perhaps by force."""
         self._writer.gone = True
         if self._deadline:
             self._deadline.cancel()
@@ -86,7 +86,7 @@ class PodWorker:
         await asyncio.to_thread(folders.remove, self._sandbox.folder)
 
     async def _outlive_earlier_node(self) -> None:
-        """Its processes ended with that node. It must not run twice, and its logs stay."""
+        """Report as lost a pod that an earlier node started, and go on serving its logs."""
         for container in self.containers.values():
             container.recover()
         self._status.failure, self._status.ended = ("NodeLost", "The node restarted"), True
@@ -107,7 +107,7 @@ class PodWorker:
         await writing
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        """A fault in the task fails this pod, and no other."""
+        """Start a task whose faults fail this pod, and no other."""
 
         def check(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):

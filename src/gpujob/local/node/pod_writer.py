@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 class PodWriter:
-    """Every write names the pod's UID, so that none can land on a newer pod of the same name."""
+    """Reports a pod's status and deletes it, always by UID, so that no namesake is hit."""
 
     def __init__(self, client: Client, latest: Callable[[], Pod], changes: Changes) -> None:
         self.gone = False  # Set by the worker once the API no longer has the pod.

@@ -41,10 +41,10 @@ class Launch:
 
 
 class Process:
-    """The command is the child of bubblewrap's init, so signals have their usual effect on it."""
+    """A command in its sandbox. It is not PID 1, so signals have their usual effect."""
 
     def __init__(self, launch: Launch, log: Log) -> None:
-        """Raises StartError. Otherwise, `wait` must be awaited."""
+        """Start the command, or raise StartError. The caller must then await `wait`."""
         self._launch = launch
         self._log = log
         self._command: linux.ProcessHandle | None = None
@@ -70,7 +70,10 @@ class Process:
         return False
 
     async def wait(self) -> int:
-        """The exit code, once every process has gone and all output is logged. Or StartError."""
+        """Return the exit code once all processes have gone and all output is logged.
+
+        Raises StartError if the command never started.
+        """
         await self._monitor.ended()
         self._sandbox.kill()  # What the command left running.
         await self._sandbox.init.ended()
@@ -176,7 +179,7 @@ class Process:
 
 
 def cannot_exec(program: str, cause: str) -> str:
-    """In a container runtime's words."""
+    """Say that a program could not start, in a container runtime's words."""
     if cause == "No such file or directory" and "/" not in program:
         cause = "executable file not found in $PATH"
     return f'exec: "{program}": {cause}'

@@ -10,7 +10,7 @@ class Unavailable(Exception):
 
 
 class Sources:
-    """Reads each object once, from the server: a cache could be older than the pod."""
+    """Reads ConfigMaps and Secrets from the server: a cache could be older than the pod."""
 
     def __init__(self, client: Client, namespace: str) -> None:
         self._client = client

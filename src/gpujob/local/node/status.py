@@ -1,4 +1,4 @@
-"""A pod's status, in the shape that a kubelet writes."""
+"""A pod's status, in the form that a kubelet writes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,7 +51,7 @@ class ContainerStatus:
         self._change({"terminated": {**ending, **times, "containerID": self.container_id}})
 
     def give_up(self) -> None:
-        """For a container that still waits when its pod ends."""
+        """End a container that is still waiting when its pod ends."""
         if self.last_state:
             self.state, self.last_state = self.last_state, {}
         else:
@@ -96,7 +96,7 @@ class PodStatus:
         return "Running" if all(each.has_run for each in self.containers) else "Pending"
 
     def to_json(self, generation: int) -> Json:
-        """A strategic merge patch, which leaves the conditions that others own."""
+        """Return a strategic merge patch, which leaves the conditions that others own."""
         reason, message = self.failure if self.ended and self.failure else (None, None)
         return {
             "observedGeneration": generation,

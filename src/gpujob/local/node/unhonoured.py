@@ -49,7 +49,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
 
 
 def _dropped(given: Any, kept: Any, path: str) -> Iterator[str]:
-    """The paths of the fields that decoding left out or nothing enforces, but for empty ones."""
+    """Yield the path of each field with a value that decoding left out or nothing enforces."""
     if isinstance(given, list):
         for given_item, kept_item in zip(given, kept, strict=True):
             yield from _dropped(given_item, kept_item, f"{path}[]")
