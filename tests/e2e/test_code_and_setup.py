@@ -159,3 +159,44 @@ def test_exec_sees_the_size_of_a_job_that_was_scaled_in_place(client, command):
     client.scale(job, 3)
     eventually(lambda: seen() == [b"3", b"1"])
     assert not re.search(b"gpujob_inpod|GPUJOB_LAUNCH", client.exec(job, ["env"]).stdout)
+
+
+def test_any_exit_code_of_a_rank_or_of_setup_is_an_ordinary_failure(client):
+    jobs = client.submit_all(
+        [
+            script("echo ran; exit 199", "rank", recovery={"mode": "InPlace"}),
+            script("true", "setup", recovery={"mode": "InPlace"}, setup="echo ran; (exit 199)"),
+        ]
+    )
+    for job, reason in zip(jobs, ["Error", "SetupFailed"], strict=True):
+        with pytest.raises(gpujob.JobFailed) as failed:
+            client.wait(job)
+        assert (failed.value.failure.reason, failed.value.failure.exit_code) == (reason, 199)
+        assert [line.text for line in client.logs(job)].count("ran") == 1
+        assert not client.get(job.name).status.in_place
+
+
+def test_a_pod_that_cannot_be_put_back_is_replaced_at_no_cost(client, folder):
+    check = "test $(wc -c < large) = 9000000 && echo >> large && exit $((2 - GPUJOB_ATTEMPT))"
+    large = "head -c 9000000 /dev/zero > large"
+    fields = {"code": folder({"f": ""}), "replicas": 2, "max_retry": 2, "restart_in_place": True}
+    jobs = client.submit_all(
+        [
+            gpujob.job(["sh", "-c", check], setup=large, **fields),
+            gpujob.job(["sh", "-c", "exit $((2 - GPUJOB_ATTEMPT))"], setup="sleep 600 &", **fields),
+        ]
+    )
+    for status in (client.wait(job).status for job in jobs):
+        assert (status.attempt, status.retry_count, status.disruption_count) == (2, 2, 0)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_command_that_only_a_shell_can_start_or_none_ends_alike(client, folder, in_place):
+    root = folder({"bare": "exit 5"})
+    (root / "bare").chmod(0o755)
+    commands = ["./bare"], ["./missing"]
+    jobs = [gpujob.job(command, code=root, restart_in_place=in_place) for command in commands]
+    for job, code in zip(client.submit_all(jobs), [5, 127], strict=True):
+        with pytest.raises(gpujob.JobFailed) as failed:
+            client.wait(job)
+        assert failed.value.failure.exit_code == code

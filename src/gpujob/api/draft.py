@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from gpujob.api.job import main_container
 from gpujob.api.model import Object
 from gpujob.api.types.spec import TaskSpec
 
@@ -35,6 +36,11 @@ class PodDraft:
     def containers(self) -> list[Object]:
         """The regular containers."""
         return list(self.spec["containers"])
+
+    @property
+    def main_container(self) -> Object:
+        """The one that runs the job's command."""
+        return main_container({"spec": self.spec})
 
     @property
     def init_containers(self) -> list[Object]:

@@ -5,7 +5,7 @@ the reason that Pod Security, a ResourceQuota or a LimitRange refuses the pod.
 """
 
 from gpujob.api.draft import PodDraft
-from gpujob.api.job import Job
+from gpujob.api.job import Job, main_container
 from gpujob.api.model import Object
 
 _NOBODY = 65534
@@ -15,7 +15,7 @@ _SIZES = ("cpu", "memory", "ephemeral-storage")
 def make_admissible(job: Job, pod: PodDraft) -> None:
     """Fills in only what is unset, and leaves a task's own containers as they were written."""
     template = pod.task.template["spec"]
-    main = template["containers"][0]
+    main = main_container(pod.task.template)
     written = {c["name"] for c in (*template.get("initContainers", ()), *template["containers"])}
     ours = [c for c in pod.all_containers if job.is_short_form or c["name"] not in written]
     for container in ours:

@@ -80,7 +80,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
 
 def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
     """Runs after the plugins, which read the user's own command and may supply one."""
-    container = pod.containers[0]
+    container = pod.main_container
     if job.spec.stop and job.spec.stop.grace_seconds is not None:
         pod.spec["terminationGracePeriodSeconds"] = job.spec.stop.grace_seconds
     launch = launch_of(job, pod.task.name, pod.index, in_place)
@@ -130,7 +130,7 @@ def tasks_left_out(job: Job, draft: Callable[[str], PodDraft]) -> Iterator[Mista
     for position, task in enumerate(job.tasks.values() if fields else ()):
         with suppress(InvalidJob):  # A plugin's fault is reported when the pod is made.
             written = job.main_container(task.name)
-            if written.get("command") or draft(task.name).containers[0].get("command"):
+            if written.get("command") or draft(task.name).main_container.get("command"):
                 continue
             container = ("tasks", position, "template", "spec", "containers", 0)
             path = ("spec", *(() if job.is_short_form else container), "command")
@@ -154,7 +154,7 @@ def _with_own_folders(launch: Launch, pod: PodDraft) -> Launch:
     own = {v["name"] for v in volumes if "emptyDir" in v or "ephemeral" in v or len(v) == 1}
     sidecars = [c for c in pod.init_containers if c.get("restartPolicy") == "Always"]
     shared = {mount["name"] for c in sidecars for mount in c.get("volumeMounts", ())}
-    mounts = {m["mountPath"].rstrip("/"): m for m in pod.containers[0].get("volumeMounts", ())}
+    mounts = {m["mountPath"].rstrip("/"): m for m in pod.main_container.get("volumeMounts", ())}
     names = {p: m["name"] for p, m in mounts.items() if m["name"] in own and not m.get("readOnly")}
     has_own_shm = "/dev/shm" not in mounts and not pod.spec.get("hostIPC")
     return launch._replace(
@@ -188,7 +188,7 @@ def _mount_code(code: Code, pod: PodDraft, launch: Launch) -> None:
     ]
     _mount(pod, "gpujob-parts", {"projected": {"sources": sources}}, launch.code_parts)
     _mount(pod, "gpujob-code", {"emptyDir": {}}, launch.code, read_only=False)
-    container = pod.containers[0]
+    container = pod.main_container
     set_env([container], {"GPUJOB_CODE": launch.code})
     # The runtime would make a folder of the snapshot itself, as root, before it is unpacked.
     if not isabs(container.get("workingDir", "")) or launch.start_in.startswith(f"{launch.code}/"):
@@ -213,7 +213,7 @@ def _mount(
     pod: PodDraft, name: str, source: Object, folder: str, *, read_only: bool = True
 ) -> None:
     mount = {"mountPath": folder, **({"readOnly": True} if read_only else {})}
-    pod.add_volume({"name": name, **source}, mount, pod.containers[:1])
+    pod.add_volume({"name": name, **source}, mount, [pod.main_container])
 
 
 def _needs_program(launch: Launch) -> bool:

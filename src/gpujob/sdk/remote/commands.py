@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from gpujob.api.job import main_container
 from gpujob.api.types.resource import GpuJob
 from gpujob.inpod.launch import STATE_VARIABLE, as_rank
 from gpujob.kube import PODS, Client, Forbidden, KubeError, Unauthorized
@@ -121,7 +122,7 @@ async def as_rank_words(
     """
     if not (job.spec.code or job.spec.setup or job.spec.recovery):
         return words
-    main = (await client.get(PODS, rank.pod, namespace=job.namespace))["spec"]["containers"][0]
+    main = main_container(await client.get(PODS, rank.pod, namespace=job.namespace))
     has_state = any(entry["name"] == STATE_VARIABLE for entry in main.get("env", ()))
     is_main = rank.container in ("", main["name"])
     return as_rank(main["command"], words) if has_state and is_main else words
