@@ -28,8 +28,8 @@ def probe(out, version, plan, library):
             for top in mine
             for path in top.rglob("*.txt")
         },
-        "installed": os.path.exists(f"{sys.prefix}/mess.txt"),
-        "folder": os.getcwd(),
+        "installed": pathlib.Path(sys.prefix, "mess.txt").exists(),
+        "folder": str(pathlib.Path.cwd()),
         "library": module.backends.cuda.matmul.allow_tf32 if library == "torch" else module.MODE,
         "umask": os.umask(0o077),
         "limit": resource.getrlimit(resource.RLIMIT_NOFILE),

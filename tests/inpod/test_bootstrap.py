@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import gpujob
 from gpujob.inpod.launch import Launch, command_start
 from gpujob.local.node.environment import expand
+from tests.inpod.pods import BOOTSTRAP
 
 
 def objects(command, **fields):
@@ -96,3 +98,22 @@ def test_a_launch_survives_its_variables_and_leaves_none():
     env = {"GPUJOB_LAUNCH_CODE": "the user's own"} | launch.variables()
     assert Launch.take_from(env) == launch
     assert env == {"GPUJOB_LAUNCH_CODE": "the user's own"}
+
+
+@pytest.mark.parametrize("shell", [["dash"], ["bash"], ["bash", "--posix"], ["busybox", "sh"]])
+def test_each_usual_shell_unpacks_sets_up_and_shares_the_result_with_exec(tmp_path, shell):
+    if not shutil.which(shell[0]):
+        pytest.skip(f"{shell[0]} is not installed")
+    for name in ("sent/sub", "code", "parts", "state"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "sent/sub/vars").write_text("""export MADE='a "b" X=$c\n'; unset GONE""")
+    subprocess.run(["tar", "-czf", "parts/00", "-C", "sent", "."], cwd=tmp_path, check=True)
+    folders = {"code": "code", "code_parts": "parts", "state": "state", "start_in": "code/sub"}
+    launch = Launch(setup="source ./vars; cd /")
+    launch = launch._replace(**{field: str(tmp_path / name) for field, name in folders.items()})
+    env = launch.variables() | {"PATH": os.environ["PATH"], "GONE": "1", "KEPT": "é *"}
+    entry = [*shell, BOOTSTRAP.with_suffix(".sh")]
+    show = ["sh", "-c", 'echo "$MADE|${GONE-gone}|$KEPT|$GPUJOB_LAUNCH"; ls']
+    for words in (show, ["--as-rank", *show]):
+        ran = subprocess.run([*entry, *words], env=env, capture_output=True, text=True)
+        assert (ran.stdout, ran.stderr) == ('a "b" X=$c\n|gone|é *|\nvars\n', "")

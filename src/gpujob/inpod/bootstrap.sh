@@ -57,7 +57,7 @@ if [ "$GPUJOB_LAUNCH_SETUP" ]; then
   gpujob_setup() { eval "$GPUJOB_LAUNCH_SETUP"; }
   set -e
   gpujob_setup 2>&1
-  set +eux
+  set +aeux
   unset IFS
   cd "$gpujob_start"
 fi

@@ -47,9 +47,9 @@ def _restrict(container: Object, main: Object, of_pod: Object) -> None:
 
 
 def _size_like(container: Object, main: Object) -> None:
-    """An init container ends before the main one starts, so the same size costs nothing more.
+    """Give an init container the main one's size, which costs nothing, since it ends first.
 
-    It also keeps the pod's QoS class, and meets any bounds that the main container meets.
+    That keeps the pod's QoS class, and meets any bounds that the main container meets.
     """
     sizes = {
         side: amounts

@@ -20,7 +20,7 @@ from gpujob.plugins.registry import load_plugins
 
 
 class JobManifests:
-    """Made from a job that the schema accepts. Ask for pods only if it has no `mistakes`."""
+    """The pods and objects of a job that the schema accepts. Ask only if it has no `mistakes`."""
 
     def __init__(self, stored: GpuJob, operator_gpus: tuple[str, ...] | None = None) -> None:
         job = Job(stored, operator_gpus=operator_gpus)
@@ -77,7 +77,7 @@ class JobManifests:
 
     @cached_property
     def objects(self) -> list[SideObject]:
-        """In the order in which they are created."""
+        """The objects beside the pods, in the order in which they are created."""
         found = [
             *volumes.claims(self.job),
             *supervision.objects(self.job),
@@ -124,5 +124,5 @@ class JobManifests:
 
 
 def _crash(plugin: str, error: Exception) -> Mistake:
-    """A plugin may be anyone's code. Its fault must show on the job, and harm no other."""
+    """Turn a plugin's exception into this job's mistake, so that it harms no other job."""
     return Mistake(("spec", "plugins", plugin), f"the plugin raised {error!r}")

@@ -79,7 +79,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
 
 
 def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
-    """Runs after the plugins, which read the user's own command and may supply one."""
+    """Give a pod its launch. This follows the plugins, which read the command or supply one."""
     container = pod.main_container
     if job.spec.stop and job.spec.stop.grace_seconds is not None:
         pod.spec["terminationGracePeriodSeconds"] = job.spec.stop.grace_seconds
@@ -225,7 +225,7 @@ def _is_supervised(job: Job) -> bool:
 
 
 def _program_name(job: Job) -> str:
-    """Named after its content, so that an upgrade never changes the files under a running pod."""
+    """The ConfigMap's name, from its content, so no upgrade changes a running pod's files."""
     return f"{job.name}-bootstrap-{_program_digest(_is_supervised(job))}"
 
 
@@ -254,5 +254,5 @@ def _source(path: str) -> str:
 
 
 def _key(path: str) -> str:
-    """A ConfigMap's key cannot have a slash."""
+    """A file's key in the ConfigMap, which allows no slash."""
     return path.replace("/", ".")

@@ -51,7 +51,7 @@ def from_template(job: Job, task: TaskSpec, index: int, attempt: int) -> PodDraf
 
 
 def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
-    """Runs after the plugins, so that the containers they add are treated alike."""
+    """Add what every container gets. It runs after the plugins, so theirs get it too."""
     _fill_defaults(job, pod.spec)
     make_admissible(job, pod)
     link_into_home(pod)
@@ -82,7 +82,7 @@ def field_in_job(job: Job, task: str, field_in_pod: str) -> str:
 
 
 def _init_in_template(job: Job, task: str, match: re.Match[str]) -> str:
-    """An init container that a plugin puts first is modelled on the main container."""
+    """An init container's place in the template. A plugin's is modelled on the main container."""
     pod = from_template(job, job.tasks[task], 0, 0)
     written = [id(container) for container in pod.init_containers]
     for plugin in load_plugins(job).values():
@@ -92,7 +92,7 @@ def _init_in_template(job: Job, task: str, match: re.Match[str]) -> str:
 
 
 def _variable_in_template(job: Job, task: str, match: re.Match[str]) -> str:
-    """Plugins put variables before the user's and take some out, so the pod is made once more."""
+    """A variable's place in the template, found by letting the plugins edit the pod once more."""
     pod = from_template(job, job.tasks[task], 0, 0)
     number, position = int(match["number"]), int(match["position"]) - len(_IDENTITY)
     for container in pod.spec.get(match["kind"], [])[number : number + 1]:
@@ -143,7 +143,7 @@ def _leave_lost_nodes_soon(spec: Object) -> None:
 
 
 def _avoid(spec: Object, nodes: Sequence[str]) -> None:
-    """A preference only: a node that has come back may be the last one with room."""
+    """Prefer other nodes, but allow these: one that has come back may be the last with room."""
     # A field selector takes one value, so each node is a requirement of its own.
     elsewhere = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in nodes]
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})

@@ -9,7 +9,7 @@ from gpujob.api.types.spec import Volume
 
 
 def claim_name(job: Job, volume: Volume) -> str:
-    """Derived from the job's UID, so it needs no storing and a namesake job gets another."""
+    """A volume's claim. A new one is named after the job's UID, so a namesake gets another."""
     return volume.volume_claim_name or f"{job.name}-pvc-{fingerprint([job.uid, volume.mount_path])}"
 
 

@@ -38,7 +38,7 @@ class Standby:
         return await self.answer()
 
     async def answer(self) -> int | None:
-        """None if the standby has gone."""
+        """The standby's next number, or None if it has gone."""
         with suppress(OSError):
             while b"\n" not in self._unread:
                 if not (more := await asyncio.get_running_loop().sock_recv(self._channel, 64)):
@@ -68,7 +68,7 @@ class Launcher:
         return [self._standby.pid] if self._standby else []
 
     async def run(self, command: list[str], env: dict[str, str]) -> int:
-        """The command's exit code. What it has left behind is still there."""
+        """Run the command, and return its exit code. Processes that it left are still there."""
         try:
             if self._launch.order_file:
                 self._share_with_exec(env)
@@ -95,7 +95,7 @@ class Launcher:
         return await self.processes.exit_of(self.pid)
 
     def signal(self, number: int) -> None:
-        """To the command alone, as a kubelet would. Call it only while `run` has not returned."""
+        """Signal the command alone, as a kubelet would. Call it only before `run` has returned."""
         if self.pid:
             send(self.pid, number)
         else:  # The command has not begun, so it has no handler yet.
@@ -146,7 +146,7 @@ class Launcher:
             await asyncio.to_thread(self._files.remember)
 
     async def _run_warm(self, command: list[str], env: dict[str, str]) -> int | None:
-        """None if the command has not been started."""
+        """Run the command as a fork of the standby, or return None if none can serve it."""
         request = {"command": command, "env": env, "folder": str(Path.cwd())}
         while not self._ending:
             is_fresh = self._standby is None
@@ -167,6 +167,7 @@ class Launcher:
         return None
 
     async def _follow(self, standby: Standby, pid: int) -> int:
+        """Wait for the fork's exit code, which the standby reports unless it dies first."""
         self.pid = pid
         if self._ending:
             send(pid, self._ending)

@@ -120,8 +120,9 @@ class PodFiles:
             yield path, _Folder(status, status.st_ino, names, is_image, checks_files)
 
     def _skips(self, path: str, is_image: bool) -> bool:
-        """Python checks its own bytecode against the source, and rewrites an image's freely."""
-        return path in self._mounts or (is_image and path.endswith("/__pycache__"))
+        """Whether it is a mount, or installed bytecode, which Python checks and rewrites itself."""
+        is_bytecode = path.endswith("/__pycache__") and (is_image or _is_library(path))
+        return is_bytecode or path in self._mounts
 
     def _copy_small_files(self) -> Iterator[tuple[str, _Copy]]:
         """As many as fit: those of volumes first, and among them the smallest."""

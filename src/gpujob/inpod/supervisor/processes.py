@@ -25,7 +25,7 @@ _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.o
 
 
 class Processes:
-    """Orphans become the supervisor's children, so no double fork or new session escapes it."""
+    """The supervisor's descendants. It adopts orphans, so no double fork escapes it."""
 
     def __init__(self) -> None:
         LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -62,7 +62,7 @@ class Processes:
         return [text for text in found if text and not text.endswith("state Z)")]
 
     def exit_of(self, pid: int) -> asyncio.Future[int]:
-        """Ask before the next `await`, or the process may be reaped unseen."""
+        """A child's exit code. Ask before the next `await`, or it may be reaped unseen."""
         self._exits[pid] = asyncio.get_running_loop().create_future()
         return self._exits[pid]
 
@@ -70,7 +70,7 @@ class Processes:
         self._exits.pop(pid, None)
 
     def descendants(self, but: Collection[int] = ()) -> list[int]:
-        """Parents come first. The children of those in `but` do count."""
+        """The attempt's processes, parents first, less those in `but` but not their children."""
         children: dict[int, list[int]] = {}
         for pid, parent in _parents().items():
             if pid not in self._older:
@@ -101,7 +101,7 @@ class Processes:
         return []
 
     def _allow_many_files(self) -> None:
-        """The hub has a connection from every pod."""
+        """Raise the limit on open files, since the hub has a connection from every pod."""
         most = self._file_limits[1]
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -120,7 +120,7 @@ def send(pid: int, number: int) -> None:
 
 
 def exit_code(status: int) -> int:
-    """As a container's runtime gives it."""
+    """A wait status as a container runtime gives it: 128 plus the number of a fatal signal."""
     code = os.waitstatus_to_exitcode(status)
     return 128 - code if code < 0 else code
 

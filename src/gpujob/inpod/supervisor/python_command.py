@@ -42,7 +42,7 @@ class PythonCommand(NamedTuple):
 
 
 def parse(command: list[str]) -> PythonCommand | None:
-    """For `python script.py`, `python -m module` and `torchrun`."""
+    """Take apart `python script.py`, `python -m module` or `torchrun`. None for any other."""
     if Path(command[0]).name == "torchrun":
         command = _through_its_shebang(command)
     if not command or not PYTHON.fullmatch(Path(command[0]).name):

@@ -35,23 +35,23 @@ _STORE_POLL_SECONDS = 0.005
 
 
 def as_its_workers_start(command: PythonCommand, env: dict[str, str]) -> dict[str, str]:
-    """torchrun sets this for several workers, and OpenMP reads it once, when it is loaded."""
+    """Add the OMP_NUM_THREADS that torchrun gives its workers. OpenMP reads it on import."""
     has_several = command.is_torchrun and _workers(command, env) != 1
     return {"OMP_NUM_THREADS": "1", **env} if has_several else env
 
 
 def connect_without_backoff() -> None:
-    """Ranks start together, and one that asks before rank 0 listens would pause for up to 1 s."""
+    """Make ranks poll for rank 0's store. One that is refused would pause for up to 1 s."""
     for module in filter(None, map(sys.modules.get, _STORE_MAKERS)):
         if store := getattr(module, "TCPStore", None):
             module.TCPStore = _patient(store)  # type: ignore[attr-defined]
 
 
 def keep_the_first_models_group() -> None:
-    """In a cold start, the first DistributedDataParallel's process group is never freed.
+    """Keep the first DistributedDataParallel's process group alive, as a cold start does.
 
-    That is by accident: it imports `_dynamo`, and the group becomes a default argument. Once that
-    is imported ahead, the model would free the group while it holds the GIL, for which one of
+    There it is an accident: it imports `_dynamo`, and the group becomes a default argument. With
+    that imported ahead, the model would free the group while it holds the GIL, for which one of
     Gloo's threads may be waiting. The rank would then hang after its last line.
     """
     modules = sys.modules.get("torch.nn.modules.module")
@@ -68,7 +68,7 @@ def keep_the_first_models_group() -> None:
 
 
 def run(command: PythonCommand, preload: Preload) -> None:
-    """Workers are forked now, before torchrun has a thread, and wait to be told what they are."""
+    """Run torchrun. Its workers are forked now, before it has a thread, and wait."""
     spares: list[tuple[int, int]] = []
     for _ in range(_workers(command, dict(os.environ))):
         theirs, ours = os.pipe()
@@ -96,16 +96,17 @@ def _workers(command: PythonCommand, env: dict[str, str]) -> int:
 
 
 def _work(pipe: int, preload: Preload) -> None:
-    with os.fdopen(pipe, "rb") as orders:
-        order = orders.read()
-    if not order:
+    """In a spare fork: become the worker that torchrun describes, or exit if it needs none."""
+    with os.fdopen(pipe, "rb") as file:
+        request = file.read()
+    if not request:
         os._exit(0)
-    words, env, outputs = json.loads(order)
+    words, env, outputs = json.loads(request)
     for descriptor, path in enumerate(outputs, start=1):
         if path:
-            file = os.open(path, os.O_WRONLY)
-            os.dup2(file, descriptor)
-            os.close(file)
+            output = os.open(path, os.O_WRONLY)
+            os.dup2(output, descriptor)
+            os.close(output)
     command = python_command.parse(words)
     if command is None or not preload.fits(env) or not _is_unbuffered():
         os.execvpe(words[0], words, env)
@@ -114,11 +115,12 @@ def _work(pipe: int, preload: Preload) -> None:
 
 
 def _is_unbuffered() -> bool:
-    """torchrun starts its workers with -u."""
+    """Whether output is unbuffered, as it is in a worker that torchrun starts with -u."""
     return bool(getattr(sys.stdout, "write_through", False))
 
 
 def _hand_out(handler: Any, spares: list[tuple[int, int]], command: PythonCommand) -> None:
+    """Make torchrun use the spare forks, where it would start a new Python."""
     cold = handler._popen
 
     def popen(self: Any, args: tuple[str, ...], env: dict[str, str]) -> Any:
@@ -127,8 +129,8 @@ def _hand_out(handler: Any, spares: list[tuple[int, int]], command: PythonComman
         pid, pipe = spares.pop()
         os.setpgid(pid, pid)  # torchrun signals a worker's whole group.
         outputs = [file and file.name for file in (self._stdout, self._stderr)]
-        with os.fdopen(pipe, "w") as orders:
-            json.dump([args, env, outputs], orders)
+        with os.fdopen(pipe, "w") as file:
+            json.dump([args, env, outputs], file)
         return _Forked(args, pid)
 
     handler._popen = popen

@@ -16,17 +16,18 @@ from .python_command import PythonCommand
 
 
 def first_path_entry(command: PythonCommand) -> str:
+    """The folder that Python would put first in `sys.path`."""
     return str(Path.cwd() if command.is_module else Path(command.target).resolve().parent)
 
 
 def flush() -> None:
-    """Or what is buffered would be written once by each fork."""
+    """Write out what is buffered, or each fork would write it again."""
     sys.stdout.flush()
     sys.stderr.flush()
 
 
 def tell_hook(role: str) -> None:
-    """Stacks and `spec.stop` go to ranks alone, and the hook says which those are."""
+    """Tell the hook what this process is, so that only ranks are asked for stacks or stopped."""
     if hook := sys.modules.get("gpujob_hook"):
         hook.begin(role)
 
@@ -93,7 +94,7 @@ def _hide_our_frames(error: BaseException) -> None:
 
 
 def _reseed() -> None:
-    """Forks must not all draw the same numbers. `random` sees to that itself."""
+    """Give this fork random seeds of its own. `random` does that by itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
