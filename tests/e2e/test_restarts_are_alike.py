@@ -47,7 +47,8 @@ class Run:
     def job(self, version, plan):
         has, project = self.features.__contains__, self.folder / "project"
         (project / "sent.txt").write_text(version)
-        options = {"name": "job", "replicas": 2, "plugins": ["pytorch"], "max_retry": 5}
+        options = {"name": "job", "replicas": 2, "plugins": ["pytorch"]}
+        options["max_retry"] = plan.count("crash") + plan.count("stall")
         options |= {"code": project} if has("code") else {"workdir": str(project)}
         options |= {"setup": SETUP} if has("setup") else {}
         options |= {"secret_env": {"TOKEN": f"token-{version}"}} if has("secrets") else {}
@@ -134,7 +135,10 @@ def compare(cluster, tmp_path, features, launcher="python", waits_out_a_stall=Fa
     def play(mode):
         with User(cluster, tmp_path) as user:
             folder = cluster.workdir / tmp_path.name / mode
-            return Run(user, folder, features, mode, launcher).play(plan)
+            try:
+                return Run(user, folder, features, mode, launcher).play(plan)
+            finally:  # Shown if the test fails.
+                print(mode, user.job().get("status"), user.gpujob("logs", "job").stdout[-8000:])
 
     with ThreadPoolExecutor() as threads:
         (seen, ending), *others = threads.map(play, ["new pods", "cold", "warm"])
