@@ -298,6 +298,13 @@ def test_all_pods_are_replaced_and_status_says_why(change, fallback):
     assert (len(replaced(world, before)), world.status.in_place.fallback) == (3, fallback)
 
 
+def test_another_stall_timeout_needs_no_new_pods():
+    world = running()
+    before = world.uids()
+    world.edit(stallTimeout="5m").crash("worker-0")
+    assert (world.phase, replaced(world, before)) == ("Running", [])
+
+
 def with_container(*others, **fields):
     main = {"name": "main", "image": "i", "command": ["python"]}
     return {"tasks": [task("a", 2, pod={"containers": [main, *others], **fields})]}

@@ -50,7 +50,9 @@ def shapes(job: Job) -> dict[str, str]:
 
 def _shape(job: Job, task: str) -> str:
     shared = [job.spec.priority_class_name, hub(job), protocol.VERSION]
-    return fingerprint([shared, job.tasks[task].template, launch_of(job, task).variables()])
+    # A running supervisor learns of another stall timeout from the request for its stacks.
+    launch = launch_of(job, task)._replace(stall_seconds=0)
+    return fingerprint([shared, job.tasks[task].template, launch.variables()])
 
 
 def objects(job: Job) -> Iterator[SideObject]:
