@@ -84,6 +84,9 @@ def test_an_ended_container_says_which_attempt_it_last_ran():
     read = as_supervised(relabelled, '{"attempt": 2, "step": "Run"}', words)
     assert (read.last_attempt, read.failure.message) == (1, "KeyError: this one\n")
     assert (read.failure.time, read.gave_up) == (START, True)
+    killed = replace(pod, failure=replace(failure, exit_codes=(137,)))
+    read = as_supervised(killed, '{"attempt": 1, "step": "Run"}', words)
+    assert (read.failure.exit_codes, read.gave_up) == ((1,), False)
     assert as_supervised(relabelled, "spoilt", words) == relabelled
 
 

@@ -226,7 +226,9 @@ def test_a_pod_that_is_only_late_to_reach_the_hub_stays():
 
 
 def test_a_long_setup_is_not_taken_for_a_blocked_port():
-    assert running(setup="pip install x").hear(joined=1).wait(600).status.in_place is None
+    world = running(setup="pip install x").hear(joined=0).wait(600)
+    assert world.hear(joined=1, first_answer=world.now).wait(600).status.in_place is None
+    assert world.wait(41).status.in_place.fallback == "Unreachable"
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ class HubConnection:
         """How many pods have reached the hub. 0 if its node answers and the hub never has."""
         self.obstacle: Fallback | None = None
         """Why trying again is unlikely to help."""
+        self.first_answer: datetime | None = None
         self._client = client
         self._clock = clock
         self._reports = reports
@@ -245,6 +246,7 @@ class HubConnection:
         if self._reports.add(report):
             self._wake()
         if report.joined is not None:
+            self.first_answer = self.first_answer or self._clock()
             self._update(report.joined, None)
         if report.answer:
             self._answered, self._no_waiting_until = report.answer, 0
@@ -256,7 +258,7 @@ class HubConnection:
 
         def gist() -> object:
             is_full = (self.joined or 0) >= self.hub.pod_count
-            return self.joined is None, is_full, self.obstacle
+            return self.joined is None, self.joined == 0, is_full, self.obstacle
 
         before = gist()
         self.joined, self.obstacle = joined, obstacle

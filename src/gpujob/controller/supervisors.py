@@ -65,6 +65,7 @@ class Listener:
             begun=self._reports.begun,
             is_current=is_current,
             listening_since=hub.listening_since if hub else None,
+            first_answer=hub.first_answer if hub else None,
             joined=hub.joined if hub else None,
             obstacle=hub.obstacle if hub else None,
         )

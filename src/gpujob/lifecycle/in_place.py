@@ -153,8 +153,16 @@ def _check_connections(draft: StatusDraft) -> None:
     elif supervisors.joined >= draft.job.replicas:
         if fallback in _CUT_OFF:
             _update(draft, fallback="", message="")
-    elif _have_all_run_for(draft, draft.timings.connection):
+    elif _should_all_have_joined(draft):
         _fall_back(draft, Fallback.UNREACHABLE)
+
+
+def _should_all_have_joined(draft: StatusDraft) -> bool:
+    """Whether every pod has had time to reach the hub, with twice the hub's time for `setup`."""
+    answered, start = draft.observed.supervisors.first_answer, _all_run_since(draft)
+    if not (draft.job.spec.setup and answered and start):
+        return _have_all_run_for(draft, draft.timings.connection)
+    return draft.has_come(start + 2 * max(answered - start, timedelta()) + draft.timings.connection)
 
 
 def _awaits_connections(draft: StatusDraft) -> bool:
@@ -165,7 +173,7 @@ def _awaits_connections(draft: StatusDraft) -> bool:
 
 
 def _has_listened_for(draft: StatusDraft, patience: timedelta) -> bool:
-    """Counts from the start of the attempt."""
+    """Whether the controller has listened to the hub for that long in this attempt."""
     since = draft.observed.supervisors.listening_since or draft.now
     return draft.has_come(max(since, draft.status.attempts[-1].end_time) + patience)
 
@@ -289,7 +297,7 @@ def _all_run_since(draft: StatusDraft) -> datetime | None:
 
 
 def _have_all_run_for(draft: StatusDraft, patience: timedelta) -> bool:
-    """A new pod's supervisor starts only after `setup`, which gets far more time than that."""
+    """Whether all pods have run that long, or far longer if a new one may still be in `setup`."""
     if not (start := _all_run_since(draft)):
         return False
     if draft.job.spec.setup and not all(p.order and p.order.since for p in _open_pods(draft)):

@@ -46,6 +46,8 @@ class Supervisors:
     """Whether the hub has said so since the pods were read."""
     listening_since: datetime | None = None
     """Since when the controller has tried to hear the hub, with no pause. None with no hub."""
+    first_answer: datetime | None = None
+    """When this controller first heard from the hub, whose `setup` was over by then."""
     joined: int | None = None
     """How many pods have reached the hub. 0 if the controller reaches only the hub's node."""
     obstacle: Fallback | None = None

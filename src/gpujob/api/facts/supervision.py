@@ -91,11 +91,14 @@ def as_supervised(pod: Pod, annotation: str, last_words: str) -> Pod:
         pod = replace(pod, started=order.since, running_since=order.since)
     if not (mark := last_attempt(last_words).mark):
         return pod
+    code = mark.get("exitCode")
+    gave_up = bool(pod.failure and pod.failure.exit_codes == (code,))
     if failure := pod.failure:
         # The container may have outlasted its command, waiting for an order.
         stamp = mark.get("time")
         is_sound = type(stamp) is int and failure.time and 0 < stamp < failure.time.timestamp()
         time = datetime.fromtimestamp(mark["time"], UTC) if is_sound else failure.time
         failure = replace(failure, message=last_attempt(failure.message).text, time=time)
-    gave_up = bool(failure and failure.exit_codes == (mark.get("exitCode"),))
+        if type(code) is int and 0 < code < 256:  # It may even have been killed while it waited.
+            failure = replace(failure, exit_codes=(code,))
     return replace(pod, failure=failure, last_attempt=mark["attempt"], gave_up=gave_up)
