@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +75,8 @@ def test_numbers_and_paths_become_words():
         ({"env": {"DEBUG": True}}, "env['DEBUG'] must be text, not True"),
         ({"gpus": True}, "gpus must be a whole number, not True"),
         ({"gpus": 0.5}, "gpus must be a whole number, not 0.5"),
+        ({"queue": date(2026, 1, 2)}, "queue must be text"),
+        ({"restart_in_place": 2}, "restart_in_place must be True or False, not 2"),
         ({"name": 5}, "name must be text, not 5"),
         ({"policies": [{"event": print}]}, "policies must be plain data"),
     ],

@@ -11,7 +11,7 @@ import os
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
 from types import NoneType, UnionType
@@ -133,19 +133,19 @@ def _item(value: Any, hint: Any, where: str, key: object) -> Any:
 
 def _single(value: Any, kinds: dict[Any, tuple[Any, ...]], is_item: bool) -> Any:
     """Converts a value that is not taken for a list or a dict."""
-    if isinstance(value, bytes | bytearray | memoryview):  # msgspec would take them for base64.
-        return msgspec.convert(bytes(value), bytes if bytes in kinds else NoneType)
     if Any in kinds:
         with suppress(TypeError):
             msgspec.to_builtins(value)
             return value  # The very object, which may carry a job's code.
         return as_plain(value)
+    if isinstance(value, bytes | bytearray | memoryview | date):  # msgspec would make text of them.
+        return msgspec.convert(value, bytes if bytes in kinds else NoneType)
     plain = as_plain(value)
     if is_item and str in kinds and type(plain) in (int, float):
         return str(value)  # A number is a word in a command, but never a job's name.
     for kind in (kind for kind in _SCALARS if kind in kinds):
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(plain, kind)
+            return msgspec.convert(plain, kind, strict=type(plain) is not int)  # 1 is True.
     raise TypeError(value)
 
 
