@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TextIO
 
 import click
@@ -33,8 +34,9 @@ def warn(text: object) -> None:
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    """Prints what the SDK warns of, at once and whatever filters the user's environment sets."""
+    """Print each of the SDK's warnings once, whatever filters the user's environment sets."""
+    warn_once = cache(warn)
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: warn(message)
+        warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
         yield
