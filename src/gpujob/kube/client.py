@@ -189,10 +189,12 @@ class Client:
         field_manager: str | None = None,
         dry_run: bool = False,
         into: type[T] = _DICT,
+        strict: bool = False,
     ) -> T:
+        """With `strict`, the server refuses an unknown field instead of dropping it."""
         data = msgspec.json.encode(body)
         namespace = namespace or wire.identify(data).namespace or self.namespace
-        query = {"fieldManager": field_manager, "dryRun": "All" if dry_run else None}
+        query = _write_query(field_manager, dry_run, strict)
         request = Request("POST", collection_path(resource, namespace), query, data)
         return await self._call(request, into)
 
@@ -223,9 +225,10 @@ class Client:
         field_manager: str | None = None,
         into: type[T] = _DICT,
         dry_run: bool = False,
+        strict: bool = False,
     ) -> T:
         path = self._path(resource, namespace, name, subresource)
-        query = {"fieldManager": field_manager, "dryRun": "All" if dry_run else None}
+        query = _write_query(field_manager, dry_run, strict)
         request = Request("PATCH", path, query, msgspec.json.encode(body), _PATCH_TYPES[strategy])
         return await self._call(request, into)
 
@@ -343,3 +346,11 @@ class Client:
 
 def _flag(value: bool) -> str | None:
     return "true" if value else None
+
+
+def _write_query(field_manager: str | None, dry_run: bool, strict: bool) -> dict[str, str | None]:
+    return {
+        "fieldManager": field_manager,
+        "dryRun": "All" if dry_run else None,
+        "fieldValidation": "Strict" if strict else None,
+    }

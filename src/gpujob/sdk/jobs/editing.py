@@ -1,8 +1,9 @@
 """Changes a stored job without losing anyone else's change."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -10,9 +11,10 @@ import msgspec
 
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client, Conflict, NotFound, Unreachable
+from gpujob.kube import ApiError, Client, Conflict, NotFound, Unreachable
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.define.code.staging import Staged
+from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.actions import RequestPending
 from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, read_document
 from gpujob.sdk.jobs.upload_secrets import upload_names
@@ -82,16 +84,33 @@ class Editor:
 
     async def _patch(self, target: Target, patch: Object) -> Object:
         try:
-            return await self.client.patch(
-                GPUJOBS,
-                target.name,
-                patch,
-                namespace=target.namespace,
-                field_manager=FIELD_MANAGER,
-                dry_run=not self.uploader,
-            )
+            with naming_unknown_fields():
+                return await self.client.patch(
+                    GPUJOBS,
+                    target.name,
+                    patch,
+                    namespace=target.namespace,
+                    field_manager=FIELD_MANAGER,
+                    dry_run=not self.uploader,
+                    strict=True,
+                )
         except NotFound:
             raise target.missing() from None
+
+
+@contextmanager
+def naming_unknown_fields() -> Iterator[None]:
+    """Turn the server's refusal of a strict write into a `JobError` that names the fields."""
+    try:
+        yield
+    except ApiError as error:
+        _, is_strict, reasons = error.message.rpartition("strict decoding error: ")
+        if is_strict and (fields := re.findall(r'unknown field "([^"]+)"', reasons)):
+            raise JobError(
+                f"the cluster does not know {', '.join(fields)}, and would drop it; "
+                "if its CRD is older than this program, run `gpujob install`"
+            ) from None
+        raise
 
 
 def _as_valid_job(document: Object) -> GpuJob | None:

@@ -3,8 +3,9 @@
 from gpujob.api.facts import sweeps
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
+from gpujob.gang.admission.kueue.names import QUEUE_LABEL
 from gpujob.kube import Invalid
-from gpujob.sdk.errors import ActionRefused, JobError
+from gpujob.sdk.errors import ActionRefused
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.editing import Editor
 from gpujob.sdk.jobs.reading import Target, as_job
@@ -13,27 +14,25 @@ from gpujob.sdk.jobs.reading import Target, as_job
 async def replace(editor: Editor, target: Target, document: Object) -> tuple[GpuJob, GpuJob]:
     """The job as it was, and as it is with the document's spec. Raises `JobNotFound`.
 
-    The document's labels and annotations add to the old ones, but the old run's place in a sweep
-    goes: the new result did not come from those parameters.
+    It gets the document's labels, but stays in Kueue's queue. Annotations add to the old ones, but
+    those of a sweep go: the new result did not come from those parameters.
     """
-    seen = []
+    seen, given = [], document["metadata"]
+    of_a_sweep = dict.fromkeys(sweeps.METADATA["annotations"])
+    metadata = {"annotations": of_a_sweep | (given.get("annotations") or {})}
 
     def edit(job: GpuJob, spec: Object) -> None:
         _require_over(job)
         seen.append(job)
         spec.clear()
         spec.update(document["spec"], run=job.spec.run + 1)
+        removed = dict.fromkeys(job.metadata.labels.keys() - {QUEUE_LABEL})
+        metadata["labels"] = removed | (given.get("labels") or {})
 
-    metadata = {
-        kind: dict.fromkeys(keys) | (document["metadata"].get(kind) or {})
-        for kind, keys in sweeps.METADATA.items()
-    }
     try:
         new = await editor.apply(target, edit, metadata)
     except Invalid as error:
         raise ActionRefused(f"cannot replace {target.name}; use another name. {error}") from error
-    if "run" not in new["spec"]:
-        raise JobError("the cluster's CRD is too old to replace a job; run `gpujob install`")
     return seen[-1], as_job(new)
 
 

@@ -13,7 +13,7 @@ from gpujob.sdk.define.build import as_document
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError, JobExists, JobNotFound
 from gpujob.sdk.jobs import reading, related, replacing
-from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor
+from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor, naming_unknown_fields
 from gpujob.sdk.jobs.hidden_variables import warn_of_hidden_variables
 from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.reading import GPUJOBS, Target
@@ -115,10 +115,6 @@ class Submitter:
         try:
             await to_the_end(create())
             [job] = created
-            if any(document["spec"].get(n) and not getattr(job.spec, n) for n in ("code", "setup")):
-                raise JobError(
-                    "the cluster's CRD is too old for code and setup; run `gpujob install`"
-                )
             await uploader.add(job)
         except BaseException:
             uploader.forget(created)
@@ -141,9 +137,15 @@ class Submitter:
     async def _create(self, document: Object, *, dry_run: bool) -> GpuJob:
         metadata, namespace = document["metadata"], self._target(document).namespace
         try:
-            created = await self.client.create(
-                GPUJOBS, document, namespace=namespace, field_manager=FIELD_MANAGER, dry_run=dry_run
-            )
+            with naming_unknown_fields():
+                created = await self.client.create(
+                    GPUJOBS,
+                    document,
+                    namespace=namespace,
+                    field_manager=FIELD_MANAGER,
+                    dry_run=dry_run,
+                    strict=True,
+                )
         except AlreadyExists:
             name = metadata.get("name") or metadata["generateName"]
             taken = JobExists(f"the job {name} already exists in the namespace {namespace}")
