@@ -8,11 +8,11 @@ from tests.support.specs import on
 
 pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
 
-# The third attempt changes a file of the image, of which the pod has no copy.
+# The third attempt changes an installed package, of which the pod has no copy.
 SCRIPT = """
-import os, pathlib, sys
+import os, pathlib, pip, sys
 attempt = int(os.environ["GPUJOB_ATTEMPT"])
-of_the_image = pathlib.Path(os.__file__).with_name("this.py")
+of_the_image = pathlib.Path(pip.__file__)
 assert "spoilt" not in of_the_image.read_text()
 for folder in ("/outputs", "/root/.cache/torch_extensions", "/dev/shm/segment", "/empty/made"):
     os.makedirs(folder)
