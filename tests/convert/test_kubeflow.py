@@ -160,3 +160,10 @@ def test_v1_workers_serve_ssh_in_place_of_sleeping():
 )
 def test_a_mistake_is_reported_at_its_own_field(name, field, value):
     assert refused(name, {field: value}) == [field]
+
+
+def test_a_tfjob_that_would_have_ended_with_worker_0_is_told_that_it_will_not():
+    worker = next(iter(Converted("tfjob").original["spec"]["tfReplicaSpecs"].values()))
+    changes = {"spec.tfReplicaSpecs": {"Worker": worker | {"replicas": 2}}}
+    assert Converted("tfjob", changes).warned == ["spec.tfReplicaSpecs.Worker.replicas"]
+    assert Converted("tfjob", changes | {"spec.successPolicy": "AllWorkers"}).warned == []

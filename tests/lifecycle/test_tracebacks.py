@@ -257,6 +257,11 @@ def test_the_log_is_read_only_if_the_termination_message_may_have_lost_the_cause
     assert hides(recorded("cli-torchrun-tee"))
 
 
+def test_an_excerpt_has_the_output_that_led_up_to_the_exception():
+    log = "".join(f"{number}\n" for number in range(500)) + f"{NAN}\n"
+    assert read_crash_report(log, 1).excerpt.splitlines() == [*map(str, range(421, 500)), NAN]
+
+
 def test_no_log_makes_the_reader_fail(run):
     chance = random.Random(0)
     logs = [path.read_text() for path in sorted(Path(__file__).with_name("crash_logs").iterdir())]

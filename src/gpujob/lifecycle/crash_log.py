@@ -22,7 +22,7 @@ _RANK_TAG = re.compile(r"\[rank(\d{1,9})\]:")
 _TIME = re.compile(r"\d+(?:[-:./T]\d+)+Z?")
 _LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL|[IWEF]\d{4})\b")
 _GROUP_MARGIN = re.compile(r"^ {2,}[|+](?: |$)")
-_CPP_FRAME = re.compile(r"(?:^|[ :])(?:frame #\d+: |Exception raised from )")
+CPP_FRAME = re.compile(r"(?:^|[ :])(?:frame #\d+: |Exception raised from )", re.MULTILINE)
 
 _HEADER = re.compile(r"Traceback \(most recent call last\)(?::$| ?[─-]+[╮+]$)")
 _FRAME = re.compile(r'[ >] +File "(.*)", line \d+(?:, in (.*))?$')
@@ -135,7 +135,7 @@ class Crash:
 def split_lines(log: str) -> list[Line]:
     """Printable lines with their tags taken off, and without the frames of C++ stacks."""
     texts = [_shortened(text) for text in printable(log).split("\n")]
-    texts = [text for text in texts if not _CPP_FRAME.search(text)]
+    texts = [text for text in texts if not CPP_FRAME.search(text)]
     tag = _tag_pattern(texts)
     return [_untagged(text, tag) for text in texts]
 

@@ -16,10 +16,19 @@ from signal import Signals
 
 from gpujob.api.pods.record import PodReason
 from gpujob.api.reasons.diagnoses import diagnose
-from gpujob.lifecycle.crash_log import Crash, Kind, Line, Raised, find_crashes, split_lines
+from gpujob.lifecycle.crash_log import (
+    CPP_FRAME,
+    Crash,
+    Kind,
+    Line,
+    Raised,
+    find_crashes,
+    split_lines,
+)
 
 _MAX_EXCERPT_BYTES = 2048
-_MAX_EXCERPT_LINE = 400
+_MAX_EXCERPT_LINES = 80
+_MAX_LINE_LENGTH = 400
 _MAX_EXCEPTION = 300
 _LAST_LINES = 5
 # A kubelet keeps the last 80 lines or 2,048 bytes of a log, and counts some bytes of its own.
@@ -132,7 +141,9 @@ def hides_its_cause(failure: PodReason) -> bool:
     text = failure.message
     is_full = len(text.encode()) >= _FULL_MESSAGE_BYTES or text.count("\n") >= _FULL_MESSAGE_LINES
     report = read_crash_report(text, *failure.exit_codes[:1]) if text else CrashReport()
-    return report.is_second_hand or (is_full and not _Log(text, None).ends_with_its_cause())
+    if report.is_second_hand or CPP_FRAME.search(text):
+        return True
+    return is_full and not _Log(text, None).ends_with_its_cause()
 
 
 @lru_cache(maxsize=64)  # Each pass over a failing job asks again.
@@ -375,7 +386,9 @@ def _summary(raised: Raised) -> str:
 
 
 def _excerpt(lines: list[str]) -> str:
+    """The last lines, in no more room than a termination message has."""
+    lines = lines[-_MAX_EXCERPT_LINES - (lines[-1:] == [""]) :]
     # The borders of rich's boxes would take most of the room.
-    plain = (re.sub(r"─{4,}", "───", line).rstrip(" │")[:_MAX_EXCERPT_LINE] for line in lines)
+    plain = (re.sub(r"─{4,}", "───", line).rstrip(" │")[:_MAX_LINE_LENGTH] for line in lines)
     data = "\n".join(plain).encode(errors="replace")
     return data[-_MAX_EXCERPT_BYTES:].decode(errors="ignore")
