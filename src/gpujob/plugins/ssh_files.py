@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from gpujob.api.draft import PodDraft, literal
-from gpujob.api.job import main_container
 from gpujob.api.model import Object
 
 COPIER = "gpujob-ssh"
@@ -90,7 +89,7 @@ def copy_files(pod: PodDraft, source: Object, path: str, config: str) -> None:
 
     `config` is added to the copy's.
     """
-    main = main_container({"spec": pod.spec})
+    main = pod.main_container
     takers = [c for c in pod.all_containers if _is_same_user(pod.spec, c, main)]
     takers = [c for c in takers if not _mounts(c, path)]
     if not takers:
@@ -121,7 +120,7 @@ def link_into_home(pod: PodDraft) -> None:
 
     Call it last: plugins read the command as the user wrote it.
     """
-    main = main_container({"spec": pod.spec})
+    main = pod.main_container
     misplaced = {"name": _COPY, "mountPath": ROOTS_FOLDER, "subPath": ".ssh"}
     for container in pod.all_containers:
         if (
