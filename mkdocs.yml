@@ -36,6 +36,7 @@ nav:
       - api.md
       - reliability.md
       - performance.md
+      - changelog.md
   - Contributing:
       - developers.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""MkDocs hooks that put the repository's two top pages into the site.
+"""MkDocs hooks that put the repository's top pages into the site.
 
 Links are written to work in the repository, and are rewritten here to where the site has the pages.
 """
@@ -8,7 +8,11 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
-TOP_PAGES = {"README.md": "index.md", "DEVELOPERS.md": "developers.md"}
+TOP_PAGES = {
+    "README.md": "index.md",
+    "DEVELOPERS.md": "developers.md",
+    "CHANGELOG.md": "changelog.md",
+}
 
 
 def on_files(files, config):
