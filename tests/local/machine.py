@@ -81,6 +81,13 @@ class Machine:
                 os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not any(map(is_running, processes)))
 
+    def remove_while_running(self, folder):
+        """The daemon is paused, or it would soon stop by itself, when etcd misses its files."""
+        processes = self.processes()
+        os.kill(processes[0], signal.SIGSTOP)
+        shutil.rmtree(folder, ignore_errors=True)
+        return processes
+
     def reboot(self):
         self.kill_everything()
         shutil.rmtree(self.tmp)

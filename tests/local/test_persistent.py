@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -98,8 +97,7 @@ def test_down_stops_a_cluster_whose_files_were_removed(machine, removed):
     machine.up()
     machine.gpujob("run", "-d", "--", "sh", "-c", "touch ran; sleep 600")
     wait_until((machine.home / "ran").exists)
-    processes = machine.processes()
-    shutil.rmtree(machine.state / removed, ignore_errors=True)
+    processes = machine.remove_while_running(machine.state / removed)
     if removed:
         assert "its processes still run" in machine.gpujob("local", "status", code=1)
     assert "is down" in machine.gpujob("local", "down")

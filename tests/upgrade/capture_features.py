@@ -27,7 +27,7 @@ def capture(released, notes):
         for job, phase in {"suspended": "Aborted", "finishes": "Succeeded"}.items():
             scene.status(job, phase=phase)
         scene.status("hub-crashes", phase="Failed")
-        kubectl("cordon", "local-0", "local-1")  # So that the next restart stays half done.
+        kubectl("cordon", "local-0")  # So that the next restart stays half done.
         kubectl("delete", "pod", "evicted-worker-1")
         scene.status("evicted", attempt=2)
         kubectl("wait", "pod/evicted-worker-1", "--for=create")

@@ -65,7 +65,8 @@ class Scene:
 def released_scene(released, folder):
     """Every job of two pods has crashed once, and no controller runs."""
     with (
-        LocalCluster(nodes=2, gpus_per_node=0, workdir=folder) as local,
+        # With one node, repeated crashes make no node a suspect.
+        LocalCluster(gpus_per_node=0, workdir=folder) as local,
         gpujob.Client(kubeconfig=local.kubeconfig) as client,
     ):
         # The cluster's own controller runs in its daemon. The other parts go on without that.

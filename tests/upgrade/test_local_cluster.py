@@ -1,6 +1,5 @@
 """A released local cluster moves to the state folder, with its jobs, logs and claims."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -122,7 +121,6 @@ def test_down_lets_pods_save_and_keeps_the_claims(machine, release, commit):
 
 def test_down_stops_a_cluster_whose_folder_was_removed(machine, release):
     machine.up(env=release(SECOND))
-    processes = machine.processes()
-    shutil.rmtree(Path(machine.env["KUBECONFIG"]).parent, ignore_errors=True)
+    processes = machine.remove_while_running(Path(machine.env["KUBECONFIG"]).parent)
     assert "is down" in machine.gpujob("local", "down")
     assert not any(map(is_running, processes))

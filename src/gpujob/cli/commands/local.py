@@ -44,11 +44,11 @@ def down(purge: bool) -> None:
 
     Running pods get their grace period to save. The files of claims stay, for the next `up`.
     """
-    from gpujob.local import claims_folder, down
+    from gpujob.local import claims_folder, down, status
 
-    claims = claims_folder()
+    claims, was_recorded = claims_folder(), status() is not None
     was_up = down(purge=purge, notify=say)
-    say("The local cluster is down." if was_up else "No local cluster is up.")
+    say("The local cluster is down." if was_up or was_recorded else "No local cluster is up.")
     if purge:
         say("The claims' files are deleted.")
     elif any(claims.glob("*/[!.]*")):
