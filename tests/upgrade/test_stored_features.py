@@ -24,7 +24,13 @@ def test_no_field_is_lost(name):
 
 
 async def versions(stage, kind):
-    return {name: i["metadata"]["resourceVersion"] for name, i in (await stage.all(kind)).items()}
+    """A Secret or ConfigMap may be applied again, so only its UID and its data count."""
+    return {
+        name: item["metadata"]["resourceVersion"]
+        if kind is PODS
+        else (item["metadata"]["uid"], json.dumps(item.get("data"), sort_keys=True))
+        for name, item in (await stage.all(kind)).items()
+    }
 
 
 async def test_the_jobs_carry_on_with_their_pods_secrets_and_logs(
@@ -37,7 +43,7 @@ async def test_the_jobs_carry_on_with_their_pods_secrets_and_logs(
         objects = {kind: await versions(stage, kind) for kind in (PODS, SECRETS, CONFIG_MAPS)}
 
         await stage.start_controller()
-        await stage.quiet(0.5)
+        await stage.quiet()
         for name, job in (await stage.all(GPUJOBS)).items():
             now, then = job["status"], before[name]["status"]
             assert [now.get(key) for key in PROGRESS] == [then.get(key) for key in PROGRESS], name
