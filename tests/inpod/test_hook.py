@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpujob.inpod import hook
 from gpujob.inpod.supervisor import ranks
+from tests.inpod.pods import until
 
 HOOK = str(Path(hook.__file__).parent)
 WAIT = "print('up', flush=True); time.sleep(60)"
@@ -69,3 +70,24 @@ time.sleep(60)
     with running(code) as shell:
         ranks.stacks(ranks.find(shell))
     assert (tmp_path / "own").read_text() == "kept\n"
+
+
+def test_a_request_that_comes_after_python_has_shut_down_does_no_harm():
+    """PyTorch's destructors then run for a while. Here C's exit handlers send the signals."""
+    code = """
+import ctypes, signal
+libc = ctypes.CDLL(None)
+for number in signal.SIGURG, signal.SIGWINCH:
+    libc.__cxa_atexit(getattr(libc, "raise"), ctypes.c_void_p(number), None)
+"""
+    ran = subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": HOOK})
+    assert ran.returncode == 0
+
+
+def test_a_programs_own_handler_for_resizing_runs_beside_the_hooks():
+    code = f"import signal; signal.signal(signal.SIGWINCH, lambda *_: os.chdir('/proc'))\n{WAIT}"
+    with running(code) as shell:
+        (rank,) = ranks.find(shell)
+        rank.ask(ranks.Field.CHECK, "7")
+        until(lambda: rank.read(ranks.Field.CHECKED).startswith("7 "))
+        until(lambda: Path(f"/proc/{rank.pid}/cwd").readlink() == Path("/proc"))

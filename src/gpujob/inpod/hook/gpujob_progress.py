@@ -33,7 +33,7 @@ _SEES_ITS_LOCALS = {"locals", "vars", "exec", "eval"}
 _Variable = tuple[int, CodeType, str]  # With its thread.
 
 
-class Progress:
+class Activity:
     def __init__(self) -> None:
         self._advances = 0
         self._is_looking = False

@@ -5,7 +5,9 @@ The process holds two deleted files open, which others reach through /proc:
 - The name of the *stack file* says what the process is. SIGURG writes the main thread's stack to
   it, even from inside C. A process with no handler ignores that signal.
 - The *mailbox* holds the count of optimizer steps, the supervisor's requests and their answers.
-  SIGURG also makes the process read it. `supervisor/ranks.py` is the other end.
+  SIGWINCH, which is as harmless, makes the process read it.
+
+`supervisor/ranks.py` is the other end of both.
 """
 # Every interpreter in the image runs this, however old, so it imports next to nothing.
 # ruff: noqa: PTH100, PTH108, PTH118, PTH120, PTH123
@@ -57,14 +59,15 @@ class _Hook:
         self._role = self._rank = self._place = ""
         self._set_handler = _signal.signal
         self._follows_groups = self._counts_steps = False
+        self._programs_handler: Any = _signal.SIG_DFL  # For SIGWINCH.
         self._steps = 0
         self._stop: Any = None
-        self._progress: Any = None
+        self._activity: Any = None
 
     def install(self) -> None:
         self._watch_libraries = _load("gpujob_one_training")["watch"]
         try:  # noqa: SIM105
-            self._set_handler(_signal.SIGURG, self._read_mailbox)
+            self._set_handler(_signal.SIGWINCH, self._on_winch)
         except ValueError:  # Only the main interpreter may.
             pass
         self.begin()
@@ -119,8 +122,13 @@ class _Hook:
         if self._stop:
             self._stop.after_step(self._steps)
 
-    def _read_mailbox(self, _number: int, frame: object) -> None:
-        """SIGURG's handler in Python. It runs in the main thread, between any two instructions."""
+    def _on_winch(self, number: int, frame: object) -> None:
+        """Runs in the main thread, between any two instructions."""
+        self._read_mailbox(frame)
+        if callable(self._programs_handler):
+            self._programs_handler(number, frame)
+
+    def _read_mailbox(self, frame: object) -> None:
         try:
             stop, check = self._read(_STOP), self._read(_CHECK)
             if stop:
@@ -131,27 +139,31 @@ class _Hook:
                 for kind in kinds:
                     self._stop.offer(kind, self._steps)
             elif check and check != self._read(_CHECKED).partition(" ")[0]:
-                self._progress = self._progress or _load("gpujob_progress")["Progress"]()
-                self._write(_CHECKED, check + " " + str(self._progress.count(frame, self._steps)))
+                self._activity = self._activity or _load("gpujob_progress")["Activity"]()
+                self._write(_CHECKED, check + " " + str(self._activity.count(frame, self._steps)))
         except Exception:  # The program must not fail for us. The supervisor can do without.
             pass
 
     def _forked(self) -> None:
         if self._stop:
             self._stop.restore_handler()
-        self._steps, self._stop, self._progress = 0, None, None
+        self._steps, self._stop, self._activity = 0, None, None
         self._role, self._rank = "idle" if self._role == "idle" else "started", ""
         self._open_stack_file()
         self._open_mailbox()
 
     def _signal(self, number: int, handler: object) -> object:
-        """Sets a handler, and keeps ours when a library resets them all, as Lightning does."""
-        if number != _signal.SIGURG or handler not in (_signal.SIG_DFL, self._read_mailbox):
-            return self._set_handler(number, handler)
-        faulthandler.unregister(number)
-        earlier = self._set_handler(number, self._read_mailbox)
-        if self._stack_file and self._stack_file.is_open():
-            _dump_stacks_to(self._stack_file)
+        """Sets a handler, but keeps ours. Lightning, for one, puts back all that Python knew of."""
+        if number == _signal.SIGWINCH:
+            self._set_handler(number, self._on_winch)
+            earlier = self._programs_handler
+            self._programs_handler = earlier if handler == self._on_winch else handler
+            return earlier
+        earlier = self._set_handler(number, handler)
+        file = self._stack_file
+        if number == _signal.SIGURG and handler == _signal.SIG_DFL and file and file.is_open():
+            faulthandler.unregister(number)
+            _dump_stacks_to(file)
         return earlier
 
     def _open_stack_file(self) -> None:
@@ -191,7 +203,7 @@ class _Hook:
 
 def _dump_stacks_to(file: _DeletedFile) -> None:
     # Reading the frames of another thread, which runs on, could crash.
-    faulthandler.register(_signal.SIGURG, file.descriptor, all_threads=False, chain=True)
+    faulthandler.register(_signal.SIGURG, file.descriptor, all_threads=False)
 
 
 def _is_compiling() -> bool:

@@ -89,12 +89,14 @@ class Process:
 
     def ask(self, field: Field, text: str) -> None:
         """Write to its mailbox, and have it read that."""
-        with suppress(OSError), open(self.mailbox or os.devnull, "r+b") as file:  # noqa: PTH123
+        if not self.mailbox:
+            return
+        with suppress(OSError), self.mailbox.open("r+b") as file:
             os.pwrite(file.fileno(), text.encode().ljust(_FIELD_BYTES, b"\0"), field * _FIELD_BYTES)
-        self.wake()
+            os.kill(self.pid, signal.SIGWINCH)
 
-    def wake(self) -> None:
-        """Have it replace the stack in its stack file, and read its mailbox."""
+    def dump_stack(self) -> None:
+        """Have it replace the stack in its stack file."""
         if self.stack_file:
             with suppress(OSError):
                 os.truncate(self.stack_file, 0)
@@ -154,7 +156,7 @@ def is_alive(pid: int) -> bool:
 def stacks(found: list[Process]) -> list[dict[str, Any]]:
     """Each one's stack. One that does not answer, as when stuck in the kernel, has no frames."""
     for process in found:
-        process.wake()
+        process.dump_stack()
     deadline, texts = time.monotonic() + _PATIENCE_SECONDS, [""] * len(found)
     while found and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)

@@ -59,7 +59,9 @@ class StallWatch:
                 await asyncio.wait_for(self._is_asked.wait(), pause if self._timeout else None)
             is_asked = self._is_asked.is_set()
             self._is_asked.clear()
-            has_advanced = await loop.run_in_executor(None, self._signs.have_changed)
+            # A signal interrupts system calls, so none is sent until there is cause to wonder.
+            may_ask = is_asked or time.monotonic() - self._advanced >= self._timeout / 4
+            has_advanced = await loop.run_in_executor(None, self._signs.have_changed, may_ask)
             if has_advanced:
                 self._advanced = time.monotonic()
             # A policy may be sitting the stall out, and must hear when that is over.
@@ -90,7 +92,7 @@ class _Signs:
         self._advances: dict[int, str] = {}
         self._checks = 0
 
-    def have_changed(self) -> bool:
+    def have_changed(self, may_ask: bool) -> bool:
         """Look at the ranks or, where no process is surely one, at every process.
 
         Steps and files are read from outside. Only if they show nothing is a process interrupted
@@ -100,7 +102,7 @@ class _Signs:
         watched = [process for process in every if process.trains] or every
         steps, self._steps = self._steps, {each.pid: each.steps for each in watched if each.steps}
         has_stepped = not self._steps.items() <= steps.items()
-        return (self._have_files_moved(watched) or has_stepped) or self._say_so(watched)
+        return self._have_files_moved(watched) or has_stepped or (may_ask and self._say_so(watched))
 
     def _have_files_moved(self, processes: list[Process]) -> bool:
         """Whether one writes a log file of its own, or much was read or written, as in a save."""
