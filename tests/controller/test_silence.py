@@ -112,7 +112,8 @@ LOG = b"2030-01-01T00:00:00.1Z one\n2030-01-01T00:00:00.2Z two\n"
     ("code", "message", "policy", "reply", "tails"),
     [
         (134, "Aborted\n", None, LOG, ["one\ntwo\n"]),
-        (139, FRAME, None, LOG, ["one\ntwo\n"]),  # How an abort can end a container's process 1.
+        # An abort can end a container's process 1 so, and its C++ stacks fill the message.
+        (139, FRAME * 40, None, LOG, ["one\ntwo\n"]),
         (1, "subprocess.CalledProcessError: Command", None, LOG, ["one\ntwo\n"]),
         (134, FRAME, None, b"unable to retrieve container logs", [""]),
         (1, "ValueError: NaN\n", None, LOG, []),
