@@ -10,7 +10,7 @@ import click
 
 import gpujob
 from gpujob.cli import signals
-from gpujob.cli.parsing.command_list import SECTIONS
+from gpujob.cli.parsing.command_list import SECTIONS, meant
 from gpujob.cli.parsing.options import connection_options
 
 _ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
@@ -56,11 +56,9 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from gpujob.cli.parsing.suggestions import meant
-
-            if nearest := meant(args[0], _MODULES):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest}?")
+        is_unknown = args[0] not in _MODULES and not ctx.resilient_parsing
+        if is_unknown and (nearest := meant(args[0], _MODULES)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest}?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

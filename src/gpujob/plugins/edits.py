@@ -1,4 +1,4 @@
-"""Changes to a pod that several plugins make."""
+"""Changes to a pod that several plugins make, and the limits on their size."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,6 +6,9 @@ from gpujob.api.draft import PodDraft, literal
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import MAX_NAME_LENGTH
+
+_VARIABLE_BYTES = 128 * 1024  # Linux refuses to start a program with a longer NAME=value and NUL.
+_CONFIG_MAP_BYTES = 1024 * 1024
 
 
 def set_env(
@@ -70,3 +73,11 @@ def share_memory(pod: PodDraft) -> None:
 def volume_name(job: Job, suffix: str) -> str:
     """`<job>-<suffix>`, cut to a DNS label. It need only be unique within the pod."""
     return f"{job.name[: MAX_NAME_LENGTH - len(suffix) - 1]}-{suffix}".replace(".", "-")
+
+
+def fits_variable(name: str, value: str) -> bool:
+    return len(f"{name}={value}\0".encode()) <= _VARIABLE_BYTES
+
+
+def fits_config_map(data: Mapping[str, str]) -> bool:
+    return sum(len(f"{key}{value}".encode()) for key, value in data.items()) <= _CONFIG_MAP_BYTES

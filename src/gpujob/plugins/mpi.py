@@ -12,9 +12,8 @@ from gpujob.api.model import Object
 from gpujob.api.validation.document import suggestion
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.commands import command_of, launches
-from gpujob.plugins.edits import add_port, set_env, volume_name
+from gpujob.plugins.edits import add_port, fits_config_map, fits_variable, set_env, volume_name
 from gpujob.plugins.hosts import addresses, template_spec
-from gpujob.plugins.limits import fits_config_map, fits_variable
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.ssh import WAIT_FOR_WORKERS
 from gpujob.plugins.ssh_files import COPIER

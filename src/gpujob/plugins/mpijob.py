@@ -11,9 +11,8 @@ from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.plugins.built_in import BuiltIn
-from gpujob.plugins.edits import set_env, volume_name
+from gpujob.plugins.edits import fits_config_map, set_env, volume_name
 from gpujob.plugins.hosts import addresses, shared_address
-from gpujob.plugins.limits import fits_config_map
 from gpujob.plugins.options import Options, TaskName
 from gpujob.plugins.ssh import WAIT_FOR_WORKERS
 

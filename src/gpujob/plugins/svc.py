@@ -8,9 +8,8 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL
 from gpujob.plugins.built_in import BuiltIn
-from gpujob.plugins.edits import add_env, volume_name
+from gpujob.plugins.edits import add_env, fits_config_map, fits_variable, volume_name
 from gpujob.plugins.hosts import addresses, malformed_names, template_spec
-from gpujob.plugins.limits import fits_config_map, fits_variable
 from gpujob.plugins.options import Options, Port
 
 

@@ -7,9 +7,8 @@ import msgspec
 
 from gpujob.api.draft import PodDraft
 from gpujob.plugins.built_in import Framework
-from gpujob.plugins.edits import add_port, set_rank
+from gpujob.plugins.edits import add_port, fits_variable, set_rank
 from gpujob.plugins.hosts import addresses, shared_address
-from gpujob.plugins.limits import fits_variable
 from gpujob.plugins.options import Options, Port, TaskName
 from gpujob.plugins.svc import rendezvous_on
 

@@ -40,9 +40,8 @@ from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Selector, 
 from gpujob.sdk.live import Informers
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.logs.jobs import follow_all, read_all
-from gpujob.sdk.logs.lines import KEPT_LINES
+from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import list_pods_of
-from gpujob.sdk.logs.since import moment
 from gpujob.sdk.remote import commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.remote.stacks import Stacks, read_stacks

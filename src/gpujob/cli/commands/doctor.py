@@ -22,7 +22,7 @@ def doctor(output: str | None) -> None:
     It also names the flags that a job needs on this cluster.
     It exits with 1 if a check fails, and with 0 if there are only warnings.
     """
-    from gpujob.cli.screens.doctor import doctor_screen
+    from gpujob.cli.screens.why import doctor_screen
 
     checks = with_client(lambda client: client.doctor())
     if output:

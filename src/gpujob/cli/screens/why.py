@@ -1,4 +1,4 @@
-"""The answer of `why`."""
+"""The screens of `why` and `doctor`, which both give advice."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -7,11 +7,14 @@ from operator import attrgetter
 from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
-from gpujob.sdk.insight import Explanation, Finding, Step, Topic
+from gpujob.sdk.insight import Check, Explanation, Finding, Step, Topic
 
 _MARGIN = GAP + len("Scheduler") + GAP
 _CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
 _PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
+
+
+_MARKS = {"ok": ("✓ ", "green"), "warning": ("! ", "bold yellow"), "failed": ("✗ ", "bold red")}
 
 
 def why_screen(explanation: Explanation, width: Width, flags: str = "") -> Iterator[Text]:
@@ -61,3 +64,15 @@ def _finding(finding: Finding, width: Width, flags: str) -> Iterator[Text]:
 def _labelled(label: str, lines: Sequence[Text]) -> Iterator[Text]:
     if lines:
         yield from beside(plain(" " * GAP + label, "dim"), lines, _MARGIN)
+
+
+def doctor_screen(checks: Sequence[Check], width: Width, flags: str = "") -> Iterator[Text]:
+    margin = len("✓ ") + max(len(check.name) for check in checks) + GAP
+    room = less(width, margin)
+    for check in checks:
+        lines = wrap(check.summary, room)
+        if check.step:
+            lines += step_lines(check.step, room, flags)
+        yield from beside(
+            Text.assemble(_MARKS[check.health], plain(check.name, "bold")), lines, margin
+        )

@@ -30,9 +30,8 @@ from gpujob.sdk.insight.why.explanation import Explanation, explain
 from gpujob.sdk.jobs import reading
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Target
 from gpujob.sdk.live import Informers, Query, RawObject, SharedInformer
-from gpujob.sdk.logs.lines import KEPT_LINES
+from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import read_logging_pod
-from gpujob.sdk.logs.since import moment
 
 _HEARTBEAT_SECONDS = 5
 _ANSWER_SECONDS = 5

@@ -3,15 +3,19 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
+from gpujob.api.units import parse_length
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.text import printable
 
 KEPT_LINES = 100_000
 """About what a kubelet keeps of a log by default, which is 10 MiB."""
+
+
+_EARLIEST = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,3 +114,18 @@ class Selection:
 
     def has_text(self, text: str) -> bool:
         return not self.pattern or bool(self.pattern.search(text))
+
+
+def moment(since: str | timedelta | datetime) -> datetime:
+    """A time, or so long ago. A time with no zone is this machine's."""
+    now = datetime.now(UTC)
+    try:
+        if isinstance(since, str):
+            is_length = since == "0" or since.endswith(("s", "m", "h", "d"))
+            since = parse_length(since) if is_length else datetime.fromisoformat(since)
+        if isinstance(since, timedelta):
+            return now - min(since, now - _EARLIEST)
+        return since.astimezone(UTC)
+    except (ValueError, OverflowError, AttributeError):
+        forms = "a duration such as 10m, or a time such as 2030-01-31T08:00"
+        raise JobError(f"since must be {forms}, not {since!r}") from None

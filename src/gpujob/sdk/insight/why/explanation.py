@@ -3,25 +3,24 @@
 from datetime import datetime
 
 from gpujob.api.printable import printable
-from gpujob.api.reasons.cause import MAX_DISRUPTIONS
+from gpujob.api.reasons.cause import MAX_DISRUPTIONS, CauseReason
+from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.types.resource import GpuJob, phase_name
-from gpujob.api.types.status import Failure, Phase
+from gpujob.api.types.status import SUSPENDED, Failure, Phase
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
-from gpujob.sdk.insight.findings import Finding, Result, Topic
+from gpujob.sdk.insight.findings import Fact, Finding, Result, Step, Topic, facts
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why.collect import ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
-from gpujob.sdk.insight.why.dependencies import dependencies
+from gpujob.sdk.insight.why.dependencies import dependencies, predecessors
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.failures import first_cause
 from gpujob.sdk.insight.why.hangs import liveness
 from gpujob.sdk.insight.why.no_controller import no_controller
-from gpujob.sdk.insight.why.phase import describe_phase
 from gpujob.sdk.insight.why.placement import placement
-from gpujob.sdk.insight.why.predecessors import predecessors
 from gpujob.sdk.insight.why.queues import queues
 from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.volumes import claims
@@ -127,3 +126,29 @@ def _waits(evidence: Evidence) -> list[Finding]:
         placing = [finding for finding in placing if finding.topic in _LASTING]
     found = [*before, *placing, *containers(evidence), *dependencies(evidence)]
     return sorted(found, key=lambda finding: finding.topic in _ROUTINE)
+
+
+def describe_phase(evidence: Evidence) -> Finding:
+    """The controller's own sentence, with what can be done in that phase."""
+    status, name = evidence.status, evidence.job.name
+    words = status.message or status_message(status.cause, status.waiting)
+    summary = (words or f"It is {status.phase}").removesuffix(".") + "."
+    shown: tuple[Fact, ...] = ()
+    steps: tuple[Step, ...] = ()
+    if status.phase in (Phase.ABORTED, Phase.ABORTING):
+        how = "Resume it" if status.reason == SUSPENDED else "Once the cause is mended, resume it"
+        steps = (Step(f"{how}.", evidence.command(f"gpujob resume {name}")),)
+    elif status.reason == CauseReason.PREDECESSOR_FAILED and status.cause and status.cause.job:
+        other, first = status.cause.job, status.cause.first_job or status.cause.job
+        steps = (
+            Step("See how that one ended.", evidence.command(f"gpujob why {first}")),
+            Step(
+                f"Once {other} runs again, put this one back in line.",
+                evidence.command(f"gpujob rerun {name} --replace -d"),
+            ),
+        )
+    elif status.backoff and status.backoff.until and status.backoff.until > evidence.now:
+        shown = facts("Next try", f"in {evidence.until(status.backoff.until)}")
+    elif status.phase.is_active and not evidence.job.replicas:
+        steps = (Step("Give it pods.", evidence.command(f"gpujob scale {name} --replicas 1")),)
+    return Finding(Topic.PHASE, summary, shown, steps)
