@@ -22,13 +22,13 @@ _MOST_ASKED_FOR = 12  # Of those that wait, and again of those that run.
 _UNPLACED = "spec.nodeName=,status.phase=Pending"
 
 
-class Rivals(NamedTuple):
+class KnownJobs(NamedTuple):
     jobs: list[GpuJob]
     are_all: bool
     """Whether these are all the jobs that the user may list."""
 
 
-async def first_jobs(client: Client, home: str) -> Rivals:
+async def first_jobs(client: Client, home: str) -> KnownJobs:
     """The first page of the jobs that the user may list.
 
     The server cannot leave out finished jobs, and there may be thousands.
@@ -36,10 +36,10 @@ async def first_jobs(client: Client, home: str) -> Rivals:
     for namespace in None, home:
         with suppress(Forbidden, NotFound):
             return await _first_jobs_in(client, namespace)
-    return Rivals([], True)
+    return KnownJobs([], True)
 
 
-async def _first_jobs_in(client: Client, namespace: str | None) -> Rivals:
+async def _first_jobs_in(client: Client, namespace: str | None) -> KnownJobs:
     jobs, listed = [], 0
     pages = client.pages(GPUJOBS, namespace=namespace, page_size=_MOST_LISTED + 1, into=msgspec.Raw)
     async with aclosing(pages):
@@ -48,13 +48,13 @@ async def _first_jobs_in(client: Client, namespace: str | None) -> Rivals:
                 with suppress(msgspec.ValidationError):
                     jobs.append(decode_job(item))
             if (listed := listed + len(page.items)) > _MOST_LISTED:
-                return Rivals(jobs, False)
-    return Rivals(jobs, True)
+                return KnownJobs(jobs, False)
+    return KnownJobs(jobs, True)
 
 
 async def with_those_of_pods(
-    client: Client, known: Rivals, placed: Sequence[PlacedPod], namespace: str | None
-) -> Rivals:
+    client: Client, known: KnownJobs, placed: Sequence[PlacedPod], namespace: str | None
+) -> KnownJobs:
     """Adds the jobs whose pods have waited longest, and those whose pods started last."""
     if known.are_all:
         return known
@@ -71,7 +71,7 @@ async def with_those_of_pods(
     ):
         wanted.update([*dict.fromkeys(names)][:_MOST_ASKED_FOR])
     found = await asyncio.gather(*(_get(client, *name) for name in sorted(wanted - have)))
-    return Rivals([*known.jobs, *filter(None, found)], False)
+    return KnownJobs([*known.jobs, *filter(None, found)], False)
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
