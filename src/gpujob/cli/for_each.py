@@ -1,4 +1,4 @@
-"""What the commands that change jobs share."""
+"""Applies one action to many jobs, for the commands that change jobs."""
 
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What `gpujob run` does with its jobs."""
+"""Submits the jobs of `gpujob run`, and follows them unless it detaches."""
 
 import shlex
 from collections import defaultdict
@@ -23,11 +23,14 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class Style:
+    """How log lines are printed."""
+
     prefix: bool
     folded: bool
 
 
 def detached(jobs: Sequence[GpuJob], output: str, *, replace: bool) -> None:
+    """Submit the jobs and print those that were stored, even if a later one fails."""
     submitted: list[GpuJob] = []
     if local := targeted():
         jobs = [*map(local.starting_here, jobs)]
@@ -39,6 +42,7 @@ def detached(jobs: Sequence[GpuJob], output: str, *, replace: bool) -> None:
 
 
 def on_cluster(jobs: Sequence[GpuJob], style: Style, *, replace: bool) -> int:
+    """Submit and follow the jobs, and return the exit code. An interruption leaves them running."""
     submitted: list[GpuJob] = []
     if local := targeted():
         jobs = [*map(local.starting_here, jobs)]
@@ -56,6 +60,7 @@ def on_cluster(jobs: Sequence[GpuJob], style: Style, *, replace: bool) -> int:
 
 
 def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int | None) -> int:
+    """Run the jobs on a temporary local cluster, and return the exit code."""
     from gpujob.local import LocalCluster
 
     cluster = LocalCluster.for_jobs(
@@ -91,6 +96,7 @@ async def _follow(
 
 
 def _how_to_return(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> str:
+    """The message that says how to follow the submitted jobs again, or stop them."""
     groups = defaultdict(list)
     for written, stored in zip(jobs, submitted, strict=False):
         groups[written.namespace].append(stored)

@@ -59,7 +59,7 @@ def jobs_argument(command: Command) -> Command:
 
 
 def check_choice(names: Sequence[str], selector: str | None, all_namespaces: bool) -> None:
-    """Refuse the mixtures that kubectl refuses."""
+    """Refuse names together with a selector or with -A, as kubectl does."""
     if names and selector is not None:
         raise click.UsageError("Give names or a selector, not both.")
     if names and all_namespaces:
@@ -89,6 +89,6 @@ def read_files(files: Sequence[str]) -> "list[gpujob.GpuJob]":
 
 
 def _bare(name: str) -> str:
-    """`train` for `gpujob.gpucloud.dev/train`, so that the output of `-o name` can be passed on."""
+    """Strip a kind such as `gpujob.gpucloud.dev/` from a name, as `-o name` prints one."""
     kind, slash, rest = name.partition("/")
     return rest if slash and kind.lower() in _KIND_NAMES else name

@@ -86,6 +86,8 @@ def _is_users_code(argument: object) -> bool:
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> "Callable[Concatenate[Client, P], T]":
+    """Turn a coroutine method of `AsyncClient` into a method that waits for its result."""
+
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._worker_for(*args, *kwargs.values()) as worker:
@@ -97,6 +99,8 @@ def _blocking(
 def _iterating(
     method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T]],
 ) -> "Callable[Concatenate[Client, P], Generator[T]]":
+    """Turn a method of `AsyncClient` that streams into one that returns a plain generator."""
+
     @functools.wraps(method)
     def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
         def items(client: Client, stream: AsyncGenerator[T]) -> Generator[T]:
@@ -111,6 +115,8 @@ def _iterating(
 def _entering(
     method: Callable[Concatenate[AsyncClient, P], AbstractAsyncContextManager[T]],
 ) -> "Callable[Concatenate[Client, P], AbstractContextManager[T]]":
+    """Turn a method of `AsyncClient` for `async with` into one for `with`."""
+
     @contextmanager
     @functools.wraps(method)
     def enter(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:

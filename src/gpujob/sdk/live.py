@@ -216,7 +216,7 @@ class Informers:
         return informer
 
     def release(self, informer: SharedInformer[Any]) -> list[asyncio.Task[None]]:
-        """The informer's task if this was its last reader, for the caller to `stop`."""
+        """Count one reader less. After the last, return the task for the caller to `stop`."""
         informer.readers -= 1
         if not informer.readers and self._running.get(informer.query) is informer:
             del self._running[informer.query]

@@ -15,7 +15,7 @@ class _Line(NamedTuple):
     number: int
     module: str
     warned: dict[Any, Any]
-    """Not the module's other variables: the loop keeps this, and one of them may be the client."""
+    """The module's registry of warnings. Holding all its globals could keep a client alive."""
 
 
 _waiting_line = ContextVar[_Line | None]("waiting_line", default=None)

@@ -51,6 +51,8 @@ async def attach(
 
 
 class _Follower:
+    """Shows each item of `logs_all`, and keeps the exit code of the first job to fail."""
+
     def __init__(self, jobs: Sequence[GpuJob], printer: LogPrinter, check: Check | None) -> None:
         self.exit_code = 0
         self._printer = printer
@@ -95,6 +97,7 @@ class _Follower:
         del self._narrators[job.uid]
 
     def _tell(self, narrator: Narrator, *, can_wait: bool) -> None:
+        """Print a job's changes of state, if it has any."""
         # With --fold, lines are held until the other ranks have printed theirs. News would flush
         # them unfolded, so it waits for a later tick if it can.
         if can_wait and self._printer.is_holding:

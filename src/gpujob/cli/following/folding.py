@@ -1,4 +1,4 @@
-"""Gathers a line that many ranks print into one."""
+"""Merges a line that many ranks print into one, for `--fold`."""
 
 import heapq
 import re
@@ -16,6 +16,7 @@ PAUSE = timedelta(seconds=1)
 
 
 def shared_text(line: LogLine) -> str:
+    """The line's text without PyTorch's rank prefix, so that ranks' lines compare equal."""
     return _TORCH_RANK.sub("", line.text)
 
 

@@ -23,6 +23,8 @@ _BYTES_AROUND_TEXT = 128  # Its line, with the time.
 
 
 class LogPrinter:
+    """Writes log lines to standard output, with prefixes, folding and progress bars."""
+
     def __init__(
         self,
         jobs: Sequence[GpuJob],
@@ -77,6 +79,7 @@ class LogPrinter:
             self._write(lead + f"\n{lead}".join(texts) + "\n")
 
     def _hold(self, line: LogLine) -> None:
+        """Keep a line back, so that it can be folded with the same line from other ranks."""
         # When following, past lines come one pod after another, so a pause there means nothing.
         paused = not self._following and self._held and line.time - self._held[-1].time > PAUSE
         if paused or self._bytes_held >= _MOST_BYTES_HELD:
@@ -119,6 +122,7 @@ class LogPrinter:
         return f"{line.time.isoformat(timespec='milliseconds').replace('+00:00', 'Z')} {text}"
 
     def _lead(self, source: Source, indexes: str, is_shared: bool = False) -> str:
+        """The prefix that goes before a line, padded and coloured."""
         if not self._prefix:
             return ""
         label = self._label(source.job, source.task, indexes, source.container).ljust(self._width)

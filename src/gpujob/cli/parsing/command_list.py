@@ -54,6 +54,7 @@ SECTIONS = {
 }
 
 
+# For each command, what other tools call it.
 _ELSEWHERE = {
     "list": "get ls ps jobs queue squeue",
     "describe": "status show info inspect",

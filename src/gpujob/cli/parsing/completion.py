@@ -1,4 +1,4 @@
-"""What Tab offers. Any message would land in the line that is being typed, so none is printed."""
+"""Shell completion. It prints no errors, which would land in the line that is being typed."""
 
 from collections.abc import Iterable
 from contextlib import suppress

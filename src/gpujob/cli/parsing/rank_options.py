@@ -1,4 +1,4 @@
-"""What `exec`, `port-forward` and `cp` share."""
+"""The flags that choose a pod and container, for `exec`, `port-forward` and `cp`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What the commands that answer questions share."""
+"""Printing that the commands which show reports share."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING

@@ -96,6 +96,7 @@ def wrap(text: str, width: Width, style: str = "", *, most: int = sys.maxsize) -
 
 
 def less(width: Width, used: int) -> Width:
+    """The width that is left after `used` columns."""
     return None if width is None else width - used
 
 

@@ -20,7 +20,10 @@ T = TypeVar("T")
 async def keep_showing(
     console: Console, states: AsyncIterator[T], draw: Callable[[T, int, int], Iterable[Text]]
 ) -> None:
-    """`draw` is given a state, and the window's width and height. The key q ends it."""
+    """Redraw the whole screen for each state, until the user presses q.
+
+    `draw` is given a state, and the window's width and height.
+    """
     state = await anext(states)  # An error here is printed on the ordinary screen.
     leave = asyncio.Event()
     with Live(console=console, screen=True, auto_refresh=False) as live, _on_q(leave.set):
@@ -59,7 +62,7 @@ def previews(console: Console) -> Iterator[Callable[[Iterable[Text], str], None]
 
 @contextmanager
 def _on_q(leave: Callable[[], None]) -> Iterator[None]:
-    """Also keeps other keys from being echoed over the screen."""
+    """Call `leave` when q is pressed, and keep other keys from being echoed."""
     if sys.platform == "win32" or not sys.stdin.isatty():
         yield
         return

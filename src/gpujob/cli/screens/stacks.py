@@ -1,4 +1,4 @@
-"""The groups of `stacks`."""
+"""The screen of `stacks`: each distinct stack, under the ranks that share it."""
 
 from collections.abc import Iterator
 

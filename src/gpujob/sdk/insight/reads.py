@@ -117,6 +117,7 @@ async def pods_by_job(client: Client, batch: Sequence[GpuJob]) -> dict[str, list
 
 
 def by_job(owners: Iterable[GpuJob], found: list[Pod] | None) -> dict[str, list[Pod] | None]:
+    """Sort pods by the UID of their job, keeping only those of its current attempt."""
     owned: dict[str, list[Pod]] = defaultdict(list)
     for pod in found or ():
         owned[pod.owner.uid if pod.owner else ""].append(pod)
@@ -124,6 +125,7 @@ def by_job(owners: Iterable[GpuJob], found: list[Pod] | None) -> dict[str, list[
 
 
 def of_this_attempt(stored: GpuJob, candidates: list[Pod] | None) -> list[Pod] | None:
+    """The job's own pods of its current attempt, by index. None if pods are unknown."""
     if candidates is None:
         return None
     attempt = stored.status.attempt if stored.status else 0

@@ -154,7 +154,7 @@ class AsyncLiveView:
         return pods.store.by_index("owner", job.uid)
 
     async def _pod_records(self, jobs: Iterable[GpuJob]) -> list[Pod] | None:
-        """None if the user may not list pods."""
+        """The jobs' pods, or None if the user may not list pods."""
         with suppress(Forbidden):
             return [read_pod(pod.data) for job in jobs for pod in await self._pods(job)]
         return None
@@ -178,7 +178,10 @@ class AsyncLiveView:
         return sorted(self._summaries.values(), key=lambda row: (row.namespace, row.name))
 
     async def _check_connection(self) -> None:
-        """Keep `outage` true. A watch retries in silence, and old data must not pass for new."""
+        """Ask the cluster now and then, and set `outage` while it does not answer.
+
+        A watch retries in silence, and old data must not pass for new.
+        """
         while True:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
             pages = self._client.pages(

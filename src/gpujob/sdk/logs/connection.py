@@ -25,6 +25,8 @@ class Silence(Unreachable):
 
 
 class Connector:
+    """Opens one container's log again and again, each time from where the cursor stands."""
+
     def __init__(
         self,
         client: Client,

@@ -87,7 +87,7 @@ class Cursor:
         return unfinished if len(unfinished) >= len(self._drawn) else self._drawn
 
     def _plain_lines(self, text: str) -> list[Line]:
-        """What `_lines` would give, several times sooner. Empty unless all are new and ordinary."""
+        """A fast path for `_lines`. It gives nothing unless all lines are new and ordinary."""
         has_bar = self._drawn or self._rows_up or self._redrawn_at is not None
         if (
             has_bar
@@ -148,6 +148,7 @@ class Cursor:
         return piece
 
     def _is_new(self) -> bool:
+        """Whether the piece just read was not read before. If so, the cursor moves to it."""
         time = self._reading[0]
         # A later time ends the repetition too, in case our place has been rotated out of the log.
         if self._repeating and time <= self._latest:

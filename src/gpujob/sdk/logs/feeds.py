@@ -14,6 +14,8 @@ from gpujob.sdk.streams import Splitter
 
 
 class Feed(NamedTuple):
+    """One job's share of the watches."""
+
     job: GpuJob
     pods: AsyncGenerator[Event[LoggingPod]]
     versions: AsyncGenerator[GpuJob | Target]

@@ -48,6 +48,8 @@ async def follow_feed(client: Client, feed: Feed, selection: Selection) -> Async
 
 
 class _Follower:
+    """Keeps a reader on each of a job's containers, and merges their lines with its versions."""
+
     def __init__(
         self, client: Client, feed: Feed, selection: Selection, items: Merger[_Item]
     ) -> None:
@@ -101,6 +103,7 @@ class _Follower:
             raise
 
     def _notice(self, pod: LoggingPod) -> None:
+        """Start a reader for each of the pod's new containers, and update the others."""
         readers = self._readers.setdefault(pod.uid, {})
         if pod.has_succeeded and pod.containers:
             self._succeeded.add((pod.attempt, pod.name))

@@ -38,6 +38,7 @@ def of_attempt(
     *,
     is_forbidden: bool,
 ) -> Gap | None:
+    """A gap that names the pods with no log in one attempt, and says why."""
     is_latest = not job.status or attempt == job.status.attempt
     gap = of_pods(job, selection, found) if is_latest else None
     if is_forbidden and (is_latest or _names(_absent(job, selection, found))):

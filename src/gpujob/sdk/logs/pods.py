@@ -121,7 +121,10 @@ async def get_pod(client: Client, pod: LoggingPod) -> LoggingPod:
 
 
 def read_logging_pod(data: msgspec.Raw, jobs: Mapping[str, Job]) -> LoggingPod:
-    """`jobs`, by name, tell how ranks are numbered. A pod of any other job gets its index."""
+    """Decode a pod.
+
+    `jobs`, by name, tell how ranks are numbered. A pod of any other job gets its index.
+    """
     pod = _decode(data)
     metadata, status = pod.metadata, pod.status
     job = jobs.get(metadata.labels.get(names.JOB_LABEL, ""))

@@ -48,6 +48,7 @@ async def read_so_far(
 async def _logs_of_attempt(
     client: Client, job: GpuJob, pods: list[LoggingPod], selection: Selection, attempt: int
 ) -> tuple[list[tuple[Source, _Items]], Gap | None]:
+    """Each container's log in one attempt, live or kept, and a gap for those that are gone."""
     try:
         copies, is_forbidden = await kept.read(client, job, attempt), False
     except Forbidden:
@@ -98,6 +99,7 @@ async def _live_or_kept(
 
 
 async def _merged(logs: list[_Items]) -> _Items:
+    """Merge the logs by time, holding one line of each."""
     heads: list[tuple[datetime, int, LogLine | Gap]] = []
 
     async def advance(number: int) -> None:

@@ -1,4 +1,4 @@
-"""What `doctor` makes of what it has read."""
+"""Turns what `doctor` has read into checks, each with a verdict and advice."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -46,6 +46,8 @@ def check_crd(*, served: bool, definition: Object | None) -> Check:
 
 
 def _fields(definition: Object) -> set[str]:
+    """The path of every field in a CRD's schema."""
+
     def walk(schema: Object, path: str) -> Iterator[str]:
         for name, child in schema.get("items", schema).get("properties", {}).items():
             yield path + name
@@ -89,6 +91,7 @@ def check_controller(
 
 
 def _leader(lease: Object, now: datetime) -> str | None:
+    """A sentence on who holds the lease, or None if nobody has renewed it in time."""
     spec = lease.get("spec", {})
     if not (spec.get("holderIdentity") and spec.get("renewTime")):
         return None
@@ -100,6 +103,7 @@ def _leader(lease: Object, now: datetime) -> str | None:
 
 
 def _writes(job: GpuJob) -> Iterator[datetime]:
+    """The times in a job's status, at each of which a controller was running."""
     if status := job.status:
         times = (status.start_time, status.running_time, status.completion_time)
         yield from filter(None, (*times, *(c.last_transition_time for c in status.conditions)))

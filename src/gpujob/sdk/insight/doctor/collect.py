@@ -1,4 +1,4 @@
-"""Whether a cluster is ready to run jobs for this user."""
+"""Reads the cluster for `doctor`, and runs its checks."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -31,6 +31,8 @@ _MOST_SUSPECTS = 5
 
 
 class _Need(NamedTuple):
+    """A permission, and what its lack costs the user."""
+
     verbs: str
     resource: str
     what: str

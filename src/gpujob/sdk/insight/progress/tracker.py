@@ -44,6 +44,8 @@ class _Curve:
 
 
 class Tracker:
+    """Follows the step, the epoch and the metrics through a log's readings."""
+
     def __init__(self) -> None:
         self.step: int | None = None
         self.total: int | None = None
@@ -51,7 +53,7 @@ class Tracker:
         self.counts_one_epoch = False
         self._bar: tuple[str, int] | None = None
         self._printed_left: int | None = None
-        self._stretch: list[tuple[datetime, int]] = []  # The first and last of rising steps.
+        self._stretch: list[tuple[datetime, int]] = []  # The ends of the latest rise in steps.
         self._curves: dict[str, _Curve] = {}
 
     def add(self, time: datetime, reading: Reading) -> None:

@@ -1,4 +1,4 @@
-"""One job in full."""
+"""The report of `describe`: one job in full."""
 
 from collections.abc import AsyncGenerator, Sequence
 from datetime import UTC, datetime

@@ -43,7 +43,10 @@ def overview_of(
     has_all_jobs: bool = True,
     outage: str = "",
 ) -> Overview:
-    """`home` is the user's namespace, whose jobs hold GPUs under their bare names."""
+    """Build the report of `top`.
+
+    `home` is the user's namespace, whose jobs hold GPUs under their bare names.
+    """
     counted = "none are" if cluster.placed_pods is None else f"only the pods in {home} are"
     caveats = {
         f"Out of date: {outage}": bool(outage),

@@ -1,4 +1,4 @@
-"""Many jobs, one line each."""
+"""The report of `list`: one row for each job."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""A job's attempts in time."""
+"""When each of a job's attempts waited, ran and ended."""
 
 from datetime import datetime
 from enum import StrEnum

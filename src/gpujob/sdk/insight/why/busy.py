@@ -27,6 +27,7 @@ _TAKE_A_QUEUE = (
 
 
 def busy(evidence: Evidence, cluster: Sequence[Node]) -> Iterator[Finding]:
+    """Explain a wait for resources that other pods hold: what is free, and who has the rest."""
     wanted = evidence.wanted
     used = in_use(t for t in evidence.placed_pods if t.owner_uid != evidence.job.uid)
     # The scheduler sees the pods that this user may not.
@@ -121,6 +122,7 @@ def wait_step(evidence: Evidence) -> Step:
 
 
 def _shrink(evidence: Evidence, room: int) -> Iterator[Step]:
+    """Suggest a smaller size, if there is room for one now."""
     is_short = evidence.sees_all_pods and room < evidence.wanted.quorum.size
     if is_short and (command := evidence.scale_command(room)):
         yield Step(f"Or run it with {count(room, 'pod')}, for which there is room now.", command)

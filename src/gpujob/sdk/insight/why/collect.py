@@ -31,7 +31,7 @@ _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 _MOST_LOGS = 64
 _MAX_QUOTE = 200
-_LINES_OF_REPORTS = 500  # The supervisor's, with stacks, behind which the last of the user's lies.
+_LINES_OF_REPORTS = 500  # Enough to reach the user's last line, behind the supervisor's stacks.
 _SECONDS_BETWEEN_STACKS = 1
 # What these say is in the pod's status already.
 _REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
@@ -165,7 +165,10 @@ async def _add_last_lines(client: Client, evidence: Evidence) -> Evidence:
 
 
 async def _add_stacks(client: Client, evidence: Evidence) -> Evidence:
-    """This runs a program in every pod, so a larger job leaves it to `gpujob stacks`."""
+    """Read a silent job's stacks twice, to see whether they move.
+
+    That runs a program in every pod, so a large job leaves it to `gpujob stacks`.
+    """
     if not silent_since(evidence) or len(evidence.running) > _MOST_LOGS:
         return evidence
     with suppress(KubeError):
@@ -185,7 +188,7 @@ def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:
 
 
 async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
-    """None if the log cannot be had, which is not the same as silence."""
+    """The pod's last log line. None if the log cannot be read, which is not silence."""
     container = job.main_container(pod.task)["name"]
     tail = await read_tail(client, pod.namespace, pod.name, container)
     if tail and tail.time and (answer := StallAnswer.read(tail.text)):

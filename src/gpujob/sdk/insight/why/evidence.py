@@ -37,7 +37,10 @@ class LastLine:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the user may not read, or what does not matter to this job, is None or empty."""
+    """The input of every finding.
+
+    What the user may not read, or what does not matter to this job, is None or empty.
+    """
 
     job: Job
     now: datetime
@@ -90,7 +93,7 @@ class Evidence:
 
     @cached_property
     def scheduler(self) -> SchedulerMessage:
-        """From a pod if possible, or else as the controller last relayed it. It may be empty."""
+        """The scheduler's message, from a pod or else from the job's status. It may be empty."""
         said = (parse_scheduler_message(p.unplaced.message) for p in self.unplaced if p.unplaced)
         return next(said, self.waiting.scheduler or SchedulerMessage(""))
 
@@ -103,6 +106,7 @@ class Evidence:
 
     @cached_property
     def gang(self) -> Demand:
+        """The pods that must be placed together."""
         quorum = Quorum.of(self.job, self.status, self.wanted.pods)
         return Demand.of(self.job, quorum, self.pod_specs)
 
@@ -122,6 +126,7 @@ class Evidence:
 
     @cached_property
     def created(self) -> dict[str, int]:
+        """How many pods each task has had created in this attempt."""
         return {task.name: len(parse_indexes(task.created_indexes)) for task in self.status.tasks}
 
     @property
@@ -151,7 +156,7 @@ class Evidence:
         return duration(time - self.now)
 
     def scale_command(self, replicas: int) -> str:
-        """Empty unless that one number would make the job a smaller gang."""
+        """The command that scales the job, or nothing if that alone would not shrink its gang."""
         job = self.job
         [task, *others] = job.tasks.values()
         gang = job.spec.scheduling.gang if job.spec.scheduling else None

@@ -1,4 +1,4 @@
-"""Why a job is as it is."""
+"""The report of `why`: runs every kind of finding, and puts the most pressing first."""
 
 from datetime import datetime
 
@@ -77,6 +77,7 @@ async def explain(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> 
 
 
 def reason_about(evidence: Evidence) -> Explanation:
+    """Turn evidence into an explanation, with no I/O."""
     stored = evidence.job.stored
     return Explanation(
         stored.namespace,
@@ -115,6 +116,7 @@ def _has_a_reason(evidence: Evidence) -> bool:
 
 
 def _waits(evidence: Evidence) -> list[Finding]:
+    """The findings about what the job waits for, with the routine ones last."""
     before = [*predecessors(evidence), *queues(evidence), *refusals(evidence), *claims(evidence)]
     status = evidence.status
     no_pods = not any(evidence.created.values()) and not evidence.pods and not status.given_back

@@ -29,6 +29,7 @@ def silent_since(evidence: Evidence) -> datetime | None:
 
 
 def liveness(evidence: Evidence) -> Iterator[Finding]:
+    """Say that a running job is logging or advancing, or else that it may be hung."""
     status, job = evidence.status, evidence.job
     if status.phase is not Phase.RUNNING or not status.running_time:
         return
@@ -55,7 +56,10 @@ def liveness(evidence: Evidence) -> Iterator[Finding]:
 def _may_be_hung(
     evidence: Evidence, since: datetime, heard: list[tuple[datetime, LastLine]]
 ) -> Finding:
-    """Only stacks name a suspect. Logs cannot: often one rank logs, and it waits for another."""
+    """Explain a silent job, and name the suspect rank if its stacks show one.
+
+    Logs cannot name it: often only one rank logs, and that one waits for another.
+    """
     job = evidence.job
     where, suspect = _where(evidence)
     steps = [Step("Read its log.", logs_of(evidence, suspect))] if suspect else []
@@ -92,6 +96,8 @@ def _where(evidence: Evidence) -> tuple[str, Pod | None]:
 
 
 def _voices(evidence: Evidence, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
+    """Quote the pods that logged last and longest ago, and name those that never did."""
+
     def quote(label: str, time: datetime, line: LastLine) -> tuple[Fact, ...]:
         when = f"{'last active ' * line.is_report}{evidence.since(time)} ago"
         return facts(label, f"{line.pod.name}, {when}:", line.text)

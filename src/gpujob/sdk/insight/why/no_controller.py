@@ -41,6 +41,7 @@ def no_controller(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _unnoticed(job: GpuJob, pods: Iterable[Pod], now: datetime) -> Iterator[tuple[str, datetime]]:
+    """The pods that ended a while ago and are not in the status yet, each with its end."""
     # A timer may be holding a result back on purpose.
     if not job.status or not job.status.phase.is_active or job.status.timers:
         return

@@ -19,6 +19,7 @@ NO_NODES = facts("Note", "You may not list nodes, so what is free is unknown.")
 
 
 def placement(evidence: Evidence) -> Iterator[Finding]:
+    """Explain unplaced pods: too large, no room now, or refused by the scheduler."""
     if not (evidence.seeks_nodes and evidence.wanted.pods):
         return
     if evidence.nodes is None:
@@ -85,6 +86,7 @@ def _from_cluster(evidence: Evidence) -> tuple[Fact, ...]:
 
 
 def without_nodes(evidence: Evidence) -> Iterator[Finding]:
+    """Explain unplaced pods from the scheduler's message, for a user who may not list nodes."""
     verdict, wanted = evidence.scheduler, evidence.wanted
     short_of = verdict.insufficient
     resource = evidence.foremost(short_of or evidence.gpu_resources)

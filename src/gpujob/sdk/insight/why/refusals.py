@@ -70,6 +70,7 @@ def over_quota(evidence: Evidence) -> Finding:
 
 
 def _shortfall(evidence: Evidence, quota: Quota) -> tuple[Demand, Never | Busy] | None:
+    """Which pods the quota refuses, and whether for good. None if they would fit now."""
     for demand in (evidence.gang, *evidence.single_pods.values()):
         if isinstance(verdict := fit_quota(demand, quota), Never):
             return demand, verdict

@@ -174,6 +174,7 @@ def _gang_too_large(evidence: Evidence, nodes: Sequence[Node], verdict: Never | 
 
 
 def _bar(shape: Shape, node: Node) -> str:
+    """Say why a node cannot take a pod of this shape."""
     if node.trouble:
         return f"{node.name} is {node.trouble}"
     if lacking := node.lacks(shape.requests):
