@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpujob.cli.parsing.rank_options import container_option, rank_options, showing_warnings
+from gpujob.cli.parsing.rank_options import container_option, rank_options, showing_remote_warnings
 from gpujob.cli.session import with_client
 
 
@@ -22,7 +22,10 @@ def cp(source: str, destination: str, **where: Any) -> None:
     One of the two is JOB:PATH. As with cp -r, the copy goes into a folder that exists, and
     FOLDER/. stands for what the folder holds.
     """
-    with showing_warnings(), _progress_bar() if sys.stderr.isatty() else nullcontext() as bar:
+    with (
+        showing_remote_warnings(),
+        _progress_bar() if sys.stderr.isatty() else nullcontext() as bar,
+    ):
         with_client(lambda client: client.cp(source, destination, on_progress=bar, **where))
 
 

@@ -9,7 +9,7 @@ from gpujob.cli.parsing.options import (
     output_option,
 )
 from gpujob.cli.printing.output import print_data
-from gpujob.cli.printing.reports import cluster_flags, show_screen
+from gpujob.cli.printing.reports import flags_for_advice, show_screen
 from gpujob.cli.session import with_client
 
 
@@ -28,6 +28,6 @@ def doctor(output: str | None) -> None:
     if output:
         print_data([{"items": checks}], output)
     else:
-        show_screen(lambda width: doctor_screen(checks, width, cluster_flags()))
+        show_screen(lambda width: doctor_screen(checks, width, flags_for_advice()))
     if any(check.health == "failed" for check in checks):
         sys.exit(1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpujob.cli.parsing.rank_options import rank_options, showing_warnings
+from gpujob.cli.parsing.rank_options import rank_options, showing_remote_warnings
 from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import job_argument, with_client
 
@@ -58,5 +58,5 @@ def port_forward(name: str, ports: list[tuple[int, int]], **where: Any) -> None:
                     say(printable(f"{name} is {state(version)}"))
                 latest = version
 
-    with showing_warnings():
+    with showing_remote_warnings():
         with_client(work)

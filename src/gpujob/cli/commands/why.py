@@ -7,7 +7,7 @@ from gpujob.cli.parsing.options import (
     output_option,
 )
 from gpujob.cli.printing.output import print_data
-from gpujob.cli.printing.reports import cluster_flags, show_screen
+from gpujob.cli.printing.reports import flags_for_advice, show_screen
 from gpujob.cli.session import job_argument, with_client
 
 
@@ -23,4 +23,4 @@ def why(name: str, output: str | None) -> None:
     if output:
         print_data([answer], output)
     else:
-        show_screen(lambda width: why_screen(answer, width, cluster_flags()))
+        show_screen(lambda width: why_screen(answer, width, flags_for_advice()))

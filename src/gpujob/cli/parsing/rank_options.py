@@ -36,7 +36,7 @@ def rank_options(command: Command) -> Command:
 
 
 @contextmanager
-def showing_warnings() -> Iterator[None]:
+def showing_remote_warnings() -> Iterator[None]:
     """Print what the SDK logs of a failed connection or a skipped file."""
     import logging
 

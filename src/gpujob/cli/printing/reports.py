@@ -26,7 +26,7 @@ def show_screen(screen: "Callable[[int | None], Iterable[Text]]") -> None:
     show(console, screen(width_of(console)))
 
 
-def cluster_flags() -> str:
+def flags_for_advice() -> str:
     """The flags that keep a suggested command on the cluster that this one uses."""
     import shlex
 

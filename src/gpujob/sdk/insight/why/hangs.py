@@ -45,7 +45,9 @@ def liveness(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(Topic.PHASE, summary)
     elif not (since := silent_since(evidence)):
         lagging = heard and heard[-1][0] - heard[0][0] >= _SUSPICIOUS_SILENCE
-        yield Finding(Topic.PHASE, summary, _voices(evidence, heard if lagging else heard[-1:]))
+        yield Finding(
+            Topic.PHASE, summary, _quoted_lines(evidence, heard if lagging else heard[-1:])
+        )
     elif len(steps) > 1:
         quiet = f"No pod has logged for {evidence.since(since)}, but the ranks are making steps."
         yield Finding(Topic.PHASE, summary, facts("Note", quiet))
@@ -78,7 +80,7 @@ def _may_be_hung(
         f"It may be hung: no pod has logged for {evidence.since(since)}.",
         (
             *facts("Ranks", where),
-            *_voices(evidence, heard),
+            *_quoted_lines(evidence, heard),
             *facts("Note", _ROTATED if has_empty_logs else ""),
         ),
         tuple(steps),
@@ -95,7 +97,7 @@ def _where(evidence: Evidence) -> tuple[str, Pod | None]:
     return f"{describe_hang(hang)}.", next((p for p in evidence.running if p.name == name), None)
 
 
-def _voices(evidence: Evidence, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
+def _quoted_lines(evidence: Evidence, heard: list[tuple[datetime, LastLine]]) -> tuple[Fact, ...]:
     """Quote the pods that logged last and longest ago, and name those that never did."""
 
     def quote(label: str, time: datetime, line: LastLine) -> tuple[Fact, ...]:

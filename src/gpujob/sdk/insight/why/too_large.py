@@ -66,7 +66,7 @@ def _no_node_for(
     return Finding(
         Topic.NODES_DOWN,
         f"Every node that could take {whose} is out of service.",
-        facts("Nodes", *(_bar(shape, node) for node in down)),
+        facts("Nodes", *(_why_unusable(shape, node) for node in down)),
         (Step("It starts when one is back.", f"kubectl describe node {down[0].name}"),),
     )
 
@@ -154,7 +154,9 @@ def _gang_too_large(evidence: Evidence, nodes: Sequence[Node], verdict: Never | 
     gang, resource, room = evidence.gang, verdict.resource, Room(nodes, {})
     shapes = [gang.shapes[task] for task in gang.asks(resource)]
     pool = {node.name: node.offers(resource) for node in room.pool(shapes)}
-    barred = (_bar(shapes[0], n) for n in nodes if n.offers(resource) and n.name not in pool)
+    barred = (
+        _why_unusable(shapes[0], n) for n in nodes if n.offers(resource) and n.name not in pool
+    )
     most = sum(room.most(gang).values())
     cluster = f"{amount(resource, sum(pool.values(), Decimal()))} on {count(len(pool), 'node')}"
     if most < gang.quorum.size:
@@ -173,7 +175,7 @@ def _gang_too_large(evidence: Evidence, nodes: Sequence[Node], verdict: Never | 
     return Finding(Topic.NODES_DOWN, f"{opening} too few nodes are in service.", shown, (step,))
 
 
-def _bar(shape: Shape, node: Node) -> str:
+def _why_unusable(shape: Shape, node: Node) -> str:
     """Say why a node cannot take a pod of this shape."""
     if node.trouble:
         return f"{node.name} is {node.trouble}"
