@@ -12,7 +12,8 @@ async def test_every_job_ends_as_expected_under_every_kind_of_fault(tmp_path):
     assert report.breaches == []
     assert len(report.faults) == 15
     assert report.killed_in_mid_restart
-    assert all("Traceback" not in log.read_text() for log in tmp_path.glob("controller-*.log"))
+    for log in tmp_path.glob("controller-*.log"):
+        assert not log.read_text().partition("Traceback")[2]
 
 
 async def test_the_trial_catches_a_controller_that_lets_attempts_overlap(tmp_path):

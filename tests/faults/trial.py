@@ -169,6 +169,8 @@ def main():
     print(f"{report.faults.total()} faults, {report.unsprung} unsprung: {dict(report.faults)}")
     print(f"{report.killed_in_mid_restart} containers were killed in mid-restart")
     print(f"{logs.count('Traceback')} tracebacks in the controllers' logs")
+    for traceback in logs.split("Traceback")[1:4]:
+        print(f"Traceback{traceback[:3000]}")
     print(f"{len(report.breaches)} breaches", *report.breaches[:20], sep="\n")
     sys.exit(bool(report.breaches))
 

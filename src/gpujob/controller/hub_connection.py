@@ -170,7 +170,8 @@ class HubConnection:
 
     async def _rest(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._ask_now.wait(), seconds)
+            async with asyncio.timeout(seconds):  # `wait_for` can swallow a cancellation.
+                await self._ask_now.wait()
 
     async def _converse(self) -> None:
         pod = self.hub.pod

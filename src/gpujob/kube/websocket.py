@@ -52,7 +52,8 @@ class Channels:
             with suppress(TimeoutError):
                 return await self._socket.receive(_PING_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._socket.ping(), _CLOSE_SECONDS)
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await self._socket.ping()
 
 
 @asynccontextmanager
@@ -69,4 +70,5 @@ async def open_channels(
         yield Channels(socket)
     finally:
         with suppress(TimeoutError):  # The goodbye would wait behind whatever is still unsent.
-            await asyncio.wait_for(socket.close(), _CLOSE_SECONDS)
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await socket.close()
