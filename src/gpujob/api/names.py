@@ -22,7 +22,7 @@ LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
 
 FIELD_MANAGER = "gpujob-controller"
 GPU = "nvidia.com/gpu"
-"""What `gpus` asks for by default. `api.gpus` knows the other resources that count."""
+"""What `gpus` asks for by default. `api.facts.gpus` knows the other resources that count."""
 
 SHORT_FORM_TASK = "worker"
 SHORT_FORM_CONTAINER = "job"

@@ -24,7 +24,10 @@ class Quorum:
 
     @classmethod
     def of(cls, job: Job, status: Status | None = None, starting: Collection[str] = ()) -> Self:
-        """A finished pod never comes back, so no count exceeds the pods that remain."""
+        """The job's quorum now. A finished pod never comes back, so only the rest count.
+
+        `starting` names tasks whose pods are about to be created, and so are not held back.
+        """
         stored = {task.name: task for task in status.tasks} if status else {}
         unfinished = {}
         for name, task in job.tasks.items():
@@ -45,7 +48,10 @@ class Quorum:
 
     @property
     def binds_tasks(self) -> bool:
-        """As in Volcano, a size below the tasks' minimums says that any pods will do."""
+        """Whether each task must reach its own minimum.
+
+        As in Volcano, a size below the sum of the tasks' minimums says that any pods will do.
+        """
         return self.size >= sum(self.minimums.values())
 
     def is_met(self, placed: Mapping[str, int]) -> bool:
@@ -53,7 +59,7 @@ class Quorum:
         return sum(placed.values()) >= self.size and not (short and self.binds_tasks)
 
     def members(self, order: Collection[str] | None = None) -> dict[str, int]:
-        """`size` pods: the tasks' minimums if those bind, then spare pods of tasks in `order`."""
+        """How many pods each task gives: its minimum if that binds, then spare ones in `order`."""
         counts = dict(self.minimums) if self.binds_tasks else {}
         for task in order or self.unfinished:
             room = self.size - sum(counts.values())
@@ -80,6 +86,7 @@ def has_finished_pods(status: Status | None) -> bool:
 
 
 def is_composite(job: Job) -> bool:
+    """Whether some task has scheduling rules or a minimum of its own."""
     return any(task.scheduling or task.min_available is not None for task in job.spec.tasks)
 
 

@@ -57,7 +57,7 @@ def format_quantity(value: Decimal) -> str:
 
 
 def parse_indexes(text: str) -> set[int]:
-    """`0-2,5` as {0, 1, 2, 5}."""
+    """Read ranges of indexes: `0-2,5` gives {0, 1, 2, 5}."""
     indexes: set[int] = set()
     for span in filter(None, text.split(",")):
         first, _, last = span.partition("-")

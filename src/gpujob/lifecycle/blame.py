@@ -23,10 +23,10 @@ FREE_REPEATS = 2
 
 
 def assign(draft: StatusDraft, incident: Incident) -> Incident:
-    """The incident as the policies are to see it."""
+    """Return the incident, blamed on the job or on the cluster, for the policies to act on."""
     place = incident.task_state.name, incident.index
     if incident.event is Event.POD_FAILED and draft.timers.is_stored(Event.POD_FAILED, *place):
-        return incident  # That was settled.
+        return incident  # An earlier pass blamed the job, and started a policy's timer.
     if incident.cause.diagnosis == NODE_PRESSURE:
         if not keeps_happening(draft, incident):
             return incident
@@ -62,6 +62,7 @@ def _has_exit_code_policy(draft: StatusDraft, incident: Incident) -> bool:
 
 
 def _on_the_cluster(incident: Incident, reason: str, at_fault: Pod | None) -> Incident:
+    """Turn a failure into a disruption, so that it spends no retry."""
     return replace(
         incident,
         event=Event.POD_EVICTED,

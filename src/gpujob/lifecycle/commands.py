@@ -10,6 +10,7 @@ from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def follow_commands(draft: StatusDraft) -> None:
+    """Apply `spec.suspend`, and then any request that has not been carried out."""
     spec = draft.job.spec
     phase = after_suspend(spec, draft.phase, draft.status.reason)
     if phase is Phase.RESTARTING:

@@ -17,7 +17,7 @@ _JUST_CREATED = timedelta(minutes=1)
 
 
 def apply_obstacle(draft: StatusDraft) -> None:
-    """Fail a new job whose spec is wrong, and take back a gang that a refusal keeps incomplete."""
+    """Fail a new job whose spec is wrong, and delete a gang that a refusal keeps incomplete."""
     obstacle, task_states = draft.observed.obstacle, draft.task_states.values()
     if obstacle is None:
         return
@@ -73,9 +73,9 @@ def apply_placement(draft: StatusDraft) -> None:
 
 
 def awaits_placement(draft: StatusDraft) -> bool:
-    """Whether new pods must wait: for the scheduler, or for those that were given back.
+    """Whether new pods must wait: for the scheduler, or for given-back pods to go.
 
-    They might otherwise meet those as their peers.
+    They might otherwise meet those old pods as their peers.
     """
     leaving = any(task_state.replacing for task_state in draft.task_states.values())
     return bool(draft.observed.placement.hold or (draft.status.given_back and leaving))

@@ -15,6 +15,7 @@ def without_refused_scaling(job: Job, obstacle: Obstacle | None) -> Job:
 
 
 def follow_edits(draft: StatusDraft) -> None:
+    """Start a new run or a new attempt if an edit needs one, and resize the tasks."""
     job = draft.job
     if draft.status.revision != job.revision:
         _start_new_run(draft)
@@ -48,6 +49,7 @@ def _start_new_run(draft: StatusDraft) -> None:
 
 
 def _pods_are_outdated(draft: StatusDraft) -> bool:
+    """Whether the job's size has changed in a way that every pod depends on."""
     job, task_states = draft.job, draft.task_states.values()
     if job.stored.status is None:
         # The first pods were made with no record, so only they can say what they were made for.

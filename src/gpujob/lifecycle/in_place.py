@@ -232,6 +232,7 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
 
 
 def _able_to_stay(draft: StatusDraft) -> list[Pod]:
+    """The earlier pods that are healthy and unchanged, and so can restart in place."""
     return [
         pod
         for pod in draft.earlier_pods
@@ -263,7 +264,7 @@ def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:
 
 
 def _has_ended(pod: Pod) -> bool:
-    """Whether its container has. A kubelet reports that some time before the pod's phase."""
+    """Whether the pod's container has ended. A kubelet reports that before the pod's phase."""
     return bool(pod.has_ended or pod.failure or pod.finished) and not pod.awaits_order
 
 

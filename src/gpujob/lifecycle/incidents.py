@@ -24,6 +24,8 @@ _NO_LOG = CrashReport()
 
 @dataclass(frozen=True)
 class Incident:
+    """Something that happened to a pod or a task, and that a policy may act on."""
+
     event: Event
     task_state: TaskState
     index: int
@@ -134,7 +136,10 @@ def _time(ending: Success | Incident) -> datetime:
 
 
 def _has_waited(draft: StatusDraft, victim: Incident) -> bool:
-    """Whether a policy may already be waiting: for its timeout, or for the pod to end."""
+    """Whether a pod that lost a peer has waited long enough for the real cause to show.
+
+    It has if a policy's timer runs for it, or if its other containers have run on for that long.
+    """
     if draft.timers.is_stored(Event.POD_FAILED, victim.task_state.name, victim.index):
         return True
     # The phase would not do: a kubelet reports a container's end some time before the pod's.

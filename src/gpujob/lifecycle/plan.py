@@ -56,7 +56,7 @@ class Supervisors:
 
 @dataclass(frozen=True)
 class Observed:
-    """The world around a job. The controller can find all of it out again after a restart."""
+    """The state around a job that a decision reads. All of it can be read again after a restart."""
 
     pods: Collection[Pod] = ()
     """Those whose owner has the job's name, which include a deleted namesake's."""

@@ -35,6 +35,10 @@ def does_nothing(policy: Policy, task: TaskSpec) -> bool:
 
 
 def on_failure(draft: StatusDraft, incident: Incident) -> None:
+    """Record a pod's own failure, and apply its policy.
+
+    With no policy the job restarts, unless it can still succeed without that pod.
+    """
     task_state, index = incident.task_state, incident.index
     policy = find_policy(draft.job, task_state.spec, incident.event, incident.cause.exit_codes)
     if policy is None:
@@ -60,6 +64,10 @@ def on_failure(draft: StatusDraft, incident: Incident) -> None:
 
 
 def on_disruption(draft: StatusDraft, incident: Incident) -> None:
+    """Record that the cluster took a pod away, and apply its policy.
+
+    With no policy a gang restarts as a whole, and any other job replaces that one pod.
+    """
     policy = find_policy(draft.job, incident.task_state.spec, incident.event)
     draft.record(incident.as_failure(draft))
     draft.avoid(incident.bad_node)
@@ -79,6 +87,7 @@ def on_disruption(draft: StatusDraft, incident: Incident) -> None:
 
 
 def is_due(draft: StatusDraft, policy: Policy, incident: Incident, timer_index: int) -> bool:
+    """Whether the policy's timeout has passed. If not, its timer runs, and the status says so."""
     due = draft.timers.expired(incident.event, incident.task_state.name, timer_index, policy.delay)
     if not due and not draft.delayed_action:
         draft.delayed_action = Waiting(

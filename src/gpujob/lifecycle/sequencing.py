@@ -84,6 +84,7 @@ def settle_turn(draft: StatusDraft) -> None:
 
 
 def why_held(draft: StatusDraft) -> Waiting | None:
+    """What the job waits for among other jobs, or None if it may start."""
     job = draft.job
     if waits := awaited(job.stored, draft.status):
         if draft.observed.cycle:
@@ -123,7 +124,10 @@ def _done_in_sweep(draft: StatusDraft, after: After) -> set[int]:
 
 
 def _predecessor_failed(name: str, status: Status) -> Cause:
-    """Passes the first failure of a chain on as it is, so that no message grows with the chain."""
+    """The cause for a job whose predecessor failed.
+
+    It names the first failure of a chain directly, so that no message grows with the chain.
+    """
     if (cause := status.cause) and cause.reason == CauseReason.PREDECESSOR_FAILED:
         first_job = cause.first_job or cause.job
         return Cause(cause.reason, job=name, first_job=first_job, detail=cause.detail)

@@ -28,6 +28,7 @@ _NO_ACCESS = re.compile("unauthorized|denied|forbidden|basic auth credentials", 
 
 
 def check_start(draft: StatusDraft, state: TaskState) -> None:
+    """Fail the job, or move a pod, if one of the task's placed pods is stuck starting."""
     pods = state.open_pods()
     stuck = [pod for pod in pods if pod.is_starting or pod.waiting]
     # Then nothing is wrong with the image or the template, and the node may be at fault.
@@ -47,6 +48,7 @@ def check_start(draft: StatusDraft, state: TaskState) -> None:
 
 
 def _is_mistake(draft: StatusDraft, incident: Incident, *, has_run: bool) -> bool:
+    """Whether the pod is stuck for a reason that no other node or wait would mend."""
     why = incident.cause
     if why.reason not in PULL_ERRORS:
         return why.reason in _MISTAKES
@@ -70,6 +72,7 @@ def _is_overdue(draft: StatusDraft, incident: Incident, pod: Pod, *, has_run: bo
 
 
 def _move_or_fail(draft: StatusDraft, incident: Incident, pod: Pod, *, has_run: bool) -> None:
+    """Replace the pod on another node if its peers did start, and otherwise fail the job."""
     why = structs.replace(incident.cause, reason=NEVER_STARTED, diagnosis=NEVER_STARTED)
     moved = replace(incident, cause=why, by_cluster=True, bad_node=pod.node)
     if has_run and not blame.keeps_happening(draft, moved):

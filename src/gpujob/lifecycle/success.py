@@ -12,6 +12,7 @@ from gpujob.lifecycle.task_state import TaskState
 
 
 def is_enough(job: Job, successes: dict[str, int]) -> bool:
+    """Whether so many successes in each task make the job a success."""
     total = sum(successes.values())
     if job.spec.min_success:
         return total >= job.spec.min_success
@@ -33,6 +34,7 @@ def survives_loss_of(draft: StatusDraft, loser: TaskState | None) -> bool:
 
 
 def _at_best(draft: StatusDraft, loser: TaskState | None = None) -> dict[str, int]:
+    """How many pods of each task can still succeed, if `loser` loses one more."""
     task_states = draft.task_states.items()
     return {name: r.replicas - len(r.failed) - (r is loser) for name, r in task_states}
 

@@ -32,7 +32,7 @@ def _pods_or_backoff(draft: StatusDraft, overdue: list[Pod]) -> Waiting:
 
 
 def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
-    """The most telling first."""
+    """Every reason for which an active job waits, the most telling first."""
     states, placement = draft.task_states.values(), draft.observed.placement
     if draft.observed.obstacle:
         yield draft.observed.obstacle.waiting

@@ -23,7 +23,11 @@ _LONGEST_ORDER = 100 * 1024  # It is a variable too, and Linux allows one 128 Ki
 
 
 def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
-    """Runs after the plugins and before the launch: an order repeats what may change."""
+    """Annotate a new pod with its supervisor's first order.
+
+    The order repeats the command and variables that may change between attempts, so this runs after
+    the plugins and before the launch.
+    """
     container = pod.containers[0]
     if not container.get("command"):  # A plugin's doing.
         return
@@ -44,7 +48,7 @@ def order_metadata(order: Order, pod: PodDraft | None = None) -> Object:
 
 
 def shapes(job: Job) -> dict[str, str]:
-    """By task. A pod of another shape is not what a new one would be, and does not stay."""
+    """The `Order.shape` of a new pod of each task. A pod of another shape does not stay."""
     return {name: _shape(job, name) for name in job.tasks}
 
 
@@ -79,7 +83,10 @@ def _object(kind: str, name: str, **parts: object) -> Object:
 
 
 def _what_may_change(pod: PodDraft, container: Object) -> Object:
-    """With the attempt or the job's size: what gpujob has added, and what refers to variables."""
+    """The variables, command and files that may differ in another attempt or at another size.
+
+    Those are what gpujob has added, and whatever refers to variables.
+    """
     written = main_container(pod.task.template)
     entries = [{"name": "GPUJOB_ATTEMPT", "value": str(pod.attempt)}, *container.get("env", ())]
     last_of_each = {entry["name"]: entry for entry in entries}.values()

@@ -1,4 +1,4 @@
-"""What a plugin is."""
+"""The class that every plugin extends."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
@@ -9,9 +9,10 @@ from gpujob.plugins.options import Options
 
 
 class Plugin:
-    """Made anew for each version of a job's spec. It uses no I/O, clock or randomness.
+    """Wires a job's pods together, with no I/O, clock or randomness.
 
-    One instance serves every pod, so keep work that they share in a `functools.cached_property`.
+    It is made anew for each version of a job's spec. One instance serves every pod, so keep work
+    that they share in a `functools.cached_property`.
     """
 
     options: Options

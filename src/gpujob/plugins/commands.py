@@ -49,6 +49,8 @@ class _Word:
 
 @dataclass(frozen=True)
 class Launch:
+    """One call of a launcher within a command, with its arguments."""
+
     launcher: str
     arguments: Sequence[str]
     _last: _Word
@@ -78,6 +80,7 @@ class Launch:
 
     @property
     def _split(self) -> tuple[Sequence[str], Sequence[str]]:
+        """The launcher's own arguments, and the script or module that it runs."""
         for at, word in enumerate(self.arguments):
             is_module = word in ("-m", "--module")
             if is_module or word.endswith(".py"):
@@ -97,7 +100,7 @@ def set_command(container: Object, command: Sequence[str]) -> None:
 
 
 def launches(command: Sequence[str]) -> list[Launch]:
-    """In the order in which they are written. Plain Python counts, as the launcher `python`."""
+    """The launchers that a command calls, in order. Plain Python counts, as `python`."""
     start = command_start(command)
     return list(_launches([_Word(text, item) for item, text in enumerate(command)][start:]))
 
@@ -123,6 +126,7 @@ def _launches(words: list[_Word]) -> Iterator[Launch]:
 
 
 def _in_shell(words: list[_Word]) -> Iterator[Launch]:
+    """The launchers in the text of `sh -c`. A script that cannot be read counts as `SCRIPT`."""
     own = takewhile(lambda word: not word.text.endswith(".sh"), words)
     flags = (at for at, word in enumerate(own) if re.fullmatch(r"-[a-z]*+(?<=c)", word.text))
     rest = (word for word in words[next(flags, len(words)) :] if not word.text.startswith("-"))

@@ -23,7 +23,7 @@ def set_env(
 
 
 def set_rank(pod: PodDraft, variables: Mapping[str, str | int]) -> None:
-    """Set these in every container. Init containers meet no peer, so their own values stay."""
+    """Set a pod's rank variables. Init containers meet no peer, so their own values stay."""
     set_env(pod.containers, variables)
     set_env(pod.init_containers, variables, override=False)
 

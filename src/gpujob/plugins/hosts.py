@@ -44,7 +44,7 @@ def malformed_names(job: Job) -> Iterator[str]:
 
 
 def shared_address(job: Job, task: str) -> Iterator[str]:
-    """Objects to one hostname for several pods, where a framework must tell them apart."""
+    """A problem if a task's pods share one hostname, where a framework must tell them apart."""
     if job.tasks[task].replicas > 1 and fixed_hostname(job, task):
         yield f"the pods of task {task} need an address each; remove hostname from its template"
 

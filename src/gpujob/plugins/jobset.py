@@ -66,7 +66,7 @@ class JobSet(BuiltIn):
             target.update({f"jobset.sigs.k8s.io/{key}": str(fact) for key, fact in facts.items()})
 
     def objects(self) -> Iterator[SideObject]:
-        """svc makes the Service of the job's own name, and JobSet one for any subdomain."""
+        """A Service for each subdomain but the job's own name, which svc already serves."""
         if not self.options.dns:
             return
         spec = {

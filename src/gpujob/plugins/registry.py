@@ -33,7 +33,7 @@ BUILT_IN = dict(sorted(_discover(), key=lambda entry: (entry[1].stage, entry[0])
 
 
 def load_plugins(job: Job) -> dict[str, Plugin]:
-    """By name, in the order in which they edit a pod. Raises `InvalidJob`."""
+    """The job's plugins by name, in the order in which they edit a pod. Raises `InvalidJob`."""
     order = [*BUILT_IN, *sorted(job.spec.plugins.keys() - BUILT_IN.keys())]
     plugins: dict[str, Plugin] = {}
     implied: dict[str, list[str]] = {}

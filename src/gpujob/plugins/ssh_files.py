@@ -79,7 +79,7 @@ def waiting_config(hosts: Sequence[str], seconds: int) -> str:
 
 
 def is_not_root(pod_spec: Object, container: Object) -> bool:
-    """Whether it runs as root, as far as the template says. An image's user cannot be seen."""
+    """Whether the template runs the container as non-root. An image's user cannot be seen."""
     context = _security_context(pod_spec, container)
     return bool(context.get("runAsUser", context.get("runAsNonRoot")))
 
@@ -116,9 +116,10 @@ def copy_files(pod: PodDraft, source: Object, path: str, config: str) -> None:
 
 
 def link_into_home(pod: PodDraft) -> None:
-    """A mount's path is fixed before anyone has seen the image, so the command finds the home.
+    """Make a non-root container's command first link the keys into its user's home.
 
-    Call it last: plugins read the command as the user wrote it.
+    A mount's path is fixed before anyone has seen the image, so only the command can find that
+    home. Call this last: plugins read the command as the user wrote it.
     """
     main = pod.main_container
     misplaced = {"name": _COPY, "mountPath": ROOTS_FOLDER, "subPath": ".ssh"}

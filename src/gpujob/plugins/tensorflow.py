@@ -48,9 +48,9 @@ class TensorFlow(Framework):
             )
 
     def servers(self) -> list[str]:
-        """With a chief and parameter servers, workers may be servers too, which it drives.
+        """The parameter servers, and also the workers if a chief drives them.
 
-        Under an Estimator they are not, but training is over all the same once the chief is done.
+        Under an Estimator, workers are not servers, but training is over once the chief is done.
         """
         present = {role for task, role in self._roles.items() if self.job.tasks[task].replicas}
         serving = ("ps", "worker") if present >= {"chief", "ps"} else ("ps",)

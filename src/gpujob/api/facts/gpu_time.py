@@ -8,9 +8,9 @@ from gpujob.api.types.status import Status
 
 
 def gpu_seconds(job: Job, status: Status, task: str, pod: Pod | None, now: datetime) -> int:
-    """What one pod of the task has held so far.
+    """The GPU-seconds that one pod of the task has held so far.
 
-    With no record of the pod, it is taken to have run since the attempt began to.
+    With no record of the pod, it is taken to have run since the attempt's `running_time`.
     """
     start = pod.started if pod else status.running_time
     end = pod.ended if pod and pod.has_ended and pod.ended else now

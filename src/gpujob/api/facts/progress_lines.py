@@ -54,7 +54,10 @@ def is_well_known(metric: str) -> bool:
 
 
 def read_line(text: str) -> Iterator[Reading]:
-    """tqdm leaves its line open, so whatever is printed next may follow a bar."""
+    """Yield what a line says: a progress bar, then any metrics after it.
+
+    tqdm leaves its line open, so whatever is printed next may follow a bar.
+    """
     text, _ = protocol.split(text)  # The supervisor's marks are JSON too.
     if len(text) > LONGEST_LINE or protocol.stacks_in(text):
         return
@@ -84,7 +87,7 @@ def _bar(title: str, bar: re.Match[str]) -> Reading:
 
 
 def _mapping(text: str) -> Reading | None:
-    """JSON, or a dict as Python prints one. Trainer puts its numbers in quotes."""
+    """Read JSON, or a dict as Python prints one. Trainer puts its numbers in quotes."""
     if (start := text.find("{")) < 0 or not text.rstrip().endswith("}"):
         return None
     parse = json.loads if text[start + 1 :].lstrip().startswith('"') else ast.literal_eval
@@ -111,7 +114,7 @@ def _numbers(value: object, name: str = "") -> Iterator[tuple[str, float]]:
 
 
 def _pairs(text: str) -> Reading | None:
-    """Prose has numbers too, so the line must have a step or a well-known metric."""
+    """Read `name=value` pairs. Prose has numbers too, so it needs a step or a known metric."""
     step = _STEP.search(text)
     if not (step or _WELL_KNOWN.search(text)):
         return None

@@ -22,7 +22,7 @@ def rank_of(job: Job, index: int, variables: Mapping[str, str]) -> int:
 
 
 def task_and_index(job: Job, pod_name: str) -> tuple[str, int] | None:
-    """The reverse of `Job.pod_name`."""
+    """The task and index of the pod with this name: the reverse of `Job.pod_name`."""
     suffix = pod_name.rpartition("-")[2]
     index = int(suffix) if suffix.isdecimal() and pod_name != job.name else 0
     return next(

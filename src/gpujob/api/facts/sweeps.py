@@ -72,6 +72,7 @@ def loses_parameters(old: GpuJob, new: GpuJob) -> bool:
 
 
 def _hash(job: GpuJob, field: str) -> str:
+    """A hash of one field of the spec, by which a later edit of it is noticed."""
     if field == "env":  # Without those from Secrets, whose names change with every token.
         return fingerprint({v["name"]: v["value"] for v in job.spec.env if v.get("value")})
     return fingerprint(getattr(job.spec, field, None))

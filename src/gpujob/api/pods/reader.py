@@ -134,7 +134,10 @@ def read_pod(
     data: bytes | msgspec.Raw,
     admissions: Sequence[tuple[str, Callable[[PodMetadata], Queued]]] = (),
 ) -> Pod:
-    """`admissions` has each system's label, and its reader for the pods that bear it."""
+    """Decode a pod into its record.
+
+    `admissions` has each admission system's label, and its reader for the pods that bear it.
+    """
     pod = _decode(data)
     metadata, status = pod.metadata, pod.status
     containers = status.init_container_statuses + status.container_statuses
@@ -192,18 +195,18 @@ def read_pod(
 
 @lru_cache(maxsize=4096)
 def _shared(owner: OwnerReference) -> OwnerReference:
-    """One copy for all of a job's pods."""
+    """Intern an owner, so that all of a job's pods share one copy."""
     return owner
 
 
 @lru_cache(maxsize=256)
 def _shared_time(time: datetime) -> datetime:
-    """One copy for all the pods of that second."""
+    """Intern a time, so that all the pods of that second share one copy."""
     return time
 
 
 def _number(label: str) -> int:
-    """-1 for a label that someone has spoilt: the pod then belongs to no attempt, and goes."""
+    """A label as a number. A spoilt one gives -1, so that its pod belongs to no attempt."""
     return int(label) if label.isdecimal() else -1
 
 
@@ -220,6 +223,7 @@ def _sidecars(spec: _Spec) -> set[str]:
 
 
 def _finished(pod: _Pod) -> tuple[str, ...]:
+    """The names of the containers that have exited with 0 and will not restart."""
     spec = pod.spec
     final = {
         c.name for c in spec.containers if (c.restart_policy or spec.restart_policy) != "Always"
@@ -232,6 +236,7 @@ def _finished(pod: _Pod) -> tuple[str, ...]:
 
 
 def _last_crash(restarted: list[_ContainerStatus]) -> PodReason | None:
+    """The last exit of the most restarted container that is down now."""
     for container in sorted(restarted, key=lambda container: -container.restart_count):
         exit = container.state.terminated or container.last_state.terminated
         if exit and exit.exit_code and not container.state.running:
@@ -243,6 +248,7 @@ def _last_crash(restarted: list[_ContainerStatus]) -> PodReason | None:
 
 
 def _failure(pod: _Pod) -> PodReason | None:
+    """Why the pod failed, from the first container that failed for good. None if none has."""
     spec, status = pod.spec, pod.status
     # A native sidecar is killed when the work is over, so its exit code means nothing.
     excused = _sidecars(spec)
@@ -284,6 +290,7 @@ def _reason(exit: _Detail) -> str:
 def _disruption(
     status: _Status, conditions: dict[str, _Condition], failure: PodReason | None
 ) -> PodReason | None:
+    """Why the cluster ends or has ended the pod. None if it does not."""
     if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
         return None  # The pod outgrew its own storage limit, and would do so again.
     # An admission system sets this before it deletes a pod, as Kubernetes does the next.

@@ -25,7 +25,7 @@ class PodReason(msgspec.Struct, frozen=True, gc=False):
 
 
 class Queued(msgspec.Struct, frozen=True, gc=False):
-    """What a pod that an admission system has taken says of that."""
+    """What the labels and annotations of an admission system say about one pod."""
 
     group: str = ""
     size: int = 0
@@ -63,7 +63,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     failure: PodReason | None = None
     """Set as soon as a container has failed for good, though others may still be running."""
     last_crash: PodReason | None = None
-    """Of a container that is down, and that the kubelet will start again."""
+    """The last exit of a container that is down, and that the kubelet will start again."""
     finished: tuple[str, ...] = ()
     """The containers that have exited with 0 for good, in a pod that has not succeeded."""
     disruption: PodReason | None = None

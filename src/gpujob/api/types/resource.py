@@ -84,5 +84,5 @@ class GpuJob(Model, Identified, frozen=True, kw_only=True):
 
 
 def phase_name(phase: Phase, suspended: bool) -> str:
-    """What people read. The stored phase has Volcano's one word for a suspension and an abort."""
+    """The phase as people read it. The stored one calls a suspension Aborted, as Volcano does."""
     return _SUSPENDED_NAMES.get(phase, phase) if suspended else phase

@@ -13,7 +13,7 @@ from gpujob.api.types.recovery import InPlace
 SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
 
-# Values of `Failure.diagnosis`. `api.diagnoses` finds those that log lines show.
+# Values of `Failure.diagnosis`. `api.reasons.diagnoses` finds those that logs show.
 GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
 NODE_PRESSURE = "NodePressure"
 NEVER_STARTED = "NeverStarted"

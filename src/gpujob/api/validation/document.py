@@ -90,6 +90,7 @@ def without_nulls(value: Any, schema: Object) -> Any:
 
 
 def check(value: Any, schema: Object, path: Path = ()) -> Iterator[Mistake]:
+    """Yield every way in which a value breaks a schema or its rules."""
     if problem := _wrong_type(value, schema):
         yield Mistake(path, problem)
     elif "type" in schema:

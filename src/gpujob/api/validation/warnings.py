@@ -45,6 +45,7 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
 def _idle_policies(
     job: Job, policies: Sequence[Policy], tasks: Sequence[TaskSpec], owner: Path
 ) -> Iterator[Mistake]:
+    """Warn of policies that can never fire, or whose action would do nothing."""
     for position, policy in enumerate(policies):
         if policy.action is Action.IGNORE:
             continue
@@ -74,6 +75,7 @@ def _why_no_effect(policy: Policy, earlier: Sequence[Policy], tasks: Sequence[Ta
 def _why_never(
     job: Job, policy: Policy, event: Event, tasks: Sequence[TaskSpec], owner: Path
 ) -> str:
+    """Why this event is never raised for these tasks. Empty if it can be."""
     match event:
         case Event.JOB_UPDATED:
             return "JobUpdated is accepted for Volcano's sake, and never raised"
@@ -115,6 +117,7 @@ def _overruled_message_policies(job: Job) -> Iterator[Mistake]:
 
 
 def _idle_stop(job: Job) -> Iterator[Mistake]:
+    """Warn where `spec.stop` has no effect, or overrides a template's grace period."""
     if not (stop := job.spec.stop):
         return
     for name, task in job.tasks.items():

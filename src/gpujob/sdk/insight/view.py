@@ -127,7 +127,7 @@ class AsyncLiveView:
         return await self._progress.read(found, pods, rank, KEPT_LINES)
 
     async def _watching(self, query: Query[R], *, partly: bool = False) -> SharedInformer[R]:
-        """The query's informer, once it has its list. Only a refusal is not tried again."""
+        """The query's informer, once it has its list. A failure is retried, unless Forbidden."""
         if not self._heartbeat:
             raise JobError("a live view works only inside its `with` block")
         known = self._used.get(query)

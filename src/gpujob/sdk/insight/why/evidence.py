@@ -76,7 +76,7 @@ class Evidence:
 
     @property
     def waiting(self) -> Waiting:
-        """With no reason if nothing waits, or if the status has only a message."""
+        """Why the job waits. The reason is empty if the status gives none."""
         return self.status.waiting or Waiting("")
 
     @cached_property
