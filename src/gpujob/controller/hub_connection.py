@@ -69,7 +69,7 @@ class Reports:
     """By pod UID, a process that SIGKILL has not ended."""
 
     def add(self, report: _Report) -> bool:
-        """Returns whether the report held anything new."""
+        """Take in a report, and return whether it held anything new."""
         before = self.begun, len(self.failures), len(self.survivors)
         if report.attempt > self.begun:
             # No attempt begins while a process of an earlier one is left.
@@ -174,6 +174,7 @@ class HubConnection:
                 await self._ask_now.wait()
 
     async def _converse(self) -> None:
+        """Open the port-forward, and listen to the hub until it breaks or falls silent."""
         pod = self.hub.pod
         async with asyncio.timeout(_ANSWER_SECONDS) as silence:
             key = await self._read_key()
@@ -255,7 +256,10 @@ class HubConnection:
         return True
 
     def _update(self, joined: int | None, obstacle: Fallback | None) -> None:
-        """A pass is worth it only for the first count, the full one, or another obstacle."""
+        """Store the hub's count and any obstacle, and wake the job if the change matters.
+
+        It does for the first count, the full one, or another obstacle.
+        """
 
         def gist() -> object:
             is_full = (self.joined or 0) >= self.hub.pod_count
@@ -267,6 +271,7 @@ class HubConnection:
             self._wake()
 
     def _note_sign_of_life(self) -> None:
+        """Note that the route to the hub works. After a long gap, the listening starts anew."""
         self._since, self._last_sign = self.listening_since, monotonic()
 
 

@@ -20,6 +20,8 @@ _FIRST_RETRY = timedelta(seconds=0.5)
 
 @dataclass(slots=True)
 class Probes:
+    """What a job's passes have found out by requests of their own, such as reading logs."""
+
     stall: StallProbe = field(default_factory=StallProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
     starts: StartProbe = field(default_factory=StartProbe)
@@ -52,6 +54,7 @@ class JobCache:
 
     @classmethod
     def of(cls, stored: GpuJob, earlier: "JobCache | None", gpus: tuple[str, ...]) -> "JobCache":
+        """The earlier cache if it is for this generation of the job, and otherwise a new one."""
         identity = (
             stored.uid,
             stored.metadata.generation,

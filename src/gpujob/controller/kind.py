@@ -28,6 +28,8 @@ QUEUED = "queued"
 
 
 class Kind(ABC, Generic[R]):
+    """The informers of one kind of job, and how it is translated to and from a GpuJob."""
+
     resource: ClassVar[Resource]
     pod_selector: ClassVar[str] = names.JOB_LABEL
 
@@ -82,7 +84,10 @@ class Kind(ABC, Generic[R]):
         """Add what this kind's users expect to find on a pod."""
 
     async def store_status(self, record: R, status: Status | Object, writes: Writes) -> str:
-        """Returns the job's new version. Raises `Conflict` if it has changed since `record`."""
+        """Write the status, and return the job's new version.
+
+        Raises `Conflict` if the job has changed since `record`.
+        """
         body = {
             "apiVersion": self.resource.api_version,
             "kind": self.resource.kind,

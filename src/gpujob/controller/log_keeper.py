@@ -41,9 +41,9 @@ class _Saving:
 
 
 class LogKeeper:
-    """Shared by the passes of one controller. No decision depends on what it saves.
+    """Saves logs for all the jobs of one controller. No decision depends on what it saves.
 
-    It works between the status that orders a restart and the deletions, so a controller that
+    It works between the status that calls for a restart and the deletions, so a controller that
     takes over finds the same pods to save. A log that is stored already is never replaced.
     """
 

@@ -39,6 +39,7 @@ def still_there(kind: str, name: str, slot: Slot | None = None) -> Blocked:
 
 
 def blocked_by(error: KubeError, kind: str, name: str, slot: Slot | None = None) -> Blocked:
+    """Classify a failed write: as passing, as a refusal, or as a mistake in the spec."""
     waiting = Waiting(WaitReason.CANNOT_CREATE, kind, name, detail=str(error))
     if not isinstance(error, ApiError) or error.status >= 500:
         return Blocked("passing", waiting, slot)

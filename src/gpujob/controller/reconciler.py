@@ -1,4 +1,4 @@
-"""Finds what a key stands for, and gives it one pass."""
+"""Gives each queued job one pass, and holds what the passes share."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine

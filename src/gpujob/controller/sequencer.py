@@ -79,6 +79,7 @@ class Sequencer:
         return [self._jobs.get(Key(key.namespace, f"{name}-{number}")) for number in numbers]
 
     def _is_next(self, job: GpuJob) -> bool:
+        """Whether the job's group has a free turn for it, after the older jobs in line."""
         group, concurrency = _group(job), job.spec.concurrency
         if not (group and concurrency):
             return False
@@ -93,6 +94,7 @@ class Sequencer:
         return {*self._holders.get(group, ()), *self._promised.get(group, ())}
 
     def _promise(self, key: Key, group: Key | None) -> None:
+        """Hold a turn of `group` for the job until the cache shows it. None frees the turn."""
         if (before := self._promises.get(key)) == group:
             return
         if before:
@@ -109,7 +111,7 @@ class Sequencer:
             self._wake(key_of(job))
 
     def _cycle(self, job: GpuJob) -> tuple[str, ...]:
-        """The shortest way from the job back to itself."""
+        """The shortest chain of `after` that leads from the job back to itself, if any."""
         start = key_of(job)
         ways: dict[Key, tuple[str, ...]] = {}
         todo: list[tuple[GpuJob, tuple[str, ...]]] = [(job, (job.name,))] * self.is_awaited(job)
@@ -179,7 +181,7 @@ def _group(job: GpuJob) -> Key | None:
 
 
 def _stem(job: GpuJob) -> Key | None:
-    """`lr` for the job `lr-3`, which keeps its place in that sweep even if replaced by hand."""
+    """The sweep that a job's name points to: `lr` for `lr-3`, even if replaced by hand."""
     stem, _, number = job.name.rpartition("-")
     return Key(job.namespace, stem) if number.isdecimal() else None
 
@@ -203,7 +205,7 @@ def _awaited(job: GpuJob) -> list[Key]:
 
 
 def _place(job: GpuJob) -> _Place:
-    """Timestamps have whole seconds. Within one, sweep-9 comes before sweep-10."""
+    """A job's sort key in line: by age, and within one second sweep-9 before sweep-10."""
     return job.metadata.creation_timestamp, len(job.name), job.name
 
 

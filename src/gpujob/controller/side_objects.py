@@ -29,7 +29,8 @@ async def provision(client: Client, job: Job, objects: list[SideObject]) -> None
     for volume in job.spec.volumes:
         if name := volume.volume_claim_name:
             await _require(client, job, _CLAIMS, name, WaitReason.CLAIM_MISSING)
-    # They follow the job, and its pods would hold their GPUs meanwhile. The last part comes last.
+    # Uploads are stored after the job, and pods that waited for them would hold their GPUs.
+    # A snapshot's parts are stored in order, so the last one stands for all.
     last_part = job.spec.code.part_secrets[-1:] if job.spec.code else []
     for name in (*job.variable_secrets, *last_part):
         await _require(client, job, SECRETS, name, WaitReason.UPLOAD_MISSING)

@@ -19,7 +19,7 @@ _MOST_TASKS = 8
 
 @dataclass(slots=True)
 class StartProbe:
-    """Asks only about pods that are slow to start, so a healthy job costs nothing."""
+    """Finds why pods are slow to start. It asks about no others, so a healthy job is free."""
 
     next_look: datetime | None = None
     missing: dict[str, Waiting] = field(default_factory=dict)  # By task.

@@ -22,7 +22,7 @@ UID_VARIABLE = "GPUJOB_POD_UID"
 
 
 class Launch(NamedTuple):
-    """A step whose fields are empty is left out."""
+    """The settings of the bootstrap's steps. A step whose fields are empty is left out."""
 
     # Unpack
     code: str = ""
@@ -75,7 +75,7 @@ class Launch(NamedTuple):
     """Then no status shows the log, and a step that fails is named in the termination log too."""
 
     def variables(self) -> dict[str, str]:
-        """Text stays as it is, and anything else becomes JSON."""
+        """The launch as a container's variables. Text stays as it is, and the rest is JSON."""
         found = {
             _variable(field): value if isinstance(value, str) else json.dumps(value)
             for field, value in self._asdict().items()

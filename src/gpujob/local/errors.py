@@ -1,4 +1,4 @@
-"""The local cluster's error, and helpers for deciding on it and wording it."""
+"""The local cluster's error, and when a part that keeps dying becomes one."""
 
 import time
 from pathlib import Path

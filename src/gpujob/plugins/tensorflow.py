@@ -72,7 +72,7 @@ class TensorFlow(Framework):
 
     @cached_property
     def _roles(self) -> dict[str, str]:
-        """By task. After `--chief=worker` that task is the chief, and there is no worker."""
+        """Each task's role. After `--chief=worker`, that task is the chief and no worker."""
         tasks = {role: getattr(self.options, role) for role in _ROLES}
         chosen = {task: role for role, task in tasks.items() if task != role}
         return {task: chosen.get(task, task) for task in tasks.values() if task in self.job.tasks}

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
 _PRIORITY_SECONDS = 300
-_REST = 50  # Times as long as listing the nodes took, so that a large cluster is asked seldom.
+_REST = 50  # The pause between lists of nodes, in multiples of the time that the last one took.
 
 
 class Discovery:

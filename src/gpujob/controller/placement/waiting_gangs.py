@@ -28,6 +28,7 @@ class WaitingGangs:
         return cls._by_client.setdefault(id(client), cls(client))
 
     def enter(self, uid: str, waiting_gang: WaitingGang, wake: Callable[[], None]) -> None:
+        """Register a waiting gang. If that is news to the others, they are woken."""
         before = self._gangs.get(uid)
         self._gangs[uid] = waiting_gang
         self._wakers.pop(uid, None)

@@ -83,6 +83,7 @@ def job_gauges(jobs: dict[str, Iterable[GpuJob]]) -> Iterator[GaugeMetricFamily]
 
 
 def _wait_that_ended(job: GpuJob, before: Status, after: Status) -> float | None:
+    """The seconds that the job waited, if it began to run between these two statuses."""
     if not after.running_time or (before.running_time and before.attempt == after.attempt):
         return None
     starts = [job.metadata.creation_timestamp]

@@ -24,7 +24,7 @@ class Command(msgspec.Struct, Identified, frozen=True):
     target: OwnerReference | None = None
 
     def as_request(self) -> Request | None:
-        """None if its action does not apply to a whole job."""
+        """The Command as a request, or None if its action does not apply to a whole job."""
         if self.action not in get_args(JobAction):
             return None
         return msgspec.convert({"id": self.uid, "action": self.action}, Request)
@@ -41,5 +41,5 @@ def target_of(command: Command) -> tuple[Key, ...]:
 
 
 def age_order(command: Command) -> tuple[datetime | None, int]:
-    """Timestamps have whole seconds. A Command is never updated, so its version breaks a tie."""
+    """A sort key, oldest first. A Command is never updated, so its version breaks a tie."""
     return command.metadata.creation_timestamp, int(command.resource_version)

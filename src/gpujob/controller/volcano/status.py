@@ -85,7 +85,7 @@ def with_state(before: Object, phase: str, reason: str, message: str, now: datet
 
 
 def _retry_count(status: Status) -> int:
-    """Volcano also counts the restart that it refuses, so a job fails at exactly its maxRetry."""
+    """Our count of retries plus the one that was refused, which Volcano counts too."""
     return status.retry_count + bool(status.cause and status.cause.exhausted == MAX_RETRY)
 
 
@@ -100,7 +100,7 @@ def _markers(job: Job, status: Status) -> dict[str, str]:
 
 
 def _go_duration(total: int) -> str:
-    """Not durationpy's, which writes 1h where Go writes 1h0m0s."""
+    """Seconds as Go writes them, such as 1h0m0s. durationpy would write 1h."""
     hours, minutes, seconds = total // 3600, total // 60 % 60, total % 60
     return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(hours or minutes) + f"{seconds}s"
 

@@ -95,10 +95,10 @@ class Hints:
 
 
 def _sets_variables_first(file: Path, packages: Sequence[str], seen: set[Path]) -> bool:
-    """Whether a file, or one of the project's that it imports, seems to before it imports these.
+    """Whether a script seems to set variables before it imports these packages.
 
-    Such a script is not given the imports on trust, since starting it again would repeat whatever
-    else it had done by then.
+    The project's files that it imports count too. Such a script is not given the imports on trust,
+    since starting it again would repeat whatever else it had done by then.
     """
     if file in seen or not file.is_file() or not os.access(file, os.R_OK):
         return False

@@ -53,7 +53,7 @@ class Supervisor:
         self._is_terminating = False
 
     async def run(self) -> int:
-        """The container's exit code."""
+        """Run attempts until the pod is to end, and return the container's exit code."""
         loop = asyncio.get_running_loop()
         for number in FORWARDED:
             loop.add_signal_handler(number, self._forward, number)
@@ -105,7 +105,7 @@ class Supervisor:
             self._launcher.signal(number)
 
     def _terminate(self) -> None:
-        """The kubelet says that the pod is ending."""
+        """Handle the kubelet's SIGTERM: stop the command, and start no other."""
         if self._running and not self._running.done():
             self._stopper.stop(self._running)
         self._is_terminating = True
@@ -211,5 +211,6 @@ class Supervisor:
             await self._until(lambda: is_settled() or not link.is_connected)
 
     def _tell(self, **state: object) -> None:
+        """Send the hub this pod's state."""
         self._state = {**state, "task": self._launch.task, "index": self._launch.pod_index}
         self._link.tell(self._state)

@@ -51,7 +51,10 @@ class Invocation:
         self._first = self._resolve(first)
 
     def of(self, order: Message) -> tuple[list[str], dict[str, str]]:
-        """Only differences are applied, so that what a wrapper has changed stays changed."""
+        """The command and variables for an order's attempt.
+
+        Only differences from the first order are applied, so what a wrapper changed stays changed.
+        """
         (first_command, first), (command, wanted) = self._first, self._resolve(order)
         env = {k: v for k, v in self._env.items() if k in wanted or k not in first}
         env.update({k: v for k, v in wanted.items() if first.get(k) != v})

@@ -68,7 +68,7 @@ class Link(ABC):
 
 
 class Member(Link):
-    """Any pod but the first. It connects to the hub, again and again if need be."""
+    """The link of any pod but the first. It connects to the hub, again and again if need be."""
 
     def __init__(self, key: bytes, changed: Callable[[], None], host: str, port: int) -> None:
         super().__init__(key, changed, host, port)

@@ -74,7 +74,7 @@ class PodFiles:
         self._stamp()
 
     def restore(self) -> None:
-        """Raises NeedsNewPod. No process of the last attempt may be left."""
+        """Put the files back, or raise NeedsNewPod. No process of the last attempt may be left."""
         if not self._surveyed:
             return
         if moved := _mount_points() ^ self._mounts:
@@ -125,7 +125,7 @@ class PodFiles:
         return is_bytecode or path in self._mounts
 
     def _copy_small_files(self) -> Iterator[tuple[str, _Copy]]:
-        """As many as fit: those of volumes first, and among them the smallest."""
+        """Copy as many files as fit in memory: those of volumes first, and the smallest first."""
         files = []
         for path, folder in self._folders.items():
             for entry in _entries(path, folder) if folder.checks_files else ():
@@ -216,7 +216,7 @@ def _open_up(folder: str) -> None:
 
 
 def _remove(top: str) -> None:
-    """Not `shutil.rmtree`, which stops at a read-only folder, and at a very deep one."""
+    """Delete a tree. `shutil.rmtree` would stop at a read-only folder, or a very deep one."""
     found = [(top, stat.S_ISDIR(os.lstat(top).st_mode))]
     for path, is_folder in found:
         if is_folder:

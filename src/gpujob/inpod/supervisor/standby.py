@@ -28,7 +28,7 @@ _GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")
 
 
 def main(descriptor: int, modules: list[str], hints_file: str) -> None:
-    """Returns, or raises, only in a fork: when the user's script does."""
+    """Import ahead, and serve requests. It returns or raises only in a fork, as the script does."""
     sys.path.pop()  # Where this package was found.
     tell_hook("idle")
     channel = socket.socket(fileno=descriptor)
@@ -64,7 +64,7 @@ class _Standby:
         torchrun.connect_without_backoff()
 
     def serve(self, channel: socket.socket) -> dict[str, Any]:
-        """Returns in each fork, with its request."""
+        """Fork for each request. It returns only in the fork, with that request."""
         with channel, channel.makefile("rb") as requests:
             channel.sendall(b"0\n")
             for line in requests:
@@ -144,7 +144,10 @@ def _try_import(load: Callable[[], None]) -> str:
 
 
 def _is_seeded() -> bool:
-    """NumPy forgets its own seed when given one, and PyTorch's own has 64 bits."""
+    """Whether an import has set NumPy's or PyTorch's seed.
+
+    NumPy forgets its own seed when it is given one, and PyTorch's own has 64 bits.
+    """
     with suppress(KeyError, AttributeError):
         if sys.modules["numpy.random"].mtrand._rand._bit_generator._seed_seq is None:
             return True

@@ -78,7 +78,7 @@ def become(command: PythonCommand, preload: Preload | None = None) -> None:
 
 
 def _hide_our_frames(error: BaseException) -> None:
-    """From its traceback, and from those of the errors that led to it."""
+    """Take the supervisor's frames out of an error's traceback, and those of its causes."""
     errors = [error]
     for each in errors:
         steps, step = [], each.__traceback__

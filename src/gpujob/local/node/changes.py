@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 class Changes:
-    """Whoever changes the state calls `announce`, and every waiter looks again."""
+    """Wakes every waiter to check its condition again, whenever someone calls `announce`."""
 
     def __init__(self) -> None:
         self.count = 0

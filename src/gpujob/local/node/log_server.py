@@ -19,7 +19,7 @@ async def serve_logs(
 
 
 def _choose(container: Container, pod: str, previous: bool) -> Log:
-    """The texts are a kubelet's, because clients look for them."""
+    """The log that was asked for. A refusal has a kubelet's words, which clients look for."""
     if log := container.previous_log if previous else container.log:
         return log
     subject = f'container "{container.status.name}" in pod "{pod}"'

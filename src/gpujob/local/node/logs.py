@@ -35,9 +35,10 @@ class Selection:
 
 
 class Log:
-    """Frames that the disk has no room for wait in memory, where readers find them too.
+    """One run's output, in a file. What the disk has no room for waits in memory.
 
-    Only when too many wait is output dropped, and then the log says so.
+    Readers find those frames too. Only when too many wait is output dropped, and then the log says
+    so.
     """
 
     def __init__(self, path: Path, *, earlier: bool = False) -> None:

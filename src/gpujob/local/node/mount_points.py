@@ -9,9 +9,10 @@ from gpujob.local import folders
 
 
 class MountPoints:
-    """Removing a mount point undoes the mounts on it in every container.
+    """Makes mount points on the host, and removes each once no pod uses it.
 
-    So each pod holds a shared lock on those that it uses, which other clusters see too.
+    Removing one undoes the mounts on it in every container. So each pod holds a shared lock on
+    those that it uses, which other clusters see too.
     """
 
     def __init__(self) -> None:

@@ -198,7 +198,7 @@ class PodWorker:
             container.kill()
 
     async def _stop_containers(self) -> None:
-        """Sidecars go last, in reverse order, so that they serve the others to the end."""
+        """Stop the containers. Sidecars go last, in reverse order, to serve the others."""
         sidecars = [each for each in self._runs if each.status.sidecar]
         others = [each for each in self._runs if not each.status.sidecar]
         for group in others, *([each] for each in reversed(sidecars)):

@@ -29,7 +29,11 @@ class Mount:
 
 
 class RootFilesystem:
-    """`workdir` and `needed` stay visible whatever is above them, and `protected` is read-only."""
+    """Works out bubblewrap's options for one container's files.
+
+    `workdir` and `needed` stay visible whatever is mounted above them, and `protected` is
+    read-only.
+    """
 
     def __init__(
         self,
