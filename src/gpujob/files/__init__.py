@@ -3,8 +3,7 @@
 from gpujob.files.env_file import read_env_file
 from gpujob.files.errors import FileError
 from gpujob.files.project import Settings, project_settings
-from gpujob.files.reading import LoadedJob, Lookup, read_as_converted, read_jobs
-from gpujob.files.settings import read_mapping
+from gpujob.files.reading import LoadedJob, Lookup, read_as_converted, read_jobs, read_mapping
 from gpujob.files.writing import to_yaml
 
 __all__ = [

@@ -1,8 +1,17 @@
 """What is wrong with a file, and where."""
 
+import re
+
 from gpujob.api.model import Mistake, shortened
 
 _LONGEST_REMARK = 1000
+
+
+# Text copied from a page or a chat has these, whatever its format.
+OF_PASTING = {
+    r"\xa0": "replace the no-break space with a plain one",
+    r"^```": "remove the Markdown fence",
+}
 
 
 class FileError(ValueError):
@@ -23,3 +32,9 @@ def with_location(file: str, line: int | None, remark: Mistake | str) -> str:
     text = f"{file}:{line}: {remark}" if line else f"{file}: {remark}"
     # A key may hold a line break or a terminal's escape code.
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def with_cause(message: str, nearby: str, signs: dict[str, str] = OF_PASTING) -> str:
+    """Add to an error's message the advice for the first of `signs` that `nearby` matches."""
+    causes = [cause for sign, cause in signs.items() if re.search(sign, nearby, re.MULTILINE)]
+    return "; ".join([message, *causes[:1]])

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from gpujob.api.model import Object
 from gpujob.api.validation.document import suggestion
-from gpujob.files.causes import with_cause
-from gpujob.files.errors import FileError, Unreadable, with_location
+from gpujob.files.errors import FileError, Unreadable, with_cause, with_location
 from gpujob.files.sources import read_text
 
 

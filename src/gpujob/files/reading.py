@@ -12,8 +12,7 @@ from gpujob.api.validation.document import Path
 from gpujob.convert import converter_for, included, kinds_in_words
 from gpujob.convert.volcano import stale_selector
 from gpujob.files import jobs, kinds
-from gpujob.files.causes import with_cause
-from gpujob.files.errors import FileError, Unreadable, with_location
+from gpujob.files.errors import FileError, Unreadable, with_cause, with_location
 from gpujob.files.sources import files_in, read_text, shown_name
 from gpujob.files.tree import Document, Node, documents
 
@@ -212,3 +211,24 @@ def _metadata(document: Object, field: str) -> str:
 def _skipping(document: Object) -> str:
     what = f"{document['kind']} {_metadata(document, 'name')}".strip()
     return f"skipped {what} ({document['apiVersion']}): not a kind of job that gpujob runs"
+
+
+def read_mapping(file: str) -> Object:
+    """Read it with the encodings, values and limits of a job's file. Raises `FileError`."""
+    name = shown_name(file)
+    try:
+        found = list(documents(read_text(file)))
+    except Unreadable as error:
+        raise FileError(with_location(name, error.line, str(error))) from error
+    if not found:
+        return {}
+    root = found[0].root
+    if len(found) > 1:
+        raise FileError(
+            with_location(name, found[1].root.line, "a second document; give one to a file")
+        )
+    if not isinstance(root.value, dict):
+        raise FileError(with_location(name, root.line, "does not hold a mapping of values"))
+    if mistakes := found[0].mistakes:
+        raise FileError("\n".join(with_location(name, *mistake) for mistake in mistakes))
+    return root.value

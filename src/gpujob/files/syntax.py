@@ -8,8 +8,7 @@ from contextlib import suppress
 import yaml
 from yaml.reader import Reader
 
-from gpujob.files.causes import OF_PASTING, with_cause
-from gpujob.files.errors import Unreadable
+from gpujob.files.errors import OF_PASTING, Unreadable, with_cause
 from gpujob.files.limits import TOO_DEEP
 
 # Only the parser is used. libyaml's keeps its own stack, while the composer that PyYAML puts on top

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpujob.cli.parsing.options import BeforeACommand
 from gpujob.cli.parsing.rank_options import container_option, rank_options
-from gpujob.cli.parsing.separator import BeforeACommand
 from gpujob.cli.printing.terminal import say, warn
 from gpujob.cli.session import job_argument, with_client
 

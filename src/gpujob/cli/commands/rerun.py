@@ -7,8 +7,8 @@ import click
 from click.core import ParameterSource
 
 from gpujob.cli.commands import run
-from gpujob.cli.parsing.help_sections import WithFlagSections
-from gpujob.cli.parsing.separator import BeforeACommand
+from gpujob.cli.parsing.job_flags import WithFlagSections
+from gpujob.cli.parsing.options import BeforeACommand
 from gpujob.cli.session import job_argument, with_client
 
 # They choose another job, or a cluster that does not have this one.

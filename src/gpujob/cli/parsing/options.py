@@ -1,4 +1,4 @@
-"""The flags that commands share with kubectl."""
+"""The flags that commands share with kubectl, and how they are parsed."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -152,3 +152,17 @@ all_namespaces_option = click.option(
 selector_option = click.option(
     "-l", "--selector", cls=ShortOption, help="A label selector, such as team=vision."
 )
+
+
+class BeforeACommand(click.Command):
+    """Adds to the error for an unknown flag that `--` may be missing."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        has_dashes = "--" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if has_dashes:
+                raise
+            advice = "If it is a flag of your command, put -- before the command."
+            raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None

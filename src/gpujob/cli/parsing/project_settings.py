@@ -13,8 +13,7 @@ from pathlib import Path
 import click
 
 import gpujob
-from gpujob.cli.parsing.help_sections import WithFlagSections
-from gpujob.cli.parsing.job_flags import JobFlag
+from gpujob.cli.parsing.job_flags import JobFlag, WithFlagSections
 from gpujob.cli.parsing.options import given
 from gpujob.cli.parsing.sweep_values import quoted
 from gpujob.cli.printing.terminal import say
