@@ -16,7 +16,7 @@ from gpujob.api.pods.record import PodReason
 from gpujob.controller.supervisors import Listener
 from gpujob.inpod.supervisor import protocol
 from gpujob.lifecycle import Observed
-from gpujob.plugins.commands import launches
+from gpujob.plugins.commands import launcher_calls
 from tests.inpod.pods import KEY
 from tests.lifecycle.in_place_world import IN_PLACE, SupervisedWorld
 from tests.lifecycle.world import START
@@ -58,7 +58,7 @@ def test_an_order_has_what_depends_on_the_job_and_nothing_else_of_the_users():
 def test_the_local_node_finds_the_launcher_behind_the_supervisor(more):
     fields = IN_PLACE | {"command": ["accelerate", "launch", "train.py"]} | more
     [container] = manifests({}, **fields).draft("worker", 0).containers
-    assert [launch.launcher for launch in launches(container["command"])] == ["accelerate launch"]
+    assert [call.launcher for call in launcher_calls(container["command"])] == ["accelerate launch"]
 
 
 def test_preload_alone_is_not_dropped_in_silence():

@@ -9,7 +9,7 @@ import pytest
 
 import gpujob
 from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
-from gpujob.plugins.commands import launches
+from gpujob.plugins.commands import launcher_calls
 from tests.support.commands import eventually, script
 
 CHECK = """\
@@ -124,7 +124,7 @@ def test_plugins_and_the_local_node_see_the_users_own_command(setup, more):
     *_, pod = gpujob.render(job)
     command = pod["spec"]["containers"][0]["command"]
     assert command[-4:] == ["accelerate", "launch", "--cpu", "a.py"]
-    assert [launch.launcher for launch in launches(command)] == ["accelerate launch"]
+    assert [call.launcher for call in launcher_calls(command)] == ["accelerate launch"]
 
 
 def test_setup_needs_a_command_to_come_before():

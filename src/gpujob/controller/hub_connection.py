@@ -35,7 +35,7 @@ _LOOK_BACK_LINES = 100
 _LOG_SILENCE_SECONDS = 50
 
 
-class Failure(msgspec.Struct, rename="camel"):
+class CommandFailure(msgspec.Struct, rename="camel"):
     """How a pod's command failed."""
 
     uid: str
@@ -52,7 +52,7 @@ class _Survivor(msgspec.Struct):
 class _Report(msgspec.Struct):
     attempt: int
     joined: int | None = None
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[CommandFailure, ...] = ()
     survivors: tuple[_Survivor, ...] = ()
     answer: int = 0
 
@@ -63,7 +63,7 @@ class Reports:
 
     begun: int = -1
     """The latest attempt whose ranks were let begin."""
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, CommandFailure] = field(default_factory=dict)
     """In that attempt, by pod UID, in the order in which the hub heard of them."""
     survivors: dict[str, str] = field(default_factory=dict)
     """By pod UID, a process that SIGKILL has not ended."""

@@ -51,7 +51,7 @@ class Reconciler(Generic[R]):
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
         kind.client.observe(self._throttle.observe)
-        kind.jobs.subscribe(self._greet)
+        kind.jobs.subscribe(self._queue_if_new)
 
     async def _reconcile(self, key: Key) -> float | None:
         record = self._kind.jobs.store.get(key)
@@ -88,7 +88,7 @@ class Reconciler(Generic[R]):
         listener = self._listeners.of(key, job)
         return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener, self._clock)
 
-    def _greet(self, record: R) -> None:
+    def _queue_if_new(self, record: R) -> None:
         """At start-up, put a job that has never been served ahead of all the others."""
         if not self.controller.ready.is_set() and self._kind.is_new(record):
             self.controller.enqueue(key_of(record))

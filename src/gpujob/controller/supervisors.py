@@ -15,7 +15,7 @@ from gpujob.api.facts.progress_lines import shows_a_step
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
 from gpujob.controller.clock import Clock
-from gpujob.controller.hub_connection import Address, Failure, HubConnection, Reports
+from gpujob.controller.hub_connection import Address, CommandFailure, HubConnection, Reports
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.plan import Observed, Supervisors
@@ -127,14 +127,16 @@ class Listener:
         if len(fresh) > _LOGS_IN_A_PASS:
             self._wake()
 
-        async def explain(failure: Failure) -> None:
+        async def explain(failure: CommandFailure) -> None:
             known[failure.uid, attempt] = await self._explain(
                 job, pods[failure.uid], failure, attempt
             )
 
         await asyncio.gather(*map(explain, fresh[:_LOGS_IN_A_PASS]))
 
-    async def _explain(self, job: Job, pod: Pod, failure: Failure, attempt: int) -> _Explained:
+    async def _explain(
+        self, job: Job, pod: Pod, failure: CommandFailure, attempt: int
+    ) -> _Explained:
         """What a kubelet would have said of the container, had it ended with the command."""
         for pause in _TAIL_PAUSES:
             log = await self._last_attempt(job, pod)

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _KINDS: dict[str, type[Kind[Any]]] = {"gpujob": GpuJobKind, "volcano": VolcanoKind}
 
 
-class Served(NamedTuple):
+class ServedKind(NamedTuple):
     kind: str
     jobs: Informer[Any]
     controller: Controller
@@ -35,7 +35,7 @@ async def run(
     timings: Timings | None = None,
     clock: Clock = wall_clock,
     ready: asyncio.Event | None = None,
-    follow: Callable[[Sequence[Served]], AbstractContextManager[None]] | None = None,
+    follow: Callable[[Sequence[ServedKind]], AbstractContextManager[None]] | None = None,
 ) -> None:
     """Serve jobs until cancelled. `ready` is set once they and their pods have been listed.
 
@@ -45,7 +45,7 @@ async def run(
     for name in kinds:
         kind = await _KINDS[name].connect(client, namespace)
         controller = Reconciler(kind, timings or Timings(), clock, gang, gpu_resources).controller
-        served.append(Served(name, kind.jobs, controller))
+        served.append(ServedKind(name, kind.jobs, controller))
 
     async def announce() -> None:
         for one in served:

@@ -48,7 +48,7 @@ class _Word:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LauncherCall:
     """One call of a launcher within a command, with its arguments."""
 
     launcher: str
@@ -99,13 +99,13 @@ def set_command(container: Object, command: Sequence[str]) -> None:
     container[field] = list(command)
 
 
-def launches(command: Sequence[str]) -> list[Launch]:
+def launcher_calls(command: Sequence[str]) -> list[LauncherCall]:
     """The launchers that a command calls, in order. Plain Python counts, as `python`."""
     start = command_start(command)
-    return list(_launches([_Word(text, item) for item, text in enumerate(command)][start:]))
+    return list(_launcher_calls([_Word(text, item) for item, text in enumerate(command)][start:]))
 
 
-def _launches(words: list[_Word]) -> Iterator[Launch]:
+def _launcher_calls(words: list[_Word]) -> Iterator[LauncherCall]:
     names = [word.text if "=" in word.text else word.text.rpartition("/")[2] for word in words]
     is_wrapped = _WRAPPER.fullmatch(" ".join(names[:2]))
     for at, name in enumerate(names if is_wrapped else names[:1]):
@@ -116,30 +116,30 @@ def _launches(words: list[_Word]) -> Iterator[Launch]:
         start = at + 1 + (names[at + 1 : at + 2] == ["-u"]) if is_python else at
         for end in (start + 1, start + 2):
             if launcher := _LAUNCHERS.get(tuple(names[start:end])):
-                yield Launch(launcher, [word.text for word in words[end:]], words[end - 1])
+                yield LauncherCall(launcher, [word.text for word in words[end:]], words[end - 1])
                 return
         if is_python or name.endswith(".sh"):
             if names[start : start + 2] != ["-m", "pip"]:
                 arguments = [word.text for word in words[at + 1 :]]
-                yield Launch("python" if is_python else SCRIPT, arguments, words[at])
+                yield LauncherCall("python" if is_python else SCRIPT, arguments, words[at])
             return
 
 
-def _in_shell(words: list[_Word]) -> Iterator[Launch]:
+def _in_shell(words: list[_Word]) -> Iterator[LauncherCall]:
     """The launchers in the text of `sh -c`. A script that cannot be read counts as `SCRIPT`."""
     own = takewhile(lambda word: not word.text.endswith(".sh"), words)
     flags = (at for at, word in enumerate(own) if re.fullmatch(r"-[a-z]*+(?<=c)", word.text))
     rest = (word for word in words[next(flags, len(words)) :] if not word.text.startswith("-"))
     text = next(rest, None)
     if text is None or text.end is not None:  # A file, or a shell within a shell's text.
-        yield Launch(SCRIPT, (), words[0])
+        yield LauncherCall(SCRIPT, (), words[0])
         return
     simple: list[_Word] = []
     for token in _TOKEN.finditer(f"{text.text}\n"):
         if token["word"]:
             simple.append(_Word(token["word"].strip("'\""), text.item, token.end()))
         elif token["separator"]:
-            yield from _launches(simple)
+            yield from _launcher_calls(simple)
             simple = []
     if text.text.rstrip().endswith(('exec "$@"', 'exec "$$@"')):  # A wrapper, then its $0.
-        yield from _launches(words[words.index(text) + 2 :])
+        yield from _launcher_calls(words[words.index(text) + 2 :])

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpujob.plugins.commands import SCRIPT, Launch, launches
+from gpujob.plugins.commands import SCRIPT, LauncherCall, launcher_calls
 
 # `accelerate launch` refuses --cpu beside most of these, and a file may hold any of them.
 _CHOICES_OF_HARDWARE = ("cpu", "multi_gpu", "tpu", "use_deepspeed", "use_fsdp", "config_file")
@@ -50,69 +50,67 @@ class Trainer:
         """The command, with `--cpu` for an `accelerate launch`, which ignores our variable."""
         command = list(self.command)
         if self.gpus == 0 and self.pods > 1:
-            for launch in reversed(self._launches):
-                chosen = any(launch.flag(name) is not None for name in _CHOICES_OF_HARDWARE)
-                if launch.launcher == "accelerate launch" and not chosen:
-                    command = launch.with_flag(command, "--cpu")
+            for call in reversed(self._launcher_calls):
+                chosen = any(call.flag(name) is not None for name in _CHOICES_OF_HARDWARE)
+                if call.launcher == "accelerate launch" and not chosen:
+                    command = call.with_flag(command, "--cpu")
         return command
 
     def warnings(self) -> Iterator[str]:
         # Beside a launcher, plain Python is taken to prepare for it.
-        proper = [launch for launch in self._launches if launch.launcher != "python"]
-        for launch in proper or self._launches[-1:]:
-            match launch.launcher:
+        proper = [call for call in self._launcher_calls if call.launcher != "python"]
+        for call in proper or self._launcher_calls[-1:]:
+            match call.launcher:
                 case "python":
-                    yield from self._python(launch)
+                    yield from self._python(call)
                 case "torchrun":
-                    yield from self._torchrun(launch)
+                    yield from self._torchrun(call)
                 case "accelerate launch":
-                    yield from self._accelerate(launch)
+                    yield from self._accelerate(call)
                 case "deepspeed":
-                    yield from self._deepspeed(launch)
+                    yield from self._deepspeed(call)
         if self.gpus == 0 and self.pods > 1 and any(x.launcher == SCRIPT for x in proper):
             yield (
                 "gpujob cannot see into a shell script; if it calls `accelerate launch`, write "
                 "`accelerate launch --cpu`, or training on these CPU pods will be refused"
             )
-        if self.gpus is None and self._launches and not self.own_processes:
+        if self.gpus is None and self._launcher_calls and not self.own_processes:
             yield (
                 "gpujob cannot count its GPUs, and starts one process in each pod; set "
                 "PET_NPROC_PER_NODE to their number, or ACCELERATE_USE_CPU=true if it has none"
             )
 
     @cached_property
-    def _launches(self) -> list[Launch]:
-        return launches(self.command)
+    def _launcher_calls(self) -> list[LauncherCall]:
+        return launcher_calls(self.command)
 
-    def _python(self, launch: Launch) -> Iterator[str]:
+    def _python(self, call: LauncherCall) -> Iterator[str]:
         if self.processes != "1" and self.gpus != 0:
             alone = ", and Trainer or Accelerate will be refused" * (self.pods > 1)
             yield (
                 f"`python` starts one process for {self.gpus or 'all'} GPUs; unless the script "
                 f"starts more, as Lightning does, GPUs may idle{alone}; "
-                f"run `torchrun {launch.target}`"
+                f"run `torchrun {call.target}`"
             )
 
-    def _torchrun(self, launch: Launch) -> Iterator[str]:
-        remedy = f"run `torchrun {launch.target}`, which needs no flags"
-        if self.pods > 1 and (
-            launch.flag("standalone") is not None or launch.flag("nnodes") == "1"
-        ):
+    def _torchrun(self, call: LauncherCall) -> Iterator[str]:
+        remedy = f"run `torchrun {call.target}`, which needs no flags"
+        if self.pods > 1 and (call.flag("standalone") is not None or call.flag("nnodes") == "1"):
             yield f"with --standalone or --nnodes=1 the pods do not train together; {remedy}"
-        count = whole_number(launch.flag("nproc_per_node"))
+        count = whole_number(call.flag("nproc_per_node"))
         if count and count < (self.gpus or 0) and not self.own_processes:
             yield f"--nproc-per-node={count} may leave some of {self.gpus} GPUs idle; {remedy}"
 
-    def _accelerate(self, launch: Launch) -> Iterator[str]:
-        has_file = launch.flag("config_file") is not None
-        is_placed = launch.flag("machine_rank") is not None
+    def _accelerate(self, call: LauncherCall) -> Iterator[str]:
+        has_file = call.flag("config_file") is not None
+        is_placed = call.flag("machine_rank") is not None
         each = whole_number(self.processes)
-        count = whole_number(launch.flag("num_processes"))
-        if self.pods > 1 and has_file and self.gpus == 0 and launch.flag("cpu") is None:
+        count = whole_number(call.flag("num_processes"))
+        if self.pods > 1 and has_file and self.gpus == 0 and call.flag("cpu") is None:
             fault = "unless its config file has use_cpu, each pod without GPUs trains alone"
         elif is_placed:
             return
-        elif self.pods > 1 and (has_file or launch.flag("num_machines") not in (None, "1")):
+        elif self.pods > 1 and (has_file or call.flag("num_machines") not in (None, "1")):
             fault = "a config file or --num_machines can give every pod the same rank"
         elif count and each and count != each and (self.pods > 1 or count < each):
             fault = f"--num_processes={count} applies to each pod, which should run {each}"
@@ -126,15 +124,15 @@ class Trainer:
                 f"--num_machines={self.pods} --machine_rank=$(NODE_RANK)",
                 "--main_process_ip=$(MASTER_ADDR) --main_process_port=$(MASTER_PORT)",
             ]
-            if self.gpus != 0 and (has_file or launch.flag("use_deepspeed") is not None):
+            if self.gpus != 0 and (has_file or call.flag("use_deepspeed") is not None):
                 flags.append("--deepspeed_multinode_launcher=standard")
         yield f"{fault}; give `accelerate launch` the flags `{' '.join(flags)}`"
 
-    def _deepspeed(self, launch: Launch) -> Iterator[str]:
-        if self.pods > 1 and launch.flag("hostfile") is None and "-H" not in launch.arguments:
+    def _deepspeed(self, call: LauncherCall) -> Iterator[str]:
+        if self.pods > 1 and call.flag("hostfile") is None and "-H" not in call.arguments:
             yield (
                 "without a hostfile `deepspeed` trains in each pod alone; "
-                f"run `torchrun {launch.target}`, under which DeepSpeed finds every rank"
+                f"run `torchrun {call.target}`, under which DeepSpeed finds every rank"
             )
 
 

@@ -11,7 +11,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.model import Object
 from gpujob.api.validation.document import suggestion
 from gpujob.plugins.built_in import Framework
-from gpujob.plugins.commands import command_of, launches
+from gpujob.plugins.commands import command_of, launcher_calls
 from gpujob.plugins.edits import add_port, fits_config_map, fits_variable, set_env, volume_name
 from gpujob.plugins.hosts import addresses, template_spec
 from gpujob.plugins.options import Options, Port, TaskName
@@ -130,4 +130,4 @@ class Mpi(Framework):
 
 
 def _runs_sshd(container: Object) -> bool:
-    return any(launch.launcher == "sshd" for launch in launches(command_of(container)))
+    return any(call.launcher == "sshd" for call in launcher_calls(command_of(container)))

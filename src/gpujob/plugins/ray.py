@@ -11,7 +11,7 @@ from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL, MAX_NAME_LENGTH, TASK_LABEL
 from gpujob.api.validation.document import suggestion
 from gpujob.plugins.built_in import Framework
-from gpujob.plugins.commands import SCRIPT, command_of, launches
+from gpujob.plugins.commands import SCRIPT, command_of, launcher_calls
 from gpujob.plugins.edits import add_env, add_port, set_env
 from gpujob.plugins.hosts import address, template_spec
 from gpujob.plugins.options import Options, Port, TaskName
@@ -168,7 +168,7 @@ class Ray(Framework):
 
 
 def _launchers(container: Object) -> set[str]:
-    return {launch.launcher for launch in launches(command_of(container))}
+    return {call.launcher for call in launcher_calls(command_of(container))}
 
 
 def _new_token() -> Object:

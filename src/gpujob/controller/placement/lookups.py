@@ -57,7 +57,7 @@ class Discovery:
         self._answers[kind] = (now.timestamp(), served)
 
 
-class Priorities:
+class PriorityClasses:
     """The values of priority classes. One that cannot be read counts as 0."""
 
     def __init__(self, client: Client) -> None:

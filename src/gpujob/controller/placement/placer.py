@@ -13,7 +13,7 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status
 from gpujob.controller.kind import QUEUED, REFUSED, Kind
 from gpujob.controller.placement.group_writer import GroupWriter
-from gpujob.controller.placement.lookups import Discovery, Priorities
+from gpujob.controller.placement.lookups import Discovery, PriorityClasses
 from gpujob.controller.placement.waiting_gangs import WaitingGangs
 from gpujob.controller.placement.watches import Watches
 from gpujob.controller.writes import Writes
@@ -37,7 +37,7 @@ class Placer:
         self._pace = Pace(timings.gang_grace, timings.gang_turn, timings.gang_patience)
         self._wake = wake
         self._discovery = Discovery(kind.client, kind.namespace)
-        self._priorities = Priorities(kind.client)
+        self._priorities = PriorityClasses(kind.client)
         self._watches = Watches(kind.client, kind.namespace, wake)
         self._waiting_gangs = WaitingGangs.on(kind.client)
         self._entered: dict[Key, str] = {}

@@ -11,7 +11,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.controller.telemetry.job_metrics import JobCounters, job_gauges
 from gpujob.controller.telemetry.work_metrics import WorkCounters
 from gpujob.controller.volcano.record import VolcanoJob
-from gpujob.controller.wiring import Served
+from gpujob.controller.wiring import ServedKind
 from gpujob.kube import Client
 from gpujob.runtime import LeaderElector, Oversight
 
@@ -26,7 +26,7 @@ class Monitor:
         self.registry = CollectorRegistry()
         self._oversight = oversight
         self._elector = elector
-        self._served: Sequence[Served] = ()
+        self._served: Sequence[ServedKind] = ()
         self._jobs = JobCounters(self.registry)
         self._work = WorkCounters(self.registry)
         self.registry.register(self)
@@ -34,7 +34,7 @@ class Monitor:
         client.observe(self._work.count_request)
 
     @contextmanager
-    def following(self, served: Sequence[Served]) -> Iterator[None]:
+    def following(self, served: Sequence[ServedKind]) -> Iterator[None]:
         for one in served:
             self._jobs.declare(one.kind)
             self._work.declare(one.kind)
@@ -84,7 +84,7 @@ class Monitor:
         yield depth
         yield from job_gauges({one.kind: map(_job_of, one.jobs.store) for one in ready})
 
-    def _job_changed(self, served: Served, old: _Record | None, new: _Record | None) -> None:
+    def _job_changed(self, served: ServedKind, old: _Record | None, new: _Record | None) -> None:
         # The first list holds history, which an earlier leader has counted.
         if new and served.jobs.synced.is_set():
             self._jobs.count(served.kind, _job_of(old) if old else None, _job_of(new))

@@ -7,7 +7,7 @@ from msgspec.json import Decoder
 
 from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES
 from gpujob.local.node import volumes
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.container import Container
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.dns_server import DnsServer
@@ -32,7 +32,7 @@ class Agent:
         self._services = Informer(Watcher(host.client, SERVICES, Decoder(Service).decode))
 
     def start(self, *, outside: bool) -> None:
-        names_changed = Changes()
+        names_changed = ChangeNotifier()
         self._services.subscribe(lambda _: names_changed.announce())
         self._pods.subscribe(lambda _: names_changed.announce())
         self._pods.subscribe(self._dispatch)

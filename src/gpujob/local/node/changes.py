@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 
-class Changes:
+class ChangeNotifier:
     """Wakes every waiter to check its condition again, whenever someone calls `announce`."""
 
     def __init__(self) -> None:

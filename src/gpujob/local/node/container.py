@@ -6,12 +6,12 @@ from pathlib import Path
 
 from gpujob.kube import KubeError
 from gpujob.local import folders
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.logs import Log
 from gpujob.local.node.objects import ContainerSpec, Probe
 from gpujob.local.node.pod_sandbox import PodSandbox
 from gpujob.local.node.probes import Prober
-from gpujob.local.node.process import Launch, Process, StartError
+from gpujob.local.node.process import Process, RunSpec, StartError
 from gpujob.local.node.sources import Unavailable
 from gpujob.local.node.status import ContainerStatus, now
 
@@ -24,7 +24,7 @@ _MESSAGE_BYTES = 4096
 
 class Container:
     def __init__(
-        self, spec: ContainerSpec, sandbox: PodSandbox, changes: Changes, *, init: bool
+        self, spec: ContainerSpec, sandbox: PodSandbox, changes: ChangeNotifier, *, init: bool
     ) -> None:
         sidecar = init and spec.restart_policy == "Always"
         self.status = ContainerStatus(spec.name, spec.image, sidecar)
@@ -102,11 +102,11 @@ class Container:
         folder.mkdir(parents=True, exist_ok=True)
         log, started_at = Log(folder / "log"), now()
         try:
-            launch = await self._prepare(folder)
-            if launch is None:
+            run_spec = await self._prepare(folder)
+            if run_spec is None:
                 return
             started_at = now()
-            code = await self._execute(launch, log, number, started_at)
+            code = await self._execute(run_spec, log, number, started_at)
             reason, message = "Error" if code else "Completed", self._message(folder, log, code)
         except StartError as error:
             code, reason, message = 128, "StartError", str(error)
@@ -115,19 +115,19 @@ class Container:
         self._count_run(number, log)
         self.status.end(code, reason, message, started_at)
 
-    async def _prepare(self, folder: Path) -> Launch | None:
+    async def _prepare(self, folder: Path) -> RunSpec | None:
         while not self._stopping:
             try:
-                launch = await self._sandbox.prepare(self._spec, folder)
-                return None if self._stopping else launch
+                run_spec = await self._sandbox.prepare(self._spec, folder)
+                return None if self._stopping else run_spec
             except (Unavailable, KubeError, OSError) as error:
                 self.status.wait("CreateContainerConfigError", str(error))
                 self._changes.announce()
             await self._changes.until(lambda: self._stopping, RETRY_SECONDS)
         return None
 
-    async def _execute(self, launch: Launch, log: Log, number: int, started_at: str) -> int:
-        process = self._process = Process(launch, log)
+    async def _execute(self, run_spec: RunSpec, log: Log, number: int, started_at: str) -> int:
+        process = self._process = Process(run_spec, log)
         if not await process.started():
             return await process.wait()
         self._count_run(number, log)

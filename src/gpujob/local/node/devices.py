@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpujob.api.units import parse_quantity
 from gpujob.local.gpus import Gpu
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.objects import PodSpec
 
 
@@ -24,7 +24,7 @@ class GpuPool:
         self.resource = resource
         self.capacity = len(gpus)
         self._free = list(gpus)
-        self._returned = Changes()
+        self._returned = ChangeNotifier()
 
     async def take(self, count: int) -> list[Gpu]:
         """Take GPUs, waiting if need be: a pod that was deleted by force may still hold them."""

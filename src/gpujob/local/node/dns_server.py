@@ -10,7 +10,7 @@ import dns.rcode
 import dns.rrset
 from dns.rdatatype import RdataType
 
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.names import DOMAIN, Names
 
 # A peer is often moments from starting, and clients back off for long after a miss. Resolvers
@@ -20,7 +20,7 @@ _MOST_ADDRESSES = 14  # With the longest name, as many as fit in a plain UDP ans
 
 
 class DnsServer:
-    def __init__(self, names: Names, changes: Changes, *, outside: bool) -> None:
+    def __init__(self, names: Names, changes: ChangeNotifier, *, outside: bool) -> None:
         """`changes` is announced when names change. With `outside`, the host resolves the rest."""
         self._names = names
         self._changes = changes

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 
 # The file is a series of frames: when a chunk arrived, in nanoseconds, its length, and the chunk.
 _HEADER = struct.Struct("<QI")
@@ -53,7 +53,7 @@ class Log:
         self._index = [(0, 0)]  # Newlines before some frames, and where those begin.
         self._end = b""
         self._latest_ns = 0
-        self._changes = Changes()
+        self._changes = ChangeNotifier()
         if earlier:
             self._read_earlier()
 

@@ -26,8 +26,8 @@ class Attachment:
 
 class Network:
     def __init__(self) -> None:
-        self._hub = Namespaces("gateway")
-        self._bridge = self._hub.run(_create_bridge)
+        self._gateway = Namespaces("gateway")
+        self._bridge = self._gateway.run(_create_bridge)
         self._in_use = {GATEWAY}
         # In rotation, so that a peer which remembers an address does not meet a stranger there.
         self._addresses = itertools.cycle(map(str, POD_NETWORK.hosts()))
@@ -37,7 +37,7 @@ class Network:
         address = next(address for address in self._addresses if address not in self._in_use)
         namespaces = Namespaces(hostname)
         try:
-            self._hub.run(lambda: _create_link(self._bridge, namespaces.net, address))
+            self._gateway.run(lambda: _create_link(self._bridge, namespaces.net, address))
             namespaces.run(lambda: _configure_pod(address))
         except (OSError, NetlinkError) as error:
             namespaces.close()
@@ -51,7 +51,7 @@ class Network:
 
     def dns_socket(self) -> socket.socket:
         """Open the name server's socket at the gateway's address, where only pods can reach it."""
-        server = self._hub.run(lambda: socket.socket(type=socket.SOCK_DGRAM))
+        server = self._gateway.run(lambda: socket.socket(type=socket.SOCK_DGRAM))
         server.bind((GATEWAY, 53))
         return server
 
@@ -63,7 +63,7 @@ class Network:
             raise OSError(f"{_TUN} cannot be opened ({error.strerror})") from error
         command: list[str | Path] = [
             *(pasta, "--quiet", "--ipv4-only", "--config-net", "--runas", "0:0"),
-            *("--netns-only", "--netns", f"/proc/{os.getpid()}/fd/{self._hub.net}"),
+            *("--netns-only", "--netns", f"/proc/{os.getpid()}/fd/{self._gateway.net}"),
             *("--no-netns-quit", "--ns-ifname", "outside"),
             *("--address", "10.243.0.2", "--netmask", "30", "--gateway", "10.243.0.1"),
             # Nothing is forwarded inwards, and the host's loopback stays out of reach.

@@ -259,7 +259,7 @@ class Condition(Fields, frozen=True):
     status: str
 
 
-class PodStatus(Fields, frozen=True):
+class StoredPodStatus(Fields, frozen=True):
     phase: str = "Pending"
     pod_ip: str = msgspec.field(default="", name="podIP")
     conditions: tuple[Condition, ...] = ()
@@ -267,7 +267,7 @@ class PodStatus(Fields, frozen=True):
 
 class Pod(Object, frozen=True):
     spec: PodSpec
-    status: PodStatus = PodStatus()
+    status: StoredPodStatus = StoredPodStatus()
     unhonoured: tuple[str, ...] = ()  # Ours, not the API's: the fields that were left out.
 
     @property

@@ -14,7 +14,7 @@ from gpujob.local.node.host import Host
 from gpujob.local.node.names import hostname
 from gpujob.local.node.network import Attachment
 from gpujob.local.node.objects import ContainerSpec, Pod
-from gpujob.local.node.process import Launch, StartError
+from gpujob.local.node.process import RunSpec, StartError
 from gpujob.local.node.rootfs import Mount, RootFilesystem
 from gpujob.local.node.sources import Sources
 from gpujob.local.node.system_files import system_mounts
@@ -72,7 +72,7 @@ class PodSandbox:
         for layer in [*self.folder.glob("containers/*/*/python")]:
             folders.remove(layer)
 
-    async def prepare(self, container: ContainerSpec, folder: Path) -> Launch:
+    async def prepare(self, container: ContainerSpec, folder: Path) -> RunSpec:
         """Work out how to start a container, and put the files of this one run in `folder`.
 
         Raises StartError, or what `open` raises.
@@ -121,7 +121,7 @@ class PodSandbox:
         for mount in root.mounts_on_the_host():
             point = self._host.mount_points.using(mount.target, is_folder=mount.source.is_dir())
             self._mount_points.enter_context(point)
-        return Launch(
+        return RunSpec(
             self._host.bwrap,
             self.network.namespaces,
             root.options(gpus=any(gpus)),

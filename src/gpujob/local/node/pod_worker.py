@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 
 from gpujob.kube import KubeError
 from gpujob.local import folders
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.container import RETRY_SECONDS, Container
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
@@ -29,7 +29,7 @@ class PodWorker:
         self._host = host
         self._pool = pool
         self._sandbox = sandbox = PodSandbox(pod, host, pool)
-        self._changes = changes = Changes()
+        self._changes = changes = ChangeNotifier()
         self._writer = PodWriter(host.client, lambda: self.pod, changes)
         self._init = [Container(c, sandbox, changes, init=True) for c in pod.spec.init_containers]
         self._main = [Container(c, sandbox, changes, init=False) for c in pod.spec.containers]

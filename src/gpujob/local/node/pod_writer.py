@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from gpujob.kube import PODS, Client, Conflict, KubeError, NotFound
-from gpujob.local.node.changes import Changes
+from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.status import PodStatus
 
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 class PodWriter:
     """Reports a pod's status and deletes it, always by UID, so that no namesake is hit."""
 
-    def __init__(self, client: Client, latest: Callable[[], Pod], changes: Changes) -> None:
+    def __init__(self, client: Client, latest: Callable[[], Pod], changes: ChangeNotifier) -> None:
         self.gone = False  # Set by the worker once the API no longer has the pod.
         self._client = client
         self._latest = latest

@@ -31,7 +31,7 @@ class StartError(Exception):
 
 
 @dataclass(frozen=True)
-class Launch:
+class RunSpec:
     bwrap: Path
     namespaces: Namespaces
     mount_options: Sequence[str | Path]
@@ -43,15 +43,15 @@ class Launch:
 class Process:
     """A command in its sandbox. It is not PID 1, so signals have their usual effect."""
 
-    def __init__(self, launch: Launch, log: Log) -> None:
+    def __init__(self, run_spec: RunSpec, log: Log) -> None:
         """Start the command, or raise StartError. The caller must then await `wait`."""
-        self._launch = launch
+        self._run_spec = run_spec
         self._log = log
         self._command: linux.ProcessHandle | None = None
         self._ended = False
         output, their_output = os.pipe()
         try:
-            self._sandbox = launch.namespaces.run(lambda: _start(launch, their_output))
+            self._sandbox = run_spec.namespaces.run(lambda: _start(run_spec, their_output))
         except (OSError, ValueError) as error:
             os.close(output)
             raise StartError(str(error)) from error
@@ -115,14 +115,14 @@ class Process:
         self, command: Sequence[str], streams: Sequence[int], *, tty: bool = False
     ) -> subprocess.Popen[bytes]:
         """Start another command in the container, in a session of its own. It must be reaped."""
-        env = {"TERM": "xterm", **self._launch.env} if tty else self._launch.env
+        env = {"TERM": "xterm", **self._run_spec.env} if tty else self._run_spec.env
 
         def enter_the_rest() -> None:
             # Only a process with a single thread may enter these, so the child does.
             linux.setns(mounts)
             linux.setns(users)
             linux.keep_only(_CAPABILITIES.values())
-            os.chdir(self._launch.workdir)
+            os.chdir(self._run_spec.workdir)
             if tty:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
@@ -163,7 +163,7 @@ class Process:
     def _inside(self, action: Callable[[], T]) -> T:
         if self._ended:  # The pod's namespaces may be closed, which would leave us in the host's.
             raise ProcessLookupError(errno.ESRCH, "the container has ended")
-        return self._launch.namespaces.run(action)
+        return self._run_spec.namespaces.run(action)
 
     @contextlib.contextmanager
     def _namespace(self, kind: str) -> Iterator[int]:
@@ -171,7 +171,7 @@ class Process:
             yield file.fileno()
 
     def _explain(self, complaint: str) -> str:
-        program = self._launch.command[0]
+        program = self._run_spec.command[0]
         cause = complaint.removeprefix(f"bwrap: execvp {program}: ")
         if cause == complaint:
             return complaint
@@ -193,22 +193,22 @@ def _command_under(init: int) -> linux.ProcessHandle | None:
     return None
 
 
-def _start(launch: Launch, output: int) -> Sandbox:
+def _start(run_spec: RunSpec, output: int) -> Sandbox:
     # As options, so that variables such as LD_PRELOAD reach the command and not bubblewrap.
-    variables = [word for pair in launch.env.items() for word in ("--setenv", *pair)]
+    variables = [word for pair in run_spec.env.items() for word in ("--setenv", *pair)]
     # In a session of its own, the command's `kill 0` cannot hit the process that reports its end.
     return Sandbox(
-        launch.bwrap,
+        run_spec.bwrap,
         [
             "--new-session",
             *("--cap-drop", "ALL"),
             *(word for name in _CAPABILITIES for word in ("--cap-add", name)),
-            *launch.mount_options,
+            *run_spec.mount_options,
             *variables,
             "--chdir",
-            launch.workdir,
+            run_spec.workdir,
         ],
-        launch.command,
+        run_spec.command,
         run_as=CONTAINER_ID,
         stdin=subprocess.DEVNULL,
         stdout=output,
