@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def targeted() -> "PersistentCluster | None":
-    """Return that cluster, if it is the one that the flags and the environment name."""
+    """Return the cluster of `local up`, if the flags and the environment name it."""
     cluster = _recorded()
     return (
         cluster if cluster and cluster.is_named_by(given("kubeconfig"), given("context")) else None

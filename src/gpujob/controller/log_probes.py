@@ -60,7 +60,7 @@ class SilenceProbe:
             self.is_silent, self.next_look = await self._listen(client, job, running, now, timeout)
 
     def in_turn(self, pods: Collection[Pod]) -> list[Pod]:
-        """Those that run, with the likeliest to show life first."""
+        """The running pods, with the likeliest to show life first."""
         return sorted(filter(_runs, pods), key=lambda pod: (pod.uid != self._speaker, pod.index))
 
     def note_progress(self, pod: Pod, next_look: datetime) -> None:
@@ -93,7 +93,7 @@ class SilenceProbe:
             if self._follows_one and all_answered:
                 return True, now + recheck
         if not all_answered:
-            return False, now + recheck  # Unheard is not silent.
+            return False, now + recheck  # A log that cannot be read is no proof of silence.
         # Often only one rank logs. Once that is known, the others need only be empty twice.
         dues = [
             since + (recheck if self._speaker and log not in self._have_spoken else timeout)

@@ -45,7 +45,10 @@ class _Round:
 
 @dataclass(slots=True)
 class StallProbe:
-    """One pod is asked first, so a job that is quiet but healthy costs the same at any size."""
+    """Decides whether a job has stalled: first by its logs, and then by asking its pods.
+
+    One pod is asked first, so a job that is quiet but healthy costs the same at any size.
+    """
 
     next_look: datetime | None = None
     stalled: bool = False
@@ -120,7 +123,7 @@ class StallProbe:
         tail = await read_tail(
             client, pod.namespace, pod.name, job.main_container(pod.task)["name"]
         )
-        if tail is None:  # Unheard is not idle.
+        if tail is None:  # A log that cannot be read is no proof of a stall.
             round_.deadline = max(round_.deadline, now + _LEAST_PATIENCE)
         elif (answer := StallAnswer.read(tail.text)) and answer.stacks == round_.request:
             round_.answers[pod.uid] = answer
@@ -131,7 +134,7 @@ class StallProbe:
 
 
 async def _ask(writer: PodWriter, pods: list[Pod], request: StallRequest) -> bool:
-    """False if it is worth trying again."""
+    """Annotate the pods with the request. Returns False if it is worth trying again."""
     try:
         text = msgspec.json.encode(request).decode()
         await writer.annotate(pods, {STACKS_REQUEST_ANNOTATION: text})

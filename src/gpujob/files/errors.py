@@ -7,7 +7,8 @@ from gpujob.api.model import Mistake, shortened
 _LONGEST_REMARK = 1000
 
 
-# Text copied from a page or a chat has these, whatever its format.
+# Likely causes of a syntax error, by what the text near it holds. Text copied from a page or a
+# chat has these, whatever its format.
 OF_PASTING = {
     r"\xa0": "replace the no-break space with a plain one",
     r"^```": "remove the Markdown fence",

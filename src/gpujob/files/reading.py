@@ -214,7 +214,10 @@ def _skipping(document: Object) -> str:
 
 
 def read_mapping(file: str) -> Object:
-    """Read it with the encodings, values and limits of a job's file. Raises `FileError`."""
+    """Read a file that holds one mapping, such as the chart's values. Raises `FileError`.
+
+    It has the encodings, values and limits of a job's file.
+    """
     name = shown_name(file)
     try:
         found = list(documents(read_text(file)))

@@ -24,6 +24,7 @@ _CRASH_LOOP_RESTARTS = 6
 
 
 def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
+    """Apply the TaskCompleted policy, once, when all of a task's pods have succeeded."""
     if not task_state.is_complete or task_state.completion_handled:
         return
     if policy := _policy(draft, task_state, Event.TASK_COMPLETED):
@@ -35,7 +36,10 @@ def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
 
 
 def task_failed(draft: StatusDraft, task_state: TaskState) -> None:
-    """Containers that restart in place never fail their pod, so their restarts are counted."""
+    """Raise TaskFailed if a task's containers keep restarting.
+
+    A container that the kubelet restarts never fails its pod, so its restarts are counted.
+    """
     pods = [pod for pod in task_state.open_pods() if pod.restarts and not pod.has_ended]
     if not pods:
         return
@@ -65,6 +69,7 @@ def _is_down(task_state: TaskState, pod: Pod) -> bool:
 
 
 def pods_pending(draft: StatusDraft, task_state: TaskState) -> None:
+    """Apply the PodPending policy to each pod that has been pending past its timeout."""
     if not (policy := _policy(draft, task_state, Event.POD_PENDING)):
         return
     # The pod's own timestamp is the stored deadline, and no namesake can inherit it. It is
@@ -89,7 +94,7 @@ def pods_pending(draft: StatusDraft, task_state: TaskState) -> None:
 
 
 def replacements_late(draft: StatusDraft, task_state: TaskState) -> None:
-    """A delayed PodEvicted policy acts if the pod's replacement has not started by then."""
+    """Apply a delayed PodEvicted policy if the pod's replacement has not started in time."""
     if not (policy := _policy(draft, task_state, Event.POD_EVICTED)):
         return
     attempt = draft.status.attempt
@@ -114,7 +119,7 @@ def replacements_late(draft: StatusDraft, task_state: TaskState) -> None:
 
 
 def partly_placed(draft: StatusDraft, task_state: TaskState) -> None:
-    """Volcano's Unknown: some pods run, and the gang cannot be completed."""
+    """Raise Volcano's event Unknown if some pods run and the rest cannot be placed."""
     if not (policy := _policy(draft, task_state, Event.UNKNOWN)):
         return
     stuck = next((pod for pod in task_state.open_pods() if pod.unplaced), None)
@@ -136,7 +141,7 @@ def partly_placed(draft: StatusDraft, task_state: TaskState) -> None:
 
 
 def stalled(draft: StatusDraft) -> None:
-    """No pod is to blame for silence, so the incident goes to the first that a policy covers."""
+    """Raise Stalled. No pod is to blame for silence, so the first with a policy gets it."""
     if not draft.observed.stalled or draft.phase is not Phase.RUNNING:
         return
     job = draft.job

@@ -13,7 +13,10 @@ _SIZES = ("cpu", "memory", "ephemeral-storage")
 
 
 def make_admissible(job: Job, pod: PodDraft) -> None:
-    """Fills in only what is unset, and leaves a task's own containers as they were written."""
+    """Give gpujob's containers the security context and the size that admission may demand.
+
+    It fills in only what is unset, and leaves a task's own containers as they were written.
+    """
     template = pod.task.template["spec"]
     main = main_container(pod.task.template)
     written = {c["name"] for c in (*template.get("initContainers", ()), *template["containers"])}
@@ -26,7 +29,7 @@ def make_admissible(job: Job, pod: PodDraft) -> None:
 
 
 def _restrict(container: Object, main: Object, of_pod: Object) -> None:
-    """What the `restricted` level demands, if the main container runs as non-root."""
+    """Add what the `restricted` level demands, if the main container runs as non-root."""
     of_main = of_pod | (main.get("securityContext") or {})
     if not of_main.get("runAsNonRoot"):
         return

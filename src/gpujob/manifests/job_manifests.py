@@ -58,6 +58,7 @@ class JobManifests:
         avoided_nodes: Sequence[str] = (),
         in_place: InPlace | None = None,
     ) -> PodDraft:
+        """Build one pod: from its template, through the plugins, to its launch and defaults."""
         pod = pods.from_template(self.job, self.job.tasks[task], index, attempt)
         volumes.mount(self.job, pod)
         for name, plugin in self._plugins.items():

@@ -1,4 +1,4 @@
-"""Marks an object as a job's."""
+"""Makes an object a job's own, by its namespace, label and owner reference."""
 
 from gpujob.api.job import Job
 from gpujob.api.model import Object

@@ -28,7 +28,7 @@ def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
     The order repeats the command and variables that may change between attempts, so this runs after
     the plugins and before the launch.
     """
-    container = pod.containers[0]
+    container = pod.main_container
     if not container.get("command"):  # A plugin's doing.
         return
     order = replace(order, shape=_shape(job, pod.task.name))

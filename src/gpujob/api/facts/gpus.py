@@ -28,6 +28,7 @@ def count_gpus(amounts: Mapping[str, Decimal], added: Collection[str] = ()) -> i
 def gpu_seconds(job: Job, status: Status, task: str, pod: Pod | None, now: datetime) -> int:
     """The GPU-seconds that one pod of the task has held so far.
 
+    A pod holds its GPUs from the moment that its node starts it until it ends.
     With no record of the pod, it is taken to have run since the attempt's `running_time`.
     """
     start = pod.started if pod else status.running_time

@@ -31,6 +31,7 @@ class NoHook(StrEnum):
 
 
 def why_no_hook(job: Job, task: str) -> NoHook | None:
+    """Why the task's pods do not get the hook, or None if they do."""
     spec, wish = job.spec, job.stored.metadata.annotations.get(names.STACKS_ANNOTATION)
     if not (command := job.main_container(task).get("command")):
         return NoHook.NO_COMMAND

@@ -17,7 +17,7 @@ _REST = "Other options"
 
 
 class JobFlag(click.Option):
-    """Its value goes to `gpujob.job`, as the argument of its `name`."""
+    """The flag for one option of `gpujob.job`, which gets its value under the option's name."""
 
     def __init__(self, option: JobOption) -> None:
         self.option = option

@@ -155,7 +155,7 @@ selector_option = click.option(
 
 
 class BeforeACommand(click.Command):
-    """Adds to the error for an unknown flag that `--` may be missing."""
+    """A command that takes a user's command after `--`. Its error for an unknown flag says so."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         has_dashes = "--" in args

@@ -45,7 +45,10 @@ def quoted(value: str) -> str:
 
 
 def refuse_values_in_command(sweep: dict[str, list[str]], command: tuple[str, ...]) -> None:
-    """After `S={1,2}` or `S=1 2`, the shell passes the second value as the command's first word."""
+    """Refuse a command that begins with what looks like a sweep's value.
+
+    After `S={1,2}` or `S=1 2`, the shell passes the second value as the command's first word.
+    """
     if sweep and command:
         name, equals, _ = command[0].partition("=")
         if (equals and name in sweep) or re.fullmatch(f"{_NUMBER}(,.*)?", command[0]):
@@ -103,7 +106,7 @@ def _split(text: str) -> list[str]:
 
 
 def _range(first: str, last: str, step: str) -> list[str]:
-    """As a shell's `{0..9}`: with both ends, in either direction, and with any leading zeros."""
+    """Expand a range as a shell's `{0..9}`: with both ends, either way, and any leading zeros."""
     start, end = int(first), int(last)
     sign = 1 if start <= end else -1
     is_padded = any(re.match(r"-?0\d", text) for text in (first, last))

@@ -1,4 +1,4 @@
-"""Colour, where it is wanted."""
+"""Prints messages and warnings on standard error, in colour where that is wanted."""
 
 import os
 import sys

@@ -210,7 +210,7 @@ class Hub(Link):
         self._send(writer, {"attempt": self.released, "unheard": self.is_unheard})
 
     def _await_controller(self, seconds: float) -> None:
-        """If it asks nothing for that long, failed pods stop holding their GPUs for its order."""
+        """Start the timer after which failed pods stop waiting for a silent controller."""
         if self._patience:
             self._patience.cancel()
         self._patience = asyncio.get_running_loop().call_later(seconds, self._set_unheard, True)

@@ -124,7 +124,11 @@ def find(under: int = 0) -> list[Process]:
 def ranks_among(
     processes: list[Process], above: Process | None = None, *, in_a_rank: bool = False
 ) -> Iterator[Process]:
-    """Those that train, or else were started by a launcher or by no Python, and launch none."""
+    """Yield the ranks among these processes and their descendants.
+
+    A rank is a process that trains. Short of that, it is a Python that launches no other, and that
+    was started by a launcher or by a program other than Python.
+    """
     for process in processes:
         if not process.has_hook:
             yield from ranks_among(process.children, above, in_a_rank=in_a_rank)
@@ -154,7 +158,7 @@ def is_alive(pid: int) -> bool:
 
 
 def stacks(found: list[Process]) -> list[dict[str, Any]]:
-    """Each one's stack. One that does not answer, as when stuck in the kernel, has no frames."""
+    """Read each process's stack. One that does not answer, as in the kernel, has no frames."""
     for process in found:
         process.dump_stack()
     deadline, texts = time.monotonic() + _PATIENCE_SECONDS, [""] * len(found)

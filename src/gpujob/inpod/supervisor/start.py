@@ -30,7 +30,7 @@ def start(command: list[str], variables: Mapping[bytes, bytes]) -> None:
 
 
 async def _run_once(command: list[str], env: dict[str, str], launch: Launch) -> int:
-    """For a pod that does not restart in place, but has `spec.stop` or a stall timeout."""
+    """Run one attempt, for a pod that has `spec.stop` or a stall timeout but no InPlace."""
     launcher = Launcher(launch)
     stopper = Stopper(launcher, launch, StallWatch(launch))
     running = asyncio.ensure_future(launcher.run(command, env))

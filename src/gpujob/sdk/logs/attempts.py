@@ -27,6 +27,7 @@ class Attempts:
         self._started: Source | None = None
 
     def divide(self, lines: Iterable[Line]) -> list[LogLine]:
+        """Give each line its attempt, and drop the supervisor's own messages."""
         lines = _without_stall_answers(lines)
         if not self._is_supervised:
             return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
@@ -73,7 +74,7 @@ def _attempt_at(job: GpuJob, time: datetime, latest: int) -> int:
 
 
 def _without_stall_answers(lines: Iterable[Line]) -> Iterator[Line]:
-    """Those are for the controller. Any stacks in one precede it, written for people."""
+    """Drop the supervisor's answers to the controller. Their stacks also stand above as text."""
     for line in lines:
         if not (answer := protocol.stacks_in(line.text)):
             yield line

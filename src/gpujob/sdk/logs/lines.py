@@ -117,7 +117,7 @@ class Selection:
 
 
 def moment(since: str | timedelta | datetime) -> datetime:
-    """A time, or so long ago. A time with no zone is this machine's."""
+    """Read `since`, which is a time or a duration ago. A time with no zone is this machine's."""
     now = datetime.now(UTC)
     try:
         if isinstance(since, str):
