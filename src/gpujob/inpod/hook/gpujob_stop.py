@@ -51,7 +51,7 @@ class Agreement:
         return bool(verdict == b"yes")
 
 
-class Stop:
+class PlannedStop:
     """One process's part in a planned stop."""
 
     def __init__(self, number: int, deadline: float, on_signalled: Callable[[], None]) -> None:

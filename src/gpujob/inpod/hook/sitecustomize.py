@@ -133,7 +133,7 @@ class _Hook:
             stop, check = self._read(_STOP), self._read(_CHECK)
             if stop:
                 number, deadline, *kinds = stop.split()
-                self._stop = self._stop or _load("gpujob_stop")["Stop"](
+                self._stop = self._stop or _load("gpujob_stop")["PlannedStop"](
                     int(number), float(deadline), lambda: self._write(_SIGNALLED, "yes")
                 )
                 for kind in kinds:
