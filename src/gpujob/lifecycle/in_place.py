@@ -15,6 +15,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from gpujob.api.facts import supervision
+from gpujob.api.facts.hooks import grace_period
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.diagnoses import GPU_FAULT
@@ -324,7 +325,7 @@ def _grace(draft: StatusDraft, pod: Pod) -> int:
     """The seconds that the last attempt's command gets to save."""
     if draft.status.attempts[-1].reason in NOTHING_TO_SAVE:
         return 0
-    return teardown.grace_period(draft.job, draft.task_states[pod.task].spec)
+    return grace_period(draft.job, pod.task)
 
 
 def _blame_pod(draft: StatusDraft, reason: Fallback, pod: str, process: str = "") -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from gpujob.api.job import Job
+from gpujob.api.facts.hooks import grace_period
 from gpujob.api.names import KIND
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.spec import TaskSpec
@@ -14,7 +14,7 @@ from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
 
 _STOPPING = "Stopping"
-_USUAL_GRACE = 30
+
 _SECOND_WRITE = timedelta(seconds=5)
 
 
@@ -84,13 +84,7 @@ def _is_out_of_patience(draft: StatusDraft, task: TaskSpec) -> bool:
 
 
 def _patience(draft: StatusDraft, task: TaskSpec) -> timedelta:
-    return seconds(grace_period(draft.job, task)) + draft.timings.overdue
-
-
-def grace_period(job: Job, task: TaskSpec) -> int:
-    if job.spec.stop and job.spec.stop.grace_seconds is not None:
-        return job.spec.stop.grace_seconds
-    return int(max(0, task.template["spec"].get("terminationGracePeriodSeconds", _USUAL_GRACE)))
+    return seconds(grace_period(draft.job, task.name)) + draft.timings.overdue
 
 
 def suspect_nodes(

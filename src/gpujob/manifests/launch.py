@@ -11,7 +11,7 @@ from posixpath import basename, dirname, isabs, join
 
 from gpujob.api import names
 from gpujob.api.draft import PodDraft, SideObject, literal
-from gpujob.api.facts.hooks import interpreter, is_python, reports_stalls, why_no_hook
+from gpujob.api.facts.hooks import grace_period, interpreter, is_python, reports_stalls, why_no_hook
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
@@ -65,7 +65,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
     if launch.stop_signal or launch.order_file or (launch.hook and reports_stalls(job, task)):
         launch = launch._replace(
             is_supervised=True,
-            stop_grace_seconds=_grace_seconds(job, task),
+            stop_grace_seconds=grace_period(job, task),
             stall_seconds=parse_duration(spec.stall_timeout or "0").total_seconds(),
             stacks_request=_STACKS_REQUEST if launch.hook else "",
         )
@@ -161,12 +161,6 @@ def _with_own_folders(launch: Launch, pod: PodDraft) -> Launch:
         own_folders=[p for p in names if names[p] not in shared] + ["/dev/shm"] * has_own_shm,
         sidecar_folders=[p for p in names if names[p] in shared],
     )
-
-
-def _grace_seconds(job: Job, task: str) -> int:
-    if job.spec.stop and job.spec.stop.grace_seconds is not None:
-        return job.spec.stop.grace_seconds
-    return int(job.tasks[task].template["spec"].get("terminationGracePeriodSeconds", 30))
 
 
 def _entry(launch: Launch, command: list[str]) -> list[str]:

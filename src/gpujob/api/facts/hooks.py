@@ -1,7 +1,7 @@
 """Which pods get gpujob's Python hook, through which stalls and stops find the ranks.
 
-It takes a program in front of the command. A job that never asked for that must not fail for it,
-so the command has to show that the image has a Python or a shell.
+The hook needs the bootstrap in front of the command. A job that never asked for that must not fail
+for it, so the command has to show that the image has a Python or a shell.
 """
 
 import re
@@ -14,6 +14,7 @@ from gpujob.api.types.status import Status
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import PYTHON
 
+_DEFAULT_GRACE = 30  # Kubernetes' own.
 _GRACE_AFTER_A_FAILURE = 30
 _SHELL = re.compile(r"(ba|da|a)?sh")
 _PYTHON_LAUNCHERS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "fabric")
@@ -47,6 +48,14 @@ def why_no_hook(job: Job, task: str) -> NoHook | None:
 
 def has_hook(job: Job) -> bool:
     return not all(why_no_hook(job, task) for task in job.tasks)
+
+
+def grace_period(job: Job, task: str) -> int:
+    """The seconds that the task's pods have to stop: from `spec.stop`, or else the template."""
+    if job.spec.stop and job.spec.stop.grace_seconds is not None:
+        return job.spec.stop.grace_seconds
+    pod = job.tasks[task].template["spec"]
+    return int(max(0, pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)))
 
 
 def cut_grace(job: Job, status: Status) -> int | None:
