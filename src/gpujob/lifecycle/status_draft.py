@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gpujob.api.facts.gpus import gpu_seconds
+from gpujob.api.facts.gpu_time import gpu_seconds
 from gpujob.api.facts.phases import ONCE_PODS_STOP
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod

@@ -14,7 +14,6 @@ from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
 
 _STOPPING = "Stopping"
-
 _SECOND_WRITE = timedelta(seconds=5)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpujob.api.facts.gpus import gpu_seconds
+from gpujob.api.facts.gpu_time import gpu_seconds
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import GpuSeconds, Status
