@@ -245,7 +245,47 @@ def main():
     TABLE["c"] = 3
     return [tools.report(), OPTIONS.width, string.only_in_this_test]
 """
+
+CHANGED_INDIRECTLY = """
+import os
+os.environ["ONLY_IN_THIS_TEST"] = "set"
+import computed
+from computed import Rates, RUN
+
+def tune(module): module.STEPS = 1
+
+for name, value in {"LR": 0.5}.items():
+    setattr(computed, name, value)
+tune(computed)
+Rates.change(0.25)
+computed.MODEL["width"] = 8
+computed.TIMES.update(epochs=2)
+RUN.override(name="b")
+
+def main():
+    return [computed.LR, computed.STEPS, computed.TWICE, Rates.decay, computed.MODEL["width"],
+            computed.TIMES["epochs"], RUN.name, computed.TOLD, computed.NEXT - os.getpid()]
+"""
 MODULES = {
+    "computed": """
+        import datetime, math, os, threading
+        PROCESS = os.getpid()
+        LR = 2 ** -3
+        STEPS = int(1e3)
+        TWICE = 2 * STEPS
+        NEXT = PROCESS + 1
+        TOLD = os.environ.get("ONLY_IN_THIS_TEST")
+        MODEL = {"activation": math.tanh, "width": 1}
+        TIMES = {"limit": datetime.timedelta(1), "epochs": 1}
+        class Rates:
+            decay = 1 / 10
+            @classmethod
+            def change(cls, decay): cls.decay = decay
+        class Run:
+            def __init__(self): self.name, self.lock = "a", threading.Lock()
+            def override(self, **values): vars(self).update(values)
+        RUN = Run()
+    """,
     "settings": """
         import os
         LR, COMPUTED, SEED = 0.1, 1 + 1, int("1")
@@ -280,6 +320,14 @@ SCRIPTS = {
     "classes": CLASSES,
     "annotations": ANNOTATIONS,
     "other modules": OTHER_MODULES,
+    "modules changed indirectly": CHANGED_INDIRECTLY,
+    "a seed in a function": """
+        import random
+        def prepare(): random.seed(1)
+        def start(): prepare()
+        start()
+        def main(): return random.random()
+    """,
     "nothing but builtins": "def main(): return len('a')",
     "a name in a string": "KEY, A = 'A', 1\ndef main(): return globals().get(KEY)",
     "a seed": "import random\nrandom.seed(1)\nrandom.random()\ndef main(): return random.random()",
@@ -302,9 +350,55 @@ def test_it_computes_what_it_computes_here(script, result, python, monkeypatch, 
 
 
 def test_a_script_that_sets_no_seed_leaves_each_pod_its_own_numbers(script, result):
-    text = "import random\nown = random.Random()\nown.seed(1)\ndef main(): return random.random()"
+    text = """
+        import random
+        own = random.Random()
+        own.seed(1)
+        def prepare(): random.seed(1)
+        def another_job(): prepare()
+        def main(): return random.random()
+    """
     entries = calls.variables_for(script(text).main, {})
     assert result(entries) != result(entries)
+
+
+@pytest.mark.parametrize("line", ["RANK = int(os.getenv('RANK', 0))", "from ranks import RANK"])
+def test_a_global_that_holds_this_machines_rank_is_named(script, line):
+    ranks = "import os\nRANK = int(os.environ.get('RANK', 0))"
+    main = script(f"import os\n{line}\ndef main(): return RANK", ranks=ranks).main
+    with pytest.warns(UserWarning, match="RANK is 0 on this machine"):
+        gpujob.job(main)
+
+
+def test_what_the_script_only_reads_of_a_module_stays_the_pods_own(script, result):
+    machine = """
+        import os, random, types
+        OPTIONS = types.SimpleNamespace(name="a", process=os.getpid())
+        TABLE = {"name": "a", "process": os.getpid()}
+        WORDS = [random.randbytes(9).hex() for _ in range(30_000)]
+    """
+    text = """
+        import os, machine
+        name = machine.OPTIONS.name + machine.TABLE["name"] + str(len(machine.WORDS))
+        def main(): return {machine.OPTIONS.process, machine.TABLE["process"]} == {os.getpid()}
+    """
+    assert result(calls.variables_for(script(text, machine=machine).main, {}))
+
+
+def test_a_sweep_fills_paths_dataclasses_and_namespaces(script, result):
+    text = """
+        import argparse, dataclasses, pathlib
+        @dataclasses.dataclass(frozen=True)
+        class Options:
+            lr: float
+            folder: pathlib.Path
+        GIVEN = argparse.Namespace(options=Options("{lr}", pathlib.Path("/runs/{lr}")))
+        GIVEN.itself = GIVEN
+        def main(given): return given.options
+    """
+    module = script(text)
+    [job] = gpujob.sweep(gpujob.job(module.main, args={"given": module.GIVEN}), {"lr": [0.1]})
+    assert result(job.spec.env) == {"lr": 0.1, "folder": "/runs/0.1"}
 
 
 def test_newer_syntax_and_types_travel_too(script, result):

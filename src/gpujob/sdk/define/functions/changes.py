@@ -2,12 +2,13 @@
 
 The pod imports those modules anew. All their values cannot be sent, since many are rightly
 different there, such as the device or the rank. So a value is sent if the script's text assigns it
-or could have changed it in place, or if it no longer is the constant that its own module gave it.
+or could have changed it in place, or if it no longer is what its own module's text gives it.
 """
 
 import argparse
 import ast
 import enum
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from gpujob.sdk.define.functions.source import Definition
 _SIMPLE = (bool, int, float, complex, str, bytes, type(None), PurePath, enum.Enum)
 _OF_THE_PROCESS = ("sys", "os", "builtins", "__main__")
 _DEEPEST = 20
+_HARMLESS_CALLS = (["int"], ["float"], ["str"], ["dict"], ["list"], ["tuple"], ["range"], ["len"])
 
 
 class Place(NamedTuple):
@@ -114,8 +116,8 @@ class Changes:
         return reached
 
     def _no_longer_as_written(self, place: Place, owner: Any, scope: Any) -> Iterator[Change]:
-        """Compares a module or a class with the constants in its text."""
-        written, classes = _bindings(scope), {}
+        """Compares a module or a class with the values that its text gives."""
+        written, classes = _written_values(scope, vars(sys.modules[place.module])), {}
         for node in source.statements_of(scope):
             if isinstance(node, ast.ClassDef):
                 classes[node.name] = node
@@ -130,7 +132,7 @@ class Changes:
                 yield Change(place.inner(name), value, in_place=False)
             elif name in classes and isinstance(value, type):
                 yield from self._no_longer_as_written(place.inner(name), value, classes[name])
-            elif any(c is ... or (is_settings and repr(c) == repr(value)) for c in constants):
+            elif any(c is ... or _is_same(c, value) for c in constants):
                 continue
             # A private name that has come to hold an object is a cache, which the pod fills itself.
             elif is_settings or (constants and name[0] != "_" and not _is_descriptor(value)):
@@ -139,10 +141,14 @@ class Changes:
     def _assigned_in(
         self, nodes: Iterable[ast.AST], variables: dict[str, Any], *, follow: bool = True
     ) -> Iterator[Change]:
+        only_read: set[ast.AST] = set()  # A node comes before those inside it.
         for node in nodes:
+            only_read.update(self._only_read_by(node, variables))
             path, in_place = target_of(node)
             if not in_place and (assigned := self._resolve(path, variables)):
                 yield Change(*assigned, in_place=False)
+            if in_place and (changed := self._resolve(path, variables)):
+                yield from self._changed_in_place(*changed)
             if not (named := self._resolve(source.dotted(node), variables)):
                 continue
             place, value = named
@@ -150,8 +156,37 @@ class Changes:
                 yield from self._assigned_by(value)
             # Whoever has a list, a dict or an instance may change it, under any name.
             is_mutable = place.module in self._modules and not _is_named_or_constant(value)
-            if is_mutable and is_plain(value, self._is_sent):
+            if is_mutable and node not in only_read and is_plain(value, self._is_sent):
                 yield Change(place, value, in_place=True)
+
+    def _only_read_by(self, node: ast.AST, variables: dict[str, Any]) -> list[ast.expr]:
+        """The parts of an expression that it cannot change or hand on, as `cfg` in `cfg.name`."""
+        match node:
+            case ast.Call(ast.Name("len" | "print" | "str" | "repr"), arguments):
+                return arguments
+            case ast.FormattedValue(owner):
+                return [owner]
+            case ast.Attribute(owner, ctx=ast.Load()):
+                found = self._resolve(source.dotted(node), variables)
+                return [owner] if found and isinstance(found[1], _SIMPLE) else []
+            case ast.Subscript(owner, ast.Constant(key), ast.Load()):
+                _, table = self._resolve(source.dotted(owner), variables) or (None, None)
+                is_simple = isinstance(table, dict) and isinstance(dict.get(table, key), _SIMPLE)
+                return [owner] if is_simple else []
+        return []
+
+    def _changed_in_place(self, place: Place, value: object) -> Iterator[Change]:
+        """For settings that also hold a library's object, such as a dtype or an activation."""
+        if place.module not in self._modules or is_plain(value, self._is_sent):
+            return
+        kind = type(value)
+        if isinstance(value, dict | list | set):
+            yield Change(place, value, in_place=True)
+        elif source.is_users_module(kind.__module__) and kind.__setattr__ is object.__setattr__:
+            # Its other attributes, such as an open file, stay the pod's own.
+            for name, part in getattr(value, "__dict__", {}).items():
+                if is_plain(part, self._is_sent):
+                    yield Change(place.inner(name), part, in_place=True)
 
     def _assigned_by(self, function: Any) -> Iterator[Change]:
         if isinstance(function, FunctionType) and function.__module__ in self._modules:
@@ -214,27 +249,68 @@ def target_of(node: ast.AST) -> tuple[list[str], bool]:
     return [], False
 
 
-def _bindings(scope: ast.AST) -> dict[str, list[object]]:
-    """The constants that a module's or class's text gives each name, with `...` for all else."""
-    constants: dict[int, object] = {}
+def _written_values(scope: ast.AST, variables: dict[str, Any]) -> dict[str, list[object]]:
+    """The values that a module's or class's text gives each name, with `...` for any unknown.
+
+    `variables` are the module's globals. An expression such as `2 * BASE` is worked out again,
+    unless it calls the user's or a library's code, or reads a name that is assigned twice.
+    """
+    written = _expressions(scope)
+    # Never `os` or `sys`: a copy of the environment must not pass for a changed setting.
+    outer = {
+        name: value
+        for name, value in variables.items()
+        if _is_named_or_constant(value) and value is not os and value is not sys
+    }
+    known = {name: value for name, value in outer.items() if name not in written}
     found: dict[str, list[object]] = {}
+    for name, expressions in written.items():
+        found[name] = [_evaluated(expression, known) for expression in expressions]
+        if len(expressions) == 1 and found[name][0] is not ...:
+            known[name] = found[name][0]
+        elif len(expressions) == 1 and isinstance(outer.get(name), ModuleType | type):
+            known[name] = outer[name]
+    return found
+
+
+def _expressions(scope: ast.AST) -> dict[str, list[ast.expr | None]]:
+    """What a module's or class's text assigns to each name, with None for any other binding."""
+    assigned: dict[int, ast.expr] = {}
+    found: dict[str, list[ast.expr | None]] = {}
     for node in source.statements_of(scope):
         match node:
             case ast.AnnAssign(target, value=None):
-                constants[id(target)] = None
+                assigned[id(target)] = ast.copy_location(ast.Constant(None), node)
             case ast.Assign([target], value) | ast.AnnAssign(target, value=ast.expr() as value):
-                with suppress(ValueError, TypeError):
-                    constants[id(target)] = ast.literal_eval(value)
+                assigned[id(target)] = value
             case ast.Name(name, ast.Store()):
-                found.setdefault(name, []).append(constants.get(id(node), ...))
+                found.setdefault(name, []).append(assigned.get(id(node)))
             case ast.alias(name, alias):
-                found.setdefault(alias or name.partition(".")[0], []).append(...)
+                found.setdefault(alias or name.partition(".")[0], []).append(None)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-                found.setdefault(name, []).append(...)
+                found.setdefault(name, []).append(None)
         # The module fills this one itself, perhaps with what is particular to the machine.
         if (path := target_of(node)[0]) and path[0] in found:
-            found[path[0]].append(...)
+            found[path[0]].append(None)
     return found
+
+
+def _evaluated(expression: ast.expr | None, known: dict[str, Any]) -> object:
+    if expression is None:
+        return ...
+    for node in ast.walk(expression):
+        is_call = isinstance(node, ast.Call) and source.dotted(node.func) not in _HARMLESS_CALLS
+        if is_call or isinstance(node, ast.Lambda | ast.GeneratorExp):
+            return ...
+    with suppress(Exception):
+        value = eval(compile(ast.Expression(expression), "<setting>", "eval"), {**known})
+        return ... if callable(value) else value  # As in `original = torch.load`, before a patch.
+    return ...
+
+
+def _is_same(written: object, value: object) -> bool:
+    """By their text, since `1 == 1.0 == True`."""
+    return type(written) is type(value) and (written is value or repr(written) == repr(value))
 
 
 def _is_named_or_constant(value: object) -> bool:

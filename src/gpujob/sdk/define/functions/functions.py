@@ -64,7 +64,7 @@ def is_wrapper(value: object) -> bool:
 
 
 def describe_wrapper(sender: Sender, wrapper: Any) -> tuple[Any, ...]:
-    """A library's wrapper is made anew, since the image may have another version of the library."""
+    """Has the pod wrap the function anew, since its image may have another library version."""
     if isinstance(wrapper, _CACHE):
         return rebuild.new_cache, (wrapper.__wrapped__, wrapper.cache_parameters())
     if _is_dispatcher(wrapper):
@@ -94,7 +94,7 @@ def annotations_of(value: Any) -> dict[str, object]:
 
 
 def names_in(annotations: dict[str, object]) -> set[str]:
-    """The words of those that are written as strings, in whole or in part."""
+    """The words of the annotations that are written as strings, in whole or in part."""
     texts = (repr(hint) for hint in annotations.values())
     return {word for text in texts if re.search("['\"]", text) for word in re.findall(r"\w+", text)}
 

@@ -117,7 +117,7 @@ class _Portable(pickle.Pickler):
         return is_builtin or _find(module, getattr(value, "__qualname__", "")) is value
 
     def _reduce_instance(self, value: Any) -> Any:
-        """A library's own object goes by name, as `os.environ` and `random.random` must."""
+        """Send an object that a library exports, such as `os.environ`, by name and not by value."""
         if type(value).__module__ in self.scripts:
             return NotImplemented
         makers = (type(value), type(getattr(value, "__self__", None)))
@@ -140,7 +140,7 @@ class _Portable(pickle.Pickler):
 
 
 def pickled_alone(value: object, scripts: Mapping[str, Globals]) -> bytes | None:
-    """None if the value has in it one of these modules' functions or classes."""
+    """The value's pickle, or None if it holds one of these modules' functions or classes."""
     with suppress(_NotPortable):
         _Portable(file := io.BytesIO(), scripts).dump(value)
         return file.getvalue()
@@ -148,7 +148,10 @@ def pickled_alone(value: object, scripts: Mapping[str, Globals]) -> bytes | None
 
 
 class FunctionPickler(_Portable):
-    """The `Sender` of `steps`. What it packs shares objects with what it has packed before."""
+    """Pickles a function, and then its arguments, which may share objects with it.
+
+    Its public methods are explained in `steps.Sender`.
+    """
 
     def __init__(self, home: Globals) -> None:
         """`home` is the globals of the function's module."""
@@ -167,9 +170,10 @@ class FunctionPickler(_Portable):
         self._put_off: list[object] = []
 
     def pack(self, value: object) -> str:
-        """Text for `rebuild.load`. Raises `CannotSend`, with the name of what is in the way."""
+        """Pickle the value as text for `rebuild.load`. `CannotSend` names what is in the way."""
         try:
-            self.dump([value, Lazy(self._named_in_strings), Lazy(self._changes_to_modules)])
+            first = process_state.first_steps(self.scripts.values())
+            self.dump([first, value, Lazy(self._named_in_strings), Lazy(self._changes_to_modules)])
         except Exception as error:
             what = self._names[-1] if self._names else "it"
             reason = str(error)
@@ -221,6 +225,7 @@ class FunctionPickler(_Portable):
         def define(name: str) -> object:
             if (id(variables), name) in self._defined:
                 return None
+            process_state.warn_if_of_this_machine(name, variables)
             value = self.named(f"the variable {name}", variables[name])
             done = Lazy(lambda: self._defined.add((id(variables), name)))
             return [Call(rebuild.set_global, where, name, value), done]
@@ -294,7 +299,7 @@ class FunctionPickler(_Portable):
         return Call(rebuild.script_globals, number, package, file)
 
     def _named_in_strings(self) -> object:
-        """Any string that is sent may come to name a global, as in `globals()[model]`."""
+        """Steps that define the globals which a sent string names, as for `globals()[model]`."""
         words: set[str] = set()
         for value in self._values if self._searched else ():
             parts = [*value.values()] if isinstance(value, dict) else value
@@ -303,7 +308,10 @@ class FunctionPickler(_Portable):
         return [self.globals(variables, sorted(words)) for variables in self._searched.values()]
 
     def _changes_to_modules(self) -> object:
-        """A changed value may itself use more modules, so this goes on until none is new."""
+        """Steps that repeat the script's changes to other modules, and then to the process.
+
+        A changed value may itself use more modules, so this goes on until none is new.
+        """
         scripts = [*self.scripts.values()]
         steps = []
         for place, value, in_place in self._changes.find(

@@ -4,9 +4,12 @@ Each is sent only if the script's text sets it. Otherwise the pod's own is the r
 """
 
 import ast
+import linecache
 import os
 import pickle
+import re
 import sys
+import traceback
 from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any
@@ -15,6 +18,7 @@ from gpujob.sdk.define.functions import rebuild, source
 from gpujob.sdk.define.functions.changes import nodes_outside, target_of
 from gpujob.sdk.define.functions.source import Definition
 from gpujob.sdk.define.functions.steps import Call
+from gpujob.sdk.warn import warn
 
 # A module, and its functions that read and write the state.
 _GENERATORS = (
@@ -29,11 +33,26 @@ _MODES = (
     ("torch", "are_deterministic_algorithms_enabled", "use_deterministic_algorithms"),
     ("torch", "is_grad_enabled", "set_grad_enabled"),
 )
+_ASKS_THE_MACHINE = re.compile(
+    r"'((LOCAL|NODE|GROUP)_RANK|RANK|(LOCAL_)?WORLD_SIZE)'|cuda\.(is_available|device_count)\("
+)
+
+
+def first_steps(scripts: Iterable[dict[str, Any]]) -> list[object]:
+    """Sets the script's variables that the user's other modules name, before any is imported."""
+    files = {file for variables in scripts for file in source.files_of(variables)}
+    nodes = (node for file in files for node in source.statements_of(source.tree_of(file)))
+    if not (assigned := {*os.environ} & {n for node in nodes for n in _variables_set_by(node)}):
+        return []
+    modules = (sys.modules[name] for name in [*sys.modules] if source.is_users_module(name))
+    others = {getattr(module, "__file__", None) or "" for module in modules} - files
+    text = "".join(line for file in others for line in linecache.getlines(file))
+    return _set_variables(name for name in assigned if f'"{name}"' in text or f"'{name}'" in text)
 
 
 def steps(scripts: Iterable[dict[str, Any]], sent: Collection[Definition]) -> list[object]:
-    """What the pod does to have the same."""
-    nodes = [(node, variables) for variables in scripts for node in nodes_outside(sent, variables)]
+    """Sets the seeds and modes, and the script's variables that the function names."""
+    nodes = [(node, variables) for variables in scripts for node in _that_ran(sent, variables)]
     wanted = {row for node, variables in nodes for row in _set_by(node, variables)}
     made: list[object] = []
     for module, read, write in filter(wanted.__contains__, (*_GENERATORS, *_MODES)):
@@ -42,8 +61,46 @@ def steps(scripts: Iterable[dict[str, Any]], sent: Collection[Definition]) -> li
             made.append(Call(rebuild.set_state, module, write, state))
     assigned = {name for node, _ in nodes for name in _variables_set_by(node)}
     named = {text for definition in sent for text in definition.strings()}
-    variables = sorted(name for name in named & os.environ.keys() if name in assigned)
-    return made + [Call(rebuild.set_default_variable, name, os.environ[name]) for name in variables]
+    return made + _set_variables(name for name in named & os.environ.keys() if name in assigned)
+
+
+def warn_if_of_this_machine(name: str, variables: dict[str, Any]) -> None:
+    """Warn if the global was worked out from this machine's rank or GPUs, as `DEVICE` often is."""
+    if not isinstance(variables[name], int | str) and type(variables[name]).__name__ != "device":
+        return
+    trees = map(source.tree_of, source.files_of(variables))
+    for node in (node for tree in trees for node in source.statements_of(tree)):
+        match node:
+            case ast.Assign([ast.Name(target)], value) if target == name:
+                if _ASKS_THE_MACHINE.search(ast.unparse(value)):
+                    warn(
+                        f"{name} is {variables[name]!r} on this machine, and will be so on every "
+                        "rank; to have each rank's own, work it out inside the function"
+                    )
+            case ast.ImportFrom(str(module), names) if name in (alias.name for alias in names):
+                other = vars(sys.modules[module]) if module in sys.modules else {}
+                if name in other and other is not variables and source.is_users_module(module):
+                    warn_if_of_this_machine(name, other)
+
+
+def _set_variables(names: Iterable[str]) -> list[object]:
+    return [Call(rebuild.set_default_variable, name, os.environ[name]) for name in sorted(names)]
+
+
+def _that_ran(sent: Collection[Definition], variables: dict[str, Any]) -> Iterator[ast.AST]:
+    """The nodes of the script's top level, and of the functions that are running or are called.
+
+    A seed in a function that nobody called would otherwise give every rank the same numbers.
+    """
+    functions = [n for n in nodes_outside(sent, variables) if isinstance(n, ast.FunctionDef)]
+    called = {"__init__", *(frame.f_code.co_name for frame, _ in traceback.walk_stack(None))}
+    scopes: list[ast.AST] = [*map(source.tree_of, source.files_of(variables))]
+    while scopes:
+        for node in source.statements_of(scopes.pop()):
+            yield node
+            called.update(source.dotted(node.func)[-1:] if isinstance(node, ast.Call) else ())
+        scopes += (function for function in functions if function.name in called)
+        functions = [function for function in functions if function.name not in called]
 
 
 def _set_by(node: ast.AST, variables: dict[str, Any]) -> Iterator[tuple[str, str, str]]:

@@ -38,7 +38,7 @@ Source = tuple[str, int, str, bool]
 
 _scripts: dict[int, Globals] = {}
 _made: dict[int, Any] = {}
-"""By their `id` on the laptop. In a cycle, a pickle makes an object twice and keeps the first."""
+"""What has been made, by its `id` on the laptop. In a cycle, a pickle asks for an object twice."""
 _classes: set[type] = set()
 
 
@@ -55,7 +55,7 @@ def load(script: Globals, function: str, arguments: str) -> tuple[Any, Any]:
     loaded = unpickler.load()
     if arguments.startswith(ALONE):
         unpickler = _Unpickler(io.BytesIO(second))
-    return loaded[0], unpickler.load()[0]
+    return loaded[1], unpickler.load()[1]
 
 
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -63,7 +63,7 @@ def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
 
 
 def first(value: Any, *_: object) -> Any:
-    """The other arguments were only there to be loaded."""
+    """Returns the first argument. The others are steps, which ran as they were loaded."""
     return value
 
 
@@ -73,7 +73,7 @@ def lookup(module: str, path: str = "") -> Any:
 
 
 def optional(pickled: bytes, otherwise: object) -> Any:
-    """An annotation, whose library the image need not have."""
+    """Loads an annotation, or returns `otherwise` if the image lacks its library."""
     with suppress(Exception):
         return _Unpickler(io.BytesIO(pickled)).load()
     return otherwise
@@ -115,7 +115,7 @@ def set_default_variable(name: str, value: str) -> None:
 
 
 def set_state(module: str, function: str, pickled: bytes) -> None:
-    """Of a random generator or the like, if the image has its library."""
+    """Sets the state of a random generator or the like, if the image has its library."""
     with suppress(ModuleNotFoundError):
         lookup(module, function)(pickle.loads(pickled))
 
@@ -143,7 +143,7 @@ def set_in_module(module: str, path: str, value: Any, in_place: bool) -> Any:
 
 
 def set_attributes(owner: Any, values: dict[str, Any]) -> None:
-    """Past the `__setattr__` of a metaclass or a frozen class."""
+    """Sets them without calling the `__setattr__` of a metaclass or a frozen class."""
     for name, value in values.items():
         (type if isinstance(owner, type) else object).__setattr__(owner, name, value)
 
@@ -236,7 +236,7 @@ def new_named_tuple(key: int, name: str, where: Globals, fields: Any, defaults: 
 
 
 def run_class_statement(key: int, source: Source, where: Globals, decorators: list[int]) -> Any:
-    """For a class that a library helps to make. Only the given decorators are applied."""
+    """Runs the statement of a class that a library helps to make, with only these decorators."""
     if key not in _made:
         node = _adapted(source, where)
         node.decorator_list = [node.decorator_list[number] for number in decorators]

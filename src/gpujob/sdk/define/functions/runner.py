@@ -6,8 +6,10 @@ script that stands for the user's own, since multiprocessing and Lightning start
 
 from __future__ import annotations
 
+import argparse
 import asyncio
 import base64
+import copy
 import dataclasses
 import enum
 import importlib
@@ -86,19 +88,37 @@ def run_script(script: dict[str, Any]) -> object:
         sys.exit(1)
 
 
-def map_strings(value: Any, change: Callable[[str], object]) -> Any:
-    """With each string in its lists, tuples and dicts changed. What has no change is not copied."""
+def map_strings(value: Any, change: Callable[[str], object], within: tuple[int, ...] = ()) -> Any:
+    """The value, with `change` applied to each string and path in its containers and dataclasses.
+
+    What has no change is not copied. `within` has the ids of the objects that hold this one.
+    """
     if type(value) is str:
         return change(value)
-    if type(value) not in (list, tuple, dict):
+    if isinstance(value, PurePath):
+        text = str(change(str(value)))
+        return value if text == str(value) else type(value)(text)
+    if type(value) in (list, tuple, dict):
+        old = [*value.items()] if isinstance(value, dict) else value
+        new = [map_strings(item, change, within) for item in old]
+        return value if all(item is old[at] for at, item in enumerate(new)) else type(value)(new)
+    if id(value) in within:
         return value
-    old = [*value.items()] if isinstance(value, dict) else value
-    new = [map_strings(item, change) for item in old]
-    return value if all(item is old[at] for at, item in enumerate(new)) else type(value)(new)
+    if hasattr(type(value), "__dataclass_fields__"):
+        parts = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    elif isinstance(value, (argparse.Namespace, types.SimpleNamespace)):
+        parts = vars(value)
+    else:
+        return value
+    if (changed := map_strings(parts, change, (*within, id(value)))) is not parts:
+        value = copy.copy(value)
+        for name, part in changed.items():
+            object.__setattr__(value, name, part)  # It may be frozen.
+    return value
 
 
 def _filled(text: str, values: dict[str, object]) -> object:
-    """A string that is only a placeholder becomes the value itself."""
+    """Replaces the placeholders. A string that is only one becomes the value, with its type."""
     if whole := PLACEHOLDER.fullmatch(text):
         return values.get(whole[1], text)
     return PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), text)

@@ -58,7 +58,7 @@ class Definition:
         return {word for hint in hints if hint for word in re.findall(r"\w+", ast.unparse(hint))}
 
     def submodules(self, visible: Mapping[str, object]) -> Iterator[str]:
-        """`import a.b` binds only `a`, and importing `a` alone may not bring `b`."""
+        """The submodules that it uses, such as `a.b`, which `import a` alone may not bring."""
         for node in ast.walk(self.node):
             if len(path := dotted(node)) > 1 and isinstance(
                 top := visible.get(path[0]), ModuleType
@@ -100,7 +100,7 @@ def dotted(node: ast.AST) -> list[str]:
 
 
 def tree_of(file: str, variables: dict[str, Any] | None = None) -> ast.Module:
-    """Empty if the file is gone or is no Python. Callers share it, and must not change it."""
+    """The file's syntax tree, empty if it is gone or no Python. It is cached, so never edit it."""
     return _parsed("".join(linecache.getlines(file, variables)))
 
 
@@ -119,7 +119,7 @@ def files_of(variables: Mapping[str, Any]) -> list[str]:
 
 
 def global_names(code: CodeType) -> list[str]:
-    """Those that the code, or any that is nested in it, reads or deletes."""
+    """The globals that the code, or any that is nested in it, reads or deletes."""
     uses = ("LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
     steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
     return [*dict.fromkeys(step.argval for step in steps if step.opname in uses)]
@@ -247,7 +247,7 @@ def _first_line(node: Any) -> int:
 
 
 def _source(file: str, node: Any, is_lazy: bool) -> rebuild.Source:
-    """Only the definition's own text: the rest of the file may hold tokens."""
+    """The definition's own text. The rest of the file is left out, since it may hold tokens."""
     lines = linecache.getlines(file)
     if isinstance(node, ast.Lambda):
         return file, node.lineno, f"({ast.get_source_segment(''.join(lines), node)})", is_lazy

@@ -82,7 +82,7 @@ def then(function: Callable[..., Any], *arguments: object, steps: list[object]) 
 
 
 def library_decorators(definition: Definition, variables: Globals) -> list[int]:
-    """The numbers of those that the pod must apply again, since their effect cannot be sent."""
+    """The positions of libraries' decorators. The pod applies these again to get their effect."""
     numbers = []
     for number, written in enumerate(definition.decorators):
         path = source.dotted(written.func if isinstance(written, ast.Call) else written)
