@@ -106,9 +106,17 @@ def test_a_later_file_wins_and_a_flag_wins_over_both(folder):
 @pytest.mark.filterwarnings("ignore:code")
 def test_the_file_is_not_sent_with_the_code_whatever_its_name(folder):
     root = folder({"prod.cfg": "A=1", "train.py": ""})
-    job = gpujob.job(["true"], code=root, env_file=root / "prod.cfg")
-    with tarfile.open(fileobj=io.BytesIO(gpujob.snapshot_of(job).archive)) as archive:
-        assert [member.name for member in archive if member.isfile()] == ["train.py"]
+    first = gpujob.job(["true"], code=root, env_file=root / "prod.cfg")
+    without_code = gpujob.job(["true"], env_file=root / "prod.cfg")
+    for job in first, gpujob.job(like=first, code=root), gpujob.job(like=without_code, code=root):
+        with tarfile.open(fileobj=io.BytesIO(gpujob.snapshot_of(job).archive)) as archive:
+            assert [member.name for member in archive if member.isfile()] == ["train.py"]
+
+
+def test_a_sweeps_placeholder_in_the_file_is_refused_since_it_would_stay_unfilled(folder):
+    job = gpujob.job(["train", "{LR}"], env_file=folder({".env": "OUT=/runs/{LR}"}) / ".env")
+    with pytest.raises(gpujob.InvalidJob, match=r"\{LR\} is in the secret variable OUT"):
+        gpujob.sweep(job, {"LR": [1, 2]})
 
 
 def test_a_file_that_sets_nothing_clears_nothing(folder):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -12,6 +13,7 @@ import msgspec
 from gpujob.api.draft import literal
 from gpujob.api.facts import sweeps
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
+from gpujob.api.names import GROUP
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.spec import Spec
 from gpujob.api.validation.document import parse_job, suggestion
@@ -28,6 +30,9 @@ from gpujob.sdk.warn import warn
 
 LOCAL_IMAGE = "gpujob.invalid/local"
 """The image of a job that names none. Only a local cluster, which pulls nothing, can run it."""
+
+_ENV_FILES = f"{GROUP}/env-files"
+"""An annotation: the names of the `env_file`s, joined by slashes. A rerun's code omits them too."""
 
 _BLANK = GpuJob(metadata=Metadata(), spec=Spec(image=LOCAL_IMAGE, gpus=0, replicas=1))
 _LONGEST_STEM = 24  # Leaves room for a task's name and an index in the pods' names.
@@ -124,9 +129,14 @@ def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Ob
         values["image"] = next((job.spec.image for job in jobs), None)
     if env_files := [*map(os.path.expanduser, _each(values["env_file"] or ()))]:
         values["env_file"] = _variables_from(env_files, arguments)
+    annotations = draft.document["metadata"].get("annotations", {})
+    names = {*filter(None, annotations.get(_ENV_FILES, "").split("/"))}
+    names |= {Path(file).resolve().name for file in env_files}
     if values["code"]:
-        values["code"] = staging.stage_code(values["code"], keep_home=env_files)
-    parts = []
+        values["code"] = staging.stage_code(values["code"], keep_home=names)
+    parts: list[Object] = []
+    if env_files and values["env_file"]:
+        parts.append({"metadata": {"annotations": {_ENV_FILES: "/".join(sorted(names))}}})
     for option in job_options():
         if (value := values[option.name]) is None:
             continue

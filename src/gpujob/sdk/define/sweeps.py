@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -21,6 +22,7 @@ from gpujob.api.types.spec import Spec
 from gpujob.files.jobs import load as load_document
 from gpujob.sdk.arguments import as_plain, checked
 from gpujob.sdk.define import shell_text
+from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.define.functions import calls
 
 MAX_JOBS = 10_000
@@ -93,6 +95,12 @@ def _fields_with(job: GpuJob, name: str) -> list[str]:
     if others := [field for field in fields if field not in _FILLED]:
         where = "the command, the variables, setup and the image"
         raise _refusal(name, f"{{{name}}} is in {others[0]}, but is replaced only in {where}")
+    for entry in spec.env:
+        for data in Staged.of(entry).variables.values():
+            key = entry["name"]
+            if key not in calls.VARIABLES and placeholder.search(os.fsdecode(data.get(key, b""))):
+                problem = f"{{{name}}} is in the secret variable {key}, which all the jobs share"
+                raise _refusal(name, f"{problem}; give that variable with --env")
     shells = [spec.setup or "", *(spec.command[n] for n in shell_text.positions(spec.command))]
     is_set = spec.env_from or any(variable["name"] == name for variable in spec.env)
     if not is_set and shell_text.reads_unset("\n".join(shells), name):

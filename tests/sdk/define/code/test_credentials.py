@@ -32,6 +32,7 @@ BY_NAME = """
     .streamlit/secrets.toml .s3cfg .config/rclone/rclone.conf .pgpass .vault-token client.p12
     client_secret_1.json me_accessKeys.csv .dvc/config.local .databrickscfg prod.kubeconfig
     credentials secrets.yaml service-account.json privkey.pem .hf_token api.key
+    .env~ #.env# .netrc.bak kaggle(1).json .ipynb_checkpoints/secrets-checkpoint.yaml
 """
 BY_CONTENT = {
     "server.pem": PEM,
@@ -49,6 +50,11 @@ BY_CONTENT = {
     "s3.ini": "aws_secret_access_key = " + "aB3/" * 10,
     "notes.txt": TOKEN,
     "secrets.py": f"HF = '{TOKEN}'",
+    "secrets/wandb": "0a1b" * 10,
+    "netrc": "machine example.com\n  login me\n  password a\n",
+    "pip.conf": "[global]\nindex-url = https://me:a@example.com/simple\n",
+    "new_user.csv": "User name,Access key ID,Secret access key\nme,a,b\n",
+    "cloud/clouds.yaml": "clouds:\n  a:\n    auth:\n      auth_url: b\n      password: c\n",
     "wandb_key.txt": "0a1b" * 10 + "\n",
 }
 ORDINARY = {
@@ -59,6 +65,9 @@ ORDINARY = {
     **dict.fromkeys(["id_rsa.pub", "config.json", "docker/config.json", "kube/config"], "{}"),
     "ca.pem": PUBLIC,
     "tokenizer.json": '{"token": "abcdefghijklmnop1"}',
+    "recommender.yaml": "n_clusters: 8\nnum_users: 100\npad_token: 0\n",
+    "data/clouds.yaml": "classes: [cirrus, cumulus]\n",
+    "train_env.py": f"login('{TOKEN}')\nclass Maze: ...\n",
     "tokens.txt": "the\nof\n",
     "answers.key": "1 a\n2 b\n",
     "parse.py": f"START = {PEM.splitlines()[0]!r}\nEND = {PEM.splitlines()[-1]!r}\n",
@@ -125,7 +134,7 @@ def test_a_repository_that_is_asked_for_leaves_its_token_home(folder):
 
 def test_a_file_that_variables_were_read_from_stays_home_under_any_name(folder):
     root = folder({"prod.cfg": "A=1", "a.py": ""})
-    packed = pack(root, [root / "prod.cfg"])
+    packed = pack(root, ["prod.cfg"])
     assert (packed.files, packed.warnings[0].endswith(": prod.cfg")) == (1, True)
 
 

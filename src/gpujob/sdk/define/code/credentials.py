@@ -26,7 +26,8 @@ _FILES = """
     *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json .pulumi/credentials.json
     .vault-token .vault_pass* .vault-pass* sops/age/keys.txt
     credentials.json .credentials.json application_default_credentials.json client_secret*.json
-    .boto .s3cfg .passwd-s3fs rclone.conf .rclone.conf .mc/config.json .ossutilconfig clouds.yaml
+    .boto .s3cfg .passwd-s3fs rclone.conf .rclone.conf .mc/config.json .ossutilconfig
+    openstack/clouds.yaml token.pickle .dev.vars .renviron env.list
     *_accesskeys.csv rootkey.csv .databrickscfg .snowsql/config .snowflake/connections.toml
     huggingface/token huggingface/stored_tokens .huggingface/token kaggle.json .kaggle/access_token
     .comet.config clearml.conf .modal.toml .ngc/config .vast_api_key vast_api_key
@@ -34,6 +35,11 @@ _FILES = """
     .pgpass .my.cnf .mylogin.cnf .bash_history .zsh_history
 """
 _TEMPLATE = re.compile(r"(^|[._-])(examples?|samples?|template|tmpl|tpl|dist|defaults|j2)([._-]|$)")
+# What editors, browsers and people add to a copy's name, as in `.env~` and `kaggle (1).json`.
+_OF_A_COPY = re.compile(
+    r"(~|#|\.(bak|backup|old|orig|save))$|(?<=/)#(?=[^/]*$)"
+    r"|( ?\(\d+\)|( -)? copy( \d+)?|-checkpoint)(?=(\.\w+)?$)"
+)
 _SOURCE = re.compile(
     r"\.(py[ix]?|ipynb|sh|bash|zsh|sbatch|slurm|[jt]sx?|c|cc|cpp|cuh?|h|hpp|go|rs|java|r|jl|md|rst)$"
 )
@@ -41,6 +47,8 @@ _SOURCE = re.compile(
 _SUGGESTIVE = re.compile(
     r"(^|[._-])((api)?keys?|tokens?|secrets?|passwords?|credentials?|creds|env)([._-]|$)"
 )
+_SUGGESTIVE_FOLDER = re.compile(r"(^|/)(secrets|credentials|creds)/[^/]*$")
+_DEFINITION = re.compile(rb"(?m)^(?:async def|def|class) ")
 _ONE_WORD = re.compile(rb"\s*(?=\S*\d)(?=\S*[A-Za-z])[\w+/=.:~-]{16,}\s*")
 _BINARY_KEY = re.compile(rb"\x30(\x82..|\x81.|.)\x02\x01[\0\1][\x30\x02\x04]", re.DOTALL)  # DER
 
@@ -59,6 +67,9 @@ _TOKENS = [
         rb"github_pat_\w{82}",
         rb"glpat-[\w-]{20}",
         rb"sk-(?<![\w-]sk-)(?:(?:ant|proj|svcacct)-[\w-]{40}|[A-Za-z0-9]{48}\b)",
+        rb"sk-or-v1-[0-9a-f]{64}",
+        rb"gsk_(?<!\wgsk_)[A-Za-z0-9]{52}\b",
+        rb"AIzaSy[\w-]{33}\b",
         rb"xox[abpr]-\d{8,14}-[\w-]{20}",
         rb"pypi-AgE[\w-]{50}",
         rb"nvapi-[\w-]{60}",
@@ -78,7 +89,15 @@ _TOKENS = [
 _LOGINS = [
     [re.compile(expression) for expression in row]
     for row in (
-        (rb"clusters\"?:", rb"users\"?:", rb"(?:token|password|client-key-data)\"?: +\"?[\w+/]"),
+        (
+            rb"\bclusters\"?:",
+            rb"\buser\"?:",
+            rb"\b(?:token|password|client-key-data)\"?: +\"?[\w+/]",
+        ),
+        (rb"\bclouds:", rb"\bauth_url:", rb"(?:password|credential_secret): +\S"),
+        (rb"\A\s*machine \S+\s+login \S+\s+password \S",),
+        (rb"Access key ID,Secret access key",),
+        (rb"\[global]", rb"index-url *= *https?://[^/@\s]*:[^/@\s$]+@"),
         (rb'"auths"', rb'"(?:auth|password|identitytoken)": *"[\w+/]'),
         (rb'"client_secret"', rb'"refresh_token": *"[\w/]'),
         (rb'"type": *"service_account"', rb'"private_key"'),
@@ -102,7 +121,7 @@ def is_template(path: str) -> bool:
 
 def has_credential_name(path: str) -> bool:
     """Whether a file at this absolute path is where some tool keeps a login."""
-    path = path.lower()
+    path = _OF_A_COPY.sub("", path.lower())
     if is_template(path) or (_SOURCE.search(path) and "/.env" not in path[path.rfind("/") :]):
         return False
     steps = path.split("/")
@@ -118,8 +137,10 @@ def has_credential_content(path: str, content: bytes) -> bool:
     if len(content) > _LARGEST_SETTINGS:
         return False
     is_suggestive = bool(_SUGGESTIVE.search(name))
-    if _SOURCE.search(name):  # The job could not run without its source, so that is only warned of.
-        return is_suggestive and _has_token(content)
+    if _SOURCE.search(name):
+        # `secrets.py` stays home. The job needs source that also has code, such as `train_env.py`.
+        return is_suggestive and not _DEFINITION.search(content) and _has_token(content)
+    is_suggestive = is_suggestive or bool(_SUGGESTIVE_FOLDER.search(path.lower()))
     if _has_token(content) or (name.endswith((".key", ".der")) and _BINARY_KEY.match(content)):
         return True
     return not is_template(name) and (

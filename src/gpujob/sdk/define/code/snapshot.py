@@ -52,10 +52,8 @@ class Snapshot:
     __repr__ = __str__
 
 
-def pack(
-    folder: str | os.PathLike[str], keep_home: Collection[str | os.PathLike[str]] = ()
-) -> Snapshot:
-    """The folder without what is ignored, and without credentials and the files in `keep_home`.
+def pack(folder: str | os.PathLike[str], keep_home: Collection[str] = ()) -> Snapshot:
+    """Pack the folder, without what is ignored, credentials, and files named as in `keep_home`.
 
     Raises `InvalidJob` if it cannot be read, is empty or is too large.
     """
@@ -63,7 +61,7 @@ def pack(
         raise _refusal("name a folder, such as .")
     try:
         root = Path(folder).expanduser().resolve(strict=True)
-        return _Packer(root, {Path(file).expanduser().resolve() for file in keep_home}).pack()
+        return _Packer(root, keep_home).pack()
     except OSError as error:
         path = shortened(str(error.filename or folder), _LONGEST_PATH_SHOWN)
         raise _refusal(f"cannot read {path}: {error.strerror or error}") from None
@@ -81,7 +79,7 @@ class _BoundedBuffer(io.BytesIO):
 
 
 class _Packer:
-    def __init__(self, root: Path, keep_home: set[Path]) -> None:
+    def __init__(self, root: Path, keep_home: Collection[str]) -> None:
         self._root, self._keep_home = root, keep_home
         start = len(str(root).rstrip("/")) + 1
         found = [*islice(walk(root), MAX_ENTRIES + 1)]
@@ -153,7 +151,7 @@ class _Packer:
         return names
 
     def _has_credential_name(self, name: str) -> bool:
-        if self._keep_home and self._root / name in self._keep_home:
+        if name.rpartition("/")[2] in self._keep_home:
             return True
         if credentials.is_template(target := self._links.get(name, name)):
             return False

@@ -95,12 +95,10 @@ class Staged:
         return staged
 
 
-def stage_code(
-    folder: str | os.PathLike[str], keep_home: Collection[str | os.PathLike[str]] = ()
-) -> Code:
+def stage_code(folder: str | os.PathLike[str], keep_home: Collection[str] = ()) -> Code:
     """Pack the folder, and return the value for `spec.code` that carries it.
 
-    The files in `keep_home` count as credentials, whatever they are called.
+    Files with a name in `keep_home` count as credentials, in any subfolder.
     """
     from gpujob.sdk.define.code.snapshot import pack  # Only this needs tarfile and git's rules.
 
