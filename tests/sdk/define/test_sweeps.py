@@ -93,6 +93,7 @@ def test_what_has_no_text_or_is_no_list_is_refused(values):
         "printf %s '{x}'",
         "# it's a comment\nd=$(pwd); printf %s {x}",
         "cat <<END >/dev/null\nit's\nEND\nprintf %s {x}",
+        "true a#b '#' # it's first\nprintf %s {x}",
     ],
 )
 def test_a_shell_gets_each_value_as_it_was_typed(text):
@@ -124,6 +125,7 @@ def test_a_shells_own_variable_may_share_the_name():
         (["t", "${x}"], {}, 1, "${x} and {{x}} are left as they are"),
         (["t", "{x}"], {"workdir": "/runs/{x}"}, 1, "{x} is in working_dir"),
         (["sh", "-c", "t {x}"], {}, "--a 1", "one word of the shell, or several"),
+        (["bash", "-c", "--", "sh -c 't {x}'"], {}, "a b", "the shell could change the value"),
         (["sh", "-c", 'echo "$(t {x})"'], {}, "a;b", "the shell could change the value"),
     ],
 )

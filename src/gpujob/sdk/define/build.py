@@ -115,9 +115,9 @@ def _command(
         return {"spec": {"command": words, "env": calls.variables_for(command, args or {})}}
     if args is None:
         return {"spec": {"command": [*map(literal, command)]}} if command else {}
-    if command or not had_function:
+    if command or not (like and had_function):
         raise TypeError("args need a function; a command's arguments are words of the command")
-    return {"spec": {"env": calls.variables_for_args(args)}}
+    return {"spec": {"env": calls.variables_for_args(like, args)}}
 
 
 def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Object]:

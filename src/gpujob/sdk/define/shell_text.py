@@ -7,7 +7,9 @@ from contextlib import suppress
 
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 _COMMAND_FLAG = re.compile(r"-[a-z]*c[a-z]*")
-_COMMENT_LINE = re.compile(r"^[ \t]*#.*\n", re.MULTILINE)
+# A comment, or else in the group something in which a `#` begins none.
+_COMMENT = re.compile(r"""(?<![^\s;])#[^\n]*(?=\n)|(\\.|'[^']*'?|"(?:\\.|[^"\\])*"?)""", re.DOTALL)
+_IN_ANOTHER_SHELL = re.compile(r"""\b(?:ba|da|z)?sh +-[a-z]*c +(?:'[^']*|"[^"]*)\Z""")
 # Here-documents and command substitutions have quoting rules of their own.
 _HERE_DOCUMENT = re.compile(r"<<-?[ \t]*\\?['\"]?(\w+)")
 _SUBSTITUTION = re.compile(r"\$+\([^()]*\)|`[^`]*`")
@@ -16,11 +18,12 @@ _SUBSTITUTION = re.compile(r"\$+\([^()]*\)|`[^`]*`")
 def positions(command: Sequence[str]) -> list[int]:
     """Which words of a command are shell text, as the last of `bash -e -c TEXT` is."""
     for start in (n for n, word in enumerate(command) if _SHELL.fullmatch(word)):
-        for number, word in enumerate(command[start + 1 : -1], start + 1):
-            if _COMMAND_FLAG.fullmatch(word):
-                return [number + 1]
-            if not word.startswith("-") and not command[number - 1].endswith("o"):
-                break  # A script, and not the value of an option such as `-o pipefail`.
+        for number, word in enumerate(command[start + 1 :], start + 1):
+            # The first word that is no option, nor the value of one as in `-o pipefail`.
+            if not word.startswith(("-", "+")) and not command[number - 1].endswith(("o", "O")):
+                if any(map(_COMMAND_FLAG.fullmatch, command[start:number])):
+                    return [number]
+                break  # It is a script.
     return []
 
 
@@ -31,7 +34,7 @@ def escaped(value: str, before: str) -> str:
     """
     if not value.startswith("-") and shlex.quote(value) == value:
         return value
-    quote = _open_quote(before)
+    quote = None if _IN_ANOTHER_SHELL.search(before) else _open_quote(before)
     if quote == "'":
         return value.replace("'", "'\\''")
     if quote == '"':
@@ -63,7 +66,7 @@ def _open_quote(text: str) -> str | None:
             text = text[: found.start()] + body[end.end() :]
         else:
             return "<<"
-    text = _SUBSTITUTION.sub("", _COMMENT_LINE.sub("", text))
+    text = _SUBSTITUTION.sub("", _COMMENT.sub(r"\1", text))
     for quote in ("", "'", '"') if not re.search(r"\$\(|`", text) else ():
         with suppress(ValueError):
             shlex.split(text + quote)

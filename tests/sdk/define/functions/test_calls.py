@@ -126,3 +126,9 @@ def test_the_program_can_be_started_again(script, pod):
 def test_the_scripts_path_leads_into_the_jobs_code(script, result, tmp_path):
     module = script("def main(): return __file__", script="")
     assert result(gpujob.job(module.main).spec.env) == f"{tmp_path}/code/script.py"
+
+
+def test_new_args_for_a_released_function_are_refused_since_it_would_not_get_them():
+    [released] = gpujob.load(Path(__file__).parents[2] / "jobs/released_function.yaml")
+    with pytest.raises(gpujob.InvalidJob, match="give its function along with args"):
+        gpujob.job(like=released, args={"lr": 1})

@@ -47,8 +47,11 @@ def variables_for(function: Callable[..., object], args: Mapping[str, Any]) -> l
     return [*stage_variables(texts), _placeholders(args)]
 
 
-def variables_for_args(args: Mapping[str, Any]) -> list[Object]:
-    """Entries of `env` that give a job's function other arguments. Raises `InvalidJob`."""
+def variables_for_args(job: GpuJob, args: Mapping[str, Any]) -> list[Object]:
+    """Entries of `env` that give the job's function other arguments. Raises `InvalidJob`."""
+    if all(variable["name"] != runner.ARGUMENTS for variable in job.spec.env):
+        # Its runner would not look for them, and would call the function with its defaults.
+        raise _refusal(f"an earlier release stored {job.name}; give its function along with args")
     for name, value in args.items():
         _alone(f"the argument {name}", value)
     text = rebuild.ALONE + _packed_args(FunctionPickler(_script()["__main__"]), args)
