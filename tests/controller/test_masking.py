@@ -6,6 +6,7 @@ import pytest
 
 from gpujob.controller.masking import mask
 from gpujob.kube import EVENTS, SECRETS
+from gpujob.sdk.define.functions import runner
 from tests.support.specs import short
 from tests.support.stage import eventually
 
@@ -16,7 +17,7 @@ EVERY_KEY = [{"secretRef": {"name": "tokens"}}, {"secretRef": {"name": "absent",
 
 @pytest.mark.parametrize("variables", [{"env": [ONE_KEY]}, {"envFrom": EVERY_KEY}])
 async def test_the_status_names_the_key_in_place_of_its_value(stage, variables):
-    data = {"HF_TOKEN": f"{TOKEN}\n", "CODE": "401"}
+    data = {"HF_TOKEN": f"{TOKEN}\n", "CODE": "401", runner.REBUILD: "OSError:"}
     await stage.create(SECRETS, {"metadata": {"name": "tokens"}, "stringData": data})
     await stage.run_job(short(**variables), 1)
     log = f'Traceback (most recent call last):\n  File "t.py", line 1\nOSError: 401 for {TOKEN}\n'

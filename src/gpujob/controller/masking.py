@@ -17,6 +17,8 @@ from gpujob.kube import SECRETS, Client, NotFound
 from gpujob.lifecycle import Observed
 
 _SHORTEST = 8  # A shorter value, such as `1` or `true`, would match ordinary text.
+# A function's Secret also has gpujob's own source, whose lines such as `continue` are no secret.
+_OUR_SOURCE = ("GPUJOB_RUNNER", "GPUJOB_REBUILD")
 
 
 @dataclass(slots=True)
@@ -66,6 +68,8 @@ async def _read_keys(client: Client, job: Job) -> dict[str, str]:
         with suppress(NotFound):
             secret = await client.get(SECRETS, name, namespace=job.namespace)
             for key, data in (secret.get("data") or {}).items():
+                if key in _OUR_SOURCE:
+                    continue
                 lines = base64.b64decode(data).decode(errors="replace").splitlines()
                 keys |= {line: key for line in map(str.strip, lines) if len(line) >= _SHORTEST}
     return dict(sorted(keys.items(), key=lambda item: -len(item[0])))

@@ -78,6 +78,7 @@ _INTRODUCTIONS = {
     Kind.THREAD: re.compile(r"Exception in thread "),
     Kind.UNCAUGHT: re.compile(
         r"^Process \S+:$|^Error executing job with overrides|^Original exception was:"
+        r"|The job's function raised:$"
     ),
 }
 _RUNS_AT_EXIT = ("_exitfunc", "_run_finalizers")  # Of weakref and multiprocessing.

@@ -13,6 +13,7 @@ import numpy
 import pytest
 
 import gpujob
+from gpujob.lifecycle.tracebacks import read_crash_report
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.define.functions import calls, runner
 
@@ -93,6 +94,7 @@ def test_a_traceback_cites_the_users_file_and_line(script, pod, tmp_path):
     ran = pod(gpujob.job(module.main).spec.env)
     assert ran.returncode == 1
     assert [line.strip() for line in ran.stderr.splitlines() if line.strip(" ^~")] == [
+        "The job's function raised:",
         "Traceback (most recent call last):",
         f'File "{tmp_path}/script.py", line 7, in main',
         "A().fail()",
@@ -132,3 +134,9 @@ def test_new_args_for_a_released_function_are_refused_since_it_would_not_get_the
     [released] = gpujob.load(Path(__file__).parents[2] / "jobs/released_function.yaml")
     with pytest.raises(gpujob.InvalidJob, match="give its function along with args"):
         gpujob.job(like=released, args={"lr": 1})
+
+
+def test_its_exception_is_the_cause_even_if_its_last_output_reaches_the_log_later(script, pod):
+    main = script("def main():\n    print('step 1')\n    raise ValueError('diverged')").main
+    ran = pod(calls.variables_for(main, {}))
+    assert read_crash_report(ran.stderr + ran.stdout, 1).exception == "ValueError: diverged"

@@ -84,6 +84,8 @@ def run_script(script: dict[str, Any]) -> object:
         return asyncio.run(result) if inspect.iscoroutine(result) else result
     except Exception as error:
         frames = error.__traceback__ and error.__traceback__.tb_next  # From the user's first.
+        # Tells the reader of the log that the traceback, which has no top level, ends the process.
+        print("The job's function raised:", file=sys.stderr)
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)
 
