@@ -94,6 +94,15 @@ def daemon_of(folder: Path) -> int | None:
     return None
 
 
+def has_lost_its_files(folder: Path) -> bool:
+    """Whether a daemon still runs for a folder that was deleted or emptied.
+
+    A daemon that is just exiting has let go of its lock too, but its pid file is still there.
+    """
+    has_pid_file = any((folder / name).exists() for name in (_PID_FILE, _EARLIER_PID_FILE))
+    return not has_pid_file and bool(all_daemons_of(folder))
+
+
 def all_daemons_of(folder: Path) -> list[int]:
     """Find the daemons of this folder among all processes, even if it was deleted or emptied."""
     found = []

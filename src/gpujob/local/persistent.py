@@ -57,7 +57,7 @@ class PersistentCluster(_Versioned, frozen=True, rename="camel"):
         folder = Path(self.folder)
         if self.is_up:
             return 'A local cluster is up. To use it here: eval "$(gpujob local up)"'
-        if folders.all_daemons_of(folder):
+        if folders.has_lost_its_files(folder):
             return (
                 f"The local cluster's folder, {folder}, was deleted, but its processes still run. "
                 "`gpujob local down` stops them."
