@@ -52,7 +52,7 @@ class Job:
 
     @cached_property
     def tasks(self) -> dict[str, TaskSpec]:
-        """By name, in the spec's order."""
+        """The tasks by name, in the spec's order."""
         return {task.name: task for task in self.spec.tasks or [_short_form_task(self.spec)]}
 
     @cached_property
@@ -109,14 +109,14 @@ class Job:
 
     @cached_property
     def revision(self) -> str:
-        """Changes with the edits that start a new run."""
+        """A hash of the fields whose edit starts a new run."""
         spec = self.spec
         short = fingerprint([spec.image, spec.command, spec.gpus]) if self.is_short_form else ""
         return fingerprint([short, spec.run]) if spec.run else short
 
     @cached_property
     def pod_revision(self) -> str:
-        """Changes with the edits that replace every pod."""
+        """A hash of the fields whose edit replaces every pod."""
         return fingerprint([self.revision, self.layout([t.replicas for t in self.tasks.values()])])
 
     @cached_property

@@ -19,6 +19,6 @@ def test_a_variable_from_envfrom_that_ours_would_hide_is_named(control_plane, na
     }
     with (
         gpujob.Client(kubeconfig=control_plane.kubeconfig, namespace=namespace) as client,
-        pytest.warns(UserWarning, match="sets PET_NPROC_PER_NODE itself.* ConfigMap mine;"),
+        pytest.warns(UserWarning, match="^PET_NPROC_PER_NODE in ConfigMap mine has no effect"),
     ):
         client.submit(job)

@@ -28,6 +28,7 @@ _CHOICES = {
 
 
 def late_mistakes(job: Job) -> Iterator[Mistake]:
+    """The mistakes that the schema and the CEL rules let through."""
     yield from _dependency_cycle(job)
     yield from _unreachable_gang(job)
     if job.is_short_form:

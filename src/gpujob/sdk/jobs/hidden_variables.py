@@ -33,8 +33,8 @@ async def warn_of_hidden_variables(client: Client, jobs: Iterable[GpuJob]) -> No
                         keys[place] += found.get("data") or ()
                 hidden = sorted(ours & {source.get("prefix", "") + key for key in keys[place]})
                 text = (
-                    f"gpujob sets {', '.join(hidden)} itself, and envFrom cannot replace that with "
-                    f"the value in {resource.kind} {name}; name it in env, with valueFrom"
+                    f"{', '.join(hidden)} in {resource.kind} {name} has no effect, since envFrom "
+                    "cannot replace one of gpujob's variables; name it in env, with valueFrom"
                 )
                 if hidden and text not in said:
                     said.add(text)

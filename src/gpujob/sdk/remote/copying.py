@@ -22,7 +22,7 @@ from gpujob.kube.websocket import CHUNK
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote import archives
 from gpujob.sdk.remote.changed_files import States, Verdict, judge
-from gpujob.sdk.remote.file_trees import LocalTree, Staged, StagedLocally, Tree
+from gpujob.sdk.remote.file_trees import LocalTree, StagedLocally, StagedTree, Tree
 from gpujob.sdk.remote.pod_files import STAGED_NAME, PodShell, PodTree, StagedInPod
 from gpujob.sdk.remote.ranks import Rank
 from gpujob.sdk.text import printable
@@ -70,7 +70,7 @@ class _Route:
     name: str
     source: Tree
     target: Tree
-    staged: Staged
+    staged: StagedTree
     transfer: Callable[[Callable[[int], None]], Awaitable[None]]
     """Fills `staged`, and reports each further count of bytes."""
 
@@ -233,7 +233,7 @@ def _report(source: str, verdict: Verdict) -> None:
         logger.warning("%s is still being written", named(verdict.unfinished))
 
 
-async def _clean_up(staged: Staged) -> None:
+async def _clean_up(staged: StagedTree) -> None:
     with suppress(JobError, KubeError, OSError):  # The pod may be gone, and its files with it.
         await asyncio.wait_for(staged.remove(), _CLEAN_UP_SECONDS)
 

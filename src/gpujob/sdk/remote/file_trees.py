@@ -60,7 +60,7 @@ class Tree(Protocol):
         """Hash so many bytes of each file. One that does not exist is left out."""
 
 
-class Staged(Tree, Protocol):
+class StagedTree(Tree, Protocol):
     """A copy that waits beside its destination, under a hidden name."""
 
     async def commit(self, *, replace: bool, omit: list[str]) -> None:
