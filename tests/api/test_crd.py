@@ -23,8 +23,9 @@ def test_every_field_has_a_description():
     assert list(undescribed(job_schema(), "")) == [".apiVersion", ".kind", ".metadata"]
 
 
-def test_the_crd_fits_the_annotation_of_client_side_apply(control_plane, crd_installed):
-    stored = json.loads(control_plane.kubectl("get", "crd/gpujobs.gpucloud.dev", "-ojson").stdout)
+def test_the_crd_fits_the_annotation_of_client_side_apply(control_plane):
+    command = ("create", "--save-config", "--dry-run=client", "-ojson", "-f-")
+    stored = json.loads(control_plane.kubectl(*command, stdin=json.dumps(crd())).stdout)
     applied = stored["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]
     assert json.loads(applied)["spec"] == crd()["spec"]
     assert len(applied.encode()) < 256 * 1024

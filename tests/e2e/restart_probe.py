@@ -48,6 +48,8 @@ def probe(out, version, plan, library):
     signal.signal(signal.SIGUSR1, save)
     (folder / f"{env['RANK']}.draft").write_text(json.dumps([was_warm, seen]))
     (folder / f"{env['RANK']}.draft").rename(folder / f"{env['RANK']}.json")
+    if step == "stall":  # A stall before the first step would get new pods.
+        print("step 1/10 loss=0.5")
     while step != "stall":
         if len(list(folder.glob("*.json"))) == int(env["WORLD_SIZE"]):
             if step == "succeed":

@@ -19,7 +19,7 @@ import importlib, pathlib, gpujob
 folder = pathlib.Path(gpujob.__file__).parent
 for file in folder.rglob("*.py"):
     parts = file.relative_to(folder).with_suffix("").parts
-    if parts[0] != "local" and parts[-1] != "__main__":
+    if parts[0] != "local" and parts[-1] not in ("__main__", "bootstrap"):  # Those two are scripts.
         name = ".".join(["gpujob", *parts]).removesuffix(".__init__")
         print(importlib.import_module(name).__name__)
 """
