@@ -11,15 +11,16 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
 
+# More workers than cores, since most tests of a cluster spend their time waiting.
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 test-unit: $(VENV)/.installed-unit
 	$(BIN)/pytest -n 2 --dist loadfile --unit
 
 # The fault trial runs alone: beside busy tests, its controllers cannot keep a lease of 3 s.
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile -m slow --ignore tests/faults
+	$(BIN)/pytest -n 3 --dist loadfile -m slow --ignore tests/faults
 	$(BIN)/pytest -m slow tests/faults
 
 test-frameworks: $(FRAMEWORKS)/.installed

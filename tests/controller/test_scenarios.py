@@ -161,18 +161,16 @@ async def test_a_quota_holds_a_gang_back_with_no_gpu_held(stage):
     await stage.status(phase="Running", attempt=0, retryCount=0, disruptionCount=0)
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(600)
 async def test_history_is_bounded(stage):
     await stage.restart_controller(timings=Timings(longest_backoff=timedelta()))
-    await stage.submit(short(maxRetry=700))
+    await stage.submit(short(maxRetry=40))
     listing = await stage.client.list(PODS, namespace=stage.namespace)
     failed = set()
 
     async def fail_once(pod):
         if pod["metadata"]["uid"] not in failed:
             failed.add(pod["metadata"]["uid"])
-            ended = [container_status("job", exited(1, "x" * 4000 * (len(failed) > 680)))]
+            ended = [container_status("job", exited(1, "x" * 4000))]
             await stage.set_pod_status("job", phase="Failed", containerStatuses=ended)
 
     for pod in listing.items:
@@ -181,9 +179,10 @@ async def test_history_is_bounded(stage):
         PODS, namespace=stage.namespace, resource_version=listing.resource_version
     ):
         await fail_once(event.object)
-        if len(failed) == 701:
+        if len(failed) == 41:
             break
-    status = await stage.status(phase="Failed", attempt=700, retryCount=700, disruptionCount=0)
+    status = await stage.status(phase="Failed", attempt=40, retryCount=40, disruptionCount=0)
+    assert (len(status["failures"]), len(status["attempts"])) == (10, 10)
     assert len(json.dumps(status)) < 64 * 1024
 
 

@@ -6,7 +6,7 @@ import pytest
 
 # A test that uses one of these, directly or through another fixture, gets the mark `cluster`.
 CLUSTER_FIXTURES = {"bare_cluster", "cluster", "local_cluster", "plane", "programs"}
-OTHER_TARGETS = ("cluster", "frameworks", "node", "slow", "torch")
+OTHER_TARGETS = ("cluster", "frameworks", "node", "slow")
 
 # No folder can be made here, so subprocesses too fail at once, with this path in their error.
 NO_CACHE = "/dev/null/a-test-that-runs-cluster-programs-needs-the-fixture-named-programs"
@@ -30,13 +30,17 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not CLUSTER_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker("cluster")
+        if item.get_closest_marker("torch"):  # Each such process takes seconds to import it.
+            item.add_marker("slow")
         (others if any(map(item.get_closest_marker, OTHER_TARGETS)) else kept).append(item)
     if config.getoption("unit"):
         config.hook.pytest_deselected(items=others)
         items[:] = kept
 
 
-@pytest.fixture(scope="session")
-def seeds(pytestconfig):
-    """The seeds of a long property run, of which `--unit` plays the first eighth."""
-    return lambda count: range(count // 8 if pytestconfig.getoption("unit") else count)
+@pytest.fixture(params=["first seeds", pytest.param("other seeds", marks=pytest.mark.slow)])
+def seeds(request):
+    """The seeds of a long property run. `make test` plays an eighth, and `test-slow` the rest."""
+    if request.param == "first seeds":
+        return lambda count: range(count // 8)
+    return lambda count: range(count // 8, count)
