@@ -6,7 +6,7 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-unit test-slow test-frameworks test-node lint docs bench bench-goodput generate
+.PHONY: demo test test-unit test-slow test-faults test-frameworks test-node lint docs bench bench-goodput generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -18,9 +18,11 @@ test: $(VENV)/.installed
 test-unit: $(VENV)/.installed-unit
 	$(BIN)/pytest -n 2 --dist loadfile --unit
 
-# The fault trial runs alone: beside busy tests, its controllers cannot keep a lease of 3 s.
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n 3 --dist loadfile -m slow --ignore tests/faults
+	$(BIN)/pytest -n 2 --dist loadfile -m slow --ignore tests/faults
+
+# The fault trial runs alone: beside busy tests, its controllers cannot keep a lease of 3 s.
+test-faults: $(VENV)/.installed
 	$(BIN)/pytest -m slow tests/faults
 
 test-frameworks: $(FRAMEWORKS)/.installed
