@@ -79,13 +79,14 @@ def test_ctrl_c_returns_only_after_the_calls_clean_up(client, monkeypatch):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             await asyncio.Future()
         finally:
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.01)
             cleaned.append(True)
 
     monkeypatch.setattr("gpujob.sdk.jobs.reading.read_document", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        client.get("job")
-    assert cleaned
+    for _ in range(20):  # The signal comes at another point of the call each time.
+        with pytest.raises(KeyboardInterrupt):
+            client.get("job")
+    assert len(cleaned) == 20
 
 
 FORKS_AND_EXITS = """

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from gpujob.sdk.client import AsyncClient
@@ -14,6 +15,8 @@ from gpujob.sdk.errors import JobError
 from gpujob.sdk.warn import on_behalf_of_the_caller
 
 T = TypeVar("T")
+
+_SIGNAL_CHECK_SECONDS = 1
 
 # A forked child must never collect its parent's workers: closing their sockets there would also
 # take them out of the parent's event loop. Their threads are gone in the child, so they stay here.
@@ -51,22 +54,30 @@ class Worker:
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Run the work and return its result. Ctrl-C cancels it, and waits for its clean-up."""
         tasks: list[asyncio.Task[T]] = []
-        done = threading.Event()
+        done = SimpleQueue[object]()  # Ctrl-C can leave the lock of an Event broken.
 
         def start() -> None:
             tasks.append(self._loop.create_task(work))
-            tasks[0].add_done_callback(lambda _: done.set())
+            tasks[0].add_done_callback(done.put)
 
-        with on_behalf_of_the_caller():
-            if refusal := self._hand_over(start):
-                work.close()
-                raise JobError(refusal)
-        try:
-            done.wait()
+        def cancel() -> None:
+            if not tasks:  # Ctrl-C came before `start` was handed over.
+                start()
+            tasks[0].cancel()
+            tasks[0].add_done_callback(done.put)  # The caller may have taken the first word.
+
+        try:  # The work may begin, and Ctrl-C arrive, before the hand-over has returned.
+            with on_behalf_of_the_caller():
+                refusal = self._hand_over(start)
+            if not refusal:
+                _wait_for(done)
         except BaseException:
-            if not self._hand_over(lambda: tasks[0].cancel()):
-                done.wait()
+            if not self._hand_over(cancel):
+                _wait_for(done)
             raise
+        if refusal:
+            work.close()
+            raise JobError(refusal)
         if tasks[0].cancelled():
             raise JobError("the client is closed")
         return tasks.pop().result()
@@ -129,6 +140,14 @@ class _Executor(ThreadPoolExecutor):
 
         threading.Thread(target=run, daemon=True).start()
         return future
+
+
+def _wait_for(done: SimpleQueue[object]) -> None:
+    """Wait in steps, since Python misses a signal that comes just as a wait begins."""
+    while True:
+        with suppress(Empty):
+            done.get(timeout=_SIGNAL_CHECK_SECONDS)
+            return
 
 
 async def _step(stream: AsyncGenerator[T]) -> tuple[T] | None:
