@@ -19,7 +19,7 @@ test-unit: $(VENV)/.installed-unit
 	$(BIN)/pytest -n 2 --dist loadfile --unit
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile -m slow --ignore tests/faults
+	$(BIN)/pytest -n 3 --dist loadfile -m slow --ignore tests/faults
 
 # The fault trial runs alone: beside busy tests, its controllers cannot keep a lease of 3 s.
 test-faults: $(VENV)/.installed
