@@ -17,23 +17,10 @@ from gpujob.api.validation.crd import crd
 from gpujob.kube import Unreachable
 from tests.support.commands import User, eventually, script
 from tests.support.control_plane import start_control_plane
-from tests.support.proxy import Proxy
 from tests.support.specs import job_document, task
 from tests.support.stage import install_crd
 
 SLEEPER = gpujob.job(["sh", "-c", "echo up; exec sleep 600"], name="job")
-
-
-@pytest.fixture
-def proxy(user, tmp_path):
-    with Proxy(user.cluster.kubeconfig, tmp_path) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def proxied(user, proxy):
-    with gpujob.Client(kubeconfig=proxy.kubeconfig, namespace=user.namespace) as client:
-        yield client
 
 
 def test_both_clients_have_the_same_methods():
