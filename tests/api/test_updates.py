@@ -25,6 +25,8 @@ VALUES = {
     "spec.imagePullSecrets": ([{"name": "a"}], [{"name": "b"}]),
     "spec.runtimeClassName": ("a", "b"),
     "spec.securityContext": ({"runAsUser": 1}, {"runAsUser": 2}),
+    "spec.capabilities": (["IPC_LOCK"], ["SYS_PTRACE"]),
+    "spec.resourceClaims": tuple([{"name": "a", "resourceClaimName": name}] for name in "ab"),
     "spec.podLabels": ({"team": "a"}, {"team": "b"}),
     "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
     "spec.code": tuple({"digest": digest, "parts": 1} for digest in "ab"),

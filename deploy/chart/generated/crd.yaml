@@ -321,6 +321,25 @@ spec:
                       runAsUserName:
                         type: string
                 description: "Short form: as on a pod. With runAsNonRoot, the containers also get what the restricted Pod Security level demands."
+              capabilities:
+                type: array
+                items:
+                  type: string
+                description: "Short form: Linux capabilities to add to the container, such as IPC_LOCK."
+              resourceClaims:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    resourceClaimName:
+                      type: string
+                    resourceClaimTemplateName:
+                      type: string
+                  required:
+                  - name
+                description: "Short form: device claims, as on a pod. Each pod gets its own claim from a template. The container uses them all, unless resources.claims chooses."
               podLabels:
                 type: object
                 additionalProperties:
@@ -4695,8 +4714,8 @@ spec:
                 description: Changing it starts a new run, for which the short form may change as a whole.
                 minimum: 0
             x-kubernetes-validations:
-            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.podLabels) || has(self.podAnnotations))"
-              message: a job has either tasks or the short form (image, command, gpus, gpuResource, replicas, workingDir, env, envFrom, resources, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations), never both
+            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.capabilities) && size(self.capabilities) > 0 || has(self.resourceClaims) && size(self.resourceClaims) > 0 || has(self.podLabels) || has(self.podAnnotations))"
+              message: a job has either tasks or the short form (image, command, gpus, gpuResource, replicas, workingDir, env, envFrom, resources, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations), never both
               fieldPath: ".tasks"
             - rule: has(self.tasks) || has(self.image)
               message: required, unless the job has tasks
@@ -4725,8 +4744,8 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, podLabels, podAnnotations, code, setup: these cannot be changed after the job is created"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, code, setup: these cannot be changed after the job is created"
             - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"

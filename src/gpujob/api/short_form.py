@@ -30,7 +30,12 @@ def pod_template(spec: Spec) -> Object:
         resources = given.setdefault("resources", {})
         gpus = {spec.gpu_resource or GPU: str(spec.gpus)}
         resources["limits"] = (resources.get("limits") or {}) | gpus
+    if spec.resource_claims:
+        claims = [{"name": claim.get("name")} for claim in spec.resource_claims]
+        given.setdefault("resources", {}).setdefault("claims", claims)
     container = {name: given[name] for name in _OF_CONTAINER if given.get(name)}
+    if spec.capabilities:
+        container["securityContext"] = {"capabilities": {"add": given["capabilities"]}}
     pod = {name: given[name] for name in _OF_POD if given.get(name)}
     template: Object = {"spec": {"containers": [{"name": SHORT_FORM_CONTAINER, **container}]} | pod}
     if metadata := {key: given[name] for name, key in _OF_METADATA.items() if given.get(name)}:

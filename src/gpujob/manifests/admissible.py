@@ -47,6 +47,8 @@ def _restrict(container: Object, main: Object, of_pod: Object) -> None:
     if not own.get("privileged"):  # The API server refuses that beside the above.
         needed = {k: v for k, v in context.items() if v is not None and k not in of_pod}
         container["securityContext"] = needed | own
+        if "capabilities" in own:
+            own["capabilities"].setdefault("drop", ["ALL"])
 
 
 def _size_like(container: Object, main: Object) -> None:

@@ -28,6 +28,11 @@ EXAMPLES = {
     "replicas": (2, 3),
     "gpus": (2, 3),
     "gpu_resource": ("amd.com/gpu", "habana.ai/gaudi"),
+    "gpu_claim": ("a", "b.example"),
+    "resource": (("rdma/a=1", {"rdma/a": 1}), ("hugepages-2Mi=1Gi", {"hugepages-2Mi": "1Gi"})),
+    "annotation": (("a=1", {"a": "1"}), ("b=[1, 2]", {"b": "[1, 2]"})),
+    "capability": ("IPC_LOCK", "cap_sys_ptrace"),
+    "ttl": ("7d", "90"),
     "cpu": ("2", "500m"),
     "memory": ("1Gi", "2Gi"),
     "env": (("A=1", {"A": "1"}), ("B=2", {"B": "2"})),
@@ -54,8 +59,8 @@ EXAMPLES = {
 }
 # The fields that only a manifest or a keyword of the SDK sets.
 WITHOUT_A_FLAG = {
-    *("tasks", "podLabels", "podAnnotations", "policies", "minAvailable", "minSuccess"),
-    *("maxDisruptions", "ttlSecondsAfterFinished", "scheduling", "schedulerName"),
+    *("tasks", "podLabels", "policies", "minAvailable", "minSuccess"),
+    *("maxDisruptions", "scheduling", "schedulerName"),
     *("networkTopology", "suspend", "request", "run"),
 }
 each_option = pytest.mark.parametrize("option", job_options(), ids=lambda option: option.name)

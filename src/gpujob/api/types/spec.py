@@ -251,6 +251,21 @@ class Spec(Model, frozen=True, kw_only=True):
         ShortForm.POD,
         Editable.FOR_A_NEW_RUN,
     ] = None
+    capabilities: Annotated[
+        tuple[str, ...],
+        doc("Short form: Linux capabilities to add to the container, such as IPC_LOCK."),
+        ShortForm.OTHER,
+        Editable.FOR_A_NEW_RUN,
+    ] = ()
+    resource_claims: Annotated[
+        tuple[Annotated[Object, core("PodResourceClaim")], ...],
+        doc(
+            "Short form: device claims, as on a pod. Each pod gets its own claim from a template. "
+            "The container uses them all, unless resources.claims chooses."
+        ),
+        ShortForm.POD,
+        Editable.FOR_A_NEW_RUN,
+    ] = ()
     pod_labels: Annotated[
         Object | None,
         core("{}string"),

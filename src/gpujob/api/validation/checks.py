@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from gpujob.api.job import Job, dependencies
-from gpujob.api.model import DNS_LABEL, Mistake, Object
+from gpujob.api.model import DNS_LABEL, DNS_SUBDOMAIN, Mistake, Object
 from gpujob.api.names import GPU, MAX_NAME_LENGTH
 from gpujob.api.pods.requests import requests_of
 from gpujob.api.quorum import Quorum
@@ -20,6 +20,15 @@ from gpujob.api.validation.metadata import ANNOTATIONS, LABELS
 from gpujob.api.validation.plugin_names import BUILT_IN
 
 _CONTAINER_NAME = {"type": "string", "pattern": DNS_LABEL, "maxLength": MAX_NAME_LENGTH}
+_OBJECT_NAME = {"type": "string", "pattern": DNS_SUBDOMAIN, "maxLength": 253}
+_CLAIM_SOURCES = ("resourceClaimName", "resourceClaimTemplateName")
+_CAPABILITIES = """
+    ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE
+    DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE MAC_ADMIN
+    MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON SETFCAP SETGID
+    SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE
+    SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM
+""".split()  # noqa: SIM905
 _CHOICES = {
     "effect": ["NoSchedule", "PreferNoSchedule", "NoExecute"],
     "restartPolicy": ["Always", "OnFailure", "Never"],
@@ -73,6 +82,16 @@ def _short_form_pod(spec: Spec) -> Iterator[Mistake]:
     yield from check(spec.pod_annotations or {}, ANNOTATIONS, ("spec", "podAnnotations"))
     for position, toleration in enumerate(spec.tolerations):
         yield from _choice(toleration, "effect", ("spec", "tolerations", position))
+    for position, name in enumerate(spec.capabilities):
+        if name not in _CAPABILITIES:  # The API server takes any word.
+            problem = f"Linux has no capability {name!r}{suggestion(name, _CAPABILITIES)}"
+            yield Mistake(("spec", "capabilities", position), problem)
+    for position, claim in enumerate(spec.resource_claims):
+        path = ("spec", "resourceClaims", position)
+        if len(sources := [field for field in _CLAIM_SOURCES if field in claim]) != 1:
+            yield Mistake(path, f"set exactly one of {' and '.join(_CLAIM_SOURCES)}")
+        for field in sources:
+            yield from check(claim[field], _OBJECT_NAME, (*path, field))
     context = spec.security_context or {}
     if context.get("runAsNonRoot") and context.get("runAsUser") == 0:
         # The API server takes such a pod, and the kubelet never starts it.

@@ -68,7 +68,9 @@ class Draft:
     def clear(self, option: JobOption) -> None:
         """Remove what the option would set. A function's own variables are no option's."""
 
-        def is_cleared(entry: Object) -> bool:
+        def is_cleared(entry: Object | str) -> bool:
+            if isinstance(entry, str):
+                return True
             return bool(option.owns(entry)) and entry.get("name") not in calls.VARIABLES
 
         self.remove(option.path, is_cleared if option.rerun.adds else None)

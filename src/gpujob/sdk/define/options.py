@@ -40,6 +40,23 @@ def _quantity(amount: str | float) -> str | float:
     return str(amount) if isinstance(amount, float) else amount
 
 
+def _limits(amounts: Mapping[str, str | int]) -> Object:
+    return {name: str(amount) for name, amount in amounts.items()}
+
+
+def _claims(templates: Sequence[str]) -> list[Object]:
+    """A claim's name cannot be its template's, which may be longer and have dots."""
+    return [
+        {"name": f"claim-{number}", "resourceClaimTemplateName": template}
+        for number, template in enumerate(dict.fromkeys(filter(None, templates)))
+    ]
+
+
+def _capabilities(names: Sequence[str]) -> list[str]:
+    """Kubernetes writes `CAP_IPC_LOCK` as `IPC_LOCK`."""
+    return list(dict.fromkeys(name.upper().removeprefix("CAP_") for name in names))
+
+
 def _variables(env: Mapping[str, str]) -> list[Object]:
     return [{"name": name, "value": literal(value)} for name, value in env.items()]
 
@@ -154,6 +171,10 @@ def job(
         _SIZE, "NAME", "What --gpus asks for.  [default: nvidia.com/gpu]",
         "spec.gpuResource", REPLACES,
     )] = None,
+    gpu_claim: Annotated[str | Sequence[str] | None, JobOption(
+        _SIZE, "TEMPLATE", "A ResourceClaimTemplate, from which each pod gets GPUs of its own.",
+        "spec.resourceClaims", REPLACES, _claims,
+    )] = None,
     cpu: Annotated[str | int | float | None, JobOption(
         _SIZE, "AMOUNT", "Each pod's request, such as 8 or 500m. It sets no limit.",
         "spec.resources.requests.cpu", REPLACES, _quantity,
@@ -161,6 +182,10 @@ def job(
     memory: Annotated[str | int | None, JobOption(
         _SIZE, "AMOUNT", "Each pod's request, such as 32Gi. It sets no limit.",
         "spec.resources.requests.memory", REPLACES,
+    )] = None,
+    resource: Annotated[Mapping[str, str | int] | None, JobOption(
+        _SIZE, "NAME=N", "A further resource for each pod, such as rdma/ib=1.",
+        "spec.resources.limits", ADDS, _limits,
     )] = None,
 
     env: Annotated[Mapping[str, str] | None, JobOption(
@@ -207,6 +232,10 @@ def job(
         _FAULTS, "DURATION", "Fail the job after this long, such as 12h.",
         "spec.activeDeadlineSeconds", REPLACES, lambda length: math.ceil(_seconds(length)),
     )] = None,
+    ttl: Annotated[str | float | None, JobOption(
+        _FAULTS, "DURATION", "Delete the job this long after it finishes, such as 7d.",
+        "spec.ttlSecondsAfterFinished", REPLACES, lambda length: math.ceil(_seconds(length)),
+    )] = None,
     stop_signal: Annotated[str | None, JobOption(
         _FAULTS, "SIGNAL", "What every rank gets before a planned stop.  [default: SIGTERM]",
         "spec.stop.signal", REPLACES, lambda signal: f"SIG{signal.upper().removeprefix('SIG')}",
@@ -249,6 +278,14 @@ def job(
     image_pull_secret: Annotated[str | Sequence[str] | None, JobOption(
         _SHARED, "NAME", "A Secret to pull the image with.",
         "spec.imagePullSecrets", ADDS, _references,
+    )] = None,
+    annotation: Annotated[Mapping[str, str] | None, JobOption(
+        _SHARED, "KEY=VALUE", "An annotation for the pods.",
+        "spec.podAnnotations", ADDS,
+    )] = None,
+    capability: Annotated[str | Sequence[str] | None, JobOption(
+        _SHARED, "NAME", "A Linux capability for the command, such as IPC_LOCK.",
+        "spec.capabilities", ADDS, _capabilities,
     )] = None,
     run_as_user: Annotated[int | None, JobOption(
         _SHARED, "UID", "Any but 0 also meets the restricted Pod Security level.",
