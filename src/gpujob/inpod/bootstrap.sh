@@ -62,6 +62,11 @@ if [ "$GPUJOB_LAUNCH_SETUP" ]; then
   cd "$gpujob_start"
 fi
 
+if [ "$GPUJOB_LAUNCH_IS_UV_RUN" ]; then
+  gpujob_step=setup
+  . "$gpujob_folder/uv.sh"
+fi
+
 if [ "$GPUJOB_LAUNCH_STATE" ]; then
   (umask 77; export -p > "$GPUJOB_LAUNCH_STATE/environment.sh") 2>/dev/null
 fi

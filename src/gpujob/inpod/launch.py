@@ -36,6 +36,8 @@ class Launch(NamedTuple):
     setup: str = ""
     scratch: str = ""
     """A folder that stands in for a HOME or TMPDIR that cannot be written."""
+    is_uv_run: bool = False
+    """The command starts with `uv run`. uv and the environment that it builds go in `scratch`."""
 
     # Hook
     hook: str = ""

@@ -40,6 +40,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
     if spec.code:
         start = join(_CODE, container.get("workingDir", "")).rstrip("/") or "/"
         launch = launch._replace(code=_CODE, code_parts=_PARTS, start_in=start)
+        launch = launch._replace(is_uv_run=command_of(container)[:2] == ["uv", "run"])
     if spec.code or spec.setup:
         launch = launch._replace(setup=spec.setup or "", scratch=_SCRATCH)
     has_no_python = in_place and in_place.fallback == Fallback.NO_PYTHON
@@ -211,7 +212,7 @@ def _mount(
 
 
 def _needs_program(launch: Launch) -> bool:
-    return bool(launch.hook or launch.is_supervised)
+    return bool(launch.hook or launch.is_supervised or launch.is_uv_run)
 
 
 def _is_supervised(job: Job) -> bool:
@@ -231,7 +232,7 @@ def _program_digest(is_supervised: bool) -> str:
 @cache
 def _program(is_supervised: bool) -> dict[str, str]:
     """The files of `inpod` that a pod needs, by their paths in it."""
-    paths = ["bootstrap.py", "bootstrap.sh", *_modules("hook")]
+    paths = ["bootstrap.py", "bootstrap.sh", "uv.sh", *_modules("hook")]
     if is_supervised:
         paths += ["__init__.py", "launch.py", *_modules("supervisor")]
     return {path: _source(path) for path in paths}
