@@ -31,6 +31,7 @@ VALUES = {
     "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
     "spec.code": tuple({"digest": digest, "parts": 1} for digest in "ab"),
     "spec.setup": ("a", "b"),
+    "spec.keepEntrypoint": (False, True),
     "spec.plugins": ({"svc": []}, {"svc": ["--disable-network-policy"]}),
     "spec.volumes": tuple([{"mountPath": path, "volumeClaimName": "a"}] for path in ("/a", "/b")),
     "spec.minAvailable": (1, 0),

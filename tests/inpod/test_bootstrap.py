@@ -93,6 +93,14 @@ def test_every_step_together_takes_two_words_and_one_config_map(tmp_path):
     assert [each["kind"] for each in others].count("ConfigMap") == 1
 
 
+@pytest.mark.parametrize("fields", [{}, {"setup": "true"}, {"restart_in_place": True}])
+def test_a_kept_entrypoint_gets_the_command_as_plain_words(fields):
+    *_, pod = objects(["python", "t.py"], keep_entrypoint=True, **fields)
+    [container] = pod["spec"]["containers"]
+    bootstrap = ["sh", "/etc/gpujob/gpujob_inpod/bootstrap.sh"] if fields else []
+    assert (container.get("command"), container["args"]) == (None, [*bootstrap, "python", "t.py"])
+
+
 def test_a_launch_survives_its_variables_and_leaves_none():
     launch = Launch(setup='echo "é"\n$(x)', pod_index=3, is_hub=True, preload=["torch"])
     env = {"GPUJOB_LAUNCH_CODE": "the user's own"} | launch.variables()

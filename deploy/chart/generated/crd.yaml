@@ -4337,6 +4337,9 @@ spec:
                 type: string
                 description: Shell text that each pod's first container runs before its command.
                 maxLength: 65536
+              keepEntrypoint:
+                type: boolean
+                description: Pass the command of each pod's first container to its image's entrypoint.
               minAvailable:
                 type: integer
                 format: int32
@@ -4744,8 +4747,8 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, code, setup: these cannot be changed after the job is created"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, code, setup, keepEntrypoint: these cannot be changed after the job is created"
             - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"

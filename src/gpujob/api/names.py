@@ -16,6 +16,7 @@ SWEEP_LABEL = f"{GROUP}/sweep"
 PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
 REVISION_ANNOTATION = f"{GROUP}/revision"
 ORDER_ANNOTATION = f"{GROUP}/order"
+ENTRYPOINT_ANNOTATION = f"{GROUP}/keeps-entrypoint"  # Names a container whose args are a command.
 STACKS_ANNOTATION = f"{GROUP}/stacks"
 STACKS_REQUEST_ANNOTATION = f"{GROUP}/stacks-request"
 LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"

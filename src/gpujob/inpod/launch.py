@@ -24,6 +24,9 @@ UID_VARIABLE = "GPUJOB_POD_UID"
 class Launch(NamedTuple):
     """The settings of the bootstrap's steps. A step whose fields are empty is left out."""
 
+    follows_entrypoint: bool = False
+    """The image's entrypoint starts the bootstrap, and like `setup` runs once for each pod."""
+
     # Unpack
     code: str = ""
     """The folder that gets the snapshot of `spec.code`."""

@@ -76,7 +76,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
             termination_log=container.get("terminationMessagePath") or "/dev/termination-log",
             is_log_private=is_log_private(job, task),
         )
-    return launch
+    return launch._replace(follows_entrypoint=spec.keep_entrypoint and launch != Launch())
 
 
 def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
@@ -84,9 +84,18 @@ def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
     container = pod.main_container
     if job.spec.stop and job.spec.stop.grace_seconds is not None:
         pod.spec["terminationGracePeriodSeconds"] = job.spec.stop.grace_seconds
-    launch = launch_of(job, pod.task.name, pod.index, in_place)
-    if launch == Launch() or not container.get("command"):
+    if not container.get("command"):
         return
+    if (launch := launch_of(job, pod.task.name, pod.index, in_place)) != Launch():
+        _add_bootstrap(job, pod, launch)
+    if job.spec.keep_entrypoint:  # With no `command`, Kubernetes passes `args` to the entrypoint.
+        container["args"] = command_of(container)
+        del container["command"]
+        pod.annotations[names.ENTRYPOINT_ANNOTATION] = container["name"]
+
+
+def _add_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> None:
+    container = pod.main_container
     if launch.order_file:
         # A node refreshes volumes in their order, and a restart waits for this one.
         _mount_annotation(pod, "gpujob-order", launch.order_file, _ORDER_FIELD)
@@ -170,7 +179,8 @@ def _entry(launch: Launch, command: list[str]) -> list[str]:
         lines = _source("bootstrap.sh").splitlines()
         text = "\n".join(line for line in lines if line and not line.startswith("#"))
         return ["sh", "-c", literal(text), f"{PACKAGE}/bootstrap.sh"]
-    program = "sh" if launch.scratch else interpreter(command) or "sh"
+    # `gpujob exec` uses these words too, without the PATH that an entrypoint would set.
+    program = "sh" if launch.scratch or launch.follows_entrypoint else interpreter(command) or "sh"
     if is_python(program):
         return [program, "-E", "-s", "-S", f"{_PROGRAM}/{PACKAGE}/bootstrap.py"]
     return [program, f"{_PROGRAM}/{PACKAGE}/bootstrap.sh"]
@@ -212,7 +222,8 @@ def _mount(
 
 
 def _needs_program(launch: Launch) -> bool:
-    return bool(launch.hook or launch.is_supervised or launch.is_uv_run)
+    # An entrypoint may split its arguments again, which would break a script given as text.
+    return any([launch.hook, launch.is_supervised, launch.is_uv_run, launch.follows_entrypoint])
 
 
 def _is_supervised(job: Job) -> bool:

@@ -22,6 +22,7 @@ EXAMPLES = {
     "image": ("a", "b"),
     "code": ("one", "two"),
     "setup": ("make a", "make b"),
+    "keep_entrypoint": (True, False),
     "workdir": ("/a", "/b"),
     "plugins": (("env", ["env"]), ("svc", ["svc"])),
     "labels": (("a=1", {"a": "1"}), ("b=2", {"b": "2"})),

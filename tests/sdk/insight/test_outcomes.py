@@ -53,6 +53,27 @@ def test_the_first_cause_is_the_headline(fields, summary):
     assert [finding.summary for finding in why(failed(failure(**fields)))] == [summary]
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_named"),
+    [
+        ({"exception": "ModuleNotFoundError: No module named 'torch'"}, True),
+        ({"exception": "RuntimeError: The NVIDIA driver on your system is too old"}, True),
+        ({"exitCode": 128, "message": 'exec: "python": executable file not found in $PATH'}, True),
+        ({"exitCode": 127}, True),
+        ({"exception": "ZeroDivisionError: division by zero"}, False),
+    ],
+)
+def test_a_replaced_entrypoint_is_named_where_it_could_be_the_cause(fields, is_named):
+    def names_it(**spec):
+        failures = [failure(**fields)]
+        stored = job(short(8) | spec, "Failed", failures=failures, reason="PodFailed")
+        return any("--keep-entrypoint" in step.advice for step in why(stored)[0].steps)
+
+    assert names_it(command=["python"]) == is_named
+    assert not names_it(command=["python"], keepEntrypoint=True)
+    assert not names_it(command=[])
+
+
 def test_a_faulty_gpu_is_named():
     [finding] = why(failed(failure(diagnosis="GpuFault")))
     assert facts_of(finding)["Fault"] == "The node's GPU or its driver is faulty"

@@ -25,6 +25,17 @@ _NO_RANK = re.compile(
     r"(?:environment variable |^KeyError: ')(?:RANK|LOCAL_RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT)"
     r"(?: expected|'$)"
 )
+_NO_ENVIRONMENT = re.compile(
+    r"CUDA driver version is insufficient|NVIDIA driver on your system is too old"
+    r"|unsupported toolchain|Unsupported \.version|UNSUPPORTED_PTX_VERSION"
+    r"|No module named|cannot open shared object file"
+    r"|executable file not found|: (?:command )?not found|exec: \".*\": No such file"
+)
+
+
+def may_need_entrypoint(last_words: str) -> bool:
+    """Whether it lacked what an entrypoint sets up: an environment, or CUDA's compatibility."""
+    return bool(_NO_ENVIRONMENT.search(last_words))
 
 
 def lacks_rank(exception: str) -> bool:

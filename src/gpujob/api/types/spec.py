@@ -306,6 +306,11 @@ class Spec(Model, frozen=True, kw_only=True):
         doc("Shell text that each pod's first container runs before its command.", maxLength=65536),
         Editable.FOR_A_NEW_RUN,
     ] = None
+    keep_entrypoint: Annotated[
+        bool,
+        doc("Pass the command of each pod's first container to its image's entrypoint."),
+        Editable.FOR_A_NEW_RUN,
+    ] = False
 
     min_available: Annotated[
         int | None,

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..launch import Launch
+from ..launch import UID_VARIABLE, Launch
 
 _LARGEST_COPY, _ALL_COPIES = 8 << 20, 32 << 20  # They are kept in memory.
 _CLOCK_TICK_SECONDS = 0.011  # The kernel stamps files with a clock that lags by up to this much.
@@ -52,8 +52,7 @@ class PodFiles:
         self._shared = [os.path.realpath(path) for path in launch.sidecar_folders]
         self._roots = dict.fromkeys(map(os.path.realpath, launch.own_folders), False)
         self._roots.update(dict.fromkeys(self._shared, False))
-        # Only a container runtime leaves a process with no parent. Elsewhere, / may be a host's.
-        root = launch.image_root if os.getppid() == 0 else ""
+        root = launch.image_root if _is_in_own_container() else ""  # Or / may be a host's.
         if root and not os.statvfs(root).f_flag & os.ST_RDONLY:
             self._roots.setdefault(root, True)
         self._has_own_ipc = bool(root) and "/dev/shm" in launch.own_folders
@@ -233,6 +232,19 @@ def _set_status(path: str, status: os.stat_result) -> None:
     if not stat.S_ISLNK(status.st_mode):
         os.chmod(path, stat.S_IMODE(status.st_mode))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+
+
+def _is_in_own_container() -> bool:
+    """Whether a container runtime started this process, or an entrypoint that is still process 1.
+
+    Only a runtime leaves a process with no parent. The entrypoint is known by the pod's UID.
+    """
+    if os.getppid() == 0:
+        return True
+    with suppress(OSError, KeyError), open("/proc/1/environ", "rb") as variables:
+        own = os.fsencode(f"{UID_VARIABLE}={os.environ[UID_VARIABLE]}")
+        return own in variables.read().split(b"\0")
+    return False
 
 
 def _own_start() -> int:

@@ -146,6 +146,10 @@ def job(
         _WHAT, "TEXT", "Shell text to run in each pod before the command.",
         "spec.setup", REPLACES, has_lines=True, goes_with_files=True,
     )] = None,
+    keep_entrypoint: Annotated[bool | None, JobOption(
+        _WHAT, "", "Run the command through the image's entrypoint, as `docker run` does.",
+        "spec.keepEntrypoint", REPLACES, goes_with_files=True,
+    )] = None,
     workdir: Annotated[str | None, JobOption(
         _WHAT, "DIR", "The folder that the command starts in.",
         "spec.workingDir", REPLACES,

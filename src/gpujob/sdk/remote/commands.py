@@ -12,6 +12,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.inpod.launch import STATE_VARIABLE, as_rank
 from gpujob.kube import PODS, Client, Forbidden, KubeError, Unauthorized
 from gpujob.kube.exec import run_command
+from gpujob.plugins.commands import command_of
 from gpujob.sdk.errors import JobError, WaitTimeout
 from gpujob.sdk.remote.ranks import Rank, find_rank, list_ranks, not_running
 
@@ -125,7 +126,7 @@ async def as_rank_words(
     main = main_container(await client.get(PODS, rank.pod, namespace=job.namespace))
     has_state = any(entry["name"] == STATE_VARIABLE for entry in main.get("env", ()))
     is_main = rank.container in ("", main["name"])
-    return as_rank(main["command"], words) if has_state and is_main else words
+    return as_rank(command_of(main), words) if has_state and is_main else words
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

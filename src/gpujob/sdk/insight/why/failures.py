@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpujob.api.facts.privacy import has_private_logs
+from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
-from gpujob.api.reasons.diagnoses import diagnose, lacks_rank
+from gpujob.api.reasons.diagnoses import diagnose, lacks_rank, may_need_entrypoint
 from gpujob.api.reasons.messages import DISRUPTIONS, lower_first
 from gpujob.api.types.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
 from gpujob.api.types.uploads import SETUP_FAILED, UNPACK_FAILED
+from gpujob.sdk.define.build import LOCAL_IMAGE
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.evidence import Evidence
@@ -116,6 +118,7 @@ def _steps_after(evidence: Evidence, failure: Failure) -> Iterator[Step]:
         yield Step(ADD_THE_PLUGIN)
     elif failure.diagnosis == GPU_OUT_OF_MEMORY:
         yield Step("Use a smaller batch, or shard over more GPUs.")
+    yield from _keep_entrypoint(evidence.job, failure)
     is_over = failure.attempt < evidence.status.attempt
     kept = (p for p in evidence.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
@@ -125,6 +128,17 @@ def _steps_after(evidence: Evidence, failure: Failure) -> Iterator[Step]:
     ):
         command = f"gpujob logs {evidence.job.name} --attempt {failure.attempt}"
         yield Step("Read what was kept of that attempt's logs.", evidence.command(command))
+
+
+def _keep_entrypoint(job: Job, failure: Failure) -> Iterator[Step]:
+    has_image = job.spec.image != LOCAL_IMAGE
+    is_replaced = any(job.main_container(task).get("command") for task in job.tasks)
+    lacked = failure.exit_code == 127 or may_need_entrypoint(failure.exception or failure.message)
+    if has_image and is_replaced and lacked and not job.spec.keep_entrypoint:
+        yield Step(
+            "The command replaces the image's entrypoint, which may activate an environment or "
+            "CUDA's forward compatibility. If it works under docker run, add --keep-entrypoint."
+        )
 
 
 def logs_of(evidence: Evidence, pod: Pod) -> str:
