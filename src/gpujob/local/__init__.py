@@ -4,7 +4,7 @@ from gpujob.local.claim_store import claims_folder
 from gpujob.local.cluster import LocalCluster
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import real_gpu_count
-from gpujob.local.persistent import PersistentCluster, down, find, status, up
+from gpujob.local.persistent import PersistentCluster, disconnect, down, find, reconnect, status, up
 
 StandingCluster = PersistentCluster  # The name under which it was released.
 
@@ -14,9 +14,11 @@ __all__ = [
     "PersistentCluster",
     "StandingCluster",
     "claims_folder",
+    "disconnect",
     "down",
     "find",
     "real_gpu_count",
+    "reconnect",
     "status",
     "up",
 ]

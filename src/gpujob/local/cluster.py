@@ -129,6 +129,18 @@ class LocalCluster:
             raise LocalClusterError("the local cluster has stopped, and its jobs with it")
         sizing.check_progress(jobs, unchanged_for)
 
+    def disconnect(self, node: str) -> None:
+        """Cut a node off from the API server and the other nodes. Its pods run on."""
+        from gpujob.local.drill import set_connected
+
+        set_connected(self.kubeconfig, node, is_connected=False)
+
+    def reconnect(self, node: str) -> None:
+        """Undo `disconnect`."""
+        from gpujob.local.drill import set_connected
+
+        set_connected(self.kubeconfig, node, is_connected=True)
+
     def detach(self) -> None:
         """Let the cluster outlive the `with` block and this process."""
         self._pipe.write(b"detach\n")

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpujob.api import names
 from gpujob.kube import PODS, Client, KubeError, NotFound, Resource, connect
+from gpujob.local.drill import reconnect_all
 
 GPUJOBS = Resource(names.API_VERSION, names.KIND, names.PLURAL)
 
@@ -27,6 +28,7 @@ async def drain(kubeconfig: Path, notify: Callable[[str], None]) -> set[tuple[st
     with contextlib.suppress(KubeError, TimeoutError):
         async with connect(kubeconfig=kubeconfig) as client:
             pods = await running_pods(client)
+            await reconnect_all(client)  # Or their pods would not hear of the stop.
             for pod in pods:
                 with contextlib.suppress(NotFound):
                     await _ask_to_stop(client, pod, suspended)

@@ -155,6 +155,25 @@ def down(*, purge: bool = False, notify: Notify | None = None) -> bool:
         return was_up
 
 
+def disconnect(node: str) -> None:
+    """Cut a node of the cluster off from the API server and the other nodes. Its pods run on."""
+    _set_connected(node, is_connected=False)
+
+
+def reconnect(node: str) -> None:
+    """Undo `disconnect`."""
+    _set_connected(node, is_connected=True)
+
+
+def _set_connected(node: str, *, is_connected: bool) -> None:
+    from gpujob.local.drill import set_connected
+
+    if not (cluster := status()):
+        raise LocalClusterError("No local cluster is up. Start one with `gpujob local up`.")
+    cluster.check_progress()
+    set_connected(cluster.kubeconfig, node, is_connected=is_connected)
+
+
 def find() -> PersistentCluster | None:
     """Return the cluster that is up, if one is."""
     return recorded if (recorded := status()) and recorded.is_up else None

@@ -76,3 +76,27 @@ def kubeconfig() -> None:
     if not ((cluster := status()) and cluster.is_up):
         raise click.ClickException(cluster.summary if cluster else _NONE)
     click.echo(cluster.kubeconfig.read_text(), nl=False)
+
+
+@local.command()
+@click.argument("node")
+def disconnect(node: str) -> None:
+    """Cut a node off, to rehearse its loss.
+
+    NODE, such as local-1, no longer reaches the API server or the other nodes. Its pods run on,
+    and still see their volumes.
+    """
+    from gpujob.local import disconnect
+
+    disconnect(node)
+    say(f"{node} is disconnected. `gpujob local reconnect {node}` brings it back.")
+
+
+@local.command()
+@click.argument("node")
+def reconnect(node: str) -> None:
+    """Bring back a node that `disconnect` has cut off."""
+    from gpujob.local import reconnect
+
+    reconnect(node)
+    say(f"{node} is connected.")

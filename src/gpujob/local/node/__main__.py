@@ -50,11 +50,12 @@ async def _serve(folder: Path, network: Network, settings: messages.Settings) ->
         if settings.persistent:
             await provisioner.restore_claims()
             tasks.create_task(provisioner.keep_restoring_claims())
-        async with serving(agent.find_containers, pki.server_context(folder / "pki")) as port:
+        tls = pki.server_context(folder / "pki")
+        async with serving(agent.find_worker, host.links, tls) as port:
             for name, pool in pools.items():
                 registration = Registration(client, name, pool, port)
                 await registration.register()
-                tasks.create_task(registration.keep_alive())
+                tasks.create_task(registration.keep_alive(host.links))
             messages.report(messages.Ready(str(folder)))
             await asyncio.Event().wait()
 

@@ -8,7 +8,6 @@ from msgspec.json import Decoder
 from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES
 from gpujob.local.node import volumes
 from gpujob.local.node.changes import ChangeNotifier
-from gpujob.local.node.container import Container
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.dns_server import DnsServer
 from gpujob.local.node.host import Host
@@ -20,7 +19,7 @@ from gpujob.runtime import Informer, Key, Watcher
 
 
 class Agent:
-    """Serves every node of the cluster: they differ only in their names and GPUs."""
+    """Serves every node of the cluster: they differ only in their names, GPUs and links."""
 
     def __init__(self, host: Host, pools: Mapping[str, GpuPool], tasks: asyncio.TaskGroup) -> None:
         self._host = host
@@ -42,17 +41,28 @@ class Agent:
         self._tasks.create_task(dns.serve(self._host.network.dns_socket()))
         self._tasks.create_task(self._pods.run())
         self._tasks.create_task(self._services.run())
+        host = self._host
+        self._tasks.create_task(host.links.serve(host.client, host.network, self._catch_up))
         for resource in CONFIG_MAPS, SECRETS:
             sources = Informer(Watcher(self._host.client, resource, Decoder(Object).decode))
             sources.subscribe(self._refresh_volumes)
             self._tasks.create_task(sources.run())
 
-    def find_containers(self, namespace: str, pod_name: str) -> Mapping[str, Container]:
+    def find_worker(self, namespace: str, pod_name: str) -> PodWorker | None:
         pod = self._pods.store.get(Key(namespace, pod_name))
-        worker = self._workers.get(pod.uid) if pod else None
-        return worker.containers if worker else {}
+        return self._workers.get(pod.uid) if pod else None
+
+    def _catch_up(self) -> None:
+        """Act on what a node has missed while it was disconnected."""
+        for worker in list(self._workers.values()):
+            worker.refresh_volumes()
+            self._dispatch(worker.pod)
+        for pod in self._pods.store:
+            self._dispatch(pod)
 
     def _dispatch(self, touched: Pod) -> None:
+        if self._host.links.is_cut(touched.spec.node_name):
+            return
         pod = self._pods.store.get(Key(touched.namespace, touched.name))
         worker = self._workers.get(touched.uid)
         if pod is None or pod.uid != touched.uid:
@@ -67,5 +77,7 @@ class Agent:
 
     def _refresh_volumes(self, source: Object) -> None:
         for worker in self._workers.values():
-            if worker.pod.namespace == source.namespace and volumes.uses(worker.pod, source.name):
+            pod = worker.pod
+            is_used = pod.namespace == source.namespace and volumes.uses(pod, source.name)
+            if is_used and not self._host.links.is_cut(pod.spec.node_name):
                 worker.refresh_volumes()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpujob.kube import EVENTS, Client, KubeError
 from gpujob.local import folders, messages
+from gpujob.local.node.links import Links
 from gpujob.local.node.network import Network
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.status import now
@@ -64,6 +65,7 @@ class Host:
     workdir: Path
     folder: Path
     mount_points: MountPoints = field(default_factory=MountPoints)
+    links: Links = field(default_factory=Links)
     _said: set[str] = field(default_factory=set)
 
     def notice(self, text: str) -> None:

@@ -4,6 +4,7 @@ import itertools
 import os
 import socket
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -28,26 +29,46 @@ class Network:
     def __init__(self) -> None:
         self._gateway = Namespaces("gateway")
         self._bridge = self._gateway.run(_create_bridge)
-        self._in_use = {GATEWAY}
+        self._in_use = {GATEWAY: ""}  # Each address, with its pod's node.
+        self._islands: dict[str, int] = {}  # By disconnected node, the bridge of its pods alone.
         # In rotation, so that a peer which remembers an address does not meet a stranger there.
         self._addresses = itertools.cycle(map(str, POD_NETWORK.hosts()))
 
-    def attach(self, hostname: str) -> Attachment:
+    def attach(self, hostname: str, node: str) -> Attachment:
         """Give a pod its namespaces and an address on the bridge. Raises OSError."""
         address = next(address for address in self._addresses if address not in self._in_use)
-        namespaces = Namespaces(hostname)
+        namespaces, bridge = Namespaces(hostname), self._islands.get(node, self._bridge)
         try:
-            self._gateway.run(lambda: _create_link(self._bridge, namespaces.net, address))
+            self._gateway.run(lambda: _create_link(bridge, namespaces.net, address))
             namespaces.run(lambda: _configure_pod(address))
         except (OSError, NetlinkError) as error:
             namespaces.close()
             raise OSError(f"cannot connect the pod to the bridge: {error}") from error
-        self._in_use.add(address)
+        self._in_use[address] = node
         return Attachment(address, namespaces)
 
     def detach(self, attachment: Attachment) -> None:
         attachment.namespaces.close()  # The kernel removes the link with the namespace.
-        self._in_use.remove(attachment.address)
+        del self._in_use[attachment.address]
+
+    def disconnect(self, node: str) -> None:
+        """Move the node's pods to a bridge of their own. Packets to and from others are lost."""
+        self._islands[node] = self._gateway.run(lambda: _create_island(node))
+        self._move(node, self._islands[node])
+
+    def reconnect(self, node: str) -> None:
+        island = self._islands.pop(node)
+        self._move(node, self._bridge)
+        self._gateway.run(lambda: _delete_link(island))
+
+    def _move(self, node: str, bridge: int) -> None:
+        def move() -> None:
+            with IPRoute() as netlink:
+                for address in (a for a, owner in self._in_use.items() if owner == node):
+                    with suppress(OSError, NetlinkError):  # Its pod is going.
+                        netlink.link("set", index=socket.if_nametoindex(address), master=bridge)
+
+        self._gateway.run(move)
 
     def dns_socket(self) -> socket.socket:
         """Open the name server's socket at the gateway's address, where only pods can reach it."""
@@ -82,6 +103,18 @@ def _create_bridge() -> int:
         # Left unset, a bridge's hardware address changes as links come and go.
         netlink.link("add", ifname="pods", kind="bridge", address=_hardware_address(GATEWAY))
         return _bring_up(netlink, "pods", GATEWAY)
+
+
+def _create_island(name: str) -> int:
+    with IPRoute() as netlink:
+        netlink.link("add", ifname=name, kind="bridge", state="up")
+    _set(f"ipv4/conf/{name}/arp_ignore", 8)  # Or the gateway would answer there too.
+    return socket.if_nametoindex(name)
+
+
+def _delete_link(index: int) -> None:
+    with IPRoute() as netlink:
+        netlink.link("del", index=index)
 
 
 def _create_link(bridge: int, pod_namespace: int, address: str) -> None:

@@ -55,7 +55,7 @@ class PodSandbox:
         (self._memory / "shm").mkdir(parents=True, exist_ok=True)
         await self.volumes.sync(self.pod)
         self._gpus = self._gpus or await self._pool.take(self.gpu_count)
-        self._network = self._host.network.attach(hostname(self.pod))
+        self._network = self._host.network.attach(hostname(self.pod), self.pod.spec.node_name)
 
     def close(self) -> None:
         """Give back what other pods could use. The logs stay."""

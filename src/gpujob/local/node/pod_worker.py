@@ -30,7 +30,7 @@ class PodWorker:
         self._pool = pool
         self._sandbox = sandbox = PodSandbox(pod, host, pool)
         self._changes = changes = ChangeNotifier()
-        self._writer = PodWriter(host.client, lambda: self.pod, changes)
+        self._writer = PodWriter(host, lambda: self.pod, changes)
         self._init = [Container(c, sandbox, changes, init=True) for c in pod.spec.init_containers]
         self._main = [Container(c, sandbox, changes, init=False) for c in pod.spec.containers]
         self.containers = {each.status.name: each for each in (*self._init, *self._main)}

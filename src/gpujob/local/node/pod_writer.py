@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from gpujob.kube import PODS, Client, Conflict, KubeError, NotFound
+from gpujob.kube import PODS, Conflict, KubeError, NotFound
 from gpujob.local.node.changes import ChangeNotifier
+from gpujob.local.node.host import Host
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.status import PodStatus
 
@@ -14,9 +15,9 @@ logger = logging.getLogger(__name__)
 class PodWriter:
     """Reports a pod's status and deletes it, always by UID, so that no namesake is hit."""
 
-    def __init__(self, client: Client, latest: Callable[[], Pod], changes: ChangeNotifier) -> None:
+    def __init__(self, host: Host, latest: Callable[[], Pod], changes: ChangeNotifier) -> None:
         self.gone = False  # Set by the worker once the API no longer has the pod.
-        self._client = client
+        self._client, self._links = host.client, host.links
         self._latest = latest
         self._changes = changes
 
@@ -31,7 +32,7 @@ class PodWriter:
     async def _report(self, status: PodStatus) -> None:
         """Write each new status, and return once the final one is stored."""
         written = None
-        while not self.gone:
+        while await self._may_write():
             pod, seen, final = self._latest(), self._changes.count, status.ended
             body = {"metadata": {"uid": pod.uid}, "status": status.to_json(pod.metadata.generation)}
             try:
@@ -54,7 +55,7 @@ class PodWriter:
 
     async def _delete(self) -> None:
         pod = self._latest()
-        while not self.gone:
+        while await self._may_write():
             try:
                 await self._client.delete(
                     PODS, pod.name, namespace=pod.namespace, uid=pod.uid, grace_seconds=0
@@ -62,6 +63,11 @@ class PodWriter:
                 return
             except KubeError as error:
                 await self._pause_after(error)
+
+    async def _may_write(self) -> bool:
+        """Wait while the node is disconnected, and say whether the API still has the pod."""
+        await self._links.until_connected(self._latest().spec.node_name)
+        return not self.gone
 
     async def _pause_after(self, error: KubeError) -> None:
         if not isinstance(error, NotFound | Conflict):

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from gpujob.kube import NODES, AlreadyExists, Client, KubeError, Resource
 from gpujob.local.node.devices import GpuPool
+from gpujob.local.node.links import Links
 from gpujob.local.node.status import now
 from gpujob.local.pki import LOOPBACK
 from gpujob.local.programs import KUBERNETES_VERSION
@@ -67,8 +68,9 @@ class Registration:
         except AlreadyExists:  # The node has restarted, and serves on another port.
             await self._renew()
 
-    async def keep_alive(self) -> NoReturn:
+    async def keep_alive(self, links: Links) -> NoReturn:
         while True:
+            await links.until_connected(self._name)
             try:
                 await self._renew()
             except KubeError as error:
