@@ -131,6 +131,8 @@ _SHORT_FORM = {
     "half a GPU": ({"spec.gpus": 0.5}, "spec.gpus"),
     "an unknown field": ({"spec.replica": 2}, "spec.replica"),
     "Ignore": ({"spec.policies": [on("PodFailed", "Ignore")]}, None),
+    "a peer timeout of a second": ({"spec.recovery.peerTimeout": "1000ms"}, None),
+    "a shorter peer timeout": ({"spec.recovery.peerTimeout": "0"}, "spec.recovery.peerTimeout"),
     "a lone pod has the job's name": ({NAME: "a" * 63}, None),
     "several pods do not": ({NAME: "a" * 55, "spec.replicas": 2}, NAME),
     "a gang past the total": ({f"{POLICY}.gang.minCount": 2}, f"{POLICY}.gang.minCount"),

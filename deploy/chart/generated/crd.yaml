@@ -4452,7 +4452,16 @@ spec:
                       maxLength: 253
                     description: With InPlace, the Python modules that a warm standby imports ahead. By default torch under the pytorch plugin. An empty list means no standby.
                     maxItems: 64
+                  peerTimeout:
+                    type: string
+                    pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
+                    maxLength: 32
+                    description: With InPlace, how long a pod may be out of its peers' reach before it counts as lost. At least 1s, and 10s by default.
                 description: How the job restarts.
+                x-kubernetes-validations:
+                - rule: "!has(self.peerTimeout) || duration(self.peerTimeout) >= duration('1s')"
+                  message: must be at least 1s
+                  fieldPath: ".peerTimeout"
               stop:
                 type: object
                 properties:
@@ -5401,6 +5410,28 @@ spec:
                   message:
                     type: string
                     description: What fallback says, in a sentence for people.
+                  hub:
+                    type: object
+                    properties:
+                      pod:
+                        type: string
+                        description: Its name.
+                      uid:
+                        type: string
+                        description: Its UID.
+                      address:
+                        type: string
+                        description: Its IP address.
+                    required:
+                    - pod
+                    - uid
+                    - address
+                    description: The pod that the others report to, once the first pod has been lost.
+                  lost:
+                    type: array
+                    items:
+                      type: string
+                    description: The UIDs of pods that their peers have lost, until they are deleted.
                 description: How the last restart in place stands, or why pods were replaced.
             required:
             - phase

@@ -12,7 +12,7 @@ from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import creation, in_place, progress, sequencing, success, teardown
+from gpujob.lifecycle import creation, hub, in_place, progress, sequencing, success, teardown
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
@@ -62,6 +62,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     creation.apply_placement(draft)
     creation.forget_replaced(draft)
     in_place.keep_pods(draft)
+    hub.settle(draft)
     held = bool(creation.old_pods(draft)) | creation.is_backing_off(draft)
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
     progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))

@@ -23,7 +23,7 @@ from gpujob.api.reasons.messages import describe_fallback
 from gpujob.api.types.recovery import Fallback, InPlace, Order
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN
-from gpujob.lifecycle import creation, teardown
+from gpujob.lifecycle import creation, hub, teardown
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -87,8 +87,8 @@ def keep_pods(draft: StatusDraft) -> None:
     unkillable = sorted(teardown.unkillable(draft), key=lambda pod: pod.name)
     for pod in unkillable:
         draft.avoid(pod.node)
-    if unkillable:
-        _blame_pod(draft, Fallback.STUCK_PROCESS, unkillable[0].name, unkillable[0].survivor)
+    if stuck := next((pod for pod in unkillable if pod.survivor), None):
+        _blame_pod(draft, Fallback.STUCK_PROCESS, stuck.name, stuck.survivor)
 
 
 def stop_gathering(draft: StatusDraft) -> None:
@@ -104,21 +104,31 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
     held = draft.kept and (
         creation.old_pods(draft) or creation.is_backing_off(draft) or _awaits_connections(draft)
     )
-    found = []
+    found, elected = [], _in_place(draft).hub
     for pod in draft.kept:
-        if (old := pod.order) and not (held and old.attempt == attempt):
-            step, grace = HOLD if held else RUN, _grace(draft, pod)
-            new = Order(attempt, step, gather, grace, draft.second, old.shape, version=old.version)
+        if (old := pod.order) and not (held and (old.attempt, old.hub) == (attempt, elected)):
+            new = replace(
+                old,
+                attempt=attempt,
+                step=HOLD if held else RUN,
+                gather=gather,
+                grace=_grace(draft, pod),
+                since=draft.second,
+                repeats=0,
+                hub=elected,
+            )
             found.append((pod, new))
-    hub, repeats = supervision.hub(draft.job), _repeats_due(draft)
+    hub_pod, repeats = supervision.hub_among(draft.job, elected, draft.pods), _repeats_due(draft)
     for state in draft.task_states.values():
         for index, pod in state.pods.items():
             if not pod.order or pod.deleted or pod.order.step == EXIT:
                 continue
             # A hub of version 1 prints that the attempt has begun until its list is emptied.
-            needs_list = (pod.task, index) == hub and (gather or pod.order.version == 1)
+            needs_list = pod is hub_pod and (gather or pod.order.version == 1)
             if pod.awaits_order and (index in state.failed or not draft.phase.is_active):
                 found.append((pod, replace(pod.order, step=EXIT)))
+            elif pod.order.hub != elected and state.is_open(index) and draft.phase.is_active:
+                found.append((pod, replace(pod.order, hub=elected, gather=gather)))
             elif needs_list and pod.order.gather != gather and state.is_open(index):
                 found.append((pod, replace(pod.order, gather=gather)))
             elif pod.order.since and pod.order.repeats < repeats and state.is_open(index):
@@ -167,9 +177,9 @@ def _should_all_have_joined(draft: StatusDraft) -> bool:
 
 
 def _awaits_connections(draft: StatusDraft) -> bool:
-    """Whether the hub is to stay, and some pod that is to stay has never reached it."""
-    joined, hub = draft.observed.supervisors.joined, supervision.hub(draft.job)
-    has_hub = any((pod.task, pod.index) == hub for pod in draft.kept)
+    """Whether the first pod is to stay as the hub, and another that stays has never reached it."""
+    joined = draft.observed.supervisors.joined
+    has_hub = not hub.elected(draft) and bool(supervision.hub_among(draft.job, None, draft.kept))
     return has_hub and joined is not None and joined < len(draft.kept)
 
 

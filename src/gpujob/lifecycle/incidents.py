@@ -222,7 +222,7 @@ def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator
             pod = task_state.pods.get(index)
             if pod and not (pod.deleted and pod.is_cut_short):
                 # A mere threat may be withdrawn, but it does explain a peer's failure.
-                carried_out = pod.has_ended or pod.failure or first_failure
+                carried_out = pod.has_ended or pod.fenced or pod.failure or first_failure
                 if not (pod.disruption and carried_out):
                     continue
             cause = (pod.disruption if pod else None) or PodReason("Deleted")

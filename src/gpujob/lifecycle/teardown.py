@@ -45,21 +45,25 @@ def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
         if can_stay and task and not _is_out_of_patience(draft, task):
             if not pod.told_to_stop:
                 to_stop.append(pod)
-        elif not (pod.deleted or (pod.survivor and draft.phase.is_active)):
+        elif not (pod.deleted or (_cannot_confirm_its_end(pod) and draft.phase.is_active)):
             to_delete.append(pod)
     return to_stop, to_delete
 
 
 def unkillable(draft: StatusDraft) -> list[Pod]:
-    """The pods that are in a restart's way, and hold a process that SIGKILL has not ended.
+    """The pods in a restart's way that are fenced, or hold a process that SIGKILL has not ended.
 
-    No kubelet can confirm their end, so they are deleted by force. That is safe, since a process
-    with SIGKILL pending runs none of its own code again.
+    No kubelet can confirm their end, so they are deleted by force. That is safe, since neither a
+    fenced process nor one with SIGKILL pending runs its own code again.
     """
-    if not (draft.phase.is_active and any(pod.survivor for pod in draft.pods)):
+    if not (draft.phase.is_active and any(map(_cannot_confirm_its_end, draft.pods))):
         return []
-    stuck = (pod for pod in unwanted(draft) if pod.survivor)
+    stuck = filter(_cannot_confirm_its_end, unwanted(draft))
     return [pod for pod in stuck if not pod.deleted or pod.grace_seconds]
+
+
+def _cannot_confirm_its_end(pod: Pod) -> bool:
+    return pod.fenced or bool(pod.survivor)
 
 
 def _half_ended(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:

@@ -1,5 +1,6 @@
 """Which jobs get a supervisor in each pod, and how its marks divide a log."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 from gpujob.api.job import Job, dependencies
 from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
-from gpujob.api.types.recovery import Fallback, InPlace, Order
+from gpujob.api.types.recovery import Fallback, Hub, InPlace, Order, Recovery
 from gpujob.inpod.supervisor import protocol
 
+_FIRST_VERSION_WITH_HEARTBEATS = 3
 _decode_order = msgspec.json.Decoder(Order).decode
 
 
@@ -42,7 +44,23 @@ def first_order(job: Job, attempt: int, in_place: InPlace | None) -> Order | Non
     """The order that a new pod is made with, or None if it gets no supervisor."""
     if not asks_for_in_place(job) or ruled_out(job, in_place):
         return None
-    return Order(attempt, protocol.RUN, to_gather(job, in_place), version=protocol.VERSION)
+    return Order(
+        attempt,
+        protocol.RUN,
+        to_gather(job, in_place),
+        version=protocol.VERSION,
+        hub=in_place.hub if in_place else None,
+        peer_timeout=peer_seconds(job),
+    )
+
+
+def peer_seconds(job: Job) -> float:
+    return (job.spec.recovery or Recovery()).peer_seconds
+
+
+def has_heartbeats(pod: Pod) -> bool:
+    """Whether the pod has a supervisor that sends heartbeats, and can take over as the hub."""
+    return pod.order is not None and pod.order.version >= _FIRST_VERSION_WITH_HEARTBEATS
 
 
 def to_gather(job: Job, in_place: InPlace | None) -> tuple[tuple[str, int], ...]:
@@ -52,8 +70,16 @@ def to_gather(job: Job, in_place: InPlace | None) -> tuple[tuple[str, int], ...]
 
 
 def hub(job: Job) -> tuple[str, int]:
-    """The task and index of the pod whose supervisor hears from all the others."""
+    """The task and index of the first pod, whose supervisor is the hub until it is lost."""
     return next((task.name for task in job.tasks.values() if task.replicas), ""), 0
+
+
+def hub_among(job: Job, elected: Hub | None, pods: Iterable[Pod]) -> Pod | None:
+    """The pod whose supervisor hears from all the others: the elected one, or else the first."""
+    if elected:
+        return next((pod for pod in pods if pod.uid == elected.uid), None)
+    first = hub(job)
+    return next((pod for pod in pods if (pod.task, pod.index) == first), None)
 
 
 class LastAttempt(NamedTuple):

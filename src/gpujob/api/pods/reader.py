@@ -116,6 +116,7 @@ class _Status(_Part):
     reason: str = ""
     message: str = ""
     start_time: datetime | None = None
+    pod_ip: str = msgspec.field(default="", name="podIP")
     conditions: tuple[_Condition, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
@@ -189,6 +190,7 @@ def read_pod(
         queued=queued,
     )
     if order := metadata.annotations.get(names.ORDER_ANNOTATION):
+        record = msgspec.structs.replace(record, address=status.pod_ip)
         return as_supervised(record, order, exits[-1].message if exits else "")
     return record
 

@@ -53,6 +53,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     has_begun: bool = False  # Whether any container has run, and so its volumes are mounted.
     is_busy: bool = False  # Whether a container runs. The phase says Running for a while longer.
     node: str = ""
+    address: str = ""  # Its IP address, kept only if it has a supervisor.
     restarts: int = 0  # Not those of native sidecars.
     created: datetime
     placed: datetime | None = None
@@ -94,6 +95,13 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Whether its supervisor exited after the command had failed, rather than being killed."""
     survivor: str = ""
     """A process in it that SIGKILL has not ended."""
+    fenced: bool = False
+    """Whether its peers have lost it, and its ranks have stopped for good."""
+
+    def as_lost(self, since: datetime | None = None) -> "Pod":
+        """The pod once its peers have given it up, which is a disruption."""
+        lost = PodReason("NodeLost", "Its peers could not reach it for peerTimeout.", since)
+        return msgspec.structs.replace(self, fenced=True, disruption=self.disruption or lost)
 
     def with_failed_command(self, failure: PodReason) -> "Pod":
         """The pod as it would look, had its container ended with the command."""

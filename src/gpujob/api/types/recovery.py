@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpujob.api.model import Model, doc
+from gpujob.api.model import Duration, Model, doc
+from gpujob.api.units import parse_duration
 
 _Module = Annotated[
     str, doc("A module's dotted name.", pattern=r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$", maxLength=253)
@@ -26,6 +27,17 @@ class Recovery(Model, frozen=True):
             maxItems=64,
         ),
     ] = None
+    peer_timeout: Annotated[
+        Duration | None,
+        doc(
+            "With InPlace, how long a pod may be out of its peers' reach before it counts as lost. "
+            "At least 1s, and 10s by default."
+        ),
+    ] = None
+
+    @property
+    def peer_seconds(self) -> float:
+        return parse_duration(self.peer_timeout or "10s").total_seconds()
 
 
 class Fallback(StrEnum):
@@ -47,6 +59,12 @@ class Fallback(StrEnum):
     STUCK_PROCESS = "StuckProcess"
 
 
+class Hub(Model, frozen=True):
+    pod: Annotated[str, doc("Its name.")]
+    uid: Annotated[str, doc("Its UID.")]
+    address: Annotated[str, doc("Its IP address.")]
+
+
 class InPlace(Model, frozen=True):
     gathering: Annotated[
         bool, doc("Whether this attempt keeps earlier pods, and its ranks have yet to begin.")
@@ -56,6 +74,12 @@ class InPlace(Model, frozen=True):
     ] = ""
     pod: Annotated[str, doc("The pod that was replaced, if the others stayed.")] = ""
     message: Annotated[str, doc("What fallback says, in a sentence for people.")] = ""
+    hub: Annotated[
+        Hub | None, doc("The pod that the others report to, once the first pod has been lost.")
+    ] = None
+    lost: Annotated[
+        tuple[str, ...], doc("The UIDs of pods that their peers have lost, until they are deleted.")
+    ] = ()
 
 
 class Order(msgspec.Struct, frozen=True, gc=False):
@@ -75,3 +99,7 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """How often it was given again, for a kubelet that may have missed it."""
     version: int = 1
     """The `protocol.VERSION` of the pod's supervisor. The first did not store it."""
+    hub: Hub | None = None
+    """The pod to report to, unless that is the job's first, which a Service finds."""
+    peer_timeout: float = 0
+    """In seconds. It is how long a lease lasts."""

@@ -16,6 +16,7 @@ from gpujob.api import short_form
 from gpujob.api.job import Job
 from gpujob.api.names import MAX_NAME_LENGTH, SHORT_FORM_TASK
 from gpujob.api.types.policies import Event, Policy
+from gpujob.api.types.recovery import Recovery
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
 from gpujob.api.types.spec import MAX_PODS, Spec, TaskSpec, Volume
@@ -313,6 +314,14 @@ RULES: dict[type, list[Rule]] = {
     TaskSpec: _TASK,
     Policy: _POLICY,
     Volume: _VOLUME,
+    Recovery: [
+        Rule(
+            "peerTimeout",
+            "must be at least 1s",
+            "!has(self.peerTimeout) || duration(self.peerTimeout) >= duration('1s')",
+            lambda recovery: recovery.peer_seconds >= 1,
+        )
+    ],
     Scheduling: [
         Rule(
             "disruptionMode",

@@ -27,8 +27,13 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
     yield from _idle_stop(job)
     yield from _overruled_message_policies(job)
-    if job.spec.recovery and job.spec.recovery.preload and not asks_for_in_place(job):
-        yield Mistake(("spec", "recovery", "preload"), "has no effect without mode InPlace")
+    if (recovery := job.spec.recovery) and not asks_for_in_place(job):
+        for field, value in {
+            "preload": recovery.preload,
+            "peerTimeout": recovery.peer_timeout,
+        }.items():
+            if value:
+                yield Mistake(("spec", "recovery", field), "has no effect without mode InPlace")
     if asks_for_in_place(job) and (reason := ruled_out(job)):
         why = lower_first(describe_fallback(reason))
         yield Mistake(("spec", "recovery", "mode"), f"has no effect: {why}")

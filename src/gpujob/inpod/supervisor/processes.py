@@ -56,7 +56,8 @@ class Processes:
         pids = (
             pid
             for pid, parent in _parents().items()
-            if pid in self._older or (own and parent == 1 and own[0] in _variables(pid))
+            if pid in self._older
+            or (own and parent in (1, os.getppid() or 1) and own[0] in _variables(pid))
         )
         found = (_describe(pid) for pid in pids if pid != os.getpid())
         return [text for text in found if text and not text.endswith("state Z)")]

@@ -36,6 +36,7 @@ PYTHON = re.compile(r"python[\d.]*")
 # An order's `step`.
 RUN = "Run"
 HOLD = "Hold"  # End the earlier attempt, and wait.
+SPARE = "Spare"  # Hold no rank, warm the standby, and wait.
 EXIT = "Exit"  # End the container, with the command's exit code.
 
 PREFIX = "[gpujob] "

@@ -1,0 +1,60 @@
+"""Chooses the pod whose supervisor hears from all the others, and remembers the pods they lost."""
+
+from msgspec.structs import replace
+
+from gpujob.api.facts import supervision
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.recovery import Hub, InPlace
+from gpujob.lifecycle.status_draft import StatusDraft
+
+_MOST_LOST_PODS = 64  # The supervisors report any others again.
+
+
+def settle(draft: StatusDraft) -> None:
+    """Store the hub and the lost pods. It must run once the pods that stay are known."""
+    if not supervision.asks_for_in_place(draft.job):
+        return
+    lost = sorted(pod.uid for pod in draft.pods if pod.fenced)[:_MOST_LOST_PODS]
+    in_place = replace(draft.status.in_place or InPlace(), hub=_choose(draft), lost=tuple(lost))
+    draft.update(in_place=None if in_place == InPlace() else in_place)
+
+
+def elected(draft: StatusDraft) -> Hub | None:
+    """The hub that an earlier decision put in the first pod's stead, if there is one."""
+    stored = draft.job.stored.status
+    return stored.in_place.hub if stored and stored.in_place else None
+
+
+def _choose(draft: StatusDraft) -> Hub | None:
+    """The present hub if it still serves, or else the first running pod. None is the first pod."""
+    states = draft.task_states.values()
+    pods = [*draft.kept, *(pod for state in states for pod in state.open_pods())]
+    if not all(map(supervision.has_heartbeats, pods)):
+        return None
+    if _still_serves(draft, pods):
+        return elected(draft)
+    tasks = list(draft.task_states)
+    running = (pod for pod in pods if _is_up(pod) and pod.address)
+    pod = min(running, key=lambda pod: (tasks.index(pod.task), pod.index), default=None)
+    return Hub(pod.name, pod.uid, pod.address) if pod else None
+
+
+def _still_serves(draft: StatusDraft, pods: list[Pod]) -> bool:
+    """Whether the hub is up, is about to be, or has succeeded and so has let the others go."""
+    hub = elected(draft)
+    task, index = supervision.hub(draft.job)
+    if not hub and task and index in draft.task_states[task].succeeded:
+        return True
+    pod = supervision.hub_among(draft.job, hub, draft.pods)
+    if pod is None:
+        return False
+    if pod.phase == "Succeeded":
+        return pod.attempt == draft.status.attempt
+    # While an attempt waits for its pods, it cannot also wait for a node for its hub.
+    is_coming = pod.phase == "Pending" and not (pod.is_refused and draft.is_gathering)
+    # A kubelet reports a container's success some time before the pod's.
+    return pod in pods and (_is_up(pod) or is_coming or bool(pod.finished))
+
+
+def _is_up(pod: Pod) -> bool:
+    return (pod.is_busy or pod.awaits_order) and not (pod.fenced or pod.told_to_stop)
