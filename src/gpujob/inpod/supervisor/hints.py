@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Optional
@@ -42,15 +42,16 @@ class Hints:
     def is_ruled_out(self, module: str) -> bool:
         return any(name == module for name, _ in self._read("never"))
 
-    def record_assignments(self) -> None:
-        """From now on, keep the values that this process gives to variables."""
+    def record_assignments(self, check: Callable[[str, str | None], None]) -> None:
+        """From now on, keep the values that this process gives to variables, and check each."""
         putenv, unsetenv, counts = os.putenv, os.unsetenv, Counter[str]()
 
         def record(name: Any, value: Any) -> None:
-            name = os.fsdecode(name)
+            name, value = os.fsdecode(name), None if value is None else os.fsdecode(value)
             counts[name] += 1
             if counts[name] <= _MOST_VALUES:
-                self._add("set", name, None if value is None else os.fsdecode(value))
+                self._add("set", name, value)
+            check(name, value)
 
         def put(name: Any, value: Any, /) -> None:
             putenv(name, value)

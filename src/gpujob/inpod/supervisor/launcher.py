@@ -67,14 +67,23 @@ class Launcher:
     def standbys(self) -> list[int]:
         return [self._standby.pid] if self._standby else []
 
+    async def warm(self, command: list[str], env: dict[str, str]) -> None:
+        """Do all that can be done before the command runs, in a spare pod that has no rank yet."""
+        await self._track_files(env)
+        self._standby = self._standby or self._start_standby(command, env, is_spare=True)
+        if self._standby and await self._standby.answer() is not None:
+            await self._remember_files()
+        elif self._standby:
+            self._drop(self._standby)
+            await self.clear()
+            self._do_without_standby()
+
     async def run(self, command: list[str], env: dict[str, str]) -> int:
         """Run the command, and return its exit code. Processes that it left are still there."""
         try:
             if self._launch.order_file:
                 self._share_with_exec(env)
-                if self._files is None:
-                    self._files = PodFiles(self._launch, env)
-                    await self._remember_files()
+                await self._track_files(env)
             code = await self._run_warm(command, env)
             if code is None:
                 code = 128 + self._ending if self._ending else await self._run_cold(command, env)
@@ -139,9 +148,12 @@ class Launcher:
                 draft.write_bytes(os.fsencode(text))
                 draft.replace(draft.with_name(name))
 
-    async def _remember_files(
-        self,
-    ) -> None:
+    async def _track_files(self, env: dict[str, str]) -> None:
+        if self._files is None:
+            self._files = PodFiles(self._launch, env)
+            await self._remember_files()
+
+    async def _remember_files(self) -> None:
         if self._files:
             await asyncio.to_thread(self._files.remember)
 
@@ -160,11 +172,15 @@ class Launcher:
             self._drop(standby)  # It has died, or what it imported no longer fits.
             await self.clear()
             if is_fresh and not self._ending:
-                self._preload = []
-                with suppress(NeedsNewPod):  # What a failed import made goes, as far as it can.
-                    if self._files:
-                        self._files.restore()
+                self._do_without_standby()
         return None
+
+    def _do_without_standby(self) -> None:
+        """Start cold from now on, and remove what the failed import made, as far as possible."""
+        self._preload = []
+        with suppress(NeedsNewPod):
+            if self._files:
+                self._files.restore()
 
     async def _follow(self, standby: Standby, pid: int) -> int:
         """Wait for the fork's exit code, which the standby reports unless it dies first."""
@@ -185,7 +201,9 @@ class Launcher:
         standby.close()
         self._standby = None
 
-    def _start_standby(self, command: list[str], env: dict[str, str]) -> Standby | None:
+    def _start_standby(
+        self, command: list[str], env: dict[str, str], *, is_spare: bool = False
+    ) -> Standby | None:
         parsed = python_command.parse(command) if self._preload else None
         if parsed is None:
             return None
@@ -196,7 +214,7 @@ class Launcher:
         program = (
             f"__import__('sys').path.append({str(folder.parent)!r});"
             f"__import__('{folder.name}.supervisor.standby').supervisor.standby"
-            f".main({theirs.fileno()},{self._preload!r},{hints!r})"
+            f".main({theirs.fileno()},{self._preload!r},{hints!r},{is_spare})"
         )
         env = torchrun.as_its_workers_start(parsed, env)
         with theirs:

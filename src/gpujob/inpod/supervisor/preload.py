@@ -98,6 +98,8 @@ class Preload:
         self._packages = packages
         self._imports: dict[str, Import] = {}
         self._late: Import | None = None
+        self.is_late_import_untried = False
+        """Whether no attempt in this pod has shown yet which variables the script sets."""
 
     def load(self, modules: Sequence[str], plan: Mapping[str, Changes]) -> None:
         """Import each package of the plan with the changes that the script makes before it."""
@@ -114,11 +116,12 @@ class Preload:
 
     def late_import_fits(self) -> bool:
         """Whether no attempt so far has given another value to a variable that it read."""
-        late = self._late
-        return late is None or not any(
-            name in late.read and value not in (late.env.get(name), late.sets.get(name, ""))
-            for name, value in self.hints.assignments()
-        )
+        return not any(self._spoils_late_import(*each) for each in self.hints.assignments())
+
+    def _spoils_late_import(self, name: str, value: str | None) -> bool:
+        if not (late := self._late):
+            return False
+        return name in late.read and value not in (late.env.get(name), late.sets.get(name, ""))
 
     def fits(self, env: Mapping[str, str]) -> bool:
         """Whether a process that starts with these variables would import the same."""
@@ -128,7 +131,14 @@ class Preload:
 
     def guard(self, start_cold: Callable[[str], NoReturn]) -> None:
         """Watch the imports and variables of the script that this fork is about to run."""
-        self.hints.record_assignments()
+        pid = os.getpid()
+
+        def check(name: str, value: str | None) -> None:
+            is_at_risk = self.is_late_import_untried and os.getpid() == pid
+            if is_at_risk and self._spoils_late_import(name, value):
+                start_cold(f"it changed {name}, which this spare had read ahead")
+
+        self.hints.record_assignments(check)
         _Guard(self._imports, self._packages, self.hints, start_cold)
 
 

@@ -27,13 +27,15 @@ from .warm import become, first_path_entry, flush, tell_hook
 _GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")
 
 
-def main(descriptor: int, modules: list[str], hints_file: str) -> None:
+def main(descriptor: int, modules: list[str], hints_file: str, is_spare: bool) -> None:
     """Import ahead, and serve requests. It returns or raises only in a fork, as the script does."""
     sys.path.pop()  # Where this package was found.
     tell_hook("idle")
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
     standby = _Standby(sys.argv[1:], modules, Hints(Path(hints_file)))
+    if is_spare:
+        standby.import_late_module_now()
     request = standby.serve(channel)
     os.setsid()
     os.chdir(request["folder"])
@@ -63,6 +65,16 @@ class _Standby:
             _give_up(problem)
         torchrun.connect_without_backoff()
 
+    def import_late_module_now(self) -> None:
+        """Make the late import before any fork, since a spare's first attempt is the urgent one."""
+        if not (self._wants_late and self._plan):
+            return
+        self._wants_late = False
+        if problem := _try_import(lambda: self.preload.load_late(torchrun.LATE_MODULE)):
+            _give_up(problem)
+        self.preload.is_late_import_untried = True
+        torchrun.keep_the_first_models_group()
+
     def serve(self, channel: socket.socket) -> dict[str, Any]:
         """Fork for each request. It returns only in the fork, with that request."""
         with channel, channel.makefile("rb") as requests:
@@ -75,6 +87,7 @@ class _Standby:
                 gc.freeze()  # Or each fork's collector would copy all these pages.
                 if not (pid := os.fork()):
                     return request
+                self.preload.is_late_import_untried = False
                 channel.sendall(b"%d\n" % pid)
                 if not self._wait(pid, channel):
                     break
