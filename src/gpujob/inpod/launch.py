@@ -62,6 +62,10 @@ class Launch(NamedTuple):
     hub_host: str = ""
     """Empty for the hub itself, which listens on every address."""
     hub_port: int = 0
+    member_port: int = 0
+    """Where a supervisor that is not the hub answers the controller."""
+    listen_address: str = ""
+    """The only address to listen on, where pods share a network. Empty means every address."""
     key_file: str = ""
     order_file: str = ""
     """Holds the controller's latest order. Only a pod that restarts in place has one."""

@@ -40,16 +40,13 @@ def _choose(draft: StatusDraft) -> Hub | None:
 
 
 def _still_serves(draft: StatusDraft, pods: list[Pod]) -> bool:
-    """Whether the hub is up, is about to be, or has succeeded and so has let the others go."""
-    hub = elected(draft)
-    task, index = supervision.hub(draft.job)
-    if not hub and task and index in draft.task_states[task].succeeded:
-        return True
-    pod = supervision.hub_among(draft.job, hub, draft.pods)
+    """Whether the hub is up, is about to be, or has only just succeeded."""
+    pod = supervision.hub_among(draft.job, elected(draft), draft.pods)
     if pod is None:
         return False
-    if pod.phase == "Succeeded":
-        return pod.attempt == draft.status.attempt
+    if pod.phase == "Succeeded":  # The others usually follow, and a new hub costs each a write.
+        due = (pod.ended or draft.now) + draft.timings.without_hub
+        return pod.attempt == draft.status.attempt and not draft.has_come(due)
     # While an attempt waits for its pods, it cannot also wait for a node for its hub.
     is_coming = pod.phase == "Pending" and not (pod.is_refused and draft.is_gathering)
     # A kubelet reports a container's success some time before the pod's.

@@ -333,7 +333,12 @@ def _replace(draft: StatusDraft, pod: Pod) -> None:
 
 def _grace(draft: StatusDraft, pod: Pod) -> int:
     """The seconds that the last attempt's command gets to save."""
-    if draft.status.attempts[-1].reason in NOTHING_TO_SAVE:
+    # Ranks that have lost a node wait for it in a collective, and would use up all their time.
+    has_lost_a_node = any(
+        (failure.attempt, failure.reason) == (draft.status.attempt - 1, "NodeLost")
+        for failure in draft.status.failures
+    )
+    if draft.status.attempts[-1].reason in NOTHING_TO_SAVE or has_lost_a_node:
         return 0
     return grace_period(draft.job, pod.task)
 

@@ -30,6 +30,8 @@ class Timings:
     """How long running pods may take to reach the hub. DNS may remember a missing name for 30 s."""
     late_connection: timedelta = timedelta(seconds=10)
     """How long a restart waits for a pod that has never reached the hub, before it keeps none."""
+    without_hub: timedelta = timedelta(seconds=60)
+    """How long pods may run on after their hub has succeeded, before another takes over."""
 
     gang_grace: timedelta = timedelta(seconds=3)
     """How long a partly placed gang may keep a senior job waiting, with no gang scheduler."""

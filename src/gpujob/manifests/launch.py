@@ -58,6 +58,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
             is_hub=is_hub,
             hub_host="" if is_hub else hub_name(job),
             hub_port=protocol.HUB_PORT,
+            member_port=protocol.MEMBER_PORT,
             key_file=f"{_PROGRAM}/{protocol.KEY_FILE}",
             order_file=_ORDER_FILE,
             image_root="/",

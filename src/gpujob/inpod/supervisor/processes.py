@@ -59,7 +59,7 @@ class Processes:
             if pid in self._older
             or (own and parent in (1, os.getppid() or 1) and own[0] in _variables(pid))
         )
-        found = (_describe(pid) for pid in pids if pid != os.getpid())
+        found = (_describe(pid) for pid in pids if pid not in (os.getpid(), os.getppid()))
         return [text for text in found if text and not text.endswith("state Z)")]
 
     def exit_of(self, pid: int) -> asyncio.Future[int]:

@@ -29,6 +29,7 @@ VERSION = 2
 new pod's supervisor. The next restart of each job then replaces its pods."""
 KEY_FILE = "key"
 HUB_PORT = 23455
+MEMBER_PORT = 23454  # Another, so that no pod on the host's network takes the hub's.
 LONGEST_LINE = 16 * 1024
 
 PYTHON = re.compile(r"python[\d.]*")
