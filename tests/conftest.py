@@ -45,6 +45,15 @@ def _own_state_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _less_cpu():
+    """Several clusters share the cores, so more threads only spin. Memory is the cheaper thing."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"GOMAXPROCS": "1", "GOGC": "800", "GOMEMLIMIT": "768MiB"}.items():
+            patch.setenv(name, value)
+        yield
+
+
 @pytest.fixture(scope="session")
 def programs():
     """The cluster programs, for a test or fixture that starts a cluster of its own."""

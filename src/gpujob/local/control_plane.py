@@ -183,7 +183,7 @@ class ControlPlane:
                 [self._programs.path(name), *flags],
                 cwd=self._folder,
                 # Not the user's environment, whose ETCD_* and proxy variables would be obeyed.
-                env={"PATH": os.defpath, "GOGC": "200", **_etcd_architecture()},
+                env={"PATH": os.defpath, **_go_settings(), **_etcd_architecture()},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -197,6 +197,12 @@ class ControlPlane:
             "that the machine has free memory and disk; if it has, delete "
             f"{self._programs.prefix} to install afresh."
         )
+
+
+def _go_settings() -> dict[str, str]:
+    """Return the variables that trade memory for CPU in a Go program: the user's, or else ours."""
+    names = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT")
+    return {"GOGC": "200"} | {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _etcd_architecture() -> dict[str, str]:
