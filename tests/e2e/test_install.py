@@ -13,11 +13,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 def test_the_wheel_runs_a_local_job_from_another_folder(tmp_path):
     scripts, wheels, work = tmp_path / "venv/bin", tmp_path / "wheels", tmp_path / "work"
-    subprocess.run([sys.executable, "-m", "venv", scripts.parent], check=True)
-    pip = [scripts / "pip", "--quiet"]
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", scripts.parent], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", wheels, REPOSITORY], check=True)
+    install = [*pip, "--python", scripts / "python", "install", "--no-compile"]
     constraints = REPOSITORY / "constraints.txt"
-    subprocess.run([*pip, "install", "--constraint", constraints, *wheels.iterdir()], check=True)
+    subprocess.run([*install, "--constraint", constraints, *wheels.iterdir()], check=True)
 
     work.mkdir()
     (work / "where.py").write_text("import gpujob; print(gpujob.__file__)")

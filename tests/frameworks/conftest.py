@@ -1,6 +1,5 @@
-"""Runs an example as a user would, but with no way out to any network."""
+"""Runs an example as a user would."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import pytest
 import yaml
 
 from gpujob.local.programs import ensure_programs
+from tests.support.commands import User
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPUJOB = Path(sys.executable).with_name("gpujob")
@@ -24,20 +24,35 @@ class Example:
 
     folder: Path
     document: dict
+    user: User
 
     @property
     def spec(self):
         return self.document["spec"]
 
+    @property
+    def containers(self):
+        """The short form has a container's fields in its spec."""
+        templates = (task["template"]["spec"] for task in self.spec.get("tasks", ()))
+        return [template["containers"][0] for template in templates] or [self.spec]
+
     def run(self, **env):
         """Return the pod of each rank, having checked that every rank got the right sum."""
-        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.document))
-        # Ray asks cloud metadata servers where it is, even with its usage statistics off.
+        for container in self.containers:
+            container["workingDir"] = str(self.folder)
+            container.setdefault("env", []).extend({"name": k, "value": v} for k, v in env.items())
+        return self._run(GPUJOB, "run", "--kubeconfig", self.user.kubeconfig)
+
+    def run_offline(self):
+        """As `run`, on a cluster of its own that has no way out to any network."""
         offline = [ensure_programs().path("bwrap"), "--dev-bind", "/", "/", "--unshare-net"]
+        return self._run(*offline, "--die-with-parent", GPUJOB, "run", "--local")
+
+    def _run(self, *command):
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.document))
         result = subprocess.run(
-            [*offline, "--die-with-parent", GPUJOB, "run", "--local", "-f", "job.yaml"],
+            [*command, "-f", "job.yaml"],
             cwd=self.folder,
-            env=os.environ | env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -54,10 +69,10 @@ class Example:
 
 
 @pytest.fixture
-def example(tmp_path):
+def example(user, tmp_path):
     def copy(name):
-        folder = shutil.copytree(EXAMPLES / name, tmp_path / name)
-        return Example(folder, yaml.safe_load((folder / "job.yaml").read_text()))
+        folder = shutil.copytree(EXAMPLES / name, user.cluster.workdir / tmp_path.name)
+        return Example(folder, yaml.safe_load((folder / "job.yaml").read_text()), user)
 
     return copy
 

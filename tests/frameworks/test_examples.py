@@ -1,4 +1,7 @@
-"""Each real framework reaches a correct collective result on the local cluster."""
+"""Each real framework reaches a correct collective result on the local cluster.
+
+tests/kubelet/test_collectives.py runs the torchrun example as it is.
+"""
 
 import pytest
 
@@ -11,10 +14,6 @@ ODD_VALUE = 'it\'s "a" $b; `c`\nd'
 
 def workers(job, *indexes):
     return [f"{job}-worker-{index}" for index in indexes]
-
-
-def test_a_bare_torchrun_starts_two_processes_a_pod(example):
-    assert example("torchrun").run() == workers("torchrun", 0, 0, 1, 1)
 
 
 def test_plain_python_is_one_pytorch_rank_a_pod(example):
@@ -33,15 +32,15 @@ def test_jax(example):
 
 def test_ray(example):
     job = example("ray")
-    job.spec["tasks"][1]["template"]["spec"]["containers"][0]["command"] = ["sleep", "600"]
-    assert job.run() == ["ray-head-0", *workers("ray", 0, 1)]
+    job.containers[1]["command"] = ["sleep", "600"]
+    # Ray asks cloud metadata servers where it is, even with its usage statistics off.
+    assert job.run_offline() == ["ray-head-0", *workers("ray", 0, 1)]
 
 
 @pytest.mark.parametrize("series", SERIES)
 def test_a_bare_mpirun_fills_the_workers_slots_with_their_variables(example, series):
     job = example("mpi")
-    worker = job.spec["tasks"][1]["template"]["spec"]["containers"][0]
-    worker["env"] = [{"name": "MINE", "value": ODD_VALUE}]
+    job.containers[1]["env"] = [{"name": "MINE", "value": ODD_VALUE}]
     with (job.folder / "allreduce.py").open("a") as script:
         script.write(f"import os; assert os.environ['MINE'] == {ODD_VALUE!r}\n")
     assert job.run(**environment(series)) == workers("mpi", 0, 0, 1, 1)
@@ -51,7 +50,7 @@ def test_a_bare_mpirun_fills_the_workers_slots_with_their_variables(example, ser
 def test_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example, series):
     job = example("mpi")
     job.spec["plugins"]["mpi"] = ["--port=2222"]
-    master, worker = (task["template"]["spec"]["containers"][0] for task in job.spec["tasks"])
+    master, worker = job.containers
     master["command"][1:1] = ["--host", "$(MPI_HOST)", "-np", "2"]
     worker["command"] += ["-p", "2222"]
     assert job.run(**environment(series)) == workers("mpi", 0, 1)
@@ -60,6 +59,6 @@ def test_mpirun_with_volcanos_host_flag_reaches_sshd_on_another_port(example, se
 @pytest.mark.parametrize("series", SERIES)
 def test_the_default_hostfile_does_not_limit_a_scripts_own_hosts(example, series):
     job = example("mpi")
-    master = job.spec["tasks"][0]["template"]["spec"]["containers"][0]
+    master = job.containers[0]
     master["command"][1:1] = ["--host", "$(VC_MASTER_HOSTS),$(VC_WORKER_HOSTS)", "-np", "3"]
     assert job.run(**environment(series)) == ["mpi-master-0", *workers("mpi", 0, 1)]

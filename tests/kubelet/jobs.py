@@ -92,7 +92,7 @@ class Jobs:
         deadline = time.monotonic() + _PATIENCE
         while text not in self.kubectl("logs", pod, check=False).stdout:
             assert time.monotonic() < deadline, f"{pod} never said {text!r}"
-            time.sleep(1)
+            time.sleep(0.3)
 
     def wait_until_ready(self, pod):
         def is_ready(version):

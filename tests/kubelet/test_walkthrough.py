@@ -14,8 +14,8 @@ def short_form(script, gpus):
 
 
 def test_smoke_test_and_train(jobs):
-    jobs.apply("smoke-test", short_form("echo hello from the job; sleep 20", gpus=0))
-    jobs.apply("train", short_form("echo training; sleep 5", gpus=1))
+    jobs.apply("smoke-test", short_form("echo hello from the job; sleep 3", gpus=0))
+    jobs.apply("train", short_form("echo training; sleep 3", gpus=1))
     for name in ("smoke-test", "train"):
         jobs.final_status(name)
         assert jobs.phases(name) == ["Pending", "Running", "Succeeded"]
@@ -26,7 +26,7 @@ def test_smoke_test_and_train(jobs):
     ]
     assert jobs.logs("smoke-test") == "hello from the job\n"
 
-    jobs.apply("train", short_form("echo training; sleep 5", gpus=2))
+    jobs.apply("train", short_form("echo training", gpus=2))
     status = jobs.status_when(
         "train", lambda s: "Insufficient nvidia.com/gpu" in s.get("message", "")
     )
