@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 
 from gpujob.api.validation.crd import crd
-from gpujob.kube import Resource
+from gpujob.kube import NODES, Resource
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
@@ -64,13 +64,23 @@ class _OpenToStandIns(ControlPlane):
 
 
 @contextmanager
-def own_cluster(folder, *resources, native_api=False):
+def own_cluster(folder, *resources, native_api=False, scheduler=False):
     with (_OpenToStandIns if native_api else ControlPlane)(ensure_programs(), folder) as plane:
         plane.start_api_server()
         plane.wait_for_api_server()
+        if scheduler:
+            plane.start_scheduler()
         cluster = Cluster(plane.kubeconfig)
         install(cluster, crd(), *map(stand_in, resources))
         yield cluster
+
+
+async def add_node(stage, name, gpus, labels=None):
+    """A ready node that a real scheduler will use, though no kubelet is behind it."""
+    ready = [{"type": "Ready", "status": "True"}]
+    status = {"allocatable": {"nvidia.com/gpu": gpus, "pods": 99}, "conditions": ready}
+    await stage.create(NODES, {"metadata": {"name": name, "labels": labels}, "status": status})
+    await stage.patch(NODES, name, {"spec": {"taints": None}})
 
 
 async def only(stage, resource, where=lambda item: True):

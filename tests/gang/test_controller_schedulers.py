@@ -85,6 +85,22 @@ async def test_a_group_lasts_across_restarts_and_goes_with_suspension_and_the_en
     await gone(stage, VOLCANO)
 
 
+async def test_a_gang_passes_every_scheduler_of_which_only_the_crds_are_left(stage):
+    await stage.submit(short(2))
+    await stage.status(scheduler="volcano")
+    for successor in ("kai", "coscheduling", "none"):
+        await stage.advance(30)
+        await stage.status(where=lambda s, name=successor: s["scheduler"] in (name, "none"))
+    await stage.restart_controller()
+    await stage.quiet()
+    pods = await stage.pods(2, attempt=0)
+    assert {pod["spec"]["schedulerName"] for pod in pods.values()} == {"default-scheduler"}
+    status = await stage.status(scheduler="none", disruptionCount=0)
+    assert condition(status, "SchedulerSubstituted")["reason"] == "NoAnswer"
+    for resource in (VOLCANO, KAI, COSCHEDULING):
+        await gone(stage, resource)
+
+
 async def test_gang_none_frees_a_job_that_waits_for_an_absent_volcano(stage):
     await stage.submit(short(2, schedulerName="volcano"))
     await stage.message("--gang none")

@@ -74,6 +74,70 @@ def test_a_gang_that_can_never_fit_yields_to_anyone_and_nobody_to_it():
     assert holds_for(waiting(1, "b"), giant) == 600
 
 
+def test_a_gang_that_can_never_fit_first_stays_long_enough_for_an_autoscaler_to_see_it():
+    assert holds_for(waiting(0, "aabb", short(5, 1)), waiting(1, spec=short(1, 2))) == 20
+
+
+def grown(seconds, allocatable=TWO_GPUS):
+    """The nodes a and b, and one that came so long after the start."""
+    old = [Node(name=name, allocatable=TWO_GPUS, created=at(-9000)) for name in "ab"]
+    return Census([*old, Node(name="c", allocatable=allocatable, created=at(seconds))], START)
+
+
+@pytest.mark.parametrize(
+    ("census", "until"),
+    [
+        (grown(10), 50),
+        (grown(200), 620),
+        (grown(900), 1500),
+        (grown(0), 4),
+        (grown(200, {"cpu": Decimal(8)}), 4),
+    ],
+    ids=["quick", "slow", "very slow", "there before the job", "of no use to it"],
+)
+def test_a_gang_waits_for_more_nodes_while_they_arrive(census, until):
+    giant = waiting(0, "aabb", short(9, 1), given_back=1)
+    assert holds_for(giant, waiting(1, spec=short(1, 2)), census=census) + 1 == until
+
+
+def test_while_nodes_arrive_a_gang_yields_only_to_a_senior_that_can_take_them_over():
+    me = waiting(1, "aa")
+    assert holds_for(me, waiting(0, "b", short(2, 1)), census=grown(11)) == 50
+    assert holds_for(me, waiting(0, "bb"), census=grown(11)) == 3
+
+
+def test_a_gang_without_pods_returns_once_nodes_arrive():
+    giant = waiting(0, spec=short(9, 1), given_back=1, retry_at=10)
+    assert not advise(giant, [waiting(1)], grown(20), at(30), PACE).hold
+    assert advise(giant, [waiting(1)], grown(20), at(90), PACE).hold
+
+
+MIXED = Census(
+    [
+        Node(name=name, allocatable=TWO_GPUS | {"cpu": Decimal(8)}, labels={"pool": name})
+        for name in "ab"
+    ],
+    START,
+)
+ONE_CPU = {"resources": {"requests": {"cpu": "1"}}}
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "holds"),
+    [
+        (short(5, 1), short(1, **ONE_CPU), 600),
+        (short(5, 1, **ONE_CPU), short(1, **ONE_CPU), 40),
+        (in_pool("a", 5), in_pool("b", 1), 600),
+    ],
+    ids=["other resources", "not the scarce one", "another pool"],
+)
+def test_a_job_that_wants_something_else_does_not_keep_a_large_gang_podless(own, other, holds):
+    rival = waiting(1, spec=other)
+    assert holds_for(waiting(0, "aa", own, given_back=1), rival, census=MIXED) == holds
+    podless = waiting(0, spec=own, given_back=1, retry_at=10)
+    assert not advise(podless, [rival], MIXED, at(10), PACE).hold
+
+
 def test_with_no_view_of_the_nodes_a_giant_still_has_only_its_turn():
     giant = waiting(0, "aabb", short(5, 1))
     assert holds_for(giant, waiting(1), census=Census(None, START)) == 20

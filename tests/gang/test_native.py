@@ -80,6 +80,18 @@ def test_claims_and_priority_are_the_same_on_group_and_pod():
     assert group["priorityClassName"] == pod["priorityClassName"] == "high"
 
 
+@pytest.mark.parametrize(("stored", "expected"), [({}, "high"), ({"priority": 0}, None)])
+def test_pods_keep_their_priority_class_where_the_server_drops_the_groups(stored, expected):
+    """A server that gives groups a priority also fills in its value."""
+    spec = short(2, priorityClassName="high")
+    workload, group = native(spec, V136).objects
+    del workload["spec"]["podGroupTemplates"][0]["priorityClassName"]
+    del group["spec"]["priorityClassName"]
+    group["spec"] |= stored
+    later = native(spec, V136, found=[workload, group])
+    assert member(make_job(spec), later, attempt=1)["spec"].get("priorityClassName") == expected
+
+
 def test_tasks_with_differing_priorities_get_one_and_are_told():
     tasks = [task(name, pod={"priorityClassName": name}) for name in ("high", "low")]
     job = make_job({"tasks": tasks})

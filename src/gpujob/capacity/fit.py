@@ -63,6 +63,18 @@ class Census:
         places = map(self._room.places, demand.shapes.values())
         return any(name in found for found in places for name in nodes)
 
+    def share_nodes(self, one: Demand, other: Demand) -> bool:
+        """Whether some node, if empty, would take a pod of either. In doubt, yes."""
+        if not self._room:
+            return True
+        nodes = self._room.pool(one.shapes.values())
+        return self.could_use(other, frozenset(node.name for node in nodes))
+
+    def last_arrival(self, demand: Demand) -> datetime | None:
+        """When the newest of the nodes that would take one of the pods joined the cluster."""
+        nodes = self._room.pool(demand.shapes.values()) if self._room else ()
+        return max((node.created for node in nodes if node.created), default=None)
+
 
 def _never(demand: Demand, room: Room) -> Never | None:
     if not (resource := room.scarce(demand)):

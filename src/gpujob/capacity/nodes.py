@@ -22,6 +22,7 @@ _PASSING_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/unregistered",
 )
 _NO_LIMIT = Decimal(2**31)
 
@@ -47,6 +48,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    created: datetime | None = None
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -123,6 +125,7 @@ def read_node(data: bytes | msgspec.Raw) -> Node:
         taints=node.spec.taints,
         ready=any(c["type"] == "Ready" and c["status"] == "True" for c in node.status.conditions),
         cordoned=node.spec.unschedulable,
+        created=node.metadata.creation_timestamp,
     )
 
 

@@ -60,7 +60,9 @@ class GroupPlan:
     ignored: Sequence[str] = ()
     """The job's fields that have no effect here."""
     atomic: bool = True
-    """Whether the scheduler places all of a gang or none."""
+    """Whether the scheduler is meant to place all of a gang or none."""
+    other_quorum: bool = False
+    """Whether the group may need fewer pods than the job's quorum, so that a part is no fault."""
     regrouped: str = ""
     """Why it does not after all, if it has moved the pods to groups of its own."""
     stranded: Collection[str] = ()
@@ -88,6 +90,10 @@ class Backend:
     reserves: Callable[[Object], bool] = lambda group: True
     """Whether an object holds on to capacity, and so must go when its job finishes."""
     survives_suspension: bool = False
+    if_not_atomic: str = ""
+    """What to check when it leaves a gang partly placed."""
+    answers_in_status: bool = True
+    """Whether a group that has a status shows that its scheduler runs."""
     ranks_tasks: bool = False
     """Whether it reads `GroupState.priorities`, which cost a request."""
     previews_pods: bool = False

@@ -74,6 +74,21 @@ def candidates(job: Job, mode: str) -> list[Backend]:
     return [*queued, *(_DETECTABLE if job.is_gang else _BUILT_IN), NO_GANGS]
 
 
+def from_onwards(job: Job, name: str) -> list[Backend]:
+    """The candidates of `auto`, less those that come before the named one."""
+    unique = {backend.name: backend for backend in candidates(job, AUTO)}
+    return list(unique.values())[list(unique).index(name) if name in unique else 0 :]
+
+
+def may_move_on(job: Job, mode: str) -> bool:
+    """Whether the job may leave a scheduler that does not answer for the next candidate.
+
+    One that names a queue stays, since Volcano is also silent when that queue does not exist.
+    """
+    is_open = scheduler_names(job) in ([], [_VOLCANO]) and job.spec.queue in (None, "default")
+    return mode == AUTO and is_open
+
+
 def choose(backends: list[Backend], served: Collection[Kind]) -> Choice:
     choices = [Choice(backend, backend.usable_kinds(served)) for backend in backends]
     return next((choice for choice in choices if choice.kinds is not None), choices[-1])

@@ -9,10 +9,20 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Phase, Status
-from gpujob.gang import give_back, reads
+from gpujob.gang import give_back, reads, silence
 from gpujob.gang.admission import Admission
 from gpujob.gang.backend import Backend, GroupState, parent_of, priority_classes
-from gpujob.gang.choice import AUTO, NO_GANGS, Choice, candidates, choose, scheduler_names
+from gpujob.gang.choice import (
+    AUTO,
+    NO_GANGS,
+    Choice,
+    candidates,
+    choose,
+    from_onwards,
+    may_move_on,
+    scheduler_names,
+)
+from gpujob.gang.conditions import has_moved_on
 from gpujob.gang.reads import Reads
 from gpujob.gang.registry import ADMISSIONS, BACKENDS
 
@@ -40,8 +50,12 @@ class GangState:
     admission: Mapping[str, Sequence[Object]] = field(default_factory=dict)
     """The admission systems that the job goes through, by title, and what each needed."""
     waiting_gang: give_back.WaitingGang | None = None
-    """The job, if it waits for room under a scheduler without gangs."""
+    """The job, if it waits for room."""
     rivals: reads.Rivals | None = None
+    silent_at: datetime | None = None
+    """When the scheduler counts as absent, if it has yet to answer."""
+    successor: Backend | None = None
+    """The back end that the job moves on to now, because of that."""
 
 
 def needs(job: Job, given: GangState, now: datetime) -> Reads[GangState]:
@@ -55,21 +69,40 @@ def needs(job: Job, given: GangState, now: datetime) -> Reads[GangState]:
         if (yield from _goes_through(system, job, given.queued, occupied)):
             read = system.needs(job, list(own_pods(job, given.pods)))
             found[system.title] = (yield read) if read else ()
-    observed = replace(given, choice=choice, state=state, admission=found)
+    silent_at = silence.deadline(choice.backend, state.found, own_pods(job, given.pods))
+    observed = replace(given, choice=choice, state=state, admission=found, silent_at=silent_at)
+    if silent_at and silent_at <= now and may_move_on(job, given.mode):
+        rest = from_onwards(job, choice.backend.name)
+        rest = [backend for backend in rest if backend is not choice.backend]
+        successor = yield from _first_served(rest, reads.UNASKED_SECONDS)
+        return replace(observed, successor=successor.backend)
 
     # This is all that a job costs in turn-taking unless it is stuck.
-    if not (given.refused or (status and status.given_back)) or choice.arrange(job, state).atomic:
+    if not (given.refused or (status and status.given_back)):
+        return observed
+    return (yield from _turn_taking(job, observed, now))
+
+
+def _turn_taking(job: Job, observed: GangState, now: datetime) -> Reads[GangState]:
+    """Add what `give_back` needs to know about a job that waits for room."""
+    group_plan = observed.choice.arrange(job, observed.state)
+    if group_plan.other_quorum:
         return observed
     values: dict[str, int] = yield reads.Priorities(priority_classes(job))
-    me = give_back.waiting_gang(job, live_pods(job, given.pods), max(values.values(), default=0))
-    if me is None or (given.blocked and me.gave_back):
+    live = live_pods(job, observed.pods)
+    me = give_back.waiting_gang(job, live, max(values.values(), default=0))
+    if me is None or (observed.blocked and me.gave_back):
         return observed
-    rivals = None
-    if job.is_gang:
-        # While pods are still being placed, no decision is due and the nodes are left alone.
-        is_due = me.decides_at(given.pace) <= now
-        rivals = yield reads.OtherGangs(max(me.since, now - _CENSUS_LIFE) if is_due else None)
-    return replace(observed, waiting_gang=me, rivals=rivals)
+    observed = replace(observed, waiting_gang=me)
+    if not job.is_gang or (group_plan.atomic and not (me.nodes or me.gave_back)):
+        return observed
+    if group_plan.atomic:
+        # A gang scheduler binds pods one by one too, so it gets time to finish.
+        observed = replace(observed, pace=observed.pace._replace(grace=observed.pace.turn))
+    # While pods are still being placed, no decision is due and the nodes are left alone.
+    is_due = me.decides_at(observed.pace) <= now
+    rivals = yield reads.OtherGangs(max(me.since, now - _CENSUS_LIFE) if is_due else None)
+    return replace(observed, rivals=rivals)
 
 
 def reservations(job: Job, status: Status, mode: str) -> Reads[list[Object]]:
@@ -105,10 +138,11 @@ def _goes_through(
 
 
 def _choice(job: Job, mode: str, occupied: bool) -> Reads[Choice]:
+    status = job.stored.status
     if occupied:
         # Pods that are alive are tied to their scheduler, whatever has been installed since.
         max_age = math.inf
-        if job.stored.status and (backend := BACKENDS.get(job.stored.status.scheduler)):
+        if status and (backend := BACKENDS.get(status.scheduler)):
             choice = yield from _first_served([backend], max_age)
             if choice.kinds is not None:
                 return choice
@@ -118,6 +152,8 @@ def _choice(job: Job, mode: str, occupied: bool) -> Reads[Choice]:
         max_age = reads.UNASKED_SECONDS
     else:
         max_age = reads.LONE_POD_SECONDS
+    if status and has_moved_on(job) and may_move_on(job, mode):
+        return (yield from _first_served(from_onwards(job, status.scheduler), max_age))
     return (yield from _first_served(candidates(job, mode), max_age))
 
 

@@ -14,9 +14,9 @@ from gpujob.api.reasons.waiting import LONGEST_RETRY, Waiting, WaitReason
 from gpujob.api.types.status import Status
 from gpujob.gang import give_back
 from gpujob.gang.admission import Admission
-from gpujob.gang.backend import GroupState
+from gpujob.gang.backend import Backend, GroupState
 from gpujob.gang.choice import choose_offline
-from gpujob.gang.conditions import CONDITION_TYPES, conditions
+from gpujob.gang.conditions import CONDITION_TYPES, conditions, no_answer
 from gpujob.gang.observe import GangState, live_pods, own_pods
 from gpujob.gang.registry import ADMISSIONS, admissions
 
@@ -62,8 +62,13 @@ class Groups:
 
 
 def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
+    if observed.successor:
+        return _move_on(job, observed, observed.successor, now)
     choice = observed.choice
     group_plan = choice.arrange(job, observed.state)
+    silent_at = observed.silent_at
+    if silent_at and silent_at <= now:
+        group_plan, silent_at = replace(group_plan, waiting=_unanswered(observed)), None
     holders = []
     for system in _systems(observed):
         pods, found = list(own_pods(job, observed.pods)), observed.admission[system.title]
@@ -74,10 +79,12 @@ def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
         holders.append(system.place_holder(job, pods, found))
     advice = _advice(job, observed, now)
     live = live_pods(job, observed.pods) if group_plan.stranded else ()
+    me = observed.waiting_gang
+    is_split = bool(me and me.is_partly_placed and me.decides_at(observed.pace) <= now)
     placement = Placement(
         scheduler=choice.backend.name,
         places_anew=choice.backend.places_anew,
-        conditions=tuple(conditions(job, choice, group_plan)),
+        conditions=tuple(conditions(job, choice, group_plan, partly_placed=is_split)),
         condition_types=CONDITION_TYPES,
         hold=group_plan.hold or advice.hold,
         waiting=group_plan.waiting or advice.waiting,
@@ -86,8 +93,25 @@ def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
             p for p in live if p.grouped and not p.node and p.task in group_plan.stranded
         ),
     )
-    wake_at = now + LONGEST_RETRY if choice.kinds is None else advice.wake_at
+    wake_at = now + LONGEST_RETRY if choice.kinds is None else advice.wake_at or silent_at
     return GangPlan(job, placement, wake_at, observed, tuple(filter(None, holders)))
+
+
+def _move_on(job: Job, observed: GangState, successor: Backend, now: datetime) -> GangPlan:
+    """Record the next back end, and drop the pods that name the silent one's scheduler."""
+    placement = Placement(
+        scheduler=successor.name,
+        conditions=(no_answer(observed.choice.backend),),
+        hold=_unanswered(observed),
+        stranded=tuple(live_pods(job, observed.pods)),
+    )
+    return GangPlan(job, placement, now, observed)
+
+
+def _unanswered(observed: GangState) -> Waiting:
+    group, system = observed.state.found[0], observed.choice.backend.title
+    name = group["metadata"]["name"]
+    return Waiting(WaitReason.GROUP_UNANSWERED, group["kind"], name, system=system)
 
 
 def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> GangPlan:
@@ -114,6 +138,8 @@ def groups(
     job, observed = plan.job, plan.observed
     if not (observed and status.phase.is_active and (observed.choice.kinds or starting)):
         return Groups()
+    if observed.successor:  # Were its scheduler to return, the old group would reserve room.
+        return Groups(found=observed.state.found)
     choice = observed.choice
     state = replace(observed.state, status=status, starting=starting, previews=previews or {})
     group_plan = choice.arrange(job, state)

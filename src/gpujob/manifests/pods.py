@@ -24,6 +24,11 @@ _IDENTITY = ("GPUJOB_NAME", "GPUJOB_TASK", "GPUJOB_INDEX", "GPUJOB_ATTEMPT")
 _VARIABLE = re.compile(r"(?P<env>(?P<kind>\w+)\[(?P<number>\d+)\]\.env)\[(?P<position>\d+)\]")
 _INIT_CONTAINER = re.compile(r"initContainers\[(\d+)\]")
 _NODE_LOSS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+# Without these an autoscaler evicts healthy pods to pack nodes, and each time a gang restarts.
+_NO_CONSOLIDATION = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 
 
 def from_template(job: Job, task: TaskSpec, index: int, attempt: int) -> PodDraft:
@@ -67,6 +72,7 @@ def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
             container["terminationMessagePolicy"] = "File"
         else:
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    pod.annotations.update(_NO_CONSOLIDATION | pod.annotations)
     _leave_lost_nodes_soon(pod.spec)
     if avoided_nodes:
         _avoid(pod.spec, avoided_nodes)

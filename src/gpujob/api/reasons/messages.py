@@ -304,6 +304,9 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
     WaitReason.QUEUED: _queued,
     WaitReason.GROUP_PENDING: lambda w: f"Waiting for {w.system} to place {_object(w)}",
     WaitReason.GROUP_UNSCHEDULABLE: _group_unschedulable,
+    WaitReason.GROUP_UNANSWERED: lambda w: (
+        f"{w.system} has not answered for {_object(w)}, so its scheduler may not be running"
+    ),
     WaitReason.UNSCHEDULABLE: _unschedulable,
     WaitReason.NEVER_FITS: _never_fits,
     WaitReason.GAVE_BACK: lambda w: (

@@ -57,6 +57,8 @@ class WaitReason(StrEnum):
     """A gang scheduler has yet to place its group. `system`, `kind`, `name`"""
     GROUP_UNSCHEDULABLE = "GroupUnschedulable"
     """A gang scheduler cannot place its group. `system`, `kind`, `name`, `detail`, `scheduler`"""
+    GROUP_UNANSWERED = "GroupUnanswered"
+    """A gang scheduler's kinds are served, but it does not answer. `system`, `kind`, `name`"""
     UNSCHEDULABLE = "Unschedulable"
     """The scheduler has found no node for a pod. `pod`, `scheduler`"""
     NEVER_FITS = "NeverFits"

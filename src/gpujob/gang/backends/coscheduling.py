@@ -51,4 +51,5 @@ BACKEND = Backend(
     permissions=(Permission("scheduling.x-k8s.io", "podgroups"),),
     scheduler_name="scheduler-plugins-scheduler",
     may_be_renamed=True,
+    answers_in_status=False,  # A controller writes that, with or without the scheduler.
 )

@@ -36,7 +36,7 @@ _COMPOSITE = Kind(wb.ApiVersion.V1ALPHA3, "CompositePodGroup")
 
 def _arrange(job: Job, state: GroupState) -> GroupPlan:
     if names_own_group(job):
-        return GroupPlan(ignored=_overridden(job))
+        return GroupPlan(ignored=_overridden(job), other_quorum=True)
     if not (parent := parent_of(job)):
         try:
             return _alone(job, state)
@@ -72,7 +72,13 @@ def _alone(job: Job, state: GroupState) -> GroupPlan:
     else:
         workload = fresh
     group_plan = PodGroups(job, state, workload).of_own_workload()
-    return replace(group_plan, objects=[workload, *group_plan.objects], ignored=ignored)
+    gang = job.spec.scheduling.gang if job.spec.scheduling else None
+    return replace(
+        group_plan,
+        objects=[workload, *group_plan.objects],
+        ignored=ignored,
+        other_quorum=bool(gang and gang.min_group_count),
+    )
 
 
 def _delegated(job: Job, state: GroupState, parent: OwnerReference, template: str) -> GroupPlan:
@@ -90,7 +96,7 @@ def _delegated(job: Job, state: GroupState, parent: OwnerReference, template: st
     except wb.BuildError as error:
         hold = Waiting(WaitReason.WORKLOAD_INVALID, owner=owner, detail=str(error))
         return GroupPlan(objects=state.found, hold=hold)
-    return replace(group_plan, ignored=_overridden(job))
+    return replace(group_plan, ignored=_overridden(job), other_quorum=True)
 
 
 def _overridden(job: Job) -> list[str]:
@@ -174,4 +180,5 @@ BACKEND = Backend(
     permissions=(Permission("scheduling.k8s.io", "workloads podgroups compositepodgroups"),),
     reserves=lambda group: bool(group["spec"].get("resourceClaims")),
     survives_suspension=True,
+    if_not_atomic="Before 1.37, kube-scheduler needs the feature gate GangScheduling",
 )

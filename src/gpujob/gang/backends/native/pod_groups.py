@@ -72,12 +72,22 @@ class PodGroups:
             if pod.task.name not in stranded:
                 pod.spec.update(wb.pod_link(group, self._version))
             features.add_claims(pod, group["spec"].get("resourceClaims", ()))
-            if self._version is not wb.ApiVersion.V1ALPHA1:
+            if self._has_priority(group):
                 _take_priority(pod, group["spec"].get("priorityClassName"))
 
         objects = [wanted for group in groups if (wanted := self._as_served(group))]
         waiting = next(filter(None, map(_objection, self._group_state.found)), None)
         return GroupPlan(join, objects, waiting=waiting, stranded=stranded)
+
+    def _has_priority(self, group: Object) -> bool:
+        """Whether the group's priority binds its pods, even where it names no class.
+
+        Groups have none in 1.35, and 1.36 drops theirs unless WorkloadAwarePreemption is on.
+        """
+        if self._version is wb.ApiVersion.V1ALPHA2:
+            stored = self._existing(_reference(group)[1]) or group
+            return "priorityClassName" in stored["spec"] or "priority" in stored["spec"]
+        return self._version is not wb.ApiVersion.V1ALPHA1
 
     def _lower_quorums(self, groups: list[Object], by_task: Mapping[str, Object]) -> set[str]:
         """Finished pods do not count toward a quorum. Returns the tasks of the frozen ones."""
