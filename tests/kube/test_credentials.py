@@ -19,6 +19,7 @@ from gpujob.kube import (
     Unreachable,
     config,
     connect,
+    exec_plugin,
 )
 
 REVIEWS = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
@@ -154,7 +155,7 @@ def test_a_bad_kubeconfig_is_explained(text, message, tmp_path, monkeypatch):
     [
         ({"server": ""}, {}, "names no server"),
         ({"server": "ftp://cluster.invalid"}, {}, "not an HTTP or HTTPS address"),
-        ({"proxy-url": "socks5://proxy.invalid"}, {}, "socks5 proxies are not supported"),
+        ({"proxy-url": "socks4://proxy.invalid"}, {}, "socks4 proxies are not supported"),
         ({"certificate-authority": "absent"}, {}, "cannot read the certificate authority"),
         ({"certificate-authority-data": "AAAA"}, {}, "not a PEM certificate"),
         ({}, {"client-certificate-data": "AAAA"}, "not a PEM pair"),
@@ -214,3 +215,35 @@ with open(os.environ["RUNS"], "a") as runs:
         assert await sent_by(client) == "Bearer new"
     told = [json.loads(line)["spec"]["cluster"] for line in runs.read_text().splitlines()]
     assert [cluster["server"] for cluster in told] == [echo["server"]] * 2
+
+
+async def test_a_plugins_prompt_is_shown_while_it_waits_for_the_login(
+    echo, kubeconfig, tmp_path, capsys
+):
+    """Its "browser" outlives it, and holds its standard error until the test ends."""
+    login, ended = tmp_path / "login", tmp_path / "ended"
+    script = f"""
+import os, subprocess, sys, time
+browser = "until [ -e {ended} ]; do sleep 0.1; done"
+subprocess.Popen(browser, shell=True, stdout=subprocess.DEVNULL)
+print("Please visit https://login.invalid", file=sys.stderr, flush=True)
+while not os.path.exists("{login}"):
+    time.sleep(0.01)
+print('{{"status": {{"token": "new"}}}}')
+"""
+    try:
+        async with connect(kubeconfig=kubeconfig(echo, plugin(script))) as client:
+            sending, shown = asyncio.ensure_future(sent_by(client)), ""
+            while "https://login.invalid" not in (shown := shown + capsys.readouterr().err):
+                assert not sending.done()
+                await asyncio.sleep(0.01)
+            login.touch()
+            assert await sending == "Bearer new"
+    finally:
+        ended.touch()
+
+
+async def test_a_silent_plugin_does_not_hang_for_ever(echo, kubeconfig, monkeypatch):
+    monkeypatch.setattr(exec_plugin, "_SILENT_SECONDS", 0.05)
+    with pytest.raises(ConfigError, match="did not finish in time"):
+        await whoami(kubeconfig=kubeconfig(echo, plugin("import time; time.sleep(60)")))

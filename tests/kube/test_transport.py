@@ -10,6 +10,7 @@ from yarl import URL
 
 from gpujob.kube import PODS, ApiError, Throttled, Unreachable, connect, transport
 from gpujob.kube.proxies import proxy_for
+from gpujob.kube.websocket import V4
 
 
 @pytest.fixture
@@ -114,16 +115,76 @@ async def test_no_token_is_sent_without_tls(kubeconfig):
             assert "Authorization" not in await client.get(PODS, "a")
 
 
+async def pump(reader, writer):
+    try:
+        while chunk := await reader.read(65536):
+            writer.write(chunk)
+    finally:
+        writer.close()
+
+
+async def test_a_body_that_a_proxy_finds_too_large_is_explained(serve, kubeconfig):
+    async def handler(_):
+        return web.Response(status=413, text="<html><title>413 Request Entity Too Large</title>")
+
+    async with connect(kubeconfig=kubeconfig(await serve(handler))) as client:
+        with pytest.raises(ApiError, match=r"a proxy .* as too large .* client_max_body_size"):
+            await client.create(PODS, {})
+
+
+async def test_a_socks_proxy_resolves_the_name_and_carries_every_request(serve, kubeconfig):
+    async def handler(request):
+        if not (socket := web.WebSocketResponse(protocols=[V4])).can_prepare(request):
+            return web.json_response({})
+        await socket.prepare(request)
+        await socket.send_bytes(b"\1hello")
+        return socket
+
+    cluster, names = await serve(handler), []
+    target = URL(cluster["server"])
+
+    async def socks(reader, writer):
+        async def counted():
+            return await reader.readexactly((await reader.readexactly(1))[0])
+
+        await reader.readexactly(1), await counted()
+        writer.write(b"\5\2")
+        _, *login = await reader.readexactly(1), await counted(), await counted()
+        if login != [b"me", b"p@ss"]:
+            writer.write(b"\1\1")
+            return writer.close()
+        writer.write(b"\1\0")
+        await reader.readexactly(4)
+        names.append(await counted())
+        await reader.readexactly(2)
+        far_reader, far_writer = await asyncio.open_connection(target.host, target.port)
+        writer.write(b"\5\0\0\1" + bytes(6))
+        pumps = pump(reader, far_writer), pump(far_reader, writer)
+        return await asyncio.gather(*pumps, return_exceptions=True)
+
+    async def ask(password="p%40ss", server_name=target.host):
+        changes = {"server": "https://cluster.invalid", "tls-server-name": server_name}
+        changes["proxy-url"] = f"socks5://me:{password}@127.0.0.1:{port}"
+        async with connect(kubeconfig=kubeconfig(cluster | changes)) as client:
+            assert await client.get(PODS, "a") == {}
+            async with client.websocket("a", "exec", {}, (V4,)) as channels:
+                assert await channels.receive() == (1, b"hello")
+
+    async with await asyncio.start_server(socks, "127.0.0.1") as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        await ask()
+        assert names == [b"cluster.invalid"] * 2
+        with pytest.raises(Unreachable, match="certificate is not trusted"):
+            await ask(server_name="another")
+        with pytest.raises(Unreachable, match=r"gave no connection .*authentication"):
+            await ask(password="wrong")
+    with pytest.raises(Unreachable, match=f"the proxy at 127.0.0.1:{port} cannot be reached"):
+        await ask()
+
+
 async def test_proxy_url_tunnels_to_the_cluster(admin, kubeconfig):
     cluster, user = admin
     target, heads, closed = URL(cluster["server"]), [], asyncio.Event()
-
-    async def pump(reader, writer):
-        try:
-            while chunk := await reader.read(65536):
-                writer.write(chunk)
-        finally:
-            writer.close()
 
     async def tunnel(reader, writer):
         heads.append((await reader.readuntil(b"\r\n\r\n")).decode())

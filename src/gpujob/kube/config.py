@@ -126,10 +126,11 @@ async def _credentials_of(user: User, cluster: Cluster) -> Credentials:
         pair = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
         return Credentials(f"Basic {pair}", certificate)
     if provider := user.auth_provider:
-        # kubectl renews this token and stores it in the kubeconfig, where a reload finds it.
-        if provider.name == "oidc" and (token := provider.config.get("id-token")):
-            return Credentials(bearer(str(token)), certificate)
-        raise ConfigError(f"the auth-provider {provider.name!r} gave no token; use an exec plugin")
+        if provider.name != "oidc":  # kubectl has dropped the others too.
+            raise ConfigError(f"the auth-provider {provider.name!r} is gone; use an exec plugin")
+        from gpujob.kube.oidc import oidc_credentials  # Few need it, and all would wait for it.
+
+        return dataclasses.replace(await oidc_credentials(provider), certificate=certificate)
     if user.exec and not certificate:
         return await run_plugin(user.exec, cluster)
     return Credentials(certificate=certificate)

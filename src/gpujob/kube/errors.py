@@ -121,5 +121,10 @@ def _explain(code: int, status: _Status, path: str, body: bytes) -> str:
         return "the cluster did not accept your credentials; log in again or check your kubeconfig"
     if status.message:
         return status.message
+    if code == 413:
+        return (
+            f"a proxy in front of the cluster refused a request to {path} as too large (HTTP 413); "
+            "ask its operator to raise the limit, which nginx calls client_max_body_size"
+        )
     text = " ".join(body[:200].decode(errors="replace").split())
     return f"the server answered {path} with HTTP {code}" + (f": {text}" if text else "")

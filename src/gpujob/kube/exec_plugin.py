@@ -8,6 +8,7 @@ import math
 import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
+from contextlib import closing, nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
@@ -17,7 +18,9 @@ from gpujob.kube.credentials import ClientCertificate, Credentials, bearer
 from gpujob.kube.errors import ConfigError
 from gpujob.kube.kubeconfig import Cluster, ExecPlugin
 
-_UNATTENDED_SECONDS = 120  # Every request waits for the plugin, so it must not hang for ever.
+# Every request waits for the plugin, so without a terminal it must not hang for ever.
+_SILENT_SECONDS = 120
+_LOGIN_SECONDS = 900  # Once it has printed something, a person may be logging in.
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -30,6 +33,35 @@ class _Status(msgspec.Struct, rename="camel"):
 
 class _ExecCredential(msgspec.Struct):
     status: _Status
+
+
+class _Relay:
+    """Passes a plugin's standard error on as it comes, and keeps the end for an error message.
+
+    It does not wait for the pipe to close, since a browser that the plugin opened may hold it.
+    """
+
+    def __init__(self, patience: asyncio.Timeout) -> None:
+        self.tail = ""
+        self._outlet, self.inlet = os.pipe()
+        self._patience = patience
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(self._outlet, False)
+        self._loop.add_reader(self._outlet, self._pass_on)
+
+    def close(self) -> None:
+        self._pass_on()
+        self._loop.remove_reader(self._outlet)
+        os.close(self._outlet)
+        os.close(self.inlet)
+
+    def _pass_on(self) -> None:
+        with suppress(OSError):
+            text = os.read(self._outlet, 1 << 16).decode(errors="replace")
+            if not (self.tail or self._patience.expired()):
+                self._patience.reschedule(self._loop.time() + _LOGIN_SECONDS)
+            self.tail = (self.tail + text)[-500:]
+            print(text, end="", file=sys.stderr, flush=True)
 
 
 async def run_plugin(plugin: ExecPlugin, cluster: Cluster) -> Credentials:
@@ -57,30 +89,39 @@ async def _run(plugin: ExecPlugin, cluster: Cluster) -> bytes:
     interactive = plugin.interactive_mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
     if plugin.interactive_mode == "Always" and not interactive:
         raise _failure(plugin, "needs a terminal")
+    # What it prints, such as a URL to log in at, must reach the user. A terminal is its own.
+    try:
+        async with asyncio.timeout(None if interactive else _SILENT_SECONDS) as patience:
+            with nullcontext() if interactive else closing(_Relay(patience)) as relay:
+                code, output = await _communicate(plugin, cluster, relay)
+    except TimeoutError:
+        raise _failure(plugin, f"did not finish in time: {relay.tail if relay else ''}") from None
+    if code:
+        raise _failure(plugin, f"exited with code {code}: {relay.tail if relay else ''}")
+    return output
+
+
+async def _communicate(
+    plugin: ExecPlugin, cluster: Cluster, relay: _Relay | None
+) -> tuple[int | None, bytes]:
+    """The plugin's exit code and output. With no relay, it runs interactively."""
     try:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
             *plugin.args,
-            env=_environment(plugin, cluster, interactive),
-            stdin=None if interactive else DEVNULL,
+            env=_environment(plugin, cluster, interactive=not relay),
+            stdin=DEVNULL if relay else None,
             stdout=PIPE,
-            stderr=None if interactive else PIPE,  # Its prompts must reach the user.
+            stderr=relay.inlet if relay else None,
         )
     except OSError as error:
         raise _failure(plugin, f"cannot be run: {error.strerror}. {plugin.install_hint}") from error
-
     try:
-        async with asyncio.timeout(None if interactive else _UNATTENDED_SECONDS):
-            output, stderr = await process.communicate()
-    except TimeoutError:
-        raise _failure(plugin, f"did not finish in {_UNATTENDED_SECONDS} s") from None
+        output, _ = await process.communicate()
     finally:
         if process.returncode is None:
             process.kill()
-    if process.returncode:
-        stderr_tail = (stderr or b"")[-500:].decode(errors="replace")
-        raise _failure(plugin, f"exited with code {process.returncode}: {stderr_tail}")
-    return output
+    return process.returncode, output
 
 
 def _environment(plugin: ExecPlugin, cluster: Cluster, interactive: bool) -> dict[str, str]:

@@ -49,6 +49,9 @@ class ExecPlugin(Struct, rename="camel"):
 class AuthProvider(Struct):
     name: str
     config: dict[str, Any] = {}
+    # Where it was found, and where a renewed token goes.
+    file: str = ""
+    user: str = ""
 
 
 class User(Struct, rename="kebab"):
@@ -113,7 +116,7 @@ def select_context(paths: Sequence[Path], context: str | None) -> Selection:
             for entry in getattr(file, f"{section}s"):
                 if entry.name == name:
                     what = f"the {section} {name!r} in {path}"
-                    return _convert(getattr(entry, section), shape, what), path.parent
+                    return _convert(getattr(entry, section), shape, what), path
         raise ConfigError(f"there is no {section} named {name!r} in {where}")
 
     name = context or next((f.current_context for f in files.values() if f.current_context), "")
@@ -121,7 +124,12 @@ def select_context(paths: Sequence[Path], context: str | None) -> Selection:
         raise ConfigError(f"no current context is set in {where}")
     chosen, _ = find("context", name, _Context)
     cluster = _resolve_cluster_paths(*find("cluster", chosen.cluster, Cluster))
-    user = _resolve_user_paths(*find("user", chosen.user, User)) if chosen.user else User()
+    user = User()
+    if chosen.user:
+        user, path = find("user", chosen.user, User)
+        _resolve_user_paths(user, path)
+        if user.auth_provider:
+            user.auth_provider.file, user.auth_provider.user = str(path.absolute()), chosen.user
     return Selection(name, cluster, user, chosen.namespace or "default")
 
 
@@ -163,20 +171,19 @@ def _convert(value: Any, shape: type[Any], what: str) -> Any:
         raise ConfigError(f"{what} is not valid: {error}") from error
 
 
-def _resolve_cluster_paths(cluster: Cluster, folder: Path) -> Cluster:
-    cluster.certificate_authority = _resolve_path(cluster.certificate_authority, folder)
+def _resolve_cluster_paths(cluster: Cluster, file: Path) -> Cluster:
+    cluster.certificate_authority = _resolve_path(cluster.certificate_authority, file)
     return cluster
 
 
-def _resolve_user_paths(user: User, folder: Path) -> User:
-    user.client_certificate = _resolve_path(user.client_certificate, folder)
-    user.client_key = _resolve_path(user.client_key, folder)
-    user.token_file = _resolve_path(user.token_file, folder)
+def _resolve_user_paths(user: User, file: Path) -> None:
+    user.client_certificate = _resolve_path(user.client_certificate, file)
+    user.client_key = _resolve_path(user.client_key, file)
+    user.token_file = _resolve_path(user.token_file, file)
     if user.exec and "/" in user.exec.command:  # A bare command is looked up on PATH.
-        user.exec.command = _resolve_path(user.exec.command, folder)
-    return user
+        user.exec.command = _resolve_path(user.exec.command, file)
 
 
-def _resolve_path(path: str, folder: Path) -> str:
+def _resolve_path(path: str, file: Path) -> str:
     """A relative path starts from the folder of the file that mentions it."""
-    return str(folder.absolute() / path) if path else ""
+    return str(file.absolute().parent / path) if path else ""

@@ -1,4 +1,4 @@
-"""Which HTTP proxy, if any, stands between us and the cluster."""
+"""Which proxy, if any, stands between us and the cluster."""
 
 import ipaddress
 import os
@@ -6,6 +6,12 @@ import os
 from yarl import URL
 
 from gpujob.kube.errors import ConfigError
+
+SOCKS_SCHEMES = ("socks5", "socks5h")
+
+
+class SocksFailed(OSError):
+    """A SOCKS proxy gave no connection to the cluster."""
 
 
 def proxy_for(server: URL, proxy_url: str) -> URL | None:
@@ -18,8 +24,8 @@ def proxy_for(server: URL, proxy_url: str) -> URL | None:
         proxy = URL(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
     except ValueError:
         raise ConfigError("the proxy's address is not a URL") from None  # It may hold a password.
-    if proxy.scheme not in ("http", "https"):
-        raise ConfigError(f"{proxy.scheme} proxies are not supported; use an HTTP proxy")
+    if proxy.scheme not in ("http", "https", *SOCKS_SCHEMES):
+        raise ConfigError(f"{proxy.scheme} proxies are not supported; use http, https or socks5")
     return proxy
 
 

@@ -1,6 +1,6 @@
 """HTTP to one API server: connections, authentication, and the retries that are always safe.
 
-Only this module and `websocket` know aiohttp, and none of its exceptions get past them.
+Only this module, `socks` and `websocket` know aiohttp, and none of its exceptions get past them.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import time
 import weakref
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
@@ -21,7 +22,7 @@ from gpujob.kube.config import Config
 from gpujob.kube.credentials import ClientCertificate, CredentialCache, Credentials
 from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unauthorized, Unreachable, api_error
 from gpujob.kube.fence import Fence
-from gpujob.kube.proxies import proxy_for
+from gpujob.kube.proxies import SOCKS_SCHEMES, SocksFailed, proxy_for
 from gpujob.kube.request import ANY_JSON, Exchange, Request
 from gpujob.kube.tls import tls_context
 
@@ -61,7 +62,9 @@ class Transport:
         self._fence = fence
         self._cluster = config.cluster
         self._server = _parse_server(config.cluster.server)
-        self._proxy = proxy_for(self._server, config.cluster.proxy_url)
+        proxy = proxy_for(self._server, config.cluster.proxy_url)
+        self._socks = proxy if proxy and proxy.scheme in SOCKS_SCHEMES else None
+        self._proxy = None if self._socks else proxy
         self._headers = (("User-Agent", "gpujob"), *config.impersonation)
         self._credentials = CredentialCache(config.credentials)
         self._tls: tuple[ClientCertificate | None, ssl.SSLContext] | None = None
@@ -238,9 +241,7 @@ class Transport:
             raise RuntimeError("the client is closed")
         if limit not in self._pools:
             self._pools[limit] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(
-                    limit=limit, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._new_socket
-                ),
+                connector=self._connector(limit=limit, keepalive_timeout=_IDLE_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 # For a WebSocket, which cannot set these two as other requests do.
                 timeout=aiohttp.ClientTimeout(
@@ -249,6 +250,13 @@ class Transport:
                 middlewares=(_explain_refused_upgrade,),
             )
         return self._pools[limit]
+
+    def _connector(self, **options: Any) -> aiohttp.TCPConnector:
+        if self._socks is None:
+            return aiohttp.TCPConnector(socket_factory=self._new_socket, **options)
+        from gpujob.kube.socks import SocksConnector  # Few need it, and all would wait for it.
+
+        return SocksConnector(self._socks, self._sockets.add, **options)
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         self._sockets.add(made := socket.socket(*address[:3]))
@@ -306,6 +314,8 @@ def _cause(error: Exception) -> str:
             return f"its certificate is not trusted ({why})"
         case aiohttp.ClientSSLError():
             return f"the TLS handshake failed ({error.os_error})"
+        case SocksFailed():
+            return str(error)
         case aiohttp.ClientProxyConnectionError():
             return f"the proxy at {error.host}:{error.port} cannot be reached"
         case aiohttp.ClientHttpProxyError():
