@@ -4320,7 +4320,7 @@ spec:
                 properties:
                   digest:
                     type: string
-                    description: The start of the archive's SHA-256.
+                    description: A hash of the archive.
                     pattern: "^[0-9a-f]+$"
                     maxLength: 64
                   parts:
@@ -4328,7 +4328,12 @@ spec:
                     format: int32
                     description: How many Secrets hold it.
                     minimum: 1
-                    maximum: 32
+                    maximum: 47
+                  size:
+                    type: integer
+                    format: int32
+                    description: The archive's length in bytes.
+                    minimum: 0
                 required:
                 - digest
                 - parts

@@ -1,11 +1,13 @@
 """Who owns a snapshot's Secrets, whatever happens during a submission."""
 
 import asyncio
+import hashlib
 import random
 from collections import Counter
 from contextlib import aclosing
 from pathlib import Path
 
+import msgspec
 import pytest
 import yaml
 
@@ -15,6 +17,7 @@ from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.jobs.reading import GPUJOBS
 from gpujob.sdk.jobs.upload_secrets import SECRET_TYPE, uploads_of
 from tests.support.commands import eventually
+from tests.support.specs import job_document
 
 
 @pytest.fixture
@@ -53,6 +56,41 @@ async def test_the_same_content_is_sent_once(sdk, job):
     jobs.append(await sdk.submit(job))
     assert (requests["create", "secrets"], requests["patch", "secrets"]) == (3, 21)
     assert await owners(sdk) == whole(*jobs)
+
+
+async def test_no_request_is_too_large_for_nginx(sdk, job, monkeypatch):
+    sizes, create = [], sdk.kube.create
+
+    def measuring(kind, body, **options):
+        sizes.append(len(msgspec.json.encode(body)))
+        return create(kind, body, **options)
+
+    monkeypatch.setattr(sdk.kube, "create", measuring)
+    await sdk.submit(job)
+    assert 900_000 < max(sizes) < 1_000_000
+
+
+def test_the_parts_of_an_earlier_release_are_not_taken_for_ours(job):
+    """It named them after the archive alone, and cut that after 1 MiB."""
+    archive = gpujob.snapshot_of(job).archive
+    assert not hashlib.sha256(archive).hexdigest().startswith(job.spec.code.digest)
+
+
+async def test_the_upload_that_would_pass_the_total_is_refused(sdk, job, folder):
+    for name, size in (("large", 200 << 20), ("small", (56 << 20) - job.spec.code.size)):
+        spec = {"image": "a", "gpus": 0, "suspend": True}
+        spec["code"] = {"digest": name.encode().hex(), "parts": 1, "size": size}
+        await sdk.kube.create(GPUJOBS, job_document(spec, name))
+    fitting = [await sdk.submit(job), await sdk.submit(job)]  # The second adds nothing.
+    await sdk.terminate("small")
+    await sdk.wait("small", until="Terminated")
+    another = gpujob.job(["true"], code=folder({"a": "b"}), suspend=True)
+    named = r"(?s)limit of 256.0 MiB.* small \(finished\)\n +200.0 MiB  large \(not finished\)"
+    with pytest.raises(gpujob.JobError, match=named):
+        await sdk.submit(another)
+    assert (len(await sdk.list()), await owners(sdk)) == (4, whole(*fitting))
+    await sdk.delete("small")
+    await sdk.submit(another)
 
 
 async def test_submissions_at_once_share_one_copy(sdk, job):

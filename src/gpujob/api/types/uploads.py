@@ -5,8 +5,9 @@ from typing import Annotated
 
 from gpujob.api.model import Model, Object, doc
 
-PART_BYTES = 1 << 20  # All that a Secret holds.
-MAX_PARTS = 32
+MAX_PACKED = 32 << 20
+PART_BYTES = 700 << 10  # As base64, it passes a proxy that allows 1 MiB, as nginx does by default.
+MAX_PARTS = -(-MAX_PACKED // PART_BYTES)
 PART_KEY = "part"
 VARIABLES_PREFIX = "gpujob-env-"
 
@@ -17,10 +18,9 @@ STEP_MARK = "gpujob: failed_step="
 
 
 class Code(Model, frozen=True):
-    digest: Annotated[
-        str, doc("The start of the archive's SHA-256.", pattern="^[0-9a-f]+$", maxLength=64)
-    ]
+    digest: Annotated[str, doc("A hash of the archive.", pattern="^[0-9a-f]+$", maxLength=64)]
     parts: Annotated[int, doc("How many Secrets hold it.", minimum=1, maximum=MAX_PARTS)]
+    size: Annotated[int, doc("The archive's length in bytes.", minimum=0)] = 0
 
     @property
     def secret(self) -> str:

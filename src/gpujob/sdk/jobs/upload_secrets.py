@@ -32,6 +32,7 @@ from gpujob.kube.wire import ObjectMetadata
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.reading import GPUJOBS
+from gpujob.sdk.jobs.snapshot_total import require_room
 
 SECRET_TYPE = f"{GROUP}/upload"
 MAX_OWNERS = 5_000  # Each takes 190 bytes of the 1.5 MiB that etcd allows the root.
@@ -122,6 +123,8 @@ class UploadSecrets:
         """The root's UID, once it is safe from collection. None means to try again."""
         name = self.upload.name
         if not (root := await self._metadata(name)):
+            if self.upload.archive:
+                await require_room(self.client, self.namespace, name, len(self.upload.archive))
             return await self._create(name, self.upload.data, owners)
         earlier = root.get("ownerReferences", [])
         if len(_unique([*earlier, *owners])) > MAX_OWNERS:

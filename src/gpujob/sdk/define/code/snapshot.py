@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from gpujob.api.model import InvalidJob, Mistake, shortened
-from gpujob.api.types.uploads import MAX_PARTS, PART_BYTES, Code
+from gpujob.api.types.uploads import MAX_PACKED, PART_BYTES, Code
 from gpujob.sdk.define.code import credentials
 from gpujob.sdk.define.code.ignoring import walk
 from gpujob.sdk.text import printable
 
-MAX_PACKED = MAX_PARTS * PART_BYTES
 # These two keep a refusal quick, however large the folder is and however well it packs.
 MAX_UNPACKED = 256 << 20
 MAX_ENTRIES = 50_000
@@ -41,8 +40,10 @@ class Snapshot:
 
     @property
     def code(self) -> Code:
-        digest = hashlib.sha256(self.archive).hexdigest()[:32]
-        return Code(digest, -(-len(self.archive) // PART_BYTES))
+        # The parts' size is hashed too. An earlier release cut the same archive elsewhere, and
+        # its Secrets must not be taken for these.
+        digest = hashlib.sha256(b"%d %b" % (PART_BYTES, self.archive)).hexdigest()[:32]
+        return Code(digest, -(-len(self.archive) // PART_BYTES), len(self.archive))
 
     def __str__(self) -> str:
         files = f"{self.files:,} file{'s' * (self.files != 1)}"

@@ -17,7 +17,7 @@ from msgspec.structs import astuple, replace
 
 from gpujob.api.model import InvalidJob, Mistake, Object
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.uploads import PART_BYTES, VARIABLES_PREFIX, Code, secret_of_variable
+from gpujob.api.types.uploads import VARIABLES_PREFIX, Code, secret_of_variable
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.warn import warn
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.define.code.snapshot import Snapshot
 
 MAX_VARIABLE = (128 << 10) - 2  # Linux starts no program with a longer name and value.
+_SECRET_BYTES = 1 << 20
 
 
 class _PackedCode(Code, frozen=True, dict=True):
@@ -128,7 +129,7 @@ def stage_variables(wanted: Sequence[str] | Mapping[str, str]) -> list[Object]:
         values[name] = os.fsencode(value)
         if "\0" in value or len(name) + len(values[name]) > MAX_VARIABLE:
             raise _refusal(f"{name} has a NUL or is over 128 KiB, and no variable can hold that")
-    if sum(map(len, values.values())) > PART_BYTES:
+    if sum(map(len, values.values())) > _SECRET_BYTES:
         raise _refusal("the values take more than the 1 MiB that a Secret holds")
     # Random, because a hash would let anyone who can read the job test guesses.
     secret = f"{VARIABLES_PREFIX}{secrets.token_hex(8)}"
