@@ -77,7 +77,8 @@ def test_helm_finds_no_fault(tmp_path):
 @pytest.mark.parametrize("values", CASES.values(), ids=CASES)
 def test_the_command_and_the_chart_give_the_same_objects(values_file, tmp_path):
     rendered = run_helm(tmp_path, "template", "any", CHART, "-n", "456", "-f", values_file)
-    printed = by_identity(gpujob("install", "-n", "456", "-f", values_file, "--dry-run").stdout)
+    flags = ("-n", "456", "-f", CHART / "values.yaml", "-f", values_file, "--dry-run")
+    printed = by_identity(gpujob("install", *flags).stdout)
     del printed["Namespace", None, "456"]  # Helm has --create-namespace.
     assert printed == by_identity(rendered.stdout)
 

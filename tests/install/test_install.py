@@ -5,6 +5,7 @@ import shutil
 
 from gpujob.cli.commands.controller import controller
 from gpujob.install import objects, read_values
+from gpujob.install.stock_image import LABEL
 from tests.install.helpers import eventually, gpujob, run_helm
 from tests.support.operator_tools import CHART
 from tests.support.specs import job_document, short
@@ -46,7 +47,18 @@ def test_the_command_can_be_run_again(cluster):
         path = "-o=jsonpath={.items[*].metadata.generation}"
         return cluster.kubectl("get", "deployments", "-n", "again", path).stdout
 
-    assert [install(), install(), install("--image=example/gpujob:2")] == ["1", "1", "2"]
+    def stored():
+        found = cluster.kubectl("get", "configmaps,secrets", "-n", "again", "-l", LABEL, "-o=name")
+        return set(found.stdout.split())
+
+    assert [install("--no-wait"), install("--no-wait")] == ["1", "1"]
+    parts = stored()
+    assert install("--no-wait", "--index-url=https://index.invalid") == "2"
+    assert [name.partition("/")[0] for name in stored() - parts] == ["secret"]
+    assert (install("--no-wait"), stored()) == ("3", parts)  # No ReplicaSet holds the Secret.
+    assert install("--image=example/gpujob:2") == "4"
+    pod = cluster.kubectl("get", "deployments", "-n", "again", "-o=jsonpath={..template.spec}")
+    assert not {"initContainers", "volumes"} & json.loads(pod.stdout).keys()
 
 
 def test_the_pod_meets_the_restricted_standard(cluster, jobs):

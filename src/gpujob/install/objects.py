@@ -6,19 +6,24 @@ from gpujob.api.model import Object
 from gpujob.api.validation.crd import crd
 from gpujob.install import permissions
 from gpujob.install.deployment import NAME, deployment, metadata
+from gpujob.install.stock_image import StockImage
 from gpujob.install.values import Values
 
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def objects(values: Values, namespace: str) -> Iterator[Object]:
-    """Everything but the namespace itself."""
+def objects(values: Values, namespace: str, stock: StockImage | None = None) -> Iterator[Object]:
+    """Everything but the namespace itself. With `stock`, `values.image` is not used."""
     if values.crd:
         yield definition()
         yield from _user_roles()
     yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(NAME, namespace)}
     yield from _controller_roles(values, namespace)
-    yield deployment(values, namespace)
+    controller = deployment(values, namespace)
+    if stock:
+        yield from stock.objects(namespace)
+        stock.adapt(controller)
+    yield controller
 
 
 def definition() -> Object:

@@ -591,14 +591,22 @@ class AsyncClient:
         *values: Object | str | os.PathLike[str],
         namespace: str | None = None,
         on_apply: Callable[[Object], object] | None = None,
+        index_url: str | None = None,
+        proxy: str | None = None,
+        python_image: str | None = None,
+        wait: bool = True,
     ) -> None:
         """Install or upgrade the controller, by default in the namespace gpujob-system.
 
         `values` are the Helm chart's, as mappings or files. Later ones override earlier ones.
+        If they name no `image`, this gpujob is sent to a pod of `python_image`, which installs its
+        dependencies from `index_url` through `proxy`. `wait` then raises `JobError` if that fails.
         """
-        from gpujob.sdk.installing import install
+        from gpujob.sdk.installing import install, render_install
 
-        await install(self.kube, values, namespace, on_apply)
+        stock = {"index_url": index_url, "proxy": proxy, "python_image": python_image}
+        rendered = render_install(*values, namespace=namespace, **stock)
+        await install(self.kube, rendered, on_apply, wait=wait)
 
     def _connect(self, config: Config) -> None:
         self._config = config

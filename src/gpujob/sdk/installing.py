@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import get_args
 
@@ -10,12 +10,13 @@ from gpujob.api.model import Object
 from gpujob.api.validation.plugin_names import BUILT_IN
 from gpujob.files import read_mapping
 from gpujob.gang import BACKENDS
-from gpujob.install import Values, objects, read_values
+from gpujob.install import InvalidValues, objects, read_values
+from gpujob.install.stock_image import LABEL, PYTHON_IMAGE, StockImage
 from gpujob.install.values import Kind
 from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.warn import warn
+from gpujob.sdk.rollout import Rollout
 
 GANGS = ("auto", *BACKENDS)
 """The values of the controller's `gang`."""
@@ -33,19 +34,37 @@ ValuesLayer = Object | str | os.PathLike[str]
 
 
 @checked
-def render_install(*values: ValuesLayer, namespace: str | None = None) -> list[Object]:
+def render_install(
+    *values: ValuesLayer,
+    namespace: str | None = None,
+    index_url: str | None = None,
+    proxy: str | None = None,
+    python_image: str | None = None,
+) -> list[Object]:
     """The objects that `Client.install` applies, the namespace first. Raises `InvalidValues`."""
-    return _objects(_merge(values), namespace)
+    layers = [v if isinstance(v, dict) else read_mapping(os.fspath(v)) for v in values]
+    chosen, namespace = read_values(*layers), namespace or _NAMESPACE
+    images = [layer["image"] for layer in layers if "image" in layer]
+    stock = None
+    if not (images and images[-1]):
+        stock = StockImage(python_image or PYTHON_IMAGE, index_url or "", proxy or "")
+    elif index_url or proxy or python_image:
+        raise InvalidValues(
+            "an image needs no index, proxy or Python image; leave out one or other"
+        )
+    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    return [home, *objects(chosen, namespace, stock)]
 
 
 async def install(
     client: Client,
-    layers: Sequence[ValuesLayer],
-    namespace: str | None,
+    rendered: list[Object],
     on_apply: Callable[[Object], object] | None,
+    *,
+    wait: bool,
 ) -> None:
-    values = _merge(layers)
-    home, *manifests = _objects(values, namespace)
+    """Apply what `render_install` returned. On a stock image, see that the controller starts."""
+    home, *manifests = rendered
     # Whoever may not create namespaces can still install into one of their own.
     with suppress(AlreadyExists, Forbidden):
         await client.create(await client.resource_for("v1", "Namespace"), home)
@@ -56,19 +75,12 @@ async def install(
             await _until_established(client, applied)
         if on_apply:
             on_apply(applied)
-    if values.replicas and values.image == Values().image:
-        message = f"No image is published: the nodes need {values.image}, or use --image."
-        warn(message)
-
-
-def _merge(layers: Sequence[ValuesLayer]) -> Values:
-    return read_values(*(v if isinstance(v, dict) else read_mapping(os.fspath(v)) for v in layers))
-
-
-def _objects(values: Values, namespace: str | None) -> list[Object]:
-    namespace = namespace or _NAMESPACE
-    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
-    return [home, *objects(values, namespace)]
+    if any(LABEL in manifest["metadata"].get("labels", ()) for manifest in manifests):
+        rollout = Rollout(client, deployment=applied)
+        await rollout.delete_failed_pods()
+        await rollout.delete_unused_objects()
+        if wait:
+            await rollout.wait()
 
 
 async def _until_established(client: Client, definition: Object) -> None:

@@ -23,7 +23,7 @@ _KEPT = 8  # Results in the cache. An image takes about 170 MB.
 def controller_archive(name):
     """The image as `docker save` would write it, from the cache if none of its inputs changed."""
     [base_name] = set(re.findall(r"(?m)^FROM (\S+)", (REPOSITORY / "Dockerfile").read_text()))
-    wheels = _wheels()
+    wheels = wheels_of_dependencies()
     with tempfile.NamedTemporaryFile() as file:
         images.python().write(base_name, file)
         file.flush()
@@ -55,7 +55,7 @@ def _context():
                 yield from (str(path.relative_to(REPOSITORY)), path)
 
 
-def _wheels():
+def wheels_of_dependencies():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     needed = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
     constraints = REPOSITORY / "constraints.txt"

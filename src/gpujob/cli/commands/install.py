@@ -13,7 +13,13 @@ from gpujob.cli.session import with_client
 
 
 @click.command()
-@click.option("--image", help="The controller's image. None is published, so build one.")
+@click.option("--image", help="The controller's image, as is best in production.")
+@click.option("--index-url", metavar="URL", help="With no image: the package index for its pod.")
+@click.option("--proxy", metavar="URL", help="With no image: the pod's proxy to that index.")
+@click.option("--python-image", metavar="IMAGE", help="With no image: another stock Python image.")
+@click.option(
+    "--wait/--no-wait", default=True, help="With no image: wait until it is ready.  [default: wait]"
+)
 @click.option("--replicas", type=click.IntRange(0), help="One leads and the rest stand by.")
 @serving_options(kinds=None, gang=None)
 @click.option("--watch-namespace", "watchNamespace", help="Serve only this namespace.")
@@ -32,29 +38,36 @@ from gpujob.cli.session import with_client
 def install(
     files: Sequence[str],
     gpu_resources: Sequence[str],
+    index_url: str | None,
+    proxy: str | None,
+    python_image: str | None,
+    wait: bool,
     dry_run: bool,
     output: str | None,
     **flags: Any,
 ) -> None:
     """Install or upgrade the controller on a cluster, without Helm.
 
-    It goes into the namespace gpujob-system, unless -n names another.
+    It goes into the namespace gpujob-system, unless -n names another. With no --image, this very
+    gpujob is sent to a pod of python:3.11-slim, which installs its dependencies from an index.
     """
     chosen = {name: value for name, value in flags.items() if value is not None}
     if gpu_resources:
         chosen["gpuResources"] = list(gpu_resources)
-    namespace = given("namespace")
+    options = {"index_url": index_url, "proxy": proxy, "python_image": python_image}
+    options["namespace"] = given("namespace")
+
+    def report(applied: dict[str, Any]) -> None:
+        click.echo(f"{applied['kind'].lower()}/{applied['metadata']['name']} applied")
+        pod = applied.get("spec", {}).get("template", {}).get("spec", {})
+        if wait and "initContainers" in pod:
+            click.echo("Waiting for the controller to install its dependencies...", err=True)
+
     try:
         if dry_run or output:
-            print_objects(
-                gpujob.render_install(*files, chosen, namespace=namespace), output or "yaml"
-            )
+            print_objects(gpujob.render_install(*files, chosen, **options), output or "yaml")
             return
         with showing_warnings():
-            with_client(lambda c: c.install(*files, chosen, namespace=namespace, on_apply=_report))
+            with_client(lambda c: c.install(*files, chosen, on_apply=report, wait=wait, **options))
     except gpujob.InvalidValues as error:
         raise click.ClickException(f"invalid values: {error}") from error
-
-
-def _report(applied: dict[str, Any]) -> None:
-    click.echo(f"{applied['kind'].lower()}/{applied['metadata']['name']} applied")
