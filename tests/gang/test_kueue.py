@@ -3,12 +3,13 @@
 import pytest
 
 from gpujob import gang
-from gpujob.api.pods.record import Queued
+from gpujob.api.pods.record import PodReason, Queued
 from gpujob.gang.admission import kueue
 from gpujob.gang.admission.kueue import groups, names, workloads
 from gpujob.manifests import JobManifests
 from tests.gang.scenes import AFTER_WORKERS, START, make_job, make_pod, make_status, member
-from tests.support.specs import BASIC, short, task
+from tests.lifecycle.world import World
+from tests.support.specs import BASIC, on, short, task
 
 LABELS = {kueue.QUEUE_LABEL: "q", "kueue.x-k8s.io/priority-class": "high"}
 MEMBER = Queued("old", 3, held=True)
@@ -143,3 +144,34 @@ def test_a_pod_holds_the_place_while_its_workload_suits_and_has_no_new_owner(
     metadata = {"ownerReferences": [{"uid": uid} for uid in owners or ()]}
     workload = workloads.summary({"metadata": metadata, "status": status})
     assert workloads.place_holder(make_job(spec), pods, workload) == (old if holds else None)
+
+
+@pytest.mark.parametrize(
+    ("spec", "pinned", "reason", "attempt", "excluded"),
+    [
+        (short(2), True, "Rejected", 1, ("node-worker-0",)),
+        (short(2, scheduling=BASIC), True, "Rejected", 0, ("node-worker-0",)),
+        (short(2), True, "NodeLost", 0, ()),
+        (short(2), False, "Rejected", 0, ()),
+    ],
+)
+def test_a_faulty_node_that_kueue_would_choose_again_is_excluded_until_the_job_resumes(
+    spec, pinned, reason, attempt, excluded
+):
+    world = World(spec | {"policies": [on("PodEvicted", "RestartPod")]}).start()
+    world.change(*world.names, queued=Queued("group", 2, pinned=pinned))
+    world.change("worker-0", phase="Failed", disruption=PodReason(reason))
+    assert (world.counts, world.status.excluded_nodes) == ((attempt, 0, 1), excluded)
+    world.edit(suspend=True).reap().edit(suspend=False)
+    assert not world.status.excluded_nodes
+
+
+def test_an_exclusion_narrows_each_of_the_users_own_terms():
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in "ab"]
+    own = {"affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}}}
+    job = make_job({"tasks": [task("worker", 2, pod=own)]}, labels=LABELS)
+    join = kueue.ADMISSION.join(job, make_status(excluded_nodes=("bad",)), (), ["worker"])
+    affinity = member(job, gang.GroupPlan(join))["spec"]["affinity"]["nodeAffinity"]
+    elsewhere = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["bad"]}]}
+    assert affinity[required]["nodeSelectorTerms"] == [term | elsewhere for term in terms]

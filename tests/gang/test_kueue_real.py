@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from gpujob.kube import NODES, PODS, Resource
+from gpujob.kube import PODS, Resource
 from tests.gang.real_kueue import cluster_with_kueue
-from tests.gang.stand_ins import KUEUE, condition, gone, only
+from tests.gang.stand_ins import KUEUE, add_node, condition, gone, only
 from tests.support.cluster import Cluster
 from tests.support.specs import BASIC, on, short, task
 from tests.support.stage import GPUJOBS, eventually, install_crd, open_stage
@@ -283,24 +283,45 @@ async def test_an_eviction_for_a_member_that_finished_early_names_the_gate(stage
     assert "PodIntegrationCountSucceededPodsAsReady" in status["failures"][0]["message"]
 
 
-@own_cluster_only
-async def test_topology_and_provisioning_annotations_reach_kueue(stage):
-    name, rack, host = stage.namespace, "example.com/rack", "kubernetes.io/hostname"
-    for node in ("a0", "b0", "b1", "b2"):
-        labels = {"pool": name, rack: node[0], host: node}
-        ready = [{"type": "Ready", "status": "True"}]
-        status = {"allocatable": {"nvidia.com/gpu": 1, "pods": 9}, "conditions": ready}
-        await stage.create(NODES, {"metadata": {"name": node, "labels": labels}, "status": status})
-        await stage.patch(NODES, node, {"spec": {"taints": None}})
-    levels = [{"nodeLabel": rack}, {"nodeLabel": host}]
+RACK, HOST = "example.com/rack", "kubernetes.io/hostname"
+
+
+async def add_racks(stage, *nodes):
+    """Nodes of one GPU, each in the rack that its first letter names, for the stage's queue."""
+    name = stage.namespace
+    for node in nodes:
+        await add_node(stage, node, 1, {"pool": name, RACK: node[0], HOST: node})
+    levels = [{"nodeLabel": RACK}, {"nodeLabel": HOST}]
     await stage.create(TOPOLOGIES, {"metadata": {"name": name}, "spec": {"levels": levels}})
     await stage.patch(FLAVORS, name, {"spec": {"topologyName": name, "nodeLabels": {"pool": name}}})
 
+
+async def hosts(stage):
+    return [pod["spec"]["nodeSelector"][HOST] for pod in (await stage.all(PODS)).values()]
+
+
+@own_cluster_only
+@pytest.mark.parametrize(("rack", "asks"), [("c", True), ("d", False)], ids=["asked", "implied"])
+async def test_a_gang_that_is_placed_by_topology_leaves_a_faulty_node(stage, rack, asks):
+    await add_racks(stage, *(f"{rack}{number}" for number in range(3)))
+    annotations = {"kueue.x-k8s.io/podset-required-topology": RACK} if asks else {}
+    spec = short(2, 1, policies=[on("PodEvicted", "RestartPod")])
+    await submit(stage, spec, annotations=annotations)
+    first, broken = (await admitted(stage, 2))[0], (await hosts(stage))[0]
+    await stage.bind(first, broken)
+    await stage.set_pod_status(first, phase="Failed", reason="UnexpectedAdmissionError")
+    await admitted(stage, 2, attempt=1)
+    assert broken not in await hosts(stage)
+    await stage.status(retryCount=0, disruptionCount=1, excludedNodes=[broken])
+
+
+@own_cluster_only
+async def test_topology_and_provisioning_annotations_reach_kueue(stage):
+    await add_racks(stage, "a0", "b0", "b1", "b2")
     provisioning = {"provreq.kueue.x-k8s.io/maxRunDurationSeconds": "600"}
-    annotations = {"kueue.x-k8s.io/podset-required-topology": rack, **provisioning}
+    annotations = {"kueue.x-k8s.io/podset-required-topology": RACK, **provisioning}
     await run(stage, short(3, 1), 3, annotations=annotations)
     workload = await only(stage, KUEUE)
     assert provisioning.items() <= workload["metadata"]["annotations"].items()
-    assert workload["spec"]["podSets"][0]["topologyRequest"]["required"] == rack
-    by_rank = [pod["spec"]["nodeSelector"][host] for pod in (await stage.all(PODS)).values()]
-    assert by_rank == ["b0", "b1", "b2"]
+    assert workload["spec"]["podSets"][0]["topologyRequest"]["required"] == RACK
+    assert await hosts(stage) == ["b0", "b1", "b2"]

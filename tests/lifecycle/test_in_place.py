@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpujob.api.pods.placement import Placement
-from gpujob.api.pods.record import PodReason
+from gpujob.api.pods.record import PodReason, Queued
 from gpujob.api.types.recovery import Fallback
 from tests.lifecycle.in_place_world import IN_PLACE, SupervisedWorld
 from tests.lifecycle.test_histories import FlakyController, Harm, check_at_rest, random_edit
@@ -298,6 +298,14 @@ def test_all_pods_are_replaced_and_status_says_why(change, fallback):
     before = world.uids()
     change(world).crash("worker-0").reap()
     assert (len(replaced(world, before)), world.status.in_place.fallback) == (3, fallback)
+
+
+def test_no_pod_stays_in_a_group_that_is_pinned_to_a_faulty_node():
+    world = running()
+    before = world.uids()
+    world.change(*world.names, queued=Queued("group", 3, pinned=True))
+    world.evict("worker-1", "Rejected").reap()
+    assert (len(replaced(world, before)), world.status.in_place.fallback) == (3, "Scheduler")
 
 
 def test_another_stall_timeout_needs_no_new_pods():

@@ -5130,6 +5130,11 @@ spec:
                 items:
                   type: string
                 description: Nodes that were lost under the job, which new pods avoid.
+              excludedNodes:
+                type: array
+                items:
+                  type: string
+                description: Faulty nodes that the job's queue may not choose, until it resumes.
               provisionedGeneration:
                 type: integer
                 format: int64

@@ -45,5 +45,5 @@ def _resume(draft: StatusDraft, cause: Cause) -> None:
         draft.start_attempt(cause, keep_successes=not draft.job.is_gang)
     else:  # It was born suspended, and its first attempt is still to come.
         draft.enter(Phase.PENDING, None)
-    draft.update(start_time=None)
+    draft.update(start_time=None, excluded_nodes=())
     draft.announce("Normal", "Resumed", cause)

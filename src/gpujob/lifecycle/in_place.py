@@ -228,6 +228,8 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
         reason == CauseReason.SCALED and any(pod.queued for pod in pods)
     ):
         return Fallback.SCHEDULER
+    if any(pod.node in draft.status.excluded_nodes for pod in pods):
+        return Fallback.SCHEDULER
     if pods and not any(_has_the_right_shape(draft, pod) for pod in pods):
         return Fallback.SPEC_CHANGED
     # If a pod gave up because it could not reach the hub, its replacement would fare no better.

@@ -5,13 +5,17 @@ from msgspec.structs import replace
 from gpujob.api.facts.phases import ON_ACTION
 from gpujob.api.job import Job
 from gpujob.api.reasons.cause import MAX_DISRUPTIONS, MAX_RETRY, CauseReason
+from gpujob.api.reasons.diagnoses import GPU_FAULT
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.policies import Action, Event, Policy
 from gpujob.api.types.spec import TaskSpec
-from gpujob.api.types.status import Phase
+from gpujob.api.types.status import NEVER_STARTED, Phase
 from gpujob.lifecycle import success
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.status_draft import StatusDraft
+
+# Disruptions after which a node still looks healthy. A queue sees for itself that one is lost.
+_FAULTY_NODE = ("Rejected", GPU_FAULT, NEVER_STARTED, "PeerNotStarted")
 
 
 def find_policy(
@@ -83,6 +87,10 @@ def on_disruption(draft: StatusDraft, incident: Incident) -> None:
         # While the timer runs, a replacement gets its chance to start.
         due = is_due(draft, policy, incident, incident.index)
         action = policy.action if due else Action.RESTART_POD
+    is_faulty = incident.cause.reason in _FAULTY_NODE
+    if is_faulty and draft.exclude_if_pinned(incident.bad_node) and draft.job.is_gang:
+        # Only a new group gets other nodes, and that takes new pods for the whole gang.
+        action = Action.RESTART_JOB if action.restarts else action
     perform(draft, action, incident)
 
 

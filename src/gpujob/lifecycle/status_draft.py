@@ -108,6 +108,14 @@ class StatusDraft:
         if node and node not in self.status.avoided_nodes:
             self.update(avoided_nodes=(*self.status.avoided_nodes, node)[-_MOST_AVOIDED_NODES:])
 
+    def exclude_if_pinned(self, node: str) -> bool:
+        """Rule a faulty node out if the job's queue would choose it again, and say whether so."""
+        if not (node and any(p.node == node and p.queued and p.queued.pinned for p in self.pods)):
+            return False
+        nodes = dict.fromkeys((*self.status.excluded_nodes, node))
+        self.update(excluded_nodes=tuple(nodes)[-_MOST_AVOIDED_NODES:])
+        return True
+
     def back_off(self, *, quick: bool) -> None:
         """Make the coming restart wait if it follows others closely. Once for each decision."""
         if not self._backed_off:

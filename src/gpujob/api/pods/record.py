@@ -34,6 +34,7 @@ class Queued(msgspec.Struct, frozen=True, gc=False):
     system: str = ""
     queue: str = ""
     role: str = ""  # Which of its group's shapes it has.
+    pinned: bool = False  # Whether the system chooses its node, and the same for a replacement.
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -176,6 +176,9 @@ class Status(Model, frozen=True):
     avoided_nodes: Annotated[
         tuple[str, ...], doc("Nodes that were lost under the job, which new pods avoid.")
     ] = ()
+    excluded_nodes: Annotated[
+        tuple[str, ...], doc("Faulty nodes that the job's queue may not choose, until it resumes.")
+    ] = ()
     provisioned_generation: Annotated[
         int, doc("The generation that the plugins' objects were last made for.", format="int64")
     ] = 0

@@ -45,6 +45,7 @@ class Kueue(Admission):
             system=self.title,
             queue=intern(metadata.labels.get(QUEUE_LABEL, "")),
             role=intern(metadata.annotations.get(names.ROLE, "")),
+            pinned=not names.PINNING.isdisjoint(metadata.annotations),
         )
 
     def applies(self, job: Job) -> bool:
@@ -97,6 +98,8 @@ class Kueue(Admission):
             pod.annotations.update(provisioning | pod.annotations)
             if group := group_of.get(pod.task.name):
                 group.add(pod)
+            if status and status.excluded_nodes:
+                _exclude(pod.spec, status.excluded_nodes)
 
         return join
 
@@ -106,6 +109,15 @@ class Kueue(Admission):
         close: Object = {"metadata": {"annotations": {names.RETRIABLE: "false"}}}
         patches = [(pod, let_go) for pod in pods if pod.deleted and pod.queued and pod.queued.held]
         return patches + [(pod, close) for pod in pods_to_mark_last(pods, attempt)]
+
+
+def _exclude(spec: Object, nodes: Sequence[str]) -> None:
+    """Require other nodes. Kueue's topology-aware scheduling ignores a mere preference."""
+    elsewhere = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in nodes]
+    affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    for term in required.setdefault("nodeSelectorTerms", [{}]):  # Any one term would do.
+        term["matchFields"] = [*term.get("matchFields", ()), *elsewhere]
 
 
 def _gated(pods: Collection[Pod]) -> Pod | None:

@@ -62,6 +62,16 @@ def stages(job: Job) -> dict[str, str]:
     return found
 
 
+def is_partly_finished(job: Job) -> bool:
+    """Whether a group has both succeeded and running pods, which Kueue may take for unready."""
+    status, stage_of = job.stored.status, stages(job)
+    if not (status and status.phase.is_active and job.is_gang):
+        return False
+    tasks = [task for task in status.tasks if task.name in stage_of]
+    running = {stage_of[task.name] for task in tasks if task.running}
+    return any(task.succeeded and stage_of[task.name] in running for task in tasks)
+
+
 def groups_by_task(
     job: Job, status: Status | None, pods: Collection[Pod], starting: Collection[str]
 ) -> dict[str, Group]:

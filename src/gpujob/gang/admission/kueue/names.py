@@ -18,3 +18,10 @@ INHERITED_LABELS = (QUEUE_LABEL, f"{API}/priority-class", f"{API}/max-exec-time-
 # These two are prefixes of annotations.
 TOPOLOGY = f"{API}/podset-"
 PROVISIONING = f"provreq.{API}/"
+
+PINNING = {
+    f"{TOPOLOGY}{kind}-topology"
+    for kind in ("required", "preferred", "unconstrained", "slice-required")
+}
+"""A pod that Kueue places by topology has one of these. Kueue adds one if its user did not."""
+SUCCEEDED_PODS_GATE = "PodIntegrationCountSucceededPodsAsReady"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpujob.api.model import Object
 from gpujob.api.names import API_VERSION, GROUP, KIND, PLURAL
 from gpujob.api.types.resource import GpuJob
-from gpujob.gang import BACKENDS, Kind
+from gpujob.gang import ADMISSIONS, BACKENDS, Kind
 from gpujob.install.deployment import NAME as CONTROLLER
 from gpujob.install.permissions import LEASE
 from gpujob.kube import CRDS, Client, KubeError, Resource
@@ -15,6 +15,7 @@ from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor import checks
 from gpujob.sdk.insight.doctor.checks import Check
+from gpujob.sdk.insight.doctor.kueue import check_kueue
 from gpujob.sdk.insight.doctor.needs import check_needs
 from gpujob.sdk.insight.findings import Step
 from gpujob.sdk.insight.why.no_controller import is_unanswered
@@ -66,13 +67,15 @@ async def check_cluster(client: Client, namespace: str) -> list[Check]:
         _visible_jobs(client, namespace, served=served),
         reads.nodes(client),
     )
+    kinds = await _gang_kinds(client)
     return [
         Check("Cluster", "ok", f"{client.server} answers."),
         checks.check_crd(served=served, definition=definition),
         await _controller(client, jobs),
         await _permissions(client, namespace),
         checks.check_gpus(nodes, jobs),
-        checks.check_gangs(await _gang_kinds(client), jobs),
+        checks.check_gangs(kinds, jobs),
+        *check_kueue(kinds, jobs),
         *await check_needs(client, namespace, nodes, jobs),
     ]
 
@@ -83,6 +86,7 @@ async def _visible_jobs(client: Client, namespace: str, *, served: bool) -> list
 
 async def _gang_kinds(client: Client) -> list[Kind]:
     kinds = list({kind for b in BACKENDS.values() for choice in b.kinds for kind in choice})
+    kinds += [kind for system in ADMISSIONS for kind in system.takes_unasked]
     found = await asyncio.gather(*(reads.if_allowed(client.resource_for(*kind)) for kind in kinds))
     return [kind for kind, resource in zip(kinds, found, strict=True) if resource]
 

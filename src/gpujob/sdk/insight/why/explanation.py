@@ -21,7 +21,7 @@ from gpujob.sdk.insight.why.failures import first_cause
 from gpujob.sdk.insight.why.hangs import liveness
 from gpujob.sdk.insight.why.no_controller import no_controller
 from gpujob.sdk.insight.why.placement import placement
-from gpujob.sdk.insight.why.queues import queues
+from gpujob.sdk.insight.why.queues import coming_eviction, queues
 from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.volumes import claims
 
@@ -107,7 +107,8 @@ def _findings(evidence: Evidence) -> list[Finding]:
     waits = _waits(evidence)
     if not waits and (_has_a_reason(evidence) or phase is Phase.PENDING):
         waits = [in_general]
-    return [*waits, *liveness(evidence), *cause] or [in_general]
+    found = [*waits, *liveness(evidence), *cause] or [in_general]
+    return [*found, *coming_eviction(evidence)]
 
 
 def _has_a_reason(evidence: Evidence) -> bool:
