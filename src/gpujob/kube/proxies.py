@@ -10,10 +10,6 @@ from gpujob.kube.errors import ConfigError
 SOCKS_SCHEMES = ("socks5", "socks5h")
 
 
-class SocksFailed(OSError):
-    """A SOCKS proxy gave no connection to the cluster."""
-
-
 def proxy_for(server: URL, proxy_url: str) -> URL | None:
     """The kubeconfig's `proxy-url`, else the environment's choice by the rules of kubectl."""
     if not proxy_url and not _is_exempt(server):

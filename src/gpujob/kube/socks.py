@@ -14,7 +14,7 @@ from python_socks import ProxyConnectionError, ProxyError, ProxyType
 from python_socks.async_.asyncio import Proxy
 from yarl import URL
 
-from gpujob.kube.proxies import SocksFailed
+from gpujob.kube.errors import Unreachable
 
 _DEFAULT_PORT = 1080
 
@@ -43,10 +43,10 @@ class SocksConnector(aiohttp.TCPConnector):
         url = self._socks
         address = url.host or "", url.port or _DEFAULT_PORT
         proxy = Proxy(ProxyType.SOCKS5, *address, url.user, url.password, rdns=True)
-        where = "the proxy at {}:{}".format(*address)
+        where = f"cannot reach the cluster at {host}:{port}: the proxy at {address[0]}:{address[1]}"
         try:
             return await proxy.connect(host, port, seconds)
         except ProxyConnectionError as error:
-            raise SocksFailed(f"{where} cannot be reached") from error
+            raise Unreachable(f"{where} cannot be reached") from error
         except ProxyError as error:
-            raise SocksFailed(f"{where} gave no connection ({error})") from error
+            raise Unreachable(f"{where} gave no connection ({error})") from error

@@ -22,7 +22,7 @@ from gpujob.kube.config import Config
 from gpujob.kube.credentials import ClientCertificate, CredentialCache, Credentials
 from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unauthorized, Unreachable, api_error
 from gpujob.kube.fence import Fence
-from gpujob.kube.proxies import SOCKS_SCHEMES, SocksFailed, proxy_for
+from gpujob.kube.proxies import SOCKS_SCHEMES, proxy_for
 from gpujob.kube.request import ANY_JSON, Exchange, Request
 from gpujob.kube.tls import tls_context
 
@@ -314,8 +314,6 @@ def _cause(error: Exception) -> str:
             return f"its certificate is not trusted ({why})"
         case aiohttp.ClientSSLError():
             return f"the TLS handshake failed ({error.os_error})"
-        case SocksFailed():
-            return str(error)
         case aiohttp.ClientProxyConnectionError():
             return f"the proxy at {error.host}:{error.port} cannot be reached"
         case aiohttp.ClientHttpProxyError():

@@ -59,7 +59,8 @@ class Launcher:
         self._preload = list(launch.preload)
         self._folder = Path.cwd()
         self._files: PodFiles | None = None  # From the first attempt on, if there may be another.
-        self._left_by_setup = self.processes.left_by_setup() if launch.setup else []
+        was_set_up = launch.setup or launch.follows_entrypoint
+        self._left_by_setup = self.processes.left_by_setup() if was_set_up else []
         self._standby: Standby | None = None
         self._ending = 0  # The signal that came before there was a command to take it.
 

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from gpujob.api.names import ENTRYPOINT_ANNOTATION
 from gpujob.inpod import launch as inpod
 from gpujob.local import folders
 from gpujob.local.gpus import Gpu
@@ -77,7 +78,9 @@ class PodSandbox:
 
         Raises StartError, or what `open` raises.
         """
-        if not container.command:
+        # With keepEntrypoint the command is in `args`. Here there is no entrypoint to run first.
+        is_in_args = self.pod.metadata.annotations.get(ENTRYPOINT_ANNOTATION) == container.name
+        if not (container.command or is_in_args):
             raise StartError(
                 "the container has no command, and the local cluster cannot run the image's own"
             )
