@@ -1,7 +1,5 @@
 """mpirun and sshd as other users than plain root, which only a real kubelet can show."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.kubelet.conftest import OPEN_MPI
@@ -10,7 +8,7 @@ from tests.kubelet.real import images
 
 pytestmark = pytest.mark.node
 
-IMAGE = "example/mpi-users:1"
+IMAGE = "example/mpi:1"
 RESTRICTED = {
     "runAsNonRoot": True,
     "allowPrivilegeEscalation": False,
@@ -34,11 +32,7 @@ def has_ended(pod):
 
 
 def test_mpirun_waits_for_late_workers_as_any_user(real):
-    image = images.mpi(images.REPOSITORY / "examples/mpi", OPEN_MPI)
-    image.files[Path("/etc/passwd")] += "trainer:*:1000:1000::/home/trainer:/bin/sh\n"
-    image.files[Path("/home/trainer")] = None
-    image.owners[Path("/home/trainer")] = 1000
-    real.load(IMAGE, image)
+    real.load(IMAGE, images.mpi(images.REPOSITORY / "examples/mpi", OPEN_MPI))
     with jobs_on(real) as plain, jobs_on(real) as strict:
         namespace = strict.kubectl("get", "sa/default", "-o=jsonpath={.metadata.namespace}").stdout
         real.kubectl("label", "ns", namespace, "pod-security.kubernetes.io/enforce=restricted")

@@ -66,6 +66,9 @@ def mpi(example, prefix):
     image = _job(example, f"PATH={prefix / 'bin'}:/bin")
     image.copy(path for path in prefix.rglob("*") if _is_needed(path.relative_to(prefix)))
     image.files[prefix / "var/empty"] = None  # sshd confines itself there.
+    image.files[Path("/etc/passwd")] += "trainer:*:1000:1000::/home/trainer:/bin/sh\n"
+    image.files[Path("/home/trainer")] = None
+    image.owners[Path("/home/trainer")] = 1000
     image.copy_libraries()
     return image
 

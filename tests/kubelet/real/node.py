@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpujob.local.programs import ensure_programs
 from tests.kubelet.real import cgroups, images
@@ -16,6 +16,7 @@ from tests.support.operator_tools import installed
 
 _NEEDED = ("buildah", "containerd", "ctr", "runc", "iptables", "ip", "unshare", "nsenter")
 _IMPORT = ("ctr", "--namespace=k8s.io", "images", "import", "-")
+_INHERITED = ("PATH", "GOGC", "GOMAXPROCS", "GOMEMLIMIT")  # No proxy settings.
 _DEBIAN_PACKAGES = "buildah busybox-static containerd iproute2 iptables runc"
 
 
@@ -23,6 +24,7 @@ _DEBIAN_PACKAGES = "buildah busybox-static containerd iproute2 iptables runc"
 class RealNode(Cluster):
     supervisor: subprocess.Popen
     member: int  # A process in the node's namespaces.
+    loaded: set = field(default_factory=set)
 
     def inside(self, *command):
         """The command, made to run with the node's network and mounts."""
@@ -37,6 +39,10 @@ class RealNode(Cluster):
         assert result.returncode == 0 or "already exists" in result.stderr, result.stderr
 
     def load(self, name, image):
+        """Import an image, unless one of that name is there already. A large one takes long."""
+        if name in self.loaded:
+            return
+        self.loaded.add(name)
         command = self.inside(*_IMPORT)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as ctr:
             image.write(name, ctr.stdin)
@@ -78,7 +84,7 @@ def real_node(folder):
     with subprocess.Popen(
         [sys.executable, "-m", "tests.kubelet.real.supervisor", *init],
         cwd=images.REPOSITORY,
-        env={"PATH": os.environ["PATH"]},  # No proxy settings.
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,  # It has to outlive a signal to our process group.
