@@ -14,6 +14,9 @@ kinds: [gpujob]
 gang: auto
 # More resources to count as GPUs, such as example.com/accelerator.
 gpuResources: []
+# The webhooks that jobs may name with --notify, such as {team: "https://example.com/hook"}. They go
+# into the Secret gpujob-destinations. To keep them out of Helm's values, make that Secret yourself.
+destinations: {}
 # Serve only this namespace, with no permission in any other. Empty means all.
 watchNamespace: ""
 # The CRD and the users' roles. Only one installation on a cluster can own them.

@@ -15,6 +15,7 @@ class FastForward:
     def __init__(self):
         self._ahead = timedelta()
         self._controllers = []
+        self._histories = []
 
     def now(self):
         return datetime.now(UTC) + self._ahead
@@ -22,14 +23,16 @@ class FastForward:
     @contextmanager
     def following(self, served):
         self._controllers = [one.controller for one in served]
+        self._histories = [one.history for one in served if one.history]
         try:
             yield
         finally:
-            self._controllers = []
+            self._controllers = self._histories = []
 
     def is_idle(self):
         """Whether no job is queued, in a pass, or held until a watch shows its last write."""
-        return not any(len(c._queue) or c._queue._holds for c in self._controllers)
+        is_busy = any(len(c._queue) or c._queue._holds for c in self._controllers)
+        return not is_busy and all(history.is_idle for history in self._histories)
 
     async def has_seen_everything(self, client, is_held_back):
         """Whether the caches match the API server, but for resources that the test holds back."""

@@ -19,6 +19,7 @@ EVERYTHING = {
     "kinds": ["volcano", "gpujob"],
     "gang": "kai",
     "gpuResources": ["example.com/tpu", "example.com/npu"],
+    "destinations": {"team": "https://example.com/a?b={{c}}", "1": "http://example.com"},
     "watchNamespace": "123",
     "crd": False,
     "clusterRole": False,

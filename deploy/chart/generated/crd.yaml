@@ -4334,6 +4334,13 @@ spec:
                     format: int32
                     description: The archive's length in bytes.
                     minimum: 0
+                  commit:
+                    type: string
+                    description: The git commit that the folder was at.
+                    maxLength: 64
+                  dirty:
+                    type: boolean
+                    description: Whether the folder had changes that the commit lacks.
                 required:
                 - digest
                 - parts
@@ -4496,6 +4503,11 @@ spec:
                 format: int32
                 description: The job is deleted this long after it finishes.
                 minimum: 0
+              notify:
+                type: string
+                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                maxLength: 63
+                description: One of the operator's destinations, to tell when the job ends or keeps failing.
               stallTimeout:
                 type: string
                 pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
@@ -5045,6 +5057,10 @@ spec:
                   - endTime
                   - reason
                 description: The latest earlier attempts, newest last.
+              secondsRun:
+                type: integer
+                format: int64
+                description: How long all the attempts that have ended ran.
               gpuSeconds:
                 type: object
                 properties:

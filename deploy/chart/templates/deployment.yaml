@@ -24,7 +24,12 @@ spec:
             matchLabels:
               {{- include "gpujob.podLabels" . | nindent 14 }}
       {{- include "gpujob.filled" (pick .Values "priorityClassName" "nodeSelector" "tolerations" "imagePullSecrets") | indent 6 }}
-      {{- include "gpujob.filled" (dict "securityContext" .Values.podSecurityContext "volumes" .Values.extraVolumes) | indent 6 }}
+      {{- include "gpujob.filled" (dict "securityContext" .Values.podSecurityContext) | indent 6 }}
+      volumes:
+        - {name: gpujob-destinations, secret: {secretName: gpujob-destinations, optional: true}}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       containers:
         - name: controller
           image: {{ .Values.image | quote }}
@@ -39,6 +44,7 @@ spec:
             {{- with .Values.watchNamespace }}
             - --namespace={{ . }}
             {{- end }}
+            - --destinations=/etc/gpujob-destinations
             - --leader-elect
             - --lease-namespace={{ .Release.Namespace }}
             - --keep-trying
@@ -65,4 +71,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           {{- include "gpujob.filled" (pick .Values "command" "env" "resources") | indent 10 }}
-          {{- include "gpujob.filled" (dict "volumeMounts" .Values.extraVolumeMounts) | indent 10 }}
+          volumeMounts:
+            - {name: gpujob-destinations, mountPath: /etc/gpujob-destinations}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}

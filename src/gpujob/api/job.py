@@ -29,6 +29,8 @@ class Job:
     """The resources that the controller counts as GPUs too. Others go by what it has stored."""
     servers: tuple[str, ...] = ()
     """The tasks that only serve the others, and never end by themselves."""
+    destinations: tuple[str, ...] = ()
+    """For a job with `notify`, the names that the controller's operator has listed."""
 
     @property
     def name(self) -> str:

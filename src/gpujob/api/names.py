@@ -14,6 +14,7 @@ PARTITION_LABEL = f"{GROUP}/partition"
 SWEEP_LABEL = f"{GROUP}/sweep"
 
 PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
+USER_ANNOTATION = f"{GROUP}/user"
 REVISION_ANNOTATION = f"{GROUP}/revision"
 ORDER_ANNOTATION = f"{GROUP}/order"
 ENTRYPOINT_ANNOTATION = f"{GROUP}/keeps-entrypoint"  # Names a container whose args are a command.

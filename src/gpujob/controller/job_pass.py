@@ -7,6 +7,7 @@ from typing import Generic
 
 from gpujob import gang
 from gpujob.api.facts.hooks import cut_grace, has_hook
+from gpujob.api.facts.milestones import has_ended
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pods.record import Pod
@@ -219,7 +220,9 @@ class JobPass(Generic[R]):
             await self.placer.release(self.job, status, self.writes, self.now)
         if plan.release:
             await self._release(status)
-        if plan.delete_job and not self.sequencer.is_awaited(self.job.stored):
+        # The pass that stores an ending leaves the deletion to the next, which records it first.
+        is_due = plan.delete_job and has_ended(self.job.stored)
+        if is_due and not self.sequencer.is_awaited(self.job.stored):
             with suppress(NotFound):  # A conflict is retried: its TTL may have been raised.
                 await self._client.delete(
                     self.kind.resource,

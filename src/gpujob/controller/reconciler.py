@@ -8,10 +8,12 @@ from typing import Any, Generic
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.controller.clock import Clock
+from gpujob.controller.history import History
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.log_keeper import LogKeeper
+from gpujob.controller.notifier import Destinations
 from gpujob.controller.placement import Placer, settle_queued_pods
 from gpujob.controller.sequencer import Sequencer
 from gpujob.controller.supervisors import Listeners
@@ -36,10 +38,14 @@ class Reconciler(Generic[R]):
         timings: Timings,
         clock: Clock,
         gang: str,
-        gpu_resources: tuple[str, ...] = (),
+        gpu_resources: tuple[str, ...],
+        destinations: Destinations,
+        history: History | None,
     ) -> None:
         self._kind = kind
         self._gpu_resources = gpu_resources
+        self._destinations = destinations
+        self._history = history
         self._timings = timings
         self._clock = clock
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
@@ -68,6 +74,8 @@ class Reconciler(Generic[R]):
                     self._sequencer.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
                     await settle_queued_pods(self._kind, queued, None, writes)
                 return None
+            if self._history:
+                await self._history.secure(stored)
             job_pass = self._pass(key, record, stored, writes)
             wake_at = await job_pass.run()
             status = stored.status
@@ -82,7 +90,8 @@ class Reconciler(Generic[R]):
 
     def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
         cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
-        job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers)
+        destinations = self._destinations.names() if stored.spec.notify else ()
+        job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers, destinations)
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle, self._sequencer, self._log_keeper)
         listener = self._listeners.of(key, job)

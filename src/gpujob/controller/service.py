@@ -5,6 +5,7 @@ import logging
 from collections.abc import Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpujob.controller.telemetry import Monitor, endpoints
 from gpujob.controller.wiring import run
@@ -26,6 +27,7 @@ class Settings:
     """Whether to outlast a failure to start. Once it has served, it outlasts any."""
     gpu_resources: tuple[str, ...] = ()
     """To count as GPUs, beside those of known vendors."""
+    destinations: Path | None = None
 
 
 async def serve(client: Client, settings: Settings, elector: LeaderElector | None) -> None:
@@ -41,6 +43,7 @@ async def serve(client: Client, settings: Settings, elector: LeaderElector | Non
             namespace=settings.namespace,
             gang=settings.gang,
             gpu_resources=settings.gpu_resources,
+            destinations=settings.destinations,
             ready=has_served,
             follow=monitor.following if monitor else None,
         )

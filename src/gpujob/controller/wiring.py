@@ -4,10 +4,13 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpujob.controller.clock import Clock, wall_clock
+from gpujob.controller.history import History
 from gpujob.controller.kind import GpuJobKind, Kind
+from gpujob.controller.notifier import Destinations
 from gpujob.controller.reconciler import Reconciler
 from gpujob.controller.volcano import VolcanoKind
 from gpujob.kube import Client
@@ -23,6 +26,7 @@ class ServedKind(NamedTuple):
     kind: str
     jobs: Informer[Any]
     controller: Controller
+    history: History | None = None
 
 
 async def run(
@@ -32,6 +36,7 @@ async def run(
     namespace: str | None = None,
     gang: str = "auto",
     gpu_resources: tuple[str, ...] = (),
+    destinations: Path | None = None,
     timings: Timings | None = None,
     clock: Clock = wall_clock,
     ready: asyncio.Event | None = None,
@@ -39,13 +44,19 @@ async def run(
 ) -> None:
     """Serve jobs until cancelled. `ready` is set once they and their pods have been listed.
 
+    `destinations` is a folder with a file for each name that `notify` may have, holding its URL.
     The context that `follow` makes is entered before the controllers start, and left after.
     """
-    served = []
+    served, listed = [], Destinations(destinations)
     for name in kinds:
         kind = await _KINDS[name].connect(client, namespace)
-        controller = Reconciler(kind, timings or Timings(), clock, gang, gpu_resources).controller
-        served.append(ServedKind(name, kind.jobs, controller))
+        history = (
+            History(kind, listed, clock, gpu_resources) if isinstance(kind, GpuJobKind) else None
+        )
+        reconciler = Reconciler(
+            kind, timings or Timings(), clock, gang, gpu_resources, listed, history
+        )
+        served.append(ServedKind(name, kind.jobs, reconciler.controller, history))
 
     async def announce() -> None:
         for one in served:
@@ -55,7 +66,9 @@ async def run(
             ready.set()
 
     with follow(served) if follow else nullcontext():
-        await _run_all(*(one.controller.run() for one in served), announce())
+        controllers = (one.controller.run() for one in served)
+        histories = (one.history.run() for one in served if one.history)
+        await _run_all(*controllers, *histories, announce())
 
 
 async def _run_all(*work: Coroutine[Any, Any, None]) -> None:

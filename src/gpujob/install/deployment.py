@@ -4,8 +4,11 @@ from gpujob.api.model import Object
 from gpujob.install.values import Values
 
 NAME = "gpujob-controller"
+DESTINATIONS = "gpujob-destinations"
+"""The Secret with a URL for each name that a job's `notify` may have."""
 
 _PORT = 8080
+_DESTINATIONS_FOLDER = "/etc/gpujob-destinations"
 _LABELS = {"app.kubernetes.io/name": "gpujob"}
 _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
 
@@ -21,6 +24,8 @@ def deployment(values: Values, namespace: str) -> Object:
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": dict(_POD_LABELS)},
     }
+    # Optional, so that the operator can list destinations later, with no restart.
+    destinations = {"name": DESTINATIONS, "secret": {"secretName": DESTINATIONS, "optional": True}}
     pod = {
         "serviceAccountName": NAME,
         "securityContext": values.pod_security_context,
@@ -29,7 +34,7 @@ def deployment(values: Values, namespace: str) -> Object:
         "nodeSelector": values.node_selector,
         "tolerations": values.tolerations,
         "imagePullSecrets": values.image_pull_secrets,
-        "volumes": values.extra_volumes,
+        "volumes": [destinations, *values.extra_volumes],
         "containers": [_container(values, namespace)],
     }
     scrape = {"prometheus.io/scrape": "true", "prometheus.io/port": str(_PORT)}
@@ -55,6 +60,7 @@ def _container(values: Values, namespace: str) -> Object:
         f"--gang={values.gang}",
         *(f"--gpu-resource={name}" for name in values.gpu_resources),
         *([f"--namespace={values.watch_namespace}"] if values.watch_namespace else []),
+        f"--destinations={_DESTINATIONS_FOLDER}",
         "--leader-elect",
         f"--lease-namespace={namespace}",
         "--keep-trying",
@@ -73,7 +79,10 @@ def _container(values: Values, namespace: str) -> Object:
         "livenessProbe": _probe("/healthz", period=10, failures=6),
         "readinessProbe": _probe("/readyz", period=5, failures=3),
         "resources": values.resources,
-        "volumeMounts": values.extra_volume_mounts,
+        "volumeMounts": [
+            {"name": DESTINATIONS, "mountPath": _DESTINATIONS_FOLDER},
+            *values.extra_volume_mounts,
+        ],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,

@@ -1,11 +1,12 @@
 """The objects of one installation, in an order in which they can be applied."""
 
+import base64
 from collections.abc import Iterator
 
 from gpujob.api.model import Object
 from gpujob.api.validation.crd import crd
 from gpujob.install import permissions
-from gpujob.install.deployment import NAME, deployment, metadata
+from gpujob.install.deployment import DESTINATIONS, NAME, deployment, metadata
 from gpujob.install.stock_image import StockImage
 from gpujob.install.values import Values
 
@@ -19,6 +20,8 @@ def objects(values: Values, namespace: str, stock: StockImage | None = None) -> 
         yield from _user_roles()
     yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(NAME, namespace)}
     yield from _controller_roles(values, namespace)
+    if values.destinations:
+        yield _destinations(values, namespace)
     controller = deployment(values, namespace)
     if stock:
         yield from stock.objects(namespace)
@@ -31,6 +34,14 @@ def definition() -> Object:
     marked = crd()
     marked["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
     return marked
+
+
+def _destinations(values: Values, namespace: str) -> Object:
+    urls = {
+        name: base64.b64encode(url.encode()).decode() for name, url in values.destinations.items()
+    }
+    identity = metadata(DESTINATIONS, namespace)
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": identity, "data": urls}
 
 
 def _user_roles() -> Iterator[Object]:

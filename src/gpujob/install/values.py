@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta, field
 
-from gpujob.api.model import Object
+from gpujob.api.model import DNS_LABEL, Object
 from gpujob.gang import AUTO, BACKENDS
 
 Kind = Literal["gpujob", "volcano"]
@@ -32,6 +32,10 @@ class Values(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     kinds: Annotated[list[Kind], Meta(min_length=1)] = field(default_factory=lambda: ["gpujob"])
     gang: Gang = AUTO
     gpu_resources: list[Annotated[str, Meta(pattern=r"^[^\s/]+/[^\s/]+$")]] = []
+    destinations: dict[
+        Annotated[str, Meta(pattern=DNS_LABEL, max_length=63)],
+        Annotated[str, Meta(pattern=r"^https?://\S+$")],
+    ] = {}
     watch_namespace: Annotated[str, Meta(pattern="^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")] = ""
     crd: bool = True
     cluster_role: bool = True

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpujob.api.facts.gpu_time import gpu_seconds
-from gpujob.api.facts.phases import ONCE_PODS_STOP
+from gpujob.api.facts.phases import ONCE_PODS_STOP, seconds_run
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause, CauseReason, loses_work
@@ -144,6 +144,7 @@ class StatusDraft:
 
     def start_attempt(self, cause: Cause, *, keep_successes: bool = False) -> None:
         """End this attempt and number the next. All pods so far become `earlier_pods`."""
+        self._count_run_time()
         self._remember_attempt(cause.reason)
         self._close_all()
         self._settle_gpu_time(lost=loses_work(self.status.attempts[-1].reason))
@@ -159,6 +160,7 @@ class StatusDraft:
 
     def stop(self, phase: Phase, cause: Cause) -> None:
         """Enter a phase in which the job wants no pods, for now or for good."""
+        self._count_run_time()
         if self.phase.is_active:
             self._close_all()
             self.timers.clear()
@@ -174,6 +176,12 @@ class StatusDraft:
                 lost=phase is not Phase.SUCCEEDED and loses_work(self.status.reason)
             )
             self.update(completion_time=self.second)
+
+    def _count_run_time(self) -> None:
+        """Add the attempt that ends now, if it has run, to `seconds_run`."""
+        if self.phase.is_active and (start := self.status.running_time):
+            ran = max(0, int((self.second - start).total_seconds()))
+            self.update(seconds_run=seconds_run(self.status) + ran)
 
     def _remember_attempt(self, reason: str) -> None:
         status = self.status

@@ -145,10 +145,23 @@ class AsyncClient:
         all_namespaces: bool = False,
         names: Collection[JobRef] = (),
         phase: Collection[str] = (),
+        user: str | None = None,
+        mine: bool = False,
+        history: bool = False,
     ) -> builtins.list[GpuJob]:
-        """The jobs with these labels, such as `team=vision`, or these names, or else all jobs."""
+        """The jobs with these labels, such as `team=vision`, or these names, or else all jobs.
+
+        `user` or `mine` picks those that one person submitted. With `history`, deleted jobs follow,
+        cut down to what the history keeps.
+        """
         found = await self.list_documents(
-            selector, all_namespaces=all_namespaces, names=names, phase=phase
+            selector,
+            all_namespaces=all_namespaces,
+            names=names,
+            phase=phase,
+            user=user,
+            mine=mine,
+            history=history,
         )
         return [*map(as_job, found)]
 
@@ -159,15 +172,18 @@ class AsyncClient:
         all_namespaces: bool = False,
         names: Collection[JobRef] = (),
         phase: Collection[str] = (),
+        user: str | None = None,
+        mine: bool = False,
+        history: bool = False,
     ) -> builtins.list[Object]:
         """As `list`, but as the server has them, with any fields newer than this program."""
         scope = self._scope(selector, all_namespaces, names)
-        if names:
-            found = await reading.read_documents(self.kube, [*map(self._target, names)])
-        else:
-            found = await reading.list_documents(self.kube, scope.namespace, scope.labels)
-        phases = [*map(outcome.parse_phase, phase)]
-        return [job for job in found if not phases or outcome.listed_as(as_job(job)) in phases]
+        wanted = listing.Filter.of(phase, user, mine, history)
+        if names or history:
+            parts = self._in_parts(msgspec.json.decode, scope, names, wanted)
+            return [job async for part in parts for job in part]
+        found = await reading.list_documents(self.kube, scope.namespace, scope.labels)
+        return [job for job in found if wanted.is_empty or wanted.has(as_job(job))]
 
     async def documents_in_parts(
         self,
@@ -176,10 +192,14 @@ class AsyncClient:
         all_namespaces: bool = False,
         names: Collection[JobRef] = (),
         phase: Collection[str] = (),
+        user: str | None = None,
+        mine: bool = False,
+        history: bool = False,
     ) -> AsyncGenerator[builtins.list[Object]]:
         """As `list_documents`, some hundreds at a time. The first come before the rest are read."""
         scope, size = self._scope(selector, all_namespaces, names), listing.FIRST_PART
-        async with aclosing(self._in_parts(msgspec.Raw.copy, scope, names, phase)) as parts:
+        wanted = listing.Filter.of(phase, user, mine, history)
+        async with aclosing(self._in_parts(msgspec.Raw.copy, scope, names, wanted)) as parts:
             async for part in parts:
                 for start in range(0, len(part), size):  # A dict is far larger than its JSON.
                     yield [msgspec.json.decode(job) for job in part[start : start + size]]
@@ -213,7 +233,7 @@ class AsyncClient:
 
         scope = self._scope(selector, all_namespaces, names)
         # So few come first that their pods can be asked for by name.
-        parts = self._in_parts(reading.read_job, scope, names, first=reading.MOST_NAMES)
+        parts = self._in_parts(reading.read_job, scope, names, listing.Filter(), reading.MOST_NAMES)
         async with aclosing(parts):
             async for jobs in parts:
                 async for description in describe_all(self.kube, jobs):
@@ -226,10 +246,19 @@ class AsyncClient:
         all_namespaces: bool = False,
         names: Collection[JobRef] = (),
         phase: Collection[str] = (),
+        user: str | None = None,
+        mine: bool = False,
+        history: bool = False,
     ) -> "builtins.list[Summary]":
         """The rows of `gpujob list`: each job with the reason why it waits or ended."""
         parts = self.summaries_in_parts(
-            selector, all_namespaces=all_namespaces, names=names, phase=phase
+            selector,
+            all_namespaces=all_namespaces,
+            names=names,
+            phase=phase,
+            user=user,
+            mine=mine,
+            history=history,
         )
         return [row async for part in parts for row in part]
 
@@ -240,12 +269,16 @@ class AsyncClient:
         all_namespaces: bool = False,
         names: Collection[JobRef] = (),
         phase: Collection[str] = (),
+        user: str | None = None,
+        mine: bool = False,
+        history: bool = False,
     ) -> "AsyncGenerator[builtins.list[Summary]]":
         """As `summaries`, some hundreds at a time. The first come before the rest are read."""
         from gpujob.sdk.insight.reports.summaries import read_summary
 
         scope, size = self._scope(selector, all_namespaces, names), listing.FIRST_PART
-        async with aclosing(self._in_parts(read_summary, scope, names, phase)) as parts:
+        wanted = listing.Filter.of(phase, user, mine, history)
+        async with aclosing(self._in_parts(read_summary, scope, names, wanted)) as parts:
             async for part in parts:
                 for start in range(0, len(part), size):
                     yield part[start : start + size]
@@ -281,8 +314,9 @@ class AsyncClient:
         since: str | timedelta | datetime | None = None,
         on_part: Callable[["Usage"], object] | None = None,
     ) -> "Usage":
-        """GPU-hours, useful and lost, by `job`, `namespace` or `label:KEY`.
+        """GPU-hours, useful and lost, by `job`, `namespace`, `user` or `label:KEY`.
 
+        Deleted jobs count for as long as the history has them.
         `since`, a time or a length such as `7d`, leaves out the jobs that had stopped by then.
         During a long list, `on_part` now and then gets the sums of the jobs read so far.
         """
@@ -626,24 +660,17 @@ class AsyncClient:
         self._progress = self._progress or ProgressReader(self.kube)
         return self._progress
 
-    async def _in_parts(
+    def _in_parts(
         self,
         read: Callable[[msgspec.Raw], T],
         scope: Scope,
         names: Collection[JobRef],
-        phase: Collection[str] = (),
+        wanted: listing.Filter,
         first: int | None = None,
     ) -> AsyncGenerator[builtins.list[T]]:
-        """The named jobs in one part, or else the scope's as `listing.in_parts` gives them."""
         if names:
-            named = await self.list_documents(names=names, phase=phase)
-            yield [read(msgspec.Raw(msgspec.json.encode(job))) for job in named]
-            return
-        phases = [*map(outcome.parse_phase, phase)]
-        parts = listing.in_parts(self.kube, scope, read, phases=phases, first=first)
-        async with aclosing(parts):
-            async for part in parts:
-                yield part
+            return listing.named(self.kube, [*map(self._target, names)], read, wanted)
+        return listing.in_parts(self.kube, scope, read, wanted, first)
 
     def _submitter(self, replace: bool) -> "Submitter":
         from gpujob.sdk.jobs.submitting import (

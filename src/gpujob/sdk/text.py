@@ -1,44 +1,6 @@
 """Words that came from a pod or a cluster, made fit for a terminal."""
 
 from gpujob.api.printable import printable as printable
-from gpujob.api.reasons.diagnoses import GPU_FAULT, lacks_rank
-from gpujob.api.types.status import GPU_OUT_OF_MEMORY, Failure
-
-ADD_THE_PLUGIN = "To have that variable set, add --plugin pytorch, or plugins: {pytorch: []}."
-_MOST_TIES = 4
-
-
-def format_diagnosis(failure: Failure) -> str:
-    """A sentence with no full stop, or nothing if no known fault was found."""
-    if failure.diagnosis == GPU_OUT_OF_MEMORY:
-        asked = f" when asked for {failure.memory_asked} more" if failure.memory_asked else ""
-        return f"The GPU ran out of memory{asked}"
-    if failure.diagnosis == GPU_FAULT:
-        return "The node's GPU or its driver is faulty"
-    return failure.diagnosis  # From a later controller.
-
-
-def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
-    """A first cause as a few lines of printable text, with no line break at the end."""
-    culprit = f"pod {failure.pod}" if failure.pod else "the job"
-    if failure.rank is not None:
-        culprit = f"rank {failure.rank} in {culprit}"
-    if failure.node:
-        culprit += f" on node {failure.node}"
-    is_by_signal = failure.signal and failure.reason == "Error"
-    how = f"killed by {failure.signal}" if is_by_signal else failure.reason
-    if failure.exit_code is not None:
-        how = f"exit code {failure.exit_code} ({how})"
-    lines = [f"First cause: {culprit}, {how}, in attempt {failure.attempt}"]
-    if diagnosis := format_diagnosis(failure):
-        lines.append(f"  {diagnosis}")
-    if failure.exception:
-        lines.append(f"  {failure.exception}")
-    if ties := failure.tied_with:
-        named = ", ".join(ties[:_MOST_TIES]) + (" and others" if len(ties) > _MOST_TIES else "")
-        lines.append(f"  Tied with {named}, which failed in the same second")
-    if last_lines and (words := printable(failure.message).strip("\n")):
-        lines += [f"  | {line}".rstrip() for line in words.split("\n")[-last_lines:]]
-    if lacks_rank(failure.exception):
-        lines.append(f"  {ADD_THE_PLUGIN}")
-    return printable("\n".join(lines))
+from gpujob.api.reasons.first_cause import ADD_THE_PLUGIN as ADD_THE_PLUGIN
+from gpujob.api.reasons.first_cause import format_diagnosis as format_diagnosis
+from gpujob.api.reasons.first_cause import format_failure as format_failure

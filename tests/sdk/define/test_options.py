@@ -44,6 +44,7 @@ EXAMPLES = {
     "max_retry": (1, 2),
     "restart_in_place": (True, False),
     "preload": ("a", "b"),
+    "notify": ("team", "ops"),
     "stall_timeout": ("1m", "2d"),
     "deadline": ("1m", "2d"),
     "stop_signal": ("usr1", "SIGINT"),

@@ -1,4 +1,6 @@
-"""Which phase a job enters next: after an action, a suspension, or its pods' end."""
+"""Which phase a job enters next, and how long it has spent running."""
+
+from datetime import datetime
 
 from gpujob.api.job import Job
 from gpujob.api.types.policies import Action, Request
@@ -74,3 +76,23 @@ def coming_phase(job: GpuJob) -> Phase:
     if request := pending_request(spec, status):
         phase = after_request(spec, phase, Action(request.action)) or phase
     return phase
+
+
+def stop_time(status: Status) -> datetime | None:
+    """When the job finished, or was aborted or suspended. None in any other phase."""
+    if status.phase is not Phase.ABORTED:
+        return status.completion_time if status.phase.is_final else None
+    return next((c.last_transition_time for c in status.conditions if c.type == "Suspended"), None)
+
+
+def seconds_run(status: Status) -> int:
+    """How long the attempts that have ended ran, without their waits."""
+    if status.seconds_run is not None:
+        return status.seconds_run
+    # Earlier releases did not count this.
+    spans = [(past.running_time, past.end_time) for past in status.attempts]
+    return sum(
+        max(0, int((end - start).total_seconds()))
+        for start, end in (*spans, (status.running_time, stop_time(status)))
+        if start and end
+    )

@@ -41,6 +41,8 @@ class CauseReason(StrEnum):
     """The job's size changed, and every pod depends on it."""
     EDITED = "Edited"
     """The short form's image, command or gpus changed, or run did."""
+    DELETED = "Deleted"
+    """It was deleted before it had ended. Only the history and messages have this reason."""
     NO_ANSWER = "NoAnswer"
     """A restart in place did not get under way, and the pods are replaced at no charge."""
     INVALID_SPEC = "InvalidSpec"
@@ -65,6 +67,7 @@ _PLANNED = (
     CauseReason.SUSPENDED,
     CauseReason.SCALED,
     CauseReason.EDITED,
+    CauseReason.DELETED,
     CauseReason.TASK_COMPLETED,
 )
 

@@ -185,6 +185,7 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
     ),
     CauseReason.SCALED: lambda c: "Restarting, because every pod depends on the job's size",
     CauseReason.EDITED: lambda c: "Starting a new run, because its spec was edited",
+    CauseReason.DELETED: lambda c: "Deleted before it had ended",
     CauseReason.NO_ANSWER: lambda c: (
         "Restarting with new pods, because a supervisor did not answer"
     ),

@@ -367,6 +367,11 @@ class Spec(Model, frozen=True, kw_only=True):
         doc("The job is deleted this long after it finishes.", minimum=0),
         Editable.ANY_TIME,
     ] = None
+    notify: Annotated[
+        Label | None,
+        doc("One of the operator's destinations, to tell when the job ends or keeps failing."),
+        Editable.ANY_TIME,
+    ] = None
     stall_timeout: Annotated[
         Duration | None,
         doc(

@@ -13,6 +13,9 @@ from gpujob.api.types.recovery import InPlace
 SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
 
+CAN_NOTIFY = "CanNotify"
+"""A condition that is there, and False, only while `spec.notify` names no destination."""
+
 # Values of `Failure.diagnosis`. `api.reasons.diagnoses` finds those that logs show.
 GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
 NODE_PRESSURE = "NodePressure"
@@ -159,6 +162,9 @@ class Status(Model, frozen=True):
     ] = ()
     failures: Annotated[tuple[Failure, ...], doc("The latest incidents, newest last.")] = ()
     attempts: Annotated[tuple[Attempt, ...], doc("The latest earlier attempts, newest last.")] = ()
+    seconds_run: Annotated[
+        int | None, doc("How long all the attempts that have ended ran.", format="int64")
+    ] = None
     gpu_seconds: Annotated[GpuSeconds | None, doc("GPU time that the job has held.")] = None
     scheduler: Annotated[
         str, doc("What places the pods together, as the controller's --gang names it.")

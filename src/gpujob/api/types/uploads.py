@@ -21,6 +21,8 @@ class Code(Model, frozen=True):
     digest: Annotated[str, doc("A hash of the archive.", pattern="^[0-9a-f]+$", maxLength=64)]
     parts: Annotated[int, doc("How many Secrets hold it.", minimum=1, maximum=MAX_PARTS)]
     size: Annotated[int, doc("The archive's length in bytes.", minimum=0)] = 0
+    commit: Annotated[str, doc("The git commit that the folder was at.", maxLength=64)] = ""
+    dirty: Annotated[bool, doc("Whether the folder had changes that the commit lacks.")] = False
 
     @property
     def secret(self) -> str:

@@ -1,6 +1,7 @@
 """`gpujob controller`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -28,6 +29,11 @@ def _parse_address(
 
 @click.command(context_settings={"show_default": True})
 @serving_options(kinds="gpujob", gang="auto")
+@click.option(
+    "--destinations",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder with a file for each name that --notify may have, which holds its URL.",
+)
 @click.option("--leader-elect", is_flag=True, help="Serve only while holding a Lease.")
 @click.option("--lease-name", default="gpujob-controller", help="The Lease's name.")
 @click.option("--lease-namespace", help="Where it is.  [default: -n, else the context's]")

@@ -22,6 +22,13 @@ from gpujob.cli.session import with_client
 )
 @click.option("--replicas", type=click.IntRange(0), help="One leads and the rest stand by.")
 @serving_options(kinds=None, gang=None)
+@click.option(
+    "--destination",
+    "destinations",
+    metavar="NAME=URL",
+    multiple=True,
+    help="A webhook that jobs may name with --notify. May repeat.",
+)
 @click.option("--watch-namespace", "watchNamespace", help="Serve only this namespace.")
 @click.option("--crd/--no-crd", default=None, help="Include the CRD and the users' roles.")
 @click.option(
@@ -38,6 +45,7 @@ from gpujob.cli.session import with_client
 def install(
     files: Sequence[str],
     gpu_resources: Sequence[str],
+    destinations: Sequence[str],
     index_url: str | None,
     proxy: str | None,
     python_image: str | None,
@@ -54,6 +62,8 @@ def install(
     chosen = {name: value for name, value in flags.items() if value is not None}
     if gpu_resources:
         chosen["gpuResources"] = list(gpu_resources)
+    if destinations:
+        chosen["destinations"] = dict(text.partition("=")[::2] for text in destinations)
     options = {"index_url": index_url, "proxy": proxy, "python_image": python_image}
     options["namespace"] = given("namespace")
 

@@ -16,6 +16,7 @@ from gpujob.cli.parsing.options import (
 )
 from gpujob.cli.printing.output import ListPrinter
 from gpujob.cli.printing.reports import none_found, show_screen
+from gpujob.cli.printing.terminal import showing_warnings
 from gpujob.cli.session import check_choice, jobs_argument, with_client
 
 if TYPE_CHECKING:
@@ -40,24 +41,33 @@ def _parse_phases(_ctx: click.Context, _: click.Parameter, values: tuple[str, ..
     callback=_parse_phases,
     help="Only jobs in this phase, such as running, suspended or failed. May repeat.",
 )
+@click.option("--history", is_flag=True, help="Deleted jobs too, after the others, newest first.")
+@click.option("--user", metavar="NAME", help="Only the jobs that this user submitted.")
+@click.option("--mine", is_flag=True, help="Only the jobs that you submitted.")
 @all_namespaces_option
 @selector_option
 @output_option()
 @connection_options
 def list_jobs(
     names: tuple[str, ...],
-    phase: list[str],
     all_namespaces: bool,
     selector: str | None,
     output: str | None,
+    **filters: Any,
 ) -> None:
     """List jobs, each with the reason why it waits or ended.
 
     PODS counts running pods, or succeeded ones once the job has succeeded. RESTARTS is retries
-    plus disruptions.
+    plus disruptions. RAN leaves out the time spent waiting. A * after COMMIT means that the folder
+    of --code had uncommitted changes. A narrow terminal leaves out the last columns.
+
+    USER is the submitter's login name, or $GPUJOB_USER. It is a courtesy, not a proof: anyone who
+    may edit a job can change it.
     """
     check_choice(names, selector, all_namespaces)
-    choice: dict[str, Any] = {"all_namespaces": all_namespaces, "names": names, "phase": phase}
+    if filters["mine"] and filters["user"] is not None:
+        raise click.UsageError("Give --mine or --user, not both.")
+    choice: dict[str, Any] = {"all_namespaces": all_namespaces, "names": names, **filters}
 
     async def work(client: "gpujob.AsyncClient") -> None:
         if output:
@@ -65,7 +75,8 @@ def list_jobs(
         elif not await _print_table(client.summaries_in_parts(selector, **choice), all_namespaces):
             none_found(client, all_namespaces)
 
-    with_client(work)
+    with showing_warnings():
+        with_client(work)
 
 
 async def _print_table(parts: "AsyncIterator[list[Summary]]", namespaces: bool) -> bool:

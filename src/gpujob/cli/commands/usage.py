@@ -14,22 +14,23 @@ from gpujob.cli.parsing.options import (
 )
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.reports import none_found, show_screen
+from gpujob.cli.printing.terminal import showing_warnings
 from gpujob.cli.session import with_client
 
 _PREVIEWED_ROWS = 20
 
 
 def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
-    if value in ("job", "namespace") or value.removeprefix("label:") not in ("", value):
+    if value in ("job", "namespace", "user") or value.removeprefix("label:") not in ("", value):
         return value
-    raise click.BadParameter("give job, namespace or label:KEY, such as label:team")
+    raise click.BadParameter("give job, namespace, user or label:KEY, such as label:team")
 
 
 @click.command()
 @click.option(
     "--by",
     default="job",
-    metavar="job|namespace|label:KEY",
+    metavar="job|namespace|user|label:KEY",
     callback=_check_grouping,
     help="What to sum by.  [default: job]",
 )
@@ -47,7 +48,8 @@ def usage(
 ) -> None:
     """Sum GPU-hours, useful and lost.
 
-    Lost hours were held by attempts that did not finish. Deleted jobs are not counted.
+    Lost hours were held by attempts that did not finish. Deleted jobs count too, for as long as
+    the history has them.
     In CSV, a cell that a spreadsheet would take for a formula starts with an apostrophe.
     """
     from gpujob.cli.screens.layout import can_redraw, terminal
@@ -75,7 +77,8 @@ def usage(
             none_found(client, all_namespaces)
         return summed
 
-    summed = with_client(read)
+    with showing_warnings():
+        summed = with_client(read)
     if output == "csv":
         write_csv(summed, sys.stdout)
     elif output:

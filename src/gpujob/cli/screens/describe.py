@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from gpujob.cli.screens.grid import rank_grid
+from gpujob.cli.screens.jobs import time_run
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.cli.screens.timeline import timeline
 from gpujob.cli.screens.usage import hours
@@ -53,10 +54,21 @@ def _job(description: Description, width: Width) -> Iterator[Text]:
 def _fields(description: Description) -> Iterator[tuple[str, str]]:
     stored, time = description.job, description.gpu_time
     job, spec, status = Job(stored), stored.spec, stored.status
-    yield "Message", summary_of(stored).message
+    row = summary_of(stored)
+    yield "Message", row.message
     yield "Namespace", stored.namespace
     if created := stored.metadata.creation_timestamp:
         yield "Created", f"{created:%Y-%m-%d %H:%M} UTC, {duration(description.time - created)} ago"
+    if row.ended:
+        yield (
+            "Ended",
+            f"{row.ended:%Y-%m-%d %H:%M} UTC, {duration(description.time - row.ended)} ago",
+        )
+    yield "Ran", time_run(row, description.time)
+    yield "User", row.user
+    yield "Commit", row.commit + (", dirty: with uncommitted changes" if row.dirty else "")
+    yield "Snapshot", row.snapshot
+    yield "Notify", spec.notify or ""
     yield "Labels", " ".join(f"{key}={value}" for key, value in stored.metadata.labels.items())
     containers = [c for task in job.tasks.values() for c in task.template["spec"]["containers"]]
     yield "Image", some(list(dict.fromkeys(c.get("image", "") for c in containers)))

@@ -1,16 +1,31 @@
 """The table of jobs, for `list` and `top`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import accumulate
 
 from rich.text import Text
 
 from gpujob import Phase
-from gpujob.cli.screens.layout import Width, beside, columns, cut, heading, phase_text, plain, wrap
+from gpujob.cli.screens.layout import (
+    GAP,
+    Width,
+    beside,
+    columns,
+    cut,
+    heading,
+    less,
+    phase_text,
+    plain,
+    wrap,
+)
 from gpujob.sdk.insight import Summary, duration
 
 _ROOM_FOR_A_MESSAGE = 24
 _INDENT = 2
+_SHORT_HASH = 7
+_TITLES = ("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE", "USER")
+_IF_THERE_IS_ROOM = ("RAN", "ENDED", "COMMIT", "SNAPSHOT")
 
 
 def job_table(
@@ -27,9 +42,10 @@ def job_table(
     Given the `widths` that an earlier call has filled, it continues that call's table.
     """
     first, is_continued = 0 if namespaces else 1, bool(widths)
-    titles = heading("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE")
+    titles = heading(*_TITLES, *_IF_THERE_IS_ROOM)
     rows = [titles[first:], *(_cells(job, now)[first:] for job in jobs)]
-    header, *lines = columns(rows, widths=widths)
+    shown = len(widths or ()) or _fitting(rows, width if tall else less(width, _ROOM_FOR_A_MESSAGE))
+    header, *lines = columns([row[:shown] for row in rows], widths=widths)
     used = header.cell_len
     room = None if width is None else width - used
     below = tall and room is not None and room < _ROOM_FOR_A_MESSAGE
@@ -48,6 +64,22 @@ def job_table(
             yield from beside(line, wrap(job.message, room, style, most=3), used)
 
 
+def _fitting(rows: Sequence[Sequence[Text]], width: Width) -> int:
+    """How many of the columns to show in this width."""
+    if width is None:
+        return len(rows[0])
+    ends = accumulate(
+        max(cell.cell_len for cell in column) + GAP for column in zip(*rows, strict=True)
+    )
+    return max(sum(end - GAP <= width for end in ends), len(rows[0]) - len(_IF_THERE_IS_ROOM))
+
+
+def time_run(job: Summary, now: datetime) -> str:
+    """How long the job has run, or nothing if it never has."""
+    ran = timedelta(seconds=job.seconds_run) + (now - (job.running_since or now))
+    return duration(ran) if ran or job.phase is Phase.SUCCEEDED else ""
+
+
 def _cells(job: Summary, now: datetime) -> list[Text]:
     pods = job.succeeded if job.phase is Phase.SUCCEEDED else job.running
     return [
@@ -55,7 +87,12 @@ def _cells(job: Summary, now: datetime) -> list[Text]:
         plain(job.name),
         plain(job.gpus),
         phase_text(job.phase, job.suspended),
-        plain(f"{pods}/{job.replicas}"),
+        plain("deleted", "dim") if job.deleted else plain(f"{pods}/{job.replicas}"),
         plain(job.restarts, "yellow" if job.restarts else ""),
         plain(duration(now - (job.created or now))),
+        plain(job.user or "-"),
+        plain(time_run(job, now) or "-"),
+        plain(duration(now - job.ended) if job.ended else "-"),
+        plain(job.commit[:_SHORT_HASH] + "*" * job.dirty or "-"),
+        plain(job.snapshot[:_SHORT_HASH] or "-"),
     ]

@@ -240,6 +240,10 @@ def job(
         _FAULTS, "DURATION", "Delete the job this long after it finishes, such as 7d.",
         "spec.ttlSecondsAfterFinished", REPLACES, lambda length: math.ceil(_seconds(length)),
     )] = None,
+    notify: Annotated[str | None, JobOption(
+        _FAULTS, "NAME", "Post to this listed destination when it ends or keeps failing.",
+        "spec.notify", REPLACES,
+    )] = None,
     stop_signal: Annotated[str | None, JobOption(
         _FAULTS, "SIGNAL", "What every rank gets before a planned stop.  [default: SIGTERM]",
         "spec.stop.signal", REPLACES, lambda signal: f"SIG{signal.upper().removeprefix('SIG')}",

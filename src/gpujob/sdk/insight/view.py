@@ -8,13 +8,15 @@ from typing import Any, Self
 
 import msgspec
 
+from gpujob.api.facts.history import LABEL as HISTORY_LABEL
+from gpujob.api.facts.history import Page
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.reader import read_pod
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.nodes import PLACED_PODS, read_node, read_placed_pod
-from gpujob.kube import NODES, PODS, Client, Forbidden, KubeError
+from gpujob.kube import CONFIG_MAPS, NODES, PODS, Client, Forbidden, KubeError
 from gpujob.runtime import Key
 from gpujob.runtime.records import R
 from gpujob.sdk import live
@@ -25,13 +27,14 @@ from gpujob.sdk.insight.progress.collect import Progress, ProgressReader
 from gpujob.sdk.insight.reports.description import Description, description_of
 from gpujob.sdk.insight.reports.overview import Overview, overview_of
 from gpujob.sdk.insight.reports.summaries import Summary, read_summary
-from gpujob.sdk.insight.reports.usage import Usage, had_stopped, usage_of
+from gpujob.sdk.insight.reports.usage import NO_HISTORY, Usage, had_stopped, usage_of
 from gpujob.sdk.insight.why.explanation import Explanation, explain
-from gpujob.sdk.jobs import reading
+from gpujob.sdk.jobs import history, reading
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Target
 from gpujob.sdk.live import Informers, Query, RawObject, SharedInformer
 from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import read_logging_pod
+from gpujob.sdk.warn import warn
 
 _HEARTBEAT_SECONDS = 5
 _ANSWER_SECONDS = 5
@@ -109,13 +112,15 @@ class AsyncLiveView:
     async def usage(
         self, *, by: str = "job", since: str | timedelta | datetime | None = None
     ) -> Usage:
-        """GPU-hours, useful and lost, by `job`, `namespace` or `label:KEY`."""
+        """GPU-hours, useful and lost, by `job`, `namespace`, `user` or `label:KEY`."""
         start, jobs = None if since is None else moment(since), []
         for raw in (await self._jobs()).records:
             with suppress(msgspec.ValidationError):
                 jobs.append(reading.decode_job(raw.data))
+        pods = await self._pod_records(jobs)
+        jobs += await self._deleted_jobs({job.uid for job in jobs}, start)
         jobs = [job for job in jobs if not (start and had_stopped(job, start))]
-        return usage_of(jobs, await self._pod_records(jobs), by, datetime.now(UTC))
+        return usage_of(jobs, pods, by, datetime.now(UTC))
 
     @checked
     async def progress(self, *jobs: JobRef, rank: int | None = None) -> list[Progress]:
@@ -158,6 +163,20 @@ class AsyncLiveView:
         with suppress(Forbidden):
             return [read_pod(pod.data) for job in jobs for pod in await self._pods(job)]
         return None
+
+    async def _deleted_jobs(self, existing: set[str], since: datetime | None) -> list[GpuJob]:
+        try:
+            query = Query(CONFIG_MAPS, Page.read, self._scope.namespace, HISTORY_LABEL)
+            pages = list((await self._watching(query)).store)
+        except Forbidden:
+            warn(NO_HISTORY)
+            return []
+        history.warn_of_dropped(pages, since)
+        return [
+            record
+            for page in history.newest_first(pages, since)
+            for record in history.records_in(page, self._scope, existing)
+        ]
 
     async def _cluster_use(self, namespace: str) -> reads.ClusterUse:
         async def records(query: Query[R]) -> list[R] | None:

@@ -1,14 +1,28 @@
 """A long list of jobs, whose start can be shown while the rest is still to come."""
 
-from collections.abc import AsyncGenerator, Callable, Collection
-from contextlib import aclosing
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
+from contextlib import aclosing, suppress
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
+from gpujob.api.names import USER_ANNOTATION
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
+from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.jobs import outcome
-from gpujob.sdk.jobs.reading import GPUJOBS, Scope, needing_the_crd, read_job
+from gpujob.sdk.jobs.history import deleted_jobs
+from gpujob.sdk.jobs.provenance import current_user
+from gpujob.sdk.jobs.reading import (
+    GPUJOBS,
+    Scope,
+    Target,
+    as_job,
+    needing_the_crd,
+    read_document,
+    read_documents,
+    read_job,
+)
 
 T = TypeVar("T")
 
@@ -26,15 +40,62 @@ class _Identified(msgspec.Struct):
 _identify = msgspec.json.Decoder(_Identified).decode
 
 
+class Filter(NamedTuple):
+    """Which jobs a list shows, beyond what the API server can select."""
+
+    phases: Collection[str] = ()
+    user: str | None = None
+    history: bool = False
+
+    @classmethod
+    def of(cls, phases: Collection[str], user: str | None, mine: bool, history: bool) -> Self:
+        if mine and user is not None:
+            raise ValueError("mine cannot go with user")
+        return cls([*map(outcome.parse_phase, phases)], current_user() if mine else user, history)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every job passes, so that none need be decoded."""
+        return not self.phases and self.user is None
+
+    def has(self, job: GpuJob) -> bool:
+        is_users = self.user in (None, job.metadata.annotations.get(USER_ANNOTATION, ""))
+        return is_users and (not self.phases or outcome.listed_as(job) in self.phases)
+
+
+async def named(
+    client: Client, targets: Sequence[Target], read: Callable[[msgspec.Raw], T], wanted: Filter
+) -> AsyncGenerator[list[T]]:
+    """These jobs in one part, with `history` followed by their deleted namesakes.
+
+    Raises `JobNotFound` for one of which there is nothing.
+    """
+    documents, records = [], []
+    if not wanted.history:
+        documents = await read_documents(client, targets)
+    else:
+        for target in targets:
+            with suppress(JobNotFound):
+                documents.append(await read_document(client, target))
+        existing = [*map(as_job, documents)]
+        for namespace in {target.namespace for target in targets}:
+            async for part in deleted_jobs(client, Scope(namespace), {j.uid for j in existing}):
+                records += [job for job in part if any(target.means(job) for target in targets)]
+        for target in targets:
+            if not any(map(target.means, [*existing, *records])):
+                raise target.missing()
+    chosen = (job for job in documents if wanted.is_empty or wanted.has(as_job(job)))
+    yield _read_all([*chosen, *filter(wanted.has, records)], read)
+
+
 async def in_parts(
     client: Client,
     scope: Scope,
     read: Callable[[msgspec.Raw], T],
-    *,
-    phases: Collection[str] = (),
+    wanted: Filter,
     first: int | None = None,
 ) -> AsyncGenerator[list[T]]:
-    """The first so many jobs, and then all the others. A part may be empty.
+    """The first so many jobs, then all the others, and then the deleted ones. A part may be empty.
 
     The second part has a list of its own: a consumer may wait on a pager for longer than the
     server keeps a list's place.
@@ -57,10 +118,18 @@ async def in_parts(
                     for item in page.items:
                         if (uid := _identify(item).metadata.uid) not in seen:
                             seen.add(uid)
-                            if not phases or outcome.listed_as(read_job(item)) in phases:
+                            if wanted.is_empty or wanted.has(read_job(item)):
                                 part.append(read(item))
                     if is_first and len(seen) >= first:
                         break
         yield part
         if len(seen) < first:
-            return
+            break
+    if wanted.history:
+        async with aclosing(deleted_jobs(client, scope, seen)) as parts:
+            async for records in parts:
+                yield _read_all([job for job in records if wanted.has(job)], read)
+
+
+def _read_all(jobs: Iterable[object], read: Callable[[msgspec.Raw], T]) -> list[T]:
+    return [read(msgspec.Raw(msgspec.json.encode(job))) for job in jobs]

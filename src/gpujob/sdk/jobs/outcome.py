@@ -1,13 +1,9 @@
 """What a job's status means to someone who waits for it."""
 
 from gpujob.api.job import Job
-from gpujob.api.reasons.cause import CauseReason
-from gpujob.api.reasons.stored_cause import RECORDED_AS_FAILURES, cause_of
+from gpujob.api.reasons.first_cause import fatal_failure as fatal_failure
 from gpujob.api.types.resource import GpuJob, phase_name
-from gpujob.api.types.status import SUSPENDED, Failure, Phase
-
-# A failure that the job lived with for a time, and that ended it after all.
-_BY_EARLIER_FAILURES = (CauseReason.TOO_FEW_SUCCEEDED, CauseReason.DEPENDENCY_FAILED)
+from gpujob.api.types.status import SUSPENDED, Phase
 
 
 def current_phase(job: GpuJob) -> Phase | None:
@@ -64,17 +60,6 @@ def state(job: GpuJob) -> str:
         return "not yet seen by a controller"
     message = "" if is_suspended(job) else job.status.message  # It would only say so again.
     return ": ".join(filter(None, [phase_name(job.status.phase, job.suspended), message]))
-
-
-def fatal_failure(job: GpuJob) -> Failure | None:
-    """The first cause of the incident that ended the job."""
-    status = job.status
-    if not status or status.phase is Phase.SUCCEEDED or not (cause := cause_of(status)):
-        return None
-    if cause.reason not in (*RECORDED_AS_FAILURES, *_BY_EARLIER_FAILURES):
-        return None  # The recorded failures are ones that the job had survived.
-    blamed = (f for f in reversed(status.failures) if cause.pod in ("", f.pod))
-    return next((failure for failure in blamed if failure.attempt == status.attempt), None)
 
 
 def exit_code(job: GpuJob) -> int:

@@ -58,6 +58,10 @@ class Target:
             raise JobError("this job has no name yet; use the one that `submit` returned")
         return cls(job.namespace or namespace, job.name, job.uid)
 
+    def means(self, job: GpuJob) -> bool:
+        is_named = (job.namespace, job.name) == (self.namespace, self.name)
+        return is_named and self.uid in ("", job.uid)
+
     def missing(self) -> JobNotFound:
         if self.uid:
             return JobNotFound(f"the job {self.name} was deleted")

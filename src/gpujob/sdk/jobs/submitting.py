@@ -12,9 +12,10 @@ from gpujob.kube import AlreadyExists, ApiError, Client, KubeError, NotFound
 from gpujob.sdk.define.build import as_document
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError, JobExists, JobNotFound
-from gpujob.sdk.jobs import reading, related, replacing
+from gpujob.sdk.jobs import provenance, reading, related, replacing
 from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor, naming_unknown_fields
 from gpujob.sdk.jobs.hidden_variables import warn_of_hidden_variables
+from gpujob.sdk.jobs.notifying import warn_of_unknown_destinations
 from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.reading import GPUJOBS, Target
 from gpujob.sdk.jobs.runtimes import find_for
@@ -69,6 +70,7 @@ class Submitter:
                     on_submit(stored[-1])
         await related.delete_all(self.client, surplus)
         await warn_of_hidden_variables(self.client, stored)
+        await warn_of_unknown_destinations(self.client, stored)
         return stored
 
     async def _documents(self, jobs: list[NewJob]) -> list[Object]:
@@ -78,7 +80,7 @@ class Submitter:
             if (target := self._target(document)).name and target in targets:
                 raise JobError(f"two of the jobs are named {target.name}")
             targets.add(target)
-            documents.append(document)
+            documents.append(provenance.with_user(document))
         documents = await related.without_gone_predecessors(self.client, self.namespace, documents)
         return [
             await with_queue_placed(self.client, d, self._target(d).namespace) for d in documents

@@ -103,6 +103,18 @@ class _Rules:
         return None
 
 
+def commit_of(root: Path) -> tuple[str, bool]:
+    """The git commit that the folder is at, and whether git sees changes in the folder.
+
+    The commit is empty without git, or if it does not have the folder.
+    """
+    with suppress(FileNotFoundError, subprocess.CalledProcessError):
+        commit, _ = _git(str(root), "rev-parse", "HEAD", "HEAD:./").split()
+        status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", ".")
+        return commit, bool(_git(str(root), *status))
+    return "", False
+
+
 def walk(root: Path) -> Iterator[Entry]:
     """Each entry to send, by name, and a folder before what is in it. No link is followed."""
     # A stack and no recursion, since folders may be nested deeper than Python's calls.

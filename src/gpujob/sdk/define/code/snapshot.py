@@ -16,7 +16,7 @@ from typing import Any
 from gpujob.api.model import InvalidJob, Mistake, shortened
 from gpujob.api.types.uploads import MAX_PACKED, PART_BYTES, Code
 from gpujob.sdk.define.code import credentials
-from gpujob.sdk.define.code.ignoring import walk
+from gpujob.sdk.define.code.ignoring import commit_of, walk
 from gpujob.sdk.text import printable
 
 # These two keep a refusal quick, however large the folder is and however well it packs.
@@ -37,13 +37,16 @@ class Snapshot:
     size: int
     archive: bytes
     warnings: tuple[str, ...]
+    commit: str = ""
+    dirty: bool = False
 
     @property
     def code(self) -> Code:
         # The parts' size is hashed too. An earlier release cut the same archive elsewhere, and
         # its Secrets must not be taken for these.
         digest = hashlib.sha256(b"%d %b" % (PART_BYTES, self.archive)).hexdigest()[:32]
-        return Code(digest, -(-len(self.archive) // PART_BYTES), len(self.archive))
+        parts = -(-len(self.archive) // PART_BYTES)
+        return Code(digest, parts, len(self.archive), self.commit, self.dirty)
 
     def __str__(self) -> str:
         files = f"{self.files:,} file{'s' * (self.files != 1)}"
@@ -119,7 +122,7 @@ class _Packer:
             held = f" or a credential ({_some(self._credentials)})" if self._credentials else ""
             raise _refusal(f"{root} has no file that is not ignored{held}")
         files, size = len(self._sent), self._sent.total()
-        return Snapshot(root, files, size, packed.getvalue(), self._warnings())
+        return Snapshot(root, files, size, packed.getvalue(), self._warnings(), *commit_of(root))
 
     def _add(self, archive: tarfile.TarFile, name: str, status: os.stat_result) -> None:
         member, path = tarfile.TarInfo(name), self._root / name

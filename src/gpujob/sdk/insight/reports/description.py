@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import CAN_NOTIFY
 from gpujob.gang import CONDITION_TYPES
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
@@ -15,7 +16,7 @@ from gpujob.sdk.insight.reports.ranks import TaskRanks, ranks
 from gpujob.sdk.insight.reports.timeline import Span, spans
 from gpujob.sdk.jobs.reading import batches
 
-_WARNINGS = set(CONDITION_TYPES) - {"AtomicPlacement"}
+_WARNINGS = {*CONDITION_TYPES, CAN_NOTIFY} - {"AtomicPlacement"}
 
 
 class Description(Result, frozen=True):
@@ -26,7 +27,7 @@ class Description(Result, frozen=True):
     nodes: tuple[str, ...]
     gpu_time: GpuTime
     warnings: tuple[str, ...] = ()
-    """What the job asks of its scheduler and does not get."""
+    """What the job asks for and does not get."""
 
 
 async def describe_all(client: Client, jobs: Sequence[GpuJob]) -> AsyncGenerator[Description]:

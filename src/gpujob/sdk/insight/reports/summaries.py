@@ -4,7 +4,12 @@ from datetime import datetime
 
 import msgspec
 
+from gpujob.api.facts import sweeps
+from gpujob.api.facts.history import is_record
+from gpujob.api.facts.milestones import has_ended
+from gpujob.api.facts.phases import seconds_run, stop_time
 from gpujob.api.job import Job
+from gpujob.api.names import USER_ANNOTATION
 from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.reasons.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.api.types.resource import GpuJob, Metadata
@@ -41,6 +46,20 @@ class Summary(Result, frozen=True, kw_only=True):
     """Why it restarts or has stopped, in one word for programs."""
     waiting: Waiting | None = None
     """Why it waits, as data. None when nothing does."""
+    user: str = ""
+    """Who submitted it, by their own account."""
+    commit: str = ""
+    dirty: bool = False
+    snapshot: str = ""
+    """The digest of its code. `commit` and `dirty` say what git knew of that folder."""
+    parameters: dict[str, str] = msgspec.field(default_factory=dict)
+    """Its values in a sweep."""
+    ended: datetime | None = None
+    seconds_run: int = 0
+    """How long the attempts that have ended ran. The present one has run since `running_since`."""
+    running_since: datetime | None = None
+    deleted: bool = False
+    """Whether the job is gone, and this comes from the history."""
 
 
 class _Named(msgspec.Struct):
@@ -59,7 +78,7 @@ def read_summary(data: msgspec.Raw) -> Summary:
 def summary_of(stored: GpuJob) -> Summary:
     """The job's row in `gpujob list`."""
     job, status = Job(stored), stored.status or NO_STATUS
-    unanswered = is_unanswered(stored)
+    unanswered, code = is_unanswered(stored), stored.spec.code
     return msgspec.structs.replace(
         _identity(stored.metadata),
         phase=stored.status.phase if stored.status else None,
@@ -73,6 +92,14 @@ def summary_of(stored: GpuJob) -> Summary:
         suspended=stored.suspended,
         reason="" if unanswered else status.reason,
         waiting=None if unanswered else status.waiting,
+        commit=code.commit if code else "",
+        dirty=bool(code and code.dirty),
+        snapshot=code.digest if code else "",
+        parameters=sweeps.parameters(stored),
+        ended=stop_time(status) if has_ended(stored) else None,
+        seconds_run=seconds_run(status),
+        running_since=status.running_time if status.phase.is_active else None,
+        deleted=is_record(stored),
     )
 
 
@@ -84,6 +111,7 @@ def _identity(metadata: Metadata) -> Summary:
         resource_version=metadata.resource_version,
         created=metadata.creation_timestamp,
         labels=metadata.labels,
+        user=metadata.annotations.get(USER_ANNOTATION, ""),
     )
 
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
+from gpujob.api.facts.phases import stop_time
 from gpujob.api.reasons.cause import SUCCESSES, loses_work
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase, Status
@@ -51,7 +52,7 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
         )
         for past in status.attempts
     ]
-    end = _stop_time(status) or now
+    end = stop_time(status) or now
     outcome = _outcome(status.reason) if status.phase.is_final else Outcome.OPEN
     current = Span(
         status.attempt,
@@ -78,15 +79,9 @@ def phase_began(job: GpuJob) -> datetime | None:
         return status.running_time
     if status.phase.is_active:
         return None if status.running_time else _attempt_began(job, status)
-    return _stop_time(status)
+    return stop_time(status)
 
 
 def _attempt_began(job: GpuJob, status: Status) -> datetime | None:
     starts = [status.start_time, *(past.end_time for past in status.attempts[-1:])]
     return max(filter(None, starts), default=job.metadata.creation_timestamp)
-
-
-def _stop_time(status: Status) -> datetime | None:
-    if status.phase is not Phase.ABORTED:
-        return status.completion_time if status.phase.is_final else None
-    return next((c.last_transition_time for c in status.conditions if c.type == "Suspended"), None)

@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from gpujob.api.job import Job
-from gpujob.api.names import JOB_LABEL
+from gpujob.api.names import JOB_LABEL, USER_ANNOTATION
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client
+from gpujob.kube import Client, Forbidden
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
 from gpujob.sdk.insight.reports.timeline import phase_began
-from gpujob.sdk.jobs import listing
+from gpujob.sdk.jobs import history, listing
 from gpujob.sdk.jobs.reading import GPUJOBS, Scope, decode_job, needing_the_crd, pod_scope
+from gpujob.sdk.warn import warn
+
+NO_HISTORY = "deleted jobs are not counted, since you may not read the ConfigMaps with the history"
 
 
 class UsageRow(Result, frozen=True):
@@ -40,7 +43,7 @@ async def sum_usage(
     since: datetime | None,
     on_part: Callable[[Usage], object] | None,
 ) -> Usage:
-    """Sums the jobs that still exist. `by` is `job`, `namespace` or `label:KEY`.
+    """Sums the jobs, and the records of deleted ones.
 
     With `since`, those that had stopped before then are left out. The others count whole.
     During a long list, `on_part` now and then gets the sums of the jobs read so far.
@@ -52,19 +55,33 @@ async def sum_usage(
     def total(pods: list[Pod] | None) -> Usage:
         return _summed(columns, [*settled, *usage_of(active, pods, by, datetime.now(UTC)).rows])
 
-    read, due = 0, listing.FIRST_PART
+    def settle(job: GpuJob) -> None:
+        if not (since and had_stopped(job, since)):
+            settled.append(UsageRow(key_of(job), 1, gpu_time(Job(job), [], datetime.now(UTC))))
+
+    existing: set[str] = set()
+    due = listing.FIRST_PART
     with needing_the_crd():
         async for job in reads.each(
             client, GPUJOBS, decode_job, scope.namespace, labels=scope.labels
         ):
             if job.status and job.status.gpus and job.status.phase.is_active:
                 active.append(job)
-            elif not (since and had_stopped(job, since)):
-                time = gpu_time(Job(job), [], datetime.now(UTC))
-                settled.append(UsageRow(key_of(job), 1, time))
-            if (read := read + 1) == due and on_part:
+            else:
+                settle(job)
+            existing.add(job.uid)
+            if len(existing) == due and on_part:
                 on_part(total(None))
                 due *= 2  # So that all the parts together cost no more than the whole.
+    try:
+        async for records in history.deleted_jobs(client, scope, existing, since):
+            for record in records:
+                settle(record)
+            if on_part and len(settled) >= due:
+                on_part(total(None))
+                due *= 2
+    except Forbidden:
+        warn(NO_HISTORY)
     if not active:
         return total([])
     where, labels = pod_scope(active) if scope.namespace else (None, JOB_LABEL)
@@ -99,6 +116,8 @@ def _grouping(by: str) -> tuple[tuple[str, ...], Callable[[GpuJob], tuple[str, .
             return ("namespace", "job"), lambda job: (job.namespace, job.name)
         case ("namespace", "", _):
             return ("namespace",), lambda job: (job.namespace,)
+        case ("user", "", _):
+            return ("user",), lambda job: (job.metadata.annotations.get(USER_ANNOTATION, ""),)
         case ("label", ":", key) if key:
             return (by,), lambda job: (job.metadata.labels.get(key, ""),)
-    raise ValueError(f"{by!r} is not job, namespace or label:KEY")
+    raise ValueError(f"{by!r} is not job, namespace, user or label:KEY")
