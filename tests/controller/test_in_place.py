@@ -8,7 +8,7 @@ import pytest
 from gpujob.controller import hub_connection
 from gpujob.inpod.supervisor import protocol
 from gpujob.kube import EVENTS, PODS
-from tests.faults.supervised import BE_KILLED_WHOLE, HANG, SupervisingKubelet
+from tests.faults.supervised import BE_KILLED_WHOLE, HANG, SupervisingKubelet, as_fields
 from tests.inpod.pods import Pod
 from tests.support.specs import task
 from tests.support.stage import eventually
@@ -66,7 +66,7 @@ class Job:
     def pass_orders_on(self):
         self.slow = set()
         for index, order in self.held_orders.items():
-            self.container(index).order(order.attempt, order.step, gather=order.gather)
+            self.container(index).order(**as_fields(order))
 
     def _hold_if_slow(self, pod, _):
         if pod.index in self.slow:

@@ -126,7 +126,7 @@ async def test_a_hub_of_version_1_is_heard_in_its_log_and_only_with_its_signatur
     await listener.observe(world.job, Observed(pods))
     await woken.wait()
     seen = (await listener.observe(world.job, Observed(pods))).pods
-    await asyncio.wait([listener.stop()])
+    await asyncio.wait(listener.stop())
     failure = PodReason("Error", "KeyError: 1\n", START, (3,), "job")
     assert ([pod.failure for pod in seen], kubelet.streams) == ([None, None, failure], 1)
 

@@ -1,7 +1,7 @@
 """A small kubelet for pods that restart in place, which runs their real supervisors.
 
 It passes orders on, writes pod statuses, and lends a proxy the pods' ports and logs. Each pod runs
-a shell script in place of its command, and each job has a loopback address of its own.
+a shell script in place of its command, and each pod and each job's Service has a loopback address.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ class SupervisingKubelet:
         self.on_order = lambda pod, container: False  # If true, it has dealt with a new order.
         self.launch_fields = {}  # By pod name, what to change in its launch.
         self.containers = {}  # By pod name, the latest.
-        self.port = inpod.free_port()
+        self.port, self._member_port = inpod.free_port(), inpod.free_port()
         self._client, self._namespace, self._folder = client, namespace, folder
         self._hosts = defaultdict(
             lambda: f"127.1.{len(self._hosts) // 250}.{len(self._hosts) % 250}"
@@ -62,10 +62,15 @@ class SupervisingKubelet:
     def host_of(self, job):
         return self._hosts[job]
 
-    def address_of(self, pod_name):
-        """For the proxy: where a pod's hub listens. None for a pod that is not on this node."""
-        container = self.containers.get(pod_name)
-        return container and (self.host_of(container.job), self.port)
+    def address_of(self, pod_name, port):
+        """For the proxy: where a pod's port really is. None for a pod that is not on this node."""
+        if not (container := self.containers.get(pod_name)):
+            return None
+        if port == protocol.MEMBER_PORT:
+            return self.host_of(container.uid), self._member_port
+        pod = self._pods.get(container.uid)
+        is_elected = pod and pod.order.hub
+        return self.host_of(container.uid if is_elected else container.job), self.port
 
     def log_of(self, pod_name):
         """For the proxy, with timestamps."""
@@ -101,7 +106,8 @@ class SupervisingKubelet:
         container = await self._start(pod)
         try:
             running = container_status("main", {"running": {"startedAt": timestamp()}})
-            await self._set_status(pod, phase="Running", containerStatuses=[running])
+            address = self.host_of(pod.uid)
+            await self._set_status(pod, phase="Running", podIP=address, containerStatuses=[running])
             await self._attend(pod, container)
         finally:
             container.process.kill()
@@ -134,13 +140,15 @@ class SupervisingKubelet:
             "task": pod.task,
             "key_file": str(folder / "key"),
             "hub_host": self.host_of(job),
+            "listen_address": self.host_of(pod.uid),
+            "member_port": self._member_port,
             "termination_log": str(folder / "message"),
         } | self.launch_fields.get(pod.name, {})
         container = inpod.Pod(
             folder, ["sh", "-c", script], port=self.port, index=pod.index, env=env, **fields
         )
         container.order(**as_fields(pod.order))
-        container.job, container.message_file = job, folder / "message"
+        container.job, container.uid, container.message_file = job, pod.uid, folder / "message"
         self.containers[pod.name] = container
         return container
 

@@ -41,9 +41,11 @@ class Pod:
         preload=(),
         env=None,
         cwd=None,
+        peer_timeout=60,
         **fields,
     ):
         """`fields` are those of its launch."""
+        self._peer_timeout = peer_timeout
         self._folder = folder = folder / f"pod-{index}"
         (folder / "orders").mkdir(parents=True)
         (folder / "key").write_bytes(KEY)
@@ -80,6 +82,7 @@ class Pod:
 
     def order(self, attempt, step=protocol.RUN, **more):
         env = [["GPUJOB_ATTEMPT", str(attempt)], *more.pop("env", ())]
+        more.setdefault("peer_timeout", self._peer_timeout)
         text = json.dumps({"attempt": attempt, "step": step, "env": env, **more})
         (self._folder / "draft").write_text(text)
         (self._folder / "draft").replace(self._folder / "orders/order")

@@ -121,7 +121,7 @@ class Proxy:
         self._losses = []
         self._delays = []
         self.node = None
-        """If set, its `address_of(pod)` and `log_of(pod)` stand in for a kubelet's API."""
+        """If set, its `address_of(pod, port)` and `log_of(pod)` stand in for a kubelet's API."""
 
     def __enter__(self):
         started = Future()
@@ -239,8 +239,9 @@ class Proxy:
                 if _hit(fault, request):
                     return _refusal(status, retry_after) if status else await _hang_up(connection)
             pod = request.path.split("/")[-2] if self.node else None
-            if pod and request.resource == "pods/portforward" and self.node.address_of(pod):
-                return await _forward_port(incoming, connection, self.node.address_of(pod))
+            port = pod and request.resource == "pods/portforward" and request.query.get("ports")
+            if port and (address := self.node.address_of(pod, int(port))):
+                return await _forward_port(incoming, connection, address)
             if pod and request.resource == "pods/log" and (log := self.node.log_of(pod)):
                 return web.Response(text=log)
             return await self._forward(incoming, connection)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from time import monotonic
 from typing import NamedTuple
 
 from msgspec import structs
@@ -14,8 +15,11 @@ from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.progress_lines import shows_a_step
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.types.recovery import InPlace
 from gpujob.controller.clock import Clock
-from gpujob.controller.hub_connection import Address, CommandFailure, HubConnection, Reports
+from gpujob.controller.hub_connection import Address, CommandFailure, Connection, Reports
+from gpujob.controller.lost_pods import fence_silent_pods
+from gpujob.inpod.supervisor import protocol
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.plan import Observed, Supervisors
@@ -24,6 +28,8 @@ from gpujob.manifests.supervision import key_name, shapes
 from gpujob.runtime import Key
 
 _LOGS_IN_A_PASS = 32
+_RETRY_SECONDS = 1
+_MEMBER_TRIAL_SECONDS = 5  # At least, before the controller tries another pod.
 _TAIL_LINES = 1000
 _TAIL_PAUSES = (0.01, 0.05, 0.25, 0)  # A report can overtake its pod's last lines.
 _MESSAGE_LINES, _MESSAGE_BYTES = 80, 2048  # As much as a kubelet takes from a log.
@@ -46,19 +52,30 @@ class Listener:
         self._clock = clock
         self._wake = wake
         self._reports = Reports()
-        self._connection: HubConnection | None = None
+        self._hub: Connection | None = None
+        self._member: Connection | None = None  # To another pod, which tells of the hub's loss.
+        self._member_since, self._members_tried = 0.0, set[str]()
+        self._retry: asyncio.TimerHandle | None = None
         self._pod_uids: set[str] = set()
+        self._past_setup: set[str] = set()  # The UIDs of pods that are known to have reached a hub.
         self._explained: dict[tuple[str, int], _Explained] = {}  # By pod UID and attempt.
 
     async def observe(self, job: Job, observed: Observed) -> Observed:
-        """Show each pod whose command has failed as a failed pod, and fill in `supervisors`."""
+        """Show failed commands as failed pods and lost pods as disrupted, and add `supervisors`."""
         status = job.stored.status
         attempt, is_active = (status.attempt, status.phase.is_active) if status else (0, True)
         pods = {p.uid: p for p in observed.pods if p.order and p.owner and p.owner.uid == job.uid}
-        self._forget_all_but(pods.keys())
-        hub = self._connect(job, pods.values() if is_active else ())
+        in_place = (status and status.in_place) or InPlace()
+        gone = self._drop_all_but(pods.keys())
+        for uid in pods.keys() & in_place.lost:
+            self._reports.fenced.setdefault(uid, self._clock())
+        self._connect(job, in_place, pods.values() if is_active else ())
+        await self._follow_heartbeats(job, in_place, pods.values(), gone)
+        hub, member = self._hub, self._member
+        is_hub_up = bool(hub and hub.pod.uid not in self._reports.fenced)
         # After a pause, the controller may see a later event before it has read an earlier crash.
-        is_current = bool(hub and _may_decide_something(job, observed) and await hub.catch_up())
+        must_ask = is_hub_up and _may_decide_something(job, observed)
+        is_current = bool(hub and must_ask and await hub.catch_up())
         await self._explain_failures(job, pods, attempt)
         supervisors = Supervisors(
             shapes=shapes(job),
@@ -68,11 +85,12 @@ class Listener:
             first_answer=hub.first_answer if hub else None,
             joined=hub.joined if hub else None,
             obstacle=hub.obstacle if hub else None,
+            heard_member=member.pod.uid if member and not member.is_failing else "",
         )
         has_stepped = observed.has_stepped or (
             observed.stalled and await self._has_logged_a_step(job, pods.values())
         )
-        has_news = self._explained or self._reports.survivors
+        has_news = self._explained or self._reports.survivors or self._reports.fenced
         tails = {uid: e.log_tail for (uid, _), e in self._explained.items() if e.log_tail}
         return replace(
             observed,
@@ -82,37 +100,116 @@ class Listener:
             has_stepped=has_stepped,
         )
 
-    def stop(self) -> asyncio.Task[None] | None:
-        """Hang up. Returns the task that is ending, if there is one."""
-        connection, self._connection = self._connection, None
-        if connection:
+    def stop(self) -> list[asyncio.Task[None]]:
+        """Hang up, and return the tasks that are ending."""
+        tasks = [each.task for each in (self._hub, self._member) if each]
+        self._hub = self._member = None
+        for task in tasks:
+            task.cancel()
+        if self._retry:
+            self._retry.cancel()
+        return tasks
+
+    def _connect(self, job: Job, in_place: InPlace, pods: Collection[Pod]) -> None:
+        """Keep a connection to the hub if its pod runs, and one to another pod."""
+        running = [pod for pod in pods if pod.is_busy and pod.uid not in self._reports.fenced]
+        hub = supervision.hub_among(job, in_place.hub, running)
+        self._hub = self._keep_or_open(self._hub, job, hub, protocol.HUB_PORT)
+        is_wanted = self._hub and not self._hub.obstacle
+        member = self._choose_member(hub, running) if hub and is_wanted else None
+        if member and not (self._member and self._member.pod.uid == member.uid):
+            self._member_since = monotonic()
+        self._member = self._keep_or_open(self._member, job, member, protocol.MEMBER_PORT)
+
+    def _choose_member(self, hub: Pod, running: list[Pod]) -> Pod | None:
+        """A pod that would outlive the hub's node. While neither answers, each has its turn."""
+        present = self._member.pod.uid if self._member else ""
+        if not (self._hub and self._hub.is_failing):
+            self._members_tried.clear()
+        elif self._is_out_of_touch and monotonic() > self._member_since + _MEMBER_TRIAL_SECONDS:
+            self._members_tried.add(present)
+        able = [
+            p for p in running if p is not hub and supervision.has_heartbeats(p) and not p.deleted
+        ]
+        if self._members_tried.issuperset(pod.uid for pod in able):
+            self._members_tried.clear()
+
+        def unfitness(pod: Pod) -> tuple[object, ...]:
+            is_spare = bool(pod.order and pod.order.step == protocol.SPARE)
+            was_tried = pod.uid in self._members_tried
+            return was_tried, is_spare, pod.node == hub.node, pod.uid != present, pod.index
+
+        return min(able, key=unfitness, default=None)
+
+    @property
+    def _is_out_of_touch(self) -> bool:
+        return all(each and each.is_failing for each in (self._hub, self._member))
+
+    def _keep_or_open(
+        self, connection: Connection | None, job: Job, pod: Pod | None, port: int
+    ) -> Connection | None:
+        if connection and not (pod and pod.uid == connection.pod.uid):
             connection.task.cancel()
-        return connection.task if connection else None
-
-    def _connect(self, job: Job, pods: Collection[Pod]) -> HubConnection | None:
-        """The connection to the hub's pod, if that runs."""
-        place = supervision.hub(job)
-        pod = next((p for p in pods if (p.task, p.index) == place and p.is_busy), None)
-        if not (pod and self._connection and self._connection.hub.pod.uid == pod.uid):
-            self.stop()
-        if pod:
-            hub = Address(pod, _container(job, pod), key_name(job), job.replicas)
-            self._connection = self._connection or HubConnection(
-                self._client, self._clock, hub, self._reports, self._wake
+            connection = None
+        if pod is None:
+            return None
+        address = Address(pod, port, _container(job, pod), key_name(job), job.replicas)
+        if connection is None:
+            return Connection(
+                self._client, self._clock, address, self._reports, self._wake, self._note_failure
             )
-            self._connection.hub = hub
-        return self._connection
+        connection.address = address
+        return connection
 
-    def _forget_all_but(self, uids: Collection[str]) -> None:
-        """Drop reports about pods that have gone. One about a pod not yet seen has to stay."""
-        for uid in self._pod_uids.difference(uids):
-            self._reports.failures.pop(uid, None)
-            self._reports.survivors.pop(uid, None)
+    def _note_failure(self) -> None:
+        if self._is_out_of_touch:
+            self._wake()
+
+    async def _follow_heartbeats(
+        self, job: Job, in_place: InPlace, pods: Collection[Pod], gone: set[str]
+    ) -> None:
+        """Tell the hub which pods it is to hear from, and have any silent ones fenced."""
+        hub, member, fenced = self._hub, self._member, self._reports.fenced
+        if not (hub and supervision.has_heartbeats(hub.pod)):
+            return
+        running = [pod for pod in pods if pod.is_busy and pod.uid not in fenced]
+        if not job.spec.setup or ((hub.joined or 0) >= job.replicas and not in_place.gathering):
+            ranks = (p for p in running if not (p.order and p.order.step == protocol.SPARE))
+            self._past_setup.update(pod.uid for pod in ranks)
+        leased = [pod for pod in running if pod.uid in self._past_setup]
+        # A new hub cannot miss a pod that it has never heard, unless it is told to expect it.
+        moved = (p for p in leased if p.order and p.order.since and p.order.hub and not p.deleted)
+        # A lost pod is forgotten only once that is stored. Until then the hub must stay paused,
+        # since that pod may yet be asked to fence the hub.
+        ended = {pod.uid for pod in pods if pod.has_ended}
+        hub.tell(
+            expect={p.uid for p in moved if p.order and p.order.hub == in_place.hub}
+            - {hub.pod.uid},
+            forget={*gone, *ended, *in_place.lost},
+        )
+        if hub.silent or (member and member.silent):
+            await fence_silent_pods(self._client, hub, member, leased, self._reports)
+            if self._retry:
+                self._retry.cancel()
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._wake)
+
+    def _drop_all_but(self, uids: Collection[str]) -> set[str]:
+        """Drop what is known of the pods that have gone, and return their UIDs.
+
+        A failure of a pod not yet seen has to stay. A fenced pod is older than any cache.
+        """
+        gone = self._pod_uids.union(self._reports.fenced).difference(uids)
+        for uid in gone:
+            self._reports.drop(uid)
         self._pod_uids = set(uids)
+        self._past_setup -= gone
+        return gone
 
     def _as_reported(self, pod: Pod) -> Pod:
         if survivor := self._reports.survivors.get(pod.uid):
             pod = structs.replace(pod, survivor=survivor)
+        if (since := self._reports.fenced.get(pod.uid)) and not pod.has_ended:
+            return pod.as_lost(since.replace(microsecond=0))
         explained = self._explained.get((pod.uid, pod.attempt))
         if explained and pod.is_busy and not pod.told_to_stop:
             return pod.with_failed_command(explained.reason)
@@ -191,7 +288,7 @@ class Listeners:
             listener.stop()
 
     async def close(self) -> None:
-        tasks = [task for listener in self._listeners.values() if (task := listener.stop())]
+        tasks = [task for listener in self._listeners.values() for task in listener.stop()]
         await asyncio.gather(*tasks, return_exceptions=True)
 
 

@@ -26,7 +26,7 @@ def elected(draft: StatusDraft) -> Hub | None:
 
 
 def _choose(draft: StatusDraft) -> Hub | None:
-    """The present hub if it still serves, or else the first running pod. None is the first pod."""
+    """The present hub if it still serves, or else a running pod. None is the first pod."""
     states = draft.task_states.values()
     pods = [*draft.kept, *(pod for state in states for pod in state.open_pods())]
     if not all(map(supervision.has_heartbeats, pods)):
@@ -35,7 +35,8 @@ def _choose(draft: StatusDraft) -> Hub | None:
         return elected(draft)
     tasks = list(draft.task_states)
     running = (pod for pod in pods if _is_up(pod) and pod.address)
-    pod = min(running, key=lambda pod: (tasks.index(pod.task), pod.index), default=None)
+    heard = draft.observed.supervisors.heard_member  # Any other may have been lost with the hub.
+    pod = min(running, key=lambda p: (p.uid != heard, tasks.index(p.task), p.index), default=None)
     return Hub(pod.name, pod.uid, pod.address) if pod else None
 
 

@@ -52,6 +52,8 @@ class Supervisors:
     """How many pods have reached the hub. 0 if the controller reaches only the hub's node."""
     obstacle: Fallback | None = None
     """Why the controller cannot hear the hub, if that is certain."""
+    heard_member: str = ""
+    """The UID of another pod that the controller is in touch with, which can take the hub over."""
 
 
 @dataclass(frozen=True)

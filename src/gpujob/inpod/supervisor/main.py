@@ -17,15 +17,19 @@ from typing import Any
 
 from ..launch import FIRST_ORDER_VARIABLE, UID_VARIABLE, Launch
 from . import orders, protocol
+from .hub import Hub
 from .launcher import Launcher
-from .peers import Hub, Member, log
+from .lease import Lease
+from .member import Member
+from .peers import Link, Own, Timing, log
 from .processes import FORWARDED, oom_kills
 from .protocol import Message
 from .stalls import StallWatch
 from .stopping import Stopper
 
-# How long a failed pod waits for a hub that it has never reached, and for one that it has lost.
-_NO_HUB_SECONDS, _LOST_HUB_SECONDS = 5, 30
+# How long a failed pod waits for a hub that it has never reached, and past `peerTimeout` for one
+# that it has lost.
+_NO_HUB_SECONDS, _LOST_HUB_SECONDS = 5, 20
 _QUICK_EXIT_SECONDS = 0.1
 _SURVIVOR_SECONDS = 25  # Less than the 30 s after which a kubelet usually kills the supervisor.
 _MESSAGE_BYTES = 2048
@@ -41,16 +45,17 @@ class Supervisor:
         self._invocation = orders.Invocation(command, env, self._order)
         self._termination_log = Path(launch.termination_log)
         self._changed = asyncio.Event()
-        kind = Hub if launch.is_hub else Member
-        key = Path(launch.key_file).read_bytes()
-        self._link = kind(key, self._changed.set, launch.hub_host, launch.hub_port)
+        self._lease = Lease(self._launcher, self._changed.set)
+        key, timing = Path(launch.key_file).read_bytes(), Timing(self._order["peer_timeout"])
+        self._own = Own(self._uid, key, timing, self._changed.set, self._lease.run_until)
         self._attempt = -1  # The latest that began here.
         self._code = 128 + signal.SIGTERM.value  # The command's latest.
         self._ended: int | None = None  # When that command ended, unless it still runs.
-        self._state: Message = {"attempt": -1}
+        self._state: Message = {"attempt": -1, "uid": self._uid}
         self._clearing: asyncio.Future[None] | None = None
         self._running: asyncio.Future[int] | None = None
         self._is_terminating = False
+        self._link, self._linking = self._connect()
 
     async def run(self) -> int:
         """Run attempts until the pod is to end, and return the container's exit code."""
@@ -58,18 +63,40 @@ class Supervisor:
         for number in FORWARDED:
             loop.add_signal_handler(number, self._forward, number)
         loop.add_signal_handler(signal.SIGTERM, self._terminate)
-        self._link.follow(self._order)
         orders.watch(Path(self._launch.order_file), self._on_order)
-        linking = asyncio.ensure_future(self._link.run())
         while await self._await_start() and await self._run_attempt():
             pass
         if not self._is_terminating:
-            self._link.leave()
-        elif self._clearing:  # A survivor would keep the pod from going, so it has to be reported.
-            await self._clearing
-        linking.cancel()
+            self._link.leave(protocol.OTHERWISE if self._code else protocol.SUCCEEDED)
+        else:
+            if self._clearing:  # A survivor would keep the pod from going, so it must be reported.
+                await self._clearing
+            self._link.leave(protocol.STOPPED)
+        self._linking.cancel()
         self._sign_off()
         return self._code
+
+    def _connect(
+        self, earlier: asyncio.Future[None] | None = None
+    ) -> tuple[Link, asyncio.Future[None]]:
+        """Start the link to the hub that the order names, once an earlier link has closed."""
+        launch, elected = self._launch, self._order.get("hub")
+        link: Link
+        if elected["uid"] == self._uid if elected else launch.is_hub:
+            host = launch.listen_address if elected else launch.hub_host or launch.listen_address
+            link = Hub(self._own, (host, launch.hub_port))
+        else:
+            hub = elected["address"] if elected else launch.hub_host, launch.hub_port
+            link = Member(self._own, hub, (launch.listen_address, launch.member_port))
+        link.follow(self._order)
+        link.tell(self._state)
+
+        async def run() -> None:
+            if earlier:
+                await asyncio.wait([earlier])
+            await link.run()
+
+        return link, asyncio.ensure_future(run())
 
     def _sign_off(self) -> None:
         """Name the last attempt in the termination message, since the pod may get a later label.
@@ -96,9 +123,22 @@ class Supervisor:
 
     def _on_order(self, order: Message) -> None:
         if order != self._order and order["attempt"] >= self._order["attempt"]:
-            self._order = order
-            self._link.follow(order)
+            earlier, self._order = self._order, order
+            if self._is_superseded:  # A new hub's lease must not wake the old attempt's ranks.
+                self._kill_if_paused()
+            if order.get("hub") == earlier.get("hub"):
+                self._link.follow(order)
+            else:
+                self._link.leave(protocol.OTHERWISE)
+                self._linking.cancel()
+                self._link, self._linking = self._connect(self._linking)
             self._changed.set()
+
+    def _kill_if_paused(self) -> None:
+        """Paused ranks get no time to save, since others may have taken their place by now."""
+        if self._lease.has_lapsed:
+            self._lease.kill_paused()
+            self._forward(signal.SIGKILL)
 
     def _forward(self, number: int) -> None:
         if self._running and not self._running.done():
@@ -106,9 +146,11 @@ class Supervisor:
 
     def _terminate(self) -> None:
         """Handle the kubelet's SIGTERM: stop the command, and start no other."""
+        self._kill_if_paused()
         if self._running and not self._running.done():
             self._stopper.stop(self._running)
         self._is_terminating = True
+        self._link.terminate()
         self._changed.set()
 
     @property
@@ -132,7 +174,8 @@ class Supervisor:
         """Wait until no pod has a process of an earlier attempt. False if this one is to exit."""
         if self._clearing:
             await self._clearing
-            is_renewed = self._launcher.renew()
+            # In a thread, since it can take longer than the peers wait for a heartbeat.
+            is_renewed = await asyncio.to_thread(self._launcher.renew)
             self._sign_off_ahead(is_between_attempts=True)
             if not is_renewed:
                 return False
@@ -140,17 +183,32 @@ class Supervisor:
             order = self._order
             if order["step"] == protocol.RUN:
                 self._tell(attempt=order["attempt"])
-                if not order.get("gather") or self._link.released == order["attempt"]:
+                is_released = not order.get("gather") or self._link.released == order["attempt"]
+                if is_released and not self._lease.has_lapsed:
                     self._sign_off_ahead(is_between_attempts=False)
                     return True
+            elif order["step"] == protocol.SPARE and not self._state.get("warm"):
+                await self._warm_up()
+                continue
             self._changed.clear()
             await self._changed.wait()
         return False
 
+    async def _warm_up(self) -> None:
+        """Get a spare ready, and tell the hub when it is."""
+        self._tell(attempt=-1, spare=True)
+        warming = asyncio.ensure_future(self._launcher.warm(*self._invocation.of(self._order)))
+        warming.add_done_callback(lambda _: self._changed.set())
+        await self._until(lambda: warming.done() or self._must_exit)
+        if warming.done():
+            await warming
+            self._tell(attempt=-1, spare=True, warm=True)
+
     async def _run_attempt(self) -> bool:
         """Run the command until it ends or is superseded, and say whether another may follow."""
         self._attempt, kills = self._order["attempt"], oom_kills()
-        log(protocol.mark({"attempt": self._attempt, "started": True}))
+        place = {"place": self._order["place"]} if self._order.get("place") else {}
+        log(protocol.mark({"attempt": self._attempt, "started": True, **place}))
         running = asyncio.ensure_future(self._launcher.run(*self._invocation.of(self._order)))
         running.add_done_callback(lambda _: self._changed.set())
         self._running = running
@@ -198,19 +256,21 @@ class Supervisor:
 
     async def _await_order(self) -> None:
         """Wait for the controller's answer to a failure, for as long as the hub can pass it on."""
-        link = self._link
 
         def is_settled() -> bool:
-            return self._is_superseded or self._must_exit or link.is_unheard
+            return self._is_superseded or self._must_exit or self._link.is_unheard
 
         while not is_settled():
-            patience = _LOST_HUB_SECONDS if link.was_connected else _NO_HUB_SECONDS
-            await self._until(lambda: is_settled() or link.is_connected, patience)
-            if not link.is_connected:
+            for_a_lost_hub = self._own.timing.timeout + _LOST_HUB_SECONDS
+            patience = for_a_lost_hub if self._link.was_connected else _NO_HUB_SECONDS
+            await self._until(lambda: is_settled() or self._link.is_connected, patience)
+            if not self._link.is_connected:
                 return
-            await self._until(lambda: is_settled() or not link.is_connected)
+            await self._until(lambda: is_settled() or not self._link.is_connected)
 
     def _tell(self, **state: object) -> None:
         """Send the hub this pod's state."""
-        self._state = {**state, "task": self._launch.task, "index": self._launch.pod_index}
+        task, index = self._order.get("place") or (self._launch.task, self._launch.pod_index)
+        place = {} if state.get("spare") else {"task": task, "index": index}
+        self._state = {**state, **place, "uid": self._uid}
         self._link.tell(self._state)

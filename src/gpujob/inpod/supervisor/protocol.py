@@ -4,15 +4,27 @@ The controller gives *orders*, in an annotation that the pod reads as a file. A 
 credentials. It writes *marks* into its log, before and after each attempt's command, and into its
 termination message.
 
-Everything else is a line of JSON on a connection to the *hub*, which is the first pod's supervisor,
-signed with the job's key. Every message has an `attempt`.
+Everything else is a line of JSON, signed with the job's key. Every message has an `attempt`. The
+supervisors connect to the *hub*, which is the first pod's supervisor unless an order names another.
 
-- A supervisor sends its *state*: the attempt that it is ready for or runs, its `task` and `index`,
-  and any `failure` of its command or `survivor` of SIGKILL.
-- The hub sends it the latest attempt that may begin, and whether failures go `unheard`.
-- The controller sends a numbered `question`, to catch up and to show that it is there.
-- The hub sends it *reports*, when asked and when it has news: that same attempt, how many pods have
-  `joined`, the `failures` and `survivors` not yet sent, and the question that they `answer`.
+- A supervisor sends its *state*: its `uid`, the attempt that it is ready for or runs, its `task`
+  and `index` or that it is a `spare` and `warm`, and any `failure` of its command or `survivor` of
+  SIGKILL.
+- The `hub` sends it the latest attempt that may begin, and whether failures go `unheard`.
+- A *heartbeat* adds the hub's time as `beat`, when the pod's lease runs `until` by its own clock,
+  that one comes `every` so many seconds, and whether its answers are `needed` for the hub's lease.
+  The answer has that time as `echo`, and the pod's own as `beat`.
+- Either side says how it has `left`, as its last word.
+
+The controller connects to the hub, and to one other supervisor that can tell of the hub's loss.
+
+- It sends a numbered `question`, to catch up and to show that it is there. That may name the hub
+  under `fence`, to have the silent pods given up for good. For the hub, it may list pods to
+  `expect`, which have a supervisor already, and to `forget`, which have ended or gone.
+- It gets *reports*, when it asks and when there is news: the latest attempt that may begin, how
+  many pods have `joined` and how many are `silent`, and the question that they `answer`. They list
+  what has not been sent yet of the `failures`, the `survivors`, the `warm` spares, the pods that
+  are `fenced`, and those that said goodbye when they were `stopped`.
 """
 
 from __future__ import annotations
@@ -24,7 +36,7 @@ from typing import Any
 
 Message = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 """Raise it when a running supervisor could not follow a new controller's orders, or work with a
 new pod's supervisor. The next restart of each job then replaces its pods."""
 KEY_FILE = "key"
@@ -39,6 +51,11 @@ RUN = "Run"
 HOLD = "Hold"  # End the earlier attempt, and wait.
 SPARE = "Spare"  # Hold no rank, warm the standby, and wait.
 EXIT = "Exit"  # End the container, with the command's exit code.
+
+# How a supervisor has left.
+SUCCEEDED = "Succeeded"
+STOPPED = "Stopped"  # Its pod was told to stop, and the command's processes have all gone.
+OTHERWISE = "Otherwise"
 
 PREFIX = "[gpujob] "
 _OPENING = PREFIX + '{"attempt":'
@@ -91,4 +108,4 @@ def stacks_in(line: str) -> str:
 
 
 def _signature(text: str, key: bytes) -> str:
-    return hmac.new(key, text.encode(errors="replace"), "sha256").hexdigest()[:32]
+    return hmac.digest(key, text.encode(errors="replace"), "sha256").hex()[:32]
