@@ -6,7 +6,7 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-unit test-slow test-faults test-frameworks test-node lint docs bench bench-goodput generate
+.PHONY: demo test test-unit test-slow test-faults test-frameworks test-node test-gpu lint docs bench bench-goodput generate
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -30,6 +30,10 @@ test-frameworks: $(FRAMEWORKS)/.installed
 
 test-node: $(VENV)/mpi/.installed
 	$(BIN)/pytest -m node --timeout=600 tests/kubelet
+
+# Installs nothing, so that it runs without a network. PYTHON must have a CUDA build of PyTorch.
+test-gpu:
+	PYTHONPATH="src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tests.gpu.checks
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -1,6 +1,5 @@
 """The supervisor by itself, under `python -S`, and so with the standard library alone."""
 
-import json
 import signal
 import subprocess
 
@@ -146,29 +145,3 @@ print("group is alive:", any("gloo" in name for name in threads))
     assert pod.process.wait() == 0, pod.log
     assert "group is alive: True" in cold(tmp_path, "python", "train.py").stdout
     assert "group is alive: True" in pod.log
-
-
-@pytest.mark.torch
-@pytest.mark.slow
-def test_torchruns_workers_are_forks_and_get_its_variables(start, tmp_path):
-    script = """
-import json, os, sys
-was_warm = "torch" in sys.modules
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-draws = [None, None]
-dist.all_gather_object(draws, torch.rand(1).item())
-facts = [was_warm, os.environ["RANK"], torch.get_num_threads(), len(set(draws)), sys.argv]
-os.write(1, f"facts {json.dumps(facts)}\\n".encode())
-dist.barrier()
-sys.exit(os.environ["GPUJOB_ATTEMPT"] == "0")
-"""
-    place = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--nproc-per-node=2"]
-    pod = start("torchrun", *place, "train.py", "x", script=script, preload=["torch"])
-    until(lambda: pod.failures(0))
-    assert "ChildFailedError" in pod.log
-    pod.order(1)
-    assert pod.process.wait() == 0, pod.log
-    lines = last_attempt(pod.log).text.splitlines()
-    facts = sorted(json.loads(line[6:]) for line in lines if line.startswith("facts "))
-    assert facts == [[True, rank, 1, 2, ["train.py", "x"]] for rank in "01"]

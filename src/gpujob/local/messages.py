@@ -20,6 +20,9 @@ class StandIns(msgspec.Struct, frozen=True):
     service_accounts: set[str] = msgspec.field(default_factory=set)
     runtime_classes: set[str] = msgspec.field(default_factory=set)
     priority_classes: set[str] = msgspec.field(default_factory=set)
+    device_claims: set[tuple[str, str, str]] = msgspec.field(default_factory=set)
+    """Namespace, kind and name."""
+    node_resources: set[str] = msgspec.field(default_factory=set)  # Devices other than GPUs.
     node_labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 

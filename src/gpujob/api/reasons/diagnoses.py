@@ -2,8 +2,7 @@
 
 import re
 
-from gpujob.api.types.status import GPU_OUT_OF_MEMORY
-
+GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
 GPU_FAULT = "GpuFault"
 """The node's GPU or its driver is broken. Nothing that a job's own code can cause counts."""
 
