@@ -1,12 +1,15 @@
 """What kubelets and container runtimes really report, through the API server to a verdict."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
 
+from gpujob.api.facts.node_faults import CONFIG_MAP
 from gpujob.controller import start_probe
-from gpujob.kube import EVENTS, PODS
+from gpujob.kube import CONFIG_MAPS, EVENTS, NODES, PODS
 from gpujob.lifecycle import Timings
+from tests.support.commands import invoke
 from tests.support.specs import on, short, task
 from tests.support.stage import container_status, eventually, exited, timestamp
 
@@ -48,6 +51,56 @@ async def test_a_nodes_fault_spends_no_retry_and_the_next_pod_avoids_it(stage, s
         return (await stage.get(PODS, "job"))["spec"].get("affinity")
 
     assert "gpu-1" in str(await eventually(replacement))
+
+
+@pytest.fixture
+async def ten_nodes(stage):
+    names = [f"{stage.namespace}-{number}" for number in range(10)]
+    for name in names:
+        await stage.client.create(NODES, {"metadata": {"name": name}})
+    yield names
+    for name in names:
+        await stage.client.delete(NODES, name)
+    await stage.delete(CONFIG_MAPS, CONFIG_MAP)
+
+
+async def test_all_jobs_avoid_a_node_that_broke_two_until_the_blame_fades(
+    stage, ten_nodes, control_plane
+):
+    bad, innocent = ten_nodes[:2]
+    faults = {
+        "a": (bad, ended("Unknown", 255)),
+        "b": (bad, ended("StartError", 128, HOOK)),
+        "c": (innocent, ended("Error", 1)),
+        "d": (innocent, ended("Error", 1)),
+    }
+
+    async def affinity_of_a_new_job(name):
+        await stage.submit(short(), name)
+        pod = await eventually(lambda: stage.get(PODS, name))
+        return str(pod["spec"].get("affinity"))
+
+    for name, (node, status) in faults.items():
+        await affinity_of_a_new_job(name)
+        await stage.status(name, phase="Pending")
+        await stage.bind(name, node)
+        await stage.set_pod_status(name, phase="Failed", **status)
+        await stage.status(name, where=lambda status: status.get("failures"))
+
+    async def both_are_stored():
+        return str(await stage.get(CONFIG_MAPS, CONFIG_MAP)).count(bad) == 2
+
+    await eventually(both_are_stored)
+    for name in faults:
+        await stage.delete(stage.resource, name)
+    await stage.restart_controller()
+    affinity = await affinity_of_a_new_job("later")
+    assert (bad in affinity, innocent in affinity) == (True, False)
+    for command, words in ("top", f"All jobs avoid {bad},"), ("doctor", f"{bad} is avoided for"):
+        shown = await asyncio.to_thread(invoke, control_plane.kubeconfig, command)
+        assert words in " ".join(shown.stdout.split())
+    await stage.advance(25 * 3600)
+    assert bad not in await affinity_of_a_new_job("tomorrow")
 
 
 async def test_a_job_that_fills_the_disk_each_time_ends_and_keeps_its_pod(stage):

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Generic
 
 from gpujob import gang
@@ -19,6 +20,7 @@ from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache, Probes
 from gpujob.controller.kind import Kind
 from gpujob.controller.log_keeper import LogKeeper
+from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer
 from gpujob.controller.pod_writer import PodWriter
@@ -67,6 +69,7 @@ class JobPass(Generic[R]):
     sequencer: Sequencer
     log_keeper: LogKeeper
     listener: Listener | None
+    node_memory: NodeMemory
     clock: Clock
 
     def __post_init__(self) -> None:
@@ -116,6 +119,10 @@ class JobPass(Generic[R]):
             self.job.stored, self.job.operator_gpus
         )
         return self.cache.manifests
+
+    @cached_property
+    def _avoided_by_all(self) -> list[str]:
+        return self.node_memory.avoided()
 
     def _events(self, plan: Plan, status: Status) -> list[Announcement]:
         return [*self.kind.events(self.job, status), *plan.events, *self._warnings(status)]
@@ -317,7 +324,8 @@ class JobPass(Generic[R]):
 
     def _manifest(self, slot: Slot, status: Status, groups: gang.Groups) -> Object:
         manifests = self._manifests
-        pod = manifests.draft(*slot, status.attempt, status.avoided_nodes, status.in_place)
+        avoided = [*dict.fromkeys((*status.avoided_nodes, *self._avoided_by_all))]
+        pod = manifests.draft(*slot, status.attempt, avoided, status.in_place)
         self.kind.edit(self.job, status, pod)
         groups.join(pod)
         return manifests.manifest(pod)

@@ -13,6 +13,7 @@ from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.log_keeper import LogKeeper
+from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.notifier import Destinations
 from gpujob.controller.placement import Placer, settle_queued_pods
 from gpujob.controller.sequencer import Sequencer
@@ -41,11 +42,13 @@ class Reconciler(Generic[R]):
         gpu_resources: tuple[str, ...],
         destinations: Destinations,
         history: History | None,
+        nodes: NodeMemory,
     ) -> None:
         self._kind = kind
         self._gpu_resources = gpu_resources
         self._destinations = destinations
         self._history = history
+        self._nodes = nodes
         self._timings = timings
         self._clock = clock
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
@@ -95,7 +98,18 @@ class Reconciler(Generic[R]):
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle, self._sequencer, self._log_keeper)
         listener = self._listeners.of(key, job)
-        return JobPass(self._kind, record, job, pods, cache, writes, *shared, listener, self._clock)
+        return JobPass(
+            self._kind,
+            record,
+            job,
+            pods,
+            cache,
+            writes,
+            *shared,
+            listener,
+            self._nodes,
+            self._clock,
+        )
 
     def _queue_if_new(self, record: R) -> None:
         """At start-up, put a job that has never been served ahead of all the others."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gpujob.controller.clock import Clock, wall_clock
 from gpujob.controller.history import History
 from gpujob.controller.kind import GpuJobKind, Kind
+from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.notifier import Destinations
 from gpujob.controller.reconciler import Reconciler
 from gpujob.controller.volcano import VolcanoKind
@@ -48,13 +49,17 @@ async def run(
     The context that `follow` makes is entered before the controllers start, and left after.
     """
     served, listed = [], Destinations(destinations)
+    nodes = NodeMemory(client, namespace or client.namespace, clock)
+    await nodes.load()
     for name in kinds:
         kind = await _KINDS[name].connect(client, namespace)
         history = (
             History(kind, listed, clock, gpu_resources) if isinstance(kind, GpuJobKind) else None
         )
+        if isinstance(kind, GpuJobKind):
+            kind.jobs.observe(nodes.see)
         reconciler = Reconciler(
-            kind, timings or Timings(), clock, gang, gpu_resources, listed, history
+            kind, timings or Timings(), clock, gang, gpu_resources, listed, history, nodes
         )
         served.append(ServedKind(name, kind.jobs, reconciler.controller, history))
 
@@ -68,7 +73,7 @@ async def run(
     with follow(served) if follow else nullcontext():
         controllers = (one.controller.run() for one in served)
         histories = (one.history.run() for one in served if one.history)
-        await _run_all(*controllers, *histories, announce())
+        await _run_all(*controllers, *histories, nodes.run(), announce())
 
 
 async def _run_all(*work: Coroutine[Any, Any, None]) -> None:

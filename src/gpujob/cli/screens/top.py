@@ -10,7 +10,7 @@ from gpujob import Phase
 from gpujob.cli.screens.jobs import job_table
 from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, padded, plain
 from gpujob.sdk import phase_name
-from gpujob.sdk.insight import NodeUse, Overview, Summary, count
+from gpujob.sdk.insight import NodeUse, Overview, Summary, count, some
 
 _TOTAL_BAR = 24
 _NODE_BAR = 8
@@ -22,6 +22,9 @@ def top_screen(
 ) -> Iterator[Text]:
     """Totals, nodes and jobs. With no `height`, it shows every node and unfinished job."""
     head = [_gpus(overview.nodes), _phases(overview.jobs)]
+    if avoided := [node.name for node in overview.avoided_nodes]:
+        words = f"All jobs avoid {some(avoided)}, where several failed. See `gpujob doctor`."
+        head.append(plain(words, "yellow"))
     head += [plain(caveat, "yellow") for caveat in overview.caveats]
     jobs = sorted(overview.jobs, key=_interest)
     if height is None:

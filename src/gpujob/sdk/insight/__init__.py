@@ -4,6 +4,7 @@ Reports are frozen, and hold no layout. Their text may come from a pod, so pass 
 `gpujob.sdk.printable` before it reaches a terminal.
 """
 
+from gpujob.api.facts.node_faults import AvoidedNode
 from gpujob.sdk.insight.doctor.checks import Check
 from gpujob.sdk.insight.findings import Finding, Step, Topic
 from gpujob.sdk.insight.formatting import count, duration, some
@@ -19,6 +20,7 @@ from gpujob.sdk.insight.reports.usage import Usage
 from gpujob.sdk.insight.why.explanation import Explanation
 
 __all__ = [
+    "AvoidedNode",
     "Check",
     "Description",
     "Explanation",

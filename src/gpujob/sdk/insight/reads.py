@@ -4,18 +4,21 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from gpujob.api.facts import node_faults
+from gpujob.api.facts.node_faults import AvoidedNode, NodeFaults
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.reader import read_pod
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
-from gpujob.kube import NODES, PODS, Client, Forbidden, NotFound, Resource
+from gpujob.kube import CONFIG_MAPS, NODES, PODS, Client, Forbidden, NotFound, Resource
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import (
     GPUJOBS,
@@ -31,6 +34,8 @@ T = TypeVar("T")
 
 _ANSWER_SECONDS = 3.0
 _POLL_SECONDS = 0.2
+NODE_FAULTS = f"metadata.name={node_faults.CONFIG_MAP}"
+"""The field selector of the controller's ConfigMap, in whichever namespace that is."""
 
 
 async def if_allowed(read: Awaitable[T]) -> T | None:
@@ -140,6 +145,25 @@ async def nodes(client: Client) -> list[Node] | None:
 
 async def placed_pods(client: Client, namespace: str | None) -> list[PlacedPod] | None:
     return await if_allowed(records(client, PODS, read_placed_pod, namespace, fields=PLACED_PODS))
+
+
+async def avoided_nodes(client: Client, namespace: str) -> list[AvoidedNode]:
+    def read(where: str | None) -> Awaitable[list[bytes]]:
+        return records(client, CONFIG_MAPS, bytes, where, fields=NODE_FAULTS)
+
+    return await avoided_nodes_from(read, namespace)
+
+
+async def avoided_nodes_from(
+    read: Callable[[str | None], Awaitable[list[bytes]]], namespace: str
+) -> list[AvoidedNode]:
+    """The nodes that all jobs avoid, as far as the user may read the controller's ConfigMap."""
+    found = await if_allowed(read(None))
+    if found is None:
+        found = await if_allowed(read(namespace)) or []
+    now = datetime.now(UTC)
+    memories = (NodeFaults.read(msgspec.json.decode(config_map)) for config_map in found)
+    return [node for memory in memories for node in memory.avoided(now)]
 
 
 class ClusterUse(NamedTuple):

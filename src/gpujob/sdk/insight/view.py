@@ -94,7 +94,10 @@ class AsyncLiveView:
         jobs = await self._jobs(partly=early)
         cluster = await self._cluster_use(self._namespace)
         rows, now = self._summarize(jobs.records), datetime.now(UTC)
-        return overview_of(rows, cluster, self._namespace, now, jobs.is_synced, self.outage)
+        avoided = await reads.avoided_nodes_from(self._node_faults, self._namespace)
+        return overview_of(
+            rows, cluster, self._namespace, now, jobs.is_synced, self.outage, avoided
+        )
 
     @checked
     async def why(self, job: JobRef) -> Explanation:
@@ -188,6 +191,10 @@ class AsyncLiveView:
             lambda where: records(Query(PODS, read_placed_pod, where, fields=PLACED_PODS)),
             namespace,
         )
+
+    async def _node_faults(self, namespace: str | None) -> list[bytes]:
+        query = Query(CONFIG_MAPS, live.read_raw, namespace, fields=reads.NODE_FAULTS)
+        return [bytes(raw.data) for raw in (await self._watching(query)).store]
 
     def _summarize(self, jobs: Iterable[RawObject]) -> list[Summary]:
         """Each job's row. Only those that have changed since the last call are decoded."""

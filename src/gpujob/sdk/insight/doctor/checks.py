@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from gpujob.api.facts.gpus import count_gpus
+from gpujob.api.facts.node_faults import AvoidedNode
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import GPU
@@ -24,6 +25,7 @@ _START_ONE = Step(
 )
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _DEFAULT_LEASE_SECONDS = 15
+_MOST_AVOIDED_SHOWN = 5
 _CLOCK_SKEW = timedelta(seconds=30)
 
 
@@ -151,6 +153,21 @@ def check_gangs(served: Collection[Kind], jobs: Sequence[GpuJob]) -> Check:
             "Gangs", "warning", summary, Step("See which.", f"gpujob describe {dropped[0]}")
         )
     return Check("Gangs", health, summary)
+
+
+def check_avoided(nodes: Sequence[AvoidedNode], now: datetime) -> Iterator[Check]:
+    """Name the nodes that all jobs avoid, if there are any."""
+    if not nodes:
+        return
+    sentences = [
+        f"{node.name} is avoided for another {duration(node.until - now)}, since it made "
+        f"{some(node.jobs)} fail ({', '.join(node.reasons)})."
+        for node in nodes[:_MOST_AVOIDED_SHOWN]
+    ]
+    if others := [node.name for node in nodes[_MOST_AVOIDED_SHOWN:]]:
+        sentences.append(f"Also avoided: {some(others)}.")
+    step = Step("See what is wrong with it.", f"kubectl describe node {nodes[0].name}")
+    yield Check("Nodes", "warning", " ".join(sentences), step)
 
 
 def check_gpus(nodes: Sequence[Node] | None, jobs: Sequence[GpuJob] = ()) -> Check:

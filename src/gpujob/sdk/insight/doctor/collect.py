@@ -74,6 +74,7 @@ async def check_cluster(client: Client, namespace: str) -> list[Check]:
         await _controller(client, jobs),
         await _permissions(client, namespace),
         checks.check_gpus(nodes, jobs),
+        *checks.check_avoided(await reads.avoided_nodes(client, namespace), datetime.now(UTC)),
         checks.check_gangs(kinds, jobs),
         *check_kueue(kinds, jobs),
         *await check_needs(client, namespace, nodes, jobs),

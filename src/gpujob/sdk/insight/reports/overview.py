@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
 from gpujob.api.facts.gpus import count_gpus
+from gpujob.api.facts.node_faults import AvoidedNode
 from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.reads import ClusterUse
@@ -33,6 +34,8 @@ class Overview(Result, frozen=True):
     sees_all_pods: bool = True
     outage: str = ""
     """Why the cluster cannot be reached, while that lasts."""
+    avoided_nodes: tuple[AvoidedNode, ...] = ()
+    """Those that new pods stay away from, since they made several jobs fail."""
 
 
 def overview_of(
@@ -42,6 +45,7 @@ def overview_of(
     now: datetime,
     has_all_jobs: bool = True,
     outage: str = "",
+    avoided_nodes: Sequence[AvoidedNode] = (),
 ) -> Overview:
     """Build the report of `top`.
 
@@ -64,6 +68,7 @@ def overview_of(
         sees_nodes=cluster.nodes is not None,
         sees_all_pods=cluster.sees_all_pods,
         outage=outage,
+        avoided_nodes=tuple(avoided_nodes),
     )
 
 
