@@ -122,6 +122,18 @@ def test_an_image_without_uv_gets_the_version_that_the_project_allows(run, tmp_p
     assert shown(ran)[0] == ["library"]
 
 
+@pytest.mark.parametrize("is_reached", [True, False])
+def test_an_image_without_pip_runs_uvs_own_installer(run, tmp_path, is_reached):
+    installer = f'mkdir "$UV_UNMANAGED_INSTALL"; ln -s "{UV}" "$UV_UNMANAGED_INSTALL"'
+    curl = f"echo '{installer}'" if is_reached else "exit 6"
+    (programs := tmp_path / "bin").mkdir()
+    for name, text in {"python3": "exit 1", "python": "exit 1", "curl": curl}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{text}")
+        (programs / name).chmod(0o755)
+    ran = run("show.py", PATH=f"{programs}:/usr/bin:/bin")
+    assert shown(ran)[0] == ["library"] if is_reached else "cannot get uv" in ran.stdout
+
+
 def test_an_environment_that_cannot_be_built_fails_as_setup_does(run):
     ran = run("--extra", "absent", "show.py")
     assert ran.returncode == 1

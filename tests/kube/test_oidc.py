@@ -71,11 +71,12 @@ async def ask(path):
 @pytest.mark.parametrize("wants_form", [False, True])
 async def test_a_client_outlasts_its_tokens(issuer, login, wants_form, monkeypatch):
     issuer.wants_form, began = wants_form, time.time()
-    async with connect(kubeconfig=login({})) as client:
+    async with connect(kubeconfig=(path := login({}))) as client:
         for renewals in range(3):
             monkeypatch.setattr(time, "time", lambda: began + renewals * 200)  # noqa: B023
             await client.get(PODS, "a")
             assert issuer.renewals == renewals
+    assert issuer.token in str(json.loads(path.read_text()))
 
 
 async def test_clients_at_once_renew_once_and_store_it_for_kubectl(issuer, login, tmp_path):

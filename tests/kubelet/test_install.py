@@ -63,5 +63,5 @@ def test_a_stock_image_becomes_a_controller_once_it_reaches_an_index(node, jobs)
 
         found = node.kubectl("-n", HOME, "get", "deployments,pods,configmaps", "-o=json").stdout
         assert "hunter2" not in found
-        [pod] = (each for each in json.loads(found)["items"] if each["kind"] == "Pod")
-        assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+        log = node.kubectl("-n", HOME, "logs", CONTROLLER).stdout
+        assert {json.loads(line)["level"] for line in log.splitlines()} == {"info"}

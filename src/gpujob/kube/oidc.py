@@ -10,6 +10,7 @@ import fcntl
 import math
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -117,8 +118,10 @@ def _with_tokens(text: bytes, user: str, tokens: _Tokens) -> str:
     for key, token in (("id-token", tokens.id_token), ("refresh-token", tokens.refresh_token)):
         if token:
             others = [pair for pair in settings.value if pair[0].value != key]
-            settings.value = [*others, (yaml.ScalarNode(_TEXT, key), yaml.ScalarNode(_TEXT, token))]
-    return str(yaml.serialize(kubeconfig, allow_unicode=True))
+            pair = tuple(yaml.ScalarNode(_TEXT, each, style='"') for each in (key, token))
+            settings.value = [*others, pair]
+    # With those quotes and no folding, a file that was JSON stays JSON.
+    return str(yaml.serialize(kubeconfig, allow_unicode=True, width=sys.maxsize))
 
 
 def _refresh(settings: dict[str, Any], folder: Path) -> _Tokens:
