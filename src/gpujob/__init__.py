@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from gpujob.sdk.logs.lines import Gap as Gap
     from gpujob.sdk.logs.lines import LogLine as LogLine
     from gpujob.sdk.logs.lines import Source as Source
+    from gpujob.sdk.outputs.download import KeptFile as KeptFile
+    from gpujob.sdk.outputs.runs import KeptRun as KeptRun
     from gpujob.sdk.remote.commands import ExecResult as ExecResult
     from gpujob.sdk.remote.forwarding import PortForward as PortForward
     from gpujob.sdk.remote.ranks import Rank as Rank
@@ -75,6 +77,8 @@ _MODULES = {
     "sdk.errors": "ActionRefused JobError JobExists JobFailed JobNotFound WaitTimeout",
     "sdk.installing": "render_install",
     "sdk.logs.lines": "Gap LogLine Source",
+    "sdk.outputs.download": "KeptFile",
+    "sdk.outputs.runs": "KeptRun",
     "sdk.remote.commands": "ExecResult",
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",

@@ -30,6 +30,7 @@ VALUES = {
     "spec.podLabels": ({"team": "a"}, {"team": "b"}),
     "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
     "spec.code": tuple({"digest": digest, "parts": 1} for digest in "ab"),
+    "spec.outputs": ({"claim": "a"}, {"claim": "b"}),
     "spec.setup": ("a", "b"),
     "spec.keepEntrypoint": (False, True),
     "spec.plugins": ({"svc": []}, {"svc": ["--disable-network-policy"]}),

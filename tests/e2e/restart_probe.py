@@ -27,6 +27,7 @@ def probe(out, version, plan, library):
             str(path): [path.stat().st_mode, path.is_file() and path.read_text()]
             for top in mine
             for path in top.rglob("*.txt")
+            if path != pathlib.Path.cwd() / "mess.txt"  # The working folder's new files are kept.
         },
         "installed": pathlib.Path(sys.prefix, "mess.txt").exists(),
         "folder": str(pathlib.Path.cwd()),

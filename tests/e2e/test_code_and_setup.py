@@ -15,7 +15,7 @@ from tests.support.commands import eventually, script
 CHECK = """\
 #!/bin/sh
 cat 'dätä/a b' link; wc -c < noise; echo "$MADE ${#TOKEN} $SHARED $GPUJOB_ATTEMPT $1"
-ls scribble 2>/dev/null; touch scribble
+echo spoilt > link
 [ "$GPUJOB_ATTEMPT" = 1 ]
 """
 

@@ -33,7 +33,7 @@ head -c 21000000 /dev/urandom > 'code/sub/naïve file'
 ln -s 'sub/naïve file' code/link
 
 export TOKEN=hunter2
-g run -f job.json --no-prefix --code code --secret-env TOKEN \\
+g run -f job.json --no-prefix --no-outputs --code code --secret-env TOKEN \\
     --setup 'test -w "$HOME"; export MADE=$TMPDIR/made; echo installed > $MADE'
 g run --name broken --image busybox:1.37 --run-as-user 1234 --setup 'exit 7' true || echo "exit $?"
 """

@@ -4345,6 +4345,35 @@ spec:
                 - digest
                 - parts
                 description: A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it.
+              outputs:
+                type: object
+                properties:
+                  claim:
+                    type: string
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                    maxLength: 253
+                    description: An existing claim, on which each run gets a folder of its own.
+                  disabled:
+                    type: boolean
+                    description: "Keep nothing: the working folder goes with its pod."
+                  resumeFrom:
+                    type: object
+                    description: An earlier run, with a copy of whose files this job's runs begin.
+                    properties:
+                      claim:
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                        maxLength: 253
+                        description: The claim that holds it.
+                      path:
+                        type: string
+                        description: Its path on the claim.
+                        pattern: "^\\.gpujob/[a-z0-9][-a-z0-9.]*/[-0-9a-f]+$"
+                        maxLength: 300
+                    required:
+                    - claim
+                    - path
+                description: Where each run's files are kept. With code, its folder there is the working folder.
               setup:
                 type: string
                 description: Shell text that each pod's first container runs before its command.
@@ -4773,8 +4802,8 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, code, setup, keepEntrypoint: these cannot be changed after the job is created"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?outputs), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?outputs), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, code, outputs, setup, keepEntrypoint: these cannot be changed after the job is created"
             - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"
@@ -5418,6 +5447,29 @@ spec:
                   - sweep
                   - done
                 description: The sweeps of spec.after of which only some jobs have.
+              inputs:
+                type: array
+                items:
+                  type: object
+                  description: The outputs of a job or a sweep in `spec.after`.
+                  properties:
+                    job:
+                      type: string
+                      description: Its name in spec.after.
+                    claim:
+                      type: string
+                      description: The claim that holds them.
+                    path:
+                      type: string
+                      description: For a job, its run's folder on the claim.
+                    sweepSize:
+                      type: integer
+                      format: int32
+                      description: For a sweep, how many jobs it has.
+                  required:
+                  - job
+                  - claim
+                description: The outputs of the jobs and sweeps in predecessorsDone.
               hasTurn:
                 type: boolean
                 description: Whether it counts against its concurrency group.

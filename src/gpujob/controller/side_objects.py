@@ -7,6 +7,7 @@ import asyncio
 from contextlib import suppress
 
 from gpujob.api.draft import SideObject
+from gpujob.api.facts.outputs import claim_of
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import FIELD_MANAGER, REVISION_ANNOTATION
@@ -21,13 +22,14 @@ _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
 def needs_none(job: Job) -> bool:
-    return not (job.spec.plugins or job.spec.volumes or job.spec.code or job.variable_secrets)
+    spec = job.spec
+    return not (spec.plugins or spec.volumes or spec.code or spec.outputs or job.variable_secrets)
 
 
 async def provision(client: Client, job: Job, objects: list[SideObject]) -> None:
     """Check that the job's claims and uploads exist, and make its side objects."""
-    for volume in job.spec.volumes:
-        if name := volume.volume_claim_name:
+    for name in *(volume.volume_claim_name for volume in job.spec.volumes), claim_of(job.stored):
+        if name:
             await _require(client, job, _CLAIMS, name, WaitReason.CLAIM_MISSING)
     # Uploads are stored after the job, and pods that waited for them would hold their GPUs.
     # A snapshot's parts are stored in order, so the last one stands for all.

@@ -47,8 +47,11 @@ if env.get(b"GPUJOB_LAUNCH_IS_SUPERVISED") and not is_exec:
         )
         sys.stderr.flush()
 
-for name in env.pop(b"GPUJOB_LAUNCH", b"").split():
-    env.pop(name, None)
+if env.get(b"GPUJOB_LAUNCH_OWN_CODE") and not is_exec:  # A shell stands in for the supervisor.
+    command[:0] = "sh", os.path.dirname(os.path.abspath(__file__)) + "/outputs.sh", "run"
+else:
+    for name in env.pop(b"GPUJOB_LAUNCH", b"").split():
+        env.pop(name, None)
 # Python ignores these two, and the command would inherit that.
 for number in signal.SIGPIPE, signal.SIGXFSZ:
     signal.signal(number, signal.SIG_DFL)

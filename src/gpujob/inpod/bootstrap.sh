@@ -42,10 +42,30 @@ if [ "$GPUJOB_LAUNCH_SCRATCH" ]; then
     export HOME="$GPUJOB_LAUNCH_SCRATCH" PATH="$GPUJOB_LAUNCH_SCRATCH/.local/bin:$PATH"
 fi
 
+gpujob_outputs() { gpujob_step=outputs; sh "$gpujob_folder/outputs.sh" "$1" 2>&1 || exit; }
+[ -z "$GPUJOB_LAUNCH_OWN_CODE" ] || cd /  # The next step makes the working folder anew.
+[ -z "$GPUJOB_LAUNCH_OUTPUTS" ] || gpujob_outputs prepare
+
+# Each job of a sweep that this one follows gets a link to the files of its latest run.
+for gpujob_sweep in $GPUJOB_LAUNCH_SWEEPS; do
+  gpujob_left=${gpujob_sweep#*:} gpujob_sweep=${gpujob_sweep%:*}
+  while [ $((gpujob_left -= 1)) -ge 0 ]; do
+    gpujob_job=$gpujob_sweep-$gpujob_left gpujob_latest=
+    for gpujob_run in "$GPUJOB_LAUNCH_SWEEPS_FOLDER/$gpujob_sweep/$gpujob_job"/*; do
+      [ "$gpujob_latest" ] && ! [ "$gpujob_run/started" -nt "$gpujob_latest/started" ] ||
+        gpujob_latest=$gpujob_run
+    done
+    [ ! -d "$gpujob_latest" ] || [ -e "$GPUJOB_INPUTS/$gpujob_job" ] ||
+      ln -s "$gpujob_latest/files" "$GPUJOB_INPUTS/$gpujob_job"
+  done
+done
+
 # Nothing is deleted first, since a claim may be mounted inside the folder. BusyBox ignores -p.
 if [ "$GPUJOB_LAUNCH_CODE" ]; then
   gpujob_step=unpack
   (umask 0; cat "$GPUJOB_LAUNCH_CODE_PARTS"/* | tar -xzmpof - -C "$GPUJOB_LAUNCH_CODE") 2>&1 || exit
+  [ -z "$GPUJOB_LAUNCH_OWN_CODE" ] || gpujob_outputs unpacked
+  gpujob_step=unpack
   cd "$GPUJOB_LAUNCH_START_IN" 2>&1 || exit
 fi
 
@@ -65,6 +85,13 @@ fi
 if [ "$GPUJOB_LAUNCH_IS_UV_RUN" ]; then
   gpujob_step=setup
   . "$gpujob_folder/uv.sh"
+fi
+
+# In a pod that restarts in place, the supervisor takes the step `start` before each attempt.
+if [ "$GPUJOB_LAUNCH_OWN_CODE" ]; then
+  gpujob_outputs share
+  [ "$GPUJOB_LAUNCH_ORDER_FILE" ] || gpujob_outputs start
+  cd "$PWD" 2>&1 || exit  # The same path now leads to the shared folder.
 fi
 
 if [ "$GPUJOB_LAUNCH_STATE" ]; then
@@ -88,5 +115,6 @@ fi
 
 trap - EXIT TERM
 [ -z "$GPUJOB_LAUNCH_HOOK" ] || export PYTHONPATH="$GPUJOB_LAUNCH_HOOK${PYTHONPATH:+:$PYTHONPATH}"
+[ -z "$GPUJOB_LAUNCH_OWN_CODE" ] || exec sh "$gpujob_folder/outputs.sh" run "$@"
 unset $GPUJOB_LAUNCH GPUJOB_LAUNCH
 exec "$@"

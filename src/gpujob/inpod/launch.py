@@ -42,6 +42,23 @@ class Launch(NamedTuple):
     is_uv_run: bool = False
     """The command starts with `uv run`. uv and the environment that it builds go in `scratch`."""
 
+    # Keep outputs, as `outputs.sh` describes
+    outputs: str = ""
+    """The run's folder on the claim."""
+    outputs_claim: str = ""
+    shared_folder: str = ""
+    """The part of it that is `$GPUJOB_OUTPUTS`. It is mounted beside `code`."""
+    own_code: str = ""
+    """What `code` is renamed to after `setup`, when the shared folder takes its place."""
+    code_mounts: str = ""
+    """A line for each path in `code` that stands for a volume, which is in `mounts` beside it."""
+    resume_from: str = ""
+    """An earlier run's folder, with a copy of whose files the shared folder begins."""
+    sweeps: str = ""
+    """`NAME:SIZE` for each sweep whose jobs get links in `$GPUJOB_INPUTS`."""
+    sweeps_folder: str = ""
+    """Has, under each sweep's name, the folders of all the jobs on that sweep's claim."""
+
     # Hook
     hook: str = ""
     """The folder of `sitecustomize.py`, to put on PYTHONPATH."""

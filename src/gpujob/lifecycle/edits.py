@@ -35,8 +35,10 @@ def _start_new_run(draft: StatusDraft) -> None:
     # A predecessor may be running again too. Of one that has gone, only this record is left.
     done = draft.status.predecessors_done
     present = {*draft.observed.predecessors, *draft.observed.sweeps}
+    gone = {after.job for after in draft.job.spec.after} - present
     draft.update(
-        predecessors_done=tuple(name for name in done if name not in present),
+        predecessors_done=tuple(name for name in done if name in gone),
+        inputs=tuple(each for each in draft.status.inputs if each.job in gone),
         revision=draft.job.revision,
         retry_count=0,
         disruption_count=0,

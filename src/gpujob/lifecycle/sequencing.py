@@ -4,6 +4,7 @@ The status records that it may, in a write of its own. Only a stored turn allows
 sequence holds across a restart of the controller, and outlives the jobs that were waited for.
 """
 
+from gpujob.api.facts.outputs import inputs_from
 from gpujob.api.names import KIND
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.waiting import Waiting, WaitReason
@@ -67,7 +68,10 @@ def note_predecessors(draft: StatusDraft) -> None:
                 return
         done = _done_in_sweep(draft, after)
         if len(done) == len(sweep) and (_has_met(named, after) if named else sweep):
-            draft.update(predecessors_done=(*draft.status.predecessors_done, after.job))
+            draft.update(
+                predecessors_done=(*draft.status.predecessors_done, after.job),
+                inputs=(*draft.status.inputs, *inputs_from(after.job, named, sweep)),
+            )
         elif done:
             in_progress.append(SweepProgress(after.job, format_indexes(done)))
     draft.update(sweeps_in_progress=tuple(in_progress))

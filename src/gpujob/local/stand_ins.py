@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from gpujob.api.facts.outputs import DEFAULT_CLAIM, claim_of
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import NODES, AlreadyExists, Client, Resource
@@ -34,7 +35,9 @@ def stand_ins_for(jobs: Sequence[GpuJob], namespace: str) -> StandIns:
 
 def _claims(job: GpuJob) -> set[str]:
     """Name the existing claims that a job mounts, through `volumes` or in its pod templates."""
-    names = {volume.volume_claim_name for volume in job.spec.volumes}
+    names = {claim_of(job), *(volume.volume_claim_name for volume in job.spec.volumes)}
+    if job.spec.code and not job.spec.outputs:
+        names.add(DEFAULT_CLAIM)
     for task in Job(job).tasks.values():
         for volume in task.template["spec"].get("volumes") or ():
             names.add((volume.get("persistentVolumeClaim") or {}).get("claimName"))

@@ -8,12 +8,13 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.facts.supervision import first_order
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
+from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import InPlace
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.validation.checks import late_mistakes
 from gpujob.api.validation.warnings import spec_warnings
 from gpujob.gang import Groups, admissions, first_groups
-from gpujob.manifests import launch, pods, supervision, volumes
+from gpujob.manifests import launch, outputs, pods, supervision, volumes
 from gpujob.manifests.ownership import owned
 from gpujob.plugins.base import Plugin
 from gpujob.plugins.registry import load_plugins
@@ -57,6 +58,8 @@ class JobManifests:
         attempt: int = 0,
         avoided_nodes: Sequence[str] = (),
         in_place: InPlace | None = None,
+        *,
+        inputs: Sequence[Input] = (),
     ) -> PodDraft:
         """Build one pod: from its template, through the plugins, to its launch and defaults."""
         pod = pods.from_template(self.job, self.job.tasks[task], index, attempt)
@@ -68,7 +71,8 @@ class JobManifests:
                 raise InvalidJob(_crash(name, error)) from error
         if order := first_order(self.job, attempt, in_place):
             supervision.give_first_order(self.job, pod, order)
-        launch.wrap(self.job, pod, in_place)
+        outputs.mount(self.job, pod, inputs)
+        launch.wrap(self.job, pod, in_place, inputs)
         pods.finish(self.job, pod, avoided_nodes)
         return pod
 

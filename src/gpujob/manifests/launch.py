@@ -1,9 +1,9 @@
 """Puts the bootstrap in front of a pod's command, with the launch that tells it what to do.
 
-This is the one place that decides where in a container gpujob's files are.
+With `outputs`, this is the one place that decides where in a container gpujob's files are.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -12,19 +12,22 @@ from posixpath import basename, dirname, isabs, join
 from gpujob.api import names
 from gpujob.api.draft import PodDraft, SideObject, literal
 from gpujob.api.facts.hooks import grace_period, interpreter, is_python, reports_stalls, why_no_hook
+from gpujob.api.facts.outputs import CODE_IN_POD
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
+from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import Fallback, InPlace
 from gpujob.api.types.uploads import PART_KEY, Code
 from gpujob.api.units import parse_duration
 from gpujob.inpod.launch import FIRST_ORDER_VARIABLE, PACKAGE, UID_VARIABLE, Launch
 from gpujob.inpod.supervisor import protocol
+from gpujob.manifests import outputs
 from gpujob.plugins.commands import command_of
 from gpujob.plugins.edits import set_env
 
-_CODE, _PARTS, _SCRATCH = "/gpujob/code", "/gpujob/parts", "/gpujob/scratch"
+_CODE, _PARTS, _SCRATCH = CODE_IN_POD, "/gpujob/parts", "/gpujob/scratch"
 _STATE = "/gpujob/state"
 _PROGRAM = "/etc/gpujob"
 _ORDER_FILE = "/etc/gpujob-order/order"
@@ -34,7 +37,13 @@ _STACKS_FIELD = f"metadata.annotations['{names.STACKS_REQUEST_ANNOTATION}']"
 _NO_COMMAND = "gpujob cannot see the image's own, and so cannot run anything before it"
 
 
-def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = None) -> Launch:
+def launch_of(
+    job: Job,
+    task: str,
+    index: int = 0,
+    in_place: InPlace | None = None,
+    inputs: Sequence[Input] = (),
+) -> Launch:
     """What the bootstrap does in a pod. An empty launch means that the pod needs none."""
     spec, container, launch = job.spec, job.main_container(task), Launch()
     if spec.code:
@@ -43,6 +52,7 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
         launch = launch._replace(is_uv_run=command_of(container)[:2] == ["uv", "run"])
     if spec.code or spec.setup:
         launch = launch._replace(setup=spec.setup or "", scratch=_SCRATCH)
+    launch = outputs.add_steps(job, task, launch, inputs)
     has_no_python = in_place and in_place.fallback == Fallback.NO_PYTHON
     if not (why_no_hook(job, task) or has_no_python):
         launch = launch._replace(
@@ -64,14 +74,16 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
             image_root="/",
             preload=("torch",) * ("pytorch" in spec.plugins) if preload is None else preload,
         )
-    if launch.stop_signal or launch.order_file or (launch.hook and reports_stalls(job, task)):
+    watches_stalls = launch.hook and reports_stalls(job, task)
+    # With `own_code`, something has to outlast the command, to keep what it wrote there.
+    if launch.stop_signal or launch.order_file or watches_stalls or launch.own_code:
         launch = launch._replace(
             is_supervised=True,
             stop_grace_seconds=grace_period(job, task),
             stall_seconds=parse_duration(spec.stall_timeout or "0").total_seconds(),
             stacks_request=_STACKS_REQUEST if launch.hook else "",
         )
-    if launch.scratch or launch.order_file:
+    if launch.scratch or launch.order_file or launch.outputs:
         launch = launch._replace(
             state=_STATE,
             termination_log=container.get("terminationMessagePath") or "/dev/termination-log",
@@ -80,14 +92,14 @@ def launch_of(job: Job, task: str, index: int = 0, in_place: InPlace | None = No
     return launch._replace(follows_entrypoint=spec.keep_entrypoint and launch != Launch())
 
 
-def wrap(job: Job, pod: PodDraft, in_place: InPlace | None) -> None:
+def wrap(job: Job, pod: PodDraft, in_place: InPlace | None, inputs: Sequence[Input]) -> None:
     """Give a pod its launch. This follows the plugins, which read the command or supply one."""
     container = pod.main_container
     if job.spec.stop and job.spec.stop.grace_seconds is not None:
         pod.spec["terminationGracePeriodSeconds"] = job.spec.stop.grace_seconds
     if not container.get("command"):
         return
-    if (launch := launch_of(job, pod.task.name, pod.index, in_place)) != Launch():
+    if (launch := launch_of(job, pod.task.name, pod.index, in_place, inputs)) != Launch():
         _add_bootstrap(job, pod, launch)
     if job.spec.keep_entrypoint:  # With no `command`, Kubernetes passes `args` to the entrypoint.
         container["args"] = command_of(container)
@@ -114,6 +126,7 @@ def _add_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> None:
         _mount(pod, "gpujob-scratch", {"emptyDir": {}}, launch.scratch, read_only=False)
     if job.spec.code:
         _mount_code(job.spec.code, pod, launch)
+    launch = outputs.mount_for_bootstrap(job, pod, launch)
     if launch.order_file:
         launch = _with_own_folders(launch, pod)
     if launch.state:
@@ -181,7 +194,8 @@ def _entry(launch: Launch, command: list[str]) -> list[str]:
         text = "\n".join(line for line in lines if line and not line.startswith("#"))
         return ["sh", "-c", literal(text), f"{PACKAGE}/bootstrap.sh"]
     # `gpujob exec` uses these words too, without the PATH that an entrypoint would set.
-    program = "sh" if launch.scratch or launch.follows_entrypoint else interpreter(command) or "sh"
+    needs_shell = launch.scratch or launch.follows_entrypoint or launch.outputs or launch.sweeps
+    program = "sh" if needs_shell else interpreter(command) or "sh"
     if is_python(program):
         return [program, "-E", "-s", "-S", f"{_PROGRAM}/{PACKAGE}/bootstrap.py"]
     return [program, f"{_PROGRAM}/{PACKAGE}/bootstrap.sh"]
@@ -193,7 +207,8 @@ def _mount_code(code: Code, pod: PodDraft, launch: Launch) -> None:
         for number, name in enumerate(code.part_secrets)
     ]
     _mount(pod, "gpujob-parts", {"projected": {"sources": sources}}, launch.code_parts)
-    _mount(pod, "gpujob-code", {"emptyDir": {}}, launch.code, read_only=False)
+    if not launch.own_code:
+        _mount(pod, "gpujob-code", {"emptyDir": {}}, launch.code, read_only=False)
     container = pod.main_container
     set_env([container], {"GPUJOB_CODE": launch.code})
     # The runtime would make a folder of the snapshot itself, as root, before it is unpacked.
@@ -224,7 +239,8 @@ def _mount(
 
 def _needs_program(launch: Launch) -> bool:
     # An entrypoint may split its arguments again, which would break a script given as text.
-    return any([launch.hook, launch.is_supervised, launch.is_uv_run, launch.follows_entrypoint])
+    has_more_files = launch.hook or launch.is_supervised or launch.is_uv_run or launch.outputs
+    return bool(has_more_files or launch.follows_entrypoint)
 
 
 def _is_supervised(job: Job) -> bool:
@@ -244,7 +260,7 @@ def _program_digest(is_supervised: bool) -> str:
 @cache
 def _program(is_supervised: bool) -> dict[str, str]:
     """The files of `inpod` that a pod needs, by their paths in it."""
-    paths = ["bootstrap.py", "bootstrap.sh", "uv.sh", *_modules("hook")]
+    paths = ["bootstrap.py", "bootstrap.sh", "outputs.sh", "uv.sh", *_modules("hook")]
     if is_supervised:
         paths += ["__init__.py", "launch.py", *_modules("supervisor")]
     return {path: _source(path) for path in paths}

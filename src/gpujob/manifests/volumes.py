@@ -1,10 +1,10 @@
 """The job's persistent volumes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
-from gpujob.api.model import fingerprint
+from gpujob.api.model import Object, fingerprint
 from gpujob.api.types.spec import Volume
 
 
@@ -27,10 +27,21 @@ def claims(job: Job) -> Iterator[SideObject]:
 
 def mount(job: Job, pod: PodDraft) -> None:
     for volume in job.spec.volumes:
-        claim = claim_name(job, volume)
-        # Named after the claim: a pod that lists one claim as two volumes never starts.
-        source = {
-            "name": f"claim-{fingerprint(claim)}",
-            "persistentVolumeClaim": {"claimName": claim},
-        }
-        pod.add_volume(source, {"mountPath": volume.mount_path}, pod.containers)
+        mount_claim(pod, claim_name(job, volume), volume.mount_path, pod.containers)
+
+
+def mount_claim(
+    pod: PodDraft,
+    claim: str,
+    path: str,
+    containers: Iterable[Object],
+    sub_path: str = "",
+    *,
+    read_only: bool = False,
+) -> None:
+    """Mount a claim, or a folder of it. A pod that lists one claim as two volumes never starts."""
+    source = {"persistentVolumeClaim": {"claimName": claim}}
+    listed = (v for v in pod.spec.get("volumes", ()) if source.items() <= v.items())
+    volume = next(listed, {"name": f"claim-{fingerprint(claim)}", **source})
+    options = {"mountPath": path, "subPath": sub_path, "readOnly": read_only}
+    pod.add_volume(volume, {key: value for key, value in options.items() if value}, containers)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gpujob.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from gpujob.api.facts.outputs import folder_of as folder_of
     from gpujob.api.job import Job as Job
     from gpujob.api.names import SWEEP_LABEL as SWEEP_LABEL
     from gpujob.api.printable import printable as printable
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.text import format_failure as format_failure
 
 _MODULES = {
+    "api.facts.outputs": "folder_of",
     "api.job": "Job",
     "api.names": "SWEEP_LABEL",
     "api.printable": "printable",

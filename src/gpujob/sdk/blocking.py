@@ -274,6 +274,7 @@ class Client:
     stacks = _blocking(AsyncClient.stacks)
     port_forward = _entering(AsyncClient.port_forward)
     cp = _blocking(AsyncClient.cp)
+    outputs = _blocking(AsyncClient.outputs)
 
     suspend = _blocking(AsyncClient.suspend)
     resume = _blocking(AsyncClient.resume)

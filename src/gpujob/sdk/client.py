@@ -16,7 +16,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -33,7 +33,7 @@ from gpujob.kube import Conflict, NotFound
 from gpujob.kube.config import Config, load_config
 from gpujob.kube.transport import Transport
 from gpujob.sdk.arguments import checked_methods
-from gpujob.sdk.errors import JobError
+from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import actions, listing, outcome, reading, waiting
 from gpujob.sdk.jobs.editing import Edit, Guard, edit_spec
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Selector, Target, as_job
@@ -43,7 +43,7 @@ from gpujob.sdk.logs.jobs import follow_all, read_all
 from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import list_pods_of
 from gpujob.sdk.remote import commands, forwarding
-from gpujob.sdk.remote.ranks import find_rank
+from gpujob.sdk.remote.ranks import RankNotRunning, find_rank
 from gpujob.sdk.remote.stacks import Stacks, read_stacks
 
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ if TYPE_CHECKING:
     from gpujob.sdk.insight.progress.collect import ProgressReader
     from gpujob.sdk.insight.view import AsyncLiveView
     from gpujob.sdk.jobs.submitting import Submitter
+    from gpujob.sdk.outputs.download import KeptFile
+    from gpujob.sdk.outputs.runs import KeptRun
 
 logger = logging.getLogger(__name__)
 
@@ -125,14 +127,29 @@ class AsyncClient:
         return await self.submit(options.job(command, like=await self.get(job), **changes))
 
     async def result(self, job: JobRef, *, timeout: float | None = None) -> Any:
-        """Wait, as `wait` does, for what the job's function returns on rank 0."""
-        from gpujob.sdk.define.functions import calls
+        """Wait, as `wait` does, for what the job's function returns on rank 0.
 
-        found = await self.get(job)
-        calls.require_function(found)
-        found = await self.wait(found, timeout=timeout)
-        lines = self.logs(found, ranks=[0], pattern=calls.RESULT_LINE)
-        return calls.result_in(found, [line.text async for line in lines])
+        If the job keeps outputs, that outlasts its pods and the job itself.
+        """
+        from gpujob.sdk.define.functions import calls
+        from gpujob.sdk.outputs.access import kept_result
+
+        missing: JobError
+        try:
+            found = await self.get(job)
+        except JobNotFound as error:
+            missing = error
+        else:
+            calls.require_function(found)
+            job = await self.wait(found, timeout=timeout)
+            lines = [x.text async for x in self.logs(job, ranks=[0], pattern=calls.RESULT_LINE)]
+            try:
+                return calls.result_in(job, lines)
+            except JobError as error:
+                missing = error
+        if text := await kept_result(self.kube, self._target(job).namespace, job):
+            return calls.parse_result(text)
+        raise missing
 
     async def get(self, job: JobRef) -> GpuJob:
         """The job as it is now."""
@@ -559,13 +576,47 @@ class AsyncClient:
         container: str | None = None,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> None:
-        """Copy a file or a folder, as `cp -r` does. One of the two is a string `JOB:PATH`."""
-        from gpujob.sdk.remote.copying import Copier, parse_copy  # Only this needs tarfile.
+        """Copy a file or a folder, as `cp -r` does. One of the two is a string `JOB:PATH`.
+
+        With no pod running, a download reads the job's outputs or volumes.
+        """
+        from gpujob.sdk.outputs.access import copy_kept, has_claims  # Only copies need tarfile.
+        from gpujob.sdk.remote.copying import Copier, parse_copy
 
         copy = parse_copy(source, destination)
-        found = await self.get(copy.job)
-        chosen = await find_rank(self.kube, found, rank, task, container)
-        await Copier(self.kube, found.namespace, chosen, on_progress).run(copy)
+        found = await self._job_or_name(copy.job) if copy.is_download else await self.get(copy.job)
+        if isinstance(found, GpuJob):
+            can_do_without = copy.is_download and has_claims(found)
+            with suppress(RankNotRunning) if can_do_without else nullcontext():
+                chosen = await find_rank(self.kube, found, rank, task, container)
+                await Copier(self.kube, found.namespace, chosen, on_progress).run(copy)
+                return
+        await copy_kept(self.kube, self.namespace, found, copy, on_progress)
+
+    async def outputs(
+        self,
+        job: JobRef | None = None,
+        destination: str | Path | None = None,
+        *,
+        run: str | None = None,
+        claim: str | None = None,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> "builtins.list[KeptRun] | builtins.list[KeptFile]":
+        """List the kept runs, or a job's files, or download those into the folder `destination`.
+
+        The job may have been deleted; its name then stands for the latest run, unless `run` is
+        given. A download that was cut short goes on where it stopped.
+        """
+        from gpujob.sdk.outputs import access, runs
+
+        if job is None:
+            if destination is not None or run:
+                raise ValueError("destination and run need a job")
+            return await runs.list_runs(self.kube, self.namespace, claim, sizes=True)
+        namespace, found = self._target(job).namespace, await self._job_or_name(job)
+        return await access.read_outputs(
+            self.kube, namespace, found, destination, claim, run, on_progress
+        )
 
     async def suspend(self, job: JobRef) -> GpuJob:
         """Stop the pods and free their GPUs, until `resume`."""
@@ -607,8 +658,19 @@ class AsyncClient:
 
         return await self._edit(job, change, repeatable=False, check=self._disruption(force))
 
-    async def delete(self, job: JobRef) -> None:
-        """Delete the job. Its pods and its other objects follow."""
+    async def delete(self, job: JobRef, *, purge: bool = False) -> None:
+        """Delete the job. Its pods and its other objects follow, but its outputs only with `purge`.
+
+        That also takes the outputs of a job that is deleted already.
+        """
+        if purge:
+            from gpujob.sdk.outputs import runs
+
+            if isinstance(found := await self._job_or_name(job), GpuJob):
+                with suppress(JobNotFound):
+                    await self.delete(found)
+            await runs.purge(self.kube, self._target(job).namespace, found)
+            return
         target = self._target(job)
         try:
             await self.kube.delete(
@@ -641,6 +703,13 @@ class AsyncClient:
         stock = {"index_url": index_url, "proxy": proxy, "python_image": python_image}
         rendered = render_install(*values, namespace=namespace, **stock)
         await install(self.kube, rendered, on_apply, wait=wait)
+
+    async def _job_or_name(self, job: JobRef) -> JobRef:
+        """The job as it is now or, if it is deleted, whatever still identifies its outputs."""
+        try:
+            return await self.get(job)
+        except JobNotFound:
+            return job if isinstance(job, str) or job.uid else job.name
 
     def _connect(self, config: Config) -> None:
         self._config = config

@@ -41,6 +41,8 @@ EXAMPLES = {
     "env_file": ("one/vars", "two/vars"),
     "secret": ("a", "b"),
     "volume": ("a:/a", "b:/b"),
+    "outputs": ("a", "b"),
+    "no_outputs": (True, False),
     "max_retry": (1, 2),
     "restart_in_place": (True, False),
     "preload": ("a", "b"),
@@ -99,7 +101,11 @@ def field(option, job):
 def test_every_argument_of_job_is_an_option_with_examples():
     arguments = {*inspect.signature(gpujob.job).parameters}
     declared = {option.name for option in job_options()}
-    assert arguments - {"command", "args", "like", "unset", "spec"} == declared == EXAMPLES.keys()
+    assert (
+        arguments - {"command", "args", "like", "unset", "resume", "spec"}
+        == declared
+        == EXAMPLES.keys()
+    )
 
 
 def test_every_field_of_the_spec_has_a_flag_or_is_known_to_lack_one():

@@ -7,17 +7,15 @@ can act at a chosen byte. `test_remote.py` copies through a real API server.
 import asyncio
 import os
 import random
-import shutil
-import subprocess
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from gpujob import JobError
-from gpujob.sdk.remote import copying, pod_files
+from gpujob.sdk.remote import copying
 from gpujob.sdk.remote.copying import Copier, Copy
+from tests.sdk.remote.shells import Rank, run_here
 
 SIZE = 3_000_000  # More than the pipes between the two ends hold.
 GOOD, FIRST, SECOND = (random.Random(seed).randbytes(SIZE) for seed in range(3))
@@ -53,49 +51,9 @@ class Ends:
         }
 
 
-class Rank:
-    pod = container = "worker-0"
-
-
 @pytest.fixture(params=["download", "upload", "download from BusyBox", "upload to BusyBox"])
 def ends(request, tmp_path, monkeypatch):
-    env = dict(os.environ)
-    if "BusyBox" in request.param:
-        if not (busybox := shutil.which("busybox")):
-            pytest.skip("BusyBox is not installed")
-        (tmp_path / "bin").mkdir()
-        subprocess.run([busybox, "--install", "-s", tmp_path / "bin"], check=True)
-        env["PATH"] = str(tmp_path / "bin")
-
-    async def run_command(_client, _pod, command, *, stdin, stdout, stderr, **_):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(*command, env=env, **pipes)
-
-        async def feed():
-            with suppress(ConnectionError):
-                async for data in stdin:
-                    process.stdin.write(data)
-                    await process.stdin.drain()
-            process.stdin.close()
-
-        async def drain(stream, write):
-            while data := await stream.read(65536):
-                await write(data)
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(drain(process.stdout, stdout))
-                tasks.create_task(drain(process.stderr, stderr))
-                if stdin:
-                    tasks.create_task(feed())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        finally:
-            process.stdin.close()  # As a kubelet does, which leaves the command running.
-            await process.communicate()
-        return process.returncode
-
-    monkeypatch.setattr(pod_files, "run_command", run_command)
+    run_here(monkeypatch, tmp_path, busybox="BusyBox" in request.param)
     monkeypatch.setattr(copying, "_PAUSES", (0.01,))
     ends = Ends(tmp_path / "source", tmp_path / "target", request.param.startswith("download"))
     for folder, data in (ends.source, FIRST), (ends.target, GOOD):

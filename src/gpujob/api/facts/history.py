@@ -157,6 +157,7 @@ def record_of(job: GpuJob) -> GpuJob:
         tasks=tuple(_task(task, has_command=not n) for n, task in enumerate(spec.tasks)),
         plugins=dict.fromkeys(spec.plugins, ()),
         code=spec.code,
+        outputs=spec.outputs,
         notify=spec.notify,
         ttl_seconds_after_finished=spec.ttl_seconds_after_finished,
         run=spec.run,

@@ -30,11 +30,18 @@ _NO_ENVIRONMENT = re.compile(
     r"|No module named|cannot open shared object file"
     r"|executable file not found|: (?:command )?not found|exec: \".*\": No such file"
 )
+# The last is how `torch.save` reports a write that failed.
+_NO_SPACE = re.compile(r"No space left on device|[Qq]uota exceeded|unexpected pos \d+ vs \d+")
 
 
 def may_need_entrypoint(last_words: str) -> bool:
     """Whether it lacked what an entrypoint sets up: an environment, or CUDA's compatibility."""
     return bool(_NO_ENVIRONMENT.search(last_words))
+
+
+def is_out_of_space(last_words: str) -> bool:
+    """Whether a write failed because a disk or a quota was full."""
+    return bool(_NO_SPACE.search(last_words))
 
 
 def lacks_rank(exception: str) -> bool:

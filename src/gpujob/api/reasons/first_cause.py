@@ -1,11 +1,13 @@
 """The first cause of a job's failure: which it is, and how it reads."""
 
+from gpujob.api.facts.outputs import claim_of
 from gpujob.api.printable import printable
 from gpujob.api.reasons.cause import CauseReason
-from gpujob.api.reasons.diagnoses import GPU_FAULT, lacks_rank
+from gpujob.api.reasons.diagnoses import GPU_FAULT, is_out_of_space, lacks_rank
 from gpujob.api.reasons.stored_cause import RECORDED_AS_FAILURES, cause_of
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import GPU_OUT_OF_MEMORY, Failure, Phase
+from gpujob.api.types.uploads import OUTPUTS_FAILED
 
 ADD_THE_PLUGIN = "To have that variable set, add --plugin pytorch, or plugins: {pytorch: []}."
 _MOST_TIES = 4
@@ -32,6 +34,20 @@ def format_diagnosis(failure: Failure) -> str:
     if failure.diagnosis == GPU_FAULT:
         return "The node's GPU or its driver is faulty"
     return failure.diagnosis  # From a later controller.
+
+
+def lacks_space(failure: Failure) -> bool:
+    return is_out_of_space(f"{failure.exception}\n{failure.message}")
+
+
+def claim_trouble(job: GpuJob, failure: Failure) -> str:
+    """What the failure shows of the claim that keeps the job's outputs, if anything."""
+    claim = claim_of(job)
+    if claim and failure.reason == OUTPUTS_FAILED:
+        return f"The claim {claim} is {'full' if lacks_space(failure) else 'not writable'}"
+    if claim and lacks_space(failure):  # Its words do not say which disk.
+        return f"The claim {claim}, which keeps the outputs, is full if it was writing there"
+    return ""
 
 
 def format_failure(failure: Failure, *, last_lines: int = 10) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import field, structs
 
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
+from gpujob.api.types.outputs import Outputs
 from gpujob.api.types.policies import Policy, Request
 from gpujob.api.types.recovery import Recovery
 from gpujob.api.types.scheduling import NetworkTopology, Scheduling
@@ -299,6 +300,11 @@ class Spec(Model, frozen=True, kw_only=True):
     code: Annotated[
         Code | None,
         doc("A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it."),
+        Editable.FOR_A_NEW_RUN,
+    ] = None
+    outputs: Annotated[
+        Outputs | None,
+        doc("Where each run's files are kept. With code, its folder there is the working folder."),
         Editable.FOR_A_NEW_RUN,
     ] = None
     setup: Annotated[

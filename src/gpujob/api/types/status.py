@@ -8,6 +8,7 @@ from gpujob.api.model import Model, doc
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.stacks import Hang
 from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import InPlace
 
 SUSPENDED = CauseReason.SUSPENDED
@@ -199,6 +200,9 @@ class Status(Model, frozen=True):
     ] = ()
     sweeps_in_progress: Annotated[
         tuple[SweepProgress, ...], doc("The sweeps of spec.after of which only some jobs have.")
+    ] = ()
+    inputs: Annotated[
+        tuple[Input, ...], doc("The outputs of the jobs and sweeps in predecessorsDone.")
     ] = ()
     has_turn: Annotated[bool, doc("Whether it counts against its concurrency group.")] = False
     in_place: Annotated[

@@ -12,8 +12,8 @@ PART_KEY = "part"
 VARIABLES_PREFIX = "gpujob-env-"
 
 # A pod's `reason` if it failed before its command, by the step that its log names.
-SETUP_FAILED, UNPACK_FAILED = "SetupFailed", "UnpackFailed"
-STEP_FAILURES = {"setup": SETUP_FAILED, "unpack": UNPACK_FAILED}
+SETUP_FAILED, UNPACK_FAILED, OUTPUTS_FAILED = "SetupFailed", "UnpackFailed", "OutputsFailed"
+STEP_FAILURES = {"setup": SETUP_FAILED, "unpack": UNPACK_FAILED, "outputs": OUTPUTS_FAILED}
 STEP_MARK = "gpujob: failed_step="
 
 

@@ -1,11 +1,13 @@
 """`gpujob delete`."""
 
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
 
 import gpujob
 from gpujob.cli.for_each import acts_on_jobs, for_each
+from gpujob.cli.printing.terminal import say
 
 
 @click.command()
@@ -13,9 +15,10 @@ from gpujob.cli.for_each import acts_on_jobs, for_each
 @click.option(
     "--finished", is_flag=True, help="Those that have succeeded, failed or been terminated."
 )
+@click.option("--purge", is_flag=True, help="Also delete their outputs, even of a deleted job.")
 @acts_on_jobs
-def delete(ignore_not_found: bool, finished: bool, **choice: Any) -> None:
-    """Delete jobs, with their pods and logs."""
+def delete(ignore_not_found: bool, finished: bool, purge: bool, **choice: Any) -> None:
+    """Delete jobs, with their pods. Their outputs stay, unless with --purge."""
     from gpujob.sdk import is_finished
 
     if finished and (choice["names"] or choice["files"]):
@@ -27,11 +30,14 @@ def delete(ignore_not_found: bool, finished: bool, **choice: Any) -> None:
     ) -> "gpujob.GpuJob | None":
         try:
             found = job if isinstance(job, gpujob.GpuJob) and job.uid else await client.get(job)
-            await client.delete(found)
+            await client.delete(found, purge=purge)
         except gpujob.JobNotFound:
-            if ignore_not_found:
-                return None
-            raise
+            with suppress(gpujob.JobNotFound) if ignore_not_found else nullcontext():
+                if not purge:
+                    raise
+                await client.delete(job, purge=True)
+                say(f"Deleted the outputs of {job if isinstance(job, str) else job.name}.")
+            return None
         return found
 
     for_each(act, "deleted", only=is_finished if finished else None, **choice)

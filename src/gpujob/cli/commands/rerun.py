@@ -33,12 +33,14 @@ class _Rerun(BeforeACommand, WithFlagSections):
     help="Do not inherit this flag or field of the spec, such as queue, or one entry of it, "
     "such as env=DEBUG. May repeat.",
 )
+@click.option("--resume", is_flag=True, help="Begin with a copy of the old job's outputs.")
 def rerun(old: str, **flags: Any) -> None:
     """Run a job again as a new one, with changes.
 
     It has the old job's spec, code and secrets. A command after -- and most flags replace their
     parts, and flags such as --env and --volume add to them. pyproject.toml is not read. With
-    --replace and no --name, it replaces the old job.
+    --replace and no --name, it replaces the old job. It starts with no outputs, and so from no
+    checkpoint, unless with --resume.
 
     \b
       gpujob rerun train --name longer -- torchrun train.py --epochs 9

@@ -23,7 +23,7 @@ from gpujob.sdk import job_options
 
 # The headings of the flags below. Those that describe the job name their own.
 SECTIONS = {
-    "What to run": "filename unset",
+    "What to run": "filename unset resume",
     "Sweeps and chains": "sweep max-parallel",
     "On this machine": "local nodes gpus-per-node",
     "Submitting and output": "detach replace dry-run no-settings output fold no-prefix",

@@ -29,7 +29,8 @@ SECTIONS = {
     "Reach into it": {
         "exec": "Run a command in a running job, and exit as it does.",
         "port-forward": "Reach a rank's ports from this machine, across restarts.",
-        "cp": "Copy a file or a folder to or from a running job.",
+        "cp": "Copy a file or a folder to or from a job.",
+        "outputs": "List or download what jobs wrote, also after they are deleted.",
     },
     "Change it": {
         "suspend": "Stop the pods of jobs and free their GPUs, until resumed.",
@@ -38,7 +39,7 @@ SECTIONS = {
         "terminate": "Stop jobs for good, and keep their status.",
         "complete": "Stop jobs for good, and count them as Succeeded.",
         "scale": "Change how many pods jobs have.",
-        "delete": "Delete jobs, with their pods and logs.",
+        "delete": "Delete jobs, with their pods. Their outputs stay, unless with --purge.",
     },
     "Work with manifests": {
         "validate": "Check jobs, and report every mistake with its line.",

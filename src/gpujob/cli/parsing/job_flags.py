@@ -24,6 +24,8 @@ class JobFlag(click.Option):
         flag = f"--{option.flag}"
         settings: dict[str, Any] = {"metavar": option.metavar, "multiple": option.repeats}
         match option.form:
+            case "switch" if option.flag.startswith("no-"):
+                settings = {"is_flag": True}
             case "switch":
                 flag, settings = f"{flag}/--no-{option.flag}", {}
             case "integer":

@@ -29,6 +29,7 @@ _NEEDS = {
     "output": {"detach", "dry_run"},
     "replace": {"name", "files"},
 }
+_REPLACED_BY = {"files": "command", "outputs": "no_outputs", "no_outputs": "outputs"}
 
 
 class WithProjectSettings(WithFlagSections):
@@ -86,7 +87,7 @@ def _applies(
         return False
     if "files" in typed and name not in _OF_THE_RUN:
         return False
-    if name == "files" and "command" in typed:
+    if name in _REPLACED_BY and _REPLACED_BY[name] in typed:
         return False
     if name in ("local", *_OF_LOCAL):
         return is_local

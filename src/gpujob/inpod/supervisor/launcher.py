@@ -62,6 +62,7 @@ class Launcher:
         was_set_up = launch.setup or launch.follows_entrypoint
         self._left_by_setup = self.processes.left_by_setup() if was_set_up else []
         self._standby: Standby | None = None
+        self._env: dict[str, str] = {}  # The latest attempt's.
         self._ending = 0  # The signal that came before there was a command to take it.
 
     @property
@@ -81,16 +82,38 @@ class Launcher:
 
     async def run(self, command: list[str], env: dict[str, str]) -> int:
         """Run the command, and return its exit code. Processes that it left are still there."""
+        self._env = env
         try:
             if self._launch.order_file:
                 self._share_with_exec(env)
                 await self._track_files(env)
+                if failed := await self._outputs_step("start"):
+                    return failed
             code = await self._run_warm(command, env)
             if code is None:
                 code = 128 + self._ending if self._ending else await self._run_cold(command, env)
             return code
         finally:
             self.pid, self._ending = None, 0
+
+    async def keep_outputs(self, code: int) -> int:
+        """Copy to the claim what the command wrote to sent files, and return its exit code.
+
+        A command whose files cannot be kept has not succeeded.
+        """
+        failed = await self._outputs_step("keep")
+        return code or failed
+
+    async def _outputs_step(self, step: str) -> int:
+        """Take a step of `outputs.sh`, if the job keeps its working folder. 0 means success."""
+        if not self._launch.own_code:
+            return 0
+        command = ["sh", str(Path(__file__).parents[1] / "outputs.sh"), step]
+        self.pid = self.processes.start(command, self._env | self._launch.variables())
+        code, self.pid = await self.processes.exit_of(self.pid), None
+        if 0 < code < 128:  # Otherwise a signal has ended it.
+            log("gpujob: failed_step=outputs")
+        return code
 
     async def _run_cold(self, command: list[str], env: dict[str, str]) -> int:
         try:

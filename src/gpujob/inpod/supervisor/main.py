@@ -217,6 +217,7 @@ class Supervisor:
             self._sign_off_ahead(is_between_attempts=True)
             await self._stop(running)
         self._code, self._ended = await self._stopper.outcome(await running), int(time.time())
+        self._code = await self._launcher.keep_outputs(self._code)
         # The report does not wait for a process that is slow to die. Once killed it prints no more.
         self._clearing = asyncio.ensure_future(self._clear())
         await asyncio.wait([self._clearing], timeout=_QUICK_EXIT_SECONDS)

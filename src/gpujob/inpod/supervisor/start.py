@@ -38,4 +38,4 @@ async def _run_once(command: list[str], env: dict[str, str], launch: Launch) -> 
     for number in FORWARDED:
         loop.add_signal_handler(number, launcher.signal, number)
     loop.add_signal_handler(signal.SIGTERM, stopper.stop, running)
-    return await stopper.outcome(await running)
+    return await launcher.keep_outputs(await stopper.outcome(await running))

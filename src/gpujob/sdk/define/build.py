@@ -12,6 +12,7 @@ import msgspec
 
 from gpujob.api.draft import literal
 from gpujob.api.facts import sweeps
+from gpujob.api.facts.outputs import folder_of
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.names import GROUP
 from gpujob.api.types.resource import GpuJob, Metadata
@@ -26,6 +27,7 @@ from gpujob.sdk.define.derive import Draft
 from gpujob.sdk.define.functions import calls
 from gpujob.sdk.define.option import JobOption
 from gpujob.sdk.define.options import job_options
+from gpujob.sdk.jobs import outcome
 from gpujob.sdk.warn import warn
 
 LOCAL_IMAGE = "gpujob.invalid/local"
@@ -47,6 +49,7 @@ def build_job(
     args: Mapping[str, object] | None,
     like: GpuJob | None,
     unset: str | Sequence[str],
+    resume: bool,
     spec: Object,
     **arguments: Any,
 ) -> GpuJob:
@@ -57,6 +60,7 @@ def build_job(
     parts = [
         _command(draft, command, args, like),
         *_from_options(draft, arguments, inherits=like is not None),
+        _resuming(like) if resume else {},
     ]
     for name, value in spec.items():
         if like and value in ("", (), [], {}) and name in Spec.__struct_fields__:
@@ -120,9 +124,22 @@ def _command(
     return {"spec": {"env": calls.variables_for_args(like, args)}}
 
 
+def _resuming(like: GpuJob | None) -> Object:
+    """The changes that make the job begin with a copy of this one's outputs."""
+    if not (like and like.uid and (folder := folder_of(like))):
+        problem = "keeps no outputs" if like and like.uid else "is not given, or not a stored one"
+    elif not (outcome.is_over(like) or outcome.is_suspended(like)):
+        problem = "may still be writing; suspend or terminate it first"
+    else:
+        return {"spec": {"outputs": {"resumeFrom": folder}}}
+    raise InvalidJob(Mistake(("resume",), f"the job to resume from {problem}"))
+
+
 def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Object]:
     """The changes that the options ask for. What an empty value clears is removed at once."""
     _refuse_variables_given_twice(arguments)
+    if arguments["outputs"] and arguments["no_outputs"]:
+        raise InvalidJob(Mistake(("outputs",), "it cannot go with no_outputs"))
     values = dict(arguments)
     if not inherits and values["image"] is None:
         jobs = (job for job in values["after"] or () if isinstance(job, GpuJob))
@@ -225,7 +242,7 @@ def _as_argument(mistake: Mistake, arguments: Iterable[str]) -> Mistake:
         field = _camel_case(name)
         if mistake.path == ("spec", field) and field not in Spec.__struct_encode_fields__:
             options = (option.name for option in job_options())
-            known = [*options, "args", "like", "unset", *Spec.__struct_fields__]
+            known = [*options, "args", "like", "unset", "resume", *Spec.__struct_fields__]
             return Mistake(mistake.path, f"there is no argument {name}{suggestion(name, known)}")
     return mistake
 

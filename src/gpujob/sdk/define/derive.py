@@ -46,6 +46,7 @@ class Draft:
             metadata.setdefault("generateName", f"{_GENERATED.sub('', like.name)}-")
             for field in _NOT_INHERITED:
                 self.remove(("spec", field))
+            self.remove(("spec", "outputs", "resumeFrom"))
 
     def unset(self, text: str) -> None:
         """Clear an option or a field of the spec by its name, or one entry of it by `NAME=KEY`."""

@@ -129,6 +129,7 @@ def job(
     args: Mapping[str, object] | None = None,
     like: GpuJob | None = None,
     unset: str | Sequence[str] = (),
+    resume: bool = False,
 
     name: Annotated[str | None, JobOption(
         _WHAT, "NAME", "By default the script's name and a random suffix.",
@@ -214,6 +215,15 @@ def job(
     volume: Annotated[str | Sequence[str] | None, JobOption(
         _DATA, "CLAIM:PATH", "Mount a claim.",
         "spec.volumes", adds_by("mountPath"), _volumes, goes_with_files=True,
+    )] = None,
+    outputs: Annotated[str | None, JobOption(
+        _DATA, "CLAIM", "Keep what the job writes on this claim.  [default: gpujob-outputs]",
+        "spec.outputs.claim", REPLACES, goes_with_files=True,
+        implies=lambda claim: {"spec.outputs.disabled": None} if claim else {},
+    )] = None,
+    no_outputs: Annotated[bool | None, JobOption(
+        _DATA, "", "Keep nothing: the folder of --code goes with its pod.",
+        "spec.outputs.disabled", REPLACES, goes_with_files=True,
     )] = None,
 
     max_retry: Annotated[int | None, JobOption(
@@ -311,7 +321,8 @@ def job(
     is packed at once, and sent by `submit`.
 
     With `like`, whatever is not given is as in that job. An empty value such as `after=[]` clears
-    a field, and so does its name in `unset`, where `"env=DEBUG"` removes one entry.
+    a field, and so does its name in `unset`, where `"env=DEBUG"` removes one entry. The job
+    starts with no outputs, or with `resume` from a copy of those of `like`.
 
     Any field of the spec goes by its snake_case name, such as `max_disruptions=3`. The flags of
     `gpujob run` are these arguments:

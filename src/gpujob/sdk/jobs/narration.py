@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from gpujob.api.reasons.first_cause import claim_trouble
 from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import ROUTINE
 from gpujob.api.types.resource import GpuJob, phase_name
@@ -64,6 +65,10 @@ class Narrator:
                 yield format_failure(failure, last_lines=0 if alone else _LAST_LINES)
             elif failure not in told:
                 yield format_failure(failure, last_lines=0)
+            else:
+                continue
+            if trouble := claim_trouble(self.job, failure):
+                yield f"  {trouble}"
 
     def _news_of_controller(self, waited: float) -> list[str]:
         if waited < _CONTROLLER_SECONDS or self._missed_controller:

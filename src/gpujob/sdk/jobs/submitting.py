@@ -20,6 +20,7 @@ from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.reading import GPUJOBS, Target
 from gpujob.sdk.jobs.runtimes import find_for
 from gpujob.sdk.jobs.uploading import Uploader, to_the_end
+from gpujob.sdk.outputs.place import Places
 from gpujob.sdk.warn import warn
 
 NewJob = GpuJob | Mapping[str, Any]
@@ -38,7 +39,7 @@ class Submitter:
 
     async def rehearse(self, job: NewJob) -> GpuJob:
         """The job as it would be stored, by the API server's dry run."""
-        [document] = await self._documents([job])
+        [document] = await self._documents([job], dry_run=True)
         _, rehearsed = await self._rehearse(document)
         await warn_of_hidden_variables(self.client, [rehearsed])
         return rehearsed
@@ -48,7 +49,7 @@ class Submitter:
     ) -> list[GpuJob]:
         """Store the jobs in their order. Whatever could refuse one is tried before any is."""
         jobs = [*jobs]
-        documents, staged = await self._documents(jobs), Staged.of(jobs)
+        documents, staged = await self._documents(jobs, dry_run=False), Staged.of(jobs)
         olds: list[GpuJob | None] = [None] * len(documents)
         stored, surplus = [], []
         async with Uploader(self.client, staged) as uploader:
@@ -73,7 +74,7 @@ class Submitter:
         await warn_of_unknown_destinations(self.client, stored)
         return stored
 
-    async def _documents(self, jobs: list[NewJob]) -> list[Object]:
+    async def _documents(self, jobs: list[NewJob], *, dry_run: bool) -> list[Object]:
         documents, targets = [], set()
         for job in jobs:
             document = as_document(job, await find_for(self.client, job, self.namespace))
@@ -82,6 +83,7 @@ class Submitter:
             targets.add(target)
             documents.append(provenance.with_user(document))
         documents = await related.without_gone_predecessors(self.client, self.namespace, documents)
+        documents = await Places(self.client, self.namespace, dry_run=dry_run).fill_in(documents)
         return [
             await with_queue_placed(self.client, d, self._target(d).namespace) for d in documents
         ]

@@ -45,8 +45,11 @@ def unpack_file(stream: IO[bytes], target: Path) -> None:
 
 
 def unpack_folder(stream: IO[bytes], root: Path, on_skip: OnSkip) -> None:
-    """Unpack into `root`. The pod chooses every byte, and must not be able to write outside."""
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=_BUFFER) as archive:
+    """Unpack into `root`. The pod chooses every byte, and must not be able to write outside.
+
+    The stream may be several archives, one after another.
+    """
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=_BUFFER, ignore_zeros=True) as archive:
         root.mkdir(exist_ok=True)
         for member in archive:
             name = PurePosixPath(member.name)

@@ -11,8 +11,8 @@ import re
 import socket
 import tarfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple
@@ -64,7 +64,7 @@ def parse_copy(source: str | Path, destination: str | Path) -> Copy:
 
 
 @dataclass(frozen=True, slots=True)
-class _Route:
+class Route:
     """One direction of a copy."""
 
     name: str
@@ -86,71 +86,32 @@ class Copier:
 
     async def run(self, copy: Copy) -> None:
         plan = self._download if copy.is_download else self._upload
-        try:
-            await self._carry(await plan(copy.source, copy.destination))
-        except OSError as error:
-            # The user does not know the hidden name.
-            is_known = error.filename and ".gpujob-" not in str(error.filename)
-            name = (
-                error.filename if is_known else copy.destination if error.filename else copy.source
-            )
-            raise JobError(printable(f"cannot copy {name}: {error.strerror or error}")) from error
-        except tarfile.TarError as error:
-            raise JobError(f"{self.rank} sent a broken archive: {error}") from error
+        with as_job_errors(self.rank, copy.source, copy.destination):
+            await carry(await plan(copy.source, copy.destination), self.on_progress)
 
     @property
     def _shell(self) -> PodShell:
         return PodShell(self.client, self.namespace, self.rank)
 
-    async def _carry(self, route: _Route) -> None:
-        """Try until the source holds still for long enough."""
-        deadline = time.monotonic() + _RETRY_SECONDS
-        for pause in (*_PAUSES, None):
-            try:
-                verdict = await self._try(route)
-                is_last = pause is None or time.monotonic() > deadline
-                if is_last or not (verdict.unsound or verdict.doubtful):
-                    # Files that belong together are replaced together, or not at all.
-                    if "" not in (unsound := verdict.unsound):
-                        await _to_the_end(route.staged.commit(replace=not unsound, omit=unsound))
-                    break
-            finally:
-                await _to_the_end(_clean_up(route.staged))
-            await asyncio.sleep(pause or 0)
-        _report(route.name, verdict)
-
-    async def _try(self, route: _Route) -> Verdict:
-        before = await route.source.states()
-        try:
-            await route.transfer(self._counter(sum(state.size for state in before.values())))
-        except (JobError, OSError, tarfile.TarError):
-            # tar gives up on a file that shrinks or vanishes under it.
-            if _has_lost_data(before, await route.source.states()):
-                return Verdict(unsound=[""])
-            raise
-        return await judge(
-            route.source, route.staged, route.target, before, await route.source.states()
-        )
-
-    async def _download(self, source: str, destination: str) -> _Route:
+    async def _download(self, source: str, destination: str) -> Route:
         if not hasattr(tarfile, "data_filter"):
             raise JobError("a safe download needs Python 3.11.4 or later")
         kind = await self._shell.look(source)
         if kind not in ("file", "folder"):
             raise JobError(f"{self.rank} has no file or folder {source}")
-        target = _local_target(source, destination, is_folder=kind == "folder")
-        staged = StagedLocally.beside(target, _report_skip)
+        target = local_target(source, destination, is_folder=kind == "folder")
+        staged = StagedLocally.beside(target, report_skip)
 
         def unpack(stream: IO[bytes]) -> None:
             if kind == "folder":
-                archives.unpack_folder(stream, staged.root, _report_skip)
+                archives.unpack_folder(stream, staged.root, report_skip)
             else:
                 archives.unpack_file(stream, staged.root)
             while stream.read(CHUNK):  # The padding after the last entry.
                 pass
 
         async def transfer(count: Callable[[int], None]) -> None:
-            async with _on_a_thread(unpack, "rb") as pipe:
+            async with on_a_thread(unpack, "rb") as pipe:
 
                 async def write(data: bytes) -> None:
                     await asyncio.get_running_loop().sock_sendall(pipe, data)
@@ -159,18 +120,18 @@ class Copier:
                 script = _SEND_FOLDER if kind == "folder" else _SEND_FILE
                 await self._shell.run(script, source, out=write)
 
-        return _Route(source, PodTree(self._shell, source), LocalTree(target), staged, transfer)
+        return Route(source, PodTree(self._shell, source), LocalTree(target), staged, transfer)
 
-    async def _upload(self, source: str, destination: str) -> _Route:
+    async def _upload(self, source: str, destination: str) -> Route:
         path, is_folder = _local_source(source)
         parent, target = await self._remote_target(source, destination, is_folder=is_folder)
         staged = StagedInPod.within(self._shell, parent, target)
 
         def pack(stream: IO[bytes]) -> None:
-            archives.pack(stream, path, STAGED_NAME, _report_skip)
+            archives.pack(stream, path, STAGED_NAME, report_skip)
 
         async def transfer(count: Callable[[int], None]) -> None:
-            async with _on_a_thread(pack, "wb") as pipe:
+            async with on_a_thread(pack, "wb") as pipe:
 
                 async def read() -> AsyncIterator[bytes]:
                     while data := await asyncio.get_running_loop().sock_recv(pipe, CHUNK):
@@ -179,7 +140,7 @@ class Copier:
 
                 await staged.receive(read())
 
-        return _Route(source, LocalTree(path), PodTree(self._shell, target), staged, transfer)
+        return Route(source, LocalTree(path), PodTree(self._shell, target), staged, transfer)
 
     async def _remote_target(
         self, source: str, destination: str, *, is_folder: bool
@@ -198,16 +159,63 @@ class Copier:
             path / (_own_name(source) if destination.endswith("/") else "")
         )
 
-    def _counter(self, total: int) -> Callable[[int], None]:
-        done = 0
 
-        def count(more: int) -> None:
-            nonlocal done
-            done += more
-            if self.on_progress:
-                self.on_progress(done, max(total, done))
+@contextmanager
+def as_job_errors(rank: Rank, source: str, destination: str) -> Iterator[None]:
+    """Raise what goes wrong on this machine, or in an archive, as a `JobError`."""
+    try:
+        yield
+    except OSError as error:
+        # The user does not know the hidden name.
+        is_known = error.filename and ".gpujob-" not in str(error.filename)
+        name = error.filename if is_known else destination if error.filename else source
+        raise JobError(printable(f"cannot copy {name}: {error.strerror or error}")) from error
+    except tarfile.TarError as error:
+        raise JobError(f"{rank} sent a broken archive: {error}") from error
 
-        return count
+
+async def carry(route: Route, on_progress: OnProgress | None) -> None:
+    """Try until the source holds still for long enough."""
+    deadline = time.monotonic() + _RETRY_SECONDS
+    for pause in (*_PAUSES, None):
+        try:
+            verdict = await _try(route, on_progress)
+            is_last = pause is None or time.monotonic() > deadline
+            if is_last or not (verdict.unsound or verdict.doubtful):
+                # Files that belong together are replaced together, or not at all.
+                if "" not in (unsound := verdict.unsound):
+                    await _to_the_end(route.staged.commit(replace=not unsound, omit=unsound))
+                break
+        finally:
+            await _to_the_end(_clean_up(route.staged))
+        await asyncio.sleep(pause or 0)
+    _report(route.name, verdict)
+
+
+async def _try(route: Route, on_progress: OnProgress | None) -> Verdict:
+    before = await route.source.states()
+    try:
+        await route.transfer(_counter(sum(state.size for state in before.values()), on_progress))
+    except (JobError, OSError, tarfile.TarError):
+        # tar gives up on a file that shrinks or vanishes under it.
+        if _has_lost_data(before, await route.source.states()):
+            return Verdict(unsound=[""])
+        raise
+    return await judge(
+        route.source, route.staged, route.target, before, await route.source.states()
+    )
+
+
+def _counter(total: int, on_progress: OnProgress | None) -> Callable[[int], None]:
+    done = 0
+
+    def count(more: int) -> None:
+        nonlocal done
+        done += more
+        if on_progress:
+            on_progress(done, max(total, done))
+
+    return count
 
 
 def _has_lost_data(before: States, after: States) -> bool:
@@ -249,7 +257,7 @@ async def _to_the_end(work: Awaitable[None]) -> None:
 
 
 @asynccontextmanager
-async def _on_a_thread(
+async def on_a_thread(
     work: Callable[[IO[bytes]], None], mode: Literal["rb", "wb"]
 ) -> AsyncIterator[socket.socket]:
     """Join blocking `work` to the loop by a pipe, which bounds memory and ends it when closed."""
@@ -289,7 +297,7 @@ def _local_source(source: str) -> tuple[Path, bool]:
     return path, path.is_dir()
 
 
-def _local_target(source: str, destination: str, *, is_folder: bool) -> Path:
+def local_target(source: str, destination: str, *, is_folder: bool) -> Path:
     target = Path(os.path.realpath(destination))
     if not target.parent.is_dir():
         raise JobError(f"there is no folder {target.parent}")
@@ -303,5 +311,5 @@ def _local_target(source: str, destination: str, *, is_folder: bool) -> Path:
     return target
 
 
-def _report_skip(name: str, why: str) -> None:
+def report_skip(name: str, why: str) -> None:
     logger.warning("%s", printable(f"left out {name}: {why}"))

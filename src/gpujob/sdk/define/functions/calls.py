@@ -88,7 +88,11 @@ def result_in(job: GpuJob, lines: Sequence[str]) -> Any:
             f"{job.name} has succeeded, but rank 0's log holds no result: its pod is gone, or "
             "the function did not return"
         )
-    return json.loads("".join(piece[3] for piece in last), object_hook=runner.from_json)
+    return parse_result("".join(piece[3] for piece in last))
+
+
+def parse_result(text: str) -> Any:
+    return json.loads(text, object_hook=runner.from_json)
 
 
 def _packed(pickler: FunctionPickler, value: object) -> str:

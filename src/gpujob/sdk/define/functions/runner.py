@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import base64
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -32,6 +33,8 @@ PLACEHOLDERS = "GPUJOB_ARGS"
 """JSON, and no secret: what each `{NAME}` in the arguments stands for. A sweep fills it in."""
 PLACEHOLDER = re.compile(r"(?<!\$)(?!(?<=\{)\{[\w.-]+\}\})\{([\w.-]+)\}")  # Not ${a} or {{a}}.
 RESULT_MARK = "gpujob: result"
+RESULT_FILE = "gpujob-result.json"
+"""In the outputs of a job that keeps any, where the result outlasts the log."""
 MAX_RESULT = 1 << 20
 TAG = "gpujob:"
 """`{"gpujob:tuple": [1]}` is JSON for a value that JSON lacks."""
@@ -182,6 +185,11 @@ def _report(result: object) -> None:
     text = json.dumps(to_json(result, _plain_result))
     if len(text) > MAX_RESULT:
         raise ValueError("the function's result is over 1 MiB of JSON; write it to a volume")
+    if outputs := os.environ.get("GPUJOB_OUTPUTS"):
+        with contextlib.suppress(OSError):  # On a full claim, the log still has the result.
+            draft = Path(outputs, f".{RESULT_FILE}")
+            draft.write_text(text, encoding="ascii")
+            draft.replace(draft.with_name(RESULT_FILE))
     sys.stdout.flush()
     pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
     for number, piece in enumerate(pieces, 1):

@@ -120,7 +120,7 @@ def _is_younger(job: GpuJob, other: GpuJob) -> bool:
 
 async def _add_claims(client: Client, evidence: Evidence) -> Evidence:
     claims: dict[str, Object | None] = {}
-    for name in claims_of(evidence.job) if evidence.seeks_nodes else ():
+    for name in claims_of(evidence.job) if evidence.seeks_nodes or evidence.pending else ():
         try:
             claims[name] = await client.get(_CLAIMS, name, namespace=evidence.job.namespace)
         except NotFound:

@@ -8,9 +8,10 @@ from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.diagnoses import diagnose, lacks_rank, may_need_entrypoint
+from gpujob.api.reasons.first_cause import claim_trouble, lacks_space
 from gpujob.api.reasons.messages import DISRUPTIONS, lower_first
 from gpujob.api.types.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
-from gpujob.api.types.uploads import SETUP_FAILED, UNPACK_FAILED
+from gpujob.api.types.uploads import OUTPUTS_FAILED, SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.define.build import LOCAL_IMAGE
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
@@ -23,6 +24,7 @@ _OWN_FAULTS = {
     "CrashLoop": "kept crashing",
     SETUP_FAILED: "failed in its setup, before the command began",
     UNPACK_FAILED: "could not unpack its code and enter it",
+    OUTPUTS_FAILED: "could not write to the claim that keeps its outputs",
     NODE_PRESSURE: "kept being evicted by nodes that ran short",
 }
 
@@ -48,6 +50,7 @@ def first_cause(evidence: Evidence) -> Iterator[Finding]:
         (
             *facts("Raised", failure.exception),
             *facts("Fault", fault),
+            *facts("Claim", claim_trouble(evidence.job.stored, failure)),
             *facts("Pod", " on ".join(filter(None, [failure.pod, failure.node]))),
             *facts("Exit code", _exit_code(failure)),
             *facts("When", f"{evidence.since(failure.time)} ago, in attempt {failure.attempt}"),
@@ -56,7 +59,7 @@ def first_cause(evidence: Evidence) -> Iterator[Finding]:
             ),
             *facts("Pattern", _pattern(evidence, failure)),
         ),
-        tuple(_steps_after(evidence, failure)),
+        (*_steps_for_the_claim(evidence, failure), *_steps_after(evidence, failure)),
         failure,
     )
 
@@ -96,6 +99,14 @@ def _pattern(evidence: Evidence, failure: Failure) -> str:
     same_node = failure.node and all(other.node == failure.node for other in alike)
     where = f", all on {failure.node}" if same_node else ""
     return f"{len(alike)} of the last {len(recent)} incidents were like this{where}"
+
+
+def _steps_for_the_claim(evidence: Evidence, failure: Failure) -> Iterator[Step]:
+    if claim_trouble(evidence.job.stored, failure) and lacks_space(failure):
+        listing = evidence.command("gpujob outputs")
+        yield Step("Enlarge the claim, or free space with gpujob delete --purge.", listing)
+    elif failure.reason == OUTPUTS_FAILED:
+        yield Step("Let the pods' user write there, as with securityContext.fsGroup.")
 
 
 def _steps_after(evidence: Evidence, failure: Failure) -> Iterator[Step]:

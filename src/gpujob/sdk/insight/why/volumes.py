@@ -1,7 +1,8 @@
-"""Volume claims that are missing or unbound."""
+"""Volume claims that are missing, unbound or not shared."""
 
 from collections.abc import Iterator
 
+from gpujob.api.facts.outputs import claim_of
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.reasons.waiting import WaitReason
@@ -17,7 +18,8 @@ def claims_of(job: Job) -> list[str]:
         for volume in (task.template.get("spec") or {}).get("volumes") or ()
         if volume.get("persistentVolumeClaim")
     )
-    return list(dict.fromkeys([*(claim_name(job, v) for v in job.spec.volumes), *in_templates]))
+    names = [*(claim_name(job, v) for v in job.spec.volumes), *in_templates, claim_of(job.stored)]
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def claims(evidence: Evidence) -> Iterator[Finding]:
@@ -46,6 +48,24 @@ def claims(evidence: Evidence) -> Iterator[Finding]:
                 ),
                 (Step("Check that its class exists, and can provide it.", "kubectl get sc"),),
             )
+        elif claim and _is_on_another_node(evidence, claim):
+            modes = ", ".join(claim["spec"]["accessModes"])
+            yield Finding(
+                Topic.CLAIM,
+                f"The job's pods cannot share the claim {name}, which is {modes}.",
+                steps=(
+                    Step("Use one that is ReadWriteMany.", evidence.command("gpujob volume list")),
+                ),
+            )
+
+
+def _is_on_another_node(evidence: Evidence, claim: Object) -> bool:
+    """Whether a pod waits for a volume that one node at a time can have, and that a peer has."""
+    if {"ReadWriteMany", "ReadOnlyMany"} & {*claim["spec"]["accessModes"]}:
+        return False
+    nodes = {pod.node for pod in evidence.pods or () if pod.node and not pod.has_ended}
+    is_kept_off = nodes and "Volume" in evidence.scheduler.rules
+    return bool(evidence.pending and (len(nodes) > 1 or is_kept_off))
 
 
 def _is_unbound(evidence: Evidence, claim: Object) -> bool:

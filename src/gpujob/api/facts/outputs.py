@@ -1,0 +1,47 @@
+"""The layout of a claim that holds outputs.
+
+Each run has the folder `.gpujob/<job>/<run>`. In it, `files` is the working folder, and the rest
+is gpujob's own; see `inpod/outputs.sh`.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from gpujob.api.facts.history import DELETED_ANNOTATION
+from gpujob.api.job import Job
+from gpujob.api.model import fingerprint
+from gpujob.api.names import GROUP
+from gpujob.api.types.outputs import Folder, Input
+from gpujob.api.types.resource import GpuJob
+
+DEFAULT_CLAIM = "gpujob-outputs"
+ROOT = ".gpujob"
+FILES = "files"
+CLAIM_LABEL = f"{GROUP}/outputs"
+"""On a claim that a job has kept outputs on, so that they are found once the job is deleted."""
+
+CODE_IN_POD, OUTPUTS_IN_POD = "/gpujob/code", "/gpujob/outputs"
+
+
+def claim_of(job: GpuJob) -> str | None:
+    """The claim that keeps the job's outputs, if they are kept."""
+    outputs = job.spec.outputs
+    return outputs.claim if outputs and not outputs.disabled else None
+
+
+def folder_of(job: GpuJob) -> Folder | None:
+    """The folder of a stored job's current run. Its name is the job's id, a dash and the run's."""
+    if not (claim := claim_of(job)):
+        return None
+    # A history's record lacks parts of the spec.
+    is_record = DELETED_ANNOTATION in job.metadata.annotations
+    revision = job.status.revision if is_record and job.status else Job(job).revision
+    run = f"{fingerprint(job.uid)[:8]}-{fingerprint(revision)[:6]}"
+    return Folder(claim, f"{ROOT}/{job.name}/{run}")
+
+
+def inputs_from(name: str, job: GpuJob | None, sweep: Sequence[GpuJob | None]) -> Iterator[Input]:
+    """Where a follower finds the outputs of the job and of the sweep that have this name."""
+    if job and (folder := folder_of(job)):
+        yield Input(name, folder.claim, folder.path)
+    if claim := next(filter(None, (claim_of(member) for member in sweep if member)), None):
+        yield Input(name, claim, sweep_size=len(sweep))

@@ -1,0 +1,243 @@
+# Makes a folder on the job's claim the working folder of every pod: `sh outputs.sh STEP`.
+#
+# The code is unpacked and set up in a folder of the pod's own. That is then renamed, and a link to
+# the shared folder takes its place, so that paths which `setup` recorded lead to the claim too.
+# The shared folder has a real folder for each of the pod's, and in them:
+#   - copies of the scripts, since Python resolves links, and scripts write beside themselves;
+#   - links for all other files, and for whole environments. Each pod sees its own through them.
+# So a new file is on the claim at once. A write through a link is copied there by `keep`.
+#
+# Beside the shared folder, the run's folder has:
+#   started   whose time and owner are the run's
+#   sent      the paths of the links and copies, which are no outputs
+#   stamp     whose time a copy has until something changes it
+#   locks/    what one pod does for all
+
+run=$GPUJOB_LAUNCH_OUTPUTS shared=$GPUJOB_LAUNCH_SHARED_FOLDER state=$GPUJOB_LAUNCH_STATE
+code=$GPUJOB_LAUNCH_CODE own=$GPUJOB_LAUNCH_OWN_CODE
+script=$0 MOST_ENTRIES=1000 BATCH=200
+[ "$1" = run ] || umask 002
+
+fail() {
+  echo "gpujob: user $(id -u) cannot write to the claim $GPUJOB_LAUNCH_OUTPUTS_CLAIM"
+  exit 1
+}
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+is_script() { case $1 in *.py | *.sh) [ ! -L "$1" ] && [ -f "$1" ] ;; *) false ;; esac }
+has_stamp() { [ -f "$1" ] && ! [ "$1" -nt "$run/stamp" ] && ! [ "$1" -ot "$run/stamp" ]; }
+is_ours() { [ -L "$1" ] && case $(readlink "$1") in */own-code-*/*) ;; *) false ;; esac }
+
+# Some shells compare times in whole seconds, so a time that a write must move is set a little back.
+touch_earlier() { touch -d "@$(($(date +%s) - 2))" "$1"; }
+
+# Whether a folder is linked as a whole: an environment, or a data set that `setup` fetched.
+is_linked_whole() {
+  case ${1##*/} in .git | node_modules | *.egg-info | *.dist-info) return ;; esac
+  for sign in "$1/pyvenv.cfg" "$1/conda-meta" "$1"/*.dist-info; do
+    [ ! -e "$sign" ] || return 0
+  done
+  set -- "$1" "$1"/*
+  [ $# -gt $MOST_ENTRIES ] && ! grep -qxF -e "$1" "$state/sent-folders"
+}
+
+# walk ON_FOLDER ON_FILES FOLDER goes through the current folder's tree. It calls `ON_FOLDER PATH`,
+# and then `ON_FILES PATH ENTRY...` for what that holds, some hundreds of entries at a time.
+walk() {
+  local on_folder="$1" on_files="$2" folder="$3" path
+  $on_folder "$folder"
+  set --
+  for path in "$folder"/* "$folder"/.[!.]* "$folder"/..?*; do
+    if ! exists "$path" || [ "${path##*/}" = __pycache__ ]; then continue
+    elif [ -d "$path" ] && [ ! -L "$path" ] && ! is_linked_whole "$path"; then
+      walk "$on_folder" "$on_files" "$path"
+    else set -- "$@" "$path"; fi
+    if [ $# = $BATCH ]; then $on_files "$folder" "$@"; set --; fi
+  done
+  [ $# = 0 ] || $on_files "$folder" "$@"
+}
+
+# `once NAME COMMAND...` runs the command in one of the job's pods, and makes the others wait for
+# it. If that pod is killed meanwhile, the one that replaces it takes over.
+once() {
+  local lock="$run/locks/$1" pod="$GPUJOB_TASK-$GPUJOB_INDEX"
+  shift
+  # Reading the folder makes an NFS client look again for a file that was missing.
+  while : "$run"/locks/*; [ ! -e "$lock.done" ]; do
+    if ln -s "$pod" "$lock" 2>/dev/null || [ "$(readlink "$lock")" = "$pod" ]; then
+      ("$@") && touch "$lock.done" || { rm -f "$lock"; exit 1; }
+    elif [ -L "$lock" ]; then sleep 0.05 2>/dev/null || sleep 1
+    else ln -s "$pod" "$lock" || [ -L "$lock" ] || fail; fi
+  done
+}
+
+# Step: before the code is unpacked.
+prepare() {
+  mkdir -p "$run/locks" && (umask 77; [ -e "$run/started" ] || touch "$run/started") || fail
+  [ -w "$shared" ] || fail
+  [ -z "$GPUJOB_LAUNCH_RESUME_FROM" ] || once resume resume || exit
+  # The runtime has made the folder as root, or an earlier container of this pod has left it.
+  [ -z "$code" ] || { rm -rf "$code" "$own" && mkdir "$code"; }
+}
+
+resume() {
+  local old="$GPUJOB_LAUNCH_RESUME_FROM" path
+  [ -e "$old/started" ] || { echo "gpujob: the outputs to resume from are gone"; exit 1; }
+  echo "gpujob: copying the outputs to resume from"
+  for path in "$old"/files/* "$old"/files/.[!.]* "$old"/files/..?*; do
+    ! exists "$path" || cp -pRPf "$path" "$shared" || fail
+  done
+  [ ! -f "$old/sent" ] || cp -p "$old/sent" "$old/stamp" "$run" || fail
+}
+
+# Step: between unpacking and `setup`.
+unpacked() {
+  cd "$code" && touch_earlier "$state/unchanged" && find . -type d > "$state/sent-folders" &&
+    find . -type f -exec touch -r "$state/unchanged" {} + || exit
+  printf '%s\n' "$GPUJOB_LAUNCH_CODE_MOUNTS" | while IFS= read -r path; do
+    [ "$path" ] || continue
+    mkdir -p "$(dirname "./$path")" && rm -rf "./$path" && ln -s "${code%/*}/mounts/$path" "./$path" || exit
+  done
+}
+
+# Step: after `setup`. Other pods may be running, so it only adds what the shared folder lacks.
+share() {
+  mv "$code" "$own" && ln -s "${shared##*/}" "$code" && cd "$own" || exit
+  : > "$state/made-scripts"
+  walk add_folder settle_and_link .
+}
+
+add_folder() { exists "$shared/$1" || mkdir -p "$shared/$1" || fail; }
+
+settle_and_link() {
+  local folder="$1" path
+  shift
+  for path; do
+    [ -f "$path" ] && [ ! -L "$path" ] && [ "$path" -nt "$state/unchanged" ] || continue
+    ! is_script "$path" || printf '%s\n' "$path" >> "$state/made-scripts"
+    printf '%s\0' "$path"
+  done | xargs -0 -r touch -r "$state/unchanged"
+  [ ! -d "$shared/$folder" ] || link "$folder" "$@"
+}
+
+link() {
+  local folder="$1" path
+  shift
+  for path; do
+    shift
+    is_script "$path" || [ -e "$shared/$path" ] && continue
+    if [ -e "$path" ] && is_ours "$shared/$path"; then rm -f "$shared/$path"; fi  # Another run's.
+    exists "$shared/$path" || set -- "$@" "$own/${path#./}"
+  done
+  # Another pod may be making the same links.
+  [ $# = 0 ] || ln -s "$@" "$shared/$folder" 2>/dev/null || for path; do
+    path=${path#"$own"/}
+    exists "$shared/$path" || ln -s "$own/$path" "$shared/$folder" || exists "$shared/$path" || fail
+  done
+}
+
+# Step: before each attempt's command, when no process of an earlier attempt is left.
+start() {
+  cd "$own" && once "attempt-$GPUJOB_ATTEMPT" reset || exit
+  touch "$state/started"
+  # A script that `setup` wrote differently in this pod must be each pod's own after all.
+  while IFS= read -r path; do
+    [ ! -f "$path" ] || cmp -s "$path" "$shared/$path" || replace "$path" ln -s "$own/${path#./}" || fail
+  done < "$state/made-scripts"
+}
+
+# Puts the sent files back as `setup` left them. A new pod may have other code, and so renews all.
+reset() {
+  if [ ! -e "$state/started" ]; then
+    [ ! -f "$run/sent" ] || while IFS= read -r path; do
+      if [ -L "$shared/$path" ]; then exists "$path" || [ -e "$shared/$path" ] || printf '%s\0' "$shared/$path"
+      elif has_stamp "$shared/$path"; then printf '%s\0' "$shared/$path"; fi
+    done < "$run/sent" | xargs -0 -r rm -f
+    rm -f "$run/stamp" && touch -r "$state/unchanged" "$run/stamp" || fail
+  fi
+  walk reset_folder reset_files . 3> "$run/sent.new" && mv -f "$run/sent.new" "$run/sent" || fail
+}
+
+reset_folder() {
+  [ -d "$shared/$1" ] || ! exists "$shared/$1" || set_aside "$1"
+  add_folder "$1"
+}
+
+reset_files() {
+  local folder="$1" path
+  shift
+  printf '%s\n' "$@" >&3 || fail
+  for path; do
+    if is_script "$path"; then [ ! -L "$shared/$path" ] && has_stamp "$shared/$path"
+    else [ "$shared/$path" -ef "$path" ]; fi && continue
+    ! exists "$shared/$path" || set_aside "$path"
+  done
+  link "$folder" "$@"
+  for path; do
+    shift
+    ! is_script "$path" || exists "$shared/$path" || set -- "$@" "$path"
+  done
+  [ $# = 0 ] || (umask 0; cp "$@" "$shared/$folder" && cd "$shared" && touch -r "$run/stamp" "$@") || fail
+}
+
+# Makes room for a sent file. What an earlier attempt wrote there may be the model, and is kept.
+set_aside() {
+  if is_ours "$shared/$1" || cmp -s "$1" "$shared/$1" 2>/dev/null; then rm -f "$shared/$1" || fail; return; fi
+  local aside=".gpujob-replaced/${1#./}.before-attempt-$GPUJOB_ATTEMPT"
+  while exists "$shared/$aside"; do aside=$aside~; done
+  mkdir -p "$shared/${aside%/*}" && mv "$shared/$1" "$shared/$aside" || fail
+  echo "gpujob: ${1#./} starts as it was sent; what was written there is now $aside"
+}
+
+# `replace PATH COMMAND...` gives the command a new name to make, and renames that over the path.
+replace() {
+  local path="$shared/$1" new="$shared/${1%/*}/.gpujob-$GPUJOB_TASK-$GPUJOB_INDEX"
+  shift
+  rm -f "$new" && mkdir -p "${new%/*}" && "$@" "$new" && mv -f "$new" "$path" || { rm -f "$new"; false; }
+}
+
+# Step: after the command. Copies to the claim what was written to the pod's own files.
+keep() {
+  cd "$own" && walk : keep_files . || exit
+  [ "$GPUJOB_INDEX" = 0 ] || return 0
+  # `mv` and `cp -r` take a link elsewhere in place of its file.
+  cd "$shared" && find . -type l -exec sh "$script" keep_moved {} +
+}
+
+keep_files() {
+  local path
+  shift
+  for path; do
+    [ -f "$path" ] && [ ! -L "$path" ] || continue
+    if [ "$path" -nt "$state/unchanged" ]; then
+      [ -L "$shared/$path" ] || [ ! -e "$shared/$path" ] || [ "$path" -nt "$shared/$path" ] || continue
+      replace "$path" cp "$path" || fail
+    # Where pods are plain processes, a link leads to one pod's file for all.
+    elif [ "$shared/$path" -nt "$state/unchanged" ] && is_ours "$shared/$path"; then
+      cmp -s "$path" "$shared/$path" || replace "$path" cp "$shared/$path" || fail
+    fi
+  done
+}
+
+keep_moved() {
+  for path; do
+    [ -f "$path" ] && ! exists "$own/$path" && is_ours "$path" || continue
+    replace "$path" cp "$path" || fail
+  done
+}
+
+# Step: run the command and then `keep`, in a pod that has no Python for a supervisor.
+run() {
+  # A command in the background would get no input, and in some shells would ignore INT and QUIT.
+  { (trap - INT QUIT; unset $GPUJOB_LAUNCH GPUJOB_LAUNCH; exec "$@" <&3 3<&-) & } 3<&0
+  pid=$! status=
+  for signal in HUP INT QUIT TERM USR1 USR2; do
+    trap "kill -s $signal $pid 2>/dev/null; was_interrupted=1" $signal
+  done
+  # A signal ends `wait` early. If the command had ended too, the next one knows no such child.
+  while was_interrupted=; wait $pid; result=$?; [ $result = 127 ] && [ "$status" ] || status=$result
+    [ "$was_interrupted" ]; do :; done 2>/dev/null
+  (keep) || [ $status != 0 ] || { echo "gpujob: failed_step=outputs"; exit 1; }
+  exit $status
+}
+
+"$@"

@@ -1,0 +1,109 @@
+"""What `outputs`, `cp` and `result` read from claims."""
+
+import posixpath
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from gpujob.api.facts.outputs import CODE_IN_POD, FILES, OUTPUTS_IN_POD, claim_of
+from gpujob.api.job import Job
+from gpujob.api.types.resource import GpuJob
+from gpujob.kube import Client
+from gpujob.manifests.volumes import claim_name
+from gpujob.sdk.define.functions.runner import RESULT_FILE
+from gpujob.sdk.errors import JobError, JobNotFound
+from gpujob.sdk.jobs import outcome
+from gpujob.sdk.outputs.download import KeptFile, KeptTree, download
+from gpujob.sdk.outputs.reader import open_claim
+from gpujob.sdk.outputs.runs import NoOutputs, open_run
+from gpujob.sdk.remote.copying import Copy, OnProgress
+
+
+@asynccontextmanager
+async def _open_files(
+    client: Client,
+    namespace: str,
+    job: GpuJob | str,
+    path: str = ".",
+    *,
+    claim: str | None = None,
+    run: str | None = None,
+) -> AsyncIterator[KeptTree]:
+    async with open_run(client, namespace, job, claim=claim, run=run) as (shell, kept):
+        is_in_use = isinstance(job, GpuJob) and not outcome.is_over(job)
+        yield KeptTree(
+            shell, posixpath.normpath(f"{kept.path}/{FILES}/{path}"), kept.path, is_in_use
+        )
+
+
+async def read_outputs(
+    client: Client,
+    namespace: str,
+    job: GpuJob | str,
+    destination: str | Path | None,
+    claim: str | None,
+    run: str | None,
+    on_progress: OnProgress | None,
+) -> list[KeptFile]:
+    """List a run's files. With `destination`, first download them into that folder."""
+    async with _open_files(client, namespace, job, claim=claim, run=run) as tree:
+        if destination is not None:
+            await download(tree, ".", _made_folder(Path(destination)), on_progress)
+        return await tree.files()
+
+
+async def copy_kept(
+    client: Client, namespace: str, job: GpuJob | str, copy: Copy, on_progress: OnProgress | None
+) -> None:
+    """Download a path of a job that has no running pod: from its outputs or one of its volumes."""
+    path = _in_pod(job, copy.source)
+    for mount_path, claim in _deepest_first(job):
+        if inside := _below(path, mount_path):
+            async with open_claim(client, namespace, claim) as reader:
+                tree = KeptTree(reader.shell, inside)
+                await download(tree, copy.source, copy.destination, on_progress)
+            return
+    inside = _below(path, CODE_IN_POD) or _below(path, OUTPUTS_IN_POD)
+    if inside is None:
+        raise NoOutputs(f"{copy.source} is not in the outputs of {copy.job}, and no pod is running")
+    async with _open_files(client, namespace, job, inside) as tree:
+        await download(tree, copy.source, copy.destination, on_progress)
+
+
+def has_claims(job: GpuJob) -> bool:
+    return bool(claim_of(job) or job.spec.volumes)
+
+
+async def kept_result(client: Client, namespace: str, job: GpuJob | str) -> str:
+    """The text of a function's result, or nothing if the job's outputs lack it."""
+    with suppress(NoOutputs, JobNotFound):
+        async with _open_files(client, namespace, job, RESULT_FILE) as tree:
+            return await tree.shell.ask('[ ! -f "$1" ] || cat "$1"', tree.root)
+    return ""
+
+
+def _in_pod(job: GpuJob | str, path: str) -> str:
+    """The absolute path. As in a running pod, a relative one starts from the code's top folder."""
+    start = CODE_IN_POD if isinstance(job, str) or job.spec.code else job.spec.working_dir
+    return posixpath.normpath(posixpath.join(start or OUTPUTS_IN_POD, path))
+
+
+def _deepest_first(job: GpuJob | str) -> list[tuple[str, str]]:
+    """The path and the claim of each of the job's volumes."""
+    if isinstance(job, str):
+        return []
+    mounts = ((v.mount_path.rstrip("/"), claim_name(Job(job), v)) for v in job.spec.volumes)
+    return sorted(mounts, reverse=True)
+
+
+def _below(path: str, folder: str) -> str | None:
+    """The path from that folder, if it is inside."""
+    return posixpath.relpath(path, folder) if f"{path}/".startswith(f"{folder}/") else None
+
+
+def _made_folder(path: Path) -> str:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise JobError(f"cannot make the folder {path}: {error.strerror}") from None
+    return str(path)

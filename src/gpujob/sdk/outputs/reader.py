@@ -1,0 +1,242 @@
+"""A small pod through which a claim is read, with no GPU and no running job."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from gpujob.api.draft import literal
+from gpujob.api.model import Object
+from gpujob.api.names import GROUP
+from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.sdk.errors import JobError
+from gpujob.sdk.jobs.uploading import to_the_end
+from gpujob.sdk.remote.pod_files import PodShell
+from gpujob.sdk.remote.ranks import Rank
+from gpujob.sdk.text import printable
+
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+READER_LABEL = f"{GROUP}/reader"
+IMAGE_VARIABLE = "GPUJOB_READER_IMAGE"
+
+_IMAGE = "busybox:1.37"
+_NOBODY = 65534
+_CLAIM, _ALIVE = "/gpujob/claim", "/gpujob/reader"
+_START_SECONDS, _POLL_SECONDS = 300, 0.1
+_UNSCHEDULABLE_SECONDS = 60
+_HEARTBEAT_SECONDS = 5
+_LONGEST_USE_SECONDS = 7 * 24 * 3600
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+# It ends on USR1, or once half a minute has brought no heartbeat.
+_SCRIPT = """
+trap '' TERM; trap exit USR1; echo $$ > "$ALIVE.pid"; touch "$ALIVE"
+while rm "$ALIVE" 2>/dev/null; do sleep 30 & wait; done
+"""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A pod that has a claim as its working folder."""
+
+    shell: PodShell
+
+
+@dataclass(frozen=True, slots=True)
+class _ReaderPod(Rank):
+    def __str__(self) -> str:
+        return f"the claim {self.task}"
+
+
+class _CannotPull(JobError):
+    pass
+
+
+@asynccontextmanager
+async def open_claim(
+    client: Client,
+    namespace: str,
+    claim: str,
+    *,
+    write: bool = False,
+    user: tuple[int, int] | None = None,
+    like: Object | None = None,
+) -> AsyncIterator[Reader]:
+    """Inside the block, a pod has the claim mounted.
+
+    It runs as `user`, a UID and a GID, or else as root if the namespace allows that. `like` is the
+    spec of a job's pod, whose image serves if the cluster cannot pull BusyBox.
+    """
+    await _delete_ended_readers(client, namespace)
+    pod = _manifest(claim, write) | {"metadata": _metadata(namespace)}
+    pod["spec"] |= await _placement(client, namespace, claim)
+    created: list[Object] = []
+    try:
+        try:
+            name = await _start(client, pod, user, claim, created)
+        except _CannotPull:
+            if not like or IMAGE_VARIABLE in os.environ:
+                raise
+            pod["spec"]["containers"][0]["image"] = like["containers"][0]["image"]
+            pod["spec"]["imagePullSecrets"] = like.get("imagePullSecrets")
+            name = await _start(client, pod, user, claim, created)
+        # Deleted now with a long grace period, the pod goes by itself if this process is killed.
+        await client.delete(PODS, name, namespace=namespace)
+        shell = PodShell(client, namespace, _ReaderPod(claim, 0, None, name, "reader"))
+        heartbeat = asyncio.create_task(_keep_alive(shell))
+        try:
+            yield Reader(shell)
+        finally:
+            heartbeat.cancel()
+            with suppress(JobError, KubeError, TimeoutError):  # It frees the volume sooner.
+                async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                    await shell.run('kill -USR1 $(cat "$ALIVE.pid")')
+    finally:
+        await to_the_end(_delete(client, created))
+
+
+def _metadata(namespace: str) -> Object:
+    return {
+        "generateName": "gpujob-reader-",
+        "namespace": namespace,
+        "labels": {READER_LABEL: "true", "sidecar.istio.io/inject": "false"},
+    }
+
+
+def _manifest(claim: str, write: bool) -> Object:
+    container = {
+        "name": "reader",
+        "image": os.environ.get(IMAGE_VARIABLE) or _IMAGE,
+        "command": ["sh", "-c", literal(_SCRIPT)],
+        "workingDir": _CLAIM,
+        "env": [
+            {"name": "ALIVE", "value": f"{_ALIVE}/alive"},
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
+        ],
+        # A quota may demand all four.
+        "resources": {
+            "requests": {"cpu": "100m", "memory": "128Mi"},
+            "limits": {"cpu": "1", "memory": "512Mi"},
+        },
+        "volumeMounts": [
+            {"name": "claim", "mountPath": _CLAIM, "readOnly": not write},
+            {"name": "alive", "mountPath": _ALIVE},
+        ],
+    }
+    spec = {
+        "containers": [container],
+        "volumes": [
+            {"name": "claim", "persistentVolumeClaim": {"claimName": claim}},
+            {"name": "alive", "emptyDir": {}},
+        ],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": _LONGEST_USE_SECONDS,
+        # The claim's volume may be reachable only from a GPU node, and those are often tainted.
+        "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "spec": spec}
+
+
+async def _placement(client: Client, namespace: str, claim: str) -> Object:
+    """The fields that put the pod on the node that has the claim's volume, if only one can."""
+    try:
+        modes = (await client.get(CLAIMS, claim, namespace=namespace))["spec"]["accessModes"]
+    except NotFound:
+        raise JobError(f"there is no claim {claim} in the namespace {namespace}") from None
+    if "ReadWriteMany" in modes:
+        return {}
+    running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+    for pod in (await client.list(PODS, namespace=namespace, field_selector=running)).items:
+        sources = (each.get("persistentVolumeClaim") for each in pod["spec"].get("volumes", ()))
+        if any(source and source["claimName"] == claim for source in sources):
+            if "ReadWriteOncePod" in modes:
+                raise JobError(
+                    f"the claim {claim} allows one pod at a time, and {pod['metadata']['name']} "
+                    "has it; while a job runs, `gpujob cp` reads through the job's own pod"
+                )
+            return {"nodeName": pod["spec"]["nodeName"]}
+    return {}
+
+
+async def _start(
+    client: Client, pod: Object, user: tuple[int, int] | None, claim: str, created: list[Object]
+) -> str:
+    """Create the pod, note it in `created`, and return its name once it runs."""
+
+    async def create(user: tuple[int, int]) -> None:
+        pod["spec"]["containers"][0]["securityContext"] = _security_context(*user)
+        created.append(await client.create(PODS, pod))
+
+    try:
+        await to_the_end(create(user or (0, 0)))
+    except KubeError:  # Pod Security and other policies each refuse root in their own way.
+        if user:
+            raise
+        await to_the_end(create((_NOBODY, _NOBODY)))
+    metadata, began = created[-1]["metadata"], time.monotonic()
+    while True:
+        now = await client.get(PODS, metadata["name"], namespace=metadata["namespace"])
+        status, waited = now["status"], time.monotonic() - began
+        state = (status.get("containerStatuses") or [{}])[0].get("state", {})
+        if "running" in state:
+            return str(metadata["name"])
+        if state.get("waiting", {}).get("reason") in _PULL_ERRORS:
+            image = pod["spec"]["containers"][0]["image"]
+            raise _CannotPull(
+                f"reading the claim {claim} needs the image {image}, which the cluster cannot "
+                f"pull; set {IMAGE_VARIABLE} to one with sh and tar"
+            )
+        patience = _START_SECONDS if now["spec"].get("nodeName") else _UNSCHEDULABLE_SECONDS
+        if status["phase"] in ("Succeeded", "Failed") or waited > patience:
+            why = await _why_not_running(client, now, state)
+            raise JobError(printable(f"no pod could start to read the claim {claim}: {why}"))
+        await asyncio.sleep(max(_POLL_SECONDS, waited / 20))
+
+
+def _security_context(uid: int, gid: int) -> Object:
+    context = {
+        "runAsUser": uid,
+        "runAsGroup": gid,
+        "allowPrivilegeEscalation": False,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    # Root needs its usual capabilities to read other users' files.
+    return context | ({"runAsNonRoot": True, "capabilities": {"drop": ["ALL"]}} if uid else {})
+
+
+async def _why_not_running(client: Client, pod: Object, state: Object) -> str:
+    said = [pod["status"], *state.values(), *pod["status"].get("conditions", ())[-1:]]
+    with suppress(Forbidden):
+        metadata = pod["metadata"]
+        selector = f"involvedObject.uid={metadata['uid']},type=Warning"
+        events = await client.list(EVENTS, namespace=metadata["namespace"], field_selector=selector)
+        said = events.items[-1:] + said
+    return str(next((each["message"] for each in said if each.get("message")), "it never began"))
+
+
+async def _keep_alive(shell: PodShell) -> None:
+    while True:
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+        with suppress(JobError, KubeError):
+            await shell.run('touch "$ALIVE"')
+
+
+async def _delete_ended_readers(client: Client, namespace: str) -> None:
+    """Delete those whose client was killed between creating and deleting them."""
+    ended = await client.list(
+        PODS,
+        namespace=namespace,
+        label_selector=READER_LABEL,
+        field_selector="status.phase=Succeeded",
+    )
+    await _delete(client, ended.items)
+
+
+async def _delete(client: Client, pods: list[Object]) -> None:
+    for metadata in (pod["metadata"] for pod in pods):
+        with suppress(KubeError):
+            await client.delete(
+                PODS, metadata["name"], namespace=metadata["namespace"], grace_seconds=0
+            )
