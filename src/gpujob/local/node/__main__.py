@@ -13,8 +13,8 @@ from gpujob.local.node.agent import Agent
 from gpujob.local.node.claims import Provisioner
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
-from gpujob.local.node.network import Network
 from gpujob.local.node.registration import Registration
+from gpujob.local.node.sandbox.network import Network
 from gpujob.local.node.server import serving
 from gpujob.local.programs import Programs
 

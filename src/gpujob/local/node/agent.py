@@ -9,11 +9,11 @@ from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, SERVICES
 from gpujob.local.node import volumes
 from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.devices import GpuPool
-from gpujob.local.node.dns_server import DnsServer
 from gpujob.local.node.host import Host
 from gpujob.local.node.names import POD_INDEXES, Names
 from gpujob.local.node.objects import Object, Pod, Service
 from gpujob.local.node.pod_worker import PodWorker
+from gpujob.local.node.sandbox.dns_server import DnsServer
 from gpujob.local.node.unhonoured import decode_pod
 from gpujob.runtime import Informer, Key, Watcher
 

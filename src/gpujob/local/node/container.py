@@ -9,7 +9,7 @@ from gpujob.local import folders
 from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.logs import Log
 from gpujob.local.node.objects import ContainerSpec, Probe
-from gpujob.local.node.pod_sandbox import PodSandbox
+from gpujob.local.node.pod_resources import PodResources
 from gpujob.local.node.probes import Prober
 from gpujob.local.node.process import Process, RunSpec, StartError
 from gpujob.local.node.sources import Unavailable
@@ -24,15 +24,15 @@ _MESSAGE_BYTES = 4096
 
 class Container:
     def __init__(
-        self, spec: ContainerSpec, sandbox: PodSandbox, changes: ChangeNotifier, *, init: bool
+        self, spec: ContainerSpec, resources: PodResources, changes: ChangeNotifier, *, init: bool
     ) -> None:
         sidecar = init and spec.restart_policy == "Always"
         self.status = ContainerStatus(spec.name, spec.image, sidecar)
         self.done = False  # It will not run again.
         self._spec = spec
-        self._sandbox = sandbox
+        self._resources = resources
         self._changes = changes
-        self._policy = spec.restart_policy or sandbox.pod.spec.restart_policy
+        self._policy = spec.restart_policy or resources.pod.spec.restart_policy
         self._one_off = init and not sidecar
         self._logs: list[Log] = []  # Of the last two runs.
         self._process: Process | None = None
@@ -118,7 +118,7 @@ class Container:
     async def _prepare(self, folder: Path) -> RunSpec | None:
         while not self._stopping:
             try:
-                run_spec = await self._sandbox.prepare(self._spec, folder)
+                run_spec = await self._resources.prepare(self._spec, folder)
                 return None if self._stopping else run_spec
             except (Unavailable, KubeError, OSError) as error:
                 self.status.wait("CreateContainerConfigError", str(error))
@@ -146,13 +146,13 @@ class Container:
             self._logs = [*self._logs[-1:], log]
             self.status.restart_count = number
             self.status.container_id = (
-                f"process://{self._sandbox.pod.uid}-{self._spec.name}-{number}"
+                f"process://{self._resources.pod.uid}-{self._spec.name}-{number}"
             )
             folders.remove(self._folder(number - 2))
 
     async def _watch(self, process: Process) -> None:
         """Probe the run, and end it when the pod stops or a probe gives up on it."""
-        prober = Prober(self._spec, process, self._sandbox.network)
+        prober = Prober(self._spec, process, self._resources.network)
         unhealthy = False
 
         async def check_health() -> None:
@@ -169,7 +169,7 @@ class Container:
             probes.create_task(check_health())
             self._changes.announce()
             await self._changes.until(lambda: self._stopping or unhealthy)
-            grace = self._sandbox.pod.spec.termination_grace_period_seconds
+            grace = self._resources.pod.spec.termination_grace_period_seconds
             if unhealthy:  # Otherwise the pod keeps the time, as a deletion may set its own.
                 asyncio.get_running_loop().call_later(grace, process.kill)
             if self._spec.lifecycle.pre_stop:
@@ -192,7 +192,7 @@ class Container:
         return written.decode(errors="replace")
 
     def _folder(self, run: int) -> Path:
-        return self._sandbox.folder / "containers" / self._spec.name / str(run)
+        return self._resources.folder / "containers" / self._spec.name / str(run)
 
 
 async def _first_failure(prober: Prober, probe: Probe | None) -> None:

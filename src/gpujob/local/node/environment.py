@@ -9,8 +9,8 @@ from gpujob.kube import CONFIG_MAPS, SECRETS
 from gpujob.local.gpus import Gpu
 from gpujob.local.node import python_layer
 from gpujob.local.node.downward import field_value, resource_value
-from gpujob.local.node.network import POD_NETWORK
 from gpujob.local.node.objects import ContainerSpec, Pod, ValueFrom
+from gpujob.local.node.sandbox.network import POD_NETWORK
 from gpujob.local.node.sources import Sources, Unavailable
 from gpujob.plugins.launchers import Trainer, whole_number
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from gpujob.kube import EVENTS, Client, KubeError
 from gpujob.local import folders, messages
 from gpujob.local.node.links import Links
-from gpujob.local.node.network import Network
 from gpujob.local.node.objects import Pod
+from gpujob.local.node.sandbox.network import Network
 from gpujob.local.node.status import now
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from msgspec.json import Decoder
 from gpujob.kube import NODES, Client, KubeError
 from gpujob.local import drill
 from gpujob.local.node.changes import ChangeNotifier
-from gpujob.local.node.network import Network
 from gpujob.local.node.objects import Object
+from gpujob.local.node.sandbox.network import Network
 from gpujob.runtime import Informer, Watcher
 
 logger = logging.getLogger(__name__)

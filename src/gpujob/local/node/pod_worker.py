@@ -13,7 +13,7 @@ from gpujob.local.node.container import RETRY_SECONDS, Container
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
 from gpujob.local.node.objects import Pod
-from gpujob.local.node.pod_sandbox import PodSandbox
+from gpujob.local.node.pod_resources import PodResources
 from gpujob.local.node.pod_writer import PodWriter
 from gpujob.local.node.sources import Unavailable
 from gpujob.local.node.status import PodStatus
@@ -28,11 +28,11 @@ class PodWorker:
     def __init__(self, pod: Pod, host: Host, pool: GpuPool) -> None:
         self._host = host
         self._pool = pool
-        self._sandbox = sandbox = PodSandbox(pod, host, pool)
+        self._resources = resources = PodResources(pod, host, pool)
         self._changes = changes = ChangeNotifier()
         self._writer = PodWriter(host, lambda: self.pod, changes)
-        self._init = [Container(c, sandbox, changes, init=True) for c in pod.spec.init_containers]
-        self._main = [Container(c, sandbox, changes, init=False) for c in pod.spec.containers]
+        self._init = [Container(c, resources, changes, init=True) for c in pod.spec.init_containers]
+        self._main = [Container(c, resources, changes, init=False) for c in pod.spec.containers]
         self.containers = {each.status.name: each for each in (*self._init, *self._main)}
         self._status = PodStatus(
             [each.status for each in self._init],
@@ -49,11 +49,11 @@ class PodWorker:
 
     @property
     def pod(self) -> Pod:
-        return self._sandbox.pod
+        return self._resources.pod
 
     def update(self, pod: Pod) -> None:
         old, new = self.pod.metadata, pod.metadata
-        self._sandbox.pod = pod
+        self._resources.pod = pod
         if old.labels != new.labels or old.annotations != new.annotations:
             self.refresh_volumes()
         if new.deletion_grace_period_seconds is not None:
@@ -79,11 +79,11 @@ class PodWorker:
 
     async def run(self) -> None:
         """Return when the pod has gone from the API and from this machine."""
-        if self._sandbox.folder.exists() or self.pod.status.phase in _ENDED:
+        if self._resources.folder.exists() or self.pod.status.phase in _ENDED:
             await self._outlive_earlier_node()
         else:
             await self._run()
-        await asyncio.to_thread(folders.remove, self._sandbox.folder)
+        await asyncio.to_thread(folders.remove, self._resources.folder)
 
     async def _outlive_earlier_node(self) -> None:
         """Report as lost a pod that an earlier node started, and go on serving its logs."""
@@ -101,9 +101,9 @@ class PodWorker:
             task.cancel()
         await asyncio.wait(work)
         await self._stop_containers()
-        self._sandbox.close()
+        self._resources.close()
         self._conclude()
-        await asyncio.to_thread(self._sandbox.remove_installs)
+        await asyncio.to_thread(self._resources.remove_installs)
         await writing
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
@@ -120,13 +120,13 @@ class PodWorker:
         return task
 
     async def _start(self) -> None:
-        if self._sandbox.gpu_count > self._pool.capacity:  # It did not come by the scheduler.
+        if self._resources.gpu_count > self._pool.capacity:  # It did not come by the scheduler.
             resource = self._pool.resource
             message = f"Pod was rejected: the node has only {self._pool.capacity} {resource}"
             self._fail(f"OutOf{resource}", message)
             return
         await self._warn_of_unhonoured_fields()
-        await self._open_sandbox()
+        await self._open_resources()
         for container in self._init:
             if not await self._initialize(container):
                 break
@@ -143,11 +143,11 @@ class PodWorker:
         if fields := ", ".join(self.pod.unhonoured):
             await self._host.warn(self.pod, "NotHonoured", f"The local cluster ignores {fields}")
 
-    async def _open_sandbox(self) -> None:
+    async def _open_resources(self) -> None:
         complaint = ""
         while True:
             try:
-                await self._sandbox.open()
+                await self._resources.open()
                 break
             except (Unavailable, KubeError, OSError) as error:
                 if str(error) != complaint:
@@ -156,7 +156,7 @@ class PodWorker:
                     step = "CreatePodSandBox" if isinstance(error, OSError) else "Mount"
                     await self._host.warn(self.pod, f"Failed{step}", complaint)
             await asyncio.sleep(RETRY_SECONDS)
-        self._status.address = self._sandbox.network.address
+        self._status.address = self._resources.network.address
         self._show_waiting()
 
     async def _initialize(self, container: Container) -> bool:
@@ -172,7 +172,7 @@ class PodWorker:
             self._volumes_stale = False
             # As on a cluster, a volume whose source has gone keeps its files.
             with contextlib.suppress(Unavailable, KubeError):
-                await self._sandbox.volumes.sync(self.pod)
+                await self._resources.volumes.sync(self.pod)
 
     def _fail(self, reason: str, message: str) -> None:
         if not self._killing:

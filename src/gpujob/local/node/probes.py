@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator
 
 import aiohttp
 
-from gpujob.local.node.network import Attachment
 from gpujob.local.node.objects import Action, ContainerSpec, HttpGet, Probe
 from gpujob.local.node.process import Process
+from gpujob.local.node.sandbox.network import Attachment
 
 _EAGER_SECONDS = 0.5
 

@@ -16,8 +16,8 @@ from typing import TypeVar
 
 from gpujob.local import linux
 from gpujob.local.node.logs import Log
-from gpujob.local.node.namespaces import Namespaces
-from gpujob.local.node.system_files import CONTAINER_ID
+from gpujob.local.node.sandbox.namespaces import Namespaces
+from gpujob.local.node.sandbox.system_files import CONTAINER_ID
 from gpujob.local.sandbox import Sandbox
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from gpujob.local.node.claims import claimed_folder
 from gpujob.local.node.downward import field_value, resource_value
 from gpujob.local.node.environment import expand
 from gpujob.local.node.objects import ContainerSpec, Files, HostPath, Item, Pod, Volume
-from gpujob.local.node.rootfs import Mount
+from gpujob.local.node.sandbox.rootfs import Mount
 from gpujob.local.node.sources import Sources, Unavailable
 from gpujob.local.node.unhonoured import TOKEN_VOLUME_PREFIX
 

@@ -13,12 +13,12 @@ from gpujob.local.node import environment, python_layer
 from gpujob.local.node.devices import GpuPool, gpu_shares
 from gpujob.local.node.host import Host
 from gpujob.local.node.names import hostname
-from gpujob.local.node.network import Attachment
 from gpujob.local.node.objects import ContainerSpec, Pod
 from gpujob.local.node.process import RunSpec, StartError
-from gpujob.local.node.rootfs import Mount, RootFilesystem
+from gpujob.local.node.sandbox.network import Attachment
+from gpujob.local.node.sandbox.rootfs import Mount, RootFilesystem
+from gpujob.local.node.sandbox.system_files import system_mounts
 from gpujob.local.node.sources import Sources
-from gpujob.local.node.system_files import system_mounts
 from gpujob.local.node.volumes import Volumes
 
 # /tmp is the host's, but process ids repeat between containers, and so would names made of them.
@@ -28,7 +28,7 @@ _PRIVATE_FOLDERS = ("/run", str(_PRIVATE_TMP), str(_PYTHON_LAYER))
 _PYTHON = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
 
-class PodSandbox:
+class PodResources:
     def __init__(self, pod: Pod, host: Host, pool: GpuPool) -> None:
         self.pod = pod  # Kept up to date by the pod's worker.
         self.folder = host.folder / "pods" / pod.uid

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
-from gpujob.local.node.namespaces import Namespaces
+from gpujob.local.node.sandbox.namespaces import Namespaces
 
 POD_NETWORK = IPv4Network("10.244.0.0/16")
 GATEWAY = str(POD_NETWORK[1])

@@ -1,0 +1,1 @@
+"""Pods in namespaces, each with mounts and a network of its own."""
