@@ -12,6 +12,7 @@ from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
 from tests.support.commands import User
+from tests.support.namespaces import has_sandboxes
 
 # None of these touches a pod's status, or deletes a pod because its node does not exist.
 CONTROLLERS_WITHOUT_NODES = (
@@ -22,6 +23,16 @@ CONTROLLERS_WITHOUT_NODES = (
     "resourcequota-controller",
     "serviceaccount-controller",
 )
+
+
+def pytest_configure(config):
+    text = "sandbox(what): needs pods in sandboxes for this, and is skipped where there are none"
+    config.addinivalue_line("markers", text)
+
+
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("sandbox")) and not has_sandboxes():
+        pytest.skip(f"this machine forbids namespaces, and the test needs {mark.args[0]}")
 
 
 def pytest_collection_finish():

@@ -16,7 +16,9 @@ from tests.support.cluster import Cluster
 
 
 class Machine:
-    def __init__(self, home, tmp=None):
+    def __init__(self, home, tmp=None, prefix=()):
+        """`prefix` goes before every gpujob command."""
+        self.prefix = prefix
         self.home, self.tmp = home, tmp or home / "tmp"
         self.state = home / "state" / "gpujob"
         self.tmp.mkdir(exist_ok=True)
@@ -35,7 +37,7 @@ class Machine:
 
     def start(self, *args, cwd=None, env=()):
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "gpujob", *args],
+            [*self.prefix, sys.executable, "-P", "-m", "gpujob", *args],
             cwd=cwd or self.home,
             env=self.env | dict(env),
             stdout=subprocess.PIPE,

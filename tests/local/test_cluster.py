@@ -233,21 +233,9 @@ def test_pods_reach_the_outside_but_not_the_hosts_loopback(tmp_path):
     ]
 
 
-@pytest.mark.usefixtures("programs")
-def test_where_user_namespaces_are_off_the_error_says_so():
-    # The limit holds only inside the test's own namespace.
-    script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
-    command = ["sh", "-c", script, "sh", *gpujob_command("run", "--local", "--", "true")]
-    bwrap = ensure_programs().path("bwrap")
-    result = subprocess.run([bwrap, *BWRAP_AS_ROOT, *command], capture_output=True, text=True)
-    assert result.returncode == 1
-    assert "sudo sysctl -w user.max_user_namespaces=" in result.stderr
-    assert "Traceback" not in result.stderr
-
-
 def test_on_macos_the_error_names_the_way_out(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
-    with pytest.raises(LocalClusterError, match=r"macOS does not have.*Linux virtual machine"):
+    with pytest.raises(LocalClusterError, match=r"this is macOS.*Linux virtual machine"):
         LocalCluster().__enter__()
 
 

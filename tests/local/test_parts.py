@@ -97,8 +97,8 @@ def test_a_rank_trains_on_cpus_only_if_its_gpus_are_merely_counted():
 def test_peers_are_exempt_from_the_users_proxy(monkeypatch):
     monkeypatch.setenv("https_proxy", "http://proxy.test")
     monkeypatch.setenv("no_proxy", "localhost")
-    exempt = image_variables(pod_with(subdomain="train"), Path("/layer"))["no_proxy"]
-    assert exempt == "localhost,10.244.0.0/16,.train,.svc,.cluster.local"
+    variables = image_variables(pod_with(subdomain="train"), Path("/layer"), "10.244.0.0/16")
+    assert variables["no_proxy"] == "localhost,10.244.0.0/16,.train,.svc,.cluster.local"
 
 
 def test_fields_that_are_not_honoured_are_found_at_any_depth():

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,9 @@ from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import with_client
 from gpujob.sdk import SWEEP_LABEL
+
+if TYPE_CHECKING:
+    from gpujob.local import PersistentCluster
 
 _MOST_NAMED = 5
 
@@ -33,7 +37,7 @@ def detached(jobs: Sequence[GpuJob], output: str, *, replace: bool) -> None:
     """Submit the jobs and print those that were stored, even if a later one fails."""
     submitted: list[GpuJob] = []
     if local := targeted():
-        jobs = [*map(local.starting_here, jobs)]
+        jobs = _for_local_cluster(local, jobs)
     try:
         with_client(partial(_submit, jobs=jobs, submitted=submitted, replace=replace))
     finally:
@@ -45,7 +49,7 @@ def on_cluster(jobs: Sequence[GpuJob], style: Style, *, replace: bool) -> int:
     """Submit and follow the jobs, and return the exit code. An interruption leaves them running."""
     submitted: list[GpuJob] = []
     if local := targeted():
-        jobs = [*map(local.starting_here, jobs)]
+        jobs = _for_local_cluster(local, jobs)
 
     async def work(client: AsyncClient) -> int:
         await _submit(client, jobs, submitted, replace)
@@ -72,6 +76,13 @@ def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int
 
     with cluster:
         return with_client(work, kubeconfig=cluster.kubeconfig)
+
+
+def _for_local_cluster(local: "PersistentCluster", jobs: Sequence[GpuJob]) -> list[GpuJob]:
+    """Refuse jobs that the cluster of `local up` cannot run, and make the rest start here."""
+    local.check_jobs(jobs)
+    say(local.kind)
+    return [*map(local.starting_here, jobs)]
 
 
 async def _submit(

@@ -15,7 +15,7 @@ from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import Gpu, deal, find_gpus
 from gpujob.local.messages import Failure, Notice, Ready, Settings, StandIns
 from gpujob.local.programs import ensure_programs
-from gpujob.local.requirements import check_machine
+from gpujob.local.requirements import allows_sandboxes, check_machine, check_plain, describe_pods
 from gpujob.sdk.arguments import checked_methods
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class LocalCluster:
     """
 
     kubeconfig: Path
+    is_plain: bool
+    """Whether pods are plain processes, because the machine forbids namespaces. Set on entry."""
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class LocalCluster:
         self._gpu_resource = GPU
         self._namespaces: tuple[str, ...] = ()
         self._stand_ins = StandIns()
+        self._jobs: Sequence[GpuJob] = ()
         self._ignores_images = True
         self._persistent = False
         self._detached = False
@@ -74,12 +77,14 @@ class LocalCluster:
     ) -> Self:
         """Make a cluster with these jobs' namespaces, claims and kind of GPU, and enough GPUs.
 
-        `namespace` is for jobs that name none. It refuses a gang that could never be placed.
+        `namespace` is for jobs that name none. It refuses a gang that could never be placed, and on
+        entry a job that needs namespaces where the machine forbids them.
         """
         from gpujob.local import sizing, stand_ins  # Only a cluster for jobs needs these.
         from gpujob.sdk.define.build import LOCAL_IMAGE
 
         cluster = cls(nodes, gpus_per_node, workdir, notify)
+        cluster._jobs = jobs
         cluster._gpu_resource = sizing.gpu_resource(jobs)
         if gpus_per_node is None:
             gpus_per_node = sizing.gpus_per_node(jobs, nodes, len(find_gpus()))
@@ -93,16 +98,21 @@ class LocalCluster:
     def __enter__(self) -> Self:
         check_machine()
         gpus = deal(find_gpus(), self._nodes, self._gpus_per_node)
-        programs, workdir = str(ensure_programs().prefix), os.fsencode(self.workdir)
+        programs = ensure_programs()
+        self.is_plain = not allows_sandboxes(programs)
+        if self.is_plain:
+            check_plain(self._jobs)
         settings = Settings(
-            programs,
-            workdir,
+            str(programs.prefix),
+            os.fsencode(self.workdir),
             gpus,
             self._gpu_resource,
             self._namespaces,
             self._stand_ins,
             self._persistent,
+            self.is_plain,
         )
+        self._notify(describe_pods(is_plain=self.is_plain))
         if self._ignores_images:
             self._notify(_IMAGE_NOTICE.format(workdir=self.workdir))
         if notice := _counted_gpus_notice(gpus):
@@ -179,7 +189,7 @@ class LocalCluster:
         relay = threading.Thread(target=self._relay_reports, name="gpujob-local", daemon=True)
         relay.start()
         if not self._persistent:  # The daemon removes it too, unless it was killed.
-            self._cleanup.callback(folders.remove, folder)
+            self._cleanup.callback(folders.remove_cluster, folder)
         self._cleanup.callback(relay.join)
         self._cleanup.callback(self._stop)
 

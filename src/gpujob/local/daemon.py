@@ -47,7 +47,8 @@ async def _serve(settings: Settings) -> None:
                     "--feature-gates=TranslateStreamCloseWebsocketRequests=false"
                 )
                 with contextlib.ExitStack() as nodes:
-                    await _run(plane, _Node(programs, folder, nodes), settings, Ready(str(folder)))
+                    node = _Node(lambda: NodeProcess(programs, folder, settings.is_plain), nodes)
+                    await _run(plane, node, settings, Ready(str(folder)))
         except* LocalClusterError as errors:
             _report_failure(folder, str(errors.exceptions[0]))
         except* Exception as errors:
@@ -62,10 +63,8 @@ def _report_failure(folder: Path, text: str) -> None:
 class _Node:
     """Runs the node's process, and starts it again when it ends."""
 
-    def __init__(self, programs: Programs, folder: Path, stack: contextlib.ExitStack) -> None:
-        self._start: Callable[[], NodeProcess] = lambda: stack.enter_context(
-            NodeProcess(programs, folder)
-        )
+    def __init__(self, start: Callable[[], NodeProcess], stack: contextlib.ExitStack) -> None:
+        self._start: Callable[[], NodeProcess] = lambda: stack.enter_context(start())
         self._stop = stack.close
         self._process = self._start()
 

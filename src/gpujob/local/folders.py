@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DAEMON_MODULE = "gpujob.local.daemon"
+LINKS, LINK_RECORD = "volume-links", ".path"
+"""The folder of the links behind plain pods' mount paths, and the suffix of each one's way back."""
 
 _PREFIX = "gpujob-local-"
 _PID_FILE = "daemon.pid"
@@ -50,7 +52,7 @@ def temporary_folder() -> Iterator[Path]:
         try:
             yield folder
         finally:
-            remove(folder)
+            remove_cluster(folder)
 
 
 @contextlib.contextmanager
@@ -138,6 +140,35 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_cluster(folder: Path) -> None:
+    remove_links(folder)
+    remove(folder)
+
+
+def remove_links(folder: Path) -> None:
+    """Remove the links that a cluster's node has left at the paths of volumes."""
+    for record in [*folder.glob(f"{LINKS}/*{LINK_RECORD}")]:
+        remove_link(record.with_suffix(""))
+
+
+def remove_link(inner: Path) -> None:
+    """Remove one link in a cluster's folder, and the one that leads to it, if it still does."""
+    record = inner.with_suffix(LINK_RECORD)
+    with contextlib.suppress(OSError):
+        if (path := record.readlink()).readlink() == inner:
+            path.unlink()
+    for link in inner, record:
+        link.unlink(missing_ok=True)
+
+
+def cluster_of_link(path: Path) -> Path | None:
+    """Return the folder of the cluster that has put a link at this path, if one has."""
+    with contextlib.suppress(OSError):
+        if (links := path.readlink().parent).name == LINKS:
+            return links.parent
+    return None
+
+
 def remove_abandoned() -> None:
     """Remove from TMPDIR the folders of killed clusters, and the links to one that has gone.
 
@@ -149,7 +180,7 @@ def remove_abandoned() -> None:
                 if not path.exists():
                     path.unlink()
             elif (path / _PID_FILE).exists() and daemon_of(path) is None:
-                remove(path)
+                remove_cluster(path)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""System calls that Python 3.11, or some builds of it, do not wrap."""
+"""Linux's system calls and /proc files, where Python 3.11 or some builds of it have no wrapper."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,9 @@ import ctypes
 import os
 import select
 import signal
-from collections.abc import Collection
+import socket
+from collections.abc import Collection, Iterable, Iterator
+from ipaddress import IPv4Address
 from pathlib import Path
 
 CLONE_FS = 0x00000200
@@ -24,6 +26,7 @@ _CAPABILITY_VERSION_3 = 0x20080522
 # The same on every architecture that conda-forge builds for.
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
+_LISTEN = "0A"  # A socket's state in /proc/net/tcp.
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -66,6 +69,24 @@ def descendants(pid: int) -> list[int]:
             for child in map(int, listing.read_text().split()):
                 found += [child, *descendants(child)]
     return found
+
+
+def listening_addresses(pids: Iterable[int], port: int) -> Iterator[str]:
+    """Yield the IPv4 addresses at which these processes take connections to a TCP port."""
+    sockets = set()
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    sockets.add(descriptor.readlink().name)
+    for table in filter(Path.exists, (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            host, _, its_port = row[1].partition(":")
+            if row[3] == _LISTEN and int(its_port, 16) == port and f"socket:[{row[9]}]" in sockets:
+                # Its last word is an IPv4 address, also where an IPv6 socket listens on one.
+                address = IPv4Address(socket.ntohl(int(host[-8:], 16)))
+                if len(host) == 8 or host[16:24] != "0" * 8 or address.is_unspecified:  # Not ::1.
+                    yield "127.0.0.1" if address.is_unspecified else str(address)
 
 
 class ProcessHandle:

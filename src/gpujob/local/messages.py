@@ -6,6 +6,7 @@ Settings go down, from the caller to the daemon to the node. Reports come back u
 import contextlib
 import os
 import sys
+from functools import cache
 
 import msgspec
 
@@ -34,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True):
     namespaces: tuple[str, ...] = ()
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
     persistent: bool = False  # Whether it is the cluster of `local up`.
+    is_plain: bool = False  # Whether pods are plain processes, with no namespaces.
 
 
 class Notice(msgspec.Struct, frozen=True, tag=True):
@@ -66,6 +68,12 @@ def read_settings() -> Settings:
 def report(message: Report) -> None:
     with contextlib.suppress(BrokenPipeError):  # Nobody listens to a cluster that stays up.
         os.write(sys.stdout.fileno(), encode(message))
+
+
+@cache
+def notice(text: str) -> None:
+    """Tell the user, once."""
+    report(Notice(text))
 
 
 def read_report(line: bytes) -> Report | None:

@@ -4,7 +4,8 @@ import contextlib
 import fcntl
 import os
 import signal
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from gpujob.local import claim_store, folders, linux
 from gpujob.local.cluster import LocalCluster, drain
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.programs import ensure_programs
+from gpujob.local.requirements import check_plain, describe_pods
 
 if TYPE_CHECKING:
     from gpujob.api.types.resource import GpuJob
@@ -25,6 +27,7 @@ Notify = Callable[[str], None]
 # A later release may be the one that stops this cluster. Adding a field needs no new format.
 _FORMAT = 2
 _EARLIER_FORMAT = 1  # The cluster was started by a release that kept it under TMPDIR.
+_REAPER_SECONDS = 5
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -38,6 +41,13 @@ class PersistentCluster(_Versioned, frozen=True, rename="camel"):
     workdir: str
     nodes: int
     gpus_per_node: int | None
+    is_plain: bool = False
+    """Whether pods are plain processes, because the machine forbids namespaces."""
+
+    @property
+    def kind(self) -> str:
+        """A sentence on how its pods run."""
+        return describe_pods(is_plain=self.is_plain)
 
     @property
     def kubeconfig(self) -> Path:
@@ -89,6 +99,11 @@ class PersistentCluster(_Versioned, frozen=True, rename="camel"):
             return not self.is_up and self.is_named_by(kubeconfig, context)
         return isinstance(error, ConfigError) and not (kubeconfig or context)
 
+    def check_jobs(self, jobs: "Sequence[GpuJob]") -> None:
+        """Raise if a job needs namespaces, and this cluster has none."""
+        if self.is_plain:
+            check_plain(jobs)
+
     def starting_here(self, job: "GpuJob") -> "GpuJob":
         """Make the job start in the current folder and not the cluster's, unless it has `code`."""
         from gpujob.local.working_folder import starting_in
@@ -129,7 +144,8 @@ def up(
             _delete(earlier)
         with cluster._persisting():
             workdir = _text(cluster.workdir)
-            started = _store(PersistentCluster(_FORMAT, str(folder), workdir, nodes, gpus_per_node))
+            settings = workdir, nodes, gpus_per_node, cluster.is_plain
+            started = _store(PersistentCluster(_FORMAT, str(folder), *settings))
             cluster.detach()  # Last, so that no cluster can run on without a record.
         return started
 
@@ -270,7 +286,7 @@ def _delete(recorded: PersistentCluster | None) -> bool:
     for folder in {folders.persistent_folder(), *([Path(recorded.folder)] if recorded else [])}:
         was_running |= _kill(folder)
         if folders.is_own(folder):
-            folders.remove(folder)
+            folders.remove_cluster(folder)
     _record_path().unlink(missing_ok=True)
     folders.remove_abandoned()
     return was_running
@@ -279,8 +295,9 @@ def _delete(recorded: PersistentCluster | None) -> bool:
 def _kill(folder: Path) -> bool:
     """End every process of the cluster in this folder, and return whether there was one.
 
-    Not by SIGTERM, on which the first release's daemon deletes the folder. The kernel kills a
-    daemon's descendants when it dies, and etcd's data survives that.
+    Not by SIGTERM, on which the first release's daemon deletes the folder. A daemon's
+    descendants are killed when it dies, and etcd's data survives that. They get a moment for it,
+    since a plain pod's reaper also finds the processes that are started meanwhile.
     """
     daemons = folders.all_daemons_of(folder)
     with contextlib.ExitStack() as stack:
@@ -288,10 +305,13 @@ def _kill(folder: Path) -> bool:
         for pid in [*daemons, *(pid for each in daemons for pid in linux.descendants(each))]:
             with contextlib.suppress(ProcessLookupError):
                 processes.append(stack.enter_context(contextlib.closing(linux.ProcessHandle(pid))))
-        for process in processes:
+        for process in processes[: len(daemons)]:
             process.send(signal.SIGKILL)
+        deadline = time.monotonic() + _REAPER_SECONDS
         for process in processes:
-            process.wait()
+            if not process.wait(max(0, deadline - time.monotonic())):
+                process.send(signal.SIGKILL)
+                process.wait()
     return bool(daemons)
 
 

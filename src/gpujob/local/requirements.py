@@ -1,29 +1,28 @@
-"""Whether this machine can run a local cluster, checked before anything is downloaded."""
+"""Whether this machine can run a local cluster, and whether its pods can have sandboxes."""
 
 import os
 import subprocess
 import sys
-from pathlib import Path
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gpujob.local import linux
 from gpujob.local.errors import LocalClusterError
+from gpujob.local.programs import Programs
+
+if TYPE_CHECKING:
+    from gpujob.api.types.resource import GpuJob
 
 _ELSEWHERE = "or use a real cluster by leaving out --local"
 
-# The settings that turn user namespaces off, each with the value that does and one that does not.
-_SWITCHES = (
-    ("user.max_user_namespaces", "0", "15000"),
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
-)
-
 
 def check_machine() -> None:
+    """Raise if no local cluster can run here. Call it before anything is downloaded."""
     system: str = sys.platform
     if system != "linux":
         raise LocalClusterError(
-            "The local cluster needs Linux's namespaces, which "
-            f"{'macOS' if system == 'darwin' else system} does not have. Run gpujob in a Linux "
+            "The local cluster needs Linux, and this is "
+            f"{'macOS' if system == 'darwin' else system}. Run gpujob in a Linux "
             f"virtual machine (Lima makes one), {_ELSEWHERE}."
         )
     try:
@@ -33,27 +32,28 @@ def check_machine() -> None:
             f"The local cluster needs pidfd_open, from Linux 5.3, and the call failed "
             f"({error.strerror}). Run gpujob on a newer kernel, {_ELSEWHERE}."
         ) from error
-    try:
-        subprocess.run(["/bin/sh", "-c", ":"], preexec_fn=_use_a_user_namespace, check=True)
-    except subprocess.SubprocessError as error:
-        raise LocalClusterError(_why_no_user_namespaces()) from error
 
 
-def _use_a_user_namespace() -> None:
-    linux.unshare(linux.CLONE_NEWUSER)
-    linux.unshare(linux.CLONE_NEWNS)  # AppArmor allows the first step and refuses this one.
+def allows_sandboxes(programs: Programs) -> bool:
+    """Try what a sandbox needs. A machine may allow a user namespace and forbid the steps after."""
+    options = ["--unshare-all", "--unshare-user", "--dev-bind", "/", "/", "--proc", "/proc"]
+    trial = subprocess.run([programs.path("bwrap"), *options, "/bin/true"], capture_output=True)
+    return trial.returncode == 0
 
 
-def _why_no_user_namespaces() -> str:
-    problem = "The local cluster needs user namespaces"
-    for name, off, on in _SWITCHES:
-        setting = Path("/proc/sys", *name.split("."))
-        if os.access(setting, os.R_OK) and setting.read_text().strip() == off:
-            return (
-                f"{problem}, and {name}={off} turns them off. "
-                f"Run `sudo sysctl -w {name}={on}`, {_ELSEWHERE}."
+def describe_pods(*, is_plain: bool) -> str:
+    if is_plain:
+        return "The local cluster runs pods as plain processes: this machine forbids namespaces."
+    return "The local cluster runs pods in sandboxes, each with its own network and mounts."
+
+
+def check_plain(jobs: "Sequence[GpuJob]") -> None:
+    """Raise if one of the jobs cannot run as plain processes."""
+    from gpujob.local.node.plain.refusals import why_not_job
+
+    for job in jobs:
+        if problem := why_not_job(job):
+            raise LocalClusterError(
+                f"{job.name or 'The job'} cannot run on this local cluster, whose pods are plain "
+                f"processes: {problem}."
             )
-    return (
-        f"{problem}, and this process may not create one. In a container, the usual cause is its "
-        f"security profile: start it with --privileged, run gpujob on the host, {_ELSEWHERE}."
-    )

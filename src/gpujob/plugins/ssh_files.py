@@ -15,7 +15,7 @@ COPIER = "gpujob-ssh"
 ROOTS_FOLDER = "/root/.ssh"
 _HOME = "/etc/gpujob-ssh"
 """Holds the copy at a path that scripts can name, and is the home of a user who has none."""
-_FOLDER = f"{_HOME}/.ssh"
+FOLDER = f"{_HOME}/.ssh"
 _SECRET, _COPY = "gpujob-ssh-secret", "gpujob-ssh-copy"
 
 # These run in the user's image, so they use the shell's built-ins wherever there is one. To make a
@@ -74,7 +74,7 @@ done
 
 def waiting_config(hosts: Sequence[str], seconds: int) -> str:
     """Lines that make ssh wait until such a host answers. Any launcher that uses ssh then does."""
-    command = f"sh {_FOLDER}/.wait '%h' %p {seconds}"
+    command = f"sh {FOLDER}/.wait '%h' %p {seconds}"
     return f'Match host {",".join(hosts)} exec "{command}"\nMatch all\n'
 
 
@@ -95,7 +95,7 @@ def copy_files(pod: PodDraft, source: Object, path: str, config: str) -> None:
     if not takers:
         return
     volume = {"name": _COPY, "emptyDir": {"medium": "Memory"}}
-    for target in (path, _FOLDER):
+    for target in (path, FOLDER):
         pod.add_volume(volume, {"mountPath": target, "subPath": ".ssh"}, takers)
     if not_root := is_not_root(pod.spec, main):
         # ssh and sshd refuse a user whom the image does not know.
@@ -130,7 +130,7 @@ def link_into_home(pod: PodDraft) -> None:
             and container.get("image") == main.get("image")
             and container.get("command")
         ):
-            container["command"] = ["sh", f"{_FOLDER}/.link", *container["command"]]
+            container["command"] = ["sh", f"{FOLDER}/.link", *container["command"]]
 
 
 def _security_context(pod_spec: Object, container: Object) -> Object:

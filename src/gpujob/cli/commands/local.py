@@ -65,6 +65,8 @@ def status() -> None:
         click.echo("A local cluster is up, and commands here use it.")
     else:
         click.echo(cluster.summary if cluster else _NONE)
+    if cluster and cluster.is_up:
+        click.echo(cluster.kind)
     sys.exit(0 if cluster and cluster.is_up else 1)
 
 

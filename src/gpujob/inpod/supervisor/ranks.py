@@ -17,6 +17,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+CONTAINER_VARIABLE = "GPUJOB_CONTAINER_PID"
+"""Set where a container has no namespaces, to the process from which all of its own descend."""
+
 _STACK_FILE = re.compile(r"/gpujob-stack\.(\d+)\.([a-z]+)\.(\d*)\.(\d*) \(deleted\)$")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
@@ -113,7 +116,7 @@ def tree(under: int = 0) -> list[Process]:
     def below(pid: int) -> list[Process]:
         return [Process(child, below(child)) for child in children.get(pid, ())]
 
-    return below(under)
+    return below(under or int(os.environ.get(CONTAINER_VARIABLE, 0)))
 
 
 def find(under: int = 0) -> list[Process]:

@@ -13,8 +13,10 @@ from gpujob.local.node.agent import Agent
 from gpujob.local.node.claims import Provisioner
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
+from gpujob.local.node.plain.runtime import PlainRuntime
 from gpujob.local.node.registration import Registration
 from gpujob.local.node.sandbox.network import Network
+from gpujob.local.node.sandbox.runtime import SandboxRuntime
 from gpujob.local.node.server import serving
 from gpujob.local.programs import Programs
 
@@ -24,28 +26,31 @@ def main() -> None:
     # Each pod holds a dozen descriptors. Containers inherit the limit, as they do from a runtime.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # Not left to bubblewrap, which covers parts of /proc. Containers could then not mount theirs.
-    linux.mount_proc()
-    network = Network()
+    folder, is_plain = Path(sys.argv[1]), "--plain" in sys.argv[2:]
+    if not is_plain:
+        # Not left to bubblewrap, which covers parts of /proc. Containers could not mount theirs.
+        linux.mount_proc()
+    network = None if is_plain else Network()
     settings = messages.read_settings()  # They arrive once the API server is up.
     try:
-        asyncio.run(_serve(Path(sys.argv[1]), network, settings))
+        asyncio.run(_serve(folder, network, settings))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None  # So that the log ends with the cause.
 
 
-async def _serve(folder: Path, network: Network, settings: messages.Settings) -> None:
+async def _serve(folder: Path, network: Network | None, settings: messages.Settings) -> None:
     programs = Programs(Path(settings.programs))
     workdir = Path(os.fsdecode(settings.workdir))
+    runtime = SandboxRuntime(network, programs, workdir) if network else PlainRuntime(folder)
     pools = {
         f"local-{number}": GpuPool(gpus, settings.gpu_resource)
         for number, gpus in enumerate(settings.nodes)
     }
     async with connect(kubeconfig=folder / "kubeconfig") as client, asyncio.TaskGroup() as tasks:
-        host = Host(client, network, programs.path("bwrap"), workdir, folder)
+        host = Host(client, runtime, workdir, folder)
         agent = Agent(host, pools, tasks)
-        agent.start(outside=_connect_outside(host, programs))
-        provisioner = Provisioner(host, persistent=settings.persistent)
+        agent.start()
+        provisioner = Provisioner(client, persistent=settings.persistent)
         tasks.create_task(provisioner.serve())
         if settings.persistent:
             await provisioner.restore_claims()
@@ -58,15 +63,6 @@ async def _serve(folder: Path, network: Network, settings: messages.Settings) ->
                 tasks.create_task(registration.keep_alive(host.links))
             messages.report(messages.Ready(str(folder)))
             await asyncio.Event().wait()
-
-
-def _connect_outside(host: Host, programs: Programs) -> bool:
-    try:
-        host.network.connect_outside(programs.path("pasta"))
-    except OSError as error:
-        host.notice(f"Pods can reach each other but not the outside network: {error}.")
-        return False
-    return True
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from gpujob.local.node.host import Host
 from gpujob.local.node.names import POD_INDEXES, Names
 from gpujob.local.node.objects import Object, Pod, Service
 from gpujob.local.node.pod_worker import PodWorker
-from gpujob.local.node.sandbox.dns_server import DnsServer
 from gpujob.local.node.unhonoured import decode_pod
 from gpujob.runtime import Informer, Key, Watcher
 
@@ -30,19 +29,17 @@ class Agent:
         self._pods = Informer(scheduled, POD_INDEXES)
         self._services = Informer(Watcher(host.client, SERVICES, Decoder(Service).decode))
 
-    def start(self, *, outside: bool) -> None:
+    def start(self) -> None:
         names_changed = ChangeNotifier()
         self._services.subscribe(lambda _: names_changed.announce())
         self._pods.subscribe(lambda _: names_changed.announce())
         self._pods.subscribe(self._dispatch)
-        dns = DnsServer(
-            Names(self._pods.store, self._services.store), names_changed, outside=outside
-        )
-        self._tasks.create_task(dns.serve(self._host.network.dns_socket()))
+        names = Names(self._pods.store, self._services.store)
+        self._host.runtime.start(names, names_changed, self._tasks)
         self._tasks.create_task(self._pods.run())
         self._tasks.create_task(self._services.run())
         host = self._host
-        self._tasks.create_task(host.links.serve(host.client, host.network, self._catch_up))
+        self._tasks.create_task(host.links.serve(host.client, host.runtime, self._catch_up))
         for resource in CONFIG_MAPS, SECRETS:
             sources = Informer(Watcher(self._host.client, resource, Decoder(Object).decode))
             sources.subscribe(self._refresh_volumes)

@@ -10,7 +10,7 @@ from msgspec.json import Decoder
 from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
 from gpujob.local import claim_store
 from gpujob.local.initial_objects import CLAIMS, create_claim
-from gpujob.local.node.host import Host
+from gpujob.local.messages import notice
 from gpujob.local.node.objects import Claim, HostPath
 from gpujob.local.node.sources import Unavailable
 from gpujob.runtime import Changed, Deleted, Listed, Watcher
@@ -44,9 +44,8 @@ class Provisioner:
     since the others hold what earlier runs wrote.
     """
 
-    def __init__(self, host: Host, *, persistent: bool) -> None:
-        self._host = host
-        self._client = host.client
+    def __init__(self, client: Client, *, persistent: bool) -> None:
+        self._client = client
         self._persistent = persistent
         self._made: set[tuple[str, str]] = set()
         self._known: set[tuple[str, str]] = set()  # Folders that need no claim made for them.
@@ -85,7 +84,7 @@ class Provisioner:
                 self._made.add(key)
             if not self._persistent:
                 folder = claim_store.folder_of(*key)
-                self._host.notice(f"The claim {claim.name} is the folder {folder}")
+                notice(f"The claim {claim.name} is the folder {folder}")
         spec = {
             "claimRef": _reference(claim),
             "accessModes": claim.spec["accessModes"],
@@ -118,7 +117,7 @@ class Provisioner:
         try:
             yield
         except (KubeError, OSError) as error:
-            self._host.notice(f"The local cluster could not serve a claim: {error}.")
+            notice(f"The local cluster could not serve a claim: {error}.")
 
 
 def _volume_name(claim: Claim) -> str:

@@ -11,7 +11,7 @@ from gpujob.local.node.logs import Log
 from gpujob.local.node.objects import ContainerSpec, Probe
 from gpujob.local.node.pod_resources import PodResources
 from gpujob.local.node.probes import Prober
-from gpujob.local.node.process import Process, RunSpec, StartError
+from gpujob.local.node.runtime import Process, Start, StartError
 from gpujob.local.node.sources import Unavailable
 from gpujob.local.node.status import ContainerStatus, now
 
@@ -102,11 +102,11 @@ class Container:
         folder.mkdir(parents=True, exist_ok=True)
         log, started_at = Log(folder / "log"), now()
         try:
-            run_spec = await self._prepare(folder)
-            if run_spec is None:
+            start = await self._prepare(folder)
+            if start is None:
                 return
             started_at = now()
-            code = await self._execute(run_spec, log, number, started_at)
+            code = await self._execute(start, log, number, started_at)
             reason, message = "Error" if code else "Completed", self._message(folder, log, code)
         except StartError as error:
             code, reason, message = 128, "StartError", str(error)
@@ -115,19 +115,19 @@ class Container:
         self._count_run(number, log)
         self.status.end(code, reason, message, started_at)
 
-    async def _prepare(self, folder: Path) -> RunSpec | None:
+    async def _prepare(self, folder: Path) -> Start | None:
         while not self._stopping:
             try:
-                run_spec = await self._resources.prepare(self._spec, folder)
-                return None if self._stopping else run_spec
+                start = await self._resources.prepare(self._spec, folder)
+                return None if self._stopping else start
             except (Unavailable, KubeError, OSError) as error:
                 self.status.wait("CreateContainerConfigError", str(error))
                 self._changes.announce()
             await self._changes.until(lambda: self._stopping, RETRY_SECONDS)
         return None
 
-    async def _execute(self, run_spec: RunSpec, log: Log, number: int, started_at: str) -> int:
-        process = self._process = Process(run_spec, log)
+    async def _execute(self, start: Start, log: Log, number: int, started_at: str) -> int:
+        process = self._process = start(log)
         if not await process.started():
             return await process.wait()
         self._count_run(number, log)
@@ -152,7 +152,7 @@ class Container:
 
     async def _watch(self, process: Process) -> None:
         """Probe the run, and end it when the pod stops or a probe gives up on it."""
-        prober = Prober(self._spec, process, self._resources.network)
+        prober = Prober(self._spec, process, self._resources.address)
         unhealthy = False
 
         async def check_health() -> None:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from gpujob.inpod.launch import Launch
 from gpujob.kube import CONFIG_MAPS, SECRETS
 from gpujob.local.gpus import Gpu
 from gpujob.local.node import python_layer
 from gpujob.local.node.downward import field_value, resource_value
 from gpujob.local.node.objects import ContainerSpec, Pod, ValueFrom
-from gpujob.local.node.sandbox.network import POD_NETWORK
 from gpujob.local.node.sources import Sources, Unavailable
 from gpujob.plugins.launchers import Trainer, whole_number
 
@@ -25,7 +26,11 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 async def declared_variables(
-    container: ContainerSpec, pod: Pod, address: str, sources: Sources
+    container: ContainerSpec,
+    pod: Pod,
+    address: str,
+    sources: Sources,
+    rewrite: Callable[[str, str], str],
 ) -> dict[str, str]:
     """Resolve `envFrom` and `env`. Only these can be named in `$(NAME)`, as on a cluster."""
     variables: dict[str, str] = {}
@@ -35,9 +40,9 @@ async def declared_variables(
                 data = await sources.read(resource, whole.name, optional=whole.optional)
                 variables |= {entry.prefix + key: os.fsdecode(data[key]) for key in data}
     for variable in container.env:
-        source, value = variable.value_from, None
+        name, source, value = variable.name, variable.value_from, None
         if source is None:
-            value = expand(variable.value, variables)
+            value = expand(rewrite(name, variable.value), variables)
         elif source.field_ref:
             value = field_value(source.field_ref, pod, address)
         elif source.resource_field_ref:
@@ -45,7 +50,7 @@ async def declared_variables(
         else:
             value = await _stored_value(source, pod, sources)
         if value is not None:
-            variables[variable.name] = value
+            variables[name] = rewrite(name, value) if source else value
     return variables
 
 
@@ -61,15 +66,22 @@ async def _stored_value(source: ValueFrom, pod: Pod, sources: Sources) -> str | 
     return None
 
 
-def image_variables(pod: Pod, layer: Path) -> dict[str, str]:
+def image_variables(pod: Pod, layer: Path, pod_network: str) -> dict[str, str]:
     """Return the user's variables, which stand in for the image's, with `layer` activated."""
     variables = python_layer.activated({"PYTHONUNBUFFERED": "1", **os.environ}, layer)
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in variables):
         # gRPC and HTTP clients would send traffic for their peers to the user's proxy.
-        exempt = [variables.get("no_proxy") or variables.get("NO_PROXY"), str(POD_NETWORK)]
+        exempt = [variables.get("no_proxy") or variables.get("NO_PROXY"), pod_network]
         exempt += [f".{name}" for name in (pod.spec.subdomain, "svc", "cluster.local") if name]
         variables["no_proxy"] = variables["NO_PROXY"] = ",".join(filter(None, exempt))
     return variables
+
+
+def with_launch(variables: Mapping[str, str], **changes: Any) -> dict[str, str]:
+    """Return the variables with these fields of the bootstrap's launch changed."""
+    rest = dict(variables)
+    launch = Launch.take_from(rest)
+    return rest | launch._replace(**changes).variables()
 
 
 def train_on_cpus(

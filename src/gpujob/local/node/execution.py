@@ -3,41 +3,42 @@
 import asyncio
 import contextlib
 import os
-import signal
 import subprocess
 import termios
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from gpujob.kube.exec import Channel
 from gpujob.kube.websocket import CHUNK
-from gpujob.local import linux
-from gpujob.local.node.process import Process, StartError, cannot_exec
+from gpujob.local.node.runtime import Process, StartError, cannot_exec
 
 _END_OF_FILE = b"\x04"  # Ctrl-D.
 
 
 class Execution:
-    """The command of one `exec`. The caller must await `close` after its last use."""
+    """The command of one `exec`. Once it has started, the caller must await `close`."""
 
-    def __init__(self, process: Process, command: Sequence[str], *, stdin: bool, tty: bool) -> None:
-        """Start the command, or raise StartError."""
+    def __init__(self, *, tty: bool) -> None:
         self._tty = tty
         self._ends: dict[Channel, int] = {}
-        with contextlib.ExitStack() as theirs:
+
+    async def start(self, process: Process, command: Sequence[str], *, stdin: bool) -> None:
+        """Start the command, or raise StartError."""
+        tty = self._tty
+        with contextlib.ExitStack() as undo, contextlib.ExitStack() as theirs:
+            undo.callback(self._close_ends)
             try:
                 streams = self._open_terminal(process, theirs) if tty else self._open_pipes(theirs)
-                self._child = process.spawn(command, streams, tty=tty)
+                self._child = await process.spawn(command, streams, tty=tty)
             except (OSError, ValueError, subprocess.SubprocessError) as error:
-                self._close_ends()
-                cause = getattr(error, "strerror", str(error))
+                cause = getattr(error, "strerror", None) or str(error)
                 raise StartError(cannot_exec(command[0], cause)) from error
+            undo.pop_all()
         for end in self._ends.values():
             os.set_blocking(end, False)
         if not stdin:
             os.close(self._ends.pop(Channel.STDIN))
         self.outputs = [channel for channel in self._ends if channel is not Channel.STDIN]
-        # Whatever the client does, since the container cannot end until this child is reaped.
-        self._reaper = asyncio.create_task(self._reap(linux.ProcessHandle(self._child.pid)))
+        self._exit = asyncio.create_task(self._child.wait())
 
     async def read(self, channel: Channel) -> AsyncIterator[bytes]:
         """Yield its output. A pipe ends with its last writer, and a terminal with the command."""
@@ -47,7 +48,7 @@ class Execution:
                 if not (data := os.read(end, CHUNK)):
                     return
             except BlockingIOError:
-                if self._tty and self._reaper.done():
+                if self._tty and self._exit.done():
                     return
                 await self._until(end, loop.add_reader, loop.remove_reader)
             except OSError:  # How a terminal says that nobody has it open.
@@ -59,7 +60,7 @@ class Execution:
     async def write(self, data: bytes) -> None:
         """Send data to the command's input. What it will never read is dropped."""
         loop = asyncio.get_running_loop()
-        while data and Channel.STDIN in self._ends and not (self._tty and self._reaper.done()):
+        while data and Channel.STDIN in self._ends and not (self._tty and self._exit.done()):
             try:
                 data = data[os.write(self._ends[Channel.STDIN], data) :]
             except BlockingIOError:
@@ -79,14 +80,11 @@ class Execution:
 
     async def wait(self) -> int:
         """The exit code, as a shell gives it."""
-        code = await asyncio.shield(self._reaper)
-        return code if code >= 0 else 128 - code
+        return await asyncio.shield(self._exit)
 
     async def close(self) -> None:
         self._close_ends()
-        if self._child.returncode is None:  # Not yet reaped, so the number is still its own.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+        self._child.kill()
         await self.wait()
 
     def _open_terminal(self, process: Process, theirs: contextlib.ExitStack) -> list[int]:
@@ -108,11 +106,6 @@ class Execution:
         while self._ends:
             os.close(self._ends.popitem()[1])
 
-    async def _reap(self, handle: linux.ProcessHandle) -> int:
-        with contextlib.closing(handle):
-            await handle.ended()
-        return self._child.wait()
-
     async def _until(
         self, end: int, watch: Callable[..., object], unwatch: Callable[[int], object]
     ) -> None:
@@ -124,9 +117,9 @@ class Execution:
 
         watch(end, wake)
         if self._tty:
-            self._reaper.add_done_callback(wake)
+            self._exit.add_done_callback(wake)
         try:
             await ready.wait()
         finally:
-            self._reaper.remove_done_callback(wake)
+            self._exit.remove_done_callback(wake)
             unwatch(end)

@@ -11,7 +11,7 @@ from gpujob.kube import NODES, Client, KubeError
 from gpujob.local import drill
 from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.objects import Object
-from gpujob.local.node.sandbox.network import Network
+from gpujob.local.node.runtime import Runtime
 from gpujob.runtime import Informer, Watcher
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Links:
         await self._changes.until(lambda: node not in self._cut)
 
     async def serve(
-        self, client: Client, network: Network, catch_up: Callable[[], None]
+        self, client: Client, runtime: Runtime, catch_up: Callable[[], None]
     ) -> NoReturn:
         """Carry out the requests on the Nodes. `catch_up` is called when a node is back."""
         nodes = Informer(Watcher(client, NODES, Decoder(Object).decode))
@@ -45,7 +45,7 @@ class Links:
             while True:
                 node = await touched.get()
                 request = node.metadata.annotations.get(drill.LINK_ANNOTATION)
-                answer = self._carry_out(node.name, request, network, catch_up)
+                answer = self._carry_out(node.name, request, runtime, catch_up)
                 try:
                     if request in (drill.DISCONNECT, drill.RECONNECT):
                         await drill.annotate(client, node.name, answer)
@@ -53,18 +53,18 @@ class Links:
                     logger.warning("Cannot answer the request on %s: %s", node.name, error)
 
     def _carry_out(
-        self, node: str, request: str | None, network: Network, catch_up: Callable[[], None]
+        self, node: str, request: str | None, runtime: Runtime, catch_up: Callable[[], None]
     ) -> str | None:
         """Bring the node into the state that its annotation names, and return the next one."""
         is_to_be_cut = request in (drill.DISCONNECT, drill.DISCONNECTED)
         if is_to_be_cut and node not in self._cut:
             try:
-                network.disconnect(node)
+                runtime.disconnect(node)
             except OSError as error:
                 return str(error)
             self._cut.add(node)
         elif not is_to_be_cut and node in self._cut:
-            network.reconnect(node)
+            runtime.reconnect(node)
             self._cut.remove(node)
             catch_up()
         self._changes.announce()

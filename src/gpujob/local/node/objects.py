@@ -15,6 +15,7 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 class Owner(Fields, frozen=True):
     kind: str
+    uid: str
 
 
 class Metadata(Fields, frozen=True):
@@ -269,6 +270,11 @@ class Pod(Object, frozen=True):
     spec: PodSpec
     status: StoredPodStatus = StoredPodStatus()
     unhonoured: tuple[str, ...] = ()  # Ours, not the API's: the fields that were left out.
+
+    @property
+    def owner(self) -> str:
+        """The UID of the pod's job, or its own if it has none."""
+        return next((owner.uid for owner in self.metadata.owner_references), self.uid)
 
     @property
     def is_leaving(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 
 from gpujob.kube import KubeError
 from gpujob.local import folders
+from gpujob.local.messages import notice
 from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.container import RETRY_SECONDS, Container
 from gpujob.local.node.devices import GpuPool
@@ -15,6 +16,7 @@ from gpujob.local.node.host import Host
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.pod_resources import PodResources
 from gpujob.local.node.pod_writer import PodWriter
+from gpujob.local.node.runtime import StartError
 from gpujob.local.node.sources import Unavailable
 from gpujob.local.node.status import PodStatus
 
@@ -126,7 +128,11 @@ class PodWorker:
             self._fail(f"OutOf{resource}", message)
             return
         await self._warn_of_unhonoured_fields()
-        await self._open_resources()
+        try:
+            await self._open_resources()
+        except StartError as error:
+            self._fail("StartError", str(error))
+            return
         for container in self._init:
             if not await self._initialize(container):
                 break
@@ -139,7 +145,7 @@ class PodWorker:
 
     async def _warn_of_unhonoured_fields(self) -> None:
         for path in self.pod.unhonoured:
-            self._host.notice(f"The local cluster does not honour a pod's `{path}`.")
+            notice(f"The local cluster does not honour a pod's `{path}`.")
         if fields := ", ".join(self.pod.unhonoured):
             await self._host.warn(self.pod, "NotHonoured", f"The local cluster ignores {fields}")
 
@@ -156,7 +162,7 @@ class PodWorker:
                     step = "CreatePodSandBox" if isinstance(error, OSError) else "Mount"
                     await self._host.warn(self.pod, f"Failed{step}", complaint)
             await asyncio.sleep(RETRY_SECONDS)
-        self._status.address = self._resources.network.address
+        self._status.address = self._resources.address
         self._show_waiting()
 
     async def _initialize(self, container: Container) -> bool:
@@ -172,7 +178,7 @@ class PodWorker:
             self._volumes_stale = False
             # As on a cluster, a volume whose source has gone keeps its files.
             with contextlib.suppress(Unavailable, KubeError):
-                await self._resources.volumes.sync(self.pod)
+                await self._resources.sync_volumes()
 
     def _fail(self, reason: str, message: str) -> None:
         if not self._killing:

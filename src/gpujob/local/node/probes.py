@@ -7,17 +7,16 @@ from collections.abc import AsyncGenerator
 import aiohttp
 
 from gpujob.local.node.objects import Action, ContainerSpec, HttpGet, Probe
-from gpujob.local.node.process import Process
-from gpujob.local.node.sandbox.network import Attachment
+from gpujob.local.node.runtime import Process
 
 _EAGER_SECONDS = 0.5
 
 
 class Prober:
-    def __init__(self, container: ContainerSpec, process: Process, network: Attachment) -> None:
+    def __init__(self, container: ContainerSpec, process: Process, address: str) -> None:
         self._ports = {port.name: port.container_port for port in container.ports}
         self._process = process
-        self._network = network
+        self._address = address
 
     async def verdicts(self, probe: Probe, *, eager: bool = False) -> AsyncGenerator[bool]:
         """Probe for ever, and give each result that has reached its threshold.
@@ -53,11 +52,11 @@ class Prober:
     async def _connect(self, port: int | str) -> None:
         with self._socket() as connection:
             connection.setblocking(False)
-            address = self._network.address, self._port(port)
-            await asyncio.get_running_loop().sock_connect(connection, address)
+            await asyncio.get_running_loop().sock_connect(connection, self._locate(port))
 
     async def _get(self, request: HttpGet) -> bool:
-        origin = f"{request.scheme.lower()}://{self._network.address}:{self._port(request.port)}"
+        host, port = self._locate(request.port)
+        origin = f"{request.scheme.lower()}://{host}:{port}"
         connector = aiohttp.TCPConnector(ssl=False, socket_factory=lambda _: self._socket())
         async with (
             aiohttp.ClientSession(connector=connector) as session,
@@ -70,7 +69,7 @@ class Prober:
             return 200 <= response.status < 400
 
     def _socket(self) -> socket.socket:
-        return self._network.namespaces.run(socket.socket)
+        return self._process.open_socket(socket.AF_INET)
 
-    def _port(self, port: int | str) -> int:
-        return int(self._ports.get(str(port), port))
+    def _locate(self, port: int | str) -> tuple[str, int]:
+        return self._process.locate(self._address, int(self._ports.get(str(port), port)))

@@ -9,12 +9,14 @@ import ensurepip
 import importlib.util
 import os
 import re
+import shutil
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 
 # Set by the user for their own environment, these would send an install back there.
 _REDIRECTIONS = (
@@ -39,7 +41,7 @@ def create(folder: Path, seen_at: Path) -> None:
     """Make an empty layer in `folder`, which the container knows as `seen_at`."""
     python = Path(sys.executable).resolve()
     scripts = folder / "bin"
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    packages = _packages(folder)
     for made in scripts, packages:
         made.mkdir(parents=True, exist_ok=True)
     # Python takes any word but "true" as a no, while pip looks for "false". So the base
@@ -57,6 +59,13 @@ def create(folder: Path, seen_at: Path) -> None:
     for name, body in {"pip": _PIP, "pip3": _PIP, **_users_scripts()}.items():
         (scripts / name).write_bytes(b"#!%s\n%s" % (bytes(seen_at / "bin" / "python"), body))
         (scripts / name).chmod(0o755)
+
+
+def run_at_start(folder: Path, module: ModuleType, call: str) -> None:
+    """Have every Python of the layer import a copy of this module, and make this call in it."""
+    name = f"gpujob_{module.__name__.rpartition('.')[2]}"
+    shutil.copyfile(str(module.__file__), _packages(folder) / f"{name}.py")
+    (_packages(folder) / f"{name}.pth").write_text(f"import {name}; {name}.{call}\n")
 
 
 def activated(variables: Mapping[str, str], layer: Path) -> dict[str, str]:
@@ -91,6 +100,10 @@ def users_environments() -> set[Path]:
         if packages := [*prefix.glob("lib/python3*/*-packages")]:
             found |= {*packages, prefix / "bin", prefix / "conda-meta"}
     return {folder.resolve() for folder in found if os.access(folder, os.W_OK)}
+
+
+def _packages(folder: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
 
 
 def _import_folders() -> Iterator[str]:

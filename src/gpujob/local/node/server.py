@@ -12,7 +12,7 @@ from gpujob.local.node.container import Container
 from gpujob.local.node.links import Links
 from gpujob.local.node.log_server import serve_logs
 from gpujob.local.node.pod_worker import PodWorker
-from gpujob.local.node.process import Process
+from gpujob.local.node.runtime import Process
 from gpujob.local.node.stream_server import serve_exec, serve_port
 from gpujob.local.pki import LOOPBACK
 

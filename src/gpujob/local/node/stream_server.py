@@ -14,7 +14,7 @@ from gpujob.kube.exec import Channel
 from gpujob.kube.portforward import DATA, ERROR
 from gpujob.kube.websocket import CHUNK, CLOSE, V4, V5
 from gpujob.local.node.execution import Execution
-from gpujob.local.node.process import Process, StartError
+from gpujob.local.node.runtime import Process, StartError
 
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
@@ -35,8 +35,9 @@ async def serve_exec(
         raise web.HTTPBadRequest(text="there is no command")
     client = await _upgrade(request, V5, V4)
     with contextlib.suppress(ConnectionError):
+        execution = Execution(tty="tty" in flags)
         try:
-            execution = Execution(process, command, stdin="input" in flags, tty="tty" in flags)
+            await execution.start(process, command, stdin="input" in flags)
         except StartError as error:
             await _report(client, {"status": "Failure", "message": str(error)})
             return client
@@ -123,7 +124,7 @@ async def _connect(
         with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
             connection = undo.enter_context(process.open_socket(family))
             connection.setblocking(False)
-            await asyncio.get_running_loop().sock_connect(connection, (address, port))
+            await asyncio.get_running_loop().sock_connect(connection, process.locate(address, port))
             undo.pop_all()
             return await asyncio.open_connection(sock=connection)
     raise ConnectionRefusedError

@@ -1,19 +1,27 @@
 """A pod's volumes, as folders on the host."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpujob.kube import CONFIG_MAPS, SECRETS, Client, Resource
 from gpujob.local.node.claims import claimed_folder
 from gpujob.local.node.downward import field_value, resource_value
 from gpujob.local.node.environment import expand
-from gpujob.local.node.objects import ContainerSpec, Files, HostPath, Item, Pod, Volume
-from gpujob.local.node.sandbox.rootfs import Mount
+from gpujob.local.node.objects import Files, HostPath, Item, Pod, Volume, VolumeMount
 from gpujob.local.node.sources import Sources, Unavailable
 from gpujob.local.node.unhonoured import TOKEN_VOLUME_PREFIX
 
 _Content = tuple[bytes, int]  # A file's bytes and its mode.
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: Path
+    read_only: bool = False
 
 
 class Volumes:
@@ -26,21 +34,27 @@ class Volumes:
         self._written: dict[str, dict[str, _Content]] = {}
         self._syncing = asyncio.Lock()  # So that an older read cannot overwrite a newer one.
 
-    async def sync(self, pod: Pod) -> None:
+    async def sync(self, pod: Pod, rewrite: Callable[[Volume, bytes], bytes]) -> None:
         """Make every volume exist, with up-to-date files. Raises Unavailable."""
         async with self._syncing:
-            sources = Sources(self._client, pod.namespace)
+            # All folders come first, since a rewritten file may name any of them.
             for volume in _volumes_of(pod):
-                try:
+                with _naming(volume):
                     if volume.name not in self._folders:
                         self._folders[volume.name] = await self._create(volume, pod.namespace)
-                    if any(_parts(volume)):
-                        self._write(volume.name, await _contents(volume, pod, sources))
-                except (Unavailable, OSError) as error:
-                    raise Unavailable(f'volume "{volume.name}": {error}') from error
+            sources = Sources(self._client, pod.namespace)
+            for volume in filter(lambda each: any(_parts(each)), _volumes_of(pod)):
+                with _naming(volume):
+                    files = (await _contents(volume, pod, sources)).items()
+                    rewritten = {
+                        path: (rewrite(volume, data), mode) for path, (data, mode) in files
+                    }
+                    self._write(volume.name, rewritten)
 
-    def mounts(self, container: ContainerSpec, variables: Mapping[str, str]) -> Iterator[Mount]:
-        for mount in container.volume_mounts:
+    def mounts(
+        self, wanted: Iterable[VolumeMount], variables: Mapping[str, str]
+    ) -> Iterator[Mount]:
+        for mount in wanted:
             if mount.name not in self._folders:
                 continue
             inside = Path(expand(mount.sub_path_expr, variables) or mount.sub_path)
@@ -89,6 +103,14 @@ def uses(pod: Pod, name: str) -> bool:
     """Whether a volume of the pod comes from a ConfigMap or a Secret of this name."""
     parts = (files for volume in _volumes_of(pod) for _, files in _parts(volume))
     return any(name in (files.name, files.secret_name) for files in parts)
+
+
+@contextlib.contextmanager
+def _naming(volume: Volume) -> Iterator[None]:
+    try:
+        yield
+    except (Unavailable, OSError) as error:
+        raise Unavailable(f'volume "{volume.name}": {error}') from error
 
 
 def _volumes_of(pod: Pod) -> Iterator[Volume]:

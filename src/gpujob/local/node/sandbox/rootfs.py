@@ -8,8 +8,10 @@ read-only, because a new entry there would be lost with the pod.
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+from gpujob.local.node.volumes import Mount
 
 _ROOT, _DEV, _PROC, _HOME = Path("/"), Path("/dev"), Path("/proc"), Path("/root")
 _RUN = Path("/run")  # Unfolded but writable, since nobody expects its files to last.
@@ -19,13 +21,6 @@ _SYSTEM_FOLDERS = (Path("/etc"), Path("/usr"), _RUN)
 _HIDDEN = {Path("/run/nscd"), _DEV, _PROC}
 _GPU_DEVICES = ("nvidia*", "dxg")  # The second is WSL's.
 _MOST_ENTRIES = 1000
-
-
-@dataclass(frozen=True)
-class Mount:
-    source: Path
-    target: Path
-    read_only: bool = False
 
 
 class RootFilesystem:

@@ -7,7 +7,7 @@ from pathlib import Path
 from gpujob.local.node.names import DOMAIN, full_name, hostname
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.sandbox.network import GATEWAY
-from gpujob.local.node.sandbox.rootfs import Mount
+from gpujob.local.node.volumes import Mount
 
 # The user is named root, as in most images, but does not have the id 0. With that id, sshd would
 # insist on switching users, which a namespace that holds a single user cannot do.

@@ -1,4 +1,4 @@
-"""One run of a container's command."""
+"""One run of a container's command, in a sandbox."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,13 @@ import signal
 import socket
 import subprocess
 import termios
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from gpujob.local import linux
 from gpujob.local.node.logs import Log
+from gpujob.local.node.runtime import KILLED, Child, Process, RunSpec, StartError, cannot_exec
 from gpujob.local.node.sandbox.namespaces import Namespaces
 from gpujob.local.node.sandbox.system_files import CONTAINER_ID
 from gpujob.local.sandbox import Sandbox
@@ -26,32 +26,23 @@ T = TypeVar("T")
 _CAPABILITIES = {"CAP_DAC_OVERRIDE": 1, "CAP_FOWNER": 3}
 
 
-class StartError(Exception):
-    """The command could not be started."""
-
-
-@dataclass(frozen=True)
-class RunSpec:
-    bwrap: Path
-    namespaces: Namespaces
-    mount_options: Sequence[str | Path]
-    command: Sequence[str]
-    env: Mapping[str, str]
-    workdir: Path
-
-
-class Process:
-    """A command in its sandbox. It is not PID 1, so signals have their usual effect."""
-
-    def __init__(self, run_spec: RunSpec, log: Log) -> None:
-        """Start the command, or raise StartError. The caller must then await `wait`."""
+class SandboxedProcess(Process):
+    def __init__(
+        self,
+        bwrap: Path,
+        options: Sequence[str | Path],
+        namespaces: Namespaces,
+        run_spec: RunSpec,
+        log: Log,
+    ) -> None:
         self._run_spec = run_spec
+        self._namespaces = namespaces
         self._log = log
         self._command: linux.ProcessHandle | None = None
         self._ended = False
         output, their_output = os.pipe()
         try:
-            self._sandbox = run_spec.namespaces.run(lambda: _start(run_spec, their_output))
+            self._sandbox = namespaces.run(lambda: _start(bwrap, options, run_spec, their_output))
         except (OSError, ValueError) as error:
             os.close(output)
             raise StartError(str(error)) from error
@@ -70,10 +61,6 @@ class Process:
         return False
 
     async def wait(self) -> int:
-        """Return the exit code once all processes have gone and all output is logged.
-
-        Raises StartError if the command never started.
-        """
         await self._monitor.ended()
         self._sandbox.kill()  # What the command left running.
         await self._sandbox.init.ended()
@@ -85,7 +72,7 @@ class Process:
         await self._recording
         if code is None and self._sandbox.monitor.returncode == 1:
             raise StartError(self._explain(self._log.last_lines().strip()))
-        return 128 + signal.SIGKILL if code is None else code
+        return KILLED if code is None else code
 
     def terminate(self) -> None:
         if self._command and not self._ended:
@@ -95,26 +82,9 @@ class Process:
         if not self._ended:
             self._sandbox.kill()
 
-    async def execute(self, command: Sequence[str]) -> bool:
-        """Run another command in the container, and say whether it succeeded."""
-        if not command:
-            return False
-        try:
-            child = self.spawn(command, [subprocess.DEVNULL] * 3)
-        except (OSError, ValueError, subprocess.SubprocessError):
-            return False
-        with contextlib.closing(linux.ProcessHandle(child.pid)) as handle:
-            try:
-                await handle.ended()
-            finally:
-                child.kill()
-                child.wait()  # The container cannot end until its last process is reaped.
-        return child.returncode == 0
-
-    def spawn(
+    async def spawn(
         self, command: Sequence[str], streams: Sequence[int], *, tty: bool = False
-    ) -> subprocess.Popen[bytes]:
-        """Start another command in the container, in a session of its own. It must be reaped."""
+    ) -> Child:
         env = {"TERM": "xterm", **self._run_spec.env} if tty else self._run_spec.env
 
         def enter_the_rest() -> None:
@@ -143,11 +113,9 @@ class Process:
             self._namespace("mnt") as mounts,
             self._namespace("user") as users,
         ):
-            return self._inside(start)
+            return _Child(self._inside(start))
 
     def open_terminal(self) -> tuple[int, int]:
-        """As `os.openpty`, but of the container's /dev/pts, so that it has a name there."""
-
         def open_inside() -> tuple[int, int]:
             linux.unshare(linux.CLONE_FS)  # Or the thread could not change its root alone.
             linux.setns(mounts)
@@ -157,13 +125,15 @@ class Process:
             return self._inside(open_inside)
 
     def open_socket(self, family: socket.AddressFamily) -> socket.socket:
-        """A TCP socket on the pod's network."""
         return self._inside(lambda: socket.socket(family))
+
+    def locate(self, host: str, port: int) -> tuple[str, int]:
+        return host, port
 
     def _inside(self, action: Callable[[], T]) -> T:
         if self._ended:  # The pod's namespaces may be closed, which would leave us in the host's.
             raise ProcessLookupError(errno.ESRCH, "the container has ended")
-        return self._run_spec.namespaces.run(action)
+        return self._namespaces.run(action)
 
     @contextlib.contextmanager
     def _namespace(self, kind: str) -> Iterator[int]:
@@ -178,11 +148,25 @@ class Process:
         return cannot_exec(program, cause)
 
 
-def cannot_exec(program: str, cause: str) -> str:
-    """Say that a program could not start, in a container runtime's words."""
-    if cause == "No such file or directory" and "/" not in program:
-        cause = "executable file not found in $PATH"
-    return f'exec: "{program}": {cause}'
+class _Child(Child):
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        # Whatever the caller does, since the container cannot end until this child is reaped.
+        self._reaping = asyncio.create_task(self._reap(linux.ProcessHandle(process.pid)))
+
+    async def wait(self) -> int:
+        code = await asyncio.shield(self._reaping)
+        return code if code >= 0 else 128 - code
+
+    def kill(self) -> None:
+        if self._process.returncode is None:  # Not yet reaped, so the number is still its own.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def _reap(self, handle: linux.ProcessHandle) -> int:
+        with contextlib.closing(handle):
+            await handle.ended()
+        return self._process.wait()
 
 
 def _command_under(init: int) -> linux.ProcessHandle | None:
@@ -193,20 +177,16 @@ def _command_under(init: int) -> linux.ProcessHandle | None:
     return None
 
 
-def _start(run_spec: RunSpec, output: int) -> Sandbox:
-    # As options, so that variables such as LD_PRELOAD reach the command and not bubblewrap.
-    variables = [word for pair in run_spec.env.items() for word in ("--setenv", *pair)]
+def _start(bwrap: Path, options: Sequence[str | Path], run_spec: RunSpec, output: int) -> Sandbox:
     # In a session of its own, the command's `kill 0` cannot hit the process that reports its end.
     return Sandbox(
-        run_spec.bwrap,
+        bwrap,
         [
             "--new-session",
             *("--cap-drop", "ALL"),
             *(word for name in _CAPABILITIES for word in ("--cap-add", name)),
-            *run_spec.mount_options,
-            *variables,
-            "--chdir",
-            run_spec.workdir,
+            *options,
+            *("--chdir", run_spec.workdir),
         ],
         run_spec.command,
         run_as=CONTAINER_ID,

@@ -1,0 +1,1 @@
+"""Pods as plain processes, for a machine that forbids namespaces."""
