@@ -147,6 +147,13 @@ def test_pods_that_start_together_all_find_the_code_and_one_that_died_holds_up_n
     assert [pod.communicate()[0] for pod in pods] == ["x" * 6] * 4
 
 
+def test_a_pod_that_begins_after_another_has_ended_still_finds_the_sent_files(run):
+    run.pod("echo trained > model.pt")
+    assert run.pod("cat model.pt; echo other >> model.pt", index=1) == "sent\n"
+    assert run.kept("model.pt") == "trained\n"
+    assert not (run.files / ".gpujob-changed").exists()
+
+
 def test_without_python_the_command_gets_signals_and_what_it_saves_then_is_kept(run):
     pod = run.start(
         "trap 'echo saved > model.pt; exit 5' TERM; echo up; while :; do sleep 0.05; done"

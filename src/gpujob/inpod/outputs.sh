@@ -5,17 +5,19 @@
 # The shared folder has a real folder for each of the pod's, and in them:
 #   - copies of the scripts, since Python resolves links, and scripts write beside themselves;
 #   - links for all other files, and for whole environments. Each pod sees its own through them.
-# So a new file is on the claim at once. A write through a link is copied there by `keep`.
+# So a new file is on the claim at once. A write through a link is copied there by `keep`, and takes
+# the link's place when no pod is left that could still read its own file through it.
 #
 # Beside the shared folder, the run's folder has:
 #   started   whose time and owner are the run's
 #   sent      the paths of the links and copies, which are no outputs
 #   stamp     whose time a copy has until something changes it
-#   locks/    what one pod does for all
+#   locks/    what one pod does for all, and which pods are running
 
 run=$GPUJOB_LAUNCH_OUTPUTS shared=$GPUJOB_LAUNCH_SHARED_FOLDER state=$GPUJOB_LAUNCH_STATE
 code=$GPUJOB_LAUNCH_CODE own=$GPUJOB_LAUNCH_OWN_CODE
-script=$0 MOST_ENTRIES=1000 BATCH=200
+pod=$GPUJOB_TASK-$GPUJOB_INDEX running=$run/locks/running-$GPUJOB_ATTEMPT
+script=$0 CHANGED=.gpujob-changed MOST_ENTRIES=1000 BATCH=200
 [ "$1" = run ] || umask 002
 
 fail() {
@@ -59,7 +61,7 @@ walk() {
 # `once NAME COMMAND...` runs the command in one of the job's pods, and makes the others wait for
 # it. If that pod is killed meanwhile, the one that replaces it takes over.
 once() {
-  local lock="$run/locks/$1" pod="$GPUJOB_TASK-$GPUJOB_INDEX"
+  local lock="$run/locks/$1"
   shift
   # Reading the folder makes an NFS client look again for a file that was missing.
   while : "$run"/locks/*; [ ! -e "$lock.done" ]; do
@@ -138,15 +140,23 @@ link() {
 # Step: before each attempt's command, when no process of an earlier attempt is left.
 start() {
   cd "$own" && once "attempt-$GPUJOB_ATTEMPT" reset || exit
-  touch "$state/started"
+  mkdir -p "$running" && touch "$running/$pod" "$state/started" || fail
+  # This pod may begin after another has ended, and published its changes.
+  if mv "$running.published" "$running.$pod" 2>/dev/null; then
+    while IFS= read -r path; do
+      [ -L "$shared/$path" ] || [ ! -f "$shared/$path" ] && continue
+      replace "$CHANGED/$path" cp -p "$shared/$path" && relink "$path" || fail
+    done < "$running.$pod"
+  fi
   # A script that `setup` wrote differently in this pod must be each pod's own after all.
   while IFS= read -r path; do
-    [ ! -f "$path" ] || cmp -s "$path" "$shared/$path" || replace "$path" ln -s "$own/${path#./}" || fail
+    [ ! -f "$path" ] || cmp -s "$path" "$shared/$path" || relink "$path" || fail
   done < "$state/made-scripts"
 }
 
 # Puts the sent files back as `setup` left them. A new pod may have other code, and so renews all.
 reset() {
+  (publish) 3> /dev/null  # The last pod of the attempt before may have been killed.
   if [ ! -e "$state/started" ]; then
     [ ! -f "$run/sent" ] || while IFS= read -r path; do
       if [ -L "$shared/$path" ]; then exists "$path" || [ -e "$shared/$path" ] || printf '%s\0' "$shared/$path"
@@ -190,14 +200,18 @@ set_aside() {
 
 # `replace PATH COMMAND...` gives the command a new name to make, and renames that over the path.
 replace() {
-  local path="$shared/$1" new="$shared/${1%/*}/.gpujob-$GPUJOB_TASK-$GPUJOB_INDEX"
+  local path="$shared/$1" new="$shared/${1%/*}/.gpujob-$pod"
   shift
   rm -f "$new" && mkdir -p "${new%/*}" && "$@" "$new" && mv -f "$new" "$path" || { rm -f "$new"; false; }
 }
 
+relink() { replace "$1" ln -s "$own/${1#./}"; }
+
 # Step: after the command. Copies to the claim what was written to the pod's own files.
 keep() {
-  cd "$own" && walk : keep_files . || exit
+  cd "$own" && walk : keep_files . && rm -f "$running/$pod" || exit
+  set -- "$running"/*
+  [ -e "$1" ] || [ ! -d "$shared/$CHANGED" ] || (publish) 3>> "$running.published"
   [ "$GPUJOB_INDEX" = 0 ] || return 0
   # `mv` and `cp -r` take a link elsewhere in place of its file.
   cd "$shared" && find . -type l -exec sh "$script" keep_moved {} +
@@ -208,12 +222,35 @@ keep_files() {
   shift
   for path; do
     [ -f "$path" ] && [ ! -L "$path" ] || continue
-    if [ "$path" -nt "$state/unchanged" ]; then
-      [ -L "$shared/$path" ] || [ ! -e "$shared/$path" ] || [ "$path" -nt "$shared/$path" ] || continue
+    if [ ! "$path" -nt "$state/unchanged" ]; then
+      # Where pods are plain processes, a link leads to one pod's file for all.
+      [ "$shared/$path" -nt "$state/unchanged" ] && is_ours "$shared/$path" &&
+        ! cmp -s "$path" "$shared/$path" && keep_changed "$path" "$shared/$path"
+    elif [ -L "$shared/$path" ]; then keep_changed "$path" "$path"
+    elif [ ! -e "$shared/$path" ] || [ "$path" -nt "$shared/$path" ]; then
       replace "$path" cp "$path" || fail
-    # Where pods are plain processes, a link leads to one pod's file for all.
-    elif [ "$shared/$path" -nt "$state/unchanged" ] && is_ours "$shared/$path"; then
-      cmp -s "$path" "$shared/$path" || replace "$path" cp "$shared/$path" || fail
+    fi
+  done
+  return 0
+}
+
+# Of several pods' changes to one file, the first pod's count.
+keep_changed() {
+  [ "$GPUJOB_INDEX" != 0 ] && [ -e "$shared/$CHANGED/$1" ] || replace "$CHANGED/$1" cp "$2" || fail
+}
+
+# Moves the changed files over their links, and writes their paths to descriptor 3.
+publish() {
+  cd "$shared/$CHANGED" 2>/dev/null || return 0
+  find . -type f -exec sh "$script" publish_files {} + 2>/dev/null
+  cd "$shared" && find "$CHANGED" -depth -type d -exec rmdir {} + 2>/dev/null
+  return 0
+}
+
+publish_files() {
+  for path; do
+    if [ -L "$shared/$path" ] || [ "$path" -nt "$shared/$path" ]; then
+      mv -f "$path" "$shared/$path" && printf '%s\n' "$path" >&3
     fi
   done
 }

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from pathlib import PurePosixPath
 
-from gpujob.api.facts.outputs import CLAIM_LABEL, DEFAULT_CLAIM, claim_of
+from gpujob.api.facts.outputs import CLAIM_LABEL, CODE_IN_POD, DEFAULT_CLAIM, OUTPUTS_IN_POD, claim_of
 from gpujob.api.model import Object
 from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.types.resource import GpuJob
@@ -52,6 +53,7 @@ class Places:
                 self._of_jobs[namespace, name] = claim
             if claim:
                 await self._check(namespace, claim, job)
+                _warn_of_a_workdir_elsewhere(job)
                 pods[namespace, claim] += job.spec.total_replicas
         for (namespace, claim), count in pods.items():
             await self._adopt(namespace, claim, count)
@@ -137,3 +139,10 @@ class Places:
                 await self._client.patch(CLAIMS, name, label, namespace=namespace)
             except Forbidden:
                 warn(f"once the job is deleted, `gpujob outputs` will need --claim {name}")
+
+
+def _warn_of_a_workdir_elsewhere(job: GpuJob) -> None:
+    kept = CODE_IN_POD, OUTPUTS_IN_POD, *(volume.mount_path for volume in job.spec.volumes)
+    workdir = PurePosixPath(CODE_IN_POD, job.spec.working_dir or "")
+    if job.spec.code and not any(map(workdir.is_relative_to, kept)):
+        warn(f"what the command writes in {workdir} is not kept; write to $GPUJOB_OUTPUTS")
