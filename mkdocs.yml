@@ -17,6 +17,7 @@ nav:
   - Guides:
       - getting-started.md
       - daily-loop.md
+      - outputs.md
       - environments.md
       - remote.md
       - recovery.md

@@ -6,7 +6,7 @@ metadata:
   name: huggingface
 spec:
   image: example/huggingface:1
-  command: [torchrun, train.py, --output, /checkpoints, --crash-at, "6"]
+  command: [torchrun, train.py, --output, $(GPUJOB_OUTPUTS), --crash-at, "6"]
   replicas: 2
   gpus: 0
   plugins:
@@ -15,9 +15,5 @@ spec:
     gracePeriod: 2m
   policies:
     - {event: PodFailed, action: RestartJob}
-  volumes:
-    # The claim outlasts restarts, and goes with the job.
-    - mountPath: /checkpoints
-      volumeClaim:
-        accessModes: [ReadWriteMany]
-        resources: {requests: {storage: 4Gi}}
+  # The checkpoints outlast restarts and the job: gpujob outputs huggingface ./model
+  outputs: {claim: gpujob-outputs}

@@ -1,7 +1,9 @@
 """Fine-tunes a language model with Hugging Face's Trainer, and survives restarts and stops.
 
 The text is Python's own language reference. Nothing here knows of ranks or launchers, but for the
-fault that --crash-at stages.
+fault that --crash-at stages. From this folder:
+
+    gpujob run --local --code . --replicas 2 --plugin pytorch --max-retry 1 -- torchrun train.py
 """
 
 import argparse
@@ -23,7 +25,7 @@ CONTEXT = 32
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="distilbert/distilgpt2")
 parser.add_argument("--steps", type=int, default=8)
-parser.add_argument("--output", type=Path, required=True, help="a folder that all ranks share")
+parser.add_argument("--output", type=Path, default="outputs", help="a folder for checkpoints")
 parser.add_argument("--crash-at", type=int, help="lose the last rank at this step, once")
 options = parser.parse_args()
 

@@ -6,7 +6,7 @@ metadata:
   name: lightning
 spec:
   image: example/lightning:1
-  command: [python, train.py, --output, /checkpoints, --crash-at, "2"]
+  command: [python, train.py, --output, $(GPUJOB_OUTPUTS), --crash-at, "2"]
   replicas: 2
   gpus: 0
   plugins:
@@ -15,9 +15,5 @@ spec:
     gracePeriod: 2m
   policies:
     - {event: PodFailed, action: RestartJob}
-  volumes:
-    # The claim outlasts restarts, and goes with the job.
-    - mountPath: /checkpoints
-      volumeClaim:
-        accessModes: [ReadWriteMany]
-        resources: {requests: {storage: 1Gi}}
+  # The checkpoints outlast restarts and the job: gpujob outputs lightning ./model
+  outputs: {claim: gpujob-outputs}

@@ -1,7 +1,9 @@
 """Trains a character-level language model with Lightning, and survives restarts and stops.
 
 The text is Python's own language reference. Nothing here knows of ranks or launchers, but for the
-fault that --crash-at stages.
+fault that --crash-at stages. From this folder:
+
+    gpujob run --local --code . --replicas 2 --plugin pytorch --max-retry 1 -- python train.py
 """
 
 import argparse
@@ -20,7 +22,7 @@ CONTEXT = 12
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=4)
-parser.add_argument("--output", type=Path, required=True, help="a folder that all ranks share")
+parser.add_argument("--output", type=Path, default="outputs", help="a folder for checkpoints")
 parser.add_argument("--crash-at", type=int, help="lose the last rank after this epoch, once")
 options = parser.parse_args()
 latest = options.output / "latest.ckpt"

@@ -33,7 +33,9 @@ def test_a_day_with_a_folder(user, folder, monkeypatch):
     word = "$(TOKEN);$HOME"
     ran = user.gpujob("run", "--name=job", "--image=i", "--no-prefix", *flags, "./check", word)
     lines = [f"one\none\n2200000\nby setup 15 shared {attempt} {word}\n" for attempt in (0, 1)]
-    assert (ran.exit_code, ran.stdout) == (0, "".join(lines))
+    before, remark, after = re.split("(gpujob: .*\n)", ran.stdout)
+    assert (ran.exit_code, [before, after]) == (0, lines)
+    assert "dätä/a b starts as it was sent" in remark
     assert "Sending 3 files of " in ran.stderr
     assert "hunter2" not in user.kubectl("get", "gj,pods,events", "-o=json").stdout + ran.output
 

@@ -20,25 +20,19 @@ SETUP = (
 SETTINGS = """\
 [tool.gpujob]
 image = "example/torch:2"
-volume = ["data:/data"]
 env = { HF_HUB_OFFLINE = "1", OMP_NUM_THREADS = "1" }
 """
 # So that the job is still there for the questions, however quickly it has trained.
 LINGER = """
 import time
-while not Path("/data/enough").exists():
+while not Path("enough").exists():
     time.sleep(0.1)
 """
 EVAL = """\
-import json
-print("evaluating step", json.load(open("/data/checkpoint-8/trainer_state.json"))["global_step"])
+import json, os
+state = os.environ["GPUJOB_INPUTS"] + "/train/outputs/checkpoint-8/trainer_state.json"
+print("evaluating step", json.load(open(state))["global_step"])
 """
-CLAIM = {
-    "apiVersion": "v1",
-    "kind": "PersistentVolumeClaim",
-    "metadata": {"name": "data"},
-    "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "8Gi"}}},
-}
 
 
 @pytest.fixture
@@ -85,8 +79,7 @@ def fetched(url):
 
 
 def test_the_day(gpujob, user, project, tiny_model):
-    train = f"torchrun train.py --model {shlex.quote(tiny_model)} --output /data"
-    user.create(CLAIM)
+    train = f"torchrun train.py --model {shlex.quote(tiny_model)}"
     gpujob(
         f"run -d --code . --setup '{SETUP}' --secret-env HF_TOKEN --replicas 2 --plugin pytorch "
         "--restart-in-place --max-retry 20 --stall-timeout 10m --name train "
@@ -103,7 +96,7 @@ def test_the_day(gpujob, user, project, tiny_model):
     eventually(lambda: "train.py" in user.gpujob("stacks", "train").stdout)
     assert user.job("eval")["status"]["waiting"]["reason"] == "Predecessor"
 
-    gpujob("exec train -- touch /data/enough")
+    gpujob("exec train -- touch enough")
     gpujob("wait train")
     first, second = re.findall(r"the weights sum to (\S+)", gpujob("logs train"))
     assert first == second
@@ -111,6 +104,10 @@ def test_the_day(gpujob, user, project, tiny_model):
     assert "loss" in gpujob("progress train")
     assert "evaluating step 8" in gpujob("logs -f eval")
 
-    longer = gpujob(f"rerun train --name longer -- {train} --steps 10")
+    longer = gpujob(f"rerun train --resume --name longer -- {train} --steps 10")
     assert "resuming from checkpoint-8" in longer
     assert TOKEN not in user.kubectl("get", "gj,pods,events,cm", "-o=json").stdout
+
+    gpujob("delete train eval")
+    gpujob("outputs train model")
+    assert (project / "model/outputs/checkpoint-8/model.safetensors").stat().st_size

@@ -1,4 +1,4 @@
-"""A model is trained, evaluated and fetched after its jobs are deleted, by a user other than root."""
+"""A user other than root trains and evaluates a model, deletes the jobs and fetches it."""
 
 import json
 import os

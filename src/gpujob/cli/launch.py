@@ -17,7 +17,7 @@ from gpujob.cli.parsing.options import given
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import with_client
-from gpujob.sdk import SWEEP_LABEL
+from gpujob.sdk import SWEEP_LABEL, folder_of
 
 if TYPE_CHECKING:
     from gpujob.local import PersistentCluster
@@ -72,10 +72,15 @@ def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int
     )
 
     async def work(client: AsyncClient) -> int:
-        return await _follow(client, await client.submit_all(jobs), style, cluster.check_progress)
+        submitted.extend(await client.submit_all(jobs))
+        return await _follow(client, submitted, style, cluster.check_progress)
 
-    with cluster:
-        return with_client(work, kubeconfig=cluster.kubeconfig)
+    submitted: list[GpuJob] = []
+    try:
+        with cluster:
+            return with_client(work, kubeconfig=cluster.kubeconfig)
+    finally:
+        _say_where_files_are(submitted)
 
 
 def _for_local_cluster(local: "PersistentCluster", jobs: Sequence[GpuJob]) -> list[GpuJob]:
@@ -97,6 +102,27 @@ async def _submit(
             f"{error}. Follow it with `gpujob logs -f {arguments}`, "
             "or add --replace to run it again once it is over."
         ) from error
+    _say_where_outputs_go(jobs, submitted)
+
+
+def _say_where_outputs_go(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> None:
+    """Name each claim that keeps outputs, with the command that fetches its first job's."""
+    commands: dict[str, str] = {}
+    for written, stored in zip(jobs, submitted, strict=True):
+        if folder := folder_of(stored):
+            commands.setdefault(folder.claim, _arguments([stored.name, "DEST"], written.namespace))
+    for claim, arguments in commands.items():
+        say(f"Keeping outputs on the claim {claim}. To fetch them: gpujob outputs {arguments}")
+
+
+def _say_where_files_are(jobs: Sequence[GpuJob]) -> None:
+    from gpujob.local import claims_folder
+
+    for job in jobs:
+        if folder := folder_of(job):
+            files = claims_folder() / job.namespace / folder.claim / folder.path / "files"
+            if files.is_dir():
+                say(f"The outputs of {job.name} are in {files}")
 
 
 async def _follow(

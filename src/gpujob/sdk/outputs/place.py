@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from pathlib import PurePosixPath
 
-from gpujob.api.facts.outputs import CLAIM_LABEL, CODE_IN_POD, DEFAULT_CLAIM, OUTPUTS_IN_POD, claim_of
+from gpujob.api.facts.outputs import (
+    CLAIM_LABEL,
+    CODE_IN_POD,
+    DEFAULT_CLAIM,
+    OUTPUTS_IN_POD,
+    claim_of,
+)
 from gpujob.api.model import Object
 from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.types.resource import GpuJob
