@@ -103,7 +103,8 @@ def test_usage_in_every_format(user):
     store(user, "b", "Succeeded", {"team": "nlp"}, **spent)
     assert rows(user.gpujob("usage"))[-1] == ["TOTAL", "4.00", "3.00", "1.00", "25%"]
     assert user.gpujob("usage", "--by", "label:team", "-o", "csv").stdout == (
-        "label:team,jobs,gpuHours,usefulGpuHours,lostGpuHours\nnlp,2,4.0000,3.0000,1.0000\n"
+        "label:team,jobs,gpuHours,usefulGpuHours,lostGpuHours,spareGpuHours\n"
+        "nlp,2,4.0000,3.0000,1.0000,0.0000\n"
     )
     [record] = json.loads(user.gpujob("usage", "--by", "namespace", "-o", "json").stdout)["items"]
     assert (record["namespace"], record["lostGpuHours"]) == (user.namespace, 1)

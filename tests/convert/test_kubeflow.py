@@ -74,10 +74,32 @@ def test_the_run_policy_carries_over():
     ]
 
 
-def test_an_elastic_job_has_a_rendezvous_and_no_fixed_ranks():
+ELASTIC_WORKER = "spec.pytorchReplicaSpecs.Worker"
+
+
+@pytest.mark.parametrize(
+    ("restart_policy", "backoff_limit", "retries"),
+    [("Never", 5, 3), ("OnFailure", 5, 8), ("OnFailure", None, 2**31 - 1), ("ExitCode", 5, 8)],
+)
+def test_an_elastic_job_becomes_an_elastic_gang(restart_policy, backoff_limit, retries):
+    changes = {
+        "spec.elasticPolicy": {"minReplicas": 1, "maxReplicas": 2, "maxRestarts": 3},
+        "spec.runPolicy": {"backoffLimit": backoff_limit, "schedulingPolicy": {"minAvailable": 1}},
+        f"{ELASTIC_WORKER}.restartPolicy": restart_policy,
+    }
+    job = Converted("pytorchjob-elastic", changes)
+    assert job.spec["recovery"] == {"mode": "InPlace", "minReplicas": 1}
+    assert (job.spec["maxRetry"], job.policies("worker")) == (retries, {})
+    assert {"RANK": "1", "PET_NNODES": "2"}.items() <= job.env("worker", 1).items()
+    assert job.warned == [f"{ELASTIC_WORKER}.restartPolicy"] * (restart_policy == "ExitCode")
+
+
+def test_an_elastic_job_that_cannot_restart_in_place_keeps_torchruns_rendezvous():
     elastic = {"minReplicas": 1, "maxReplicas": 3, "maxRestarts": 0, "metrics": [{"type": "Pods"}]}
     elastic["rdzvConf"] = [{"key": "a", "value": "1"}, {"key": "b", "value": "2"}]
-    job = Converted("pytorchjob-elastic", {"spec.elasticPolicy": elastic})
+    by_entrypoint = {"spec": {"containers": [{"name": "pytorch", "image": "example/torch:1"}]}}
+    changes = {"spec.elasticPolicy": elastic, f"{ELASTIC_WORKER}.template": by_entrypoint}
+    job = Converted("pytorchjob-elastic", changes)
     env = job.env("worker", 1)
     expected = {"PET_NNODES": "1:3", "PET_MAX_RESTARTS": "0", "PET_RDZV_CONF": "a=1,b=2"}
     assert expected.items() <= env.items()

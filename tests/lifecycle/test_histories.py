@@ -117,6 +117,7 @@ class FlakyController:
             steps = rng.sample(steps, rng.randint(0, len(steps)))  # Killed part of the way.
         if not (plan.status or stored.status).phase.is_active:
             lost = [p for p in plan.delete if p.phase == "Running" and not p.told_to_stop]
+            lost = [pod for pod in lost if not pod.spare]
             assert not lost or is_overdue(plan.status or stored.status, world), "a log was lost"
         for step in steps:
             created = len(world.created)
@@ -145,6 +146,9 @@ def check_transition(stored, new):
 
 def check_creation(world, pod):
     others = [other for other in world.pods.values() if other.attempt != pod.attempt]
+    others = [other for other in others if not other.spare]
+    if world.status and world.status.assignment:  # A pod that has lost its rank need only stop.
+        others = [other for other in others if not (other.has_ended or other.fenced)]
     assert all(other.phase == "Succeeded" for other in others), "attempts overlap"
     if world.status is None:
         assert pod.attempt == 0

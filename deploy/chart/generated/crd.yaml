@@ -4498,6 +4498,17 @@ spec:
                     pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
                     maxLength: 32
                     description: With InPlace, how long a pod may be out of its peers' reach before it counts as lost. At least 1s, and 10s by default.
+                  spares:
+                    type: integer
+                    format: int32
+                    description: With InPlace, how many further pods wait, warm, to take over a lost rank.
+                    minimum: 0
+                    maximum: 256
+                  minReplicas:
+                    type: integer
+                    format: int32
+                    description: With InPlace, the job may go on with this few pods, and grows back.
+                    minimum: 1
                 description: How the job restarts.
                 x-kubernetes-validations:
                 - rule: "!has(self.peerTimeout) || duration(self.peerTimeout) >= duration('1s')"
@@ -5050,6 +5061,13 @@ spec:
                     signal:
                       type: string
                       description: The signal that killed the process, such as SIGKILL.
+                    task:
+                      type: string
+                      description: The pod's task, if it held a rank other than its name's.
+                    index:
+                      type: integer
+                      format: int32
+                      description: Likewise, the index that it held.
                   required:
                   - attempt
                   - reason
@@ -5105,6 +5123,10 @@ spec:
                     type: integer
                     format: int64
                     description: The part that is lost too if a fault ends this attempt.
+                  spare:
+                    type: integer
+                    format: int64
+                    description: The part held by spares that had no rank.
                 required:
                 - total
                 - lost
@@ -5255,7 +5277,7 @@ spec:
                   limit:
                     type: integer
                     format: int32
-                    description: How many jobs may have pods at once.
+                    description: How many jobs may have pods at once, or a job's full size.
                   incident:
                     type: object
                     properties:
@@ -5313,7 +5335,7 @@ spec:
                       pods:
                         type: integer
                         format: int32
-                        description: How many the job had.
+                        description: How many the job had, or goes on with.
                       detail:
                         type: string
                         description: The cluster's words, or the spec's mistakes, for people.
@@ -5414,7 +5436,7 @@ spec:
                   pods:
                     type: integer
                     format: int32
-                    description: How many the job had.
+                    description: How many the job had, or goes on with.
                   detail:
                     type: string
                     description: The cluster's words, or the spec's mistakes, for people.
@@ -5511,6 +5533,56 @@ spec:
                       type: string
                     description: The UIDs of pods that their peers have lost, until they are deleted.
                 description: How the last restart in place stands, or why pods were replaced.
+              assignment:
+                type: object
+                properties:
+                  size:
+                    type: integer
+                    format: int32
+                    description: How many pods this attempt has, if that is fewer than the spec's.
+                  moved:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        task:
+                          type: string
+                          description: The rank's task.
+                        index:
+                          type: integer
+                          format: int32
+                          description: Its index in that task.
+                        pod:
+                          type: string
+                          description: The pod that holds it.
+                      required:
+                      - task
+                      - index
+                      - pod
+                    description: The ranks that a pod with another name holds.
+                description: This attempt's size and ranks, where they are not the spec's.
+              spares:
+                type: object
+                properties:
+                  running:
+                    type: integer
+                    format: int32
+                    description: Spare pods that hold their GPUs.
+                  warm:
+                    type: integer
+                    format: int32
+                    description: Those that are ready to take over a rank.
+                  since:
+                    type: string
+                    format: date-time
+                    description: Since when so many have run. gpuSeconds has the time before.
+                  fallback:
+                    type: string
+                    description: Why the job has no spares and does not shrink, in one word for programs.
+                  message:
+                    type: string
+                    description: That, or why a spare is missing, in a sentence for people.
+                description: The pods that wait to take over a rank.
             required:
             - phase
             - attempt

@@ -8,14 +8,16 @@ from msgspec.structs import replace
 
 from gpujob.api.facts.gpus import count_gpus, is_gpu
 from gpujob.api.model import Object, fingerprint
-from gpujob.api.names import SHORT_FORM_TASK
+from gpujob.api.names import SHORT_FORM_TASK, SPARE
 from gpujob.api.pods.requests import pod_requests
 from gpujob.api.short_form import pod_template
 from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.spares import Assignment
 from gpujob.api.types.spec import Spec, TaskSpec
 from gpujob.api.types.uploads import variable_secrets
 
 _DEFAULT_RETRIES = 3
+_UNCHANGED = Assignment()
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,58 @@ class Job:
         return not self.spec.tasks
 
     @cached_property
-    def tasks(self) -> dict[str, TaskSpec]:
-        """The tasks by name, in the spec's order."""
+    def spec_tasks(self) -> dict[str, TaskSpec]:
+        """The tasks by name, in the spec's order and at its sizes."""
         return {task.name: task for task in self.spec.tasks or [_short_form_task(self.spec)]}
 
     @cached_property
+    def tasks(self) -> dict[str, TaskSpec]:
+        """The same at their present sizes, which are smaller while an elastic job has shrunk."""
+        if not (lacking := self.spec.total_replicas - self.replicas):
+            return self.spec_tasks
+        task = self.spec_tasks[self.spare_task]
+        return self.spec_tasks | {task.name: replace(task, replicas=task.replicas - lacking)}
+
+    @cached_property
     def replicas(self) -> int:
-        return self.spec.total_replicas
+        """How many pods have a rank now."""
+        size, most = self._assignment.size, self.spec.total_replicas
+        return most if size is None else min(max(size, self.min_replicas), most)
+
+    @cached_property
+    def min_replicas(self) -> int:
+        """The fewest pods that it goes on with. Only one task shrinks, and never to nothing."""
+        most, recovery = self.spec.total_replicas, self.spec.recovery
+        least = recovery.min_replicas if recovery else None
+        if not least:
+            return most
+        return min(max(least, most - self.spec_tasks[self.spare_task].replicas + 1), most)
+
+    @property
+    def spares(self) -> int:
+        return self.spec.recovery.spares if self.spec.recovery else 0
+
+    @cached_property
+    def spare_task(self) -> str:
+        """The task that spares are made from, and that shrinks: the last of the largest."""
+        return max(reversed(self.spec_tasks.values()), key=lambda task: task.replicas).name
+
+    @property
+    def asks_to_move_ranks(self) -> bool:
+        """Whether it has `spares` or `minReplicas`, with which a pod's name is not its rank."""
+        return bool(self.spares or (self.spec.recovery and self.spec.recovery.min_replicas))
+
+    @cached_property
+    def moved_ranks(self) -> dict[tuple[str, int], str]:
+        """By task and index, the pods that hold a rank other than their name's."""
+        return {(rank.task, rank.index): rank.pod for rank in self._assignment.moved}
+
+    @property
+    def _assignment(self) -> Assignment:
+        status = self.stored.status
+        if status and status.assignment and status.revision == self.revision:
+            return status.assignment
+        return _UNCHANGED
 
     @cached_property
     def gpus(self) -> int:
@@ -107,7 +154,7 @@ class Job:
         scheduling = self.spec.scheduling
         if scheduling and scheduling.scheduling_policy:
             return not scheduling.is_basic
-        return self.replicas > 1
+        return self.spec.total_replicas > 1
 
     @cached_property
     def revision(self) -> str:
@@ -142,9 +189,24 @@ class Job:
         return [1] if self.is_short_form and replicas == [1] else []
 
     def pod_name(self, task: str, index: int) -> str:
-        if self.is_short_form and self.replicas == 1:
+        """The pod that holds this rank now."""
+        return self.moved_ranks.get((task, index)) or self.own_pod_name(task, index)
+
+    def own_pod_name(self, task: str, index: int) -> str:
+        """The pod that is named after this rank."""
+        if self.is_short_form and self.spec.total_replicas == 1:
             return self.name
         return f"{self.name}-{task}-{index}"
+
+    def spare_name(self, number: int) -> str:
+        return f"{self.name}-{SPARE}-{number}"
+
+    def with_assignment(self, assignment: Assignment | None) -> "Job":
+        """The same job, as it is once its status has this assignment."""
+        if not (status := self.stored.status):
+            return self
+        status = replace(status, assignment=assignment)
+        return dataclasses.replace(self, stored=replace(self.stored, status=status))
 
 
 def main_container(template: Object) -> Object:

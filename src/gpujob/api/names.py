@@ -10,6 +10,7 @@ JOB_LABEL = f"{GROUP}/job"
 TASK_LABEL = f"{GROUP}/task"
 INDEX_LABEL = f"{GROUP}/index"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
+SPARE_LABEL = f"{GROUP}/spare"
 PARTITION_LABEL = f"{GROUP}/partition"
 SWEEP_LABEL = f"{GROUP}/sweep"
 
@@ -18,6 +19,7 @@ USER_ANNOTATION = f"{GROUP}/user"
 REVISION_ANNOTATION = f"{GROUP}/revision"
 ORDER_ANNOTATION = f"{GROUP}/order"
 ENTRYPOINT_ANNOTATION = f"{GROUP}/keeps-entrypoint"  # Names a container whose args are a command.
+RANK_ANNOTATION = f"{GROUP}/rank"
 STACKS_ANNOTATION = f"{GROUP}/stacks"
 STACKS_REQUEST_ANNOTATION = f"{GROUP}/stacks-request"
 LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
@@ -28,5 +30,6 @@ GPU = "nvidia.com/gpu"
 
 SHORT_FORM_TASK = "worker"
 SHORT_FORM_CONTAINER = "job"
+SPARE = "spare"  # Stands for the task in a spare pod's name.
 
 MAX_NAME_LENGTH = 63  # Of a label's value, and of a hostname.

@@ -42,6 +42,8 @@ class Quorum:
             if not dependencies(task)
         }
         size = _full_size(job)
+        if _may_shrink(job, status or job.stored.status):
+            size = min(size, job.min_replicas)
         if has_finished_pods(status):
             size = max(1, min(size, sum(unfinished.values())))
         return cls(size, minimums if job.is_gang else {}, unfinished)
@@ -65,6 +67,11 @@ class Quorum:
             room = self.size - sum(counts.values())
             counts[task] = min(self.unfinished[task], counts.get(task, 0) + room)
         return {task: count for task, count in counts.items() if count}
+
+
+def _may_shrink(job: Job, status: Status | None) -> bool:
+    has_fallen_back = status and status.spares and status.spares.fallback
+    return job.min_replicas < job.spec.total_replicas and not has_fallen_back
 
 
 def _full_size(job: Job) -> int:

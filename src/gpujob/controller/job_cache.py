@@ -16,6 +16,7 @@ from gpujob.lifecycle import Obstacle
 from gpujob.manifests import JobManifests
 
 _FIRST_RETRY = timedelta(seconds=0.5)
+_SPARE_RETRY = timedelta(seconds=10)
 
 
 @dataclass(slots=True)
@@ -48,6 +49,7 @@ class JobCache:
     released: bool = False
     blocked: Blocked | None = None
     obstacle: Obstacle | None = None
+    spare_obstacle: Obstacle | None = None
     probes: Probes | None = None
     """Dropped while they know nothing, as in most jobs: empty ones take almost a kilobyte."""
     _tries: int = 0
@@ -79,6 +81,10 @@ class JobCache:
         self._tries += 1
         self.blocked = blocked
         self.obstacle = Obstacle(blocked.kind, blocked.waiting, retry_at)
+
+    def block_spares(self, blocked: Blocked, now: datetime) -> None:
+        """Remember why a spare cannot be made. There is no hurry to try again."""
+        self.spare_obstacle = Obstacle(blocked.kind, blocked.waiting, now + _SPARE_RETRY)
 
     def unblock(self) -> None:
         self._tries = 0

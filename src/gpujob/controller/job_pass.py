@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Generic
 
 from gpujob import gang
+from gpujob.api.draft import PodDraft
 from gpujob.api.facts.hooks import cut_grace, has_hook
 from gpujob.api.facts.milestones import has_ended
 from gpujob.api.job import Job
@@ -28,7 +29,7 @@ from gpujob.controller.sequencer import Sequencer
 from gpujob.controller.supervisors import Listener
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
-from gpujob.inpod.supervisor.protocol import RUN
+from gpujob.inpod.supervisor.protocol import RUN, SPARE
 from gpujob.kube import Conflict, NotFound
 from gpujob.lifecycle import (
     Announcement,
@@ -78,6 +79,7 @@ class JobPass(Generic[R]):
         self._pod_writer = PodWriter(
             self._client, self.job, self.kind.pods, self.writes, self.throttle
         )
+        self._rank_pods = [pod for pod in self.pods if not pod.spare]
         self._version = self.record.resource_version
         self._wake_times: list[datetime | None] = []
         self.place_holders: list[Pod] = []  # Deleted, but they keep the job's place in its queue.
@@ -94,6 +96,7 @@ class JobPass(Generic[R]):
         except (Conflict, NotFound):
             # The job has changed, so the plan is void. The change usually brings a pass sooner.
             return self.now + timedelta(seconds=1)
+        self._follow_assignment(status)
         try:
             await self._act(plan, placing, status)
         finally:
@@ -123,6 +126,14 @@ class JobPass(Generic[R]):
     @cached_property
     def _avoided_by_all(self) -> list[str]:
         return self.node_memory.avoided()
+
+    def _follow_assignment(self, status: Status) -> None:
+        """Make pods and orders from now on for the size and the ranks' pods in this status."""
+        if self.job.asks_to_move_ranks:
+            self.job = self.job.with_assignment(status.assignment)
+            drafted = self.cache.manifests.job if self.cache.manifests else self.job
+            if (drafted.replicas, drafted.moved_ranks) != (self.job.replicas, self.job.moved_ranks):
+                self.cache.manifests = None
 
     def _events(self, plan: Plan, status: Status) -> list[Announcement]:
         return [*self.kind.events(self.job, status), *plan.events, *self._warnings(status)]
@@ -154,7 +165,7 @@ class JobPass(Generic[R]):
             if not (plan.status and plan.status.phase.is_active):
                 return plan, None
         blocked = observed.obstacle is not None
-        placing = await self.placer.plan(job, self.pods, self.now, blocked=blocked)
+        placing = await self.placer.plan(job, self._rank_pods, self.now, blocked=blocked)
         pods = placing.without_place_holders(observed.pods)
         observed = replace(observed, pods=pods, placement=placing.placement)
         return decide(job, observed, self.now, self.timings), placing
@@ -164,14 +175,15 @@ class JobPass(Generic[R]):
         cache = self.cache
         probes = cache.probes = cache.probes or Probes()
         suspects = suspect_nodes(self.pods, self.now, self.timings, self.job.stored.status)
-        await probes.failure_logs.fetch(self._client, self.job, self.pods)
-        await probes.stall.look(self._client, self._pod_writer, self.job, self.pods, self.now)
+        await probes.failure_logs.fetch(self._client, self.job, self._rank_pods)
+        await probes.stall.look(self._client, self._pod_writer, self.job, self._rank_pods, self.now)
         pods = await probes.starts.explain(self._client, self.job, self.pods, self.now)
         self._wake_times += [probes.stall.next_look, probes.starts.next_look]
         bare = side_objects.needs_none(self.job) and not (self.listener or has_hook(self.job))
         observed = Observed(
             pods=pods,
             obstacle=cache.obstacle,
+            spare_obstacle=cache.spare_obstacle,
             lost_nodes={node for node in suspects if await nodes.is_lost(self._client, node)},
             stalled=probes.stall.stalled,
             stacks=probes.stall.groups,
@@ -214,7 +226,7 @@ class JobPass(Generic[R]):
 
     async def _act(self, plan: Plan, placing: gang.GangPlan | None, status: Status) -> None:
         """Carry out a plan whose status is stored, or need not be."""
-        await self.log_keeper.keep(self.job, status, self.pods, plan)
+        await self.log_keeper.keep(self.job, status, self._rank_pods, plan)
         grace = _GIVE_BACK_GRACE_SECONDS if status.given_back else cut_grace(self.job, status)
         await self._pod_writer.delete(plan.delete, grace_seconds=grace)
         await self._pod_writer.delete(plan.force_delete, grace_seconds=0)
@@ -259,6 +271,7 @@ class JobPass(Generic[R]):
                 await self._repair()
             taken = {Slot(pod.task, pod.index) for pod in self.place_holders}
             await self._create([s for s in plan.create if s not in taken], status, groups)
+            await self._create_spares(plan.create_spares, status, groups)
         except InvalidJob as invalid:
             cache.block(invalid_spec(invalid), self.now)
         except Blocked as blocked:
@@ -307,6 +320,22 @@ class JobPass(Generic[R]):
             slots.sort(key=lambda slot: slot != blocked.slot)
         await self._pod_writer.create(slots, lambda slot: self._manifest(slot, status, groups))
 
+    async def _create_spares(
+        self, names: tuple[str, ...], status: Status, groups: gang.Groups
+    ) -> None:
+        """Create spares. A refusal is noted apart, since it must not hold up the job's own pods."""
+        if not names:
+            return
+        slot = self._spare_slot
+        try:
+            await self._pod_writer.create_spares(
+                names, slot, lambda name: self._manifest(slot, status, groups, name)
+            )
+            self.cache.spare_obstacle = None
+        except Blocked as blocked:
+            self.cache.block_spares(blocked, self.clock())
+            self._wake_times.append(self.now)
+
     async def _release(self, status: Status) -> None:
         """Delete the side objects of a job that has finished."""
         # A job that was never valid has no objects, and its plugins may be unable to list them.
@@ -317,15 +346,27 @@ class JobPass(Generic[R]):
         self._wake_times.append(self.now)
 
     def _order_metadata(self, pod: Pod, order: Order, status: Status) -> Object:
-        if order.step != RUN:
-            return supervision.order_metadata(order)
-        draft = self._manifests.draft(pod.task, pod.index, order.attempt, (), status.in_place)
+        if order.step == SPARE:
+            draft = self._draft(self._spare_slot, status, order.attempt, spare=pod.name)
+        elif order.step == RUN:
+            draft = self._draft(Slot(pod.task, pod.index), status, order.attempt)
+        else:
+            draft = None
         return supervision.order_metadata(order, draft)
 
-    def _manifest(self, slot: Slot, status: Status, groups: gang.Groups) -> Object:
-        manifests = self._manifests
-        avoided = [*dict.fromkeys((*status.avoided_nodes, *self._avoided_by_all))]
-        pod = manifests.draft(*slot, status.attempt, avoided, status.in_place)
+    def _manifest(self, slot: Slot, status: Status, groups: gang.Groups, spare: str = "") -> Object:
+        pod = self._draft(slot, status, status.attempt, spare)
         self.kind.edit(self.job, status, pod)
         groups.join(pod)
-        return manifests.manifest(pod)
+        return self._manifests.manifest(pod)
+
+    def _draft(self, slot: Slot, status: Status, attempt: int, spare: str = "") -> PodDraft:
+        avoided = [*dict.fromkeys((*status.avoided_nodes, *self._avoided_by_all))]
+        return self._manifests.draft(
+            *slot, attempt, avoided, status.in_place, inputs=status.inputs, spare=spare
+        )
+
+    @property
+    def _spare_slot(self) -> Slot:
+        """What a spare's `setup` sees as its rank: the one after the last, which no pod holds."""
+        return Slot(self.job.spare_task, self.job.spec_tasks[self.job.spare_task].replicas)

@@ -42,7 +42,7 @@ class Kind(ABC, Generic[R]):
             Watcher(client, PODS, read_pod, namespace=namespace, label_selector=self.pod_selector),
             indexes={
                 BY_JOB: job_of,
-                REFUSED: lambda pod: job_of(pod) if pod.is_refused else (),
+                REFUSED: lambda pod: job_of(pod) if pod.is_refused and not pod.spare else (),
                 QUEUED: lambda pod: job_of(pod) if pod.queued else (),
             },
         )

@@ -113,12 +113,13 @@ class LogKeeper:
         async def rank(pod: Pod) -> int:
             if (known := known_rank(job, pod.index)) is not None:
                 return known
-            variables = {}
+            variables, annotations = {}, {}
             with suppress(NotFound):
                 found = await self._client.get(PODS, pod.name, namespace=pod.namespace)
                 env = main_container(found).get("env", ())
                 variables = {entry["name"]: entry.get("value", "") for entry in env}
-            return rank_of(job, pod.index, variables)
+                annotations = found["metadata"].get("annotations", {})
+            return rank_of(job, pod.index, variables, annotations)
 
         ranks = await asyncio.gather(*map(rank, pods))
         return {pod.uid: rank for pod, rank in zip(pods, ranks, strict=True)}

@@ -50,12 +50,17 @@ class PodWriter:
     async def create(self, slots: Sequence[Slot], manifest: Callable[[Slot], Object]) -> None:
         await self._spread(slots, lambda slot: self._create(slot, manifest(slot)))
 
+    async def create_spares(
+        self, names: Sequence[str], slot: Slot, manifest: Callable[[str], Object]
+    ) -> None:
+        await self._spread(names, lambda name: self._create(slot, manifest(name)))
+
     async def rehearse(self, slot: Slot, manifest: Object) -> None:
         """Create a pod as a dry run. Raises only if the API server finds it malformed."""
         try:
             await self._client.create(PODS, manifest, dry_run=True, into=Written)
         except KubeError as error:
-            if (blocked := self._blocked(error, slot)).kind == "mistake":
+            if (blocked := self._blocked(error, slot, manifest)).kind == "mistake":
                 raise blocked from error
 
     async def delete(self, pods: Sequence[Pod], *, grace_seconds: int | None = None) -> None:
@@ -111,7 +116,7 @@ class PodWriter:
             except AlreadyExists:
                 await self._meet_namesake(slot, manifest["metadata"])
         except KubeError as error:
-            raise self._blocked(error, slot) from error
+            raise self._blocked(error, slot, manifest) from error
 
     async def _meet_namesake(self, slot: Slot, wanted: Object) -> None:
         """Take up a pod of the wanted name if the job owns it, and report the clash if not."""
@@ -149,8 +154,8 @@ class PodWriter:
         with suppress(NotFound):  # The watch will bring that news.
             await self._writes.track(self._pods, write)
 
-    def _blocked(self, error: KubeError, slot: Slot) -> Blocked:
-        blocked = blocked_by(error, "Pod", self._job.pod_name(*slot), slot)
+    def _blocked(self, error: KubeError, slot: Slot, manifest: Object) -> Blocked:
+        blocked = blocked_by(error, "Pod", manifest["metadata"]["name"], slot)
         if blocked.kind == "mistake" and isinstance(error, Invalid):
             mistakes = (
                 f"{field_in_job(self._job, slot.task, cause.field)}: {cause.message}"

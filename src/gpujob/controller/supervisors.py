@@ -90,7 +90,8 @@ class Listener:
         has_stepped = observed.has_stepped or (
             observed.stalled and await self._has_logged_a_step(job, pods.values())
         )
-        has_news = self._explained or self._reports.survivors or self._reports.fenced
+        reports = self._reports
+        has_news = self._explained or reports.survivors or reports.fenced or job.asks_to_move_ranks
         tails = {uid: e.log_tail for (uid, _), e in self._explained.items() if e.log_tail}
         return replace(
             observed,
@@ -206,6 +207,10 @@ class Listener:
         return gone
 
     def _as_reported(self, pod: Pod) -> Pod:
+        if pod.spare and pod.uid in self._reports.warm:
+            pod = structs.replace(pod, is_warm=True)
+        if pod.uid in self._reports.stopped:
+            pod = structs.replace(pod, has_signed_off=True)
         if survivor := self._reports.survivors.get(pod.uid):
             pod = structs.replace(pod, survivor=survivor)
         if (since := self._reports.fenced.get(pod.uid)) and not pod.has_ended:

@@ -73,6 +73,25 @@ class Replicas:
                 if policy.get("event") == Event.POD_FAILED:
                     policy["action"] = Action.RESTART_POD.value
 
+    def restart_together(self, restarts: int) -> None:
+        """Restart all pods' commands where the kubelet or a launcher would have restarted one.
+
+        `restarts` are the launcher's own, which come on top of the backoff limit.
+        """
+        draft = self._draft
+        for task in self.tasks.values():
+            pod, listed = task["template"]["spec"], task["policies"]
+            if pod["restartPolicy"] == "OnFailure":
+                draft.retries = policies.UNLIMITED if self._limit is None else self._limit
+            if pod["restartPolicy"] == "OnFailure" or restarts:  # Any failure is retried then.
+                listed[:] = [p for p in listed if p.get("event") == Event.TASK_COMPLETED]
+            for policy in listed:
+                if "exitCode" in policy:
+                    policy["action"] = Action.RESTART_JOB.value
+            pod["restartPolicy"] = "Never"
+            task.pop("maxRetry", None)
+        draft.retries += restarts
+
     def count(self, name: str) -> int:
         return self.tasks[name]["replicas"] if name in self.tasks else 0
 
@@ -125,6 +144,9 @@ class Replicas:
         minimum = policy.take("minAvailable", COUNT)
         if minimum and minimum > sum(task["replicas"] for task in draft.tasks):
             policy.refuse("minAvailable", "must not exceed the job's total replicas")
+        elif minimum and "recovery" in draft.spec:
+            if minimum != draft.spec["recovery"]["minReplicas"]:
+                policy.warn("minAvailable", "replaced by elasticPolicy.minReplicas")
         elif minimum and minimum < sum(t["replicas"] for t in draft.tasks if "dependsOn" not in t):
             gang = {"schedulingPolicy": {"gang": {"minCount": minimum}}}
             draft.set("scheduling", gang, policy.path)

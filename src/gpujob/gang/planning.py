@@ -83,6 +83,7 @@ def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
     is_split = bool(me and me.is_partly_placed and me.decides_at(observed.pace) <= now)
     placement = Placement(
         scheduler=choice.backend.name,
+        admission=next((system.title for system in _systems(observed)), ""),
         places_anew=choice.backend.places_anew,
         conditions=tuple(conditions(job, choice, group_plan, partly_placed=is_split)),
         condition_types=CONDITION_TYPES,

@@ -102,6 +102,22 @@ def old_pods(draft: StatusDraft) -> list[Pod]:
     ]
 
 
+def pods_in_the_way(draft: StatusDraft) -> list[Pod]:
+    """The old pods that the attempt waits for.
+
+    One whose rank has moved to another pod, or has gone, need only have stopped.
+    """
+    job, pods = draft.job, old_pods(draft)
+    if not (pods and draft.status.assignment):
+        return pods
+    needed = {job.pod_name(t.name, i) for t in job.tasks.values() for i in range(t.replicas)}
+    return [pod for pod in pods if pod.name in needed or not _has_stopped(pod)]
+
+
+def _has_stopped(pod: Pod) -> bool:
+    return pod.fenced or pod.has_signed_off or (pod.has_ended and not pod.awaits_order)
+
+
 def is_backing_off(draft: StatusDraft) -> bool:
     """Whether the wait after quick failures is still going on."""
     backoff = draft.status.backoff

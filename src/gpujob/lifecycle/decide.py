@@ -12,7 +12,16 @@ from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.status import Phase
 from gpujob.api.units import seconds
-from gpujob.lifecycle import creation, hub, in_place, progress, sequencing, success, teardown
+from gpujob.lifecycle import (
+    creation,
+    hub,
+    in_place,
+    progress,
+    sequencing,
+    spares,
+    success,
+    teardown,
+)
 from gpujob.lifecycle.commands import follow_commands
 from gpujob.lifecycle.conditions import conditions
 from gpujob.lifecycle.edits import follow_edits, without_refused_scaling
@@ -37,6 +46,7 @@ def decide(
     if job.stored.metadata.deletion_timestamp:
         return Plan()  # The garbage collector takes it from here.
     draft = StatusDraft(without_refused_scaling(job, observed.obstacle), observed, now, timings)
+    spares.note_fallback(draft)
     if draft.phase.is_active:
         progress.note_created_pods(draft)
         in_place.follow_supervisors(draft)
@@ -63,9 +73,10 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     creation.forget_replaced(draft)
     in_place.keep_pods(draft)
     hub.settle(draft)
-    held = bool(creation.old_pods(draft)) | creation.is_backing_off(draft)
+    held = bool(creation.pods_in_the_way(draft)) | creation.is_backing_off(draft)
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
     progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))
+    spares.settle(draft)
 
     if sequencing.holds_back(draft):
         return Plan(), None
@@ -79,12 +90,17 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     if namesake or creation.is_blocked(draft):
         return Plan(), namesake
     outdated = draft.status.provisioned_generation != generation
-    return Plan(provision=bool(slots) or (outdated and not held), create=tuple(slots)), None
+    # The host lists name the pods that hold the ranks.
+    may_have_moved = bool(draft.kept) and draft.job.asks_to_move_ranks
+    provision = bool(slots) or (outdated and not held) or may_have_moved
+    plan = Plan(provision=provision, create=tuple(slots), create_spares=spares.to_create(draft))
+    return plan, None
 
 
 def _wind_down(draft: StatusDraft) -> Plan:
     """The plan for a job that wants no pods."""
     in_place.stop_gathering(draft)
+    spares.settle(draft)
     if draft.pods and not draft.job.stored.status:  # A job's first pods go before its status.
         draft.update(scheduler=draft.observed.placement.scheduler)
     if draft.phase in ONCE_PODS_STOP and not teardown.unwanted(draft):

@@ -10,6 +10,7 @@ say that an attempt is gathering which has long begun, or even ended.
 """
 
 import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -20,10 +21,10 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.diagnoses import GPU_FAULT
 from gpujob.api.reasons.messages import describe_fallback
-from gpujob.api.types.recovery import Fallback, InPlace, Order
+from gpujob.api.types.recovery import CUT_OFF, LASTING_FALLBACKS, Fallback, InPlace, Order
 from gpujob.api.types.stop import NOTHING_TO_SAVE
-from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN
-from gpujob.lifecycle import creation, hub, teardown
+from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN, SPARE
+from gpujob.lifecycle import assignment, creation, hub, spares, teardown
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -34,8 +35,6 @@ _REPEAT_AFTER = (timedelta(seconds=5), timedelta(seconds=25))
 _ORDER_TAKES = timedelta(seconds=5)
 _NO_SUCH_PROGRAM = re.compile('exec: "|executable file')
 _NO_PYTHON_IN_VERSION_1 = 199  # An exit code.
-_CUT_OFF = (Fallback.UNREACHABLE, Fallback.FORBIDDEN)
-"""These hold for every restart, until a hub says that all pods have reached it."""
 
 
 def follow_supervisors(draft: StatusDraft) -> None:
@@ -48,6 +47,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
     for pod in filter(_cannot_be_supervised, _open_pods(draft)):
         _replace(draft, pod)
         _fall_back(draft, Fallback.NO_PYTHON)
+        stop_gathering(draft)
     _check_connections(draft)
     if not draft.is_gathering:
         return
@@ -72,9 +72,18 @@ def follow_supervisors(draft: StatusDraft) -> None:
 def keep_pods(draft: StatusDraft) -> None:
     """Move the pods that stay for this attempt from `draft.earlier_pods` to `draft.kept`."""
     if not supervision.asks_for_in_place(draft.job):
+        assignment.reset(draft)
         return
+    if draft.job.asks_to_move_ranks and not _is_new_attempt(draft):
+        assignment.reconsider(draft, _able_to_stay(draft) if draft.is_gathering else [])
     if _is_new_attempt(draft):
-        _plan_attempt(draft)
+        if _plan_attempt(draft):
+            assignment.assign(draft, _able_to_stay(draft))
+            _update(draft, gathering=bool(_able_to_stay(draft)))
+        else:
+            assignment.reset(draft)
+    if _may_begin_with_fewer(draft):
+        _update(draft, gathering=True)
     if reason := supervision.ruled_out(draft.job, draft.status.in_place):
         _fall_back(draft, reason)
     draft.kept = _able_to_stay(draft) if draft.is_gathering else []
@@ -100,24 +109,8 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
     """The orders that pods should have, and do not have yet."""
     if not supervision.asks_for_in_place(draft.job):
         return []
-    attempt, gather = draft.status.attempt, supervision.to_gather(draft.job, draft.status.in_place)
-    held = draft.kept and (
-        creation.old_pods(draft) or creation.is_backing_off(draft) or _awaits_connections(draft)
-    )
-    found, elected = [], _in_place(draft).hub
-    for pod in draft.kept:
-        if (old := pod.order) and not (held and (old.attempt, old.hub) == (attempt, elected)):
-            new = replace(
-                old,
-                attempt=attempt,
-                step=HOLD if held else RUN,
-                gather=gather,
-                grace=_grace(draft, pod),
-                since=draft.second,
-                repeats=0,
-                hub=elected,
-            )
-            found.append((pod, new))
+    gather, elected = supervision.to_gather(draft.job, draft.status.in_place), _in_place(draft).hub
+    found = list(_orders_to_join(draft))
     hub_pod, repeats = supervision.hub_among(draft.job, elected, draft.pods), _repeats_due(draft)
     for state in draft.task_states.values():
         for index, pod in state.pods.items():
@@ -134,6 +127,36 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
             elif pod.order.since and pod.order.repeats < repeats and state.is_open(index):
                 found.append((pod, replace(pod.order, repeats=repeats)))
     return found
+
+
+def _orders_to_join(draft: StatusDraft) -> Iterator[tuple[Pod, Order]]:
+    """The orders for pods that are not in this attempt yet: those that stay, and the spares."""
+    attempt, elected = draft.status.attempt, _in_place(draft).hub
+    gather = supervision.to_gather(draft.job, draft.status.in_place)
+    held = draft.kept and (
+        creation.pods_in_the_way(draft)
+        or creation.is_backing_off(draft)
+        or _awaits_connections(draft)
+    )
+    for pod in (*draft.kept, *draft.spares):
+        if not (old := pod.order):
+            continue
+        if pod.spare or (held and _was_a_spare(pod)):  # It has no processes to end.
+            if old.hub != elected and pod.is_busy:
+                yield pod, replace(old, hub=elected)
+        elif not (held and (old.attempt, old.hub) == (attempt, elected)):
+            new = replace(
+                old,
+                attempt=attempt,
+                step=HOLD if held else RUN,
+                gather=gather,
+                grace=_grace(draft, pod),
+                since=draft.second,
+                repeats=0,
+                hub=elected,
+                place=old.place if held else (pod.task, pod.index),
+            )
+            yield pod, new
 
 
 def _has_begun(draft: StatusDraft) -> bool:
@@ -162,7 +185,7 @@ def _check_connections(draft: StatusDraft) -> None:
     elif supervisors.joined is None:
         return
     elif supervisors.joined >= draft.job.replicas:
-        if fallback in _CUT_OFF:
+        if fallback in CUT_OFF:
             _update(draft, fallback="", message="")
     elif _should_all_have_joined(draft):
         _fall_back(draft, Fallback.UNREACHABLE)
@@ -180,7 +203,8 @@ def _awaits_connections(draft: StatusDraft) -> bool:
     """Whether the first pod is to stay as the hub, and another that stays has never reached it."""
     joined = draft.observed.supervisors.joined
     has_hub = not hub.elected(draft) and bool(supervision.hub_among(draft.job, None, draft.kept))
-    return has_hub and joined is not None and joined < len(draft.kept)
+    had_ranks = sum(not _was_a_spare(pod) for pod in draft.kept)
+    return has_hub and joined is not None and joined < had_ranks
 
 
 def _has_listened_for(draft: StatusDraft, patience: timedelta) -> bool:
@@ -194,19 +218,33 @@ def _is_new_attempt(draft: StatusDraft) -> bool:
     return before is not None and before.attempt != draft.status.attempt
 
 
-def _plan_attempt(draft: StatusDraft) -> None:
-    """Decide, in the write that starts an attempt, whether it keeps pods and why any has to go."""
+def _may_begin_with_fewer(draft: StatusDraft) -> bool:
+    """Whether an elastic job is about to make all its pods, whose ranks must then wait for all.
+
+    Otherwise they would begin at a size that the job may never reach.
+    """
+    job, status = draft.job, draft.status
+    if not (spares.can_move_ranks(draft) and job.min_replicas < job.replicas):
+        return False
+    if any(not pod.deleted for pod in (*draft.earlier_pods, *draft.spares)):
+        return False  # They would be taken for pods that stay.
+    has_none = not (status.running_time or any(s.created for s in draft.task_states.values()))
+    return not job.stored.status or (has_none and _in_place(draft).fallback != Fallback.NO_ANSWER)
+
+
+def _plan_attempt(draft: StatusDraft) -> bool:
+    """Decide, in the write that starts an attempt, whether pods may stay and why any has to go."""
     before, earlier = draft.job.stored.status, _in_place(draft)
     is_same_run = before is not None and before.revision == draft.status.revision
-    if earlier.fallback in (Fallback.NO_PYTHON, *_CUT_OFF) and is_same_run:
+    if earlier.fallback in LASTING_FALLBACKS and is_same_run:
         _update(draft, gathering=False)
-        return
+        return False
     draft.update(in_place=None)
     if not (before and before.phase.is_active and is_same_run):
-        return
+        return False
     if reason := _why_none_stay(draft):
         _fall_back(draft, reason)
-        return
+        return False
     if suspect := _on_a_suspect_node(draft):
         draft.avoid(suspect.node)
         _fall_back(draft, Fallback.SUSPECT_NODE, suspect.name)
@@ -215,8 +253,7 @@ def _plan_attempt(draft: StatusDraft) -> None:
     elif ended := [pod for pod in draft.earlier_pods if pod.failure and _has_ended_by_itself(pod)]:
         # One that was killed comes before those that only gave up waiting for an order.
         _fall_back(draft, Fallback.CONTAINER_ENDED, min(ended, key=lambda pod: pod.gave_up).name)
-    if _able_to_stay(draft):
-        _update(draft, gathering=True)
+    return True
 
 
 def _why_none_stay(draft: StatusDraft) -> Fallback | None:
@@ -285,6 +322,10 @@ def _has_ended_by_itself(pod: Pod) -> bool:
     return _has_ended(pod) and not (pod.disruption or pod.deleted)
 
 
+def _was_a_spare(pod: Pod) -> bool:
+    return pod.order is not None and pod.order.step == SPARE
+
+
 def _is_on_hold(pod: Pod) -> bool:
     return pod.order is not None and pod.order.step == HOLD
 
@@ -351,7 +392,7 @@ def _blame_pod(draft: StatusDraft, reason: Fallback, pod: str, process: str = ""
     suspect_is_left = stored.fallback == Fallback.SUSPECT_NODE and any(
         other.name == stored.pod != pod and not other.deleted for other in draft.earlier_pods
     )
-    if not (suspect_is_left or stored.fallback in _CUT_OFF):
+    if not (suspect_is_left or stored.fallback in CUT_OFF):
         _fall_back(draft, reason, pod, process)
 
 

@@ -66,6 +66,7 @@ class Incident:
 
     def as_failure(self, draft: StatusDraft) -> Failure:
         name = self.pod_name(draft)
+        has_moved = (self.task_state.name, self.index) in draft.job.moved_ranks
         return Failure(
             attempt=draft.status.attempt,
             reason=self.cause.reason,
@@ -80,6 +81,8 @@ class Incident:
             diagnosis=self.diagnosis,
             memory_asked=self.crash.memory_asked,
             signal=self.crash.signal,
+            task=self.task_state.name if has_moved else "",
+            index=self.index if has_moved else None,
         )
 
 

@@ -63,6 +63,8 @@ class Observed:
     pods: Collection[Pod] = ()
     """Those whose owner has the job's name, which include a deleted namesake's."""
     obstacle: Obstacle | None = None
+    spare_obstacle: Obstacle | None = None
+    """Why a spare could not be made. It holds no rank's pod back."""
     lost_nodes: Collection[str] = ()
     """Those of `suspect_nodes` that turned out not to be ready."""
     stalled: bool = False
@@ -122,6 +124,8 @@ class Plan:
     create: tuple[Slot, ...] = ()
     orders: tuple[tuple[Pod, Order], ...] = ()
     """For supervisors. One to run an attempt also moves its pod into that attempt."""
+    create_spares: tuple[str, ...] = ()
+    """Their names."""
     release: bool = False
     delete_job: bool = False
 

@@ -10,7 +10,7 @@ from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.policies import Action, Event, Policy
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.types.status import NEVER_STARTED, Phase
-from gpujob.lifecycle import success
+from gpujob.lifecycle import spares, success
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -80,7 +80,8 @@ def on_disruption(draft: StatusDraft, incident: Incident) -> None:
         draft.stop(Phase.ABORTING, replace(cause, detail=incident.cause.message))
         return
     if policy is None:
-        action = Action.RESTART_JOB if draft.job.is_gang else Action.RESTART_POD
+        is_whole = draft.job.is_gang or spares.can_move_ranks(draft)
+        action = Action.RESTART_JOB if is_whole else Action.RESTART_POD
     elif does_nothing(policy, incident.task_state.spec):
         action = Action.RESTART_POD
     else:
@@ -131,7 +132,7 @@ def _charge(draft: StatusDraft, incident: Incident) -> bool:
     # An eviction says nothing about the next try. A node that turns pods away may do so for ever.
     may_recur = incident.cause.reason == "Rejected" or incident.diagnosis
     if incident.event is not Event.POD_EVICTED or may_recur:
-        draft.back_off(quick=lifetime(incident) < draft.timings.quick_failure)
+        draft.back_off(quick=lifetime(incident) < draft.timings.crash_loop)
     return True
 
 

@@ -14,6 +14,7 @@ from gpujob.api.reasons.cause import Cause, CauseReason, loses_work
 from gpujob.api.reasons.messages import describe_cause
 from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.spares import Assignment
 from gpujob.api.types.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
 from gpujob.lifecycle.plan import Announcement, Observed
 from gpujob.lifecycle.task_state import TaskState
@@ -51,9 +52,25 @@ class StatusDraft:
         self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
         self.earlier_pods: list[Pod] = []  # Of earlier attempts.
         self.kept: list[Pod] = []  # Likewise, but they are to restart in place.
+        self.spares: list[Pod] = []
+        self.dismissed: list[Pod] = []  # Spares that must go.
+        self._sort_pods()
+
+    def _sort_pods(self) -> None:
+        """Put each pod in its list. A rank that the status gives it counts before its labels."""
+        if places := {name: place for place, name in self.job.moved_ranks.items()}:
+            self.pods = [
+                replace(pod, task=place[0], index=place[1], spare=False)
+                if pod.attempt < self.status.attempt and (place := places.get(pod.name))
+                else pod
+                for pod in self.pods
+            ]
+        self.earlier_pods, self.spares = [], []
         for pod in self.pods:
             task_state = self.task_states.get(pod.task)
-            if task_state and pod.attempt == self.status.attempt and pod.index >= 0:
+            if pod.spare:
+                self.spares.append(pod)
+            elif task_state and pod.attempt == self.status.attempt and pod.index >= 0:
                 task_state.pods[pod.index] = pod
             else:
                 self.earlier_pods.append(pod)
@@ -142,6 +159,15 @@ class StatusDraft:
         task_state.replicas = task_state.spec.replicas
         task_state.forget(surplus)
 
+    def assign(self, assignment: Assignment | None) -> None:
+        """Set the size of an attempt that has no pod yet, and which pods hold its ranks."""
+        self.update(assignment=assignment)
+        self.job = self.job.with_assignment(assignment)
+        for name, task_state in self.task_states.items():
+            task_state.spec = self.job.tasks[name]
+            self.resize(task_state)
+        self._sort_pods()
+
     def start_attempt(self, cause: Cause, *, keep_successes: bool = False) -> None:
         """End this attempt and number the next. All pods so far become `earlier_pods`."""
         self._count_run_time()
@@ -220,12 +246,10 @@ class StatusDraft:
         so_far = self.status.gpu_seconds or GpuSeconds(0, 0)
         lost_now, undecided = (held, 0) if lost else (0, held)
         if held:
-            self.update(
-                gpu_seconds=GpuSeconds(
-                    so_far.total + held, so_far.lost + lost_now, so_far.undecided + undecided
-                )
-            )
+            sums = so_far.total + held, so_far.lost + lost_now, so_far.undecided + undecided
+            self.update(gpu_seconds=GpuSeconds(*sums, so_far.spare))
 
     def _settle_gpu_time(self, *, lost: bool) -> None:
         if so_far := self.status.gpu_seconds:
-            self.update(gpu_seconds=GpuSeconds(so_far.total, so_far.lost + so_far.undecided * lost))
+            lost_so_far = so_far.lost + so_far.undecided * lost
+            self.update(gpu_seconds=replace(so_far, lost=lost_so_far, undecided=0))

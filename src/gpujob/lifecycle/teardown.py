@@ -26,9 +26,10 @@ def unwanted(draft: StatusDraft) -> list[Pod]:
         if index not in task_state.created
     ]
     if draft.phase.is_active:
-        return creation.old_pods(draft) + pods
+        return creation.old_pods(draft) + pods + draft.dismissed
     # Pods that have ended hold no GPU, and their logs are what the user will look for.
-    return [pod for pod in draft.earlier_pods + pods if pod.awaits_order or not pod.has_ended]
+    running = [pod for pod in draft.earlier_pods + pods if pod.awaits_order or not pod.has_ended]
+    return running + draft.dismissed
 
 
 def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
@@ -42,7 +43,7 @@ def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
     for pod in unwanted(draft):
         task = draft.job.tasks.get(pod.task)
         can_stay = keeps and (pod.told_to_stop or (pod.has_log and not pod.deleted))
-        if can_stay and task and not _is_out_of_patience(draft, task):
+        if can_stay and task and not pod.spare and not _is_out_of_patience(draft, task):
             if not pod.told_to_stop:
                 to_stop.append(pod)
         elif not (pod.deleted or (_cannot_confirm_its_end(pod) and draft.phase.is_active)):

@@ -9,6 +9,8 @@ class Timings:
     first_backoff: timedelta = timedelta(seconds=1)
     longest_backoff: timedelta = timedelta(seconds=60)
     quick_failure: timedelta = timedelta(minutes=2)
+    """A pod that fails sooner than this after it started may have failed at its start."""
+    crash_loop: timedelta = timedelta(seconds=30)
     """A pod that fails sooner than this after it started makes the next restart wait longer."""
 
     first_cause: timedelta = timedelta(seconds=5)
@@ -33,6 +35,21 @@ class Timings:
     without_hub: timedelta = timedelta(seconds=60)
     """How long pods may run on after their hub has succeeded, before another takes over."""
 
+    no_room: timedelta = timedelta(seconds=2)
+    """How long an elastic job waits for pods that find no room, before it begins without them."""
+    stragglers: timedelta = timedelta(seconds=60)
+    """The same for pods that are only slow to start."""
+    all_warm: timedelta = timedelta(seconds=3)
+    """How long all the pods that a shrunken job lacks must have been warm, before it grows."""
+    some_warm: timedelta = timedelta(seconds=20)
+    """The same if only some are, so that one stop takes in those that come close together."""
+    first_growth: timedelta = timedelta(seconds=10)
+    """How long an attempt runs before it is stopped to grow. Each recent growth triples that."""
+    latest_growth: timedelta = timedelta(minutes=10)
+    growth_memory: timedelta = timedelta(minutes=30)
+    failed_spare: timedelta = timedelta(seconds=60)
+    """How long a spare that has failed is kept, with its log, before it is replaced."""
+
     gang_grace: timedelta = timedelta(seconds=3)
     """How long a partly placed gang may keep a senior job waiting, with no gang scheduler."""
     gang_turn: timedelta = timedelta(seconds=20)
@@ -54,6 +71,9 @@ class Timings:
     def after_give_back(self, count: int) -> timedelta:
         """The wait after a gang has given its pods back so often: 2, 4, 8… seconds."""
         return min(self.backoff(count + 2), self.longest_give_back)
+
+    def before_growth(self, recent_growths: int) -> timedelta:
+        return min(self.first_growth * int(3**recent_growths), self.latest_growth)
 
     def backoff(self, quick_failures: int) -> timedelta:
         """The wait after so many quick failures in a row: 0, 1, 2, 4… seconds."""

@@ -27,7 +27,7 @@ def _pods_or_backoff(draft: StatusDraft, overdue: list[Pod]) -> Waiting:
     if (backoff := draft.status.backoff) and creation.is_backing_off(draft):
         wait = draft.timings.backoff(backoff.failures).total_seconds()
         return Waiting(WaitReason.BACKOFF, timeout=f"{wait:g}s")
-    in_place = draft.kept and not creation.old_pods(draft)
+    in_place = draft.kept and not creation.pods_in_the_way(draft)
     return Waiting(WaitReason.GATHERING if in_place else WaitReason.STOPPING)
 
 
@@ -57,6 +57,8 @@ def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
     yield from _missing_pods(draft)
     if draft.is_gathering:
         yield Waiting(WaitReason.GATHERING)
+    if (size := draft.job.replicas) < (full_size := draft.job.spec.total_replicas):
+        yield Waiting(WaitReason.SHRUNK, gang_size=size, limit=full_size)
 
 
 def _unplaced(pods: list[Pod], of_group: Waiting | None) -> Iterator[Waiting]:

@@ -48,6 +48,7 @@ def gpus_per_node(jobs: Sequence[GpuJob], nodes: int, real_gpus: int) -> int:
         gpus
         for job in views
         for gpus in _gpus_of(job, {n: t.replicas for n, t in job.tasks.items()})
+        + _gpus_of(job, {job.spare_task: job.spares})
     ]
     demands = (stage for job in views for stage in stages(job))
     if not pods or all(isinstance(fit_gpus(stage, nodes, real), Fits) for stage in demands):

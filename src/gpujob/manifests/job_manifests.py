@@ -60,9 +60,15 @@ class JobManifests:
         in_place: InPlace | None = None,
         *,
         inputs: Sequence[Input] = (),
+        spare: str = "",
     ) -> PodDraft:
-        """Build one pod: from its template, through the plugins, to its launch and defaults."""
+        """Build one pod: from its template, through the plugins, to its launch and defaults.
+
+        With `spare`, it is a spare of that name, and the index only fills its variables.
+        """
         pod = pods.from_template(self.job, self.job.tasks[task], index, attempt)
+        if spare:
+            pods.make_spare(self.job, pod, spare)
         volumes.mount(self.job, pod)
         for name, plugin in self._plugins.items():
             try:

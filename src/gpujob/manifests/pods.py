@@ -55,6 +55,18 @@ def from_template(job: Job, task: TaskSpec, index: int, attempt: int) -> PodDraf
     return PodDraft(task, index, attempt, metadata, template["spec"])
 
 
+def make_spare(job: Job, pod: PodDraft, name: str) -> None:
+    """Turn a pod into a spare, which prefers a node to itself, so as not to be lost with a rank."""
+    pod.metadata["name"] = name
+    del pod.labels[names.INDEX_LABEL]
+    pod.labels[names.SPARE_LABEL] = "true"
+    own_pods = {"matchLabels": {names.JOB_LABEL: job.name}}
+    term = {"labelSelector": own_pods, "topologyKey": "kubernetes.io/hostname"}
+    apart = pod.spec.setdefault("affinity", {}).setdefault("podAntiAffinity", {})
+    preferences = apart.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
+    preferences.append({"weight": 50, "podAffinityTerm": term})
+
+
 def finish(job: Job, pod: PodDraft, avoided_nodes: Sequence[str]) -> None:
     """Add what every container gets. It runs after the plugins, so theirs get it too."""
     _fill_defaults(job, pod.spec)

@@ -16,6 +16,7 @@ from gpujob.api.types.recovery import Order
 from gpujob.inpod.supervisor import protocol
 from gpujob.manifests.launch import hub_name, key_name, launch_of
 from gpujob.plugins.commands import command_of
+from gpujob.plugins.containers import own_value
 
 __all__ = ["give_first_order", "key_name", "objects", "order_metadata", "shapes"]
 
@@ -32,6 +33,12 @@ def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
     if not container.get("command"):  # A plugin's doing.
         return
     order = replace(order, shape=_shape(job, pod.task.name))
+    if names.SPARE_LABEL in pod.labels:
+        order = replace(order, step=protocol.SPARE, gather=())
+    elif job.asks_to_move_ranks:  # Its log then says which rank it held first.
+        order = replace(order, place=(pod.task.name, pod.index))
+        if rank := own_value(container, "RANK"):
+            pod.annotations[names.RANK_ANNOTATION] = rank
     text = _encode(msgspec.to_builtins(order) | _what_may_change(pod, container))
     if len(text) > _LONGEST_ORDER:
         problem = "InPlace allows 100 KiB for the command and variables that depend on the job"
@@ -41,7 +48,9 @@ def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
 
 def order_metadata(order: Order, pod: PodDraft | None = None) -> Object:
     """The metadata that gives a running pod an order, and makes it the pod that was drafted."""
-    labels, annotations = (pod.labels, pod.annotations) if pod else ({}, {})
+    # A label that is None is removed.
+    labels = {names.SPARE_LABEL: None, **pod.labels} if pod else {}
+    annotations = pod.annotations if pod else {}
     born_with = msgspec.json.decode(annotations.get(names.ORDER_ANNOTATION, "{}"))
     text = _encode(born_with | msgspec.to_builtins(order))
     return {"labels": labels, "annotations": annotations | {names.ORDER_ANNOTATION: text}}
@@ -56,6 +65,8 @@ def _shape(job: Job, task: str) -> str:
     shared = [job.spec.priority_class_name, hub(job), protocol.VERSION]
     # A running supervisor learns of another stall timeout from the request for its stacks.
     launch = launch_of(job, task)._replace(stall_seconds=0)
+    if job.asks_to_move_ranks:  # A pod can then stand in for one of another task.
+        launch = launch._replace(task="", is_hub=False, hub_host="")
     return fingerprint([shared, job.tasks[task].template, launch.variables()])
 
 
@@ -63,7 +74,7 @@ def objects(job: Job) -> Iterator[SideObject]:
     if first_order(job, 0, None) is None:
         return
     yield SideObject(_object("Secret", key_name(job)), generate=_new_key)
-    if job.replicas > 1:
+    if job.spec.total_replicas + job.spares > 1:
         task, index = hub(job)
         selector = {
             names.JOB_LABEL: job.name,
@@ -88,7 +99,9 @@ def _what_may_change(pod: PodDraft, container: Object) -> Object:
     Those are what gpujob has added, and whatever refers to variables.
     """
     written = main_container(pod.task.template)
-    entries = [{"name": "GPUJOB_ATTEMPT", "value": str(pod.attempt)}, *container.get("env", ())]
+    identity = {"TASK": pod.task.name, "INDEX": pod.index, "ATTEMPT": pod.attempt}
+    entries = [{"name": f"GPUJOB_{name}", "value": str(value)} for name, value in identity.items()]
+    entries += container.get("env", ())
     last_of_each = {entry["name"]: entry for entry in entries}.values()
     env = [
         (entry["name"], entry["value"])

@@ -47,6 +47,9 @@ EXAMPLES = {
     "restart_in_place": (True, False),
     "preload": ("a", "b"),
     "notify": ("team", "ops"),
+    "spares": (1, 2),
+    "min_replicas": (1, 1),
+    "peer_timeout": ("5s", "1m"),
     "stall_timeout": ("1m", "2d"),
     "deadline": ("1m", "2d"),
     "stop_signal": ("usr1", "SIGINT"),
@@ -158,6 +161,8 @@ def test_a_rerun_inherits_it_and_a_new_value_follows_its_rule(option):
 @each_option
 def test_it_can_be_cleared(option):
     old, plain = made(option, 0), gpujob.job(["true"], image="i")
+    if "spec.recovery.mode" in option.implies(1):  # The job still restarts in place.
+        plain = gpujob.job(["true"], image="i", restart_in_place=True)
     if option.name == "image":
         with pytest.raises(gpujob.InvalidJob, match=r"spec\.image: required"):
             gpujob.job(like=old, unset="image")

@@ -6,6 +6,7 @@ import pytest
 from gpujob import GpuJob, JobError, RankNotRunning
 from gpujob.api.facts.ranks import rank_of, task_and_index
 from gpujob.api.job import Job
+from gpujob.api.types.status import Failure
 from gpujob.sdk.logs.lines import Source
 from gpujob.sdk.logs.pods import Container, ContainerState, LoggingPod
 from gpujob.sdk.remote.ranks import choose, ranks_of
@@ -92,6 +93,13 @@ def test_a_rank_variable_counts_only_where_a_plugin_numbers_the_pods(job, rank):
     assert rank_of(Job(job), 1, {"RANK": "8"}) == rank
 
 
-def test_a_pods_name_gives_its_task_and_index():
-    assert task_and_index(Job(job_with()), "job-master-0") == ("master", 0)
-    assert task_and_index(Job(job_with()), "other-master-0") is None
+@pytest.mark.parametrize(
+    ("pod", "held", "place"),
+    [
+        ("job-master-0", {}, ("master", 0)),
+        ("other-master-0", {}, None),
+        ("job-master-0", {"task": "worker", "index": 1}, ("worker", 1)),
+    ],
+)
+def test_a_failure_gives_the_task_and_index_that_its_pod_held(pod, held, place):
+    assert task_and_index(Job(job_with()), Failure(0, "Error", None, pod, **held)) == place

@@ -35,7 +35,7 @@ def ruled_out(job: Job, in_place: InPlace | None = None) -> Fallback | None:
         policy = main.get("restartPolicy") or pod.get("restartPolicy") or "Never"
         if policy != "Never" or main.get("restartPolicyRules"):
             return Fallback.RESTART_POLICY
-    if Quorum.of(job).size < job.replicas or any(map(dependencies, job.tasks.values())):
+    if Quorum.of(job).size < job.min_replicas or any(map(dependencies, job.tasks.values())):
         return Fallback.NOT_ONE_GANG
     return None
 
@@ -79,7 +79,8 @@ def hub_among(job: Job, elected: Hub | None, pods: Iterable[Pod]) -> Pod | None:
     if elected:
         return next((pod for pod in pods if pod.uid == elected.uid), None)
     first = hub(job)
-    return next((pod for pod in pods if (pod.task, pod.index) == first), None)
+    name = job.own_pod_name(*first)  # A pod that has taken its rank over was not born a hub.
+    return next((pod for pod in pods if (pod.task, pod.index, pod.name) == (*first, name)), None)
 
 
 class LastAttempt(NamedTuple):

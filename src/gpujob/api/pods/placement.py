@@ -24,5 +24,7 @@ class Placement:
     """Why the gang must give up the pods that it has."""
     stranded: tuple[Pod, ...] = ()
     """Pods that wait for a quorum that cannot be had, and are to be made again."""
+    admission: str = ""
+    """The admission system that the job goes through, such as Kueue."""
     places_anew: bool = False
     """Whether each attempt needs new pods, so that none can restart in place."""

@@ -164,6 +164,7 @@ def read_pod(
         index=_number(metadata.labels.get(names.INDEX_LABEL, "")),
         attempt=_number(metadata.labels.get(names.ATTEMPT_LABEL, "")),
         revision=intern(metadata.annotations.get(names.REVISION_ANNOTATION, "")),
+        spare=names.SPARE_LABEL in metadata.labels,
         phase=status.phase,
         ready=_is_ready(status, conditions),
         has_begun=bool(exits) or any(container.state.running for container in containers),

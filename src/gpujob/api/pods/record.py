@@ -48,6 +48,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     index: int
     attempt: int
     revision: str = ""
+    spare: bool = False
+    """Whether it waits to take over a rank. It then has no index."""
 
     phase: PodPhase = "Pending"
     ready: bool = False
@@ -96,6 +98,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Whether its supervisor exited after the command had failed, rather than being killed."""
     survivor: str = ""
     """A process in it that SIGKILL has not ended."""
+    is_warm: bool = False
+    """Whether it is a spare that is set up, has made its imports, and is in touch with the hub."""
+    has_signed_off: bool = False
+    """Whether its supervisor, on SIGTERM, has ended all processes. A kubelet says so later."""
     fenced: bool = False
     """Whether its peers have lost it, and its ranks have stopped for good."""
 

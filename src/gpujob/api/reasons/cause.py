@@ -39,6 +39,10 @@ class CauseReason(StrEnum):
     """`spec.suspend` was unset, or a request with this `action` came."""
     SCALED = "Scaled"
     """The job's size changed, and every pod depends on it."""
+    REASSIGNED = "Reassigned"
+    """An attempt waited for pods, and the next has spares instead, or fewer `pods`."""
+    GROWN = "Grown"
+    """An elastic job stops, to go on with more `pods`."""
     EDITED = "Edited"
     """The short form's image, command or gpus changed, or run did."""
     DELETED = "Deleted"
@@ -66,6 +70,7 @@ _PLANNED = (
     CauseReason.REQUESTED,
     CauseReason.SUSPENDED,
     CauseReason.SCALED,
+    CauseReason.GROWN,
     CauseReason.EDITED,
     CauseReason.DELETED,
     CauseReason.TASK_COMPLETED,
@@ -95,7 +100,7 @@ class Cause(Model, frozen=True):
     limit: Annotated[int, doc("The value of the field that applies.", format="int64")] = 0
     succeeded: Annotated[int, doc("How many pods succeeded.")] = 0
     task_succeeded: Annotated[int, doc("How many of those were the task's.")] = 0
-    pods: Annotated[int, doc("How many the job had.")] = 0
+    pods: Annotated[int, doc("How many the job had, or goes on with.")] = 0
     detail: Annotated[str, doc("The cluster's words, or the spec's mistakes, for people.")] = ""
     signal: Annotated[str, doc("The signal that killed the pod's process.")] = ""
     first_job: Annotated[str, doc("The job that failed first, if `job` only came after it.")] = ""

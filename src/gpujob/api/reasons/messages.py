@@ -184,6 +184,8 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
         "Resuming on request" if c.action == Action.RESUME_JOB else "Resuming after suspension"
     ),
     CauseReason.SCALED: lambda c: "Restarting, because every pod depends on the job's size",
+    CauseReason.REASSIGNED: lambda c: f"Going on with the pods that are ready, {c.pods} in all",
+    CauseReason.GROWN: lambda c: f"Restarting, to grow to {c.pods} pods",
     CauseReason.EDITED: lambda c: "Starting a new run, because its spec was edited",
     CauseReason.DELETED: lambda c: "Deleted before it had ended",
     CauseReason.NO_ANSWER: lambda c: (
@@ -333,6 +335,7 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
     ),
     WaitReason.STUCK_TERMINATING: _stuck_terminating,
     WaitReason.GATHERING: lambda w: "Waiting for its pods to restart in place",
+    WaitReason.SHRUNK: lambda w: f"Runs with {w.gang_size} of {w.limit} pods until more are ready",
     WaitReason.BACKOFF: lambda w: (
         f"Waiting {w.timeout.removesuffix('s')} s after repeated quick failures"
     ),

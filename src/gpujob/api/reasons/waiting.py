@@ -93,6 +93,8 @@ class WaitReason(StrEnum):
     """A pod outlasts its grace period, on its `node` or else behind a finalizer. `pod`"""
     GATHERING = "Gathering"
     """It restarts in place, once every pod has ended its old processes."""
+    SHRUNK = "Shrunk"
+    """An elastic job runs with `gangSize` pods, and waits for more, up to `limit`."""
     BACKOFF = "Backoff"
     """It pauses after repeated quick failures. `timeout`"""
 
@@ -139,7 +141,7 @@ class Waiting(Model, frozen=True):
     iteration: Annotated[str, doc("Whether it waits for any of them, or for all.")] = ""
     condition: Annotated[str, doc("What they must be, such as Ready or Succeeded.")] = ""
     timeout: Annotated[str, doc("How long the wait is in all.")] = ""
-    limit: Annotated[int, doc("How many jobs may have pods at once.")] = 0
+    limit: Annotated[int, doc("How many jobs may have pods at once, or a job's full size.")] = 0
     incident: Annotated[Cause | None, doc("What a delayed policy will act on.")] = None
     scheduler: Annotated[SchedulerMessage | None, doc("Why no node was found.")] = None
     detail: Annotated[str, doc("The words of whoever objects, for people.")] = ""

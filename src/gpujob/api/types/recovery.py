@@ -34,6 +34,18 @@ class Recovery(Model, frozen=True):
             "At least 1s, and 10s by default."
         ),
     ] = None
+    spares: Annotated[
+        int,
+        doc(
+            "With InPlace, how many further pods wait, warm, to take over a lost rank.",
+            minimum=0,
+            maximum=256,
+        ),
+    ] = 0
+    min_replicas: Annotated[
+        int | None,
+        doc("With InPlace, the job may go on with this few pods, and grows back.", minimum=1),
+    ] = None
 
     @property
     def peer_seconds(self) -> float:
@@ -57,6 +69,11 @@ class Fallback(StrEnum):
     FORBIDDEN = "Forbidden"
     STALLED_AT_START = "StalledAtStart"
     STUCK_PROCESS = "StuckProcess"
+
+
+CUT_OFF = (Fallback.UNREACHABLE, Fallback.FORBIDDEN)
+"""These hold for every restart, until a hub says that all pods have reached it."""
+LASTING_FALLBACKS = (Fallback.NO_PYTHON, *CUT_OFF)
 
 
 class Hub(Model, frozen=True):
@@ -103,3 +120,5 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """The pod to report to, unless that is the job's first, which a Service finds."""
     peer_timeout: float = 0
     """In seconds. It is how long a lease lasts."""
+    place: tuple[str, int] | None = None
+    """The task and index that the pod holds in this attempt. None means its launch's."""

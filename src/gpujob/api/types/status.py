@@ -10,6 +10,7 @@ from gpujob.api.reasons.stacks import Hang
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import InPlace
+from gpujob.api.types.spares import Assignment, Spares
 
 SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
@@ -94,6 +95,8 @@ class Failure(Model, frozen=True):
         None
     )
     signal: Annotated[str, doc("The signal that killed the process, such as SIGKILL.")] = ""
+    task: Annotated[str, doc("The pod's task, if it held a rank other than its name's.")] = ""
+    index: Annotated[int | None, doc("Likewise, the index that it held.")] = None
 
 
 class Attempt(Model, frozen=True):
@@ -138,6 +141,7 @@ class GpuSeconds(Model, frozen=True):
     undecided: Annotated[
         int, doc("The part that is lost too if a fault ends this attempt.", format="int64")
     ] = 0
+    spare: Annotated[int, doc("The part held by spares that had no rank.", format="int64")] = 0
 
 
 class Status(Model, frozen=True):
@@ -208,3 +212,8 @@ class Status(Model, frozen=True):
     in_place: Annotated[
         InPlace | None, doc("How the last restart in place stands, or why pods were replaced.")
     ] = None
+    assignment: Annotated[
+        Assignment | None,
+        doc("This attempt's size and ranks, where they are not the spec's."),
+    ] = None
+    spares: Annotated[Spares | None, doc("The pods that wait to take over a rank.")] = None

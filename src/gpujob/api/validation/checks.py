@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import DNS_LABEL, DNS_SUBDOMAIN, Mistake, Object
-from gpujob.api.names import GPU, MAX_NAME_LENGTH
+from gpujob.api.names import GPU, MAX_NAME_LENGTH, SPARE
 from gpujob.api.pods.requests import requests_of
 from gpujob.api.quorum import Quorum
 from gpujob.api.types.spec import Spec, TaskSpec
@@ -40,6 +40,7 @@ def late_mistakes(job: Job) -> Iterator[Mistake]:
     """The mistakes that the schema and the CEL rules let through."""
     yield from _dependency_cycle(job)
     yield from _unreachable_gang(job)
+    yield from _spares_and_shrinking(job)
     if job.is_short_form:
         yield from _short_form(job)
     for position, task in enumerate(job.spec.tasks):
@@ -60,6 +61,30 @@ def _unreachable_gang(job: Job) -> Iterator[Mistake]:
     if Quorum.of(job).size > first > 0:
         path = ("spec", "scheduling", "schedulingPolicy", "gang", "minCount")
         yield Mistake(path, f"must be at most {first}: the other pods wait for those in dependsOn")
+
+
+def _spares_and_shrinking(job: Job) -> Iterator[Mistake]:
+    spec, path = job.spec, ("spec", "recovery")
+    if not (spec.recovery and job.asks_to_move_ranks):
+        return
+    # Each rank may come to be held by a spare, and some lost ones may still be terminating.
+    last_spare = job.spare_name(2 * (spec.total_replicas + job.spares))
+    if len(last_spare) > MAX_NAME_LENGTH:
+        yield Mistake(path, f"a spare's name, such as {last_spare}, would be too long for a host")
+    if SPARE in job.tasks:
+        yield Mistake(path, f"the pods of the task {SPARE} would have the names of spares")
+    if not (least := spec.recovery.min_replicas):
+        return
+    if least > spec.total_replicas > 0:
+        yield Mistake((*path, "minReplicas"), f"must be at most replicas, {spec.total_replicas}")
+    gang = spec.scheduling.gang if spec.scheduling else None
+    rivals = {
+        "minAvailable": spec.min_available or any(task.min_available for task in spec.tasks),
+        "minSuccess": spec.min_success,
+        "minCount": gang and gang.min_count,
+    }
+    for field in filter(rivals.get, rivals):
+        yield Mistake((*path, "minReplicas"), f"sets the gang's minimum itself, so remove {field}")
 
 
 def _short_form(job: Job) -> Iterator[Mistake]:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from gpujob.api.facts.privacy import has_private_logs
+from gpujob.api.facts.spares import why_ranks_cannot_move
 from gpujob.api.facts.supervision import asks_for_in_place, ruled_out
 from gpujob.api.job import Job
 from gpujob.api.model import Mistake
 from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
 from gpujob.api.reasons.messages import describe_fallback, lower_first
+from gpujob.api.reasons.spares import describe_spare_fallback
 from gpujob.api.types.policies import Action, Event, Policy
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.validation.common_mistakes import valid_slips
@@ -31,12 +33,16 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
         for field, value in {
             "preload": recovery.preload,
             "peerTimeout": recovery.peer_timeout,
+            "spares": recovery.spares,
+            "minReplicas": recovery.min_replicas,
         }.items():
             if value:
                 yield Mistake(("spec", "recovery", field), "has no effect without mode InPlace")
     if asks_for_in_place(job) and (reason := ruled_out(job)):
         why = lower_first(describe_fallback(reason))
         yield Mistake(("spec", "recovery", "mode"), f"has no effect: {why}")
+    if asks_for_in_place(job) and job.asks_to_move_ranks:
+        yield from _idle_spares(job)
     for position, volume in enumerate(job.spec.volumes):
         modes = set((volume.volume_claim or {}).get("accessModes", ()))
         if job.replicas > 1 and modes and modes <= _ONE_NODE:
@@ -119,6 +125,18 @@ def _overruled_message_policies(job: Job) -> Iterator[Mistake]:
                     path = ("spec", "tasks", position, "template", "spec", kind, number)
                     problem = f"has no effect: {LOG_EXCERPTS_ANNOTATION} keeps every log private"
                     yield Mistake((*path, "terminationMessagePolicy"), problem)
+
+
+def _idle_spares(job: Job) -> Iterator[Mistake]:
+    path = ("spec", "recovery", "spares" if job.spares else "minReplicas")
+    if fallback := why_ranks_cannot_move(job):
+        yield Mistake(path, f"has no effect: {lower_first(describe_spare_fallback(*fallback))}")
+        return
+    model = job.tasks[job.spare_task]
+    for task in job.tasks.values():
+        if task.replicas and task.template != model.template:
+            why = f"its template differs from that of {model.name}"
+            yield Mistake(path, f"a lost pod of task {task.name} is made anew, because {why}")
 
 
 def _idle_stop(job: Job) -> Iterator[Mistake]:

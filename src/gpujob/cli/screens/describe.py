@@ -75,6 +75,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     yield "Command", shlex.join(word.replace("$$", "$") for word in spec.command)  # As run.
     yield "Plugins", ", ".join(spec.plugins)
     yield "Size", _size(job)
+    yield "Spares", _spares(job)
     yield "Nodes", some(description.nodes)
     yield "Queue", spec.queue or ""
     limits = {
@@ -89,7 +90,8 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
         yield "Restarts", f"{status.retry_count} of {job.max_retry} retries, {disruptions}"
     if time.total:
         lost = f", of which {hours(time.lost)} lost ({time.lost / time.total:.0%})"
-        yield "GPU-hours", hours(time.total) + (lost if time.lost else "")
+        spare = f"; spares held {hours(time.spare)}" if time.spare else ""
+        yield "GPU-hours", hours(time.total) + (lost if time.lost else "") + spare
     for condition in status.conditions:
         if condition.type == "AtomicPlacement":
             yield "Gang", condition.message if condition.status == "True" else _NOT_ATOMIC
@@ -104,6 +106,14 @@ def _size(job: Job) -> str:
 
     total = f", {count(job.gpus, 'GPU')} in all" if job.gpus and job.replicas > 1 else ""
     return some([pods(task) for task in job.tasks], _MOST_TASKS) + total
+
+
+def _spares(job: Job) -> str:
+    spares = job.stored.status.spares if job.stored.status else None
+    if not spares:
+        return ""
+    counts = "" if spares.fallback else f"{spares.running} running, {spares.warm} warm"
+    return ". ".join(filter(None, [counts, spares.message]))
 
 
 def _failures(description: Description, width: Width) -> Iterator[Text]:

@@ -13,7 +13,7 @@ from gpujob.sdk.insight import GpuTime, Usage
 _HOUR = 3600
 _LONGEST_BAR = 24
 _SHORTEST_BAR = 6
-_NUMBERS = ("jobs", "gpuHours", "usefulGpuHours", "lostGpuHours")
+_NUMBERS = ("jobs", "gpuHours", "usefulGpuHours", "lostGpuHours", "spareGpuHours")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -28,14 +28,17 @@ def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Tex
     keys = usage.by[first:]
     largest = max(row.gpu_time.total for row in usage.rows)
     decimals = 1 if largest >= 10 * _HOUR else 4 if largest < _HOUR / 10 else 2
+    has_spares = bool(usage.total.spare)
 
     def cells(key: tuple[str, ...], jobs: int, time: GpuTime) -> list[Text]:
         spent = (f"{s / _HOUR:,.{decimals}f}" for s in (time.total, time.useful, time.lost))
         share = f"{time.lost / time.total:.0%}" if time.total else "-"
-        return [plain(cell) for cell in (*key, *([] if by_job else [jobs]), *spent, share)]
+        spare = [f"{time.spare / _HOUR:,.{decimals}f}"] * has_spares
+        return [plain(cell) for cell in (*key, *([] if by_job else [jobs]), *spent, share, *spare)]
 
     names = (key.removeprefix("label:").upper() for key in keys)
     titles = [*names, *([] if by_job else ["JOBS"]), "GPU-HOURS", "USEFUL", "LOST", "LOST%"]
+    titles += ["SPARE"] * has_spares
     rows = [
         heading(*titles),
         *(
@@ -79,7 +82,9 @@ def _field_names(usage: Usage) -> tuple[str, ...]:
 
 
 def _in_hours(time: GpuTime) -> list[float]:
-    return [round(seconds / _HOUR, 4) for seconds in (time.total, time.useful, time.lost)]
+    return [
+        round(seconds / _HOUR, 4) for seconds in (time.total, time.useful, time.lost, time.spare)
+    ]
 
 
 def inert(cell: str) -> str:

@@ -207,9 +207,12 @@ class Supervisor:
     async def _run_attempt(self) -> bool:
         """Run the command until it ends or is superseded, and say whether another may follow."""
         self._attempt, kills = self._order["attempt"], oom_kills()
-        place = {"place": self._order["place"]} if self._order.get("place") else {}
-        log(protocol.mark({"attempt": self._attempt, "started": True, **place}))
-        running = asyncio.ensure_future(self._launcher.run(*self._invocation.of(self._order)))
+        command, env = self._invocation.of(self._order)
+        started = {"attempt": self._attempt, "started": True}
+        if place := self._order.get("place"):
+            started.update(place=place, rank=env.get("RANK", ""))
+        log(protocol.mark(started))
+        running = asyncio.ensure_future(self._launcher.run(command, env))
         running.add_done_callback(lambda _: self._changed.set())
         self._running = running
         await self._until(lambda: running.done() or self._is_superseded)

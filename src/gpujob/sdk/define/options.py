@@ -100,6 +100,10 @@ def _seconds(length: str | float) -> float:
         raise ValueError(f"{length!r} must be {PATTERN_NAMES[DURATION]}") from None
 
 
+def _in_place(value: object) -> Object:
+    return {"spec.recovery.mode": "InPlace"} if value else {}
+
+
 def _predecessors(jobs: Collection[str | GpuJob | Mapping[str, str]]) -> list[Object]:
     entries = [
         dict(job) if isinstance(job, Mapping) else {"job": getattr(job, "name", job)}
@@ -237,6 +241,18 @@ def job(
     preload: Annotated[str | Sequence[str] | None, JobOption(
         _FAULTS, "MODULE", "With --restart-in-place: import this ahead, or nothing with ''.",
         "spec.recovery.preload", REPLACES, lambda modules: [*filter(None, modules)],
+    )] = None,
+    spares: Annotated[int | None, JobOption(
+        _FAULTS, "N", "Keep this many more pods warm, to take over a lost rank.",
+        "spec.recovery.spares", REPLACES, implies=_in_place,
+    )] = None,
+    min_replicas: Annotated[int | None, JobOption(
+        _FAULTS, "N", "Go on with as few pods as this, and grow back.",
+        "spec.recovery.minReplicas", REPLACES, least=1, implies=_in_place,
+    )] = None,
+    peer_timeout: Annotated[str | float | None, JobOption(
+        _FAULTS, "DURATION", "A pod that its peers cannot reach for this long is lost.",
+        "spec.recovery.peerTimeout", REPLACES, _duration, implies=_in_place,
     )] = None,
     stall_timeout: Annotated[str | float | None, JobOption(
         _FAULTS, "DURATION", "It has hung once it has neither logged nor advanced for this long.",

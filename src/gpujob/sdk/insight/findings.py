@@ -58,6 +58,7 @@ class Topic(StrEnum):
     STARTING = "Starting"
     FAILURE = "Failure"
     SILENT = "Silent"
+    SPARES = "Spares"
     PHASE = "Phase"
 
 

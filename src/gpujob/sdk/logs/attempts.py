@@ -1,9 +1,11 @@
-"""Which attempt a line belongs to. A pod that restarts in place has several in one log."""
+"""Which attempt and rank a line is of. A pod that restarts in place has several in one log."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
+from gpujob.api.facts.ranks import rank_of
+from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.logs.cursor import Line
@@ -38,12 +40,21 @@ class Attempts:
                 source = self._started or self._source_at(line.time)
                 found.append(LogLine(source, line.time, text, line.is_passing))
             if message and message.get("started"):
-                started = replace(self._source, attempt=message["attempt"])
+                started = self._source_of(message)
                 if not self._started:
                     # The status has whole seconds, so after a quick crash it dates lines too late.
                     found = [_no_later_than(started, earlier) for earlier in found]
                 self._started = started
         return found
+
+    def _source_of(self, start: protocol.Message) -> Source:
+        """The source of the lines after a start message, which names a rank that can move."""
+        source = replace(self._source, attempt=start["attempt"])
+        match start:
+            case {"place": [str(task), int(index)], "rank": str(rank)}:
+                number = rank_of(Job(self._job), index, {"RANK": rank})
+                return replace(source, task=task, index=index, rank=number)
+        return source
 
     def _source_at(self, time: datetime) -> Source:
         """The source of a line that follows no start message, going by the status's times.

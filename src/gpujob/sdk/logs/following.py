@@ -110,7 +110,7 @@ class _Follower:
         for container in pod.containers:
             if container.name in readers:
                 readers[container.name].advance(container.state)
-            elif self._selection.has_source(container.source):
+            elif pod.has_moved or self._selection.has_source(container.source):
                 tail = None if self._listed else self._selection.tail
                 reader = Reader(self._client, self._job, pod, container, self._selection, tail)
                 readers[container.name] = reader
@@ -156,7 +156,8 @@ class _Follower:
         if readers and all(reader.has_read_all for reader in stopped):
             return []
         source = _source_of(job, failure)
-        source = replace(readers[-1].source, attempt=failure.attempt) if readers else source
+        if readers and failure.index is None:
+            source = replace(readers[-1].source, attempt=failure.attempt)
         if not source or not self._selection.has_source(source):
             return []
         for reader in stopped:
@@ -196,7 +197,7 @@ def _source_of(stored: GpuJob, failure: Failure) -> Source | None:
 
     If a plugin numbered it, its rank went with it, and its index stands in.
     """
-    if not (place := task_and_index(Job(stored), failure.pod)):
+    if not (place := task_and_index(Job(stored), failure)):
         return None
     task, index = place
     return Source(stored.name, failure.pod, task, index, index, failure.attempt)

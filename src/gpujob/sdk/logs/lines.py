@@ -97,7 +97,7 @@ class Selection:
         known = dict.fromkeys(task for job in views for task in job.tasks)
         if unknown := [task for task in self.tasks if task not in known]:
             raise JobError(f"there is no task {unknown[0]}, only {', '.join(known)}")
-        pods = max(job.replicas for job in views)
+        pods = max(job.spec.total_replicas for job in views)
         # An earlier attempt may have been larger.
         if self.ranks and min(self.ranks) >= pods and attempts[0] is None:
             raise JobError(

@@ -48,6 +48,8 @@ class LoggingPod:
     """Whether it restarts in place, so that one log holds several attempts."""
     has_succeeded: bool = False
     attempt: int = 0
+    has_moved: bool = False
+    """Whether it holds a rank other than its name's, and so may have held others before."""
 
 
 class _Variable(Model, frozen=True):
@@ -128,13 +130,14 @@ def read_logging_pod(data: msgspec.Raw, jobs: Mapping[str, Job]) -> LoggingPod:
     pod = _decode(data)
     metadata, status = pod.metadata, pod.status
     job = jobs.get(metadata.labels.get(names.JOB_LABEL, ""))
-    containers = (
+    is_spare = names.SPARE_LABEL in metadata.labels  # It has no rank to show a log for.
+    containers = tuple(
         Container(
             c.name,
             _source(pod, c.name, job),
             ContainerState(c.restart_count, "running" not in c.state),
         )
-        for c in status.init_container_statuses + status.container_statuses
+        for c in (() if is_spare else status.init_container_statuses + status.container_statuses)
         if "running" in c.state or "terminated" in c.state or "terminated" in c.last_state
     )
     return LoggingPod(
@@ -144,11 +147,18 @@ def read_logging_pod(data: msgspec.Raw, jobs: Mapping[str, Job]) -> LoggingPod:
         resource_version=metadata.resource_version,
         owners=tuple(owner.uid for owner in metadata.owner_references),
         created=metadata.creation_timestamp,
-        containers=tuple(containers),
+        containers=containers,
         is_supervised=names.ORDER_ANNOTATION in metadata.annotations,
+        has_moved=any(_has_moved(job, each.source) for each in containers[:1]),
         has_succeeded=status.phase == "Succeeded",
         attempt=_number(metadata.labels.get(names.ATTEMPT_LABEL, "")),
     )
+
+
+def _has_moved(job: Job | None, source: Source) -> bool:
+    if not (job and job.asks_to_move_ranks):
+        return False
+    return source.pod != job.own_pod_name(source.task, source.index)
 
 
 def _by_name(batch: Sequence[GpuJob]) -> dict[str, Job]:
@@ -164,7 +174,7 @@ def _source(pod: _Pod, container: str, job: Job | None) -> Source:
         pod=pod.metadata.name,
         task=labels.get(names.TASK_LABEL, ""),
         index=index,
-        rank=rank_of(job, index, variables) if job else index,
+        rank=rank_of(job, index, variables, pod.metadata.annotations) if job else index,
         attempt=_number(labels.get(names.ATTEMPT_LABEL, "")),
         container="" if container == main.name else container,
     )

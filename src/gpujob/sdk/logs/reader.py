@@ -133,6 +133,8 @@ class Reader:
         # One more than is remembered, since the last may be passing.
         last = found[-_REMEMBERED_LINES - 1 :]
         self.recent.extend(x.text for x in last if x.time is not UNSTAMPED and not x.is_passing)
+        if self._selection.ranks or self._selection.tasks:  # A pod may change its rank.
+            found = [line for line in found if self._selection.has_source(line.source)]
         if self._selection.since or self._selection.pattern:
             return list(filter(self._selection.has_line, found))
         return found

@@ -38,7 +38,9 @@ async def read_so_far(
     else:
         logs, gap = await _logs_of_attempt(client, job, pods, selection, attempt)
     logs.sort(key=lambda log: (log[0].rank, log[0].task))
-    async with aclosing(_merged([log for who, log in logs if selection.has_source(who)])) as items:
+    moved = {pod.name for pod in pods if pod.has_moved}
+    wanted = [log for who, log in logs if who.pod in moved or selection.has_source(who)]
+    async with aclosing(_merged(wanted)) as items:
         async for item in items:
             yield item
     if gap:
@@ -94,8 +96,9 @@ async def _live_or_kept(
                     yield item
                 elif isinstance(item, Gap) and not copy:
                     yield item
-    for item in kept.items(job, copy, selection) if copy else ():
-        yield item
+    if copy and selection.has_source(kept.source_of(job, copy)):
+        for item in kept.items(job, copy, selection):
+            yield item
 
 
 async def _merged(logs: list[_Items]) -> _Items:

@@ -80,7 +80,7 @@ def ranks_of(
 ) -> list[Rank]:
     """Every rank, in the order of the spec. `container` is by default the main one."""
     numbers, running = {}, {}
-    for pod in pods:
+    for pod in sorted(pods, key=lambda pod: pod.attempt):  # A lost pod may outlast its rank.
         for each in pod.containers:
             place = each.source.task, each.source.index
             numbers[place] = each.source.rank

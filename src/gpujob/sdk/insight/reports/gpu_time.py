@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpujob.api.facts.gpu_time import gpu_seconds
+from gpujob.api.facts.spares import spare_gpu_seconds
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import GpuSeconds, Status
@@ -16,13 +17,15 @@ class GpuTime(Result, frozen=True):
 
     useful: int = 0
     lost: int = 0
+    spare: int = 0
+    """Held by spares that had no rank."""
 
     @property
     def total(self) -> int:
-        return self.useful + self.lost
+        return self.useful + self.lost + self.spare
 
     def __add__(self, other: "GpuTime") -> "GpuTime":
-        return GpuTime(self.useful + other.useful, self.lost + other.lost)
+        return GpuTime(self.useful + other.useful, self.lost + other.lost, self.spare + other.spare)
 
 
 def gpu_time(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuTime:
@@ -37,7 +40,8 @@ def gpu_time(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuTime:
         held = sum(t.running * gpu_seconds(job, status, t.name, None, now) for t in status.tasks)
     elif status.phase.is_active and pods:
         held = sum(gpu_seconds(job, status, p.task, p, now) for p in _uncounted(job, status, pods))
-    return GpuTime(counted.total - counted.lost + held, counted.lost)
+    useful = counted.total - counted.lost - counted.spare + held
+    return GpuTime(useful, counted.lost, counted.spare + spare_gpu_seconds(job, status, now))
 
 
 def _uncounted(job: Job, status: Status, pods: Sequence[Pod]) -> list[Pod]:

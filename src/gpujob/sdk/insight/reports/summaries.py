@@ -83,7 +83,7 @@ def summary_of(stored: GpuJob) -> Summary:
         _identity(stored.metadata),
         phase=stored.status.phase if stored.status else None,
         gpus=job.gpus if unanswered else status.gpus,
-        replicas=job.replicas,
+        replicas=job.spec.total_replicas,
         running=sum(task.running for task in status.tasks),
         succeeded=sum(task.succeeded for task in status.tasks),
         restarts=status.retry_count + status.disruption_count,

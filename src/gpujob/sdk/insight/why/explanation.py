@@ -23,6 +23,7 @@ from gpujob.sdk.insight.why.no_controller import no_controller
 from gpujob.sdk.insight.why.placement import placement
 from gpujob.sdk.insight.why.queues import coming_eviction, queues
 from gpujob.sdk.insight.why.refusals import refusals
+from gpujob.sdk.insight.why.spares import spares
 from gpujob.sdk.insight.why.volumes import claims
 
 # These are true of many a job that is getting on, and so come last.
@@ -108,7 +109,7 @@ def _findings(evidence: Evidence) -> list[Finding]:
     if not waits and (_has_a_reason(evidence) or phase is Phase.PENDING):
         waits = [in_general]
     found = [*waits, *liveness(evidence), *cause] or [in_general]
-    return [*found, *coming_eviction(evidence)]
+    return [*found, *coming_eviction(evidence), *spares(evidence)]
 
 
 def _has_a_reason(evidence: Evidence) -> bool:

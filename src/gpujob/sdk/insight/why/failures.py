@@ -52,6 +52,7 @@ def first_cause(evidence: Evidence) -> Iterator[Finding]:
             *facts("Fault", fault),
             *facts("Claim", claim_trouble(evidence.job.stored, failure)),
             *facts("Pod", " on ".join(filter(None, [failure.pod, failure.node]))),
+            *facts("Held", "" if failure.index is None else f"{failure.task}-{failure.index}"),
             *facts("Exit code", _exit_code(failure)),
             *facts("When", f"{evidence.since(failure.time)} ago, in attempt {failure.attempt}"),
             *facts(
