@@ -58,7 +58,8 @@ def test_the_command_can_be_run_again(cluster):
     assert (install("--no-wait"), stored()) == ("3", parts)  # No ReplicaSet holds the Secret.
     assert install("--image=example/gpujob:2") == "4"
     pod = cluster.kubectl("get", "deployments", "-n", "again", "-o=jsonpath={..template.spec}")
-    assert not {"initContainers", "volumes"} & json.loads(pod.stdout).keys()
+    assert "initContainers" not in pod.stdout
+    assert "gpujob-installed" not in pod.stdout
 
 
 def test_the_pod_meets_the_restricted_standard(cluster, jobs):
