@@ -22,6 +22,8 @@ nav:
       - remote.md
       - recovery.md
       - clusters.md
+      - claims.md
+      - fabric.md
       - troubleshooting.md
       - migrating.md
       - operations.md

@@ -5214,6 +5214,35 @@ spec:
                 items:
                   type: string
                 description: Resources of no known vendor that were counted as GPUs.
+              claimedDevices:
+                type: array
+                items:
+                  type: object
+                  description: One request of a ResourceClaim or ResourceClaimTemplate.
+                  properties:
+                    kind:
+                      type: string
+                      description: ResourceClaim or ResourceClaimTemplate.
+                    name:
+                      type: string
+                      description: That object's name.
+                    request:
+                      type: string
+                      description: The request's name. Empty if the object has none.
+                    resource:
+                      type: string
+                      description: The resource that the devices count as. Empty if their driver is unknown.
+                    count:
+                      type: integer
+                      format: int64
+                      description: How many devices it asks for. Zero if unknown.
+                    varies:
+                      type: boolean
+                      description: Whether the number depends on the node.
+                  required:
+                  - kind
+                  - name
+                description: What the pods' device claims ask for.
               waiting:
                 type: object
                 properties:
@@ -5367,7 +5396,7 @@ spec:
                         type: array
                         items:
                           type: string
-                        description: "What else rules nodes out: NodeAffinity, Taint or Volume."
+                        description: "What else rules nodes out: NodeAffinity, Taint, Volume or Claim."
                       hopeless:
                         type: boolean
                         description: Whether no node would do, even without its pods.

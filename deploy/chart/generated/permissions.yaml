@@ -62,6 +62,13 @@ namespaced:
     - patch
     - delete
   - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    - resourceclaimtemplates
+    verbs:
+    - get
+  - apiGroups:
     - networking.k8s.io
     resources:
     - networkpolicies
@@ -215,6 +222,13 @@ clusterScoped:
     - nodes
     verbs:
     - get
+    - list
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - deviceclasses
+    - resourceslices
+    verbs:
     - list
   - apiGroups:
     - scheduling.k8s.io

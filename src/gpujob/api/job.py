@@ -1,16 +1,20 @@
 """A job in the one shape that the rest of the program reads: tasks, with no default left open."""
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.claims import Claim, amounts, claims_of
 from gpujob.api.facts.gpus import count_gpus, is_gpu
 from gpujob.api.model import Object, fingerprint
-from gpujob.api.names import SHORT_FORM_TASK, SPARE
-from gpujob.api.pods.requests import pod_requests
+from gpujob.api.names import CLUSTER_DOMAIN, SHORT_FORM_TASK, SPARE
+from gpujob.api.pods.requests import Amounts, pod_requests
 from gpujob.api.short_form import pod_template
+from gpujob.api.types.devices import ClaimedDevices
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.spares import Assignment
 from gpujob.api.types.spec import Spec, TaskSpec
@@ -33,6 +37,9 @@ class Job:
     """The tasks that only serve the others, and never end by themselves."""
     destinations: tuple[str, ...] = ()
     """For a job with `notify`, the names that the controller's operator has listed."""
+    claimed: tuple[ClaimedDevices, ...] | None = None
+    """What has just been read in its device claims. With None, the status says."""
+    cluster_domain: str = CLUSTER_DOMAIN
 
     @property
     def name(self) -> str:
@@ -110,11 +117,56 @@ class Job:
 
     @cached_property
     def gpus(self) -> int:
-        return sum(self.gpus_per_pod[task.name] * task.replicas for task in self.tasks.values())
+        return round(sum(self.gpus_held[task.name] * task.replicas for task in self.tasks.values()))
 
     @cached_property
     def gpus_per_pod(self) -> dict[str, int]:
-        return {name: self.gpus_in(t.template.get("spec") or {}) for name, t in self.tasks.items()}
+        """By task, the GPUs that a pod can use, whether it asks for a resource or has claims."""
+        return {
+            name: self.gpus_in(task.template.get("spec") or {})
+            + sum(map(self._gpus_of, self.claims[name].values()))
+            for name, task in self.tasks.items()
+        }
+
+    @cached_property
+    def gpus_held(self) -> dict[str, Fraction]:
+        """As `gpus_per_pod`, but the GPUs of a shared claim are divided among its pods."""
+        held = {task: Fraction(gpus) for task, gpus in self.gpus_per_pod.items()}
+        shared = [(t, c) for t, own in self.claims.items() for c in own.values() if c.is_shared]
+        pods = Counter[Claim]()
+        for task, claim in shared:
+            pods[claim] += self.tasks[task].replicas
+        for task, claim in shared:
+            held[task] -= self._gpus_of(claim) * (1 - Fraction(1, pods[claim] or 1))
+        return held
+
+    @cached_property
+    def claims(self) -> dict[str, dict[str, Claim]]:
+        """By task, a pod's device claims, under the names that its containers use."""
+        scheduler = self.stored.status.scheduler if self.stored.status else ""
+        return {name: claims_of(self.spec, task, scheduler) for name, task in self.tasks.items()}
+
+    @cached_property
+    def distinct_claims(self) -> list[Claim]:
+        named = {(c.kind, c.name): c for own in self.claims.values() for c in own.values()}
+        return [claim for claim in named.values() if claim.name]
+
+    @cached_property
+    def claimed_devices(self) -> tuple[ClaimedDevices, ...]:
+        stored = self.stored.status.claimed_devices if self.stored.status else ()
+        known = stored if self.claimed is None else self.claimed
+        return (
+            tuple(e for claim in self.distinct_claims for e in claim.among(known)) if known else ()
+        )
+
+    def claimed_gpus(self, task: str) -> Amounts:
+        """The GPUs that each pod of the task claims for itself alone, by resource."""
+        own = (claim for claim in self.claims[task].values() if not claim.is_shared)
+        devices = amounts(entry for claim in own for entry in claim.among(self.claimed_devices))
+        return {name: count for name, count in devices.items() if is_gpu(name, self.added_gpus)}
+
+    def _gpus_of(self, claim: Claim) -> int:
+        return count_gpus(amounts(claim.among(self.claimed_devices)), self.added_gpus)
 
     def main_container(self, task: str) -> Object:
         """The task's first container as it was written, which runs the user's command."""
@@ -135,6 +187,7 @@ class Job:
             return ()
         pods = (task.template.get("spec") or {} for task in self.tasks.values())
         asked = {resource for pod in pods for resource in pod_requests(pod)}
+        asked |= {entry.resource for entry in self.claimed_devices}
         return tuple(sorted(name for name in asked.intersection(declared) if not is_gpu(name)))
 
     @cached_property

@@ -32,4 +32,7 @@ SHORT_FORM_TASK = "worker"
 SHORT_FORM_CONTAINER = "job"
 SPARE = "spare"  # Stands for the task in a spare pod's name.
 
+CLUSTER_DOMAIN = "cluster.local"
+"""Kubernetes' default. The controller finds out its cluster's own."""
+
 MAX_NAME_LENGTH = 63  # Of a label's value, and of a hostname.

@@ -1,13 +1,13 @@
 """What a job asks of nodes and quotas."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Self
 
 from gpujob.api.job import Job, dependencies
 from gpujob.api.model import Object, fingerprint
-from gpujob.api.pods.requests import Amounts
+from gpujob.api.pods.requests import Amounts, add_up
 from gpujob.api.quorum import Quorum
 from gpujob.capacity.nodes import requests_of_pod
 
@@ -36,6 +36,13 @@ class Shape:
         added = [{"key": key, "operator": "Exists"} for key in keys]
         return cls.of_pod({**spec, "tolerations": [*(spec.get("tolerations") or ()), *added]})
 
+    def claiming(self, devices: Amounts) -> Self:
+        """With the devices of the pod's claims, which its spec only names."""
+        if not devices:
+            return self
+        requests = add_up([self.requests, devices])
+        return replace(self, key=fingerprint([self.key, devices]), requests=requests)
+
 
 @dataclass(frozen=True)
 class Demand:
@@ -56,6 +63,7 @@ class Demand:
             for name, count in quorum.unfinished.items()
             if count
         }
+        shapes = {name: shape.claiming(job.claimed_gpus(name)) for name, shape in shapes.items()}
         return cls(quorum, shapes, job.added_gpus)
 
     @classmethod

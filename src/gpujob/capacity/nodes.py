@@ -1,13 +1,14 @@
 """Nodes, and the pods that take up room on them, reduced to what placement depends on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from decimal import Decimal
 from typing import TypedDict
 
 import msgspec
 
+from gpujob.api.facts.gpus import count_gpus, is_claimed_gpu
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.requests import Amounts, add_up, pod_requests
@@ -48,12 +49,21 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    uncounted: frozenset[str] = frozenset()
+    """Devices that it has, for an unknown number of claims. Any request for them may fit."""
     created: datetime | None = None
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
 
+    def gpus(self, added: Collection[str] = ()) -> int:
+        """How many it has. A device plugin and a driver of claims may list the same ones."""
+        claimed = count_gpus({r: n for r, n in self.allocatable.items() if is_claimed_gpu(r)})
+        return max(claimed, count_gpus(self.allocatable, added) - claimed)
+
     def offers(self, resource: str) -> Decimal:
+        if resource in self.uncounted:
+            return _NO_LIMIT
         return self.allocatable.get(resource, _NO_LIMIT if resource == "pods" else Decimal())
 
     def lacks(self, requests: Amounts) -> list[str]:

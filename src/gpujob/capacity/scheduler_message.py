@@ -16,6 +16,7 @@ _RULES = {
     "NodeAffinity": re.compile("node affinity"),
     "Taint": re.compile("taint"),
     "Volume": re.compile("PersistentVolumeClaim|persistent volume"),
+    "Claim": re.compile("cannot allocate all claims"),
 }
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob
 from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
-from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.devices import ClaimedDevices
 from gpujob.controller.log_probes import FailureLogs
 from gpujob.controller.masking import SecretMask
 from gpujob.controller.obstacles import Blocked, invalid_spec
@@ -41,6 +42,8 @@ class JobCache:
     is_valid: bool
     manifests: JobManifests | None
     """Dropped while the job needs no pods: it holds a copy of the job, and its host lists."""
+    claimed: tuple[ClaimedDevices, ...] | None = None
+    """What was last read in its device claims. The status may not have it yet."""
     unstored_since: datetime | None = None
     last_write: int | None = None
     """A hash of the status that was last sent, and of the version that came back."""
@@ -55,8 +58,9 @@ class JobCache:
     _tries: int = 0
 
     @classmethod
-    def of(cls, stored: GpuJob, earlier: "JobCache | None", gpus: tuple[str, ...]) -> "JobCache":
+    def of(cls, job: Job, earlier: "JobCache | None") -> "JobCache":
         """The earlier cache if it is for this generation of the job, and otherwise a new one."""
+        stored = job.stored
         identity = (
             stored.uid,
             stored.metadata.generation,
@@ -64,7 +68,7 @@ class JobCache:
         )
         if earlier and (earlier.uid, earlier.generation, earlier.labels) == identity:
             return earlier
-        manifests = JobManifests(stored, gpus)
+        manifests = JobManifests(job)
         job = manifests.job
         cache = cls(*identity, job.fixed_membership, job.servers, not manifests.mistakes, manifests)
         if mistakes := manifests.mistakes:

@@ -17,6 +17,7 @@ from gpujob.api.quorum import Quorum
 from gpujob.api.types.recovery import Order
 from gpujob.api.types.status import Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
+from gpujob.controller.claims import count_claims
 from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache, Probes
 from gpujob.controller.kind import Kind
@@ -80,6 +81,7 @@ class JobPass(Generic[R]):
             self._client, self.job, self.kind.pods, self.writes, self.throttle
         )
         self._rank_pods = [pod for pod in self.pods if not pod.spare]
+        self._unread_claim: Blocked | None = None
         self._version = self.record.resource_version
         self._wake_times: list[datetime | None] = []
         self.place_holders: list[Pod] = []  # Deleted, but they keep the job's place in its queue.
@@ -118,9 +120,7 @@ class JobPass(Generic[R]):
 
     @property
     def _manifests(self) -> JobManifests:
-        self.cache.manifests = self.cache.manifests or JobManifests(
-            self.job.stored, self.job.operator_gpus
-        )
+        self.cache.manifests = self.cache.manifests or JobManifests(self.job)
         return self.cache.manifests
 
     @cached_property
@@ -151,6 +151,7 @@ class JobPass(Generic[R]):
 
         The scheduler is consulted only for a job that wants pods, or is about to.
         """
+        await self._count_claims()
         job, observed = self.job, await self._observe()
         observed = self.sequencer.observe(job.stored, observed)
         if (
@@ -169,6 +170,12 @@ class JobPass(Generic[R]):
         pods = placing.without_place_holders(observed.pods)
         observed = replace(observed, pods=pods, placement=placing.placement)
         return decide(job, observed, self.now, self.timings), placing
+
+    async def _count_claims(self) -> None:
+        if self.cache.is_valid:
+            self.job, self._unread_claim = await count_claims(self._client, self.job, self.pods)
+        if self.job.claimed != self.cache.claimed:
+            self.cache.claimed, self.cache.manifests = self.job.claimed, None
 
     async def _observe(self) -> Observed:
         """Gather what a decision needs beside the job and its pods, such as logs and lost nodes."""
@@ -259,6 +266,8 @@ class JobPass(Generic[R]):
             return
         starting = {slot.task for slot in plan.create}
         try:
+            if self._unread_claim and (plan.provision or plan.create):
+                raise self._unread_claim
             groups = gang.Groups()
             if placing:
                 groups = await self.placer.groups(

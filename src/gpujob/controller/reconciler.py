@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Generic
 
 from gpujob.api.job import Job
@@ -40,6 +41,7 @@ class Reconciler(Generic[R]):
         clock: Clock,
         gang: str,
         gpu_resources: tuple[str, ...],
+        cluster_domain: str,
         destinations: Destinations,
         history: History | None,
         nodes: NodeMemory,
@@ -49,6 +51,7 @@ class Reconciler(Generic[R]):
         self._destinations = destinations
         self._history = history
         self._nodes = nodes
+        self._cluster_domain = cluster_domain
         self._timings = timings
         self._clock = clock
         self._placer = Placer(kind, gang, timings, lambda key: self.controller.enqueue(key))
@@ -92,9 +95,15 @@ class Reconciler(Generic[R]):
         return delay
 
     def _pass(self, key: Key, record: R, stored: GpuJob, writes: Writes) -> JobPass[R]:
-        cache = self._caches[key] = JobCache.of(stored, self._caches.get(key), self._gpu_resources)
-        destinations = self._destinations.names() if stored.spec.notify else ()
-        job = Job(stored, cache.fixed_membership, self._gpu_resources, cache.servers, destinations)
+        job = Job(stored, operator_gpus=self._gpu_resources, cluster_domain=self._cluster_domain)
+        cache = self._caches[key] = JobCache.of(job, self._caches.get(key))
+        job = replace(
+            job,
+            fixed_membership=cache.fixed_membership,
+            servers=cache.servers,
+            destinations=self._destinations.names() if stored.spec.notify else (),
+            claimed=cache.claimed,
+        )
         pods = self._kind.pods.store.by_index(BY_JOB, key)
         shared = (self._timings, self._placer, self._throttle, self._sequencer, self._log_keeper)
         listener = self._listeners.of(key, job)

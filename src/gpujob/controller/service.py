@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpujob.api.names import CLUSTER_DOMAIN
 from gpujob.controller.telemetry import Monitor, endpoints
 from gpujob.controller.wiring import run
 from gpujob.kube import Client, KubeError
@@ -28,6 +30,16 @@ class Settings:
     gpu_resources: tuple[str, ...] = ()
     """To count as GPUs, beside those of known vendors."""
     destinations: Path | None = None
+    cluster_domain: str | None = None
+    """By default that of the pod that the controller runs in."""
+
+
+def own_cluster_domain(resolv_conf: Path = Path("/etc/resolv.conf")) -> str:
+    """The kubelet gives each pod the search domain `svc.DOMAIN`. Outside a pod, the default."""
+    with suppress(OSError):
+        if found := re.search(r"^search\b.*[ \t]svc\.(\S+)", resolv_conf.read_text(), re.MULTILINE):
+            return found[1].rstrip(".")
+    return CLUSTER_DOMAIN
 
 
 async def serve(client: Client, settings: Settings, elector: LeaderElector | None) -> None:
@@ -44,6 +56,7 @@ async def serve(client: Client, settings: Settings, elector: LeaderElector | Non
             gang=settings.gang,
             gpu_resources=settings.gpu_resources,
             destinations=settings.destinations,
+            cluster_domain=settings.cluster_domain or own_cluster_domain(),
             ready=has_served,
             follow=monitor.following if monitor else None,
         )

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpujob.api.names import CLUSTER_DOMAIN
 from gpujob.controller.clock import Clock, wall_clock
 from gpujob.controller.history import History
 from gpujob.controller.kind import GpuJobKind, Kind
@@ -38,6 +39,7 @@ async def run(
     gang: str = "auto",
     gpu_resources: tuple[str, ...] = (),
     destinations: Path | None = None,
+    cluster_domain: str = CLUSTER_DOMAIN,
     timings: Timings | None = None,
     clock: Clock = wall_clock,
     ready: asyncio.Event | None = None,
@@ -59,7 +61,15 @@ async def run(
         if isinstance(kind, GpuJobKind):
             kind.jobs.observe(nodes.see)
         reconciler = Reconciler(
-            kind, timings or Timings(), clock, gang, gpu_resources, listed, history, nodes
+            kind,
+            timings or Timings(),
+            clock,
+            gang,
+            gpu_resources,
+            cluster_domain,
+            listed,
+            history,
+            nodes,
         )
         served.append(ServedKind(name, kind.jobs, reconciler.controller, history))
 

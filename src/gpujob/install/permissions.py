@@ -38,6 +38,7 @@ NAMESPACED: dict[str, list[Object]] = {
         _rule("", "persistentvolumeclaims", "get create"),
         _rule("", "configmaps", f"{_WATCH} {_OWN}"),
         _rule("", "secrets services", _OWN),  # No Secret is ever listed, or cached.
+        _rule("resource.k8s.io", "resourceclaims resourceclaimtemplates", "get"),
         _rule("networking.k8s.io", "networkpolicies", _OWN),
         *(_rule(*permission) for system in ADMISSIONS for permission in system.permissions),
     ],
@@ -52,6 +53,7 @@ NAMESPACED: dict[str, list[Object]] = {
 CLUSTER_SCOPED: dict[str, list[Object]] = {
     "always": [
         _rule("", "nodes", "get list"),
+        _rule("resource.k8s.io", "deviceclasses resourceslices", "list"),
         _rule("scheduling.k8s.io", "priorityclasses", "get"),
     ],
     "kind=volcano": [_rule("scheduling.volcano.sh", "queues", "get")],

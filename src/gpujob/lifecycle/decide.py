@@ -127,6 +127,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
     draft.update(
         gpus=job.gpus,
         gpu_resources=job.added_gpus,
+        claimed_devices=job.claimed_devices,
         observed_generation=job.stored.metadata.generation,
         tasks=tuple(task_state.to_store() for task_state in draft.task_states.values()),
         timers=draft.timers.to_store(),

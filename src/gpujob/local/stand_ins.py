@@ -3,8 +3,13 @@
 import contextlib
 from collections.abc import Sequence
 
+from gpujob import dra
+from gpujob.api.facts.claims import TEMPLATE
+from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.facts.outputs import DEFAULT_CLAIM, claim_of
 from gpujob.api.job import Job
+from gpujob.api.model import Object
+from gpujob.api.pods.requests import pod_requests
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import NODES, AlreadyExists, Client, Resource
 from gpujob.local.initial_objects import create_claim
@@ -18,7 +23,9 @@ _BUILT_IN_PRIORITIES = "system-"
 
 def stand_ins_for(jobs: Sequence[GpuJob], namespace: str) -> StandIns:
     """Collect what the jobs name. `namespace` is that of the jobs that name none."""
-    pods = [task.template["spec"] for job in jobs for task in Job(job).tasks.values()]
+    views = [Job(job) for job in jobs]
+    pods = [task.template["spec"] for job in views for task in job.tasks.values()]
+    gpus = {name for job in views for name in job.added_gpus}
 
     def named(field: str) -> set[str]:
         return {pod[field] for pod in pods if pod.get(field)}
@@ -29,6 +36,17 @@ def stand_ins_for(jobs: Sequence[GpuJob], namespace: str) -> StandIns:
         service_accounts=named("serviceAccountName"),
         runtime_classes=named("runtimeClassName"),
         priority_classes={p for p in priorities if p and not p.startswith(_BUILT_IN_PRIORITIES)},
+        device_claims={
+            (job.namespace or namespace, claim.kind, claim.name)
+            for job in views
+            for claim in job.distinct_claims
+        },
+        node_resources={
+            name
+            for pod in pods
+            for name in pod_requests(pod)
+            if "/" in name and not is_gpu(name, gpus)
+        },
         node_labels={k: v for pod in pods for k, v in (pod.get("nodeSelector") or {}).items()},
     )
 
@@ -56,6 +74,16 @@ async def create(client: Client, stand_ins: StandIns, namespaces: Sequence[str])
         await client.create(_RUNTIMES, {"metadata": {"name": name}, "handler": "process"})
     for name in stand_ins.priority_classes:
         await client.create(_PRIORITIES, {"metadata": {"name": name}, "value": 0})
+    for namespace, kind, name in stand_ins.device_claims:
+        resource = dra.TEMPLATES if kind == TEMPLATE else dra.CLAIMS
+        spec: Object = {"spec": {}} if kind == TEMPLATE else {}  # It asks for no device.
+        await client.create(
+            resource, {"metadata": {"name": name}, "spec": spec}, namespace=namespace
+        )
+    plenty = dict.fromkeys(stand_ins.node_resources, "1M")
+    for node in (await client.list(NODES)).items if plenty else ():
+        status = {"status": {"capacity": plenty, "allocatable": plenty}}
+        await client.patch(NODES, node["metadata"]["name"], status, subresource="status")
     for node in (await client.list(NODES)).items if stand_ins.node_labels else ():
         labels = stand_ins.node_labels | node["metadata"]["labels"]
         await client.patch(NODES, node["metadata"]["name"], {"metadata": {"labels": labels}})

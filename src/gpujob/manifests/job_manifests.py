@@ -23,8 +23,8 @@ from gpujob.plugins.registry import load_plugins
 class JobManifests:
     """The pods and objects of a job that the schema accepts. Ask only if it has no `mistakes`."""
 
-    def __init__(self, stored: GpuJob, operator_gpus: tuple[str, ...] | None = None) -> None:
-        job = Job(stored, operator_gpus=operator_gpus)
+    def __init__(self, given: GpuJob | Job) -> None:
+        job = given if isinstance(given, Job) else Job(given)
         self.mistakes = list(late_mistakes(job))
         self._plugins: dict[str, Plugin] = {}
         try:

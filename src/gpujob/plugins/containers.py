@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from gpujob.api.facts.fabric import is_fabric
 from gpujob.api.model import Object
 
 VISIBLE_GPUS = "NVIDIA_VISIBLE_DEVICES"
@@ -18,13 +19,13 @@ def own_value(container: Object, name: str) -> str | None:
 
 
 def may_have_gpu(container: Object, pod_annotations: Collection[str]) -> bool:
-    """Whether it asks for any device. Systems that share GPUs use names of their own for them."""
+    """Whether it asks for a device that is no network's. GPUs go by many names when shared."""
     resources = container.get("resources") or {}
     asked = (
         pair for side in ("limits", "requests") for pair in (resources.get(side) or {}).items()
     )
     return (
-        any("/" in name and str(amount) != "0" for name, amount in asked)
+        any("/" in name and not is_fabric(name) and str(amount) != "0" for name, amount in asked)
         or bool(resources.get("claims"))
         or any(key.startswith(_GPU_ANNOTATIONS) for key in pod_annotations)
         or own_value(container, VISIBLE_GPUS) not in (None, "", "void", "none")

@@ -56,7 +56,7 @@ class Kubeflow(BuiltIn):
     def _resolve_pod_names(self, pod: PodDraft) -> None:
         """Kubeflow makes a Service for each pod. A search domain serves the same bare names."""
         namespace = self.job.namespace or "default"
-        domain = f"{subdomain(self.job, pod.task.name)}.{namespace}.svc.cluster.local"
+        domain = f"{subdomain(self.job, pod.task.name)}.{namespace}.svc.{self.job.cluster_domain}"
         searches = pod.spec.setdefault("dnsConfig", {}).setdefault("searches", [])
         if domain not in searches:
             searches.append(domain)

@@ -24,10 +24,12 @@ class Trainer:
     """None if it may have some that cannot be counted."""
     own_processes: str | None
     """The user's `PET_NPROC_PER_NODE`, which may be a word such as `gpu`."""
+    claims_some_gpus: bool = False
+    """Whether its claims bring a number of GPUs that is not known. torchrun then counts them."""
 
     @cached_property
     def processes(self) -> str:
-        return self.own_processes or str(self.gpus or 1)
+        return self.own_processes or ("gpu" if self.claims_some_gpus else str(self.gpus or 1))
 
     @cached_property
     def variables(self) -> dict[str, str | int]:
@@ -74,7 +76,8 @@ class Trainer:
                 "gpujob cannot see into a shell script; if it calls `accelerate launch`, write "
                 "`accelerate launch --cpu`, or training on these CPU pods will be refused"
             )
-        if self.gpus is None and self._launcher_calls and not self.own_processes:
+        is_told = self.own_processes or self.claims_some_gpus
+        if self.gpus is None and self._launcher_calls and not is_told:
             yield (
                 "gpujob cannot count its GPUs, and starts one process in each pod; set "
                 "PET_NPROC_PER_NODE to their number, or ACCELERATE_USE_CPU=true if it has none"
@@ -85,7 +88,8 @@ class Trainer:
         return launcher_calls(self.command)
 
     def _python(self, call: LauncherCall) -> Iterator[str]:
-        if self.processes != "1" and self.gpus != 0:
+        # A claim that has not been read may well be for one GPU.
+        if self.processes != "1" and self.gpus != 0 and not self.claims_some_gpus:
             alone = ", and Trainer or Accelerate will be refused" * (self.pods > 1)
             yield (
                 f"`python` starts one process for {self.gpus or 'all'} GPUs; unless the script "

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gpujob.api.draft import PodDraft, literal
+from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.model import Object
 from gpujob.plugins.built_in import Framework
 from gpujob.plugins.commands import command_of, set_command
@@ -113,15 +114,35 @@ class PyTorch(Framework):
     def _trainer(self, task: str, container: Object) -> Trainer:
         # A container sees only the GPUs that it asked for itself.
         gpus = self.job.gpus_in({"containers": [container]})
+        claimed = self._claimed_gpus(task, container)
+        gpus += claimed or 0
         annotations = self.job.tasks[task].template.get("metadata", {}).get("annotations", {})
         on_cpus = (own_value(container, "ACCELERATE_USE_CPU") or "").lower() in ("1", "true")
         is_uncounted = not gpus and not on_cpus and may_have_gpu(container, annotations)
+        claims_some = claimed is None and not on_cpus
         return Trainer(
             command_of(container),
             pods=self._ranks.size,
-            gpus=None if is_uncounted else gpus,
+            gpus=None if is_uncounted or claims_some else gpus,
             own_processes=own_value(container, "PET_NPROC_PER_NODE"),
+            claims_some_gpus=claims_some,
         )
+
+    def _claimed_gpus(self, task: str, container: Object) -> int | None:
+        """The GPUs in the claims that the container uses. None if only its node can tell."""
+        job, total = self.job, 0
+        for used in (container.get("resources") or {}).get("claims") or ():
+            if not (claim := job.claims[task].get(used["name"])):
+                continue
+            if not (entries := claim.among(job.claimed_devices)):
+                return None
+            for entry in entries:
+                is_used = used.get("request", "") in ("", entry.request)
+                if is_used and is_gpu(entry.resource, job.added_gpus):
+                    if entry.varies:
+                        return None
+                    total += entry.count
+        return total
 
     def _wait_for(self, master: str, pod: PodDraft) -> None:
         containers = pod.spec.setdefault("initContainers", [])

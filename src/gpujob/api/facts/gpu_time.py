@@ -14,6 +14,5 @@ def gpu_seconds(job: Job, status: Status, task: str, pod: Pod | None, now: datet
     """
     start = pod.started if pod else status.running_time
     end = pod.ended if pod and pod.has_ended and pod.ended else now
-    return (
-        job.gpus_per_pod.get(task, 0) * max(0, round((end - start).total_seconds())) if start else 0
-    )
+    seconds = max(0, round((end - start).total_seconds())) if start else 0
+    return round(job.gpus_held.get(task, 0) * seconds)

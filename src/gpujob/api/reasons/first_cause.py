@@ -3,10 +3,10 @@
 from gpujob.api.facts.outputs import claim_of
 from gpujob.api.printable import printable
 from gpujob.api.reasons.cause import CauseReason
-from gpujob.api.reasons.diagnoses import GPU_FAULT, is_out_of_space, lacks_rank
+from gpujob.api.reasons.diagnoses import GPU_FAULT, GPU_OUT_OF_MEMORY, is_out_of_space, lacks_rank
 from gpujob.api.reasons.stored_cause import RECORDED_AS_FAILURES, cause_of
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.status import GPU_OUT_OF_MEMORY, Failure, Phase
+from gpujob.api.types.status import Failure, Phase
 from gpujob.api.types.uploads import OUTPUTS_FAILED
 
 ADD_THE_PLUGIN = "To have that variable set, add --plugin pytorch, or plugins: {pytorch: []}."

@@ -32,7 +32,7 @@ class WaitReason(StrEnum):
     OLD_OBJECT = "OldObject"
     """An object has to go before it can be made again. `kind`, `name`"""
     CLAIM_MISSING = "ClaimMissing"
-    """A PersistentVolumeClaim does not exist. `kind`, `name`"""
+    """A volume's claim, a device claim or its template does not exist. `kind`, `name`"""
     PREDECESSOR = "Predecessor"
     """A job of `spec.after` has yet to meet its `condition`. `kind`, `name`"""
     PREDECESSOR_MISSING = "PredecessorMissing"
@@ -117,7 +117,7 @@ class SchedulerMessage(Model, frozen=True):
     brief: Annotated[str, doc("Its objections alone, for people.")] = ""
     insufficient: Annotated[tuple[str, ...], doc("The resources that nodes are short of.")] = ()
     rules: Annotated[
-        tuple[str, ...], doc("What else rules nodes out: NodeAffinity, Taint or Volume.")
+        tuple[str, ...], doc("What else rules nodes out: NodeAffinity, Taint, Volume or Claim.")
     ] = ()
     hopeless: Annotated[bool, doc("Whether no node would do, even without its pods.")] = False
 

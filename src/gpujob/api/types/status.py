@@ -8,6 +8,7 @@ from gpujob.api.model import Model, doc
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.stacks import Hang
 from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.devices import ClaimedDevices
 from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import InPlace
 from gpujob.api.types.spares import Assignment, Spares
@@ -18,8 +19,7 @@ SUSPENDED = CauseReason.SUSPENDED
 CAN_NOTIFY = "CanNotify"
 """A condition that is there, and False, only while `spec.notify` names no destination."""
 
-# Values of `Failure.diagnosis`. `api.reasons.diagnoses` finds those that logs show.
-GPU_OUT_OF_MEMORY = "GpuOutOfMemory"
+# Values of `Failure.diagnosis`. `api.reasons.diagnoses` has those that logs show.
 NODE_PRESSURE = "NodePressure"
 NEVER_STARTED = "NeverStarted"
 
@@ -196,6 +196,9 @@ class Status(Model, frozen=True):
     released: Annotated[bool, doc("Whether the finished job's plugin objects are gone.")] = False
     gpu_resources: Annotated[
         tuple[str, ...], doc("Resources of no known vendor that were counted as GPUs.")
+    ] = ()
+    claimed_devices: Annotated[
+        tuple[ClaimedDevices, ...], doc("What the pods' device claims ask for.")
     ] = ()
     waiting: Annotated[Waiting | None, doc("Why the job waits. Absent when nothing does.")] = None
     cause: Annotated[Cause | None, doc("Why the job restarts or has stopped.")] = None

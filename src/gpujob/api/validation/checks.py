@@ -21,6 +21,7 @@ from gpujob.api.validation.plugin_names import BUILT_IN
 
 _CONTAINER_NAME = {"type": "string", "pattern": DNS_LABEL, "maxLength": MAX_NAME_LENGTH}
 _OBJECT_NAME = {"type": "string", "pattern": DNS_SUBDOMAIN, "maxLength": 253}
+_OWN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _CLAIM_SOURCES = ("resourceClaimName", "resourceClaimTemplateName")
 _CAPABILITIES = """
     ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE
@@ -187,6 +188,9 @@ def _resources(resources: Object, path: Path) -> Iterator[Mistake]:
         return
     limits, requests = _thousandths(resources, "limits"), _thousandths(resources, "requests")
     for name, limit in limits.items():
+        if "/" not in name and name not in _OWN_RESOURCES and not name.startswith("hugepages-"):
+            problem = "must be cpu, memory, or a name with a domain, such as rdma/ib"
+            yield Mistake((*path, "limits", name), problem)
         if _is_device(name) and limit % 1000:
             yield Mistake((*path, "limits", name), "must be a whole number")
     for name, request in requests.items():

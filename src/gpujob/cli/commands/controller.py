@@ -34,6 +34,11 @@ def _parse_address(
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder with a file for each name that --notify may have, which holds its URL.",
 )
+@click.option(
+    "--cluster-domain",
+    metavar="DOMAIN",
+    help="The cluster's DNS domain.  [default: that of its own pod, or cluster.local]",
+)
 @click.option("--leader-elect", is_flag=True, help="Serve only while holding a Lease.")
 @click.option("--lease-name", default="gpujob-controller", help="The Lease's name.")
 @click.option("--lease-namespace", help="Where it is.  [default: -n, else the context's]")

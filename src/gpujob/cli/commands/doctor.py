@@ -19,7 +19,7 @@ from gpujob.cli.session import with_client
 def doctor(output: str | None) -> None:
     """Check the CRD, the controller, permissions, GPUs and gangs.
 
-    It also names the flags that a job needs on this cluster.
+    It also names the flags that a job needs on this cluster, and prints them for [tool.gpujob].
     It exits with 1 if a check fails, and with 0 if there are only warnings.
     """
     from gpujob.cli.screens.why import doctor_screen

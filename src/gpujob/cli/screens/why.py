@@ -1,5 +1,6 @@
 """The screens of `why` and `doctor`, which both give advice."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -76,3 +77,16 @@ def doctor_screen(checks: Sequence[Check], width: Width, flags: str = "") -> Ite
         yield from beside(
             Text.assemble(_MARKS[check.health], plain(check.name, "bold")), lines, margin
         )
+    if settings := {k: v for check in checks for k, v in (check.settings or {}).items()}:
+        yield Text()
+        yield plain("# What jobs need here, for your pyproject.toml:", "dim")
+        yield plain("[tool.gpujob]", "cyan")
+        # Left to the terminal to wrap, so that they can be copied.
+        yield from (plain(f"{key} = {_toml(value)}", "cyan") for key, value in settings.items())
+
+
+def _toml(value: object) -> str:
+    """A value in TOML, which writes all but a table as JSON does."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)

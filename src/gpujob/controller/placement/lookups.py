@@ -10,6 +10,7 @@ from time import monotonic
 
 import msgspec
 
+from gpujob import dra
 from gpujob.capacity import Census, Node, read_node
 from gpujob.controller.writes import together
 from gpujob.gang import Kind
@@ -100,7 +101,11 @@ class Nodes:
     async def _list(self) -> list[Node] | None:
         try:
             nodes = (await self._client.list(NODES, into=msgspec.Raw)).items
+            devices = await dra.read_devices(self._client)
         except KubeError as error:
             logger.debug("Cannot list nodes, so every gang counts as fitting: %s", error)
             return None
-        return [read_node(node) for node in nodes]
+        found = [read_node(node) for node in nodes]
+        if devices is None:  # Nodes that list no GPU may all have some for claims.
+            return found if any(node.gpus() for node in found) else None
+        return devices.on_nodes(found)

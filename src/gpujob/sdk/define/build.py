@@ -231,7 +231,7 @@ def _settle_launcher(document: Object) -> None:
     with suppress(InvalidJob):  # The full check reports these mistakes.
         if calls.is_function(job := parse_job(document)):
             is_told = any(variable["name"] == "PET_NPROC_PER_NODE" for variable in job.spec.env)
-            several = is_told or (job.spec.gpus or 0) > 1
+            several = is_told or (job.spec.gpus or 0) > 1 or bool(job.spec.resource_claims)
             joined = "pytorch" in job.spec.plugins
             document["spec"]["command"] = calls.command_for(several_in_a_pod=several and joined)
 

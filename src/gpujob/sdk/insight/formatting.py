@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import islice, pairwise
 
-from gpujob.api.facts.gpus import is_gpu
+from gpujob.api.facts.gpus import is_claimed_gpu, is_gpu
 from gpujob.api.names import GPU
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -53,6 +53,8 @@ def amount(resource: str, value: Decimal) -> str:
 def plural(resource: str, ending: str = "s") -> str:
     if resource in _COUNTED:
         return _COUNTED[resource] + ending
+    if is_claimed_gpu(resource):
+        return f"GPU{ending} (by claim, from {resource.removesuffix('/device')})"
     # A cluster may have plenty of GPUs, and none of this kind.
     return f"GPU{ending} ({resource})" if is_gpu(resource) else resource
 

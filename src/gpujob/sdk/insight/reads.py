@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
+from gpujob import dra
 from gpujob.api.facts import node_faults
 from gpujob.api.facts.node_faults import AvoidedNode, NodeFaults
 from gpujob.api.job import Job
@@ -17,8 +17,10 @@ from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.reader import read_pod
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
+from gpujob.capacity.devices import Devices, read_allocation, read_device_class, read_slice
 from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import CONFIG_MAPS, NODES, PODS, Client, Forbidden, NotFound, Resource
+from gpujob.runtime.records import R
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import (
     GPUJOBS,
@@ -29,6 +31,7 @@ from gpujob.sdk.jobs.reading import (
     pod_scope,
     read_document,
 )
+from gpujob.sdk.live import Query
 
 T = TypeVar("T")
 
@@ -140,11 +143,11 @@ def of_this_attempt(stored: GpuJob, candidates: list[Pod] | None) -> list[Pod] |
 
 
 async def nodes(client: Client) -> list[Node] | None:
-    return await if_allowed(records(client, NODES, read_node))
-
-
-async def placed_pods(client: Client, namespace: str | None) -> list[PlacedPod] | None:
-    return await if_allowed(records(client, PODS, read_placed_pod, namespace, fields=PLACED_PODS))
+    """The nodes, with the devices that they offer to claims if those may be listed."""
+    found, devices = await asyncio.gather(
+        if_allowed(records(client, NODES, read_node)), dra.read_devices(client)
+    )
+    return devices.on_nodes(found) if found and devices else found
 
 
 async def avoided_nodes(client: Client, namespace: str) -> list[AvoidedNode]:
@@ -167,25 +170,49 @@ async def avoided_nodes_from(
 
 
 class ClusterUse(NamedTuple):
-    """The nodes and the pods on them. What the user may not list is None."""
+    """The nodes and the pods on them, with their claimed devices. What is hidden is None."""
 
     nodes: list[Node] | None
     placed_pods: list[PlacedPod] | None
     sees_all_pods: bool
     """If not, `placed_pods` are those of one namespace."""
+    sees_devices: bool = True
+    """If not, the user may not list what Dynamic Resource Allocation hands out."""
+
+
+class ListRecords(Protocol):
+    """Answers a query by a list or from a watch. None if the user may not."""
+
+    def __call__(self, query: Query[R], /) -> Awaitable[list[R] | None]: ...
 
 
 async def cluster_use(client: Client, namespace: str) -> ClusterUse:
-    return await cluster_use_from(nodes(client), partial(placed_pods, client), namespace)
+    async def listed(query: Query[R]) -> list[R] | None:
+        resource, decode, where, _, fields = query
+        return await if_allowed(records(client, resource, decode, where, fields=fields))
+
+    return await cluster_use_from(client, listed, namespace)
 
 
-async def cluster_use_from(
-    read_nodes: Awaitable[list[Node] | None],
-    read_pods: Callable[[str | None], Awaitable[list[PlacedPod] | None]],
-    namespace: str,
-) -> ClusterUse:
+async def cluster_use_from(client: Client, read: ListRecords, namespace: str) -> ClusterUse:
     """Read all the pods, or those of `namespace` for a user who may list no more."""
-    found, everywhere = await asyncio.gather(read_nodes, read_pods(None))
-    if everywhere is None:
-        return ClusterUse(found, await read_pods(namespace), False)
-    return ClusterUse(found, everywhere, True)
+    query = Query(PODS, read_placed_pod, fields=PLACED_PODS)
+    found, pods, has_dra = await asyncio.gather(
+        read(Query(NODES, read_node)), read(query), dra.is_served(client)
+    )
+    scope = None
+    if pods is None:
+        scope, pods = namespace, await read(query._replace(namespace=namespace))
+    use = ClusterUse(found, pods, scope is None)
+    slices = await read(Query(dra.SLICES, read_slice)) if has_dra else []
+    if slices == []:
+        return use
+    classes, claims = await asyncio.gather(
+        read(Query(dra.CLASSES, read_device_class)), read(Query(dra.CLAIMS, read_allocation, scope))
+    )
+    if slices is None or classes is None or claims is None:
+        return use._replace(sees_devices=False)
+    devices = Devices(classes, slices)
+    return use._replace(
+        nodes=found and devices.on_nodes(found), placed_pods=pods and devices.on_pods(pods, claims)
+    )

@@ -15,8 +15,7 @@ from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.reader import read_pod
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
-from gpujob.capacity.nodes import PLACED_PODS, read_node, read_placed_pod
-from gpujob.kube import CONFIG_MAPS, NODES, PODS, Client, Forbidden, KubeError
+from gpujob.kube import CONFIG_MAPS, PODS, Client, Forbidden, KubeError
 from gpujob.runtime import Key
 from gpujob.runtime.records import R
 from gpujob.sdk import live
@@ -186,11 +185,7 @@ class AsyncLiveView:
             informer = await reads.if_allowed(self._watching(query))
             return list(informer.store) if informer else None
 
-        return await reads.cluster_use_from(
-            records(Query(NODES, read_node)),
-            lambda where: records(Query(PODS, read_placed_pod, where, fields=PLACED_PODS)),
-            namespace,
-        )
+        return await reads.cluster_use_from(self._client, records, namespace)
 
     async def _node_faults(self, namespace: str | None) -> list[bytes]:
         query = Query(CONFIG_MAPS, live.read_raw, namespace, fields=reads.NODE_FAULTS)

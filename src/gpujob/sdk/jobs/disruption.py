@@ -61,15 +61,13 @@ async def _lack(client: Client, before: Job, after: Job, *, restarts: bool) -> s
         limits = None if is_scoped else Quota.read(quota, after)
         if limits and isinstance(over := fit_quota(demand, limits), Never):
             return f"the quota {quota['metadata']['name']} allows too little {over.resource}"
-    nodes = await reads.nodes(client)
+    nodes, placed_pods, *_ = await reads.cluster_use(client, after.namespace)
     if isinstance(fit(_gang(before), nodes), Never):
         return ""  # It runs, so there is more to this cluster than its nodes show.
     if isinstance(verdict := fit(demand, nodes), Never):
         return f"the cluster lacks the {plural(verdict.resource)}, even when empty"
     if restarts:  # Otherwise its pods carry on while the others wait.
-        others = (
-            p for p in await reads.placed_pods(client, None) or () if p.owner_uid != after.uid
-        )
+        others = (p for p in placed_pods or () if p.owner_uid != after.uid)
         if isinstance(verdict := fit(demand, nodes, in_use(others)), Busy):
             return f"it would stop, and then wait for {plural(verdict.resource)} to come free"
     return ""

@@ -13,6 +13,7 @@ from gpujob.sdk.define.build import as_document
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError, JobExists, JobNotFound
 from gpujob.sdk.jobs import provenance, reading, related, replacing
+from gpujob.sdk.jobs.device_warnings import warn_of_devices
 from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor, naming_unknown_fields
 from gpujob.sdk.jobs.hidden_variables import warn_of_hidden_variables
 from gpujob.sdk.jobs.notifying import warn_of_unknown_destinations
@@ -42,6 +43,7 @@ class Submitter:
         [document] = await self._documents([job], dry_run=True)
         _, rehearsed = await self._rehearse(document)
         await warn_of_hidden_variables(self.client, [rehearsed])
+        await warn_of_devices(self.client, [rehearsed])
         return rehearsed
 
     async def submit_all(
@@ -72,6 +74,7 @@ class Submitter:
         await related.delete_all(self.client, surplus)
         await warn_of_hidden_variables(self.client, stored)
         await warn_of_unknown_destinations(self.client, stored)
+        await warn_of_devices(self.client, stored)
         return stored
 
     async def _documents(self, jobs: list[NewJob], *, dry_run: bool) -> list[Object]:

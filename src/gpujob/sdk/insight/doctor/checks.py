@@ -1,11 +1,11 @@
 """Turns what `doctor` has read into checks, each with a verdict and advice."""
 
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from gpujob.api.facts.gpus import count_gpus
 from gpujob.api.facts.node_faults import AvoidedNode
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -34,6 +34,19 @@ class Check(Result, frozen=True):
     health: Health
     summary: str
     step: Step | None = None
+    settings: Object | None = None
+    """What jobs here need, as keys and values for `[tool.gpujob]`."""
+
+
+def passing(purpose: str, settings: Object) -> Step:
+    """Advice to pass the flags of `run` that these settings stand for."""
+    words = []
+    for flag, value in settings.items():
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
+        for each in value if isinstance(value, list) else [value]:
+            words += [f"--{flag}", str(each)]
+    return Step(f"{purpose}, pass {shlex.join(words)}")
 
 
 def check_crd(*, served: bool, definition: Object | None) -> Check:
@@ -170,13 +183,18 @@ def check_avoided(nodes: Sequence[AvoidedNode], now: datetime) -> Iterator[Check
     yield Check("Nodes", "warning", " ".join(sentences), step)
 
 
-def check_gpus(nodes: Sequence[Node] | None, jobs: Sequence[GpuJob] = ()) -> Check:
+def check_gpus(
+    nodes: Sequence[Node] | None, jobs: Sequence[GpuJob] = (), *, sees_devices: bool = True
+) -> Check:
     """Count the nodes' GPUs, with the resources that jobs show were declared to be GPUs."""
     if nodes is None:
         return Check("GPUs", "warning", "Unknown, because you may not list nodes.")
     added = {name for job in jobs for name in Job(job).added_gpus}
-    with_gpus = [(node, gpus) for node in nodes if (gpus := count_gpus(node.allocatable, added))]
+    with_gpus = [(node, gpus) for node in nodes if (gpus := node.gpus(added))]
     working = [gpus for node, gpus in with_gpus if not node.trouble]
+    if not with_gpus and not sees_devices:
+        summary = f"Unknown: no node lists {GPU}, and you may not list ResourceSlices."
+        return Check("GPUs", "warning", summary)
     if not with_gpus:
         step = Step("Jobs that ask for GPUs will wait. Check that the vendor's device plugin runs.")
         return Check("GPUs", "warning", f"No node offers {GPU}, or GPUs of another kind.", step)

@@ -4,13 +4,15 @@ import asyncio
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from gpujob import dra
 from gpujob.api.model import Object
 from gpujob.api.names import API_VERSION, GROUP, KIND, PLURAL
 from gpujob.api.types.resource import GpuJob
+from gpujob.capacity import read_node
 from gpujob.gang import ADMISSIONS, BACKENDS, Kind
 from gpujob.install.deployment import NAME as CONTROLLER
 from gpujob.install.permissions import LEASE
-from gpujob.kube import CRDS, Client, KubeError, Resource
+from gpujob.kube import CRDS, NODES, Client, KubeError, Resource
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor import checks
@@ -62,18 +64,21 @@ async def check_cluster(client: Client, namespace: str) -> list[Check]:
     except KubeError as error:
         step = Step("Check the kubeconfig and its context.", "kubectl config current-context")
         return [Check("Cluster", "failed", str(error), step)]
-    definition, jobs, nodes = await asyncio.gather(
+    definition, jobs, nodes, devices = await asyncio.gather(
         reads.if_allowed(client.get(CRDS, f"{PLURAL}.{GROUP}")),
         _visible_jobs(client, namespace, served=served),
-        reads.nodes(client),
+        reads.if_allowed(reads.records(client, NODES, read_node)),
+        dra.read_devices(client),
     )
+    if nodes and devices:
+        nodes = devices.on_nodes(nodes)
     kinds = await _gang_kinds(client)
     return [
         Check("Cluster", "ok", f"{client.server} answers."),
         checks.check_crd(served=served, definition=definition),
         await _controller(client, jobs),
         await _permissions(client, namespace),
-        checks.check_gpus(nodes, jobs),
+        checks.check_gpus(nodes, jobs, sees_devices=devices is not None),
         *checks.check_avoided(await reads.avoided_nodes(client, namespace), datetime.now(UTC)),
         checks.check_gangs(kinds, jobs),
         *check_kueue(kinds, jobs),

@@ -1,4 +1,4 @@
-"""What this cluster needs from a job, each with the flag of `run` that gives it.
+"""What this cluster needs from a job, as flags of `run` and as settings for a project.
 
 A need is a warning if a job cannot run without it. What the cluster does not need is left out.
 """
@@ -6,17 +6,20 @@ A need is a warning if a job cannot run without it. What the cluster does not ne
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from gpujob.api.facts.gpus import count_gpus
+from gpujob import dra
+from gpujob.api.facts.claims import TEMPLATE
+from gpujob.api.facts.gpus import is_claimed_gpu, is_gpu
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
-from gpujob.capacity.matching import untolerated
+from gpujob.capacity.matching import could_admit, untolerated
 from gpujob.capacity.nodes import Node
 from gpujob.kube import PODS, Client, Forbidden, KubeError, Resource
 from gpujob.sdk.insight import reads
-from gpujob.sdk.insight.doctor.checks import Check
+from gpujob.sdk.insight.doctor.checks import Check, Health, passing
+from gpujob.sdk.insight.doctor.fabric import check_fabric, fabric_of, multus_networks
 from gpujob.sdk.insight.findings import Step
 from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.jobs.queues import QUEUE_KINDS, first_served
@@ -34,13 +37,16 @@ _PLAIN_POD = {
 async def check_needs(
     client: Client, namespace: str, nodes: Sequence[Node] | None, jobs: Sequence[GpuJob]
 ) -> list[Check]:
-    runtimes, level, queues = await asyncio.gather(
+    runtimes, networks, level, queues = await asyncio.gather(
         reads.if_allowed(client.list(_RUNTIMES)),
-        _security_level(client, namespace),
+        multus_networks(client, namespace),
+        security_level(client, namespace),
         asyncio.gather(*(_queues(client, namespace, system) for system in QUEUE_KINDS)),
     )
     added = {name for job in jobs for name in Job(job).added_gpus}
     found = [
+        await _claims(client, namespace, nodes or ()),
+        check_fabric(nodes or (), networks, level, added),
         check_taints(nodes or (), added),
         check_runtime(runtimes.items if runtimes else ()),
         check_security(namespace, level),
@@ -53,19 +59,23 @@ def check_taints(nodes: Sequence[Node], added_gpus: Collection[str] = ()) -> Che
     pools = Counter(
         tuple(sorted(str(taint) for taint in untolerated({}, node) if not taint.is_passing))
         for node in nodes
-        if count_gpus(node.allocatable, added_gpus)
+        if node.gpus(added_gpus)
     )
     if not any(pools):
         return None
     untainted = pools.pop((), 0)
     parts = [f"{count(n, 'node')} with {' and '.join(taints)}" for taints, n in pools.most_common()]
     fewest = min(pools, key=lambda taints: (len(taints), -pools[taints]))
-    flags = " ".join(f"--toleration {taint}" for taint in fewest)
+    settings = {"toleration": list(fewest)}
+    # A job that asks for the fabric can use only the nodes that have it.
+    with_fabric = [node for node in nodes if node.gpus(added_gpus) and fabric_of(node)]
+    is_needed = not untainted or (with_fabric and not any(could_admit({}, n) for n in with_fabric))
     return Check(
         "Tolerations",
         "ok" if untainted else "warning",
         f"{'Some' if untainted else 'All'} GPU nodes are tainted: {some(parts)}.",
-        Step(f"To run on {count(pools[fewest], 'such node')}, pass {flags}"),
+        passing(f"To run on {count(pools[fewest], 'such node')}", settings),
+        settings if is_needed else None,
     )
 
 
@@ -82,8 +92,9 @@ def check_runtime(classes: Sequence[Object]) -> Check | None:
 def check_security(namespace: str, level: str) -> Check | None:
     summary = f"{namespace} enforces the {level} Pod Security level."
     if level == "restricted":
-        step = Step("For a user other than root that the image works with, pass --run-as-user 1000")
-        return Check("Security", "warning", summary, step)
+        settings = {"run-as-user": 1000}
+        step = passing("For a user other than root that the image works with", settings)
+        return Check("Security", "warning", summary, step, settings)
     if level == "baseline":
         return Check("Security", "ok", f"{summary} A job needs no flag for it.")
     return None
@@ -101,8 +112,45 @@ def check_queues(system: str, queues: Sequence[Object] | None) -> Check:
     names = sorted({queue["metadata"]["name"] for queue in queues} - parents)  # Leaves take jobs.
     if not names:
         return Check("Queue", "warning", f"{system} is installed, with no queue for you.", ask)
-    step = Step(f"To run in one, pass --queue {names[0]}")
-    return Check("Queue", "ok", f"{system} has {count(len(names), 'queue')}: {some(names)}.", step)
+    settings = {"queue": names[0]}
+    summary = f"{system} has {count(len(names), 'queue')}: {some(names)}."
+    step = passing("To run in one", settings)
+    return Check("Queue", "ok", summary, step, settings if len(names) == 1 else None)
+
+
+def check_claims(nodes: Sequence[Node], templates: Mapping[str, int]) -> Check | None:
+    """Advise on `--gpu-claim`. `templates` has the number of GPUs in each, or 0 if it varies."""
+    offered = {name for node in nodes for name, n in node.allocatable.items() if n and is_gpu(name)}
+    if not any(map(is_claimed_gpu, offered)):
+        return None
+    only = all(map(is_claimed_gpu, offered))
+    health: Health = "warning" if only else "ok"
+    summary = f"{'All' if only else 'Some'} GPUs are handed out by claims, and not by --gpus."
+    if not templates:
+        step = Step("Create a ResourceClaimTemplate that asks for some, and pass --gpu-claim NAME")
+        return Check("Claims", health, summary, step)
+    names = sorted(templates, key=lambda name: (-templates[name], name))
+    sizes = [f"{name} ({templates[name] or 'varies'})" for name in names]
+    settings = {"gpu-claim": [names[0]]}
+    return Check(
+        "Claims",
+        health,
+        f"{summary} Templates, with their GPUs: {some(sizes, 6)}.",
+        passing("For such GPUs", settings),
+        settings if only and len(names) == 1 else None,
+    )
+
+
+async def _claims(client: Client, namespace: str, nodes: Sequence[Node]) -> Check | None:
+    if not check_claims(nodes, {}):
+        return None
+    listing = await reads.if_allowed(client.list(dra.TEMPLATES, namespace=namespace))
+    devices, gpus = await dra.read_devices(client), Counter[str]()
+    for template in listing.items if listing else ():
+        for entry in devices.claimed_by(TEMPLATE, template) if devices else ():
+            if is_gpu(entry.resource):
+                gpus[entry.name] += entry.count
+    return check_claims(nodes, gpus)
 
 
 async def _queues(client: Client, namespace: str, system: str) -> Check | None:
@@ -112,7 +160,7 @@ async def _queues(client: Client, namespace: str, system: str) -> Check | None:
     return check_queues(system, listing.items if listing else None)
 
 
-async def _security_level(client: Client, namespace: str) -> str:
+async def security_level(client: Client, namespace: str) -> str:
     found = await reads.if_allowed(client.get(_NAMESPACES, namespace))
     if found and (level := found["metadata"].get("labels", {}).get(_ENFORCE)):
         return str(level)

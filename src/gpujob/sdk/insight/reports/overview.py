@@ -57,6 +57,9 @@ def overview_of(
         f"Still reading: {len(jobs):,} jobs so far.": not has_all_jobs,
         "You may not list nodes, so free GPUs are unknown.": cluster.nodes is None,
         f"You may not list all pods, so {counted} counted.": not cluster.sees_all_pods,
+        "You may not list ResourceSlices and claims, so claimed GPUs are left out.": (
+            cluster.nodes is not None and not cluster.sees_devices
+        ),
     }
     added = {name for job in jobs for name in job.gpu_resources}
     return Overview(
@@ -80,7 +83,7 @@ def node_use(
         if gpus := count_gpus(placed.requests, added):
             held[placed.node][placed.holder_seen_from(home)] += gpus
     known = {node.name: node for node in nodes}
-    sizes = {name: count_gpus(node.allocatable, added) for name, node in known.items()}
+    sizes = {name: node.gpus(added) for name, node in known.items()}
     names = {name for name, size in sizes.items() if size} | held.keys()
     return tuple(
         NodeUse(

@@ -91,19 +91,22 @@ async def _add_cluster(client: Client, evidence: Evidence, read_cluster: ReadClu
     if not (evidence.seeks_nodes or evidence.quota):
         return evidence
     namespace = evidence.job.namespace
-    (nodes, placed_pods, sees_all), others = await asyncio.gather(
+    (nodes, placed_pods, sees_all, sees_devices), others = await asyncio.gather(
         read_cluster(namespace), rivals.first_jobs(client, namespace)
     )
     jobs, sees_all_jobs = await rivals.with_those_of_pods(
         client, others, placed_pods or (), None if sees_all else namespace
     )
+    listed = {name for node in nodes or () for name, amount in node.allocatable.items() if amount}
+    # The nodes cannot explain a wait for GPUs that only the hidden ResourceSlices may list.
+    lacks_devices = bool(nodes and not sees_devices and {*evidence.gpu_resources} - listed)
     specs = {}
     for task, pod in {pod.task: pod for pod in reversed(evidence.unplaced)}.items():
         if found := await reads.if_allowed(client.get(PODS, pod.name, namespace=namespace)):
             specs[task] = {**found["spec"], "nodeName": ""}  # It may have been placed meanwhile.
     return replace(
         evidence,
-        nodes=nodes,
+        nodes=None if lacks_devices else nodes,
         placed_pods=placed_pods or (),
         sees_all_pods=sees_all,
         waiting_jobs=[Job(j) for j in jobs if j.status and j.status.phase is Phase.PENDING],

@@ -16,6 +16,7 @@ from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why.collect import ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies, predecessors
+from gpujob.sdk.insight.why.devices import missing_device_claim
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.failures import first_cause
 from gpujob.sdk.insight.why.hangs import liveness
@@ -120,6 +121,7 @@ def _has_a_reason(evidence: Evidence) -> bool:
 def _waits(evidence: Evidence) -> list[Finding]:
     """The findings about what the job waits for, with the routine ones last."""
     before = [*predecessors(evidence), *queues(evidence), *refusals(evidence), *claims(evidence)]
+    before += missing_device_claim(evidence)
     status = evidence.status
     no_pods = not any(evidence.created.values()) and not evidence.pods and not status.given_back
     if no_pods and not before and _has_a_reason(evidence) and not evidence.scheduler.message:

@@ -7,10 +7,15 @@ from msgspec.structs import replace
 from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
-from gpujob.api.reasons.diagnoses import diagnose, lacks_rank, may_need_entrypoint
+from gpujob.api.reasons.diagnoses import (
+    GPU_OUT_OF_MEMORY,
+    diagnose,
+    lacks_rank,
+    may_need_entrypoint,
+)
 from gpujob.api.reasons.first_cause import claim_trouble, lacks_space
 from gpujob.api.reasons.messages import DISRUPTIONS, lower_first
-from gpujob.api.types.status import GPU_OUT_OF_MEMORY, NODE_PRESSURE, Failure, Phase
+from gpujob.api.types.status import NODE_PRESSURE, Failure, Phase
 from gpujob.api.types.uploads import OUTPUTS_FAILED, SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.define.build import LOCAL_IMAGE
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts

@@ -15,9 +15,6 @@ from gpujob.sdk.insight.why.too_large import needs, too_large
 _SCHEDULER_PATIENCE = timedelta(seconds=10)
 
 
-NO_NODES = facts("Note", "You may not list nodes, so what is free is unknown.")
-
-
 def placement(evidence: Evidence) -> Iterator[Finding]:
     """Explain unplaced pods: too large, no room now, or refused by the scheduler."""
     if not (evidence.seeks_nodes and evidence.wanted.pods):
@@ -66,9 +63,20 @@ def _turned_down(evidence: Evidence) -> Finding:
     pods = evidence.unplaced
     look = evidence.command(f"kubectl describe pod {pods[0].name}") if pods else ""
     steps = (Step("Check the pod's affinity, topology, ports and volumes.", look),)
+    note = _hidden(evidence) if evidence.nodes is None else ()
+    if "Claim" in evidence.scheduler.rules:
+        advice = "Wait for such devices, or check the selectors of its claims and their classes."
+        step = Step(advice, evidence.command("kubectl describe resourceclaims"))
+        return Finding(
+            Topic.CLAIM, "No node has free devices that match its claims.", note, (step,)
+        )
     if evidence.nodes is None:
-        return Finding(Topic.SCHEDULER, "The scheduler turns its pods down.", NO_NODES, steps)
+        return Finding(Topic.SCHEDULER, "The scheduler turns its pods down.", note, steps)
     return Finding(Topic.SCHEDULER, "Nodes have room, but the scheduler refuses them.", (), steps)
+
+
+def _hidden(evidence: Evidence) -> tuple[Fact, ...]:
+    return facts("Note", "You may not list nodes, so what is free is unknown.")
 
 
 def _from_cluster(evidence: Evidence) -> tuple[Fact, ...]:
@@ -88,30 +96,30 @@ def _from_cluster(evidence: Evidence) -> tuple[Fact, ...]:
 def without_nodes(evidence: Evidence) -> Iterator[Finding]:
     """Explain unplaced pods from the scheduler's message, for a user who may not list nodes."""
     verdict, wanted = evidence.scheduler, evidence.wanted
-    short_of = verdict.insufficient
+    short_of, note = verdict.insufficient, _hidden(evidence)
     resource = evidence.foremost(short_of or evidence.gpu_resources)
     asked = needs(evidence, wanted, resource)
     if short_of and verdict.hopeless:
         summary = "No node that it may use is large enough for its pods, even when empty."
         step = Step(f"Ask for less in each pod, or for nodes with more {resource}.")
-        yield Finding(Topic.TOO_LARGE, summary, (*asked, *NO_NODES), (step,))
+        yield Finding(Topic.TOO_LARGE, summary, (*asked, *note), (step,))
     elif evidence.waiting.reason == WaitReason.NEVER_FITS and (short_of or not verdict.rules):
         summary = "It would not fit even in an empty cluster."
         step = Step("Make the job smaller, or ask for more or larger nodes.")
-        shown = (*needs(evidence, evidence.gang, resource), *NO_NODES)
+        shown = (*needs(evidence, evidence.gang, resource), *note)
         yield Finding(Topic.TOO_LARGE, summary, shown, (step,))
     elif short_of or (evidence.status.given_back and not verdict.message):
         summary = too_few(resource) if short_of else "There is room for only some of its pods."
-        shown = (*asked, *holders(evidence, evidence.placed_pods, resource), *NO_NODES)
+        shown = (*asked, *holders(evidence, evidence.placed_pods, resource), *note)
         yield Finding(Topic.BUSY, summary, shown, (wait_step(evidence),))
     elif "NodeAffinity" in verdict.rules:
         specs = (shape.spec for shape in wanted.shapes.values())
         selector = {k: v for spec in specs for k, v in (spec.get("nodeSelector") or {}).items()}
-        shown = (*facts("Wants", *(f"{key}={value}" for key, value in selector.items())), *NO_NODES)
+        shown = (*facts("Wants", *(f"{key}={value}" for key, value in selector.items())), *note)
         step = Step(
             "Ask which labels the nodes have, for the job's nodeSelector (--node-selector)."
         )
         yield Finding(Topic.SELECTOR, "No open node matches its selector.", shown, (step,))
     elif "Taint" in verdict.rules:
         step = Step("If the job belongs on those nodes, it needs tolerations (--toleration).")
-        yield Finding(Topic.TAINT, "Its pods do not tolerate the nodes' taints.", NO_NODES, (step,))
+        yield Finding(Topic.TAINT, "Its pods do not tolerate the nodes' taints.", note, (step,))

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from gpujob.api.names import GPU
+from gpujob.api.reasons.waiting import WaitReason
 from gpujob.capacity import Busy, Demand, Never, Node, Rule, fit
 from gpujob.capacity.demand import Shape
 from gpujob.capacity.matching import could_admit, unmet_selectors, untolerated
 from gpujob.capacity.room import Room
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
+from gpujob.sdk.insight.why.devices import when_no_node_has
 from gpujob.sdk.insight.why.evidence import Evidence
-
-_ADD_NODES = Step("Or add nodes. If an autoscaler does that here, the job starts by itself.")
 
 
 def too_large(evidence: Evidence, nodes: Sequence[Node]) -> list[Finding]:
@@ -80,13 +80,13 @@ def _too_large(evidence: Evidence, nodes: Sequence[Node], shape: Shape, whose: s
             Topic.TOO_LARGE,
             f"No one node has all that {whose} need, even when empty.",
             facts("Needs", f"{some(asked, 5)} in each pod"),
-            (Step("Ask for less of one of them."), _ADD_NODES),
+            (Step("Ask for less of one of them."), _add_nodes(evidence)),
         )
     resource = evidence.foremost(lacking)
     sizes = Counter(node.offers(resource) for node in nodes)
     each = facts("Needs", f"{amount(resource, shape.requests[resource])} in each pod")
     if not (largest := max(sizes)):
-        step = Step(f"Add nodes that have {resource}, or check that its device plugin is running.")
+        step = when_no_node_has(resource, evidence, nodes)
         return Finding(Topic.TOO_LARGE, f"No node has any {plural(resource)}.", each, (step,))
     census = (
         f"{count(number, 'node')} with {amount(resource, size)}"
@@ -96,13 +96,21 @@ def _too_large(evidence: Evidence, nodes: Sequence[Node], shape: Shape, whose: s
         Topic.TOO_LARGE,
         f"No node is large enough for {whose}, even when empty.",
         (*each, *facts("Cluster", *census, most=3)),
-        (_smaller_pods(evidence, resource, largest, sizes[largest]), _ADD_NODES),
+        (_smaller_pods(evidence, resource, largest, sizes[largest]), _add_nodes(evidence)),
     )
+
+
+def _add_nodes(evidence: Evidence) -> Step:
+    if evidence.waiting.reason == WaitReason.QUEUED and evidence.waiting.name:
+        return Step("Or add nodes by hand.")  # It has no pods yet for an autoscaler to see.
+    return Step("Or add nodes. If an autoscaler does that here, the job starts by itself.")
 
 
 def _smaller_pods(evidence: Evidence, resource: str, largest: Decimal, nodes: int) -> Step:
     job = evidence.job
     advice = f"Ask for at most {amount(resource, largest)} in each pod"
+    if any(resource in job.claimed_gpus(task) for task in job.tasks):
+        return Step(f"{advice}: run it again with a smaller claim.")
     if not job.spec.gpus or resource != (job.spec.gpu_resource or GPU):
         return Step(f"{advice}: suspend the job, and change its resources.")
     pods = -(-job.spec.gpus * job.replicas // int(largest))
@@ -168,7 +176,7 @@ def _gang_too_large(evidence: Evidence, nodes: Sequence[Node], verdict: Never | 
     )
     opening = f"{gang.quorum.size:,} pods must start together, and"
     if isinstance(verdict, Never):
-        steps = (Step("Make the job smaller.", evidence.scale_command(most)), _ADD_NODES)
+        steps = (Step("Make the job smaller.", evidence.scale_command(most)), _add_nodes(evidence))
         summary = f"{opening} would not fit even in an empty cluster."
         return Finding(Topic.TOO_LARGE, summary, shown, steps)
     step = Step("Wait for the nodes, or make the job smaller.", evidence.scale_command(most))

@@ -8,6 +8,7 @@ from gpujob.api.model import Object
 from gpujob.api.reasons.waiting import WaitReason
 from gpujob.manifests.volumes import claim_name
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
+from gpujob.sdk.insight.why.devices import awaits_device_claim
 from gpujob.sdk.insight.why.evidence import Evidence
 
 
@@ -27,8 +28,9 @@ def claims(evidence: Evidence) -> Iterator[Finding]:
     # The job's own claims are made just before its pods, so their absence is never the cause.
     own = {claim_name(job, volume) for volume in job.spec.volumes if volume.volume_claim}
     known = dict(evidence.claims)
-    if evidence.waiting.reason == WaitReason.CLAIM_MISSING:
-        known.setdefault(evidence.waiting.name, None)
+    waiting = evidence.waiting
+    if waiting.reason == WaitReason.CLAIM_MISSING and not awaits_device_claim(waiting):
+        known.setdefault(waiting.name, None)
     for name, claim in known.items():
         if claim is None and name not in own:
             step = Step(
