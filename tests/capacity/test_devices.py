@@ -176,5 +176,6 @@ def test_what_may_not_be_listed_is_unknown():
     assert check_gpus([node("a", 0)], sees_devices=False).summary.startswith("Unknown")
     pod = unplaced(says="0/2 nodes are available: 2 cannot allocate all claims.")
     view = claiming(template("t", request(8)))
-    [finding] = why(view.stored, pods=[pod])
+    [finding] = why(view.stored, pods=[pod], hidden="ResourceSlices")
     assert finding.summary == "No node has free devices that match its claims."
+    assert finding.facts[0].text.startswith("You may not list ResourceSlices")

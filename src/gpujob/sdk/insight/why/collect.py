@@ -107,6 +107,7 @@ async def _add_cluster(client: Client, evidence: Evidence, read_cluster: ReadClu
     return replace(
         evidence,
         nodes=None if lacks_devices else nodes,
+        hidden="ResourceSlices" if lacks_devices else "nodes",
         placed_pods=placed_pods or (),
         sees_all_pods=sees_all,
         waiting_jobs=[Job(j) for j in jobs if j.status and j.status.phase is Phase.PENDING],

@@ -50,6 +50,8 @@ class Evidence:
     pod_specs: Mapping[str, Object] = field(default_factory=dict)
     """By task: the spec of an unplaced pod, with what admission has added to the template."""
     nodes: Sequence[Node] | None = None
+    hidden: str = "nodes"
+    """If `nodes` is None, what the user may not list."""
     placed_pods: Sequence[PlacedPod] = ()
     sees_all_pods: bool = False
     waiting_jobs: Sequence[Job] = ()

@@ -76,7 +76,7 @@ def _turned_down(evidence: Evidence) -> Finding:
 
 
 def _hidden(evidence: Evidence) -> tuple[Fact, ...]:
-    return facts("Note", "You may not list nodes, so what is free is unknown.")
+    return facts("Note", f"You may not list {evidence.hidden}, so what is free is unknown.")
 
 
 def _from_cluster(evidence: Evidence) -> tuple[Fact, ...]:
