@@ -154,6 +154,11 @@ def test_a_pod_that_begins_after_another_has_ended_still_finds_the_sent_files(ru
     assert not (run.files / ".gpujob-changed").exists()
 
 
+def test_a_jobs_only_pod_finds_the_sent_files_anew_when_it_is_replaced(run):
+    run.pod("echo trained > draft; mv draft model.pt; rm train.sh")
+    assert run.pod("cat train.sh model.pt").endswith("\nsent\n")
+
+
 def test_without_python_the_command_gets_signals_and_what_it_saves_then_is_kept(run):
     pod = run.start(
         "trap 'echo saved > model.pt; exit 5' TERM; echo up; while :; do sleep 0.05; done"

@@ -57,6 +57,8 @@ def make_private_claim(node, jobs, folder):
     for kind, name, spec in ("", jobs.namespace, volume), ("Claim", "gpujob-outputs", claim):
         document = {"apiVersion": "v1", "kind": f"PersistentVolume{kind}", "spec": spec}
         jobs.kubectl("create", "-f-", stdin=json.dumps(document | {"metadata": {"name": name}}))
+        if not kind:  # Or the claim might wait for the next periodic look at the volumes.
+            jobs.kubectl("wait", f"pv/{name}", "--for=jsonpath={.status.phase}=Available")
 
 
 def test_a_model_outlives_a_lost_pod_and_its_job(node, jobs, tmp_path):
@@ -82,5 +84,7 @@ def test_a_model_outlives_a_lost_pod_and_its_job(node, jobs, tmp_path):
     assert read("model/model.pt") == read("eval-score") == "sent, resumed at 2"
     assert (read("model/outputs/step"), read("eval-model")) == ("4", "changed\n")
     assert [run["job"] for run in json.loads(read("runs.json"))["items"]] == ["train"]
-    print(read("usage.json"))
+    assert [row["job"] for row in json.loads(read("usage.json"))["items"] if row["gpuHours"]] == [
+        "train"
+    ]
     assert "gpujob-reader" not in jobs.kubectl("get", "pods").stdout

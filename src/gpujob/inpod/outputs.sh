@@ -139,8 +139,12 @@ link() {
 
 # Step: before each attempt's command, when no process of an earlier attempt is left.
 start() {
-  cd "$own" && once "attempt-$GPUJOB_ATTEMPT" reset || exit
-  mkdir -p "$running" && touch "$running/$pod" "$state/started" || fail
+  cd "$own" || exit
+  # A job's only pod is replaced within the attempt, and must find the sent files renewed as well.
+  set -- "$running".begun/*
+  if [ "$*" = "$running.begun/$pod" ]; then reset; else once "attempt-$GPUJOB_ATTEMPT" reset; fi
+  mkdir -p "$running" "$running.begun" &&
+    touch "$running/$pod" "$running.begun/$pod" "$state/started" || fail
   # This pod may begin after another has ended, and published its changes.
   if mv "$running.published" "$running.$pod" 2>/dev/null; then
     while IFS= read -r path; do

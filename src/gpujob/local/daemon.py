@@ -83,6 +83,7 @@ class _Node:
 async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Ready) -> None:
     # Imported only now, so that the API server starts meanwhile.
     from gpujob import controller
+    from gpujob.api.facts.outputs import DEFAULT_CLAIM
     from gpujob.kube import connect
     from gpujob.local import initial_objects, stand_ins
 
@@ -100,6 +101,8 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
         tasks.create_task(_keep_running(plane))
         await node_ready.wait()
         await stand_ins.create(client, settings.stand_ins, settings.namespaces)
+        if settings.persistent:  # Any other namespace gets one with its first job that needs it.
+            await initial_objects.create_claim(client, "default", DEFAULT_CLAIM)
         await controller_ready.wait()
         messages.report(ready)
 

@@ -51,7 +51,7 @@ def down(purge: bool) -> None:
     say("The local cluster is down." if was_up or was_recorded else "No local cluster is up.")
     if purge:
         say("The claims' files are deleted.")
-    elif any(claims.glob("*/[!.]*")):
+    elif any(claims.glob("*/[!.]*/*")):
         say(f"The claims' files stay in {claims}. `gpujob local down --purge` deletes them.")
 
 

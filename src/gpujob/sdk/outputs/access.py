@@ -57,9 +57,10 @@ async def copy_kept(
 ) -> None:
     """Download a path of a job that has no running pod: from its outputs or one of its volumes."""
     path = _in_pod(job, copy.source)
-    for mount_path, claim in _deepest_first(job):
+    stored = job if isinstance(job, GpuJob) else None
+    for mount_path, claim in _deepest_first(stored) if stored else ():
         if inside := _below(path, mount_path):
-            async with open_claim(client, namespace, claim) as reader:
+            async with open_claim(client, namespace, claim, job=stored) as reader:
                 tree = KeptTree(reader.shell, inside)
                 await download(tree, copy.source, copy.destination, on_progress)
             return
@@ -88,10 +89,8 @@ def _in_pod(job: GpuJob | str, path: str) -> str:
     return posixpath.normpath(posixpath.join(start or OUTPUTS_IN_POD, path))
 
 
-def _deepest_first(job: GpuJob | str) -> list[tuple[str, str]]:
+def _deepest_first(job: GpuJob) -> list[tuple[str, str]]:
     """The path and the claim of each of the job's volumes."""
-    if isinstance(job, str):
-        return []
     mounts = ((v.mount_path.rstrip("/"), claim_name(Job(job), v)) for v in job.spec.volumes)
     return sorted(mounts, reverse=True)
 

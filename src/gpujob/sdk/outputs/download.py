@@ -36,9 +36,13 @@ from gpujob.sdk.remote.pod_files import PodTree
 _BLOCK = 1 << 20
 _LARGE = 8 << 20  # A file of this size is fetched by itself, and smaller ones in one archive.
 _SENT = 'cd "$1" && if [ -f sent ]; then stat -c %Y stamp && cat sent; fi'
-_SEND_FROM = f'exec dd if="$1" bs={_BLOCK} skip="${{2#./}}" 2>/dev/null'
+_SEND_FROM = f'exec dd if="$1" bs={_BLOCK} skip="${{2#./}}"'
 _SEND_LISTED = 'cd "$1" && xargs -0 tar -cf - || exit 1'
-_LINKS = 'cd "$1" && find . -type l -print0 2>/dev/null; exit 0'
+# A folder that vanishes meanwhile is no error, but one that may not be read is.
+_LINKS = """
+cd "$1" || exit 2
+! { find . -type l -print0 2>&1 >&3 | grep 'Permission denied' >&2; } 3>&1
+"""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from gpujob.api.draft import literal
+from gpujob.api.job import Job, main_container
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP
+from gpujob.api.types.resource import GpuJob
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.uploading import to_the_end
@@ -61,13 +63,15 @@ async def open_claim(
     *,
     write: bool = False,
     user: tuple[int, int] | None = None,
-    like: Object | None = None,
+    job: GpuJob | None = None,
 ) -> AsyncIterator[Reader]:
     """Inside the block, a pod has the claim mounted.
 
-    It runs as `user`, a UID and a GID, or else as root if the namespace allows that. `like` is the
-    spec of a job's pod, whose image serves if the cluster cannot pull BusyBox.
+    It runs as `user`, a UID and a GID, or else as the job's user, or else as root if the namespace
+    allows that. The job's image serves if the cluster cannot pull BusyBox.
     """
+    like = next(iter(Job(job).tasks.values())).template if job else {}
+    user = user or _user_of(like)
     await _delete_ended_readers(client, namespace)
     pod = _manifest(claim, write) | {"metadata": _metadata(namespace)}
     pod["spec"] |= await _placement(client, namespace, claim)
@@ -76,10 +80,10 @@ async def open_claim(
         try:
             name = await _start(client, pod, user, claim, created)
         except _CannotPull:
-            if not like or IMAGE_VARIABLE in os.environ:
+            if not (image := main_container(like).get("image")) or IMAGE_VARIABLE in os.environ:
                 raise
-            pod["spec"]["containers"][0]["image"] = like["containers"][0]["image"]
-            pod["spec"]["imagePullSecrets"] = like.get("imagePullSecrets")
+            pod["spec"]["containers"][0]["image"] = image
+            pod["spec"]["imagePullSecrets"] = like["spec"].get("imagePullSecrets")
             name = await _start(client, pod, user, claim, created)
         # Deleted now with a long grace period, the pod goes by itself if this process is killed.
         await client.delete(PODS, name, namespace=namespace)
@@ -94,6 +98,21 @@ async def open_claim(
                     await shell.run('kill -USR1 $(cat "$ALIVE.pid")')
     finally:
         await to_the_end(_delete(client, created))
+
+
+async def read_claim(client: Client, namespace: str, name: str) -> Object:
+    try:
+        return await client.get(CLAIMS, name, namespace=namespace)
+    except NotFound:
+        raise JobError(f"there is no claim {name} in the namespace {namespace}") from None
+
+
+def _user_of(template: Object) -> tuple[int, int] | None:
+    """The UID and GID that a job's pod is told to run as, unless that is root's."""
+    own = main_container(template).get("securityContext") or {}
+    context = (template.get("spec", {}).get("securityContext") or {}) | own
+    uid = context.get("runAsUser")
+    return (uid, context.get("fsGroup", context.get("runAsGroup", 0))) if uid else None
 
 
 def _metadata(namespace: str) -> Object:
@@ -141,10 +160,7 @@ def _manifest(claim: str, write: bool) -> Object:
 
 async def _placement(client: Client, namespace: str, claim: str) -> Object:
     """The fields that put the pod on the node that has the claim's volume, if only one can."""
-    try:
-        modes = (await client.get(CLAIMS, claim, namespace=namespace))["spec"]["accessModes"]
-    except NotFound:
-        raise JobError(f"there is no claim {claim} in the namespace {namespace}") from None
+    modes = (await read_claim(client, namespace, claim))["spec"]["accessModes"]
     if "ReadWriteMany" in modes:
         return {}
     running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"

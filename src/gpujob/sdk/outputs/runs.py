@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpujob.api.facts.outputs import CLAIM_LABEL, DEFAULT_CLAIM, ROOT, claim_of, folder_of
-from gpujob.api.job import Job
 from gpujob.api.model import DNS_SUBDOMAIN, Object
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import PODS, Client, NotFound
 from gpujob.sdk.errors import JobError, JobNotFound
-from gpujob.sdk.jobs.reading import GPUJOBS, as_job
+from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job
 from gpujob.sdk.outputs.place import is_local_cluster
-from gpujob.sdk.outputs.reader import CLAIMS, open_claim
+from gpujob.sdk.outputs.reader import CLAIMS, open_claim, read_claim
 from gpujob.sdk.remote.pod_files import PodShell
 from gpujob.sdk.warn import warn
 
@@ -78,7 +77,7 @@ async def list_runs(
 ) -> list[KeptRun]:
     """The runs on this claim, or else on all that are known to hold any, oldest first."""
     runs = []
-    for name in [claim] if claim else await _claims(client, namespace):
+    for name in await _claims(client, namespace, claim):
         async with open_claim(client, namespace, name) as reader:
             found = await _find(reader.shell, name, None)
             lines = (await reader.shell.ask(_SIZES)).splitlines() if sizes and found else []
@@ -112,10 +111,9 @@ async def open_run(
 
 async def purge(client: Client, namespace: str, job: GpuJob | str) -> None:
     """Delete the folders of every run of a deleted job, but not those of its namesakes."""
-    if isinstance(job, GpuJob):
-        if not claim_of(job):
-            return
-        await _wait_until_pods_end(client, job)
+    if isinstance(job, GpuJob) and not claim_of(job):
+        return
+    await _wait_until_pods_end(client, Target.of(job, namespace))
     async with AsyncExitStack() as stack:
         try:
             shell, chosen, runs = await _open(stack, client, namespace, job, None, None, write=True)
@@ -149,19 +147,18 @@ async def _open(
             job = as_job(await client.get(GPUJOBS, job, namespace=namespace))
     stored = job if isinstance(job, GpuJob) else None
     name = job if isinstance(job, str) else job.name
-    pod = next(iter(Job(stored).tasks.values())).template["spec"] if stored else None
     if stored and not run:
         if not (folder := folder_of(stored)):
             raise NoOutputs(f"{name} keeps no outputs; that takes --code or --outputs CLAIM")
         claim, run = folder.claim, folder.path.rpartition("/")[2]
 
     async def shell_on(claim: str, user: tuple[int, int] | None) -> PodShell:
-        opening = open_claim(client, namespace, claim, write=write, user=user, like=pod)
+        opening = open_claim(client, namespace, claim, write=write, user=user, job=stored)
         return (await stack.enter_async_context(opening)).shell
 
     found = []
-    for each in [claim] if claim else await _claims(client, namespace):
-        found += await _find(await shell_on(each, _user_of(pod) if pod else None), each, name)
+    for each in await _claims(client, namespace, claim):
+        found += await _find(await shell_on(each, None), each, name)
     # A purge also takes a job whose last run never began, but an earlier one did.
     same = _job_id if write else str
     candidates = [each for each in found if not run or same(each.run.run) == same(run)]
@@ -197,43 +194,41 @@ async def _find(shell: PodShell, claim: str, job: str | None) -> list[_Found]:
     return found
 
 
-async def _claims(client: Client, namespace: str) -> list[str]:
-    """The claims that may hold outputs. The local cluster's lose their labels when it stops."""
-    claims = (await client.list(CLAIMS, namespace=namespace)).items
-    takes_all = bool(claims) and await is_local_cluster(client)
-    return [
-        metadata["name"]
-        for metadata in (claim["metadata"] for claim in claims)
-        if takes_all
-        or metadata["name"] == DEFAULT_CLAIM
-        or CLAIM_LABEL in metadata.get("labels", ())
-        if not metadata.get("deletionTimestamp")
-    ]
+async def _claims(client: Client, namespace: str, only: str | None) -> list[str]:
+    """The claims that may hold outputs, or of those `only` one."""
+    claims = [await read_claim(client, namespace, only)] if only else []
+    claims = claims or (await client.list(CLAIMS, namespace=namespace)).items
+    # A claim with no volume is empty, and a pod that mounted it might have a disk made.
+    used = [claim for claim in claims if claim["spec"].get("volumeName")]
+    known = [claim for claim in used if only or _is_for_outputs(claim["metadata"])]
+    # The local cluster makes its claims anew at each start, without labels, from their folders.
+    if known != claims and await is_local_cluster(client):
+        known = claims
+    return [c["metadata"]["name"] for c in known if "deletionTimestamp" not in c["metadata"]]
 
 
-def _user_of(pod: Object) -> tuple[int, int] | None:
-    """The UID and GID that a job's pod is told to run as, unless that is root's."""
-    context = (pod.get("securityContext") or {}) | (
-        pod["containers"][0].get("securityContext") or {}
-    )
-    uid = context.get("runAsUser")
-    return (uid, context.get("runAsGroup", context.get("fsGroup", 0))) if uid else None
+def _is_for_outputs(metadata: Object) -> bool:
+    return metadata["name"] == DEFAULT_CLAIM or CLAIM_LABEL in metadata.get("labels", ())
 
 
 def _job_id(run: str) -> str:
     return run.partition("-")[0]
 
 
-async def _wait_until_pods_end(client: Client, job: GpuJob) -> None:
-    """A pod that is still stopping would write its files again."""
+async def _wait_until_pods_end(client: Client, job: Target) -> None:
+    """Wait for a deleted job's pods, which may still save, until their grace period is over."""
+
+    def may_write(metadata: Object) -> bool:
+        owners = [owner["uid"] for owner in metadata.get("ownerReferences", ())]
+        end = metadata.get("deletionTimestamp")
+        is_overdue = end and datetime.fromisoformat(end) < datetime.now(UTC)
+        return bool(owners and (not job.uid or job.uid in owners) and not is_overdue)
+
     selector, running = f"{JOB_LABEL}={job.name}", "status.phase!=Succeeded,status.phase!=Failed"
     while True:
         pods = await client.list(
             PODS, namespace=job.namespace, label_selector=selector, field_selector=running
         )
-        owners = (
-            owner for pod in pods.items for owner in pod["metadata"].get("ownerReferences", ())
-        )
-        if all(owner["uid"] != job.uid for owner in owners):
+        if not any(may_write(pod["metadata"]) for pod in pods.items):
             return
         await asyncio.sleep(_POLL_SECONDS)
