@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-unit test-slow test-faults test-frameworks test-node test-gpu lint docs bench bench-goodput generate
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed-demo
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
 
 # More workers than cores, since most tests of a cluster spend their time waiting.
@@ -58,6 +58,20 @@ bench-goodput: $(VENV)/.installed
 generate: $(VENV)/.installed
 	for script in scripts/generate_*.py; do $(BIN)/python $$script || exit; done
 
+# Python compiles the few modules that the demo imports, which is far quicker than compiling all.
+# Kubernetes downloads beside PyTorch, through a pipe so that two bars do not share the terminal.
+# If that fails, the demo tries again and says why.
+$(VENV)/.installed-demo: pyproject.toml constraints.txt
+	@echo "Step 1 of 3: installing gpujob in $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --no-compile --constraint constraints.txt --editable .
+	@echo "Step 2 of 3: installing PyTorch and Kubernetes"
+	@$(BIN)/python -c 'import gpujob.local.programs as p; p.ensure_programs()' 2>&1 | cat & \
+		$(BIN)/pip install --no-compile --constraint constraints.txt numpy torch && \
+		$(BIN)/python -c 'import torch._dynamo' && wait
+	@touch $@
+	@echo "Step 3 of 3: running the demo"
+
 $(VENV)/.installed-unit: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test-unit]'
@@ -65,7 +79,7 @@ $(VENV)/.installed-unit: pyproject.toml constraints.txt
 
 $(VENV)/.installed: $(VENV)/.installed-unit
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
-	touch $@
+	touch $@ $(VENV)/.installed-demo
 
 $(VENV)/.installed-docs: $(VENV)/.installed-unit
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'

@@ -6,7 +6,7 @@ metadata:
   name: train
 spec:
   image: example/pytorch:1
-  command: [python, train.py, --checkpoint, /checkpoints/model.pt, --crash-at, "125"]
+  command: [python, train.py, --checkpoint, /tmp/checkpoints/model.pt, --crash-at, "125"]
   replicas: 3
   gpus: 0
   plugins:
@@ -17,7 +17,8 @@ spec:
     - {event: PodFailed, action: RestartJob}
   volumes:
     # The claim outlasts restarts, and goes with the job.
-    - mountPath: /checkpoints
+    # Any user can make this path, as a local cluster without namespaces has to.
+    - mountPath: /tmp/checkpoints
       volumeClaim:
         accessModes: [ReadWriteMany]
         resources: {requests: {storage: 1Gi}}

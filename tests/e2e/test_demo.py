@@ -1,4 +1,8 @@
-"""`make demo`: a real training run loses a rank, and ends as if it had not."""
+"""`make demo`: a real training run loses a rank, and ends as if it had not.
+
+It runs under `bwrap --unshare-user --disable-userns --uid 1000`, as on a machine that forbids
+namespaces.
+"""
 
 import re
 import subprocess
@@ -6,6 +10,7 @@ import subprocess
 import pytest
 
 from tests.support.commands import REPOSITORY, User, environment
+from tests.support.namespaces import without_namespaces
 
 EXAMPLE = REPOSITORY / "examples/pytorch"
 
@@ -19,10 +24,13 @@ def test_the_resumed_run_has_the_weights_of_an_undisturbed_one(local_cluster, tm
     files = set(EXAMPLE.rglob("*"))
     # Captured by pytest, which then shows how far a run that hangs has come.
     run = subprocess.run(
-        ["sh", EXAMPLE / "demo.sh"], env=environment(tmp_path / "none"), cwd=tmp_path
+        [*without_namespaces(), "sh", EXAMPLE / "demo.sh"],
+        env=environment(tmp_path / "none"),
+        cwd=tmp_path,
     )
     demo = capfd.readouterr()
     assert run.returncode == 0, demo.out + demo.err
+    assert "runs pods as plain processes" in demo.err
     assert demo.err.count("train is Restarting: pod train-worker-2 failed") == 1
     assert "RuntimeError: simulated fault at step 125" in demo.err
     assert demo.err.endswith("train is Succeeded: 3 of 3 pods succeeded\n")
