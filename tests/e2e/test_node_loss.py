@@ -14,6 +14,8 @@ from gpujob.local.drill import set_connected
 from tests.kubelet.jobs import jobs_on, shell, task
 from tests.support.commands import eventually
 
+pytestmark = pytest.mark.sandbox("a network to cut")
+
 NODES = ("local-0", "local-1")
 # All ranks append to one file, so its order is the order in time. Each writes from a grandchild in
 # a session of its own, which ignores SIGTERM.

@@ -18,7 +18,10 @@ import gpujob
 from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
 from tests.support.commands import User, eventually
 
-pytestmark = pytest.mark.filterwarnings("ignore:this ends attempt")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:this ends attempt"),
+    pytest.mark.sandbox("the same paths in every pod, and a /dev/shm of each pod's own"),
+]
 
 FEATURES = ("code", "setup", "secrets", "function", "private", "stop", "stall", "scale", "replace")
 # With the set of all, these five have every two features both on, both off, and each without the

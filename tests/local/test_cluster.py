@@ -184,6 +184,7 @@ def stranger(programs):
 
 
 @pytest.mark.slow
+@pytest.mark.sandbox("ssh")
 def test_an_ordinary_user_runs_a_job(stranger):
     home, run = stranger
     script = (
@@ -214,6 +215,7 @@ async def test_root_keeps_its_rights_over_another_users_folder(pods, tmp_path):
 @pytest.mark.skipif(not os.access("/dev/net/tun", os.W_OK), reason="pasta needs /dev/net/tun")
 @pytest.mark.usefixtures("programs")
 @pytest.mark.slow
+@pytest.mark.sandbox("a network for each pod")
 def test_pods_reach_the_outside_but_not_the_hosts_loopback(tmp_path):
     """The "host" is a network namespace of the test's own, with a web server in it."""
     (tmp_path / "hosts").write_text("192.0.2.1 data.test\n")

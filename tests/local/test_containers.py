@@ -14,6 +14,7 @@ from tests.local.support import (
     wait_for_file,
     waiting,
 )
+from tests.support.namespaces import has_sandboxes
 
 
 async def test_a_command_runs_in_the_users_folder_and_python(pods, local_cluster):
@@ -27,7 +28,7 @@ async def test_status_is_what_a_kubelet_writes(pods, tmp_path):
     pod = await pods.ready("a")
     running = container_status(pod)
     assert pod["status"]["phase"] == "Running"
-    assert pod["status"]["podIP"].startswith("10.244.")
+    assert pod["status"]["podIP"].startswith("10.244." if has_sandboxes() else "127.")
     assert set(conditions(pod).values()) == {"True"}
     assert len(conditions(pod)) == 5
     assert (running["started"], running["ready"], running["restartCount"]) == (True, True, 0)
@@ -51,7 +52,7 @@ async def test_status_is_what_a_kubelet_writes(pods, tmp_path):
         (["sh", "-c", "kill 0"], 143, "Error", ""),
         (["sh", "-c", "no-such-program"], 127, "Error", ""),
         (["no-such-program"], 128, "StartError", '"no-such-program": executable file not found'),
-        (["/etc/hosts"], 128, "StartError", "Permission denied"),
+        (["/etc/passwd"], 128, "StartError", "Permission denied"),
         (["sh", "a\0b"], 128, "StartError", "null byte"),
         (None, 128, "StartError", "has no command"),
     ],
@@ -132,6 +133,7 @@ async def test_a_missing_key_holds_the_container_until_it_appears(pods):
     assert await pods.logs("a") == "3\n"
 
 
+@pytest.mark.sandbox("mounts")
 async def test_working_dir(pods, tmp_path, local_cluster):
     scratch = [{"name": "scratch", "mountPath": "/scratch"}]
     await pods.output(

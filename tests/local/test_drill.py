@@ -24,6 +24,7 @@ while True:
 """
 
 
+@pytest.mark.sandbox("a network to cut")
 async def test_a_disconnected_node_runs_on_alone_and_catches_up_when_it_returns(
     pods, local_cluster
 ):

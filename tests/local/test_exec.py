@@ -27,6 +27,7 @@ async def run(pods, pod, *command, output=None, **options):
     return code, bytes(output)
 
 
+@pytest.mark.sandbox("namespaces to compare")
 async def test_a_command_sees_what_its_container_sees(pods):
     main = sh(
         f"echo noted > note; ({SURROUNDINGS}) > seen; mv seen ready; sleep 600",
@@ -45,8 +46,8 @@ async def test_a_command_sees_what_its_container_sees(pods):
     assert await run(pods, "a", "printf", "%s|", odd, "", container="main") == (0, b"\xff +&||")
 
 
-async def test_a_command_ends_with_its_container_or_its_client(pods):
-    await pods.create("a", sh(wait_for_file("/run/end")))
+async def test_a_command_ends_with_its_container_or_its_client(pods, tmp_path):
+    await pods.create("a", sh(wait_for_file(tmp_path / "end")))
     await pods.ready("a")
 
     async def start():
@@ -62,7 +63,7 @@ async def test_a_command_ends_with_its_container_or_its_client(pods):
     )
 
     cut_short, _ = await start()
-    await run(pods, "a", "touch", "/run/end")
+    await run(pods, "a", "touch", str(tmp_path / "end"))
     assert (await cut_short)[0] == 137
     assert terminated(await pods.ended("a"))["exitCode"] == 0
 

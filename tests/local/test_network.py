@@ -1,7 +1,11 @@
 """Addresses and names. Every name here ends inside the cluster, so no lookup leaves it."""
 
+import pytest
+
 from gpujob.kube import SERVICES
 from tests.local.support import python, sh
+
+pytestmark = pytest.mark.sandbox("a name server, and a network for each pod")
 
 SERVE = """
 import socket, sys

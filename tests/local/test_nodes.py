@@ -9,7 +9,9 @@ import pytest
 from gpujob.kube import NODES, Resource
 from gpujob.local import folders
 from gpujob.local.linux import descendants
+from gpujob.local.node.plain.addresses import BLOCK_PORT, PORTS
 from tests.local.support import eventually, listening_addresses, sh
+from tests.support.namespaces import has_sandboxes
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 
@@ -62,6 +64,8 @@ def test_only_loopback_is_served_and_only_with_the_users_certificate(local_clust
 
     daemon = folders.daemon_of(folder)
     addresses = listening_addresses([daemon, *descendants(daemon)])
+    if not has_sandboxes():  # Sockets that only reserve an address or a port for plain pods.
+        addresses = {each for each in addresses if each[1] not in (BLOCK_PORT, *PORTS)}
     assert [address for address, _ in addresses] == ["127.0.0.1"] * 2
     query = "jsonpath={.status.daemonEndpoints.kubeletEndpoint.Port}"
     log_port = int(local_cluster.kubectl("get", "node", "local-0", "-o", query).stdout)

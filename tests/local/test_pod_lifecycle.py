@@ -82,10 +82,11 @@ async def test_always_restarts_a_success_and_then_backs_off(pods):
 
 async def test_an_exec_probe_sees_the_containers_own_files(pods, tmp_path):
     script = (
-        f"{wait_for_file(tmp_path / 'up')}; touch /run/ready; "
-        f"{wait_for_file(tmp_path / 'down')}; rm /run/ready; {IDLE}"
+        f"{wait_for_file(tmp_path / 'up')}; touch $TMPDIR/ready; "
+        f"{wait_for_file(tmp_path / 'down')}; rm $TMPDIR/ready; {IDLE}"
     )
-    probe = {"exec": {"command": ["cat", "/run/ready"]}, "periodSeconds": 1, "failureThreshold": 1}
+    look = ["sh", "-c", "cat $TMPDIR/ready"]
+    probe = {"exec": {"command": look}, "periodSeconds": 1, "failureThreshold": 1}
     await pods.create("a", sh(script, readinessProbe=probe))
     pod = await pods.until("a", lambda pod: pod["status"]["phase"] == "Running")
     assert conditions(pod)["Ready"] == "False"
@@ -97,15 +98,15 @@ async def test_an_exec_probe_sees_the_containers_own_files(pods, tmp_path):
 
 async def test_network_probes(pods):
     def idle(name, **action):
-        return sh(IDLE, name, readinessProbe=action, ports=[{"name": name, "containerPort": 80}])
+        return sh(IDLE, name, readinessProbe=action, ports=[{"name": name, "containerPort": 8080}])
 
     await pods.create(
         "a",
-        idle("tcp", tcpSocket={"port": 80}),
+        idle("tcp", tcpSocket={"port": 8080}),
         idle("http", httpGet={"port": "http", "path": "/"}),
-        idle("closed", tcpSocket={"port": 81}),
-        idle("missing", httpGet={"port": 80, "path": "/missing"}),
-        sh("python -m http.server 80", "server"),
+        idle("closed", tcpSocket={"port": 8081}),
+        idle("missing", httpGet={"port": 8080, "path": "/missing"}),
+        sh("python -m http.server 8080", "server"),
     )
 
     def ready(pod):
@@ -128,8 +129,8 @@ async def test_a_failed_liveness_probe_ends_the_container(pods):
 
 
 async def test_deletion_runs_the_hook_then_signals_and_stores_the_result(pods, tmp_path):
-    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > /run/said"]}}}
-    await pods.create("a", sh(f"trap 'cat /run/said; exit 0' TERM; {IDLE}", lifecycle=hook))
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > $TMPDIR/said"]}}}
+    await pods.create("a", sh(f"trap 'cat $TMPDIR/said; exit 0' TERM; {IDLE}", lifecycle=hook))
     await pods.printed("a", "up")
     await pods.patch("a", KEEP)
     await pods.delete("a", grace_seconds=1000)

@@ -75,6 +75,7 @@ def test_the_users_scripts_see_what_the_pod_installed_and_an_upgrade_only_hides(
 
 
 @pytest.mark.skipif(not (PACKAGES / "pip").exists(), reason="this environment has no pip")
+@pytest.mark.sandbox("read-only mounts")
 def test_a_setup_that_goes_past_the_layer_fails_and_changes_nothing(user, tmp_path):
     setup = f"{sys.executable} -m pip install --no-index {wheel(tmp_path, 'beta', 1)}"
     result = user.gpujob("run", "-f", "-", stdin=documents(script("beta", setup=setup)))

@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from gpujob.kube import CONFIG_MAPS, SECRETS
 from gpujob.local import claims_folder
 from gpujob.local.initial_objects import CLAIMS
@@ -11,6 +13,7 @@ def mount(name, path, **fields):
     return {"name": name, "mountPath": str(path), **fields}
 
 
+@pytest.mark.sandbox("mounts")
 async def test_files_are_mounted_anywhere_without_touching_the_host(pods):
     unique = f"gpujob-test-{os.urandom(4).hex()}"
     targets = [f"/etc/{unique}", f"/root/.{unique}", f"/usr/share/{unique}/deep/file"]
@@ -36,11 +39,9 @@ async def test_files_are_mounted_anywhere_without_touching_the_host(pods):
     assert not any(map(os.path.lexists, [*targets, f"/usr/share/{unique}"]))
 
 
-async def test_a_config_map_is_waited_for_and_its_updates_arrive(pods):
-    script = (
-        "cat /etc/v/n; until [ -e /etc/v/new ] && grep 2 /etc/v/n; do sleep 0.05; done; ls /etc/v"
-    )
-    container = sh(script, volumeMounts=[mount("v", "/etc/v")])
+async def test_a_config_map_is_waited_for_and_its_updates_arrive(pods, tmp_path):
+    script = f"cd {tmp_path}/v; cat n; until [ -e new ] && grep 2 n; do sleep 0.05; done; ls"
+    container = sh(script, volumeMounts=[mount("v", tmp_path / "v")])
     await pods.create("a", container, volumes=[{"name": "v", "configMap": {"name": "late"}}])
     pod = await pods.until("a", lambda pod: "message" in waiting(pod))
     assert waiting(pod) == {
@@ -54,7 +55,7 @@ async def test_a_config_map_is_waited_for_and_its_updates_arrive(pods):
     assert (await pods.logs("a")).split() == ["1", "2", "n", "new"]
 
 
-async def test_a_projected_volume(pods):
+async def test_a_projected_volume(pods, tmp_path):
     await pods.add(SECRETS, "login", stringData={"token": "hush\n"})
     labels = {"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}
     sources = [
@@ -62,12 +63,13 @@ async def test_a_projected_volume(pods):
         {"configMap": {"name": "absent", "optional": True}},
         {"downwardAPI": {"items": [labels]}},
     ]
-    container = sh("cat /v/token /v/labels", volumeMounts=[mount("v", "/v")])
+    container = sh(f"cd {tmp_path}/v; cat token labels", volumeMounts=[mount("v", tmp_path / "v")])
     volumes = [{"name": "v", "projected": {"sources": sources}}]
     lines = await pods.output("a", container, volumes=volumes, labels={"team": "vision"})
     assert lines == ["hush", 'team="vision"']
 
 
+@pytest.mark.sandbox("mounts")
 async def test_an_empty_dir_and_shared_memory_are_the_pods_own(pods):
     write = sh(
         "ls /v /dev/shm | wc -w; echo disk > /v/f; echo memory > /dev/shm/f",
@@ -83,6 +85,7 @@ async def test_an_empty_dir_and_shared_memory_are_the_pods_own(pods):
         assert await pods.logs(name, container="write") == "2\n"  # Only the two headings.
 
 
+@pytest.mark.sandbox("mounts")
 async def test_a_mount_above_the_working_folder_does_not_hide_it(pods, local_cluster):
     top = Path(*local_cluster.workdir.parts[:2])
     container = python("open('above', 'w').write('kept')", volumeMounts=[mount("v", top)])
@@ -96,6 +99,7 @@ async def test_a_mount_inside_the_working_folder_loses_no_results(pods, local_cl
     assert (local_cluster.workdir / "beside").read_text() == "kept\n"
 
 
+@pytest.mark.sandbox("mounts")
 async def test_what_is_written_beside_a_missing_mount_point_is_on_the_host(pods, tmp_path):
     (tmp_path / "settings").write_text("old")
     (tmp_path / "disk").mkdir()
@@ -119,6 +123,7 @@ async def test_what_is_written_beside_a_missing_mount_point_is_on_the_host(pods,
     assert (tmp_path / "settings").read_text() == "new"
 
 
+@pytest.mark.sandbox("mounts")
 async def test_a_mount_point_stays_while_any_pod_uses_it(pods, tmp_path):
     mounts, volumes = [mount("v", tmp_path / "data")], [{"name": "v", "emptyDir": {}}]
     for name in "a", "b":
@@ -132,6 +137,7 @@ async def test_a_mount_point_stays_while_any_pod_uses_it(pods, tmp_path):
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.sandbox("mounts")
 async def test_a_write_that_would_go_with_the_pod_fails(pods):
     unique = f"gpujob-test-{os.urandom(4).hex()}"
     mounts = [
@@ -148,6 +154,7 @@ async def test_a_write_that_would_go_with_the_pod_fails(pods):
     assert outcomes == ["Read-only file system"] * len(lost) + ["made"] * len(scratch)
 
 
+@pytest.mark.sandbox("read-only mounts")
 async def test_host_paths(pods, tmp_path):
     volumes = [{"name": "v", "hostPath": {"path": f"{tmp_path}/new", "type": "DirectoryOrCreate"}}]
     mounts = [mount("v", "/data", readOnly=True), mount("v", "/data/out", subPath="results")]
@@ -160,7 +167,7 @@ async def test_host_paths(pods, tmp_path):
     await pods.until("b", lambda pod: "does not exist" in waiting(pod).get("message", ""))
 
 
-async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(pods):
+async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(pods, tmp_path):
     spec = {
         "accessModes": ["ReadWriteMany"],
         "storageClassName": "fast-nfs",
@@ -168,7 +175,8 @@ async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(
     }
     await pods.add(CLAIMS, "checkpoints", spec=spec)
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "checkpoints"}}]
-    container = sh("echo ran >> /v/f; cat /v/f", volumeMounts=[mount("v", "/v")])
+    script = f"cd {tmp_path}/v; echo ran >> f; cat f"
+    container = sh(script, volumeMounts=[mount("v", tmp_path / "v")])
     assert await pods.output("a", container, volumes=volumes) == ["ran"]
     await pods.delete("a")
     assert await pods.output("b", container, volumes=volumes) == ["ran", "ran"]

@@ -103,7 +103,7 @@ unpacked() {
 
 # Step: after `setup`. Other pods may be running, so it only adds what the shared folder lacks.
 share() {
-  mv "$code" "$own" && ln -s "${shared##*/}" "$code" && cd "$own" || exit
+  mv "$code" "$own" && ln -s "$shared" "$code" && cd "$own" || exit
   : > "$state/made-scripts"
   walk add_folder settle_and_link .
 }

@@ -105,10 +105,10 @@ class PodResources:
         wanted = self._host.workdir / container.working_dir
         for mount in sorted(mounts, key=lambda mount: mount.target, reverse=True):
             if container.working_dir and wanted.is_relative_to(mount.target):
-                if not mount.read_only:
-                    (mount.source / wanted.relative_to(mount.target)).mkdir(
-                        parents=True, exist_ok=True
-                    )
+                folder = mount.source / wanted.relative_to(mount.target)
+                # An earlier run may have left a link there, which leads somewhere only in the pod.
+                if not (mount.read_only or folder.is_symlink()):
+                    folder.mkdir(parents=True, exist_ok=True)
                 return wanted
         if os.access(wanted, os.X_OK):
             return wanted

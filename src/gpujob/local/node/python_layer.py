@@ -9,14 +9,12 @@ import ensurepip
 import importlib.util
 import os
 import re
-import shutil
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
 
 # Set by the user for their own environment, these would send an install back there.
 _REDIRECTIONS = (
@@ -61,11 +59,10 @@ def create(folder: Path, seen_at: Path) -> None:
         (scripts / name).chmod(0o755)
 
 
-def run_at_start(folder: Path, module: ModuleType, call: str) -> None:
-    """Have every Python of the layer import a copy of this module, and make this call in it."""
-    name = f"gpujob_{module.__name__.rpartition('.')[2]}"
-    shutil.copyfile(str(module.__file__), _packages(folder) / f"{name}.py")
-    (_packages(folder) / f"{name}.pth").write_text(f"import {name}; {name}.{call}\n")
+def run_at_start(folder: Path, source: str) -> None:
+    """Have every Python of the layer in `folder` run this code first."""
+    (_packages(folder) / "gpujob_start.py").write_text(source, encoding="utf-8")
+    (_packages(folder) / "gpujob_start.pth").write_text("import gpujob_start\n")
 
 
 def activated(variables: Mapping[str, str], layer: Path) -> dict[str, str]:

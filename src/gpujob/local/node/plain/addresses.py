@@ -17,9 +17,9 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _BLOCKS = range(64, 255)  # Of 127.N.0.0/16. The system's own addresses are in 127.0.0.0/16.
-_BLOCK_PORT = 29999
+BLOCK_PORT = 29999
 # Below the ports that the kernel gives to connections, and above the frameworks' defaults.
-_PORTS = range(30000, 32768)
+PORTS = range(30000, 32768)
 
 
 class Reservations(Generic[T]):
@@ -51,7 +51,7 @@ class Loopback:
     def __init__(self) -> None:
         self._reservation = socket.socket(type=socket.SOCK_DGRAM)
         blocks = (IPv4Network(f"127.{n}.0.0/16") for n in random.sample(_BLOCKS, len(_BLOCKS)))
-        block = next((b for b in blocks if _bind(self._reservation, str(b[1]), _BLOCK_PORT)), None)
+        block = next((b for b in blocks if _bind(self._reservation, str(b[1]), BLOCK_PORT)), None)
         if block is None:
             raise OSError("no loopback address is free for the pods")
         self.block = block
@@ -80,13 +80,13 @@ def try_port(address: str, port: int) -> None:
 
 @contextlib.contextmanager
 def _free_port() -> Iterator[int]:
-    for port in random.sample(_PORTS, len(_PORTS)):
+    for port in random.sample(PORTS, len(PORTS)):
         with socket.socket(type=socket.SOCK_DGRAM) as reservation, socket.socket() as trial:
             if _bind(reservation, "127.0.0.1", port) and _bind(trial, "", port):
                 trial.close()
                 yield port
                 return
-    raise OSError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
+    raise OSError(f"no port from {PORTS[0]} to {PORTS[-1]} is free")
 
 
 def _bind(unbound: socket.socket, address: str, port: int) -> bool:

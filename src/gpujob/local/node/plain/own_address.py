@@ -2,8 +2,11 @@
 
 A server that asks for a fixed port on every address, or on localhost, gets it on that address, and
 a client that asks for localhost finds it there. So two pods can use one port, and the server is
-not open to the network. The node copies this file into the container's Python environment.
+not open to the network. The node copies this file into the container's Python environment, with
+a call of `install`. Under `uv run`, that may be Python 3.9.
 """
+
+from __future__ import annotations
 
 import contextlib
 import errno

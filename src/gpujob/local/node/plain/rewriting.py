@@ -80,6 +80,8 @@ class Rewriter:
 
     def command(self, words: Sequence[str]) -> list[str]:
         """Rewrite the words as one text, since a port may be the word after its host or flag."""
+        if any("\0" in word for word in words):  # It cannot be started.
+            return [*words]
         return self.text("\0".join(words)).split("\0")
 
     def variable(self, name: str, value: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import os
 import secrets
 import tempfile
@@ -82,10 +83,20 @@ class _PlainPod(PodRuntime):
     def prepare(self, run: RunSpec) -> Start:
         self._link_volumes(run)
         address = self._rewriter.own_address
-        python_layer.run_at_start(run.folder / "python", own_address, f"install({address!r})")
-        # A pod's traffic stays on this machine, as it does in a sandbox.
+        launch = Launch.take_from(dict(run.env))
+        # Gloo would listen on the address of the machine's name, which the network can reach.
         env = {"GLOO_SOCKET_IFNAME": "lo", **run.env}
-        if (launch := Launch.take_from(dict(env))).termination_log:
+        at_start = f"{inspect.getsource(own_address)}\ninstall({address!r})\n"
+        python_layer.run_at_start(run.folder / "python", at_start)
+        if launch.is_uv_run:  # Its environment does not build on the layer.
+            (folder := run.folder / "site").mkdir(exist_ok=True)
+            (folder / "sitecustomize.py").write_text(at_start, encoding="utf-8")
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(folder)]))
+        if launch.setup:
+            notice(
+                "Your own Python environments are not read-only for `setup`: pods have no mounts."
+            )
+        if launch.termination_log:
             env = environment.with_launch(env, termination_log=str(run.folder / "termination-log"))
         if launch.order_file:
             # A restart in place empties these folders, so the machine's /dev/shm must not be one.
@@ -99,6 +110,7 @@ class _PlainPod(PodRuntime):
         paths = {run.container.termination_message_path: run.folder / "termination-log"}
         command = [self._rewriter.paths(word, paths) for word in run.command]
         workdir = Path(self._rewriter.paths(str(run.workdir)))
+        env["PWD"] = str(workdir)
         return partial(PlainProcess, command, env, workdir, self._rewriter, self._commands)
 
     def close(self) -> None:
