@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.remote.ranks import Rank as Rank
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.remote.stacks import Stacks as Stacks
+    from gpujob.sdk.volumes import Volume as Volume
 
 _MODULES = {
     "api.validation.crd": "crd",
@@ -83,6 +84,7 @@ _MODULES = {
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",
     "sdk.remote.stacks": "Stacks",
+    "sdk.volumes": "Volume",
     "sdk.jobs.reading": "JobEvent",
     "sdk.define.sweeps": "sweep",
     "sdk.define.code.staging": "snapshot_of",

@@ -4,6 +4,7 @@ from html import escape
 
 from gpujob.api.facts import sweeps
 from gpujob.api.facts.milestones import Happening, latest_milestone
+from gpujob.api.facts.outputs import claim_of
 from gpujob.api.model import Object
 from gpujob.api.names import USER_ANNOTATION
 from gpujob.api.printable import printable
@@ -65,7 +66,10 @@ def message_body(message_id: str, record: GpuJob) -> Object:
 
 def _next_command(record: GpuJob, status: Status) -> str:
     name, ttl = record.name, record.spec.ttl_seconds_after_finished
+    has_outputs = claim_of(record) is not None
+    if status.phase is Phase.SUCCEEDED and has_outputs:
+        return f"outputs {name}"
     expires_soon = status.phase.is_final and ttl is not None and ttl < _SHORT_LIFE_SECONDS
     if expires_soon or status.reason == CauseReason.DELETED:
-        return f"list --history {name}"
+        return f"logs {name}" if has_outputs else f"list --history {name}"
     return f"logs {name}" if status.phase is Phase.SUCCEEDED else f"why {name}"

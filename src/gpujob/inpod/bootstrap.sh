@@ -36,6 +36,16 @@ gpujob_folder=${0%/*}
 trap gpujob_failed EXIT
 trap 'trap - EXIT; exit 143' TERM
 
+# This script starts again, as the child of a program that copies its output. A terminal stays one.
+if [ "$GPUJOB_LAUNCH_LOGS" ] && [ ! -t 1 ]; then
+  echo "[gpujob] The whole of this log is kept beside the job's outputs."
+  set -- "$GPUJOB_LAUNCH_LOGS" sh "$0" "$@"
+  GPUJOB_LAUNCH_LOGS=
+  python3 -E -s -S "$gpujob_folder/log_copy.py" 2>/dev/null &&
+    exec python3 -E -s -S "$gpujob_folder/log_copy.py" "$@"
+  exec sh "$gpujob_folder/log_copy.sh" "$@"
+fi
+
 if [ "$GPUJOB_LAUNCH_SCRATCH" ]; then
   gpujob_can_write "${TMPDIR:-/tmp}" || export TMPDIR="$GPUJOB_LAUNCH_SCRATCH"
   gpujob_can_write "$HOME" ||

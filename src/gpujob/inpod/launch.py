@@ -16,6 +16,9 @@ VARIABLE = "GPUJOB_LAUNCH"
 """Lists the variables of the fields that are set, such as `GPUJOB_LAUNCH_SETUP`."""
 STATE_VARIABLE = f"{VARIABLE}_STATE"
 
+LOG_IS_KEPT = "[gpujob] The whole of this log is kept beside the job's outputs."
+"""The first line of a log that is copied. A log that lacks it has been rotated."""
+
 # The controller cannot know these two when it drafts a pod, so the kubelet fills them in.
 FIRST_ORDER_VARIABLE = "GPUJOB_FIRST_ORDER"
 UID_VARIABLE = "GPUJOB_POD_UID"
@@ -58,6 +61,10 @@ class Launch(NamedTuple):
     """`NAME:SIZE` for each sweep whose jobs get links in `$GPUJOB_INPUTS`."""
     sweeps_folder: str = ""
     """Has, under each sweep's name, the folders of all the jobs on that sweep's claim."""
+
+    # Copy the log. This step encloses all the others.
+    logs: str = ""
+    """The folder on the claim that gets a copy of the container's log."""
 
     # Hook
     hook: str = ""

@@ -89,6 +89,8 @@ def launch_of(
             termination_log=container.get("terminationMessagePath") or "/dev/termination-log",
             is_log_private=is_log_private(job, task),
         )
+    if launch.outputs and not launch.is_log_private:
+        launch = launch._replace(logs=f"{launch.outputs}/logs")
     return launch._replace(follows_entrypoint=spec.keep_entrypoint and launch != Launch())
 
 
@@ -260,7 +262,15 @@ def _program_digest(is_supervised: bool) -> str:
 @cache
 def _program(is_supervised: bool) -> dict[str, str]:
     """The files of `inpod` that a pod needs, by their paths in it."""
-    paths = ["bootstrap.py", "bootstrap.sh", "outputs.sh", "uv.sh", *_modules("hook")]
+    paths = [
+        "bootstrap.py",
+        "bootstrap.sh",
+        "log_copy.py",
+        "log_copy.sh",
+        "outputs.sh",
+        "uv.sh",
+        *_modules("hook"),
+    ]
     if is_supervised:
         paths += ["__init__.py", "launch.py", *_modules("supervisor")]
     return {path: _source(path) for path in paths}

@@ -284,4 +284,7 @@ class Client:
     scale = _blocking(AsyncClient.scale)
     update = _blocking(AsyncClient.update)
     delete = _blocking(AsyncClient.delete)
+    volume_create = _blocking(AsyncClient.volume_create)
+    volume_list = _blocking(AsyncClient.volume_list)
+    volume_delete = _blocking(AsyncClient.volume_delete)
     install = _blocking(AsyncClient.install)

@@ -24,6 +24,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import msgspec
 
+from gpujob.api.facts.history import is_record
+from gpujob.api.facts.outputs import claim_of
 from gpujob.api.model import Object
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
@@ -36,6 +38,7 @@ from gpujob.sdk.arguments import checked_methods
 from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import actions, listing, outcome, reading, waiting
 from gpujob.sdk.jobs.editing import Edit, Guard, edit_spec
+from gpujob.sdk.jobs.history import job_or_record
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Selector, Target, as_job
 from gpujob.sdk.live import Informers
 from gpujob.sdk.logs import Gap, LogLine, Selection
@@ -61,6 +64,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.submitting import Submitter
     from gpujob.sdk.outputs.download import KeptFile
     from gpujob.sdk.outputs.runs import KeptRun
+    from gpujob.sdk.volumes import Volume
 
 logger = logging.getLogger(__name__)
 
@@ -151,8 +155,10 @@ class AsyncClient:
             return calls.parse_result(text)
         raise missing
 
-    async def get(self, job: JobRef) -> GpuJob:
-        """The job as it is now."""
+    async def get(self, job: JobRef, *, history: bool = False) -> GpuJob:
+        """The job as it is now. With `history`, a deleted job's record will do."""
+        if history:
+            return await job_or_record(self.kube, self._target(job))
         return as_job(await reading.read_document(self.kube, self._target(job)))
 
     async def list(
@@ -358,7 +364,10 @@ class AsyncClient:
         """
         if not (jobs or selector or all_namespaces):
             return []
-        found = await self.list(selector, all_namespaces=all_namespaces, names=jobs)
+        try:
+            found = await self.list(selector, all_namespaces=all_namespaces, names=jobs)
+        except JobNotFound:
+            found = [await self._with_logs(job) for job in jobs]
         pods = await list_pods_of(self.kube, found)
         return await self._progress_reader().read(found, pods, rank, tail, on_part)
 
@@ -447,9 +456,12 @@ class AsyncClient:
         attempt: int | None = None,
         previous: bool = False,
     ) -> AsyncGenerator[LogLine]:
-        """The lines of all the job's pods. With `follow`, of every attempt until it is over."""
+        """The lines of all the job's pods. With `follow`, of every attempt until it is over.
+
+        If the job keeps outputs, its whole logs are there too, even once it is deleted.
+        """
         items = self.logs_all(
-            [await self.get(job)],
+            [await self._with_logs(job)],
             follow=follow,
             tasks=tasks,
             ranks=ranks,
@@ -505,7 +517,7 @@ class AsyncClient:
         if not all(job.uid for job in unique):
             raise JobError("logs_all needs stored jobs; use those that `submit` or `list` returned")
         selection.check(unique, follow=follow)
-        read = follow_all if follow else read_all
+        read = follow_all if follow and not all(map(is_record, unique)) else read_all
         async with aclosing(read(self.kube, unique, selection)) as items:
             async for item in items:
                 yield item
@@ -682,6 +694,26 @@ class AsyncClient:
         except Conflict:
             raise target.missing() from None
 
+    async def volume_create(
+        self, name: str, *, size: str, storage_class: str | None = None, shared: bool = True
+    ) -> "Volume":
+        """Create a claim. Unless one storage class clearly fits, the `JobError` lists them all."""
+        from gpujob.sdk import volumes
+
+        return await volumes.create(self.kube, self.namespace, name, size, storage_class, shared)
+
+    async def volume_list(self) -> "builtins.list[Volume]":
+        """The namespace's claims, each with who uses it."""
+        from gpujob.sdk import volumes
+
+        return await volumes.list_all(self.kube, self.namespace)
+
+    async def volume_delete(self, name: str, *, force: bool = False) -> None:
+        """Delete a claim. One that is in use or holds outputs needs `force`."""
+        from gpujob.sdk import volumes
+
+        await volumes.delete(self.kube, self.namespace, name, force)
+
     async def install(
         self,
         *values: Object | str | os.PathLike[str],
@@ -710,6 +742,13 @@ class AsyncClient:
             return await self.get(job)
         except JobNotFound:
             return job if isinstance(job, str) or job.uid else job.name
+
+    async def _with_logs(self, job: JobRef) -> GpuJob:
+        """The job, or the record of a deleted one whose logs were kept."""
+        found = await self.get(job, history=True)
+        if is_record(found) and not claim_of(found):
+            raise self._target(job).missing()
+        return found
 
     def _connect(self, config: Config) -> None:
         self._config = config

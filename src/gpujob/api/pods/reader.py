@@ -14,6 +14,7 @@ from gpujob.api.types.recovery import Fallback
 from gpujob.api.types.resource import OwnerReference
 from gpujob.api.types.status import NODE_PRESSURE
 from gpujob.api.types.uploads import STEP_MARK, failed_step
+from gpujob.inpod.launch import LOG_IS_KEPT
 
 STOP_DEADLINE_SECONDS = 1
 """The `activeDeadlineSeconds` by which the controller stops a pod that it means to keep."""
@@ -87,6 +88,11 @@ class _Detail(_Part):
     exit_code: int = 0
     started_at: datetime | None = None
     finished_at: datetime | None = None
+
+    @property
+    def last_words(self) -> str:
+        """The end of the message, which is often the end of the log."""
+        return self.message.removeprefix(f"{LOG_IS_KEPT}\n")[-_MAX_MESSAGE:]
 
 
 class _State(_Part):
@@ -243,7 +249,7 @@ def _last_crash(restarted: list[_ContainerStatus]) -> PodReason | None:
     for container in sorted(restarted, key=lambda container: -container.restart_count):
         exit = container.state.terminated or container.last_state.terminated
         if exit and exit.exit_code and not container.state.running:
-            message = exit.message[-_MAX_MESSAGE:]
+            message = exit.last_words
             return PodReason(
                 _reason(exit), message, exit.finished_at, (exit.exit_code,), container.name
             )
@@ -275,7 +281,7 @@ def _failure(pod: _Pod) -> PodReason | None:
         status = _Status()  # Its words would be of our deadline, and hide the container's own.
     return PodReason(
         status.reason or _reason(first),
-        (status.message or first.message)[-_MAX_MESSAGE:],
+        status.message[-_MAX_MESSAGE:] or first.last_words,
         first.finished_at,
         tuple(exit.exit_code for _, exit in exits),
         name,

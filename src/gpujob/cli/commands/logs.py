@@ -109,6 +109,9 @@ def logs(
     [task-index], with job/ before it for several jobs, and /container after it for any but a pod's
     first. Logs that are gone or cut short are named on standard error.
 
+    A job that keeps outputs also keeps its whole logs. Without -f, this reads them whenever its
+    pods lack some lines: after a restart, the rotation of a log, or the job's deletion.
+
     Escape codes and control characters are removed, invalid UTF-8 is replaced, and a line is split
     after 65,536 characters. With -f, a progress bar is redrawn on a terminal and printed every 5 s
     in a pipe.
@@ -134,14 +137,20 @@ def logs(
     }
 
     async def work(client: "gpujob.AsyncClient") -> None:
-        jobs = await chosen_jobs(client, names, selector, all_namespaces)
+        is_following = follow
+        try:
+            jobs = await chosen_jobs(client, names, selector, all_namespaces)
+        except gpujob.JobNotFound:
+            jobs, is_following = [await client.get(name, history=True) for name in names], False
+            if not all(job.spec.outputs and job.spec.outputs.claim for job in jobs):
+                raise
         if not jobs:
             say("No jobs found.")
             return
         printer = LogPrinter(
-            jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold, following=follow
+            jobs, prefix=not no_prefix, timestamps=timestamps, folded=fold, following=is_following
         )
-        if follow:
+        if is_following:
             await attach(client, jobs, printer, **filters)
             return
         async with aclosing(client.logs_all(jobs, **filters)) as items:

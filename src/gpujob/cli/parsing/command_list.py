@@ -48,6 +48,7 @@ SECTIONS = {
     },
     "Set up": {
         "install": "Install or upgrade the controller on a cluster, without Helm.",
+        "volume": "Create, list and delete claims, which hold outputs and data.",
         "controller": "Run the controller.",
         "crd": "Print the CustomResourceDefinition, for `kubectl apply -f -`.",
         "completion": "Print the script that makes Tab complete in a shell.",

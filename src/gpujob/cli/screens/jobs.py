@@ -14,7 +14,6 @@ from gpujob.cli.screens.layout import (
     columns,
     cut,
     heading,
-    less,
     phase_text,
     plain,
     wrap,
@@ -24,8 +23,8 @@ from gpujob.sdk.insight import Summary, duration
 _ROOM_FOR_A_MESSAGE = 24
 _INDENT = 2
 _SHORT_HASH = 7
-_TITLES = ("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE", "USER")
-_IF_THERE_IS_ROOM = ("RAN", "ENDED", "COMMIT", "SNAPSHOT")
+_TITLES = ("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE")
+_IF_THERE_IS_ROOM = ("USER", "RAN", "ENDED", "COMMIT", "SNAPSHOT")
 
 
 def job_table(
@@ -44,7 +43,7 @@ def job_table(
     first, is_continued = 0 if namespaces else 1, bool(widths)
     titles = heading(*_TITLES, *_IF_THERE_IS_ROOM)
     rows = [titles[first:], *(_cells(job, now)[first:] for job in jobs)]
-    shown = len(widths or ()) or _fitting(rows, width if tall else less(width, _ROOM_FOR_A_MESSAGE))
+    shown = len(widths or ()) or _fitting(rows, width, 0 if tall else _ROOM_FOR_A_MESSAGE)
     header, *lines = columns([row[:shown] for row in rows], widths=widths)
     used = header.cell_len
     room = None if width is None else width - used
@@ -64,14 +63,13 @@ def job_table(
             yield from beside(line, wrap(job.message, room, style, most=3), used)
 
 
-def _fitting(rows: Sequence[Sequence[Text]], width: Width) -> int:
-    """How many of the columns to show in this width."""
+def _fitting(rows: Sequence[Sequence[Text]], width: Width, spare: int) -> int:
+    """How many of the columns to show. Those after USER must leave `spare` cells free."""
     if width is None:
         return len(rows[0])
-    ends = accumulate(
-        max(cell.cell_len for cell in column) + GAP for column in zip(*rows, strict=True)
-    )
-    return max(sum(end - GAP <= width for end in ends), len(rows[0]) - len(_IF_THERE_IS_ROOM))
+    sizes = (max(cell.cell_len for cell in column) + GAP for column in zip(*rows, strict=True))
+    ends, always = list(accumulate(sizes)), len(rows[0]) - len(_IF_THERE_IS_ROOM)
+    return max(always + (ends[always] <= width), sum(end + spare <= width for end in ends))
 
 
 def time_run(job: Summary, now: datetime) -> str:

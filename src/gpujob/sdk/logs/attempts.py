@@ -7,6 +7,7 @@ from datetime import datetime
 from gpujob.api.facts.ranks import rank_of
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
+from gpujob.inpod.launch import LOG_IS_KEPT
 from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.logs.cursor import Line
 from gpujob.sdk.logs.lines import LogLine, Source
@@ -30,7 +31,7 @@ class Attempts:
 
     def divide(self, lines: Iterable[Line]) -> list[LogLine]:
         """Give each line its attempt, and drop the supervisor's own messages."""
-        lines = _without_stall_answers(lines)
+        lines = _without_notes(lines)
         if not self._is_supervised:
             return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
         found: list[LogLine] = []
@@ -84,9 +85,11 @@ def _attempt_at(job: GpuJob, time: datetime, latest: int) -> int:
     return min(latest, next((past.attempt for past in earlier if time < past.end_time), latest))
 
 
-def _without_stall_answers(lines: Iterable[Line]) -> Iterator[Line]:
-    """Drop the supervisor's answers to the controller. Their stacks also stand above as text."""
+def _without_notes(lines: Iterable[Line]) -> Iterator[Line]:
+    """Drop what the pod tells programs. The stacks of a stall also stand above as text."""
     for line in lines:
+        if line.text == LOG_IS_KEPT:
+            continue
         if not (answer := protocol.stacks_in(line.text)):
             yield line
         elif text := line.text.removesuffix(protocol.PREFIX + answer):

@@ -60,6 +60,11 @@ def of_attempt(
     )
 
 
+def lacks_some(job: GpuJob, selection: Selection, found: Collection[Source]) -> bool:
+    """Whether a pod that was asked for has no log among these."""
+    return any(_absent(job, selection, found).values())
+
+
 def _absent(stored: GpuJob, selection: Selection, found: Collection[Source]) -> dict[str, set[int]]:
     """By task, the indexes that were asked for and have no log."""
     tasks = Job(stored).tasks

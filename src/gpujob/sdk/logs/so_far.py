@@ -2,7 +2,7 @@
 
 import asyncio
 import heapq
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
@@ -10,8 +10,9 @@ from datetime import datetime
 
 from gpujob.api.facts.kept_logs import KeptLog
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client, Forbidden
-from gpujob.sdk.logs import kept, missing
+from gpujob.kube import Client, Forbidden, KubeError
+from gpujob.sdk.errors import JobError
+from gpujob.sdk.logs import kept, missing, whole
 from gpujob.sdk.logs.attempts import may_hold
 from gpujob.sdk.logs.cursor import UNSTAMPED
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
@@ -37,14 +38,67 @@ async def read_so_far(
         gap = missing.of_pods(job, selection, [source for source, _ in logs])
     else:
         logs, gap = await _logs_of_attempt(client, job, pods, selection, attempt)
-    logs.sort(key=lambda log: (log[0].rank, log[0].task))
-    moved = {pod.name for pod in pods if pod.has_moved}
-    wanted = [log for who, log in logs if who.pod in moved or selection.has_source(who)]
-    async with aclosing(_merged(wanted)) as items:
-        async for item in items:
-            yield item
+    async with AsyncExitStack() as stack:
+        try:
+            if await whole.is_needed(client, job, pods, selection):
+                copies = await stack.enter_async_context(whole.open_logs(client, job))
+                if copied := _with_whole_logs(copies, logs, selection):
+                    logs, gap = copied, missing.of_pods(job, selection, [who for who, _ in copied])
+        except (JobError, KubeError) as error:
+            yield Gap(None, f"cannot read the whole logs of {job.name}: {error}")
+        logs.sort(key=lambda log: (log[0].rank, log[0].task))
+        moved = {pod.name for pod in pods if pod.has_moved}
+        wanted = [log for who, log in logs if who.pod in moved or selection.has_source(who)]
+        async with aclosing(_merged(wanted)) as items:
+            async for item in items:
+                yield item
     if gap:
         yield gap
+
+
+def _with_whole_logs(
+    copies: whole.WholeLogs, logs: list[tuple[Source, _Items]], selection: Selection
+) -> list[tuple[Source, _Items]]:
+    """The logs, with each rank's copy on the claim put first. Empty if the claim has none."""
+    attempt = selection.attempt_of(copies.job)
+    files: dict[tuple[str, int], list[whole.LogFile]] = defaultdict(list)
+    for file in copies.files:
+        if attempt is None or file.source.attempt <= attempt:
+            files[file.source.task, file.source.index].append(file)
+    live: dict[tuple[str, int], list[_Items]] = defaultdict(list)
+    joined = []
+    for source, items in logs:
+        if not source.container and (source.task, source.index) in files:
+            live[source.task, source.index].append(items)
+        else:
+            joined.append((source, items))
+    for place, own in files.items():
+        if not selection.has_source(own[-1].source):
+            continue
+        if attempt is not None:  # A file of an earlier attempt may go on into this one.
+            own = [file for file in own if file.source.attempt == own[-1].source.attempt]
+        items = _last(_whole_log(copies, own, live[place], selection), selection)
+        joined.append((own[-1].source, items))
+    return joined if files else []
+
+
+async def _whole_log(
+    copies: whole.WholeLogs, files: list[whole.LogFile], live: list[_Items], selection: Selection
+) -> _Items:
+    """One rank's lines from the claim, and then any later ones that only its pod has."""
+    attempt, seam = selection.attempt_of(copies.job), whole.Seam()
+    tail = selection.tail if attempt is None else None
+    async with aclosing(copies.lines(files, tail=tail)) as batches:
+        async for lines in batches:
+            seam.note(lines)
+            for line in lines:
+                if attempt in (None, line.source.attempt):
+                    yield line
+    for items in live:
+        async with aclosing(items):
+            async for item in items:
+                if isinstance(item, LogLine) and seam.is_new(item):
+                    yield item
 
 
 async def _logs_of_attempt(
@@ -69,12 +123,17 @@ async def _logs_of_attempt(
     return logs, missing.of_attempt(job, selection, found, attempt, is_forbidden=is_forbidden)
 
 
-async def _of_attempt(
+def _of_attempt(
     job: GpuJob, selection: Selection, attempt: int, reader: Reader | None, copy: KeptLog | None
 ) -> _Items:
     """One container's lines in one attempt. The server's tail would be of the latest attempt."""
+    return _last(_live_or_kept(job, selection, attempt, reader, copy), selection)
+
+
+async def _last(items: _Items, selection: Selection) -> _Items:
+    """The selected lines among the last `tail` of one log."""
     last: deque[LogLine] = deque(maxlen=selection.tail)
-    async with aclosing(_live_or_kept(job, selection, attempt, reader, copy)) as items:
+    async with aclosing(items):
         async for item in items:
             if isinstance(item, LogLine) and selection.tail is not None:
                 last.append(item)
