@@ -170,11 +170,13 @@ def test_plain_pytorch_saves_its_last_step(training, in_place, stop):
 
 
 @each_mode
-def test_lightning_saves_its_last_step_under_torchrun(training, in_place, stop):
+def test_lightning_saves_its_last_step_under_torchrun(training, client, in_place, stop):
     job = training()
     job.submit("torchrun", LIGHTNING, restart_in_place=in_place)
     steps = stop_and_count(job, stop)
     assert steps_in_checkpoints(job.output) == {steps}
+    (progress,) = client.progress(job.name)  # From its rich bar, which has no terminal here.
+    assert (progress.epoch, progress.total, progress.step > 0) == (0, 10**5 // 2, True)
 
 
 @each_mode
@@ -227,9 +229,9 @@ def test_trainer_crashed_and_suspended_ends_with_an_undisturbed_runs_weights(
 
 
 def test_a_lightning_job_that_logs_nothing_lives_until_it_hangs(training, user):
-    """With rich installed, its progress bar prints nothing but at the end."""
     hang = "        if self.global_step > 80: __import__('time').sleep(1e6)\n"
     script = LIGHTNING.replace("        return self.line", f"{hang}        return self.line")
+    script = script.replace("logger=False", "logger=False, enable_progress_bar=False")
     job = training()
     job.submit("python", script, replicas=1, stall_timeout="1h", max_retry=0)
     job.until_it_trains(0)

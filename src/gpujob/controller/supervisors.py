@@ -12,9 +12,9 @@ from msgspec import structs
 
 from gpujob.api.facts import supervision
 from gpujob.api.facts.privacy import is_log_private
-from gpujob.api.facts.progress_lines import shows_a_step
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
+from gpujob.api.progress.lines import shows_a_step
 from gpujob.api.types.recovery import InPlace
 from gpujob.controller.clock import Clock
 from gpujob.controller.hub_connection import Address, CommandFailure, Connection, Reports

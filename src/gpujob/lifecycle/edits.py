@@ -40,6 +40,7 @@ def _start_new_run(draft: StatusDraft) -> None:
         predecessors_done=tuple(name for name in done if name in gone),
         inputs=tuple(each for each in draft.status.inputs if each.job in gone),
         revision=draft.job.revision,
+        first_attempt=draft.status.attempt,
         retry_count=0,
         disruption_count=0,
         start_time=None,

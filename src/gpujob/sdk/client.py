@@ -355,13 +355,17 @@ class AsyncClient:
         all_namespaces: bool = False,
         rank: int | None = None,
         tail: int | None = KEPT_LINES,
+        sort: str | None = None,
         on_part: Callable[[builtins.list["Progress"]], object] | None = None,
     ) -> "builtins.list[Progress]":
         """For each job: the step, the time left and the metrics in its log's last `tail` lines.
 
         Unless `tail` is lowered, a later call reads only what the logs have gained. Before a long
-        read, `on_part` gets what the very last lines say.
+        read, `on_part` gets what the very last lines say. `sort` orders the jobs by a metric's last
+        value: least first, or with `-METRIC` greatest first.
         """
+        from gpujob.sdk.insight.progress.ordering import sorted_by
+
         if not (jobs or selector or all_namespaces):
             return []
         try:
@@ -369,7 +373,8 @@ class AsyncClient:
         except JobNotFound:
             found = [await self._with_logs(job) for job in jobs]
         pods = await list_pods_of(self.kube, found)
-        return await self._progress_reader().read(found, pods, rank, tail, on_part)
+        read = await self._progress_reader().read(found, pods, rank, tail, on_part)
+        return sorted_by(read, sort) if sort else read
 
     async def doctor(self) -> "builtins.list[Check]":
         """Check the CRD, the controller, permissions, GPUs, gangs and what jobs need here."""

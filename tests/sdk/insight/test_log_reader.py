@@ -4,11 +4,14 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from gpujob.sdk.insight.progress.log_reader import LogReader, read_whole
+from gpujob.sdk.insight.progress.tracker import Tracker
+from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import Source
 from gpujob.sdk.logs.pods import Container, ContainerState
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 RUNNING = Container("job", Source("job", "job", "worker", 0, 0, 0), ContainerState(0, False))
+ATTEMPTS = Attempts(None, RUNNING.source, is_supervised=False)
 
 
 class GrowingLog:
@@ -40,9 +43,11 @@ def training(rng):
 async def test_however_the_log_is_cut_each_read_agrees_with_a_whole_one(seeds):
     for seed in seeds(40):
         rng = random.Random(seed)
-        log, reader = GrowingLog(list(training(rng))), LogReader(None)
+        log, reader = GrowingLog(list(training(rng))), LogReader(Tracker(), ATTEMPTS, None)
         while log.size < sum(len(text) for _, text in log.lines):
             log.size += rng.randrange(120)
-            grown, whole = await reader.catch_up(log, "default", RUNNING), read_whole(log.served())
-            assert (grown.step, grown.curves()) == (whole.step, whole.curves()), seed
+            grown, whole = await reader.catch_up(log, "default", RUNNING), Tracker()
+            read_whole(whole, ATTEMPTS, log.served())
+            assert grown.position.step == whole.position.step, seed
+            assert grown.curves() == whole.curves(), seed
         assert grown.curves().keys() == {"loss", "acc"}

@@ -40,7 +40,7 @@ def why_no_hook(job: Job, task: str) -> NoHook | None:
         return None
     if wish == "false":
         return NoHook.TURNED_OFF
-    if not ("pytorch" in spec.plugins or spec.stall_timeout or spec.recovery):
+    if not ("pytorch" in spec.plugins or spec.stall_timeout or spec.recovery or spec.code):
         return NoHook.NOT_ASKED
     needs_a_shell = spec.code or spec.setup or (spec.recovery and spec.recovery.mode == "InPlace")
     return None if needs_a_shell or interpreter(command) else NoHook.UNKNOWN_PROGRAM

@@ -179,6 +179,7 @@ class Status(Model, frozen=True):
     revision: Annotated[
         str, doc("A hash of run, and the short form's image, command and gpus.")
     ] = ""
+    first_attempt: Annotated[int, doc("The attempt with which this run began.")] = 0
     timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
     backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
     given_back: Annotated[

@@ -27,6 +27,11 @@ from gpujob.cli.session import check_choice, jobs_argument, with_client
     show_default=True,
     help="Read only this many last lines of a log, or with -1 all.",
 )
+@click.option(
+    "--sort",
+    metavar="METRIC",
+    help="Order the jobs by this metric's last value, least first. -METRIC is greatest first.",
+)
 @selector_option
 @all_namespaces_option
 @output_option(formats=("json", "yaml", "csv"))
@@ -35,6 +40,7 @@ def progress(
     names: tuple[str, ...],
     rank: int | None,
     tail: int,
+    sort: str | None,
     selector: str | None,
     all_namespaces: bool,
     output: str | None,
@@ -43,10 +49,11 @@ def progress(
 
     One job gets its curves, and several get one table. CSV has a row for each point.
 
-    It reads what the node still has of rank 0's log, or the last rank's if that has no numbers.
-    Bars of downloads and of evaluation are passed over, and a line with no step of its own gets
-    the bar's. Every number was printed, except a time left that no bar shows, which comes from the
-    pace of the steps and needs a total. A curve keeps at most 2,000 points, and none is averaged.
+    It reads rank 0's log, or the last rank's if that has no numbers, through all attempts of the
+    run. Bars of downloads, tokenizers and evaluations are passed over, and a line with no step of
+    its own gets the last one printed. Every number was printed, except a time left that no line
+    shows, which comes from the pace of the steps and needs a total. A curve keeps at most 2,000
+    points, and none is averaged.
     """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
@@ -69,6 +76,7 @@ def progress(
                 all_namespaces=all_namespaces,
                 rank=rank,
                 tail=None if tail < 0 else tail,
+                sort=sort,
                 on_part=show_part if not output and can_redraw(console) else None,
             )
         if not found:
@@ -81,6 +89,6 @@ def progress(
     elif output:
         print_data([found[0] if len(names) == 1 else {"items": found}], output)
     elif found:
-        show_screen(lambda width: progress_screen(found, width))
+        show_screen(lambda width: progress_screen(found, width, is_sorted=bool(sort)))
     if any(job.is_cut for job in found):
         say(f"It read only the last {count(tail, 'line')} of a log. For all, add --tail=-1.")

@@ -2,54 +2,66 @@
 
 import csv
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import TextIO
+from itertools import groupby
+from typing import NamedTuple, TextIO
 
 from rich.text import Text
 
-from gpujob.cli.screens.layout import Width, columns, cut, heading, phase_text, plain
+from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, phase_text, plain, wrap
 from gpujob.cli.screens.usage import inert
-from gpujob.sdk.insight import Point, Progress, duration
+from gpujob.sdk.insight import Point, Progress, count, duration, some
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 6
 _CHART_COLUMNS = 60
 _SPARK_COLUMNS = 20
 _MOST_IN_A_TABLE = 3
+_MOST_NOTES = 3
+_NARROWEST_COLUMN = 8
+_REPEATED = "░"
 
 
-def progress_screen(jobs: Sequence[Progress], width: Width) -> Iterator[Text]:
-    lines = _one(jobs[0], width) if len(jobs) == 1 else _table(jobs)
+def progress_screen(
+    jobs: Sequence[Progress], width: Width, *, is_sorted: bool = False
+) -> Iterator[Text]:
+    if not is_sorted:
+        jobs = sorted(jobs, key=lambda job: (job.namespace, len(job.name), job.name))
+    lines = _one(jobs[0], width) if len(jobs) == 1 else _table(jobs, width)
     return (cut(line, width) for line in lines)
 
 
 def write_csv(jobs: Sequence[Progress], stream: TextIO) -> None:
     parameters = _parameter_names(jobs)
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(["job", *map(inert, parameters), "metric", "time", "step", "epoch", "value"])
+    of_a_point = ["time", "step", "epoch", "value", "attempt", "repeated"]
+    writer.writerow(["job", *map(inert, parameters), "metric", *of_a_point])
     for job in jobs:
         values = [job.parameters.get(name, "") for name in parameters]
         identity = [job.name, *(v if _is_number(v) else inert(v) for v in values)]
         for metric, points in job.metrics.items():
-            writer.writerows(
-                [*identity, inert(metric), p.time.isoformat(), p.step, p.epoch, p.value]
-                for p in points
-            )
+            for p in points:
+                numbers = [p.step, p.epoch, p.value, p.attempt, int(p.repeated)]
+                writer.writerow([*identity, inert(metric), p.time.isoformat(), *numbers])
 
 
 def _one(job: Progress, width: Width) -> Iterator[Text]:
     yield Text.assemble(plain(job.name, "bold"), "  ", phase_text(job.phase, job.suspended))
     left = _left(job) and f"{_left(job)} left{' in the epoch' * job.counts_one_epoch}"
-    epoch = "" if job.epoch is None else f"epoch {job.epoch:g}"
+    epoch = _epoch(job) and f"epoch {_epoch(job)}"
     step = _step(job) and f"step {_step(job)}"
     if line := job.note or "  ".join(filter(None, [epoch, step, left])):
         yield plain(line)
+    if job.not_finite:
+        yield from wrap(f"Its {job.not_finite}.", width, "bold red")
     if not job.metrics:
         return
     (first, points), *others = job.metrics.items()
     yield from (Text(), plain(f"{first}  {_number(points[-1].value)}", "bold"))
     yield from _chart(points, min(_CHART_COLUMNS, (width or 80) - 12))
+    for note in _notes(job, points):
+        yield from wrap(note, width, "dim")
     if others:
         yield Text()
         yield from columns(
@@ -57,29 +69,92 @@ def _one(job: Progress, width: Width) -> Iterator[Text]:
         )
 
 
-def _table(jobs: Sequence[Progress]) -> list[Text]:
-    parameters = _parameter_names(jobs)
+def _notes(job: Progress, points: Sequence[Point]) -> Iterator[str]:
+    """Say which steps were done again, and where the curve has gaps."""
+    repeats = [[*its] for _, its in groupby((p for p in points if p.repeated), lambda p: p.attempt)]
+    for first, *later in repeats[-_MOST_NOTES:]:
+        places = dict.fromkeys(_place(job, point) for point in (first, *later[-1:]))
+        yield f"{_REPEATED} Attempt {first.attempt} repeated {' to '.join(places)}."
+    if earlier := repeats[:-_MOST_NOTES]:
+        yield f"{_REPEATED} So did {count(len(earlier), 'earlier attempt')}."
+    if lacking := job.lacks_attempts:
+        attempts = f"attempt{'s' * (len(lacking) > 1)} {some([*map(str, lacking)], _MOST_NOTES)}"
+        yield f"Only the end of the log was kept from {attempts}."
+
+
+def _place(job: Progress, point: Point) -> str:
+    if point.step is None:
+        return f"epoch {point.epoch or 0:g}"
+    in_epoch = f" of epoch {point.epoch or 0:g}" if job.counts_one_epoch else ""
+    return f"step {point.step:,}{in_epoch}"
+
+
+class _Column(NamedTuple):
+    title: str
+    cells: list[Text]
+    is_number: bool = False
+
+    @property
+    def width(self) -> int:
+        return max(cell.cell_len for cell in [plain(self.title), *self.cells]) + GAP
+
+
+def _table(jobs: Sequence[Progress], width: Width) -> Iterator[Text]:
+    def column(title: str, cells: Iterable[str], is_number: bool = False) -> _Column:
+        return _Column(title, [plain(cell or "-") for cell in cells], is_number)
+
     metrics = list(dict.fromkeys(name for job in jobs for name in job.metrics))[:_MOST_IN_A_TABLE]
-    titles = ["NAME", *parameters, "PHASE", "STEP", "LEFT", *metrics]
-    rows = [heading(*titles, metrics[0] + " curve" if metrics else "")]
-    for job in sorted(jobs, key=lambda job: (job.namespace, len(job.name), job.name)):
-        curves = [job.metrics.get(name, ()) for name in metrics]
-        rows.append(
-            [
-                plain(job.name),
-                *(plain(job.parameters.get(name, "-")) for name in parameters),
-                phase_text(job.phase, job.suspended),
-                plain(_step(job) or "-"),
-                plain(_left(job) or "-"),
-                *(plain(_number(points[-1].value) if points else "-") for points in curves),
-                _spark(curves[0] if curves else ()),
-            ]
-        )
-    return columns(rows, right=range(len(parameters) + 2, len(titles)))
+    parameters = [
+        column(name, (job.parameters.get(name, "") for job in jobs))
+        for name in _parameter_names(jobs)
+    ]
+    has_epochs = any(job.counts_one_epoch or (_epoch(job) and not _step(job)) for job in jobs)
+    epoch = [column("EPOCH", map(_epoch, jobs), True)] * has_epochs
+    step, left = column("STEP", map(_step, jobs), True), column("LEFT", map(_left, jobs), True)
+    values = [column(name, (_last(job, name) for job in jobs), True) for name in metrics]
+    curve = [_Column("CURVE", [_spark(j.metrics.get(name, ())) for j in jobs]) for name in metrics]
+    shown = [
+        column("NAME", (job.name for job in jobs)),
+        *parameters,
+        _Column("PHASE", [phase_text(job.phase, job.suspended) for job in jobs]),
+        *(*epoch, step, left, *values, *curve[:1]),
+    ]
+    shown = _fitted(shown, [*curve[:1], *values[2:], left, *values[1:2]], width)
+    rows = [heading(*(c.title for c in shown)), *zip(*(c.cells for c in shown), strict=True)]
+    yield from columns(rows, right=[place for place, c in enumerate(shown) if c.is_number])
+    for job in jobs:
+        if job.not_finite and not job.not_finite.recovered:
+            yield from wrap(f"{job.name}: {job.not_finite}.", width, "red")
+
+
+def _fitted(shown: list[_Column], optional: list[_Column], width: Width) -> list[_Column]:
+    """Leave out the optional columns in turn, and then shorten the widest, until the rest fit."""
+
+    def excess() -> int:
+        return 0 if width is None else sum(column.width for column in shown) - GAP - width
+
+    for dropped in optional:
+        if excess() > 0:
+            shown = [column for column in shown if column is not dropped]
+    most = max(column.width for column in shown) - GAP
+    while excess() > 0 and (most := min(most - 1, width or 0)) >= _NARROWEST_COLUMN:
+        shown = [_shortened(column, most) for column in shown]
+    return shown
+
+
+def _shortened(column: _Column, most: int) -> _Column:
+    """Names and paths tend to differ at their ends, so the middle goes. Numbers stay whole."""
+
+    def short(text: str) -> str:
+        return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
+
+    cells = [c if column.is_number else Text(short(c.plain), c.style) for c in column.cells]
+    return _Column(short(column.title), cells, column.is_number)
 
 
 def _chart(points: Sequence[Point], width: int) -> Iterator[Text]:
-    values = _sampled(points, max(width, 2))
+    sampled = _sampled(points, max(width, 2))
+    values = [point.value for point in sampled]
     if len(finite := [value for value in values if math.isfinite(value)]) < 2:
         return
     heights = _heights(values, _CHART_ROWS * 8)
@@ -88,18 +163,22 @@ def _chart(points: Sequence[Point], width: int) -> Iterator[Text]:
     for row in reversed(range(_CHART_ROWS)):
         blocks = "".join(_BLOCKS[min(8, max(0, height - 8 * row))] for height in heights)
         yield Text.assemble(f"{labels.get(row, ''):>{margin}} │", (blocks, "cyan"))
+    if any(point.repeated for point in sampled):
+        marks = "".join(_REPEATED if point.repeated else " " for point in sampled)
+        yield Text(f"{'':>{margin}}  {marks}", "yellow")
 
 
 def _spark(points: Sequence[Point]) -> Text:
-    heights = _heights(_sampled(points, _SPARK_COLUMNS), 8) if len(points) > 1 else []
+    values = [point.value for point in _sampled(points, _SPARK_COLUMNS)]
+    heights = _heights(values, 8) if len(points) > 1 else []
     return Text("".join(_BLOCKS[height] for height in heights), "cyan")
 
 
-def _sampled(points: Sequence[Point], most: int) -> list[float]:
-    """At most `most` evenly spaced values, with the first and the last. None is averaged."""
+def _sampled(points: Sequence[Point], most: int) -> Sequence[Point]:
+    """At most `most` evenly spaced points, with the first and the last. None is averaged."""
     if len(points) <= most:
-        return [point.value for point in points]
-    return [points[n * (len(points) - 1) // (most - 1)].value for n in range(most)]
+        return points
+    return [points[n * (len(points) - 1) // (most - 1)] for n in range(most)]
 
 
 def _heights(values: Sequence[float], top: int) -> list[int]:
@@ -116,6 +195,16 @@ def _step(job: Progress) -> str:
     if job.step is None:
         return ""
     return f"{job.step:,}/{job.total:,}" if job.total else f"{job.step:,}"
+
+
+def _epoch(job: Progress) -> str:
+    if job.epoch is None:
+        return ""
+    return f"{job.epoch:g}/{job.epochs}" if job.epochs else f"{job.epoch:g}"
+
+
+def _last(job: Progress, metric: str) -> str:
+    return _number(points[-1].value) if (points := job.metrics.get(metric)) else ""
 
 
 def _left(job: Progress) -> str:

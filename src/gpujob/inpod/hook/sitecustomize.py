@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _C10D = "torch.distributed.distributed_c10d"
 _OPTIMIZER = "torch.optim.optimizer"
+_RICH_BARS = (
+    "lightning.pytorch.callbacks.progress.rich_progress",
+    "pytorch_lightning.callbacks.progress.rich_progress",
+)
 # What a launcher gives the processes that it starts, and does not have itself.
 _FROM_LAUNCHERS = ("LOCAL_RANK", "TORCHELASTIC_RUN_ID", "ACCELERATE_MIXED_PRECISION")
 # The mailbox is a row of text fields, each of this size.
@@ -63,6 +67,7 @@ class _Hook:
         self._steps = 0
         self._stop: Any = None
         self._activity: Any = None
+        self._bars: list[object] = []
 
     def install(self) -> None:
         self._watch_libraries = _load("gpujob_one_training")["watch"]
@@ -89,6 +94,11 @@ class _Hook:
     def find_spec(self, *_: object) -> None:
         """Finds nothing. Python calls it at each import, so it notices when PyTorch has come."""
         self._watch_libraries()
+        for name in _RICH_BARS:
+            bar = getattr(sys.modules.get(name), "RichProgressBar", None)
+            if bar and bar not in self._bars:
+                self._bars.append(bar)
+                _load("gpujob_lightning")["patch"](bar)
         if not self._follows_groups and hasattr(sys.modules.get(_C10D), "_update_default_pg"):
             self._follows_groups = True
             self._follow_groups(vars(sys.modules[_C10D]))

@@ -9,7 +9,7 @@ from gpujob.sdk.insight.doctor.checks import Check
 from gpujob.sdk.insight.findings import Finding, Step, Topic
 from gpujob.sdk.insight.formatting import count, duration, some
 from gpujob.sdk.insight.progress.collect import Progress
-from gpujob.sdk.insight.progress.tracker import Point
+from gpujob.sdk.insight.progress.tracker import NotFinite, Point
 from gpujob.sdk.insight.reports.description import Description
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.insight.reports.overview import NodeUse, Overview
@@ -27,6 +27,7 @@ __all__ = [
     "Finding",
     "GpuTime",
     "NodeUse",
+    "NotFinite",
     "Outcome",
     "Overview",
     "Point",

@@ -59,6 +59,7 @@ class Topic(StrEnum):
     FAILURE = "Failure"
     SILENT = "Silent"
     SPARES = "Spares"
+    NOT_FINITE = "NotFinite"
     PHASE = "Phase"
 
 

@@ -9,15 +9,15 @@ from gpujob.sdk.logs.cursor import Cursor
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
 
 
-async def read(client: Client, job: GpuJob, attempt: int) -> list[KeptLog]:
-    """An attempt's kept logs, oldest first. Raises `Forbidden` without access to Secrets."""
+async def read(client: Client, job: GpuJob, attempt: int | None = None) -> list[KeptLog]:
+    """The kept logs, or an attempt's, oldest first. Raises `Forbidden` with no right to Secrets."""
     if not (job.status and (job.status.attempt or job.status.failures)):
         return []
     try:
         secret = await client.get(SECRETS, kept_logs.secret_name(job), namespace=job.namespace)
     except NotFound:
         return []
-    data, prefix = secret.get("data", {}), kept_logs.key_prefix(attempt)
+    data, prefix = secret.get("data", {}), "" if attempt is None else kept_logs.key_prefix(attempt)
     logs = (kept_logs.unpack(data[key]) for key in sorted(data) if key.startswith(prefix))
     return [log for log in logs if log]
 

@@ -24,7 +24,7 @@ for p in python3 python; do command -v $p >/dev/null && exec $p "$@"; done
 echo []"""
 _TURN_ON = f'the annotation {STACKS_ANNOTATION}: "true"'
 _WHY_NO_HOOK = {
-    NoHook.NOT_ASKED: "it has none of the pytorch plugin, stallTimeout, recovery and stop. "
+    NoHook.NOT_ASKED: "it has none of code, the pytorch plugin, stallTimeout, recovery and stop. "
     f"Run it with one of them, or with {_TURN_ON}",
     NoHook.TURNED_OFF: f'its annotation {STACKS_ANNOTATION} is "false"',
     NoHook.NO_COMMAND: "it runs the image's own entry point. Give it a command",

@@ -5,22 +5,25 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.facts import sweeps
+from gpujob.api.facts.kept_logs import KeptLog
 from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.progress.log_reader import LogReader, read_whole
-from gpujob.sdk.insight.progress.tracker import Point, Tracker
+from gpujob.sdk.insight.progress.tracker import NotFinite, Point, Tracker
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs import kept
+from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import KEPT_LINES, Selection
-from gpujob.sdk.logs.pods import Container, LoggingPod
+from gpujob.sdk.logs.pods import Container, LoggingPod, list_pods
 
 _AT_ONCE = 8
 _PREVIEW_LINES = 200
@@ -52,6 +55,16 @@ class Progress(Result, frozen=True):
     suspended: bool = False
     is_cut: bool = False
     """Whether the log has as many lines as were asked for, so that earlier ones may be missing."""
+    epochs: int | None = None
+    """The number of the last epoch."""
+    not_finite: NotFinite | None = None
+    lacks_attempts: tuple[int, ...] = ()
+    """The earlier attempts of whose logs only the end was kept."""
+
+
+class _Log(NamedTuple):
+    reader: LogReader
+    lacks_attempts: tuple[int, ...]
 
 
 class ProgressReader:
@@ -63,7 +76,7 @@ class ProgressReader:
     def __init__(self, client: Client) -> None:
         self._client = client
         # By pod UID, restarts and tail: the reader, and when it was last used.
-        self._readers: dict[tuple[str, int, int | None], tuple[LogReader, float]] = {}
+        self._readers: dict[tuple[str, int, int | None], tuple[_Log, float]] = {}
 
     async def read(
         self,
@@ -116,52 +129,84 @@ class ProgressReader:
             return known(note="It has not started.")
         has_run = status and status.running_time
         note, any_cut = "No pod of it is left to read." if has_run else "It has not started.", False
-        first_attempt = _earliest_to_read(job)
-        for pod, container in _to_read([p for p in pods if p.attempt >= first_attempt], rank):
-            reader = self._reader(pod, container, tail)
+        current = [pod for pod in pods if pod.attempt >= _first_attempt(job)]
+        for pod, container in _to_read(current, rank):
             try:
+                reader, lacks = await self._log(job, pod, container, tail)
                 tracker = await reader.catch_up(self._client, job.namespace, container)
             except Forbidden:
                 raise
             except KubeError as error:
                 note = f"Cannot read the log of {pod.name}: {error}"
                 continue
-            if found := _with_numbers(known(pod.name, is_cut=reader.is_cut), tracker):
-                is_running = found.phase is Phase.RUNNING
-                return replace(found, seconds_left=tracker.seconds_left() if is_running else None)
+            so_far = known(pod.name, is_cut=reader.is_cut, lacks_attempts=lacks)
+            if found := _with_numbers(so_far, tracker, job):
+                return found
             note, any_cut = _NO_NUMBERS, any_cut or reader.is_cut
-        # A new attempt may be slow to print its first step, so the one before stands in.
-        with suppress(Forbidden):
-            is_later = status and first_attempt < status.attempt
-            for log in await kept.read(self._client, job, first_attempt) if is_later else ():
-                if log.rank == (rank or 0):
-                    whose = known(f"{log.pod} in attempt {log.attempt}")
-                    if found := _with_numbers(whose, read_whole(log.data)):
-                        return found
-                    note = _NO_NUMBERS
-        return known(note=note, is_cut=any_cut)
+        # Between two attempts there is no pod.
+        tracker, logs = await self._earlier(job, rank or 0)
+        whose = known(logs[-1].pod if logs else "", lacks_attempts=_cut_attempts(logs))
+        return _with_numbers(whose, tracker, job) or known(
+            note=_NO_NUMBERS if logs else note, is_cut=any_cut
+        )
 
-    def _reader(self, pod: LoggingPod, container: Container, tail: int | None) -> LogReader:
-        if tail is not None and tail < KEPT_LINES:  # Only the last lines are wanted, each time.
-            return LogReader(tail)
+    async def _log(
+        self, job: GpuJob, pod: LoggingPod, container: Container, tail: int | None
+    ) -> _Log:
         key = (pod.uid, container.state.restarts, tail)
-        reader = self._readers[key][0] if key in self._readers else LogReader(tail)
-        self._readers[key] = (reader, time.monotonic())
-        return reader
+        if key in self._readers:
+            log = self._readers[key][0]
+        else:
+            tracker, earlier = await self._earlier(job, container.source.rank, pod.uid)
+            attempts = Attempts(job, container.source, pod.is_supervised, pod.created)
+            log = _Log(LogReader(tracker, attempts, tail), _cut_attempts(earlier))
+        if tail is None or tail >= KEPT_LINES:  # Otherwise the last lines are wanted, each time.
+            self._readers[key] = (log, time.monotonic())
+        return log
+
+    async def _earlier(
+        self, job: GpuJob, rank: int, but_for: str = ""
+    ) -> tuple[Tracker, list[KeptLog]]:
+        """What a rank printed in this run's earlier pods, and the logs that say so."""
+        tracker, logs = Tracker(first := _first_attempt(job)), []
+        with suppress(Forbidden):
+            if job.status and first < job.status.attempt:
+                logs = await kept.read(self._client, job)
+        wanted = (log for log in logs if log.rank == rank and not log.container)
+        logs = [log for log in wanted if log.attempt >= first and log.uid != but_for]
+        for log in logs:
+            attempts = Attempts(job, kept.source_of(job, log), log.is_supervised)
+            read_whole(tracker, attempts, log.data)
+        return tracker, logs
 
 
-def _earliest_to_read(job: GpuJob) -> int:
-    """The attempt before the latest if it surely ran the same spec, or else the latest.
+async def find_not_finite(client: Client, job: GpuJob) -> NotFinite | None:
+    """Where the job's loss turned into NaN, if its log's last lines show that it has."""
+    with suppress(KubeError):
+        reader, pods = ProgressReader(client), {job.uid: await list_pods(client, job)}
+        for tail in _PREVIEW_LINES, KEPT_LINES:
+            (found,) = await reader.read([job], pods, None, tail)
+            if not (found.not_finite and found.is_cut):
+                break
+        return found.not_finite
+    return None
 
-    Otherwise the loss of a job that was replaced would show beside the new one's parameters.
+
+def _first_attempt(job: GpuJob) -> int:
+    """The first attempt of this run, so that a replaced job's loss is not shown as the new one's.
+
+    A status of an earlier release has only its attempts' reasons to tell by.
     """
     if not (status := job.status):
         return 0
-    if not (status.attempts and status.start_time):
-        return status.attempt
-    before = status.attempts[-1]
-    is_same_run = before.start_time >= status.start_time and before.reason != CauseReason.EDITED
-    return before.attempt if is_same_run else status.attempt
+    ends = (CauseReason.EDITED, CauseReason.PODS_SUCCEEDED)
+    return max(
+        [status.first_attempt, *(a.attempt + 1 for a in status.attempts if a.reason in ends)]
+    )
+
+
+def _cut_attempts(logs: list[KeptLog]) -> tuple[int, ...]:
+    return tuple(log.attempt for log in logs if not log.is_whole)
 
 
 def _to_read(pods: list[LoggingPod], rank: int | None) -> list[tuple[LoggingPod, Container]]:
@@ -172,15 +217,22 @@ def _to_read(pods: list[LoggingPod], rank: int | None) -> list[tuple[LoggingPod,
     return [(pod, c) for wanted in ranks for pod, c in mains if c.source.rank == wanted]
 
 
-def _with_numbers(progress: Progress, tracker: Tracker) -> Progress | None:
+def _with_numbers(progress: Progress, tracker: Tracker, job: GpuJob) -> Progress | None:
     """The progress with the tracker's numbers, or None if it has none."""
-    if not (curves := tracker.curves()) and tracker.step is None:
+    position = tracker.position
+    if not (curves := tracker.curves()) and position.step is None and position.epoch is None:
         return None
+    is_current = job.status and tracker.read_in == job.status.attempt
+    is_running = is_current and progress.phase is Phase.RUNNING
     return replace(
         progress,
-        step=tracker.step,
-        total=tracker.total,
-        epoch=tracker.epoch,
-        counts_one_epoch=tracker.counts_one_epoch,
+        pod=progress.pod if is_current else f"{progress.pod} in attempt {tracker.read_in}",
+        step=position.step,
+        total=position.total,
+        epoch=position.epoch,
+        epochs=position.epochs,
+        counts_one_epoch=position.counts_one_epoch,
+        seconds_left=position.seconds_left() if is_running else None,
         metrics=curves,
+        not_finite=tracker.not_finite(),
     )

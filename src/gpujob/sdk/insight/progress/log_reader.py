@@ -5,20 +5,20 @@ import copy
 from collections.abc import Iterable
 from contextlib import aclosing
 
-from gpujob.api.facts.progress_lines import read_line
 from gpujob.kube import Client
 from gpujob.sdk.insight.progress.tracker import Tracker
+from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.cursor import EveryStateCursor, Line
 from gpujob.sdk.logs.pods import Container
 
 
 class LogReader:
-    def __init__(self, tail: int | None) -> None:
+    def __init__(self, tracker: Tracker, attempts: Attempts, tail: int | None) -> None:
+        """`tracker` has what the logs of earlier pods said."""
         self.is_cut = False
         """Whether the first read got all of its `tail` lines, so that there may be earlier ones."""
-        self._tail = tail
+        self._tracker, self._attempts, self._tail = tracker, attempts, tail
         self._cursor = EveryStateCursor()
-        self._tracker = Tracker()
         self._has_read_all = False
         self._reading = asyncio.Lock()
 
@@ -30,7 +30,9 @@ class LogReader:
                 self._has_read_all = container.state.stopped
             # An unfinished line may yet grow, as from loss=0.1 to loss=0.125. So it goes into a
             # copy, and is read again next time.
-            return _with_lines(self._tracker.copy(), copy.copy(self._cursor).finish())
+            tracker = self._tracker.copy()
+            _add(tracker, copy.copy(self._attempts), copy.copy(self._cursor).finish())
+            return tracker
 
     async def _read(self, client: Client, namespace: str, container: Container) -> None:
         since, count = self._cursor.since, 0
@@ -46,19 +48,17 @@ class LogReader:
         async with aclosing(chunks):
             async for chunk in chunks:
                 count += chunk.count(b"\n")
-                _with_lines(self._tracker, self._cursor.feed(chunk, 0))
+                _add(self._tracker, self._attempts, self._cursor.feed(chunk, 0))
         if not since and self._tail is not None:
             self.is_cut = count + self._cursor.is_mid_line >= self._tail
 
 
-def read_whole(log: bytes) -> Tracker:
-    """The numbers in a log that will not grow."""
+def read_whole(tracker: Tracker, attempts: Attempts, log: bytes) -> None:
+    """Add the numbers of a log that will not grow."""
     cursor = EveryStateCursor()
-    return _with_lines(Tracker(), [*cursor.feed(log, 0), *cursor.finish()])
+    _add(tracker, attempts, [*cursor.feed(log, 0), *cursor.finish()])
 
 
-def _with_lines(tracker: Tracker, lines: Iterable[Line]) -> Tracker:
-    for line in lines:
-        for reading in read_line(line.text):
-            tracker.add(line.time, reading)
-    return tracker
+def _add(tracker: Tracker, attempts: Attempts, lines: Iterable[Line]) -> None:
+    for line in attempts.divide(lines):
+        tracker.read(line.source.attempt, line.time, line.text)

@@ -1,9 +1,19 @@
-"""Puts a log's readings together, in bounded memory."""
+"""Puts the readings of a job's logs together, attempt after attempt, in bounded memory."""
 
 import copy
+import math
 from datetime import datetime
 
-from gpujob.api.facts.progress_lines import Reading, is_well_known
+from msgspec.structs import replace
+
+from gpujob.api.progress.lines import LineReader, Reading
+from gpujob.api.progress.metric_names import (
+    is_loss,
+    is_of_evaluation,
+    is_of_the_optimizer,
+    is_well_known,
+)
+from gpujob.api.progress.position import Position
 from gpujob.sdk.insight.findings import Result
 
 MOST_POINTS = 2000
@@ -15,113 +25,161 @@ class Point(Result, frozen=True):
     step: int | None
     epoch: float | None
     value: float
+    attempt: int = 0
+    repeated: bool = False
+    """Whether an earlier attempt had got this far already."""
+
+
+class NotFinite(Result, frozen=True):
+    """Where a loss last turned into NaN or infinity."""
+
+    metric: str
+    value: str
+    """`nan` or `inf`."""
+    step: int | None
+    epoch: float | None
+    attempt: int
+    recovered: bool = False
+    """Whether it has been a number again since."""
+
+    def __str__(self) -> str:
+        where = [] if self.epoch is None else [f"epoch {self.epoch:g}"]
+        where += [] if self.step is None else [f"step {self.step:,}"]
+        became = f"{self.metric} became {'NaN' if self.value == 'nan' else 'infinite'}"
+        since = ", and has been a number again since" if self.recovered else ""
+        return f"{became}{' at ' if where else ''}{', '.join(where)}{since}"
 
 
 class _Curve:
     """One metric's points. Past `MOST_POINTS` it thins them by half, and keeps the last."""
 
     def __init__(self, first: Point) -> None:
-        self._points, self._last = [first], first
-        self._seen, self._stride = 1, 1
+        self.last, self.count = first, 1
+        self._points, self._stride = [first], 1
 
     def add(self, point: Point) -> None:
-        if self._seen % self._stride == 0:
+        if self.count % self._stride == 0:
             self._points.append(point)
-        self._last, self._seen = point, self._seen + 1
+        self.last, self.count = point, self.count + 1
         if len(self._points) >= MOST_POINTS:
             self._points, self._stride = self._points[::2], self._stride * 2
+
+    def replace_last(self, point: Point) -> None:
+        if self._points[-1] is self.last:
+            self._points[-1] = point
+        self.last = point
 
     def copy(self) -> "_Curve":
         twin = copy.copy(self)
         twin._points = list(self._points)
         return twin
 
-    def repeats(self, point: Point) -> bool:
-        return self._last.value == point.value
-
     def points(self) -> tuple[Point, ...]:
-        return (*self._points, *([] if self._points[-1] is self._last else [self._last]))
+        return (*self._points, *([] if self._points[-1] is self.last else [self.last]))
 
 
 class Tracker:
-    """Follows the step, the epoch and the metrics through a log's readings."""
+    """Follows the position and the metrics through the lines of a job's logs."""
 
-    def __init__(self) -> None:
-        self.step: int | None = None
-        self.total: int | None = None
-        self.epoch: float | None = None
-        self.counts_one_epoch = False
-        self._bar: tuple[str, int] | None = None
-        self._printed_left: int | None = None
-        self._stretch: list[tuple[datetime, int]] = []  # The ends of the latest rise in steps.
+    def __init__(self, first_attempt: int = 0) -> None:
+        self.position = Position()
+        self.attempt = first_attempt
+        self.read_in: int | None = None
+        """The latest attempt that has printed a number."""
+        self._lines = LineReader()
         self._curves: dict[str, _Curve] = {}
+        self._furthest: tuple[float, int] | None = None  # That an earlier attempt reached.
+        self._not_finite: dict[str, NotFinite] = {}
 
-    def add(self, time: datetime, reading: Reading) -> None:
-        on_main = self._follow(time, reading)
-        self.epoch = self.epoch if reading.epoch is None else reading.epoch
-        # A line with no step of its own, as Trainer prints, is about the step that the bar shows.
-        step = reading.step if reading.bar is None or on_main else None
-        step = self.step if step is None and self._bar else step
-        for name, value in reading.metrics.items():
-            point = Point(time, step, self.epoch, value)
-            if curve := self._curves.get(name):
-                # A bar goes on showing a value at later steps, until there is a new one.
-                if reading.bar is None or not curve.repeats(point):
-                    curve.add(point)
-            elif len(self._curves) < _MOST_METRICS or (
-                is_well_known(name) and len(self._curves) < 2 * _MOST_METRICS
-            ):
-                self._curves[name] = _Curve(point)
+    def read(self, attempt: int, time: datetime, text: str) -> None:
+        """Take in the next line. One of an attempt that has been left behind is passed over."""
+        if attempt > self.attempt:
+            position, self.attempt = self.position, attempt
+            position.restart()
+            if position.step is not None or position.epoch is not None:
+                self._furthest = max(self._furthest or (0, 0), position.order_of(position.step))
+        for reading in self._lines.read(text) if attempt == self.attempt else ():
+            self._add(time, reading)
+            self.read_in = attempt
 
     def copy(self) -> "Tracker":
         """A tracker that can be added to without changing this one."""
         twin = copy.copy(self)
+        twin.position, twin._lines = copy.deepcopy(self.position), self._lines.copy()
         twin._curves = {name: curve.copy() for name, curve in self._curves.items()}
+        twin._not_finite = dict(self._not_finite)
         return twin
 
     def curves(self) -> dict[str, tuple[Point, ...]]:
-        """Each metric's points, losses first.
+        """Each metric's points, with the training's loss first and the validation's next."""
+        has_position = self.position.step is not None or self.position.epoch is not None
 
-        A number that was printed only once is taken for a setting, unless its name is well known.
-        """
-        found = {name: curve.points() for name, curve in self._curves.items()}
-        names = sorted(
-            found, key=lambda name: ("loss" not in name.lower(), not is_well_known(name))
-        )
-        return {name: found[name] for name in names if len(found[name]) > 1 or is_well_known(name)}
+        def is_setting(name: str, curve: _Curve) -> bool:
+            came_before = has_position and curve.last.step is None and curve.last.epoch is None
+            is_measured = is_loss(name) or is_of_evaluation(name)
+            return curve.count == 1 and (
+                not is_well_known(name) or (came_before and not is_measured)
+            )
 
-    def seconds_left(self) -> int | None:
-        """The time left as a bar printed it, or else at the pace of the steps so far."""
-        if self._printed_left is not None or len(self._stretch) < 2 or not self.total:
-            return self._printed_left
-        (begun, first), (latest, last) = self._stretch
-        if latest <= begun or last <= first or last > self.total:
-            return None
-        return round((latest - begun).total_seconds() * (self.total - last) / (last - first))
+        shown = [name for name, curve in self._curves.items() if not is_setting(name, curve)]
+        shown.sort(key=lambda name: (_prominence(name), -self._curves[name].count))
+        # One loss of each split leads, so that a detector's ten losses hide no validation.
+        leading = {is_of_evaluation(name): name for name in reversed(shown) if is_loss(name)}
+        order = dict.fromkeys([*(leading[split] for split in sorted(leading)), *shown])
+        return {name: self._curves[name].points() for name in order}
 
-    def _follow(self, time: datetime, reading: Reading) -> bool:
-        """Take the reading's step, unless it counts something other than the training."""
-        if reading.bar is None:
-            if self._bar and self.step != self.total:
-                return False
-            if reading.step is not None:
-                self._bar, self.counts_one_epoch = None, False
-        elif self._is_main_bar(bar := (reading.bar, reading.total or 0)):
-            self._bar, self.counts_one_epoch = bar, reading.epoch is not None
+    def not_finite(self) -> NotFinite | None:
+        """The loss that turned into NaN, the training's first, and one that stayed so first."""
+        found = self._not_finite.values()
+        return min(found, key=lambda f: (f.recovered, is_of_evaluation(f.metric)), default=None)
+
+    def _add(self, time: datetime, reading: Reading) -> None:
+        step, is_evaluation = self.position.follow(time, reading)
+        epoch = self.position.epoch
+        has_place = step is not None or epoch is not None
+        furthest = self._furthest
+        repeated = bool(furthest and has_place and self.position.order_of(step) <= furthest)
+        for name, value in reading.metrics.items():
+            if is_evaluation and not (is_of_evaluation(name) or is_of_the_optimizer(name)):
+                name = f"eval {name}"
+            point = Point(time, step, epoch, value, self.attempt, repeated)
+            # Trainer leaves NaN out of the loss that it prints, which then reads 0. By itself, a
+            # gradient that overflows is routine.
+            is_telling = reading.metrics.get("loss") == 0 or math.isfinite(value)
+            if is_loss(name) or (name == "grad_norm" and is_telling):
+                self._check_finite(name, point)
+            self._add_point(name, point, reading.is_bar, is_evaluation or reading.is_evaluation)
+
+    def _add_point(self, name: str, point: Point, is_bar: bool, is_evaluation: bool) -> None:
+        if not (curve := self._curves.get(name)):
+            room = _MOST_METRICS * (2 if is_well_known(name) else 1)
+            if len(self._curves) < room:
+                self._curves[name] = _Curve(point)
+            return
+        last = curve.last
+        is_same_attempt = last.attempt == point.attempt
+        is_same_place = is_same_attempt and (last.step, last.epoch) == (point.step, point.epoch)
+        # A bar goes on showing a value until there is a new one, and rich's last shows it rounded.
+        shown = (last.value, round(last.value, 3)) if is_same_place else (last.value,)
+        if is_bar and is_same_attempt and repr(point.value) in map(repr, shown):
+            return
+        if is_evaluation and is_same_place and point.step is not None:
+            curve.replace_last(point)  # Of an evaluation's running values, the last is its result.
         else:
-            return False
-        self.total = reading.total or self.total
-        if reading.step is not None:
-            rising = self.step is not None and reading.step >= self.step
-            self._stretch = [*self._stretch[: int(rising)], (time, reading.step)]
-            self.step, self._printed_left = reading.step, reading.seconds_left
-        return True
+            curve.add(point)
 
-    def _is_main_bar(self, bar: tuple[str, int]) -> bool:
-        """Whether a bar, given by title and total, is that of the training.
+    def _check_finite(self, name: str, point: Point) -> None:
+        known = self._not_finite.get(name)
+        if math.isfinite(point.value):
+            if known and not known.recovered:
+                self._not_finite[name] = replace(known, recovered=True)
+        elif known.recovered if known else len(self._not_finite) < _MOST_METRICS:
+            value = "nan" if math.isnan(point.value) else "inf"
+            self._not_finite[name] = NotFinite(name, value, point.step, point.epoch, point.attempt)
 
-        Trainer's bars for evaluation have no title either, but they are shorter.
-        """
-        if self._bar is None:
-            return self.step is None
-        return bar == self._bar or (self.step == self.total and bar[1] >= self._bar[1])
+
+def _prominence(name: str) -> int:
+    """Losses come first, then the other well-known metrics, and the optimizer's after those."""
+    if not is_well_known(name):
+        return 3
+    return 0 if is_loss(name) else 2 if is_of_the_optimizer(name) else 1

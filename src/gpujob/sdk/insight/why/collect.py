@@ -20,6 +20,7 @@ from gpujob.inpod.supervisor.protocol import PREFIX
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.kube.log_tails import LogTail, read_tail
 from gpujob.sdk.insight import reads
+from gpujob.sdk.insight.progress.collect import find_not_finite
 from gpujob.sdk.insight.why import rivals
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.hangs import silent_since
@@ -55,6 +56,8 @@ async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> E
             _add_stacks,
         ):
             evidence = await step(client, evidence)
+    if stored.status and stored.status.running_time:
+        evidence = replace(evidence, not_finite=await find_not_finite(client, stored))
     return replace(evidence, now=datetime.now(UTC))
 
 

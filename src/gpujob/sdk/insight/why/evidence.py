@@ -21,6 +21,7 @@ from gpujob.capacity import Demand
 from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.sdk.insight.formatting import duration
+from gpujob.sdk.insight.progress.tracker import NotFinite
 
 NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
 
@@ -64,6 +65,7 @@ class Evidence:
     last_lines: Sequence[LastLine] = ()
     stacks: Sequence[Sequence[PodStacks]] = ()
     """Of a job that has gone silent: its ranks' stacks, read twice with a pause between."""
+    not_finite: NotFinite | None = None
     queue: Object | None = None
     """The one that it waits in, or the parent that holds that one's quota."""
     queue_is_missing: bool = False

@@ -17,6 +17,7 @@ from gpujob.sdk.insight.why.collect import ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies, predecessors
 from gpujob.sdk.insight.why.devices import missing_device_claim
+from gpujob.sdk.insight.why.divergence import divergence
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.failures import first_cause
 from gpujob.sdk.insight.why.hangs import liveness
@@ -87,7 +88,7 @@ def reason_about(evidence: Evidence) -> Explanation:
         stored.status.phase if stored.status else None,
         phase_began(stored),
         evidence.now,
-        tuple(_findings(evidence)),
+        (*divergence(evidence), *_findings(evidence)),
         stored.suspended,
     )
 
