@@ -55,6 +55,9 @@ if TYPE_CHECKING:
     from gpujob.sdk.outputs.runs import KeptRun as KeptRun
     from gpujob.sdk.remote.commands import ExecResult as ExecResult
     from gpujob.sdk.remote.forwarding import PortForward as PortForward
+    from gpujob.sdk.remote.profile import GpuUse as GpuUse
+    from gpujob.sdk.remote.profile import Profile as Profile
+    from gpujob.sdk.remote.profile import RankProfile as RankProfile
     from gpujob.sdk.remote.ranks import Rank as Rank
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.remote.stacks import Stacks as Stacks
@@ -83,6 +86,7 @@ _MODULES = {
     "sdk.remote.commands": "ExecResult",
     "sdk.remote.forwarding": "PortForward",
     "sdk.remote.ranks": "Rank RankNotRunning",
+    "sdk.remote.profile": "GpuUse Profile RankProfile",
     "sdk.remote.stacks": "Stacks",
     "sdk.volumes": "Volume",
     "sdk.jobs.reading": "JobEvent",

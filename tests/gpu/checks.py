@@ -15,8 +15,8 @@ from pathlib import Path
 
 import gpujob
 from gpujob.api.reasons.diagnoses import GPU_OUT_OF_MEMORY, diagnose
-from gpujob.inpod import hook
-from gpujob.inpod.supervisor import protocol
+from gpujob.inpod import hook, profiling
+from gpujob.inpod.supervisor import protocol, ranks
 from tests.inpod.pods import Pod, free_port, until
 
 SCRIPT = str(Path(__file__).with_name("train.py"))
@@ -45,6 +45,9 @@ class OnAGpu(unittest.TestCase):
         (cls.folder / "go").touch()
         cls.wait_for(lambda: cls.pod.failures(1))
         cls.pod.order(2)
+        cls.wait_for(lambda: len(cls.facts("training")) == cls.ranks)
+        cls.profile = profiling.profile(ranks.find(cls.pod.process.pid), seconds=1)
+        (cls.folder / "profiled").touch()
         assert cls.pod.process.wait(60) == 0, cls.pod.log
 
     @classmethod
@@ -141,6 +144,14 @@ class OnAGpu(unittest.TestCase):
     def test_stacks_show_a_rank_that_is_inside_a_long_call(self):
         functions = [rank["at"]["function"] for rank in self.stacks]
         assert functions == ["wait_in_a_long_call"] * self.ranks, self.stacks
+
+    def test_a_profile_tells_the_slow_line_from_waiting_and_reads_the_gpu(self):
+        *others, last = sorted(self.profile["ranks"], key=lambda rank: rank["rank"])
+        assert last["lines"][0]["source"].endswith("# The slow line."), last
+        assert all(rank["lines"][0]["activity"] == "waiting" for rank in others), others
+        if self.gpus:
+            assert any(line["activity"] == "waiting" for line in last["lines"]), last
+            assert any(gpu["usedMib"] for gpu in self.profile["gpus"]), self.profile
 
     def test_the_next_step_follows_the_crash(self):
         crashed = min(self.facts("crashed").values())

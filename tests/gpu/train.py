@@ -48,6 +48,19 @@ def leave_a_child_behind():
         os._exit(0)
 
 
+def train_until_profiled():
+    """The last rank's data comes slowly, so that any other waits for its gradients."""
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).to(DEVICE))
+    is_done = torch.zeros(1, device=DEVICE)
+    while not is_done.item():
+        if dist.get_world_size() - 1 == RANK:
+            time.sleep(0.02)  # The slow line.
+        if ON_GPU:
+            torch.cuda._sleep(10**7)
+        model(torch.ones(1, device=DEVICE)).sum().backward()
+        dist.all_reduce(is_done.fill_((FOLDER / "profiled").exists()))
+
+
 def wait_in_a_long_call():
     while not (FOLDER / "go").exists():
         if ON_GPU:
@@ -86,6 +99,8 @@ def main():
         say(waiting=True)
         wait_in_a_long_call()
         torch.empty(2**50, dtype=torch.uint8, device=DEVICE)
+    say(training=True)
+    train_until_profiled()
     dist.destroy_process_group()
 
 

@@ -272,6 +272,7 @@ class Client:
     exec = _blocking(AsyncClient.exec)
     exec_all = _blocking(AsyncClient.exec_all)
     stacks = _blocking(AsyncClient.stacks)
+    profile = _blocking(AsyncClient.profile)
     port_forward = _entering(AsyncClient.port_forward)
     cp = _blocking(AsyncClient.cp)
     outputs = _blocking(AsyncClient.outputs)

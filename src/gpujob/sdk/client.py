@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.outputs.download import KeptFile
     from gpujob.sdk.outputs.runs import KeptRun
     from gpujob.sdk.volumes import Volume
+    from gpujob.sdk.remote.profile import Profile
 
 logger = logging.getLogger(__name__)
 
@@ -563,6 +564,12 @@ class AsyncClient:
     async def stacks(self, job: JobRef) -> Stacks:
         """Every rank's Python stack, with equal ones folded. Raises `JobError` if there is none."""
         return await read_stacks(self.kube, await self.get(job))
+
+    async def profile(self, job: JobRef, *, seconds: float = 5) -> "Profile":
+        """Sample every rank for so long: where its time goes, and which the others wait for."""
+        from gpujob.sdk.remote.profile import read_profile
+
+        return await read_profile(self.kube, await self.get(job), seconds)
 
     @asynccontextmanager
     async def port_forward(

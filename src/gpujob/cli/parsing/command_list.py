@@ -24,6 +24,7 @@ SECTIONS = {
         "why": "Say why a job waits, failed or is silent, and what to do next.",
         "describe": "Show jobs in full, with a timeline and a grid of ranks.",
         "stacks": "Show where each rank is in its Python code, the odd one first.",
+        "profile": "Show where each rank's time goes, the slow one first.",
         "doctor": "Check the CRD, the controller, permissions, GPUs and gangs.",
     },
     "Reach into it": {

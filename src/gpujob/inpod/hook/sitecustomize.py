@@ -32,7 +32,7 @@ _RICH_BARS = (
 _FROM_LAUNCHERS = ("LOCAL_RANK", "TORCHELASTIC_RUN_ID", "ACCELERATE_MIXED_PRECISION")
 # The mailbox is a row of text fields, each of this size.
 _FIELD_BYTES = 64
-_STEPS, _CHECK, _CHECKED, _STOP, _SIGNALLED = range(5)
+_STEPS, _CHECK, _CHECKED, _STOP, _SIGNALLED, _PROFILE, _PROFILED, _RESULT = range(8)
 
 
 class _DeletedFile:
@@ -67,6 +67,7 @@ class _Hook:
         self._steps = 0
         self._stop: Any = None
         self._activity: Any = None
+        self._profile = ""
         self._bars: list[object] = []
 
     def install(self) -> None:
@@ -141,6 +142,10 @@ class _Hook:
     def _read_mailbox(self, frame: object) -> None:
         try:
             stop, check = self._read(_STOP), self._read(_CHECK)
+            profile = self._read(_PROFILE)
+            if profile and profile != self._profile:
+                self._profile = profile
+                self._sample(*profile.split())
             if stop:
                 number, deadline, *kinds = stop.split()
                 self._stop = self._stop or _load("gpujob_stop")["PlannedStop"](
@@ -153,6 +158,13 @@ class _Hook:
                 self._write(_CHECKED, check + " " + str(self._activity.count(frame, self._steps)))
         except Exception:  # The program must not fail for us. The supervisor can do without.
             pass
+
+    def _sample(self, request: str, seconds: str) -> None:
+        def answer(result: str) -> None:
+            self._write(_RESULT, result)
+            self._write(_PROFILED, request + " " + str(len(result)))
+
+        _load("gpujob_sampler")["start"](float(seconds), lambda: self._steps, answer)
 
     def _forked(self) -> None:
         if self._stop:

@@ -50,6 +50,10 @@ class Field(IntEnum):
     """The stop signal, a deadline, and the kinds of point at which to take it."""
     SIGNALLED = 4
     """Set once it has sent itself that signal."""
+    PROFILE = 5
+    """A number that asks it to sample itself, and for how many seconds."""
+    PROFILED = 6
+    """That number, and the length of the result, which follows the fields."""
 
 
 class Process:
@@ -89,6 +93,11 @@ class Process:
             text = os.pread(file.fileno(), _FIELD_BYTES, field * _FIELD_BYTES)
             return text.strip(b"\0").decode()
         return ""
+
+    def read_profile(self) -> bytes:
+        with open(self.mailbox or os.devnull, "rb") as file:  # noqa: PTH123
+            length = int(self.read(Field.PROFILED).split()[1])
+            return os.pread(file.fileno(), length, len(Field) * _FIELD_BYTES)
 
     def ask(self, field: Field, text: str) -> None:
         """Write to its mailbox, and have it read that."""
@@ -174,25 +183,39 @@ def stacks(found: list[Process]) -> list[dict[str, Any]]:
 
 
 def _describe(process: Process, text: str) -> dict[str, Any]:
-    frames: list[dict[str, object]] = []
     # Two may have asked at once.
-    for file, line, function in _FRAME.findall(text.replace(_HEADING, "", 1).split(_HEADING)[0]):
-        if _SUPERVISOR.search(file):  # A warm start must look like a cold one.
-            break
-        if _HOOK.search(file):  # It is still at an earlier request, which is not its own work.
-            frames.clear()
-            continue
-        frames.append({"file": _plain(file), "line": int(line), "function": _plain(function)})
-    files = [str(frame["file"]) for frame in frames]
-    own = [frame for frame, file in zip(frames, files) if not _LIBRARY.search(file)]
+    found = _FRAME.findall(text.replace(_HEADING, "", 1).split(_HEADING)[0])
+    frames = own_frames(
+        [{"file": _plain(f), "line": int(n), "function": _plain(name)} for f, n, name in found]
+    )
     return {
         "rank": process.rank,
         "joined": process.has_joined,
         "steps": process.steps,
         "digest": zlib.crc32(json.dumps(frames).encode()),
+        **summarize(frames),
+        "frames": frames[::-1],
+    }
+
+
+def own_frames(frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A stack, innermost frame first, without the frames that gpujob has added."""
+    kept: list[dict[str, Any]] = []
+    for frame in frames:
+        if _SUPERVISOR.search(frame["file"]):  # A warm start must look like a cold one.
+            break
+        # In the hook it is still at an earlier request, which is not its own work.
+        kept = [] if _HOOK.search(frame["file"]) else [*kept, frame]
+    return kept
+
+
+def summarize(frames: list[dict[str, Any]]) -> dict[str, Any]:
+    """Whether a stack is in a collective, and its innermost frame outside libraries."""
+    files = [frame["file"] for frame in frames]
+    own = [frame for frame in frames if not _LIBRARY.search(frame["file"])]
+    return {
         "inCollective": any([*map(_COLLECTIVE.search, files), *map(_REDUCER.search, files[:1])]),
         "at": next(iter(own + frames), None),
-        "frames": frames[::-1],
     }
 
 

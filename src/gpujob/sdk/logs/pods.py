@@ -50,6 +50,7 @@ class LoggingPod:
     attempt: int = 0
     has_moved: bool = False
     """Whether it holds a rank other than its name's, and so may have held others before."""
+    node: str = ""
 
 
 class _Variable(Model, frozen=True):
@@ -64,6 +65,7 @@ class _Container(Model, frozen=True):
 
 class _Spec(Model, frozen=True):
     containers: tuple[_Container, ...]
+    node_name: str = ""
 
 
 class _ContainerStatus(Model, frozen=True):
@@ -151,6 +153,7 @@ def read_logging_pod(data: msgspec.Raw, jobs: Mapping[str, Job]) -> LoggingPod:
         is_supervised=names.ORDER_ANNOTATION in metadata.annotations,
         has_moved=any(_has_moved(job, each.source) for each in containers[:1]),
         has_succeeded=status.phase == "Succeeded",
+        node=pod.spec.node_name,
         attempt=_number(metadata.labels.get(names.ATTEMPT_LABEL, "")),
     )
 

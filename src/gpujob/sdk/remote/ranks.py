@@ -29,6 +29,12 @@ class Rank:
     pod: str = ""
     """Empty unless the container is running."""
     container: str = ""
+    node: str = ""
+
+    @property
+    def pod_rank(self) -> int:
+        """Its number, or its index where that is not known."""
+        return self.index if self.number is None else self.number
 
     def __str__(self) -> str:
         return f"{self.task}-{self.index}"
@@ -86,7 +92,7 @@ def ranks_of(
             numbers[place] = each.source.rank
             is_meant = each.name == container if container else not each.source.container
             if is_meant and not each.state.stopped:
-                running[place] = pod.name, each.name
+                running[place] = pod.name, each.name, pod.node
     view = Job(job)
     return [
         Rank(
