@@ -17,6 +17,7 @@ nav:
   - Guides:
       - getting-started.md
       - daily-loop.md
+      - progress.md
       - outputs.md
       - environments.md
       - remote.md
