@@ -5140,6 +5140,10 @@ spec:
               revision:
                 type: string
                 description: A hash of run, and the short form's image, command and gpus.
+              firstAttempt:
+                type: integer
+                format: int32
+                description: The attempt with which this run began.
               timers:
                 type: array
                 items:

@@ -64,8 +64,8 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.submitting import Submitter
     from gpujob.sdk.outputs.download import KeptFile
     from gpujob.sdk.outputs.runs import KeptRun
-    from gpujob.sdk.volumes import Volume
     from gpujob.sdk.remote.profile import Profile
+    from gpujob.sdk.volumes import Volume
 
 logger = logging.getLogger(__name__)
 
