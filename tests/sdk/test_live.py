@@ -33,7 +33,8 @@ def test_many_readers_share_one_watch_which_ends_with_the_last(client, proxied, 
         assert view.summaries() == []
         lists = {name: n for name, n in requests(proxy).items() if name.startswith("list")}
         pings = sum(request.query.get("limit") == "1" for request in proxy.requests())
-        assert lists == {"list gpujobs": 1 + pings, "list nodes": 1, "list pods": 1}
+        once = (f"list {name}" for name in ("nodes", "pods", "resourceslices", "configmaps"))
+        assert lists == {"list gpujobs": 1 + pings, **dict.fromkeys(once, 1)}
     del stream, streams, tops
     eventually(lambda: not proxy.watching())
     with pytest.raises(gpujob.JobError, match="only inside its `with` block"):
