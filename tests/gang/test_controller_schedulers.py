@@ -149,8 +149,7 @@ async def test_coscheduling_is_resized_and_its_words_come_from_the_pods(stage):
     await stage.set_pod_status("job-worker-0", conditions=[refusal])
     assert (await stage.message("resource gap"))["scheduler"] == "coscheduling"
     await stage.edit(replicas=3)
-    spec = {"minMember": 3, "minResources": {"nvidia.com/gpu": "3"}}
-    resized = await only(stage, COSCHEDULING, lambda group: group["spec"] == spec)
+    resized = await only(stage, COSCHEDULING, lambda group: group["spec"] == {"minMember": 3})
     assert resized["metadata"]["uid"] == group["metadata"]["uid"]
 
 

@@ -4,7 +4,16 @@ import json
 
 import pytest
 
-from tests.gang.scenes import AFTER_WORKERS, RACK, arrange, gang_of, make_job, make_status, member
+from tests.gang.scenes import (
+    AFTER_WORKERS,
+    RACK,
+    arrange,
+    gang_of,
+    make_job,
+    make_pod,
+    make_status,
+    member,
+)
 from tests.support.specs import BASIC, short, task
 
 
@@ -124,15 +133,30 @@ def test_volcanos_old_objection_is_not_relayed():
     assert not arrange("volcano", job, found=stored("volcano", job, conditions=conditions)).waiting
 
 
-def test_coscheduling_gets_the_total_and_a_name_that_fits_a_label():
+def test_coscheduling_gets_the_size_and_a_name_that_fits_a_label():
     job = make_job({"tasks": ROLES}, name="j" * 52)
     arrangement = arrange("coscheduling", job)
     [group] = arrangement.objects
-    assert group["spec"] == {"minMember": 3, "minResources": {"cpu": "5"}}
+    assert group["spec"] == {"minMember": 3}
     name = member(job, arrangement)["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"]
     assert name == group["metadata"]["name"]
     assert len(name) <= 63
     assert arrangement.ignored == ["spec.tasks[1].minAvailable"]
+
+
+def test_the_minimum_resources_of_an_earlier_releases_coscheduling_group_are_lifted():
+    old = {"metadata": {"name": "g"}, "spec": {"minMember": 2, "minResources": {"cpu": "5"}}}
+    assert group_spec("coscheduling", short(2), found=[old])["minResources"] == {"cpu": "0"}
+
+
+@pytest.mark.parametrize(
+    ("first", "size"),
+    [({"has_begun": True}, 1), ({}, 3), ({"has_begun": True, "attempt": 1}, 3)],
+    ids=["runs", "is being bound", "is of another attempt"],
+)
+def test_coscheduling_takes_pods_one_by_one_only_beside_running_ones(first, size):
+    pods = [make_pod(0, "a", **first), make_pod(1), make_pod(2)]
+    assert group_spec("coscheduling", short(3, 1), pods=pods)["minMember"] == size
 
 
 def test_yunikorn_placeholders_mirror_the_pods():

@@ -2,8 +2,7 @@
 
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
-from gpujob.api.pods.requests import pod_requests
-from gpujob.api.quorum import Quorum, total
+from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.gang import features
 from gpujob.gang.backend import (
@@ -22,10 +21,11 @@ _POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup")
 def _arrange(job: Job, state: GroupState) -> GroupPlan:
     found = next(iter(state.found), {})
     name = found["metadata"]["name"] if found else unique_name(job)
-    quorum = Quorum.of(job, state.status, state.starting)
-    requests = {name: pod_requests(task.template["spec"]) for name, task in job.tasks.items()}
+    size = 1 if _has_latecomers(job, state) else Quorum.of(job, state.status, state.starting).size
+    # No minResources: pods that it refuses cannot preempt, and wait minutes after room is made.
+    # An earlier release's become zero, since an apply cannot remove them.
     before = found.get("spec", {}).get("minResources", {})
-    spec = {"minMember": quorum.size, "minResources": total(quorum.members(), requests, before)}
+    spec = {"minMember": size, "minResources": dict.fromkeys(before, "0")}
 
     group = manifest(_POD_GROUP, name, spec)
     group["metadata"] |= inherited_metadata(job)
@@ -40,6 +40,18 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
         waiting=Waiting(WaitReason.GROUP_PENDING, "PodGroup", name, system="coscheduling"),
         ignored=features.ignored(job, ()),
     )
+
+
+def _has_latecomers(job: Job, state: GroupState) -> bool:
+    """Whether pods were refused that are to join running ones, and so must be let in one by one.
+
+    The scheduler refuses a pod that it sees before its siblings exist. It retries such pods only
+    for a group that has none placed, or when the group changes.
+    """
+    attempt = state.status.attempt if state.status else 0
+    own = (pod for pod in state.pods if pod.owner and pod.owner.uid == job.uid)
+    live = [pod for pod in own if pod.attempt == attempt and not (pod.deleted or pod.has_ended)]
+    return any(pod.has_begun for pod in live) and any(pod.is_refused for pod in live)
 
 
 BACKEND = Backend(
