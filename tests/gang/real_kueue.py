@@ -1,59 +1,76 @@
-"""Runs Kueue from a built checkout, beside a control plane of its own and all on loopback."""
+"""Runs Kueue from a built checkout, beside a cluster of its own and all on loopback."""
 
-import base64
 import json
-import shutil
-import socket
-import subprocess
-import time
 from contextlib import contextmanager
 
 import yaml
 
 from gpujob.api.validation.crd import crd
+from gpujob.kube import Resource
 from gpujob.local.control_plane import ControlPlane
-from gpujob.local.pki import LOOPBACK
 from gpujob.local.programs import ensure_programs
 from tests.conftest import CONTROLLERS_WITHOUT_NODES
-from tests.gang.stand_ins import install
+from tests.gang.stand_ins import KUEUE, install
 from tests.support.cluster import Cluster
+from tests.support.peers import WebhookServer, running
 
 NAMESPACE = "kueue-system"
 _WEBHOOKS = ("--v1-pod", "v1beta2-workload", "v1beta2-clusterqueue")
 
+TOPOLOGIES = Resource(KUEUE.api_version, "Topology", "topologies", namespaced=False)
+FLAVORS = Resource(KUEUE.api_version, "ResourceFlavor", "resourceflavors", namespaced=False)
+QUEUES = Resource(KUEUE.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
+PRIORITIES = Resource(KUEUE.api_version, "WorkloadPriorityClass", "workloadpriorityclasses", False)
+LOCAL_QUEUES = Resource(KUEUE.api_version, "LocalQueue", "localqueues")
+
 
 @contextmanager
 def cluster_with_kueue(checkout, folder):
-    with ControlPlane(ensure_programs(), folder) as plane, socket.socket() as probe:
+    """A control plane with no nodes, whose Kueue evicts a group that is unready for 2 s."""
+    with ControlPlane(ensure_programs(), folder) as plane:
         plane.start_api_server()
         plane.wait_for_api_server()
-        probe.bind((LOOPBACK, 0))
-        port = probe.getsockname()[1]
-        url, cluster = f"https://{LOOPBACK}:{port}", Cluster(plane.kubeconfig)
-        cluster.kubectl("create", "namespace", NAMESPACE)
-        cluster.kubectl("create", "secret", "generic", "kueue-webhook-server-cert", "-n", NAMESPACE)
-        parts = checkout / "config" / "components"
-        install(cluster, crd(), *_definitions(parts, url), *_webhooks(parts, url, plane.pki))
-        plane.start_controller_manager(CONTROLLERS_WITHOUT_NODES)
-
-        shutil.copy(plane.pki.server.certificate, folder / "tls.crt")
-        shutil.copy(plane.pki.server.key, folder / "tls.key")
-        (folder / "kueue.yaml").write_text(json.dumps(_settings(folder, port)))
-        command = [checkout / "bin" / "manager", f"--config={folder / 'kueue.yaml'}"]
-        probe.close()
-        with (
-            (folder / "kueue.log").open("w") as log,
-            subprocess.Popen(command, env={"KUBECONFIG": plane.kubeconfig}, stderr=log) as kueue,
-        ):
-            try:
-                _wait_for_webhook(kueue, port, folder / "kueue.log")
-                yield cluster
-            finally:
-                kueue.kill()
+        cluster = Cluster(plane.kubeconfig)
+        install(cluster, crd())
+        with kueue_on(cluster, checkout, folder, recovery_timeout="2s"):
+            plane.start_controller_manager(CONTROLLERS_WITHOUT_NODES)
+            yield cluster
 
 
-def _definitions(parts, url):
-    for path in (parts / "crd" / "bases").iterdir():
+@contextmanager
+def kueue_on(cluster, checkout, folder, recovery_timeout="30m"):
+    server, log, config = WebhookServer(folder), folder / "kueue.log", folder / "kueue.yaml"
+    cluster.kubectl("create", "namespace", NAMESPACE)
+    cluster.kubectl("create", "secret", "generic", "kueue-webhook-server-cert", "-n", NAMESPACE)
+    hooks = server.configurations(checkout, *_WEBHOOKS)
+    install(cluster, *_definitions(checkout, server.url), *hooks)
+    config.write_text(json.dumps(_settings(server, recovery_timeout)))
+    with running(cluster, log, checkout / "bin/manager", f"--config={config}") as kueue:
+        server.wait(kueue, log)
+        yield
+
+
+async def create_queue(stage):
+    """Make the queue q, of 4 GPUs, and a high priority that is named after the namespace.
+
+    Returns the kinds of which it made a cluster-wide object, each with the namespace's name.
+    """
+    name = stage.namespace
+    quota = {"name": name, "resources": [{"name": "nvidia.com/gpu", "nominalQuota": 4}]}
+    queue = {
+        "namespaceSelector": {},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": ["nvidia.com/gpu"], "flavors": [quota]}],
+    }
+    shared = {QUEUES: {"spec": queue}, FLAVORS: {}, PRIORITIES: {"value": 100}}
+    for resource, body in shared.items():
+        await stage.create(resource, {"metadata": {"name": name}, **body})
+    await stage.create(LOCAL_QUEUES, {"metadata": {"name": "q"}, "spec": {"clusterQueue": name}})
+    return list(shared)
+
+
+def _definitions(checkout, url):
+    for path in (checkout / "config/components/crd/bases").iterdir():
         definition = yaml.load(path.read_text(), yaml.CSafeLoader)
         spec = definition["spec"]
         spec["versions"] = [version for version in spec["versions"] if version["storage"]]
@@ -63,40 +80,16 @@ def _definitions(parts, url):
         yield definition
 
 
-def _webhooks(parts, url, pki):
-    """Not under the names of a release, whose CA Kueue would replace with its own."""
-    authority = base64.b64encode(pki.authority.read_bytes()).decode()
-    for group in yaml.safe_load_all((parts / "webhook" / "manifests.yaml").read_text()):
-        paths = ((hook, hook["clientConfig"]["service"]["path"]) for hook in group["webhooks"])
-        group["webhooks"] = [
-            hook | {"clientConfig": {"url": url + path, "caBundle": authority}}
-            for hook, path in paths
-            if path.endswith(_WEBHOOKS)
-        ]
-        yield group
-
-
-def _settings(folder, port):
+def _settings(server, recovery_timeout):
     return {
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
         "namespace": NAMESPACE,
         "health": {"healthProbeBindAddress": "0"},
         "metrics": {"bindAddress": "0"},
-        "webhook": {"host": LOOPBACK, "port": port, "certDir": str(folder)},
+        "webhook": server.settings,
         "leaderElection": {"leaderElect": False},
         "integrations": {"frameworks": ["pod"]},
         "featureGates": {"VisibilityOnDemand": False},
-        "waitForPodsReady": {"timeout": "30m", "recoveryTimeout": "2s"},
+        "waitForPodsReady": {"timeout": "30m", "recoveryTimeout": recovery_timeout},
     }
-
-
-def _wait_for_webhook(kueue, port, log):
-    deadline = time.monotonic() + 180
-    while True:
-        with socket.socket() as probe:
-            if probe.connect_ex((LOOPBACK, port)) == 0:
-                return
-        assert kueue.poll() is None, log.read_text()[-4000:]
-        assert time.monotonic() < deadline, log.read_text()[-4000:]
-        time.sleep(0.2)

@@ -11,8 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from gpujob.kube import PODS, Resource
-from tests.gang.real_kueue import cluster_with_kueue
+from gpujob.kube import PODS
+from tests.gang.real_kueue import (
+    FLAVORS,
+    LOCAL_QUEUES,
+    TOPOLOGIES,
+    cluster_with_kueue,
+    create_queue,
+)
 from tests.gang.stand_ins import KUEUE, add_node, condition, gone, only
 from tests.support.cluster import Cluster
 from tests.support.specs import BASIC, on, short, task
@@ -28,11 +34,6 @@ pytestmark = [
 ]
 own_cluster_only = pytest.mark.skipif(not CHECKOUT, reason="needs Kueue's settings, or fake nodes")
 
-TOPOLOGIES = Resource(KUEUE.api_version, "Topology", "topologies", namespaced=False)
-FLAVORS = Resource(KUEUE.api_version, "ResourceFlavor", "resourceflavors", namespaced=False)
-QUEUES = Resource(KUEUE.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
-PRIORITIES = Resource(KUEUE.api_version, "WorkloadPriorityClass", "workloadpriorityclasses", False)
-LOCAL_QUEUES = Resource(KUEUE.api_version, "LocalQueue", "localqueues")
 QUEUED = {"kueue.x-k8s.io/queue-name": "q"}
 
 
@@ -48,21 +49,9 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 async def stage(cluster, tmp_path):
-    """With a queue of 4 GPUs, and a high priority, both named after the namespace."""
     name = cluster.create_namespace()
-    quota = {"name": name, "resources": [{"name": "nvidia.com/gpu", "nominalQuota": 4}]}
-    queue = {
-        "namespaceSelector": {},
-        "preemption": {"withinClusterQueue": "LowerPriority"},
-        "resourceGroups": [{"coveredResources": ["nvidia.com/gpu"], "flavors": [quota]}],
-    }
-    shared = {QUEUES: {"spec": queue}, FLAVORS: {}, PRIORITIES: {"value": 100}}
     async with open_stage(cluster, name, tmp_path) as stage:
-        for resource, body in shared.items():
-            await stage.create(resource, {"metadata": {"name": name}, **body})
-        await stage.create(
-            LOCAL_QUEUES, {"metadata": {"name": "q"}, "spec": {"clusterQueue": name}}
-        )
+        shared = await create_queue(stage)
         await stage.start_controller(gang="none")
         yield stage
         for job in await stage.all(GPUJOBS):
