@@ -7,6 +7,7 @@ is what the framework plugins expect.
 
 from collections.abc import Iterator
 from functools import cached_property
+from hashlib import sha1
 from itertools import accumulate
 from typing import Annotated
 
@@ -50,7 +51,9 @@ class JobSet(BuiltIn):
 
     def edit(self, pod: PodDraft) -> None:
         name, job_index, index = _place(pod.task, pod.index)
-        join_job(pod, f"{self.job.name}-{name}-{job_index}", index)
+        batch_job = f"{self.job.name}-{name}-{job_index}"
+        join_job(pod, batch_job, index)
+        key = sha1(f"{self.job.namespace}/{batch_job}".encode(), usedforsecurity=False)
         facts = {
             "jobset-name": self.job.name,
             "replicatedjob-name": name,
@@ -58,12 +61,13 @@ class JobSet(BuiltIn):
             "global-replicas": sum(map(_jobs, self.job.tasks.values())),
             "job-index": job_index,
             "job-global-index": self._jobs_before[pod.task.name] + job_index,
+            "job-key": key.hexdigest(),
             "restart-attempt": pod.attempt,
         }
         if self._coordinator:
             facts["coordinator"] = self._coordinator
         for target in (pod.labels, pod.annotations):
-            target.update({f"jobset.sigs.k8s.io/{key}": str(fact) for key, fact in facts.items()})
+            target.update({f"jobset.sigs.k8s.io/{k}": str(fact) for k, fact in facts.items()})
 
     def objects(self) -> Iterator[SideObject]:
         """A Service for each subdomain but the job's own name, which svc already serves."""
