@@ -12,7 +12,7 @@ _HONOURED = "SchedulingHonored"
 _SUBSTITUTED = "SchedulerSubstituted"
 CONDITION_TYPES = (_ATOMIC, _HONOURED, _SUBSTITUTED)
 _NO_ANSWER = "NoAnswer"
-_PARTLY_PLACED = "PartlyPlaced"
+PARTLY_PLACED = "PartlyPlaced"
 _MOST_FIELDS = 8
 
 
@@ -43,13 +43,13 @@ def conditions(
     What a scheduler was once seen to do, to leave the gang partly placed or not to answer, stays.
     """
     backend = choice.backend
-    was_split = partly_placed or _stored(job, _ATOMIC, _PARTLY_PLACED)
+    was_split = partly_placed or _stored(job, _ATOMIC, PARTLY_PLACED)
     if job.is_gang and group_plan.regrouped:
         yield Condition(_ATOMIC, "False", "Regrouped", group_plan.regrouped)
     elif job.is_gang and group_plan.atomic and was_split:
         advice = f". {backend.if_not_atomic}" if backend.if_not_atomic else ""
         message = f"{backend.title} has left the gang partly placed, so it takes turns{advice}"
-        yield Condition(_ATOMIC, "False", _PARTLY_PLACED, message)
+        yield Condition(_ATOMIC, "False", PARTLY_PLACED, message)
     elif job.is_gang and group_plan.atomic:
         message = f"{backend.title} places all of the gang or none"
         yield Condition(_ATOMIC, "True", backend.name.capitalize(), message)

@@ -60,9 +60,10 @@ def test_gpus(cluster, health, summary):
     assert (check.health, check.summary) == (health, summary)
 
 
-def reporting(kind, status, message=""):
+def reporting(kind, status, message="", reason=""):
     return job(
-        short(2), conditions=[{"type": kind, "status": status, "reason": "", "message": message}]
+        short(2),
+        conditions=[{"type": kind, "status": status, "reason": reason, "message": message}],
     )
 
 
@@ -73,6 +74,12 @@ def reporting(kind, status, message=""):
         ([VOLCANO], [], "ok", "offers Volcano"),
         ([], [reporting("AtomicPlacement", "True", "YuniKorn places")], "ok", "YuniKorn"),
         ([VOLCANO], [reporting("AtomicPlacement", "False")], "warning", "did not use Volcano"),
+        (
+            [VOLCANO],
+            [reporting("AtomicPlacement", "False", "It left", "PartlyPlaced")],
+            "warning",
+            "It left",
+        ),
         ([VOLCANO], [reporting("SchedulingHonored", "False")], "warning", "fields of train"),
     ],
 )

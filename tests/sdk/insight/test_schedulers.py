@@ -16,6 +16,7 @@ def test_a_group_that_volcano_has_not_admitted_is_told_that_no_pool_grows_for_it
     status = waiting_for("Queued", **group, detail="resource in cluster is overused")
     said = repr(explained(job(short(4, 8), **status), nodes=present, pods=[]))
     assert "remove the enqueue action" in said
+    assert "If an autoscaler does that here" not in said
 
 
 def test_a_job_that_waits_without_a_faulty_node_is_told_how_to_get_it_back():

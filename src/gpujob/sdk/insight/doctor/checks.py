@@ -14,6 +14,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.validation.crd import crd
 from gpujob.capacity.nodes import Node
 from gpujob.gang import BACKENDS, Kind
+from gpujob.gang.conditions import PARTLY_PLACED
 from gpujob.sdk.insight.findings import Result, Step
 from gpujob.sdk.insight.formatting import count, duration, some
 
@@ -154,6 +155,8 @@ def check_gangs(served: Collection[Kind], jobs: Sequence[GpuJob]) -> Check:
     if placed and placed.status == "True":
         health: Health = "ok"
         summary = f"{placed.message}."
+    elif placed and placed.reason == PARTLY_PLACED:
+        health, summary = "warning", f"{placed.message}."
     elif offered and not placed:
         health, summary = "ok", f"The cluster offers {some(offered)}."
     else:
