@@ -42,7 +42,7 @@ def test_the_environment_is_made_once_and_every_attempt_is_warm(node, jobs, tmp_
 
     def run(name, *words):
         flags = ["-d", f"--name={name}", "--image=example/entrypoint:1", f"--code={code}"]
-        flags += ["--restart-in-place", "--max-retry=1", "--preload=library"]
+        flags += ["--no-outputs", "--restart-in-place", "--max-retry=1", "--preload=library"]
         command = node.inside("gpujob", "run", "-n", jobs.namespace, *flags, *words)
         subprocess.run(command, env=environment(node.kubeconfig), check=True)
 
