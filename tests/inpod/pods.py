@@ -15,6 +15,7 @@ from gpujob.inpod.supervisor import protocol
 
 KEY = b"the job's key"
 BOOTSTRAP = Path(inpod.__file__).with_name("bootstrap.py")
+_LISTS = ("failures", "survivors", "fenced", "stopped", "warm")
 
 
 def until(condition, seconds=120):
@@ -62,7 +63,9 @@ class Pod:
             preload=preload,
             state=str(folder),
         )._replace(**fields)
-        self._hub = launch.hub_host, launch.hub_port
+        self._address = launch.hub_host, launch.hub_port
+        if launch.member_port:
+            self._address = launch.listen_address, launch.member_port
         variables = launch.variables() | {
             FIRST_ORDER_VARIABLE: self.order(0),
             UID_VARIABLE: f"uid-{index}",
@@ -97,15 +100,15 @@ class Pod:
         file = self._folder / "termination-log"
         return file.read_text() if file.exists() else ""
 
-    def report(self):
-        """What it answers a controller, as the hub. Nothing if it does not listen."""
-        whole = {"attempt": -1, "joined": 0, "failures": [], "survivors": []}
-        with suppress(ConnectionError), socket.create_connection(self._hub) as connection:
-            question = protocol.signed({"attempt": -1, "question": 1}, KEY)
+    def report(self, **request):
+        """What it answers a controller, as the hub or on a `member_port`. Nothing if it is away."""
+        whole = {"attempt": -1, "joined": 0, "silent": 0} | {name: [] for name in _LISTS}
+        with suppress(ConnectionError), socket.create_connection(self._address) as connection:
+            question = protocol.signed({"attempt": -1, "question": 1, **request}, KEY)
             connection.sendall(f"{question}\n".encode())
             with connection.makefile() as lines:
                 for part in (protocol.verified(line, KEY) for line in lines):
-                    lists = {k: whole[k] + part.get(k, []) for k in ("failures", "survivors")}
+                    lists = {k: whole[k] + part.get(k, []) for k in _LISTS}
                     if "answer" in (whole := whole | part | lists):
                         break
         return whole

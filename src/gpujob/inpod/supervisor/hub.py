@@ -224,7 +224,11 @@ class Hub(Link):
         A silent spare pauses nobody else, unless only spares could tell that the hub is lost.
         """
         timeout = self._own.timing.timeout
-        present = [peer for peer in self._peers.values() if not peer.is_forgotten]
+        present = [
+            peer
+            for peer in self._peers.values()
+            if not (peer.is_forgotten or (peer.has_hung_up and self._is_terminating))
+        ]
         with_ranks = [peer for peer in present if not peer.is_spare]
         end = min((peer.answered for peer in with_ranks or present), default=math.inf) + timeout
         self._own.run_until(end)

@@ -27,13 +27,13 @@ class Member(Link):
         self._state: Message = {"attempt": -1}
         self._writer: asyncio.StreamWriter | None = None
         self._ordered = -1  # The attempt of the latest order.
-        self._is_terminating = False
         self._beat: Message | None = None  # The last heartbeat.
         self._hub_address = hub  # Where that came from. DNS may be out of reach in an outage.
         self._silence = 0.0  # Since this pod last answered a heartbeat.
         self._idle = 0.0  # Since anything came on the present connection.
         self._fenced: Message = {}  # The hub that this pod has given up, as a report names it.
         self._hub_left = ""  # How, if it has.
+        self._has_hub_hung_up = False
 
     def tell(self, state: Message) -> None:
         self._state = state
@@ -48,7 +48,7 @@ class Member(Link):
             self._send(self._writer, {"attempt": -1, "left": how})
 
     def terminate(self) -> None:
-        self._is_terminating = True
+        super().terminate()
         self._go_free_if_hub_has_left()
 
     async def run(self) -> None:
@@ -61,9 +61,11 @@ class Member(Link):
         while True:
             with suppress(OSError, ValueError, asyncio.TimeoutError):
                 await self._converse()
-            self._writer = None
+            has_dropped_it, self._writer = self._writer is None, None
             if self.is_connected:
                 self.is_connected, pause = False, _FIRST_RETRY
+                self._has_hub_hung_up = not has_dropped_it
+                self._go_free_if_hub_has_left()
                 self._own.changed()
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _LONGEST_URGENT_RETRY if self._is_urgent else _LONGEST_RETRY)
@@ -115,14 +117,19 @@ class Member(Link):
             self._hub_address = (writer.get_extra_info("peername") or self._hub_name)[:2]
             self._own.run_until(notice["until"])
             self._send(writer, {"attempt": -1, "echo": notice["beat"], "beat": time.monotonic()})
-        self._hub_left = notice.get("left", "")
+        self._hub_left, self._has_hub_hung_up = notice.get("left", ""), False
         self._go_free_if_hub_has_left()
         if before != (self.is_connected, self.released, self.is_unheard):
             self._own.changed()
 
     def _go_free_if_hub_has_left(self) -> None:
-        """Run with no lease if the whole job is ending, since no other hub will be chosen soon."""
-        if self._hub_left == protocol.SUCCEEDED or (self._hub_left and self._is_terminating):
+        """Run with no lease if the whole job is ending, since no other hub will be chosen soon.
+
+        A pod whose lease has ended may have been given up, and stays paused.
+        """
+        has_gone = self._hub_left or self._has_hub_hung_up
+        is_ending = self._hub_left == protocol.SUCCEEDED or (has_gone and self._is_terminating)
+        if is_ending and self._beat and time.monotonic() < self._beat["until"]:
             self._own.run_until(math.inf)
 
     async def _count_silence(self) -> None:
@@ -136,6 +143,7 @@ class Member(Link):
             self._idle += timing.step
             if self._writer and self._idle > self._beat["every"] + timing.overdue:
                 self._writer.transport.abort()
+                self._writer = None
             if self._is_hub_silent != was_silent:
                 self._news.set()
 

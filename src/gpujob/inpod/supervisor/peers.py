@@ -78,6 +78,7 @@ class Link(ABC):
         self.was_connected = False
         self.is_unheard = False  # Whether the hub can pass no failure on to the controller.
         self._own = own
+        self._is_terminating = False
         self._news = asyncio.Event()  # Set when there may be something to report.
         # For each of the controller's connections, the entries that it has been sent.
         self._controllers: dict[asyncio.StreamWriter, set[tuple[str, str]]] = {}
@@ -99,8 +100,13 @@ class Link(ABC):
     def leave(self, how: str) -> None:
         """Say goodbye, so that nobody waits for this pod. `protocol.py` has the ways to leave."""
 
-    def terminate(self) -> None:  # noqa: B027
-        """Take note that the pod is being stopped."""
+    def terminate(self) -> None:
+        """Take note that the pod is being stopped.
+
+        The controller may no longer say which pods have died, so from now on one that hangs up
+        does not cost the others their time to save.
+        """
+        self._is_terminating = True
 
     @abstractmethod
     def _summary(self) -> Message:
