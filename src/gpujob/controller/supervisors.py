@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from time import monotonic
 from typing import NamedTuple
 
 from msgspec import structs
@@ -17,19 +16,16 @@ from gpujob.api.pods.record import Pod, PodReason
 from gpujob.api.progress.lines import shows_a_step
 from gpujob.api.types.recovery import InPlace
 from gpujob.controller.clock import Clock
-from gpujob.controller.hub_connection import Address, CommandFailure, Connection, Reports
-from gpujob.controller.lost_pods import fence_silent_pods
-from gpujob.inpod.supervisor import protocol
+from gpujob.controller.heartbeat_watch import HeartbeatWatch, main_container_name
+from gpujob.controller.hub_connection import CommandFailure, Reports
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.plan import Observed, Supervisors
 from gpujob.lifecycle.tracebacks import hides_its_cause
-from gpujob.manifests.supervision import key_name, shapes
+from gpujob.manifests.supervision import shapes
 from gpujob.runtime import Key
 
 _LOGS_IN_A_PASS = 32
-_RETRY_SECONDS = 1
-_MEMBER_TRIAL_SECONDS = 5  # At least, before the controller tries another pod.
 _TAIL_LINES = 1000
 _TAIL_PAUSES = (0.01, 0.05, 0.25, 0)  # A report can overtake its pod's last lines.
 _MESSAGE_LINES, _MESSAGE_BYTES = 80, 2048  # As much as a kubelet takes from a log.
@@ -52,12 +48,8 @@ class Listener:
         self._clock = clock
         self._wake = wake
         self._reports = Reports()
-        self._hub: Connection | None = None
-        self._member: Connection | None = None  # To another pod, which tells of the hub's loss.
-        self._member_since, self._members_tried = 0.0, set[str]()
-        self._retry: asyncio.TimerHandle | None = None
+        self._watch = HeartbeatWatch(client, clock, self._reports, wake)
         self._pod_uids: set[str] = set()
-        self._past_setup: set[str] = set()  # The UIDs of pods that are known to have reached a hub.
         self._explained: dict[tuple[str, int], _Explained] = {}  # By pod UID and attempt.
 
     async def observe(self, job: Job, observed: Observed) -> Observed:
@@ -69,13 +61,14 @@ class Listener:
         gone = self._drop_all_but(pods.keys())
         for uid in pods.keys() & in_place.lost:
             self._reports.fenced.setdefault(uid, self._clock())
-        self._connect(job, in_place, pods.values() if is_active else ())
-        await self._follow_heartbeats(job, in_place, pods.values(), gone)
-        hub, member = self._hub, self._member
-        is_hub_up = bool(hub and hub.pod.uid not in self._reports.fenced)
+        self._watch.follow(job, in_place, pods.values() if is_active else (), gone)
+        await self._watch.fence_silent_pods()
+        hub, member, is_current = self._watch.hub, self._watch.member, False
         # After a pause, the controller may see a later event before it has read an earlier crash.
-        must_ask = is_hub_up and _may_decide_something(job, observed)
-        is_current = bool(hub and must_ask and await hub.catch_up())
+        if hub and hub.pod.uid not in self._reports.fenced and _may_decide_something(job, observed):
+            is_current = await hub.catch_up()
+            if not is_current:  # Once another pod is the hub, nobody could confirm this one's loss.
+                await self._watch.fence_silent_pods()
         await self._explain_failures(job, pods, attempt)
         supervisors = Supervisors(
             shapes=shapes(job),
@@ -103,96 +96,7 @@ class Listener:
 
     def stop(self) -> list[asyncio.Task[None]]:
         """Hang up, and return the tasks that are ending."""
-        tasks = [each.task for each in (self._hub, self._member) if each]
-        self._hub = self._member = None
-        for task in tasks:
-            task.cancel()
-        if self._retry:
-            self._retry.cancel()
-        return tasks
-
-    def _connect(self, job: Job, in_place: InPlace, pods: Collection[Pod]) -> None:
-        """Keep a connection to the hub if its pod runs, and one to another pod."""
-        running = [pod for pod in pods if pod.is_busy and pod.uid not in self._reports.fenced]
-        hub = supervision.hub_among(job, in_place.hub, running)
-        self._hub = self._keep_or_open(self._hub, job, hub, protocol.HUB_PORT)
-        is_wanted = self._hub and not self._hub.obstacle
-        member = self._choose_member(hub, running) if hub and is_wanted else None
-        if member and not (self._member and self._member.pod.uid == member.uid):
-            self._member_since = monotonic()
-        self._member = self._keep_or_open(self._member, job, member, protocol.MEMBER_PORT)
-
-    def _choose_member(self, hub: Pod, running: list[Pod]) -> Pod | None:
-        """A pod that would outlive the hub's node. While neither answers, each has its turn."""
-        present = self._member.pod.uid if self._member else ""
-        if not (self._hub and self._hub.is_failing):
-            self._members_tried.clear()
-        elif self._is_out_of_touch and monotonic() > self._member_since + _MEMBER_TRIAL_SECONDS:
-            self._members_tried.add(present)
-        able = [
-            p for p in running if p is not hub and supervision.has_heartbeats(p) and not p.deleted
-        ]
-        if self._members_tried.issuperset(pod.uid for pod in able):
-            self._members_tried.clear()
-
-        def unfitness(pod: Pod) -> tuple[object, ...]:
-            is_spare = bool(pod.order and pod.order.step == protocol.SPARE)
-            was_tried = pod.uid in self._members_tried
-            return was_tried, is_spare, pod.node == hub.node, pod.uid != present, pod.index
-
-        return min(able, key=unfitness, default=None)
-
-    @property
-    def _is_out_of_touch(self) -> bool:
-        return all(each and each.is_failing for each in (self._hub, self._member))
-
-    def _keep_or_open(
-        self, connection: Connection | None, job: Job, pod: Pod | None, port: int
-    ) -> Connection | None:
-        if connection and not (pod and pod.uid == connection.pod.uid):
-            connection.task.cancel()
-            connection = None
-        if pod is None:
-            return None
-        address = Address(pod, port, _container(job, pod), key_name(job), job.replicas)
-        if connection is None:
-            return Connection(
-                self._client, self._clock, address, self._reports, self._wake, self._note_failure
-            )
-        connection.address = address
-        return connection
-
-    def _note_failure(self) -> None:
-        if self._is_out_of_touch:
-            self._wake()
-
-    async def _follow_heartbeats(
-        self, job: Job, in_place: InPlace, pods: Collection[Pod], gone: set[str]
-    ) -> None:
-        """Tell the hub which pods it is to hear from, and have any silent ones fenced."""
-        hub, member, fenced = self._hub, self._member, self._reports.fenced
-        if not (hub and supervision.has_heartbeats(hub.pod)):
-            return
-        running = [pod for pod in pods if pod.is_busy and pod.uid not in fenced]
-        if not job.spec.setup or ((hub.joined or 0) >= job.replicas and not in_place.gathering):
-            ranks = (p for p in running if not (p.order and p.order.step == protocol.SPARE))
-            self._past_setup.update(pod.uid for pod in ranks)
-        leased = [pod for pod in running if pod.uid in self._past_setup]
-        # A new hub cannot miss a pod that it has never heard, unless it is told to expect it.
-        moved = (p for p in leased if p.order and p.order.since and p.order.hub and not p.deleted)
-        # A lost pod is forgotten only once that is stored. Until then the hub must stay paused,
-        # since that pod may yet be asked to fence the hub.
-        ended = {pod.uid for pod in pods if pod.has_ended}
-        hub.tell(
-            expect={p.uid for p in moved if p.order and p.order.hub == in_place.hub}
-            - {hub.pod.uid},
-            forget={*gone, *ended, *in_place.lost},
-        )
-        if hub.silent or (member and member.silent):
-            await fence_silent_pods(self._client, hub, member, leased, self._reports)
-            if self._retry:
-                self._retry.cancel()
-            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._wake)
+        return self._watch.stop()
 
     def _drop_all_but(self, uids: Collection[str]) -> set[str]:
         """Drop what is known of the pods that have gone, and return their UIDs.
@@ -203,7 +107,6 @@ class Listener:
         for uid in gone:
             self._reports.drop(uid)
         self._pod_uids = set(uids)
-        self._past_setup -= gone
         return gone
 
     def _as_reported(self, pod: Pod) -> Pod:
@@ -251,7 +154,7 @@ class Listener:
         ended = self._clock()
         with suppress(ValueError, OverflowError, OSError):
             ended = datetime.fromtimestamp(failure.time, UTC)
-        codes, container = (failure.exit_code,), _container(job, pod)
+        codes, container = (failure.exit_code,), main_container_name(job, pod)
         reason = PodReason(failure.reason, message, ended, codes, container)
         return _Explained(reason, text if hides_its_cause(reason) else "")
 
@@ -263,7 +166,7 @@ class Listener:
 
     async def _last_attempt(self, job: Job, pod: Pod) -> supervision.LastAttempt | None:
         """The end of a pod's log, if it can be read."""
-        container = _container(job, pod)
+        container = main_container_name(job, pod)
         tail = await read_tail(self._client, pod.namespace, pod.name, container, lines=_TAIL_LINES)
         return supervision.last_attempt(tail.text) if tail else None
 
@@ -310,7 +213,3 @@ def _may_decide_something(job: Job, observed: Observed) -> bool:
         or len(observed.pods) < job.replicas
         or any(p.has_ended or p.failure or p.disruption or p.deleted for p in observed.pods)
     )
-
-
-def _container(job: Job, pod: Pod) -> str:
-    return job.main_container(pod.task)["name"] if pod.task in job.tasks else ""
