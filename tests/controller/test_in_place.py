@@ -150,8 +150,12 @@ async def test_a_crash_in_a_pause_comes_before_a_later_eviction(job, stage):
     later = stage.now().strftime("%Y-%m-%dT%H:%M:%SZ")
     threat = {"type": "DisruptionTarget", "status": "True", "lastTransitionTime": later}
     await stage.set_pod_status("job-w-2", conditions=[threat])
+    # Only the pod says when it was evicted, so it has to stay until the controller has seen it.
+    await stage.patch(PODS, "job-w-2", {"metadata": {"finalizers": ["example.com/hold"]}})
     await stage.delete(PODS, "job-w-2")
     await stage.start_controller()
+    await stage.status(attempt=1)
+    await stage.patch(PODS, "job-w-2", {"metadata": {"finalizers": None}})
     assert counts(await job.runs(1)) == (1, 1, 0)
 
 

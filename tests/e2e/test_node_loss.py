@@ -114,17 +114,14 @@ def test_a_lost_node_is_one_disruption_and_a_shorter_outage_is_none(start, local
 
 
 @pytest.mark.slow
-def test_no_two_attempts_overlap_whenever_a_node_goes_or_returns(start, jobs, local_cluster):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUJOB_PARTITIONS", "2"))))
+def test_no_two_attempts_overlap_whenever_a_node_goes_or_returns(start, local_cluster, seed):
     """Most outages end about when the lease does, the pod is given up or its successor starts."""
-    for seed in range(int(os.environ.get("GPUJOB_PARTITIONS", "2"))):
-        chance = random.Random(seed)
-        sizes = chance.randint(1, 2), chance.randint(1, 2)
-        job = start(f"seed-{seed}", sizes, 1)
-        job.wait_for_steps(chance.randint(5, 15))
-        with without(local_cluster, chance.choice(NODES)):
-            time.sleep(chance.uniform(0.7, 4))
-        job.wait_for_steps(15)
-        job.assert_no_overlap()
-        assert job.status["retryCount"] == 0
-        print(job.name, sizes, job.status["attempt"], job.status["disruptionCount"])
-        jobs.kubectl("delete", "gpujob", job.name, "--wait=false")
+    chance = random.Random(seed)
+    job = start("job", (chance.randint(1, 2), chance.randint(1, 2)), 1)
+    job.wait_for_steps(chance.randint(5, 15))
+    with without(local_cluster, chance.choice(NODES)):
+        time.sleep(chance.uniform(1, 4.5))
+    job.wait_for_steps(15)
+    job.assert_no_overlap()
+    assert job.status["retryCount"] == 0
