@@ -22,6 +22,7 @@ nav:
       - environments.md
       - remote.md
       - recovery.md
+      - spares.md
       - clusters.md
       - claims.md
       - fabric.md

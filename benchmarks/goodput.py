@@ -1,10 +1,9 @@
-"""The time from a killed rank to the next training step, for each way of restarting."""
+"""The time from a fault to the next training step, for each way of restarting."""
 
 import argparse
 import asyncio
 import shutil
 import sys
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from benchmarks.arena import each
-from gpujob.kube import PODS, connect
+from benchmarks.losses import print_losses
+from benchmarks.training import PYTHON, START_SECONDS, TORCHRUN, Training, remove_job
+from gpujob.kube import connect
 from gpujob.local import LocalCluster
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
@@ -22,7 +23,6 @@ from tests.support.specs import job_document, short
 from tests.support.stage import GPUJOBS, install_crd, open_stage
 
 IN_PLACE = {"recovery": {"mode": "InPlace"}}
-PYTHON, TORCHRUN = ["python", "goodput_train.py"], ["torchrun", "goodput_train.py"]
 OWN_RESTARTS = ["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=99", PYTHON[1]]
 # Each has two ranks. torchrun's own restarts get the easier task, with both in one pod.
 CONTENDERS = {
@@ -31,43 +31,12 @@ CONTENDERS = {
     "in place, python": (PYTHON, IN_PLACE),
     "in place, torchrun": (TORCHRUN, IN_PLACE),
 }
-START_SECONDS = 200
-
-
-class Step(NamedTuple):
-    born: float  # When its process began.
-    number: float
-    time: float
-    helpers_cpu: float
 
 
 class Result(NamedTuple):
     recoveries: list
     steps_a_second: float
     helpers_cpu_share: float
-
-
-class Training:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        (folder / "steps").touch()
-
-    def steps(self):
-        lines = (self.folder / "steps").read_text().split("\n")[:-1]
-        return [Step(*map(float, line.split())) for line in lines]
-
-    async def first_step_born_after(self, moment, patience):
-        async with asyncio.timeout(patience):
-            while not (later := [step for step in self.steps() if step.born > moment]):
-                await asyncio.sleep(0.1)
-        return later[0]
-
-    async def recovery(self, patience):
-        asked = time.time()
-        (self.folder / "kill").touch()
-        step = await self.first_step_born_after(asked, patience)
-        return step.time - float((self.folder / "killed").read_text())
 
 
 async def measure(client, training, command, fields, faults, options):
@@ -89,16 +58,13 @@ async def measure(client, training, command, fields, faults, options):
             # Real faults are hours apart, and so meet no back-off.
             calm = {"status": {"backoff": None}}
             await client.patch(GPUJOBS, name, calm, namespace="default", subresource="status")
-    await client.delete(GPUJOBS, name, namespace="default")
-    for pod in (await client.list(PODS, namespace="default")).items:
-        await client.delete(PODS, pod["metadata"]["name"], namespace="default", grace_seconds=0)
+    await remove_job(client, name)
     took = last.time - first.time
     cpu = last.helpers_cpu - first.helpers_cpu
     return Result(recoveries, (last.number - first.number) / took, cpu / took)
 
 
 async def recoveries(options, folder):
-    shutil.copy(Path(__file__).with_name(PYTHON[1]), folder)
     results = {}
     with LocalCluster(workdir=folder) as cluster:
         async with connect(kubeconfig=cluster.kubeconfig) as client:
@@ -165,15 +131,22 @@ async def print_requests(pods, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=5, help="for each contender")
+    parser.add_argument("--faults", type=int, default=5, help="crashes for each contender")
     parser.add_argument("--healthy-seconds", type=float, default=4)
     parser.add_argument("--patience", type=float, default=20, help="seconds for one recovery")
+    parser.add_argument("--evictions", type=int, default=3, help="for each contender")
+    parser.add_argument("--silences", type=int, default=1, help="silent nodes, likewise")
+    parser.add_argument("--loss-patience", type=float, default=300, help="seconds for one of those")
+    parser.add_argument("--minutes", type=int, default=10, help="with a fault in each; 0 skips it")
     parser.add_argument("--pods", type=int, default=1024, help="for counting requests; 0 skips it")
     parser.add_argument("--only", default="", help="the contenders whose names contain this")
     options = parser.parse_args()
     with TemporaryDirectory() as work, TemporaryDirectory() as plane:
+        shutil.copy(Path(__file__).with_name(PYTHON[1]), work)
         if options.faults:
             print_recoveries(asyncio.run(recoveries(options, Path(work))), options.faults)
+        if options.evictions or options.silences or options.minutes:
+            asyncio.run(print_losses(options, Path(work)))
         if options.pods:
             asyncio.run(print_requests(options.pods, Path(plane)))
 

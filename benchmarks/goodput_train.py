@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-CHECKPOINT_EVERY = 20
+CHECKPOINT_SECONDS = 1
 
 
 def helpers_cpu_seconds():
@@ -30,8 +30,10 @@ def main(folder):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(128, 256), nn.GELU(), nn.Linear(256, 128))
     optimizer = torch.optim.Adam(model.parameters())
+    counted = saved = 0
     if checkpoint.exists():
-        for part, state in zip((model, optimizer), torch.load(checkpoint), strict=True):
+        *states, counted = torch.load(checkpoint)
+        for part, state in zip((model, optimizer), states, strict=True):
             part.load_state_dict(state)
     parallel = nn.parallel.DistributedDataParallel(model)
     with (folder / "steps").open("a", buffering=1) as steps:
@@ -40,13 +42,18 @@ def main(folder):
                 kill.unlink()
                 (folder / "killed").write_text(str(time.time()))
                 os.kill(os.getpid(), signal.SIGKILL)
+            began = time.time()
             inputs = torch.randn(256, 128)
             optimizer.zero_grad()
             nn.functional.mse_loss(parallel(inputs), inputs).backward()
             optimizer.step()
-            if rank == 0 and step % CHECKPOINT_EVERY == 1:
-                print(born, step, time.time(), helpers_cpu_seconds(), file=steps)
-                torch.save([model.state_dict(), optimizer.state_dict()], folder / "draft")
+            now = time.time()
+            # The first step also waits for the other rank, and so is left out.
+            counted += (now - began) * (step > 1)
+            if rank == 0 and now >= saved + CHECKPOINT_SECONDS:
+                saved = now
+                print(born, step, now, helpers_cpu_seconds(), counted, file=steps)
+                torch.save([model.state_dict(), optimizer.state_dict(), counted], folder / "draft")
                 (folder / "draft").replace(checkpoint)
 
 

@@ -33,6 +33,7 @@ class Cast:
         self.breaches = []
         self.pod_count = 0
         self.killed_in_mid_restart = 0
+        self.took_a_spare, self.shrank = set(), set()  # The jobs that were seen to.
         self.kubelet = SupervisingKubelet(client, namespace, folder)  # For pods with supervisors.
         self.kubelet.on_order = self._kill_in_mid_restart
         self._rng = random.Random(seed)
@@ -132,6 +133,10 @@ class Cast:
         if before and before.phase.is_final and before.phase != status.phase:
             self.breaches.append(f"{name}: was {before.phase}, and is now {status.phase}")
         self.statuses[name] = status
+        if status.assignment and status.assignment.size:
+            self.shrank.add(name)
+        elif status.assignment and name not in self.shrank:
+            self.took_a_spare.add(name)
         moment = (status.phase, status.attempt)
         if edit := self.plots[name].edits.get(moment):
             self._once((name, moment), self._edit, name, edit)

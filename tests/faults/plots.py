@@ -18,7 +18,7 @@ class Plot:
     spec: dict
     fate: Callable | None  # Of (task, index, attempt, how many pods of that name came before).
     phase: str | None = "Succeeded"  # None if the job deletes itself.
-    counts: tuple = (0, 0, 0)  # Attempt, retries, disruptions.
+    counts: tuple = (0, 0, 0)  # Attempt (None if timing decides), retries, disruptions.
     runs: dict = field(default_factory=dict)  # For a (task, index) that runs often in one attempt.
     edits: dict = field(default_factory=dict)  # The user's edit on seeing a (phase, attempt).
     script: str = ""  # In place of `fate`, what the pods' real supervisors run.
@@ -129,6 +129,30 @@ def in_place(rng):
     )
 
 
+def moving(rng):
+    """Real supervisors. A lost rank goes to a spare, or the job shrinks and has to grow back."""
+    is_elastic = rng.random() < 0.5
+    times = 1 if is_elastic else rng.randint(1, 2)
+    recovery = {"mode": "InPlace"} | ({"minReplicas": 1} if is_elastic else {"spares": 1})
+    spec, victim = _workers(rng, recovery=recovery)
+    spec["tasks"][0]["template"]["spec"]["containers"][0]["command"] = ["python"]
+    size = spec["tasks"][0]["replicas"]
+    is_ready = "true" if is_elastic else '[ -e "$STARTS.spare" ]'
+    script = f"""
+        [ ${{SIZE:-{size}}} = {size} ] || {supervised.HANG}
+        touch "$STARTS.evictions"; evictions=$(grep -cv "^$GPUJOB_ATTEMPT$" "$STARTS.evictions")
+        until [ $(grep -c "^$GPUJOB_ATTEMPT " "$STARTS") -ge {size} ]; do
+            kill -0 $PPID || exit; sleep 0.1
+        done
+        [ $evictions -lt {times} ] || exit 0
+        [ $INDEX = {victim} ] || {supervised.HANG}
+        until {is_ready}; do kill -0 $PPID || exit; sleep 0.1; done
+        sleep {rng.uniform(0.5, 1.5):.2f}; echo $GPUJOB_ATTEMPT >> "$STARTS.evictions"
+        {supervised.BE_EVICTED}
+    """
+    return Plot(spec, None, counts=(None, 0, times), script=script)
+
+
 def self_deleting(rng):
     spec, _ = _workers(rng, ttlSecondsAfterFinished=0)
     return Plot(spec, lambda *_: 0, phase=None)
@@ -145,5 +169,6 @@ PLOTS = [
     commanded,
     in_place,
     in_place,
+    moving,
     self_deleting,
 ]

@@ -41,7 +41,7 @@ async def insist(call):
 
 class SupervisingKubelet:
     def __init__(self, client, namespace, folder):
-        self.scripts = {}  # By job. A script can read $GPUJOB_ATTEMPT and $INDEX.
+        self.scripts = {}  # By job. A script can read $GPUJOB_ATTEMPT, $INDEX and $SIZE.
         self.on_order = lambda pod, container: False  # If true, it has dealt with a new order.
         self.launch_fields = {}  # By pod name, what to change in its launch.
         self.containers = {}  # By pod name, the latest.
@@ -150,6 +150,8 @@ class SupervisingKubelet:
         container.order(**as_fields(pod.order))
         container.job, container.uid, container.message_file = job, pod.uid, folder / "message"
         self.containers[pod.name] = container
+        if pod.spare:
+            (self._folder / f"{job}.starts.spare").touch()
         return container
 
     async def _attend(self, pod, container):
@@ -184,4 +186,7 @@ class SupervisingKubelet:
 
 
 def as_fields(order):
-    return msgspec.to_builtins(order)
+    """The order, with the variables that the controller would add for a rank that can move."""
+    env = [["INDEX", str(order.place[1])]] if order.place else []
+    env += [["SIZE", str(size)] for _, size in order.gather]
+    return msgspec.to_builtins(order) | {"env": env}

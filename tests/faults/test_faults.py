@@ -12,6 +12,8 @@ async def test_every_job_ends_as_expected_under_every_kind_of_fault(tmp_path):
     assert report.breaches == []
     assert len(report.faults) == 15
     assert report.killed_in_mid_restart
+    assert report.took_a_spare
+    assert report.shrank
     for log in tmp_path.glob("controller-*.log"):
         assert not log.read_text().partition("Traceback")[2]
 

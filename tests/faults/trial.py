@@ -40,6 +40,8 @@ class Report:
     phases: Counter = field(default_factory=Counter)
     pods: int = 0
     killed_in_mid_restart: int = 0
+    took_a_spare: int = 0
+    shrank: int = 0
 
 
 async def trial(folder, *, jobs, faults, seed, mutation=None):
@@ -89,9 +91,8 @@ async def _play(cast, chaos, jobs, faults, seed, stop_at_first_breach):
     breaches = [*cast.breaches, *stuck, *_wrong_endings(cast), *cast.wrong_starts()]
     breaches += await _left_behind(cast, chaos)
     phases = Counter(str(plot.phase or "Deleted") for plot in cast.plots.values())
-    return Report(
-        breaches, chaos.injected, unsprung, phases, cast.pod_count, cast.killed_in_mid_restart
-    )
+    seen = cast.killed_in_mid_restart, len(cast.took_a_spare), len(cast.shrank)
+    return Report(breaches, chaos.injected, unsprung, phases, cast.pod_count, *seen)
 
 
 async def _submit(cast, rng):
@@ -126,7 +127,8 @@ def _wrong_endings(cast):
     for name, plot in cast.plots.items():
         if plot.phase and cast.is_over(name):
             status = cast.statuses[name]
-            found = (status.phase, (status.attempt, status.retry_count, status.disruption_count))
+            attempt = None if plot.counts[0] is None else status.attempt
+            found = (status.phase, (attempt, status.retry_count, status.disruption_count))
             if found != (plot.phase, plot.counts):
                 wrong.append(f"{name}: ended {found}, not {(plot.phase, plot.counts)}")
     return wrong
@@ -143,6 +145,7 @@ async def _left_behind(cast, chaos):
                 for resource in (PODS, SERVICES, CONFIG_MAPS)
                 for item in (await cast.client.list(resource, namespace=cast.namespace)).items
                 if item.get("status", {}).get("phase") not in allowed
+                and not item["metadata"]["name"].startswith("gpujob-history-")  # It is to stay.
             ]
             if not names or time.monotonic() > deadline:
                 return names
@@ -168,6 +171,7 @@ def main():
     print(f"{time.monotonic() - started:.0f} s, {report.pods} pods, jobs: {dict(report.phases)}")
     print(f"{report.faults.total()} faults, {report.unsprung} unsprung: {dict(report.faults)}")
     print(f"{report.killed_in_mid_restart} containers were killed in mid-restart")
+    print(f"{report.took_a_spare} jobs went on with a spare, and {report.shrank} with fewer pods")
     print(f"{logs.count('Traceback')} tracebacks in the controllers' logs")
     for traceback in logs.split("Traceback")[1:4]:
         print(f"Traceback{traceback[:3000]}")

@@ -3,7 +3,8 @@
 import json
 import re
 import sysconfig
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
@@ -78,13 +79,14 @@ def training(*words):
     return {"tasks": [task("worker", container, replicas=2, **pod)], "plugins": {"pytorch": []}}
 
 
+def first_time(log, text):
+    stamps = re.findall(rf"^(\S+) .*{re.escape(text)}", log, re.MULTILINE)
+    return min(map(datetime.fromisoformat, stamps))
+
+
 def print_times(log):
     """`pytest -s` shows them. The controller and the kubelet act between the first two."""
-
-    def first(text):
-        stamps = re.findall(rf"^(\S+) .*{re.escape(text)}", log, re.MULTILINE)
-        return min(map(datetime.fromisoformat, stamps))
-
+    first = partial(first_time, log)
     for n in range(CRASHES):
         moments = {
             "reported": f'"attempt":{n},"exitCode"',
@@ -96,10 +98,10 @@ def print_times(log):
         print("After a rank was killed:", ", ".join(times))
 
 
-def test_crashes_a_hang_and_a_lost_pod_end_in_undisturbed_weights(node, jobs, tmp_path):
+def test_crashes_a_hang_and_a_spares_takeover_end_in_undisturbed_weights(node, jobs, tmp_path):
     provide(node, jobs, tmp_path)
     in_place = {
-        "recovery": {"mode": "InPlace"},
+        "recovery": {"mode": "InPlace", "spares": 1},
         "maxRetry": CRASHES + 1,
         "volumes": [{"mountPath": "/shared", "volumeClaimName": "shared"}],
     }
@@ -108,8 +110,8 @@ def test_crashes_a_hang_and_a_lost_pod_end_in_undisturbed_weights(node, jobs, tm
     def patch(change, *flags):
         jobs.kubectl("patch", "gpujob/job", "--type=merge", f"-p={json.dumps(change)}", *flags)
 
-    def logs():
-        return "".join(jobs.logs(f"job-worker-{index}", "--timestamps") for index in "01")
+    def logs(first="job-worker-0"):
+        return "".join(jobs.logs(pod, "--timestamps") for pod in (first, "job-worker-1"))
 
     def trouble_in(attempt):
         jobs.status_when(
@@ -125,6 +127,8 @@ def test_crashes_a_hang_and_a_lost_pod_end_in_undisturbed_weights(node, jobs, tm
     patch({"spec": {"stallTimeout": None}})
     trouble_in(CRASHES + 1)
     print_times(logs())
+    jobs.status_when("job", lambda status: status.get("spares", {}).get("warm"))
+    evicted = datetime.now(UTC)
     jobs.evict("job-worker-0")
 
     status = jobs.final_status("job")
@@ -134,9 +138,13 @@ def test_crashes_a_hang_and_a_lost_pod_end_in_undisturbed_weights(node, jobs, tm
     assert causes[:CRASHES] == [(f"job-worker-{n % 2}", "Error") for n in range(CRASHES)]
     assert [reason for _, reason in causes[CRASHES:]] == ["Stalled", "Evicted"]
     uids = [{pod["metadata"]["uid"] for pod in jobs.pods.of(f"job-worker-{i}")} for i in "01"]
-    assert list(map(len, uids)) == [2, 1]
+    assert list(map(len, uids)) == [1, 1]
+    assert status["assignment"]["moved"] == [{"task": "worker", "index": 0, "pod": "job-spare-0"}]
+    log = logs("job-spare-0")
+    took = first_time(log, f"stepped in attempt {CRASHES + 2}") - evicted
+    print(f"After rank 0 was evicted, its spare stepped in {took.total_seconds():.2f} s")
 
     jobs.apply("calm", training("train.py"))
     assert jobs.final_status("calm")["phase"] == "Succeeded"
     [weights] = re.findall(r"final weights \w+", jobs.logs("calm-worker-0"))
-    assert logs().count(weights) == 2
+    assert log.count(weights) == 2
