@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from msgspec import structs
+
 from gpujob.api.draft import PodDraft
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -83,7 +85,7 @@ def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
     is_split = bool(me and me.is_partly_placed and me.decides_at(observed.pace) <= now)
     placement = Placement(
         scheduler=choice.backend.name,
-        admission=next((system.title for system in _systems(observed)), ""),
+        admission=_queue_system(job, observed),
         places_anew=choice.backend.places_anew,
         conditions=tuple(conditions(job, choice, group_plan, partly_placed=is_split)),
         condition_types=CONDITION_TYPES,
@@ -142,6 +144,8 @@ def groups(
     if observed.successor:  # Were its scheduler to return, the old group would reserve room.
         return Groups(found=observed.state.found)
     choice = observed.choice
+    if job.asks_to_move_ranks:  # This status says whether it may shrink, and so what its quorum is.
+        job = replace(job, stored=structs.replace(job.stored, status=status))
     state = replace(observed.state, status=status, starting=starting, previews=previews or {})
     group_plan = choice.arrange(job, state)
     joins = [group_plan.join]
@@ -179,6 +183,12 @@ def quota_patches(queued: Collection[Pod], attempt: int | None) -> list[tuple[Po
 
 def _systems(observed: GangState) -> list[Admission]:
     return [system for system in ADMISSIONS if system.title in observed.admission]
+
+
+def _queue_system(job: Job, observed: GangState) -> str:
+    """The admission system that has the job. One that is only installed does not count."""
+    taken_by = (pod.queued.system for pod in observed.queued if pod.queued)
+    return next((system.title for system in admissions(job)), next(taken_by, ""))
 
 
 def _advice(job: Job, observed: GangState, now: datetime) -> give_back.Advice:

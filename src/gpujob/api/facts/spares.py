@@ -57,6 +57,8 @@ def _tie_to_pod(job: Job, task: TaskSpec) -> str:
     pod, main = task.template.get("spec") or {}, job.main_container(task.name)
     if task.partition_policy:
         return "partitionPolicy"
+    if task.scheduling:
+        return "a task's own scheduling"
     if pod.get("hostname"):
         return "hostname"
     once = [job.spec.setup, pod.get("initContainers"), main.get("volumeMounts")]
