@@ -22,6 +22,7 @@ nav:
       - environments.md
       - remote.md
       - recovery.md
+      - node-loss.md
       - spares.md
       - clusters.md
       - claims.md

@@ -24,16 +24,6 @@ while not pathlib.Path(sys.argv[1], "finish").exists():
     assert not pathlib.Path(sys.argv[1], f"crash-{rank}").exists(), "as asked"
     time.sleep(0.05)
 """
-ONE_ON_EACH_NODE = {
-    "podAntiAffinity": {
-        "requiredDuringSchedulingIgnoredDuringExecution": [
-            {
-                "labelSelector": {"matchLabels": {"gpucloud.dev/job": "few"}},
-                "topologyKey": "kubernetes.io/hostname",
-            }
-        ]
-    }
-}
 
 
 class Trainings:
@@ -100,10 +90,10 @@ def test_a_spare_takes_over_rank_0_and_every_command_follows_the_rank(trainings)
     jobs.pods.wait("job-spare-1", lambda pod: "deletionTimestamp" in pod["metadata"])
 
 
-def test_an_elastic_job_shrinks_and_grows_and_another_starts_small(trainings):
+@pytest.mark.slow
+def test_an_elastic_job_shrinks_and_grows_back(trainings):
     jobs = trainings.jobs
     trainings.start("job", {"worker": 3}, minReplicas=2)
-    trainings.start("few", {"worker": 3}, {"affinity": ONE_ON_EACH_NODE}, minReplicas=1)
     trainings.met("job", 0, 3)
     jobs.evict("job-worker-0")
     assert [line[:11] for line in trainings.met("job", 1, 2)] == ["rank 0 of 2", "rank 1 of 2"]
@@ -112,15 +102,23 @@ def test_an_elastic_job_shrinks_and_grows_and_another_starts_small(trainings):
         log = trainings.gpujob("logs", "job", f"--rank={rank}")
         assert f"is worker-{rank} in attempt {attempt}" in log
         assert set(re.findall(r"rank (\d)", log)) == {str(rank)}
-    trainings.met("few", 1, 2)
-    assert "attempt 0" not in trainings.gpujob("logs", "few")
-    assert "2 of 3 pods" in trainings.gpujob("why", "few")
-
+    assert "2 of 3 pods" in trainings.gpujob("why", "job")
     trainings.met("job", 2, 3)
     (trainings.folder / "finish").touch()
-    for name, disruptions in ("job", 1), ("few", 0):
-        status = jobs.final_status(name)
-        assert (status["phase"], status["disruptionCount"]) == ("Succeeded", disruptions)
+    status = jobs.final_status("job")
+    assert (status["phase"], status["disruptionCount"]) == ("Succeeded", 1)
+
+
+def test_an_elastic_job_starts_with_the_pods_that_a_quota_allows(trainings):
+    jobs = trainings.jobs
+    jobs.kubectl("create", "quota", "two", "--hard=pods=2")
+    eventually(lambda: jobs.kubectl("get", "quota/two", "-ojsonpath={.status.used}").stdout)
+    trainings.start("job", {"worker": 3}, minReplicas=1)
+    trainings.met("job", 1, 2)
+    assert "attempt 0" not in trainings.gpujob("logs", "job")
+    hosts = trainings.gpujob("exec", "job", "--", "sh", "-c", "echo $VC_WORKER_HOSTS")
+    assert hosts.count(",") == 1
+    jobs.status_when("job", lambda s: "exceeded quota" in s.get("spares", {}).get("message", ""))
 
 
 @pytest.mark.slow

@@ -129,11 +129,15 @@ class JobPass(Generic[R]):
 
     def _follow_assignment(self, status: Status) -> None:
         """Make pods and orders from now on for the size and the ranks' pods in this status."""
-        if self.job.asks_to_move_ranks:
-            self.job = self.job.with_assignment(status.assignment)
-            drafted = self.cache.manifests.job if self.cache.manifests else self.job
-            if (drafted.replicas, drafted.moved_ranks) != (self.job.replicas, self.job.moved_ranks):
-                self.cache.manifests = None
+        if not self.job.asks_to_move_ranks:
+            return
+        cache, before = self.cache, self.job.stored.status
+        if cache.blocked and before and before.assignment != status.assignment:
+            cache.unblock()  # The pod that was refused may no longer be needed.
+        job = self.job = self.job.with_assignment(status.assignment)
+        drafted = cache.manifests.job if cache.manifests else job
+        if (drafted.replicas, drafted.moved_ranks) != (job.replicas, job.moved_ranks):
+            cache.manifests = None
 
     def _events(self, plan: Plan, status: Status) -> list[Announcement]:
         return [*self.kind.events(self.job, status), *plan.events, *self._warnings(status)]

@@ -87,11 +87,11 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     waits = held or draft.kept or creation.awaits_placement(draft)
     slots = [] if waits else creation.wanted(draft)
     namesake = creation.namesake_in_the_way(draft, slots)
-    if namesake or creation.is_blocked(draft):
-        return Plan(), namesake
-    outdated = draft.status.provisioned_generation != generation
     # The host lists name the pods that hold the ranks.
     may_have_moved = bool(draft.kept) and draft.job.asks_to_move_ranks
+    if namesake or creation.is_blocked(draft):
+        return Plan(provision=may_have_moved), namesake
+    outdated = draft.status.provisioned_generation != generation
     provision = bool(slots) or (outdated and not held) or may_have_moved
     plan = Plan(provision=provision, create=tuple(slots), create_spares=spares.to_create(draft))
     return plan, None

@@ -19,7 +19,7 @@ def spares(evidence: Evidence) -> Iterator[Finding]:
         return
     gpus = status.running * job.gpus_per_pod[job.spare_task]
     moved = (f"{task}-{index} is in pod {pod}" for (task, index), pod in job.moved_ranks.items())
-    is_warm = "is warm" if status.warm == 1 else "are warm"
+    is_warm = "is warm" if 1 in (status.warm, wanted) else "are warm"
     yield Finding(
         Topic.SPARES,
         f"{status.warm} of {count(wanted, 'spare')} {is_warm}." if wanted else "It has no spares.",
