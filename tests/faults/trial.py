@@ -145,7 +145,7 @@ async def _left_behind(cast, chaos):
                 for resource in (PODS, SERVICES, CONFIG_MAPS)
                 for item in (await cast.client.list(resource, namespace=cast.namespace)).items
                 if item.get("status", {}).get("phase") not in allowed
-                and not item["metadata"]["name"].startswith("gpujob-history-")  # It is to stay.
+                and "gpucloud.dev/history" not in item["metadata"].get("labels", ())  # It stays.
             ]
             if not names or time.monotonic() > deadline:
                 return names

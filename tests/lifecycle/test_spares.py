@@ -8,6 +8,7 @@ from gpujob.api.pods.placement import Placement
 from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.lifecycle import Obstacle
+from gpujob.lifecycle.deletion import status_at_deletion
 from tests.lifecycle.spares_world import SparesWorld
 from tests.lifecycle.test_histories import FlakyController, Harm, check_at_rest, random_edit
 from tests.lifecycle.test_in_place import trouble
@@ -121,6 +122,11 @@ def test_idle_spares_are_a_cost_of_their_own_and_go_with_the_job():
     assert (world.phase, world.reap().spares, world.status.spares) == ("Succeeded", [], None)
     time = world.status.gpu_seconds
     assert (time.spare, time.lost, time.total) == (2 * 100 + 50, 300, 250 + 300 + 150)
+
+
+def test_a_job_that_is_deleted_takes_its_spares_time_into_the_history():
+    world = running(spares=2).wait(100)
+    assert status_at_deletion(world.job, world.pods.values(), world.now).gpu_seconds.spare == 200
 
 
 def test_a_resumed_job_starts_afresh():

@@ -9,6 +9,7 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.messages import status_message
 from gpujob.api.types.status import Phase, Status
+from gpujob.lifecycle import spares
 from gpujob.lifecycle.plan import Observed
 from gpujob.lifecycle.status_draft import StatusDraft
 from gpujob.lifecycle.timings import Timings
@@ -24,6 +25,7 @@ def status_at_deletion(job: Job, pods: Collection[Pod], now: datetime) -> Status
         draft.enter(ONCE_PODS_STOP[draft.phase], draft.status.cause)
     else:
         draft.stop(Phase.TERMINATED, Cause(CauseReason.DELETED))
+    spares.settle(draft)
     draft.update(
         message=status_message(draft.status.cause, None),
         gpus=job.gpus,

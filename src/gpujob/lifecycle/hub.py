@@ -48,10 +48,15 @@ def _still_serves(draft: StatusDraft, pods: list[Pod]) -> bool:
     if pod.phase == "Succeeded":  # The others usually follow, and a new hub costs each a write.
         due = (pod.ended or draft.now) + draft.timings.without_hub
         return pod.attempt == draft.status.attempt and not draft.has_come(due)
-    # While an attempt waits for its pods, it cannot also wait for a node for its hub.
-    is_coming = pod.phase == "Pending" and not (pod.is_refused and draft.is_gathering)
+    is_coming = pod.phase == "Pending" and not (draft.is_gathering and _is_late(draft, pod))
     # A kubelet reports a container's success some time before the pod's.
     return pod in pods and (_is_up(pod) or is_coming or bool(pod.finished))
+
+
+def _is_late(draft: StatusDraft, pod: Pod) -> bool:
+    """Whether a pending hub keeps an attempt from finding out that it could begin without it."""
+    is_elastic = draft.job.min_replicas < draft.job.replicas
+    return pod.is_refused or (is_elastic and draft.has_come(pod.created + draft.timings.stragglers))
 
 
 def _is_up(pod: Pod) -> bool:

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.status import Phase, Status
+from gpujob.api.types.status import GpuSeconds, Phase, Status
 
 _WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600)
 _NEW = Status(Phase.PENDING, 0, 0, 0, 0, 0)
@@ -37,7 +37,7 @@ class JobCounters:
         )
         self._gpu_seconds = Counter(
             "gpujob_gpu_seconds_total",
-            "GPU time, counted once it is known to have been useful or lost.",
+            "GPU time, counted once it is known to have been useful, lost or a spare's.",
             ["kind", "outcome"],
             registry=registry,
         )
@@ -49,7 +49,7 @@ class JobCounters:
         for source, causes in _CAUSES.items():
             for cause in causes:
                 self._restarts.labels(kind, source, cause)
-        for outcome in ("useful", "lost"):
+        for outcome in ("useful", "lost", "spare"):
             self._gpu_seconds.labels(kind, outcome)
 
     def count(self, kind: str, old: GpuJob | None, new: GpuJob) -> None:
@@ -109,6 +109,6 @@ def _restarts(before: Status, after: Status) -> Iterator[tuple[str, str, int]]:
 
 
 def _gpu_seconds(status: Status) -> dict[str, int]:
-    if (held := status.gpu_seconds) is None:
-        return {"useful": 0, "lost": 0}
-    return {"useful": held.total - held.lost - held.undecided, "lost": held.lost}
+    held = status.gpu_seconds or GpuSeconds(0, 0)
+    useful = held.total - held.lost - held.undecided - held.spare
+    return {"useful": useful, "lost": held.lost, "spare": held.spare}
