@@ -69,9 +69,10 @@ def test_list_takes_kubectls_flags_and_formats(user):
     store(user, "a", "Pending", {"team": user.namespace}, message="Scaled to zero")
     store(user, "b")
     header, a, b = rows(user.gpujob("list"))
-    assert header == ["NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE", "MESSAGE"]
-    assert a[:5] + a[6:] == ["a", "8", "Pending", "0/2", "0", "Scaled", "to", "zero"]
-    assert b[:3] + b[6:8] == ["b", "8", "<none>", "No", "controller"]
+    provenance = ["USER", "RAN", "ENDED", "COMMIT", "SNAPSHOT"]
+    assert header == ["NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE", *provenance, "MESSAGE"]
+    assert a[:5] + a[11:] == ["a", "8", "Pending", "0/2", "0", "Scaled", "to", "zero"]
+    assert b[:3] + b[11:13] == ["b", "8", "<none>", "No", "controller"]
 
     ours = ("-l", f"team={user.namespace}")
     _, only = rows(user.gpujob("list", "-n", "default", "-A", *ours))

@@ -224,7 +224,7 @@ def test_jobs_are_chosen_by_name_phase_and_time(desk):
 
     assert desk.names("list running done") == ["running", "done"]
     assert desk.names("list --phase suspended,Failed") == ["failed", "paused"]
-    assert desk.gpujob("list paused").stdout.split()[-4] == "Suspended"
+    assert desk.gpujob("list paused").stdout.splitlines()[1].split()[2] == "Suspended"
     words = ["-n", desk.namespace, "--kubeconfig", str(desk.proxy.kubeconfig), "logs", "--task"]
     offered = ShellComplete(main, {}, "gpujob", "").get_completions(words, "w")
     assert [item.value for item in offered] == ["worker"]

@@ -31,7 +31,8 @@ def test_a_rerun_still_waits_for_what_exists_or_is_asked_for(user, client):
     old = client.submit(gpujob.job(["true"], image="i", after=["held", "lr", "gone", "later"]))
     with pytest.warns(UserWarning, match="not waiting for gone"):
         new = client.rerun(old, after="later")
-    assert (waits_for(new), new.metadata.annotations) == (["held", "lr", "later"], {})
+    assert waits_for(new) == ["held", "lr", "later"]
+    assert [*new.metadata.annotations] == ["gpucloud.dev/user"]
 
     together = [gpujob.job(like=old), *(gpujob.job(like=held, name=n) for n in ("gone", "later"))]
     assert waits_for(client.submit_all(together)[0]) == waits_for(old)

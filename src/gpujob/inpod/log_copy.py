@@ -71,7 +71,8 @@ class Files:
     def _add(self, name: str, data: bytes) -> None:
         self._added += len(data)
         self._waiting.append((name, data))
-        self._has_news.set()
+        if not self._has_news.is_set():
+            self._has_news.set()
 
     def _keep_writing(self) -> None:
         while True:
@@ -87,7 +88,8 @@ class Files:
             self._is_closing.wait(PAUSE_SECONDS)
 
     def _write_waiting(self) -> None:
-        os.makedirs(self._folder, exist_ok=True)
+        if not self._written:
+            os.makedirs(self._folder, exist_ok=True)
         for _ in range(len(self._waiting)):
             name, data = self._waiting.popleft()
             self._unwritten.setdefault(name, bytearray()).extend(data)

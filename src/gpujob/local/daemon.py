@@ -95,7 +95,8 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
         for namespace in {"default", *settings.namespaces}:
             await initial_objects.create_namespace(client, namespace)
         await initial_objects.install_crd(client)
-        tasks.create_task(controller.run(client, ready=controller_ready))
+        listed = folders.destinations_folder()
+        tasks.create_task(controller.run(client, destinations=listed, ready=controller_ready))
         await _wait_for_api_server(plane, for_admins=False)
         plane.start_controller_manager()
         tasks.create_task(_keep_running(plane))

@@ -28,6 +28,11 @@ def state_folder() -> Path:
     return _user_folder("XDG_STATE_HOME", ".local/state")
 
 
+def destinations_folder() -> Path:
+    """Return the folder with a file for each name that `notify` may have on a local cluster."""
+    return state_folder() / "destinations"
+
+
 def cache_folder() -> Path:
     """Return the folder for what can be downloaded again."""
     return _user_folder("XDG_CACHE_HOME", ".cache")

@@ -69,7 +69,7 @@ def records_in(page: Page, scope: Scope, seen: set[str]) -> list[GpuJob]:
 
     A job that was resumed or replaced has ended more than once, and its latest record covers all.
     """
-    matches, found = _selecting(scope.labels or ""), []
+    matches, found = selecting(scope.labels or ""), []
     for record in filter(None, map(history.read_record, reversed(page.lines()))):
         if record.uid not in seen and has_ended(record):
             seen.add(record.uid)
@@ -87,7 +87,7 @@ def warn_of_dropped(pages: Iterable[Page], since: datetime | None) -> None:
             )
 
 
-def _selecting(selector: str) -> Callable[[Mapping[str, str]], bool]:
+def selecting(selector: str) -> Callable[[Mapping[str, str]], bool]:
     """A test of labels by a selector, which the API server has accepted already."""
     terms = [_term(text) for text in _TERM.findall(selector) if text.strip()]
     return lambda labels: all(term(labels) for term in terms)

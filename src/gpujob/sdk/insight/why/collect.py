@@ -16,6 +16,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.gang import queues_of
+from gpujob.inpod.launch import LOG_IS_KEPT
 from gpujob.inpod.supervisor.protocol import PREFIX
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.kube.log_tails import LogTail, read_tail
@@ -198,6 +199,8 @@ async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
     """The pod's last log line. None if the log cannot be read, which is not silence."""
     container = job.main_container(pod.task)["name"]
     tail = await read_tail(client, pod.namespace, pod.name, container)
+    if tail and tail.last_state == LOG_IS_KEPT:  # The command itself has printed nothing.
+        return LastLine(pod, None, "")
     if tail and tail.time and (answer := StallAnswer.read(tail.text)):
         idle = answer.idle_for(parse_duration(job.spec.stall_timeout or "0"))
         more = await read_tail(client, pod.namespace, pod.name, container, lines=_LINES_OF_REPORTS)
