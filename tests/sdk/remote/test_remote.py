@@ -26,10 +26,10 @@ class Echo(socketserver.BaseRequestHandler):
 born = os.urandom(4).hex()
 socketserver.ThreadingTCPServer.request_queue_size = 128
 server = socketserver.ThreadingTCPServer(("127.0.0.1", 7000), Echo)
-open("/run/listening", "w").close()
+open(os.environ["TMPDIR"] + "/listening", "w").close()
 server.serve_forever()
 """
-LISTENING = ["sh", "-c", "until [ -e /run/listening ]; do sleep 0.05; done"]
+LISTENING = ["sh", "-c", "until [ -e $TMPDIR/listening ]; do sleep 0.05; done"]
 
 
 def start_echo(client, name):
@@ -51,6 +51,11 @@ def client(user):
         yield client
 
 
+def scratch(client, rank):
+    """A folder of the rank's own."""
+    return client.exec("job", ["printenv", "TMPDIR"], rank=rank).stdout.decode().strip()
+
+
 def connect(port):
     connection = socket.create_connection(("127.0.0.1", port), timeout=60)
     with connection:
@@ -69,11 +74,11 @@ def test_a_command_need_not_read_its_input(client):
 
 
 def test_trouble_on_one_rank_spares_the_others(client):
-    client.exec("job", ["ln", "-s", shutil.which("echo"), "/run/tool"], rank=1)
-    lacking, having = client.exec_all("job", ["/run/tool", "up"])
+    client.exec("job", ["sh", "-c", "ln -s /bin/echo $VIRTUAL_ENV/bin/says"], rank=1)
+    lacking, having = client.exec_all("job", ["says", "up"])
     assert (having.rank.number, having.exit_code, having.stdout) == (1, 0, b"up\n")
     assert (lacking.rank.number, lacking.exit_code) == (0, None)
-    assert str(lacking.error) == 'exec: "/run/tool": No such file or directory'
+    assert str(lacking.error) == 'exec: "says": executable file not found in $PATH'
 
 
 def test_a_command_can_time_out(client):
@@ -138,8 +143,8 @@ def test_a_terminal_resizes_and_takes_ctrl_c(client):
         ("port-forward job http", "'http' is not a port"),
         ("cp a b", "one end of a copy must be JOB:PATH"),
         ("cp job:/run/absent .", "worker-0 has no file or folder /run/absent"),
-        ("cp job:/run/listening /absent/file", "there is no folder /absent"),
-        ("cp job:/run/listening /proc/file", "cannot copy /proc/file: "),
+        ("cp job:/etc/passwd /absent/file", "there is no folder /absent"),
+        ("cp job:/etc/passwd /proc/file", "cannot copy /proc/file: "),
         ("cp ./absent job:/run", "there is no file or folder ./absent"),
         ("cp /etc/passwd job:/run/absent/file", "worker-0 has no folder /run/absent"),
         ("cp /etc/passwd job:/proc", "the copy failed on worker-0: mkdir: "),
@@ -244,14 +249,15 @@ def test_a_folder_comes_back_as_it_went(client, tmp_path):
     (source / "link").symlink_to("naïve file")
     (source / "twin").hardlink_to(source / "-rf")
 
-    client.cp(source, "job:/run", rank=1)
-    assert client.exec("job", ["test", "-e", f"/run/{source.name}"], rank=0).exit_code == 1
+    there = f"job:{scratch(client, 1)}"
+    client.cp(source, there, rank=1)
+    assert client.exec("job", ["test", "-e", f"{scratch(client, 0)}/{source.name}"]).exit_code == 1
     for _ in range(2):
-        client.cp(f"job:/run/{source.name}/.", tmp_path / "back", rank=1)
+        client.cp(f"{there}/{source.name}/.", tmp_path / "back", rank=1)
         assert contents(tmp_path / "back") == contents(source)
 
-    client.cp(f"job:/run/{source.name}/a\\tb", f"{tmp_path}/new/", rank=1)
-    client.cp(f"job:/run/{source.name}/link", tmp_path / "new/followed", rank=1)
+    client.cp(f"{there}/{source.name}/a\\tb", f"{tmp_path}/new/", rank=1)
+    client.cp(f"{there}/{source.name}/link", tmp_path / "new/followed", rank=1)
     assert contents(tmp_path / "new") == {
         "a\\tb": (b"a\\tb", 0),
         "followed": ("naïve file".encode(), 0),
@@ -261,10 +267,11 @@ def test_a_folder_comes_back_as_it_went(client, tmp_path):
 def test_a_large_file_takes_little_memory(client, tmp_path):
     size, steps = 64 * 2**20, []
     (tmp_path / "weights").write_bytes(random.Random(0).randbytes(2**20) * 64)
+    there = f"job:{scratch(client, 0)}/big"
     tracemalloc.start()
     try:
-        client.cp(tmp_path / "weights", "job:/run/big", on_progress=lambda *s: steps.append(s))
-        client.cp("job:/run/big", tmp_path / "back")
+        client.cp(tmp_path / "weights", there, on_progress=lambda *s: steps.append(s))
+        client.cp(there, tmp_path / "back")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
