@@ -58,19 +58,26 @@ bench-goodput: $(VENV)/.installed
 generate: $(VENV)/.installed
 	for script in scripts/generate_*.py; do $(BIN)/python $$script || exit; done
 
-# Python compiles the few modules that the demo imports, which is far quicker than compiling all.
-# Kubernetes downloads beside PyTorch, through a pipe so that two bars do not share the terminal.
-# If that fails, the demo tries again and says why.
 $(VENV)/.installed-demo: pyproject.toml constraints.txt
-	@echo "Step 1 of 3: installing gpujob in $(VENV)"
+	@echo "Installing gpujob, PyTorch and Kubernetes for the demo (first run only)"
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --no-compile --constraint constraints.txt --editable .
-	@echo "Step 2 of 3: installing PyTorch and Kubernetes"
-	@$(BIN)/python -c 'import gpujob.local.programs as p; p.ensure_programs()' 2>&1 | cat & \
-		$(BIN)/pip install --no-compile --constraint constraints.txt numpy torch && \
-		$(BIN)/python -c 'import torch._dynamo' && wait
+	@$(MAKE) --jobs=2 --no-print-directory demo-kubernetes demo-pytorch
 	@touch $@
-	@echo "Step 3 of 3: running the demo"
+
+# The demo's two halves run side by side, and only one draws bars. pip compiles nothing, since the
+# demo imports a small part of what it installs.
+.PHONY: demo-kubernetes demo-pytorch
+DEMO_INSTALL := $(BIN)/pip install --no-compile --no-warn-conflicts --constraint constraints.txt
+
+# If the download fails, the demo tries again and says why.
+demo-kubernetes:
+	$(DEMO_INSTALL) --progress-bar off --editable .
+	$(BIN)/python -c 'import gpujob.local.programs as p; p.ensure_programs()' 2>&1 | cat
+
+# The import compiles PyTorch once, which each of the pods would otherwise do.
+demo-pytorch:
+	$(DEMO_INSTALL) numpy torch
+	$(BIN)/python -c 'import torch._dynamo'
 
 $(VENV)/.installed-unit: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
