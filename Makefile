@@ -48,6 +48,7 @@ bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.goodput
 	$(BIN)/python -m benchmarks.loud_rank
+	$(BIN)/python -m benchmarks.heartbeats
 	$(BIN)/python -m benchmarks.daily_loop
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks $(ARGS)
