@@ -19,6 +19,7 @@ nav:
       - daily-loop.md
       - progress.md
       - outputs.md
+      - history.md
       - environments.md
       - remote.md
       - recovery.md

@@ -77,8 +77,7 @@ class Notifier:
             sender = asyncio.create_task(self._keep_sending(name))
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
-        ended = job.status and job.status.completion_time
-        message = _Message(record_of(job), (ended or self._clock()) + _PATIENCE)
+        message = _Message(record_of(job), self._clock() + _PATIENCE)
         self._queues[name].setdefault(message_id, message)
         return True
 
