@@ -118,6 +118,7 @@ UNSEEN = [make_pod(0, unplaced=None), make_pod(1, unplaced=None)]
         (short(2), "volcano", [], pod_group(status={"phase": "Pending"}), "volcano"),
         (short(2, queue="ml"), "volcano", [], pod_group(), "volcano"),
         (short(2), "coscheduling", UNSEEN, pod_group(status={"phase": "Pending"}), "none"),
+        (short(2), "coscheduling", [], pod_group(), "coscheduling"),  # Between two attempts.
         (short(2), "coscheduling", [UNSEEN[0], make_pod(1)], pod_group(), "coscheduling"),
         (short(2), "kai", [make_pod(0, unplaced=PodReason("SchedulingGated"))], pod_group(), "kai"),
     ],

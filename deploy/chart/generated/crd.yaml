@@ -5195,7 +5195,7 @@ spec:
                 required:
                 - count
                 - retryAt
-                description: With no gang scheduler, the wait after being only partly placed.
+                description: The wait after a gang was only partly placed.
               avoidedNodes:
                 type: array
                 items:

@@ -92,6 +92,8 @@ class Backend:
     survives_suspension: bool = False
     if_not_atomic: str = ""
     """What to check when it leaves a gang partly placed."""
+    admits_groups: bool = False
+    """Whether its scheduler answers for a group that has no pods yet."""
     answers_in_status: bool = True
     """Whether a group that has a status shows that its scheduler runs."""
     ranks_tasks: bool = False

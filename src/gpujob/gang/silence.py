@@ -20,9 +20,11 @@ def deadline(backend: Backend, groups: Collection[Object], pods: Iterable[Pod]) 
         return None
     if backend.answers_in_status and any(group.get("status") for group in groups):
         return None
-    made = [datetime.fromisoformat(group["metadata"]["creationTimestamp"]) for group in groups]
+    asked = []
     for pod in pods:
         if pod.node or pod.unplaced:
             return None
-        made.append(pod.created)
-    return max(made) + PATIENCE
+        asked.append(pod.created)
+    if backend.admits_groups:
+        asked += [datetime.fromisoformat(g["metadata"]["creationTimestamp"]) for g in groups]
+    return max(asked) + PATIENCE if asked else None

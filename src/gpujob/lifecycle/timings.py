@@ -51,7 +51,7 @@ class Timings:
     """How long a spare that has failed is kept, with its log, before it is replaced."""
 
     gang_grace: timedelta = timedelta(seconds=3)
-    """How long a partly placed gang may keep a senior job waiting, with no gang scheduler."""
+    """How long a partly placed gang may keep a senior job waiting."""
     gang_turn: timedelta = timedelta(seconds=20)
     """The same for juniors, the first time."""
     gang_patience: timedelta = timedelta(minutes=10)

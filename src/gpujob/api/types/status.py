@@ -183,7 +183,7 @@ class Status(Model, frozen=True):
     timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
     backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
     given_back: Annotated[
-        GivenBack | None, doc("With no gang scheduler, the wait after being only partly placed.")
+        GivenBack | None, doc("The wait after a gang was only partly placed.")
     ] = None
     avoided_nodes: Annotated[
         tuple[str, ...], doc("Nodes that were lost under the job, which new pods avoid.")

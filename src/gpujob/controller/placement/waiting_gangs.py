@@ -1,4 +1,4 @@
-"""The jobs that wait for room under a scheduler without gangs.
+"""The jobs that wait for room, to which a partly placed gang may have to yield.
 
 Each job's own pass enters it, from its status and its pods, so a restart rebuilds all of this.
 """

@@ -145,4 +145,5 @@ BACKEND = Backend(
     has_queues=True,
     queues=Queues((Kind(_POD_GROUP.api_version, "Queue"),), "queue.scheduling.volcano.sh", _usage),
     ranks_tasks=True,
+    admits_groups=True,
 )
