@@ -65,7 +65,7 @@ def many_ranks(client, folder, pods, each):
     command = ["sh", "-c", f"for n in $$(seq {each}); do python idle.py & done; wait"]
     job = client.submit(gpujob.job(command, image="none", replicas=pods, stall_timeout="1h"))
     eventually(lambda: len([*folder.glob("idle-*")]) == pods * each)
-    client.wait(job, "Running")
+    client.wait(job, until="Running")
     began = time.monotonic()
     sampled = sum(rank.sampled for rank in client.profile(job).ranks)
     print(f"It sampled {sampled} ranks in {pods} pods in {time.monotonic() - began:.1f} s.")

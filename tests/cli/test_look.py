@@ -99,13 +99,14 @@ def test_a_missing_job_is_an_error(user, command):
 
 
 def test_usage_in_every_format(user):
-    spent = {"gpuSeconds": {"total": 7200, "lost": 1800}}
+    spent = {"gpuSeconds": {"total": 7200, "lost": 1800, "useful": 5400, "hangs": 1800}}
     store(user, "a", "Succeeded", {"team": "nlp"}, **spent)
     store(user, "b", "Succeeded", {"team": "nlp"}, **spent)
-    assert rows(user.gpujob("usage"))[-1] == ["TOTAL", "4.00", "3.00", "1.00", "25%"]
+    assert rows(user.gpujob("usage"))[3] == ["TOTAL", "4.00", "3.00", "1.00", "25%"]
     assert user.gpujob("usage", "--by", "label:team", "-o", "csv").stdout == (
-        "label:team,jobs,gpuHours,usefulGpuHours,lostGpuHours,spareGpuHours\n"
-        "nlp,2,4.0000,3.0000,1.0000,0.0000\n"
+        "label:team,jobs,gpuHours,usefulGpuHours,lostGpuHours,spareGpuHours,"
+        "startupGpuHours,repeatedGpuHours,recoveryGpuHours,hangsGpuHours,unknownGpuHours\n"
+        "nlp,2,4.0000,3.0000,1.0000,0.0000,0.0000,0.0000,0.0000,1.0000,0.0000\n"
     )
     [record] = json.loads(user.gpujob("usage", "--by", "namespace", "-o", "json").stdout)["items"]
     assert (record["namespace"], record["lostGpuHours"]) == (user.namespace, 1)

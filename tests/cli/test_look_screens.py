@@ -90,7 +90,7 @@ def test_64_ranks_on_80_columns():
         "  0  ░░░░░▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒                               1h      3h     OOMKilled",
         "  1                      ░░▒▒▒▒▒▒▒▒▒▒▒▒                 30m     2h30m  NodeLost",
         "  2                                    ░██████████████  6m      2h54m",
-        "     ░ queued  █ running  ▒ lost",
+        "     ░ queued  █ running  ▒ failed",
     ]
     assert section(text, "Ranks") == [
         "  worker   0  ●●●●●●●● ●●●●●●●● ●●●●●●●● ●●●●●●●●",
@@ -174,7 +174,7 @@ def test_top_in_a_pipe_leaves_nothing_out():
 
 def test_usage_sums_up():
     rows = (
-        UsageRow(("nlp",), 2, GpuTime(3600 * 1500, 3600 * 500)),
+        UsageRow(("nlp",), 2, GpuTime(3600 * 1500, 3600 * 500, repeated=3600 * 500)),
         UsageRow(("",), 1, GpuTime(3600 * 1000)),
     )
     assert printed(usage_table(Usage(("label:team",), rows), 60, namespaces=False)).split("\n") == [
@@ -182,6 +182,8 @@ def test_usage_sums_up():
         "nlp        2    2,000.0  1,500.0  500.0    25%  █████████▒▒▒",
         "<none>     1    1,000.0  1,000.0    0.0     0%  ██████",
         "TOTAL      3    3,000.0  2,500.0  500.0    17%",
+        "",
+        "Of the lost hours: steps done again 500.0.",
         "",
     ]
 
@@ -192,7 +194,7 @@ def test_no_cell_of_the_csv_is_a_formula(value):
     write_csv(Usage((value,), (UsageRow((value,), 1, GpuTime(5400)),)), stream)
     header, row = csv.reader(stream.getvalue().splitlines())
     assert header[0] == row[0] == f"'{value.strip()}"
-    assert row[1:] == ["1", "1.5000", "1.5000", "0.0000", "0.0000"]
+    assert row[1:] == ["1", "1.5000", "1.5000", *["0.0000"] * 7]
 
 
 def test_an_explanation_prints_all_that_the_screen_shows():

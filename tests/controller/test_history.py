@@ -103,7 +103,7 @@ async def test_deleted_and_expired_jobs_keep_their_outcome_and_cost_for_one_writ
     for choice in {"user": "ada"}, {"selector": "team in (a,c)"}, {"phase": ["failed"]}:
         assert [job.name for job in await sdk.list(history=True, **choice)] == ["failed"]
     usage = await sdk.usage("team=b")
-    assert usage.total.useful == pytest.approx(2 * 3600, abs=120)
+    assert usage.total.total == pytest.approx(2 * 3600, abs=120)
     async with sdk.live("team=b") as view:
         assert await view.usage() == usage
     with pytest.raises(gpujob.JobNotFound):

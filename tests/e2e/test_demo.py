@@ -33,7 +33,8 @@ def test_the_resumed_run_has_the_weights_of_an_undisturbed_one(local_cluster, tm
     assert "runs pods as plain processes" in demo.err
     assert demo.err.count("train is Restarting: pod train-worker-2 failed") == 1
     assert "RuntimeError: simulated fault at step 125" in demo.err
-    assert demo.err.endswith("train is Succeeded: 3 of 3 pods succeeded\n")
+    account = demo.err.partition("train is Succeeded: 3 of 3 pods succeeded\n")[2]
+    assert all(part in account for part in ("start-up", "steps that counted")), demo.err
     assert "resumed from the checkpoint of step 100" in demo.out
     assert re.search(r"training again [\d.]+ s after the fault", demo.out)
     losses = [float(loss) for loss in re.findall(r"\[worker-0\] step .* loss (\S+)", demo.out)]

@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
+from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.spec import Spec
-from gpujob.api.types.status import Attempt, Failure, GpuSeconds, Phase, Status
+from gpujob.api.types.status import Attempt, Failure, Phase, Status
 from gpujob.controller.telemetry import configure_logging
 from gpujob.controller.telemetry.job_metrics import JobCounters
 
@@ -68,10 +69,18 @@ def test_a_new_run_and_a_namesake_start_from_nothing():
 
 
 def test_gpu_time_is_counted_when_its_fate_is_known():
-    steps = [(10, 0, 10), (30, 30, 0), (70, 30, 40), (100, 30, 0)]
-    versions = [job(gpu_seconds=GpuSeconds(*step)) for step in steps]
-    assert counted("gpujob_gpu_seconds_total", *versions[:3]) == {"lost": 30}
-    assert counted("gpujob_gpu_seconds_total", *versions) == {"lost": 30, "useful": 70}
+    first = {"startup": 5, "useful": 15, "repeated": 8}
+    steps = [
+        GpuSeconds(10, 0, undecided=10),
+        GpuSeconds(30, 8, **first),
+        GpuSeconds(70, 8, undecided=40, **first),
+        GpuSeconds(100, 10, **first | {"useful": 83}, recovery=2),
+    ]
+    versions = [job(gpu_seconds=step) for step in steps]
+    so_far = {"other/startup": 5, "useful/useful": 15, "lost/repeated": 8, "other/unknown": 2}
+    assert counted("gpujob_gpu_seconds_total", *versions[:3]) == so_far
+    at_last = so_far | {"useful/useful": 83, "lost/recovery": 2}
+    assert counted("gpujob_gpu_seconds_total", *versions) == at_last
 
 
 def test_a_wait_runs_from_creation_from_a_restart_or_from_a_resumption():

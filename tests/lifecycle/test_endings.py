@@ -79,6 +79,6 @@ def test_a_turn_lasts_until_the_stopped_pods_have_ended():
 def test_only_a_fault_loses_gpu_time_and_the_timeline_agrees(policy, end, is_lost):
     spec = short(2, 1, policies=[on("PodFailed", policy)] if policy else [])
     world = end(World(spec, fixed_membership=True).start().wait(100)).reap()
-    time = gpu_time(world.job, [], world.now)
-    assert (time.total, time.lost) == (200, 200 * is_lost)
+    (ended,) = world.status.gpu_seconds.unsplit
+    assert (gpu_time(world.job, [], world.now).total, ended.is_fault) == (200, is_lost)
     assert (spans(world.stored, world.now)[0].outcome == "lost") == is_lost

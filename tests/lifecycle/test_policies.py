@@ -199,10 +199,12 @@ def test_silence_counts_as_a_failure_unless_a_policy_matches():
     assert World(spec).start().observe(stalled=True).phase == "Aborting"
 
 
-def test_gpu_seconds_split_useful_from_lost():
+def test_each_attempts_gpu_seconds_are_put_aside_to_be_split():
     world = World(short(2, gpus=4, maxRetry=1)).start().wait(100).fail("worker-0").reap()
     world.start().wait(300).succeed("worker-0", "worker-1")
-    assert (world.status.gpu_seconds.total, world.status.gpu_seconds.lost) == (3200, 800)
+    time = world.status.gpu_seconds
+    ended = [(each.seconds, each.is_fault, each.follows_fault) for each in time.unsplit]
+    assert (time.total, ended) == (3200, [(800, True, False), (2400, False, True)])
     (first,) = world.status.attempts
     assert (first.reason, (first.end_time - first.running_time).seconds) == ("PodFailed", 100)
 
@@ -211,7 +213,7 @@ def test_700_restarts_keep_exact_totals_in_a_small_status():
     world = World(short(2, gpus=1, maxRetry=700))
     for _ in range(700):
         world.start().wait(1).fail("worker-0", message='"\x01é' * 2000).reap().wait(60)
-    assert (world.counts, world.status.gpu_seconds.lost) == ((700, 700, 0), 1400)
+    assert (world.counts, world.status.gpu_seconds.total) == ((700, 700, 0), 1400)
     assert len(msgspec.json.encode(world.status)) < 64 * 1024
 
 

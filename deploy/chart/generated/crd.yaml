@@ -5114,19 +5114,113 @@ spec:
                   total:
                     type: integer
                     format: int64
-                    description: Held by pods that have ended.
+                    description: Held by pods that have ended. What no part has is unknown.
                   lost:
                     type: integer
                     format: int64
-                    description: The part held by attempts that a fault ended.
+                    description: The sum of repeated, recovery and hangs.
                   undecided:
                     type: integer
                     format: int64
-                    description: The part that is lost too if a fault ends this attempt.
+                    description: The part of the attempt that is going on.
                   spare:
                     type: integer
                     format: int64
                     description: The part held by spares that had no rank.
+                  startup:
+                    type: integer
+                    format: int64
+                    description: The part before a first step, unless after a fault.
+                  useful:
+                    type: integer
+                    format: int64
+                    description: The part spent on steps that had not been done before.
+                  repeated:
+                    type: integer
+                    format: int64
+                    description: The part spent on steps that were done twice.
+                  recovery:
+                    type: integer
+                    format: int64
+                    description: The part between a fault and the next step.
+                  hangs:
+                    type: integer
+                    format: int64
+                    description: The part between the last step and a stall.
+                  stepless:
+                    type: integer
+                    format: int64
+                    description: The part of attempts that failed before any had logged a step.
+                  furthest:
+                    type: object
+                    properties:
+                      run:
+                        type: integer
+                        format: int32
+                        description: The first attempt of the run that got there.
+                      step:
+                        type: integer
+                        format: int64
+                        description: The step, counted through all epochs.
+                      total:
+                        type: integer
+                        format: int64
+                        description: The total that the log showed beside it, or 0.
+                    required:
+                    - run
+                    - step
+                    description: The furthest step so far.
+                  countedUntil:
+                    type: string
+                    format: date-time
+                    description: When the last attempt ended.
+                  unsplit:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        attempt:
+                          type: integer
+                          format: int32
+                          description: Its number.
+                        run:
+                          type: integer
+                          format: int32
+                          description: The first attempt of its run.
+                        startTime:
+                          type: string
+                          format: date-time
+                          description: When it began to wait for its pods.
+                        endTime:
+                          type: string
+                          format: date-time
+                          description: Until when its time was counted.
+                        gpus:
+                          type: integer
+                          format: int32
+                          description: How many GPUs its ranks held together.
+                        seconds:
+                          type: integer
+                          format: int64
+                          description: The GPU-seconds that they held.
+                        followsFault:
+                          type: boolean
+                          description: Whether a fault ended the attempt before it.
+                        isFault:
+                          type: boolean
+                          description: Whether a fault ended it.
+                        stallSeconds:
+                          type: integer
+                          format: int64
+                          description: The stallTimeout, if that ended it.
+                      required:
+                      - attempt
+                      - run
+                      - startTime
+                      - endTime
+                      - gpus
+                      - seconds
+                    description: Attempts whose logs have yet to be read for their steps.
                 required:
                 - total
                 - lost

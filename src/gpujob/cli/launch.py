@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from gpujob.local import PersistentCluster
 
 _MOST_NAMED = 5
+_ACCOUNT_WIDTH = 72
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,20 @@ async def _follow(
     client: AsyncClient, jobs: Sequence[GpuJob], style: Style, check: Check | None = None
 ) -> int:
     printer = LogPrinter(jobs, prefix=style.prefix, folded=style.folded, following=True)
-    return await attach(client, jobs, printer, check)
+    code = await attach(client, jobs, printer, check)
+    if len(jobs) == 1:
+        with suppress(JobError, KubeError):  # It may have been deleted.
+            await _account_for_time(client, await client.get(jobs[0]))
+    return code
+
+
+async def _account_for_time(client: AsyncClient, job: GpuJob) -> None:
+    """Say where the GPU time of a job went, if it has restarted."""
+    if job.status and job.status.gpus and job.status.attempt > job.status.first_attempt:
+        from gpujob.cli.screens.gpu_time import account
+
+        if lines := [*account((await client.describe(job)).gpu_time, _ACCOUNT_WIDTH)]:
+            say("\n".join(["Where its GPU time went:", *(line.plain.rstrip() for line in lines)]))
 
 
 def _how_to_return(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> str:

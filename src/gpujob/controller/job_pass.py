@@ -27,6 +27,7 @@ from gpujob.controller.obstacles import Blocked, invalid_spec
 from gpujob.controller.placement import Placer
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.controller.sequencer import Sequencer
+from gpujob.controller.step_reader import StepReader
 from gpujob.controller.supervisors import Listener
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
@@ -50,6 +51,7 @@ from gpujob.runtime.records import R, key_of
 _GIVE_BACK_GRACE_SECONDS = 3
 _LONGEST_SILENCE = timedelta(seconds=8)
 _MOST_WARNINGS = 3
+_LOOK_FOR_STEPS = timedelta(seconds=1)
 # Long enough for the watches to show a new sentinel, or that the job itself was deleted.
 _REPAIR_DELAY = timedelta(seconds=2)
 _REPAIR_AGAIN = timedelta(minutes=5)  # After a repair that left no sentinel.
@@ -70,6 +72,7 @@ class JobPass(Generic[R]):
     throttle: Throttle
     sequencer: Sequencer
     log_keeper: LogKeeper
+    step_reader: StepReader
     listener: Listener | None
     node_memory: NodeMemory
     clock: Clock
@@ -92,6 +95,9 @@ class JobPass(Generic[R]):
         status = plan.status or self.job.stored.status
         if status is None or self.job.stored.metadata.deletion_timestamp:
             return None
+        status = await self.step_reader.split(self.job, status, self._rank_pods, plan)
+        if status.gpu_seconds and status.gpu_seconds.unsplit:
+            self._wake_times.append(self.now + _LOOK_FOR_STEPS)
         self.place_holders = placing.kept(status) if placing else []
         try:
             stored = await self._store(status, plan)

@@ -18,6 +18,7 @@ from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.notifier import Destinations
 from gpujob.controller.placement import Placer, settle_queued_pods
 from gpujob.controller.sequencer import Sequencer
+from gpujob.controller.step_reader import StepReader
 from gpujob.controller.supervisors import Listeners
 from gpujob.controller.throttle import Throttle
 from gpujob.controller.writes import Writes
@@ -59,6 +60,7 @@ class Reconciler(Generic[R]):
         self._sequencer = Sequencer(kind.jobs, lambda key: self.controller.enqueue(key))
         self._listeners = Listeners(kind.client, clock, lambda key: self.controller.enqueue(key))
         self._log_keeper = LogKeeper(kind.client, kind.pods, timings.keep_logs)
+        self._step_reader = StepReader(kind.client, timings.keep_logs)
         self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)
@@ -76,6 +78,7 @@ class Reconciler(Generic[R]):
                 self._placer.forget(key)
                 self._listeners.forget(key)
                 self._log_keeper.forget(key)
+                self._step_reader.forget(key)
                 if record is None:
                     self._sequencer.forget(key, self._kind.pods.store.by_index(BY_JOB, key))
                     await settle_queued_pods(self._kind, queued, None, writes)
@@ -115,6 +118,7 @@ class Reconciler(Generic[R]):
             cache,
             writes,
             *shared,
+            self._step_reader,
             listener,
             self._nodes,
             self._clock,

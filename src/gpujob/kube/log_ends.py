@@ -1,15 +1,23 @@
 """A log's last so many bytes, from an API that can only be asked for its last so many lines."""
 
+import asyncio
 import io
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple
+
+from gpujob.kube.client import Client
+from gpujob.kube.errors import KubeError
 
 _FIRST_LINES = 200
 _MOST_LINES = 20_000
 _STAMP_BYTES = 40
 _SHORTEST_PART = 1024  # Runtimes cut at 8 or 16 KiB.
 _MOST_READ = 16 * 1024 * 1024
+_START_BYTES, _END_BYTES = 512 * 1024, 16 * 1024
+_BOTH_ENDS_SECONDS = 5
 
 
 class LogEnd(NamedTuple):
@@ -39,6 +47,27 @@ async def read_end(
             return
         guess = count * size // max(held, 1) * 5 // 4
         count, opened_before = min(max(guess, 2 * count), _MOST_LINES), opening
+
+
+async def read_both_ends(
+    client: Client, namespace: str, pod: str, container: str, since: datetime
+) -> list[bytes]:
+    """A log from a time on, with timestamps: whole, or if it is long its start and its end.
+
+    It is empty if the log cannot be read within a few seconds.
+    """
+    logs = partial(client.logs, pod, namespace=namespace, container=container, timestamps=True)
+    start = bytearray()
+    with suppress(KubeError, TimeoutError):
+        async with asyncio.timeout(_BOTH_ENDS_SECONDS), aclosing(logs(since_time=since)) as chunks:
+            async for chunk in chunks:
+                start += chunk
+                if len(start) > _START_BYTES:
+                    ends = read_end(lambda count: logs(tail_lines=count), _END_BYTES)
+                    found = [end.data async for end in ends]
+                    return [bytes(start[: start.rfind(b"\n") + 1]), found[-1]] if found else []
+        return [bytes(start)] if not start or start[:4].isdigit() else []
+    return []
 
 
 async def _read(chunks: AsyncGenerator[bytes], most: int) -> tuple[bytes, bytes] | None:

@@ -13,9 +13,10 @@ from gpujob.api.facts.spares import spare_gpu_seconds, wanted_spares, why_ranks_
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.messages import describe_waiting
 from gpujob.api.reasons.spares import describe_spare, describe_spare_fallback
+from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.recovery import LASTING_FALLBACKS
 from gpujob.api.types.spares import SpareFallback, Spares
-from gpujob.api.types.status import GpuSeconds, Phase
+from gpujob.api.types.status import Phase
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gpujob.api.facts.gpu_time import gpu_seconds
+from gpujob.api.facts.gpu_time import as_ended, gpu_seconds
 from gpujob.api.facts.phases import ONCE_PODS_STOP, seconds_run
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -14,8 +14,9 @@ from gpujob.api.reasons.cause import Cause, CauseReason, loses_work
 from gpujob.api.reasons.messages import describe_cause
 from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.reasons.waiting import Waiting
+from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.spares import Assignment
-from gpujob.api.types.status import Attempt, Backoff, Failure, GpuSeconds, Phase, Status
+from gpujob.api.types.status import Attempt, Backoff, Failure, Phase, Status
 from gpujob.lifecycle.plan import Announcement, Observed
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import Timers
@@ -24,6 +25,7 @@ from gpujob.lifecycle.timings import Timings
 _MOST_FAILURES = 10
 _MOST_ATTEMPTS = 10
 _MOST_AVOIDED_NODES = 16
+_MOST_UNSPLIT = 4
 
 
 class StatusDraft:
@@ -143,19 +145,19 @@ class StatusDraft:
 
     def close(self, task_state: TaskState, index: int, fate: set[int]) -> None:
         """Give an open index its result. `fate` is the task's `succeeded` or `failed`."""
-        self._count_gpu_time(task_state, [index], lost=False)
+        self._count_gpu_time(task_state, [index])
         fate.add(index)
 
     def replace_pods(self, task_state: TaskState, indexes: Iterable[int]) -> None:
         """Have these pods deleted and made again, within the same attempt."""
         doomed = set(indexes)
-        self._count_gpu_time(task_state, filter(task_state.is_open, doomed), lost=True)
+        self._count_gpu_time(task_state, filter(task_state.is_open, doomed))
         task_state.forget(doomed)
         task_state.replacing |= doomed
 
     def resize(self, task_state: TaskState) -> None:
         surplus = set(range(task_state.spec.replicas, task_state.replicas))
-        self._count_gpu_time(task_state, surplus & task_state.open, lost=False)
+        self._count_gpu_time(task_state, surplus & task_state.open)
         task_state.replicas = task_state.spec.replicas
         task_state.forget(surplus)
 
@@ -173,7 +175,7 @@ class StatusDraft:
         self._count_run_time()
         self._remember_attempt(cause.reason)
         self._close_all()
-        self._settle_gpu_time(lost=loses_work(self.status.attempts[-1].reason))
+        self._end_gpu_time(cause.reason)
         for task_state in self.task_states.values():
             task_state.forget(
                 task_state.failed | (set() if keep_successes else task_state.succeeded)
@@ -190,6 +192,8 @@ class StatusDraft:
         if self.phase.is_active:
             self._close_all()
             self.timers.clear()
+            is_success = phase in (Phase.COMPLETING, Phase.SUCCEEDED)  # Whatever a policy met.
+            self._end_gpu_time(CauseReason.PODS_SUCCEEDED if is_success else cause.reason)
         self.update(backoff=None)
         self.enter(phase, cause)
 
@@ -198,9 +202,6 @@ class StatusDraft:
             cause = replace(cause, attempt=self.status.attempt)
         self.update(phase=phase, cause=cause, reason=cause.status_reason if cause else "")
         if phase.is_final:
-            self._settle_gpu_time(
-                lost=phase is not Phase.SUCCEEDED and loses_work(self.status.reason)
-            )
             self.update(completion_time=self.second)
 
     def _count_run_time(self) -> None:
@@ -230,7 +231,7 @@ class StatusDraft:
     def _close_all(self) -> None:
         for task_state in self.task_states.values():
             still_open = task_state.open
-            self._count_gpu_time(task_state, still_open, lost=False)
+            self._count_gpu_time(task_state, still_open)
             for pod in task_state.open_pods():
                 if self.has_succeeded(task_state, pod):
                     task_state.succeeded.add(pod.index)
@@ -238,18 +239,19 @@ class StatusDraft:
                     task_state.failed.add(pod.index)
             task_state.forget(task_state.open | task_state.replacing)
 
-    def _count_gpu_time(self, task_state: TaskState, indexes: Iterable[int], *, lost: bool) -> None:
+    def _count_gpu_time(self, task_state: TaskState, indexes: Iterable[int]) -> None:
         if not self.job.gpus_per_pod[task := task_state.name]:
             return
         pods = map(task_state.pods.get, indexes)
-        held = sum(gpu_seconds(self.job, self.status, task, pod, self.now) for pod in pods)
-        so_far = self.status.gpu_seconds or GpuSeconds(0, 0)
-        lost_now, undecided = (held, 0) if lost else (0, held)
-        if held:
-            sums = so_far.total + held, so_far.lost + lost_now, so_far.undecided + undecided
-            self.update(gpu_seconds=GpuSeconds(*sums, so_far.spare))
+        if held := round(sum(gpu_seconds(self.job, self.status, task, p, self.now) for p in pods)):
+            time = self.status.gpu_seconds or GpuSeconds(0, 0)
+            time = replace(time, total=time.total + held, undecided=time.undecided + held)
+            self.update(gpu_seconds=time)
 
-    def _settle_gpu_time(self, *, lost: bool) -> None:
-        if so_far := self.status.gpu_seconds:
-            lost_so_far = so_far.lost + so_far.undecided * lost
-            self.update(gpu_seconds=replace(so_far, lost=lost_so_far, undecided=0))
+    def _end_gpu_time(self, reason: str) -> None:
+        """Put the ended attempt's GPU time aside, for the controller to split by its log."""
+        if (time := self.status.gpu_seconds) and time.undecided:
+            ended = as_ended(self.job, self.status, time.undecided, self.now, reason)
+            unsplit = (*time.unsplit, ended)[-_MOST_UNSPLIT:]
+            time = replace(time, undecided=0, counted_until=self.now, unsplit=unsplit)
+            self.update(gpu_seconds=time)

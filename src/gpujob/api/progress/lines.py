@@ -37,6 +37,7 @@ _LEFT = re.compile(
     r"(?:<|• |\b(?:eta|remaining(?: time)?)[:=]? *)(?:(\d+) days?, )?(?:(\d+):)?(\d+):(\d\d)\b",
     re.IGNORECASE,
 )
+_SO_FAR = re.compile(r"^()(?:(\d+):)?(\d+):(\d\d)[<,]")
 _OTHER_WORK = re.compile(
     r"(?<![a-z])(?:(?:down|up)?load|writ|fetch|map\b|filter|resolv|generat|tokeni[sz]|predict|infer"
     r"|conver|format|pack|extract|cast|sav|cach|scan|index|pars|(?:pre)?process|encod|read|build"
@@ -92,6 +93,8 @@ class Reading:
     epoch_comes_first: bool = False
     """Whether the step follows the epoch on the line, and so may count within it."""
     seconds_left: int | None = None
+    seconds_so_far: int | None = None
+    """How long a bar of tqdm says it has run."""
     is_evaluation: bool = False
     """Whether the step and the epoch are an evaluation's."""
     metrics: dict[str, float] = field(default_factory=dict)
@@ -122,7 +125,7 @@ class LineReader:
             text = text[bar.end() :]
         fields = self._tables.cells(text) or fields_of(text)
         if fields and _is_progress(reading := _interpret(fields), text):
-            reading.seconds_left = _seconds_left(text)
+            reading.seconds_left = _seconds(_LEFT, text)
             yield reading
 
     def _read_bar(self, title: str, bar: re.Match[str]) -> Reading | None:
@@ -142,7 +145,11 @@ class LineReader:
         if purpose.lower() in ("epoch", "epochs") and reading.epoch is None:
             reading.step, reading.total, reading.epoch, reading.epochs = None, None, step, total
             return reading
-        reading.step, reading.total, reading.seconds_left = step, total, _seconds_left(tail)
+        reading.step, reading.total = step, total
+        reading.seconds_so_far, reading.seconds_left = (
+            _seconds(_SO_FAR, tail),
+            _seconds(_LEFT, tail),
+        )
         reading.epoch_comes_first = reading.epoch is not None and bool(in_title)
         purpose = re.sub(r"(?i)\bepoch\b", "", purpose).strip()
         reading.counter = STEP if _TRAINING.search(purpose) else purpose
@@ -274,8 +281,8 @@ class _Metrics:
         return name if is_of_evaluation(name) or is_of_the_optimizer(name) else f"{split} {name}"
 
 
-def _seconds_left(text: str) -> int | None:
-    if not (found := _LEFT.search(text)):
+def _seconds(pattern: re.Pattern[str], text: str) -> int | None:
+    if not (found := pattern.search(text)):
         return None
     days, hours, minutes, seconds = (int((part or "0")[:9]) for part in found.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -81,6 +81,24 @@ class Position:
     def counts_one_epoch(self) -> bool:
         return bool(self._main and self._main.counts_one_epoch)
 
+    @property
+    def counter(self) -> object:
+        """Changes when another counter is taken for the training's."""
+        return self._main and (self._main.name, self._main.total)
+
+    @property
+    def is_sure(self) -> bool:
+        return bool(self._main and self._main.is_proven)
+
+    @property
+    def steps_in_all(self) -> float | None:
+        """The step, counted through all epochs. Where that cannot be done, it is the epoch."""
+        if self.step is not None and not self.counts_one_epoch:
+            return self.step
+        if self._main and self.total:
+            return (self._main.epoch or 0) * self.total + self._main.step
+        return self.epoch
+
     def order_of(self, step: int | None) -> tuple[float, int]:
         """A key for a step of the present epoch, which rises as the training goes on."""
         return (self.epoch or 0 if step is None or self.counts_one_epoch else 0, step or 0)

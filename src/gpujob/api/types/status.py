@@ -9,6 +9,7 @@ from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.stacks import Hang
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.devices import ClaimedDevices
+from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import InPlace
 from gpujob.api.types.spares import Assignment, Spares
@@ -133,15 +134,6 @@ class Backoff(Model, frozen=True):
 class GivenBack(Model, frozen=True):
     count: Annotated[int, doc("How often in a row the gang has given its pods back.")]
     retry_at: Annotated[datetime, doc("It makes no new ones before this time.")]
-
-
-class GpuSeconds(Model, frozen=True):
-    total: Annotated[int, doc("Held by pods that have ended.", format="int64")]
-    lost: Annotated[int, doc("The part held by attempts that a fault ended.", format="int64")]
-    undecided: Annotated[
-        int, doc("The part that is lost too if a fault ends this attempt.", format="int64")
-    ] = 0
-    spare: Annotated[int, doc("The part held by spares that had no rank.", format="int64")] = 0
 
 
 class Status(Model, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from gpujob.cli.screens.gpu_time import account
 from gpujob.cli.screens.grid import rank_grid
 from gpujob.cli.screens.jobs import time_run
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
@@ -42,6 +43,7 @@ def _job(description: Description, width: Width) -> Iterator[Text]:
     canvas = min(width or _WIDTH_IN_A_PIPE, _WIDEST)
     sections = {
         "Attempts": list(timeline(description.attempts, canvas - GAP)),
+        "GPU time": list(account(description.gpu_time, canvas - GAP)),
         "Ranks": list(rank_grid(description.ranks, canvas - GAP)),
         "Failures": list(_failures(description, less(width, GAP))),
     }
@@ -89,9 +91,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
         disruptions = count(status.disruption_count, "disruption")
         yield "Restarts", f"{status.retry_count} of {job.max_retry} retries, {disruptions}"
     if time.total:
-        lost = f", of which {hours(time.lost)} lost ({time.lost / time.total:.0%})"
-        spare = f"; spares held {hours(time.spare)}" if time.spare else ""
-        yield "GPU-hours", hours(time.total) + (lost if time.lost else "") + spare
+        yield "GPU-hours", hours(time.total)
     for condition in status.conditions:
         if condition.type == "AtomicPlacement":
             yield "Gang", condition.message if condition.status == "True" else _NOT_ATOMIC

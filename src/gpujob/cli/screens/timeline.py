@@ -28,7 +28,7 @@ def timeline(spans: Sequence[Span], width: int) -> Iterator[Text]:
         yield Text.assemble(number, bar, " " * GAP, note)
     running, lost = _RAN[Outcome.OPEN], _RAN[Outcome.LOST]
     margin = " " * numbers[0].cell_len
-    yield Text.assemble(margin, _QUEUED, " queued  ", running, " running  ", lost, " lost")
+    yield Text.assemble(margin, _QUEUED, " queued  ", running, " running  ", lost, " failed")
 
 
 def _notes(span: Span) -> list[Text]:

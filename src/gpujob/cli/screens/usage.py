@@ -6,14 +6,20 @@ from typing import Any, TextIO
 
 from rich.text import Text
 
-from gpujob.cli.screens.layout import Width, columns, heading, plain
+from gpujob.cli.screens.gpu_time import bar, losses
+from gpujob.cli.screens.layout import Width, columns, heading, plain, wrap
 from gpujob.sdk import printable
 from gpujob.sdk.insight import GpuTime, Usage
 
 _HOUR = 3600
 _LONGEST_BAR = 24
 _SHORTEST_BAR = 6
-_NUMBERS = ("jobs", "gpuHours", "usefulGpuHours", "lostGpuHours", "spareGpuHours")
+_PARTS = ("useful", "lost", "spare", "startup", "repeated", "recovery", "hangs", "unknown")
+_NUMBERS = ("jobs", "gpuHours", *(f"{part}GpuHours" for part in _PARTS))
+_UNKNOWN = (
+    "Time is unknown where a log shows no steps, and until an attempt ends. "
+    "`gpujob describe` splits a running one."
+)
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -28,17 +34,17 @@ def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Tex
     keys = usage.by[first:]
     largest = max(row.gpu_time.total for row in usage.rows)
     decimals = 1 if largest >= 10 * _HOUR else 4 if largest < _HOUR / 10 else 2
-    has_spares = bool(usage.total.spare)
+    others = [part for part in ("startup", "spare", "unknown") if getattr(usage.total, part)]
 
     def cells(key: tuple[str, ...], jobs: int, time: GpuTime) -> list[Text]:
         spent = (f"{s / _HOUR:,.{decimals}f}" for s in (time.total, time.useful, time.lost))
-        share = f"{time.lost / time.total:.0%}" if time.total else "-"
-        spare = [f"{time.spare / _HOUR:,.{decimals}f}"] * has_spares
-        return [plain(cell) for cell in (*key, *([] if by_job else [jobs]), *spent, share, *spare)]
+        share = f"{time.lost / time.total:.0%}" if time.total > time.unknown else "-"
+        more = (f"{getattr(time, part) / _HOUR:,.{decimals}f}" for part in others)
+        return [plain(cell) for cell in (*key, *([] if by_job else [jobs]), *spent, share, *more)]
 
     names = (key.removeprefix("label:").upper() for key in keys)
     titles = [*names, *([] if by_job else ["JOBS"]), "GPU-HOURS", "USEFUL", "LOST", "LOST%"]
-    titles += ["SPARE"] * has_spares
+    titles += map(str.upper, others)
     rows = [
         heading(*titles),
         *(
@@ -52,13 +58,16 @@ def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Tex
     yield header
     for line, row in zip(lines, usage.rows, strict=True):
         if room >= _SHORTEST_BAR and largest:
-            whole = round(room * row.gpu_time.total / largest)
-            lost = round(room * row.gpu_time.lost / largest)
-            line.append("█" * (whole - lost), "cyan").append("▒" * lost, "red")
+            line.append(bar(row.gpu_time, round(room * row.gpu_time.total / largest)))
         yield line
     if len(lines) > 1:
         total.stylize("bold")
         yield total
+    if usage.total.lost:
+        parts = (f"{name} {hours(seconds)}" for name, seconds in losses(usage.total))
+        yield from (Text(), *wrap(f"Of the lost hours: {', '.join(parts)}.", width, "dim"))
+    if usage.total.unknown:
+        yield from (Text(), *wrap(_UNKNOWN, width, "dim"))
 
 
 def usage_records(usage: Usage) -> list[dict[str, Any]]:
@@ -82,9 +91,8 @@ def _field_names(usage: Usage) -> tuple[str, ...]:
 
 
 def _in_hours(time: GpuTime) -> list[float]:
-    return [
-        round(seconds / _HOUR, 4) for seconds in (time.total, time.useful, time.lost, time.spare)
-    ]
+    parts = (getattr(time, part) for part in _PARTS)
+    return [round(seconds / _HOUR, 4) for seconds in (time.total, *parts)]
 
 
 def inert(cell: str) -> str:

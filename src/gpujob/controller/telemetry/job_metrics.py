@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 
+from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.status import GpuSeconds, Phase, Status
+from gpujob.api.types.status import Phase, Status
 
 _WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600)
 _NEW = Status(Phase.PENDING, 0, 0, 0, 0, 0)
@@ -17,6 +18,13 @@ _CAUSES = {
     "job": ("Error", "OOMKilled", "Evicted", "Stalled", "CrashLoop", "PendingTooLong", "Other"),
     "cluster": ("Evicted", "Preempted", "NodeLost", "Deleted", "Rejected", "Other"),
     "user": ("Requested",),
+}
+
+
+_OUTCOMES = {
+    "useful": "useful",
+    **dict.fromkeys(("repeated", "recovery", "hangs"), "lost"),
+    **dict.fromkeys(("startup", "spare", "unknown"), "other"),
 }
 
 
@@ -37,8 +45,8 @@ class JobCounters:
         )
         self._gpu_seconds = Counter(
             "gpujob_gpu_seconds_total",
-            "GPU time, counted once it is known to have been useful, lost or a spare's.",
-            ["kind", "outcome"],
+            "GPU time by where it went, counted when its attempt has ended.",
+            ["kind", "outcome", "part"],
             registry=registry,
         )
 
@@ -49,8 +57,8 @@ class JobCounters:
         for source, causes in _CAUSES.items():
             for cause in causes:
                 self._restarts.labels(kind, source, cause)
-        for outcome in ("useful", "lost", "spare"):
-            self._gpu_seconds.labels(kind, outcome)
+        for part, outcome in _OUTCOMES.items():
+            self._gpu_seconds.labels(kind, outcome, part)
 
     def count(self, kind: str, old: GpuJob | None, new: GpuJob) -> None:
         """Count what happened between two versions of a job."""
@@ -61,9 +69,9 @@ class JobCounters:
         for source, cause, times in _restarts(before, after):
             self._restarts.labels(kind, source, cause).inc(times)
         earlier = _gpu_seconds(before)
-        for outcome, seconds in _gpu_seconds(after).items():
-            if seconds > earlier[outcome]:
-                self._gpu_seconds.labels(kind, outcome).inc(seconds - earlier[outcome])
+        for part, seconds in _gpu_seconds(after).items():
+            if seconds > earlier[part]:
+                self._gpu_seconds.labels(kind, _OUTCOMES[part], part).inc(seconds - earlier[part])
 
 
 def job_gauges(jobs: dict[str, Iterable[GpuJob]]) -> Iterator[GaugeMetricFamily]:
@@ -109,6 +117,8 @@ def _restarts(before: Status, after: Status) -> Iterator[tuple[str, str, int]]:
 
 
 def _gpu_seconds(status: Status) -> dict[str, int]:
-    held = status.gpu_seconds or GpuSeconds(0, 0)
-    useful = held.total - held.lost - held.undecided - held.spare
-    return {"useful": useful, "lost": held.lost, "spare": held.spare}
+    time = status.gpu_seconds or GpuSeconds(0, 0)
+    parts = {part: getattr(time, part) for part in _OUTCOMES if part != "unknown"}
+    to_come = time.undecided + sum(ended.seconds for ended in time.unsplit)
+    to_come += 0 if status.phase.is_final else time.stepless  # It may yet prove to be start-up.
+    return parts | {"unknown": time.total - to_come - sum(parts.values())}

@@ -23,7 +23,7 @@ from gpujob.sdk.arguments import checked
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.progress.collect import Progress, ProgressReader
-from gpujob.sdk.insight.reports.description import Description, description_of
+from gpujob.sdk.insight.reports.description import Description, describe
 from gpujob.sdk.insight.reports.overview import Overview, overview_of
 from gpujob.sdk.insight.reports.summaries import Summary, read_summary
 from gpujob.sdk.insight.reports.usage import NO_HISTORY, Usage, had_stopped, usage_of
@@ -108,7 +108,7 @@ class AsyncLiveView:
         """The job with its attempts, the state of each rank, and its GPU time so far."""
         found = await self._get(job)
         pods = reads.of_this_attempt(found, await self._pod_records([found]))
-        return description_of(found, pods, datetime.now(UTC))
+        return await describe(self._client, found, pods)
 
     @checked
     async def usage(

@@ -11,16 +11,20 @@ import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.facts import sweeps
-from gpujob.api.facts.kept_logs import KeptLog
-from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.insight.findings import Result
-from gpujob.sdk.insight.progress.log_reader import LogReader, read_whole
+from gpujob.sdk.insight.progress.earlier import (
+    Earlier,
+    first_attempt,
+    from_kept_ends,
+    from_the_claim,
+)
+from gpujob.sdk.insight.progress.log_reader import LogReader
 from gpujob.sdk.insight.progress.tracker import NotFinite, Point, Tracker
 from gpujob.sdk.jobs import outcome
-from gpujob.sdk.logs import kept
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import KEPT_LINES, Selection
 from gpujob.sdk.logs.pods import Container, LoggingPod, list_pods
@@ -63,8 +67,9 @@ class Progress(Result, frozen=True):
 
 
 class _Log(NamedTuple):
-    reader: LogReader
-    lacks_attempts: tuple[int, ...]
+    earlier: Earlier
+    reader: LogReader | None
+    """None if the rank has no pod."""
 
 
 class ProgressReader:
@@ -75,8 +80,7 @@ class ProgressReader:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        # By pod UID, restarts and tail: the reader, and when it was last used.
-        self._readers: dict[tuple[str, int, int | None], tuple[_Log, float]] = {}
+        self._logs: dict[tuple[object, ...], tuple[_Log, float]] = {}  # With when it was last used.
 
     async def read(
         self,
@@ -94,7 +98,7 @@ class ProgressReader:
         if rank is not None and jobs:
             Selection(ranks=[rank]).check(jobs)
         oldest = time.monotonic() - _REMEMBER_SECONDS
-        self._readers = {key: entry for key, entry in self._readers.items() if entry[1] > oldest}
+        self._logs = {key: entry for key, entry in self._logs.items() if entry[1] > oldest}
         turns = asyncio.Semaphore(_AT_ONCE)
 
         async def one(job: GpuJob, lines: int | None) -> Progress:
@@ -129,55 +133,48 @@ class ProgressReader:
             return known(note="It has not started.")
         has_run = status and status.running_time
         note, any_cut = "No pod of it is left to read." if has_run else "It has not started.", False
-        current = [pod for pod in pods if pod.attempt >= _first_attempt(job)]
-        for pod, container in _to_read(current, rank):
+        pods = [pod for pod in pods if pod.attempt >= first_attempt(job)]
+        for each in dict.fromkeys([0, max(Job(job).replicas - 1, 0)] if rank is None else [rank]):
+            pod, container = _holder(pods, each)
             try:
-                reader, lacks = await self._log(job, pod, container, tail)
-                tracker = await reader.catch_up(self._client, job.namespace, container)
+                earlier, reader = await self._log(job, pods, each, tail)
+                tracker = earlier.tracker
+                if reader and container:
+                    tracker = await reader.catch_up(self._client, job.namespace, container)
             except Forbidden:
                 raise
             except KubeError as error:
-                note = f"Cannot read the log of {pod.name}: {error}"
+                note = f"Cannot read the log of {pod.name if pod else job.name}: {error}"
                 continue
-            so_far = known(pod.name, is_cut=reader.is_cut, lacks_attempts=lacks)
+            is_cut = earlier.is_cut or bool(reader and reader.is_cut)
+            whose = pod.name if pod else earlier.pod
+            so_far = known(whose, is_cut=is_cut, lacks_attempts=earlier.lacks_attempts)
             if found := _with_numbers(so_far, tracker, job):
                 return found
-            note, any_cut = _NO_NUMBERS, any_cut or reader.is_cut
-        # Between two attempts there is no pod.
-        tracker, logs = await self._earlier(job, rank or 0)
-        whose = known(logs[-1].pod if logs else "", lacks_attempts=_cut_attempts(logs))
-        return _with_numbers(whose, tracker, job) or known(
-            note=_NO_NUMBERS if logs else note, is_cut=any_cut
-        )
+            note, any_cut = _NO_NUMBERS if whose else note, any_cut or is_cut
+        return known(note=note, is_cut=any_cut)
 
-    async def _log(
-        self, job: GpuJob, pod: LoggingPod, container: Container, tail: int | None
-    ) -> _Log:
-        key = (pod.uid, container.state.restarts, tail)
-        if key in self._readers:
-            log = self._readers[key][0]
+    async def _log(self, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None) -> _Log:
+        pod, container = _holder(pods, rank)
+        place = (pod.uid, container.state.restarts) if pod and container else job.resource_version
+        if known := self._logs.get(key := (job.uid, rank, place, tail)):
+            log = known[0]
         else:
-            tracker, earlier = await self._earlier(job, container.source.rank, pod.uid)
-            attempts = Attempts(job, container.source, pod.is_supervised, pod.created)
-            log = _Log(LogReader(tracker, attempts, tail), _cut_attempts(earlier))
+            # Reading the claim takes a pod of its own, which a quick look does without.
+            is_quick = tail is not None and tail <= _PREVIEW_LINES
+            earlier = (
+                None if is_quick else await from_the_claim(self._client, job, pods, rank, tail)
+            )
+            earlier = earlier or await from_kept_ends(
+                self._client, job, rank, pod.uid if pod else ""
+            )
+            log = _Log(earlier, None)
+            if pod and container:
+                attempts = Attempts(job, container.source, pod.is_supervised, pod.created)
+                log = _Log(earlier, LogReader(earlier.tracker, attempts, tail, earlier.seam))
         if tail is None or tail >= KEPT_LINES:  # Otherwise the last lines are wanted, each time.
-            self._readers[key] = (log, time.monotonic())
+            self._logs[key] = (log, time.monotonic())
         return log
-
-    async def _earlier(
-        self, job: GpuJob, rank: int, but_for: str = ""
-    ) -> tuple[Tracker, list[KeptLog]]:
-        """What a rank printed in this run's earlier pods, and the logs that say so."""
-        tracker, logs = Tracker(first := _first_attempt(job)), []
-        with suppress(Forbidden):
-            if job.status and first < job.status.attempt:
-                logs = await kept.read(self._client, job)
-        wanted = (log for log in logs if log.rank == rank and not log.container)
-        logs = [log for log in wanted if log.attempt >= first and log.uid != but_for]
-        for log in logs:
-            attempts = Attempts(job, kept.source_of(job, log), log.is_supervised)
-            read_whole(tracker, attempts, log.data)
-        return tracker, logs
 
 
 async def find_not_finite(client: Client, job: GpuJob) -> NotFinite | None:
@@ -192,29 +189,10 @@ async def find_not_finite(client: Client, job: GpuJob) -> NotFinite | None:
     return None
 
 
-def _first_attempt(job: GpuJob) -> int:
-    """The first attempt of this run, so that a replaced job's loss is not shown as the new one's.
-
-    A status of an earlier release has only its attempts' reasons to tell by.
-    """
-    if not (status := job.status):
-        return 0
-    ends = (CauseReason.EDITED, CauseReason.PODS_SUCCEEDED)
-    return max(
-        [status.first_attempt, *(a.attempt + 1 for a in status.attempts if a.reason in ends)]
-    )
-
-
-def _cut_attempts(logs: list[KeptLog]) -> tuple[int, ...]:
-    return tuple(log.attempt for log in logs if not log.is_whole)
-
-
-def _to_read(pods: list[LoggingPod], rank: int | None) -> list[tuple[LoggingPod, Container]]:
-    """The main containers of the rank that was asked for, or else of rank 0 and of the last."""
-    mains = [(pod, c) for pod in pods for c in pod.containers if not c.source.container]
-    last = max((container.source.rank for _, container in mains), default=0)
-    ranks = dict.fromkeys([0, last] if rank is None else [rank])
-    return [(pod, c) for wanted in ranks for pod, c in mains if c.source.rank == wanted]
+def _holder(pods: list[LoggingPod], rank: int) -> tuple[LoggingPod, Container] | tuple[None, None]:
+    """The pod that holds a rank, and its main container."""
+    mains = ((pod, c) for pod in pods for c in pod.containers if not c.source.container)
+    return next((main for main in mains if main[1].source.rank == rank), (None, None))
 
 
 def _with_numbers(progress: Progress, tracker: Tracker, job: GpuJob) -> Progress | None:

@@ -10,11 +10,15 @@ from gpujob.sdk.insight.progress.tracker import Tracker
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.cursor import EveryStateCursor, Line
 from gpujob.sdk.logs.pods import Container
+from gpujob.sdk.logs.whole import Seam
 
 
 class LogReader:
-    def __init__(self, tracker: Tracker, attempts: Attempts, tail: int | None) -> None:
-        """`tracker` has what the logs of earlier pods said."""
+    def __init__(
+        self, tracker: Tracker, attempts: Attempts, tail: int | None, seam: Seam | None = None
+    ) -> None:
+        """`tracker` has what earlier pods printed, or up to `seam` all that the claim has."""
+        self._seam = seam or Seam()
         self.is_cut = False
         """Whether the first read got all of its `tail` lines, so that there may be earlier ones."""
         self._tracker, self._attempts, self._tail = tracker, attempts, tail
@@ -31,11 +35,15 @@ class LogReader:
             # An unfinished line may yet grow, as from loss=0.1 to loss=0.125. So it goes into a
             # copy, and is read again next time.
             tracker = self._tracker.copy()
-            _add(tracker, copy.copy(self._attempts), copy.copy(self._cursor).finish())
+            _add(
+                tracker,
+                copy.copy(self._attempts),
+                filter(self._seam.is_new, copy.copy(self._cursor).finish()),
+            )
             return tracker
 
     async def _read(self, client: Client, namespace: str, container: Container) -> None:
-        since, count = self._cursor.since, 0
+        since, count = self._cursor.since or self._seam.time, 0
         self._cursor.rewind()
         chunks = client.logs(
             container.source.pod,
@@ -48,7 +56,11 @@ class LogReader:
         async with aclosing(chunks):
             async for chunk in chunks:
                 count += chunk.count(b"\n")
-                _add(self._tracker, self._attempts, self._cursor.feed(chunk, 0))
+                _add(
+                    self._tracker,
+                    self._attempts,
+                    filter(self._seam.is_new, self._cursor.feed(chunk, 0)),
+                )
         if not since and self._tail is not None:
             self.is_cut = count + self._cursor.is_mid_line >= self._tail
 

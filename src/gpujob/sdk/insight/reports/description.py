@@ -3,6 +3,8 @@
 from collections.abc import AsyncGenerator, Sequence
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
@@ -11,7 +13,7 @@ from gpujob.gang import CONDITION_TYPES
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
-from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
+from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time, live_gpu_time
 from gpujob.sdk.insight.reports.ranks import TaskRanks, ranks
 from gpujob.sdk.insight.reports.timeline import Span, spans
 from gpujob.sdk.jobs.reading import batches
@@ -37,7 +39,13 @@ async def describe_all(client: Client, jobs: Sequence[GpuJob]) -> AsyncGenerator
     for job in jobs:
         if job.uid not in pods:
             pods |= await reads.pods_by_job(client, batch_of[job.uid])
-        yield description_of(job, pods[job.uid], datetime.now(UTC))
+        yield await describe(client, job, pods[job.uid])
+
+
+async def describe(client: Client, stored: GpuJob, pods: Sequence[Pod] | None) -> Description:
+    now = datetime.now(UTC)
+    time = await live_gpu_time(client, Job(stored), pods, now)
+    return replace(description_of(stored, pods, now), gpu_time=time)
 
 
 def description_of(stored: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Description:

@@ -2,30 +2,44 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from operator import add
 
-from gpujob.api.facts.gpu_time import gpu_seconds
+from msgspec.structs import astuple, replace
+
+from gpujob.api.facts.gpu_time import as_ended, find_steps, gpu_seconds, likely_loggers, with_split
 from gpujob.api.facts.spares import spare_gpu_seconds
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
-from gpujob.api.types.status import GpuSeconds, Status
+from gpujob.api.types.gpu_seconds import GpuSeconds
+from gpujob.api.types.status import Status
 from gpujob.api.units import parse_indexes
+from gpujob.kube import Client
+from gpujob.kube.log_ends import read_both_ends
 from gpujob.sdk.insight.findings import Result
 
 
 class GpuTime(Result, frozen=True):
-    """GPU-seconds. An attempt's time counts as useful until a fault ends the attempt."""
+    """GPU-seconds, by where they went."""
 
     useful: int = 0
+    """Steps that counted."""
     lost: int = 0
+    """The sum of `repeated`, `recovery` and `hangs`."""
     spare: int = 0
     """Held by spares that had no rank."""
+    startup: int = 0
+    repeated: int = 0
+    recovery: int = 0
+    hangs: int = 0
+    unknown: int = 0
+    """Of attempts that go on or whose logs show no steps, and what follows a last step."""
 
     @property
     def total(self) -> int:
-        return self.useful + self.lost + self.spare
+        return self.useful + self.lost + self.spare + self.startup + self.unknown
 
     def __add__(self, other: "GpuTime") -> "GpuTime":
-        return GpuTime(self.useful + other.useful, self.lost + other.lost, self.spare + other.spare)
+        return GpuTime(*map(add, astuple(self), astuple(other)))
 
 
 def gpu_time(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuTime:
@@ -33,15 +47,45 @@ def gpu_time(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuTime:
 
     With None for `pods`, as when the user may not list them, that part is an estimate.
     """
-    if not (status := job.stored.status):
-        return GpuTime()
-    counted, held = status.gpu_seconds or GpuSeconds(0, 0), 0
-    if status.phase.is_active and pods is None:
+    return _report(job, _up_to_now(job, pods, now), now)
+
+
+async def live_gpu_time(
+    client: Client, job: Job, pods: Sequence[Pod] | None, now: datetime
+) -> GpuTime:
+    """As `gpu_time`, but an attempt that goes on is split too, by reading its log."""
+    time, status = _up_to_now(job, pods, now), job.stored.status
+    if status and pods and time.undecided and not time.unsplit:
+        ended = as_ended(job, status, time.undecided, now, reason="")
+
+        async def read(pod: Pod) -> list[bytes]:
+            main = job.main_container(pod.task)["name"]
+            return await read_both_ends(client, job.namespace, pod.name, main, ended.start_time)
+
+        time = with_split(
+            time, ended, await find_steps(likely_loggers(job, pods, ended), ended, read)
+        )
+    return _report(job, time, now)
+
+
+def _up_to_now(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuSeconds:
+    status, held = job.stored.status, 0.0
+    if status and status.phase.is_active and pods is None:
         held = sum(t.running * gpu_seconds(job, status, t.name, None, now) for t in status.tasks)
-    elif status.phase.is_active and pods:
+    elif status and status.phase.is_active and pods:
         held = sum(gpu_seconds(job, status, p.task, p, now) for p in _uncounted(job, status, pods))
-    useful = counted.total - counted.lost - counted.spare + held
-    return GpuTime(useful, counted.lost, counted.spare + spare_gpu_seconds(job, status, now))
+    time = (status and status.gpu_seconds) or GpuSeconds(0, 0)
+    return replace(time, total=time.total + round(held), undecided=time.undecided + round(held))
+
+
+def _report(job: Job, time: GpuSeconds, now: datetime) -> GpuTime:
+    """The stored `lost` is not used: an earlier release wrote whole attempts off there."""
+    lost = time.repeated, time.recovery, time.hangs
+    unknown = time.total - time.useful - time.spare - time.startup - sum(lost)
+    spare = time.spare + (
+        spare_gpu_seconds(job, job.stored.status, now) if job.stored.status else 0
+    )
+    return GpuTime(time.useful, sum(lost), spare, time.startup, *lost, unknown)
 
 
 def _uncounted(job: Job, status: Status, pods: Sequence[Pod]) -> list[Pod]:

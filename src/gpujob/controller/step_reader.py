@@ -1,0 +1,65 @@
+"""Reads an ended attempt's steps from a log, to split its GPU time. No decision depends on them."""
+
+import asyncio
+from collections.abc import Collection
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from gpujob.api.facts.gpu_time import Found, find_steps, likely_loggers, with_split
+from gpujob.api.job import Job
+from gpujob.api.pods.record import Pod
+from gpujob.api.types.gpu_seconds import EndedAttempt
+from gpujob.api.types.status import Status
+from gpujob.kube import Client
+from gpujob.kube.log_ends import read_both_ends
+from gpujob.lifecycle import Plan
+from gpujob.runtime import Key
+
+
+class StepReader:
+    """Reads for all the jobs of one controller, beside their passes."""
+
+    def __init__(self, client: Client, patience: timedelta) -> None:
+        self._client = client
+        self._patience = patience.total_seconds()
+        self._jobs: dict[Key, dict[EndedAttempt, asyncio.Task[Found]]] = {}
+
+    async def split(self, job: Job, status: Status, pods: Collection[Pod], plan: Plan) -> Status:
+        """The status with the time of ended attempts split, as far as their logs have been read.
+
+        It waits a moment if the logs are about to go, or if no later status would carry the
+        result. A restart in place does not wait.
+        """
+        key, time = Key(job.namespace, job.name), status.gpu_seconds
+        if not (time and time.unsplit):
+            self.forget(key)
+            return status
+        earlier, readings = self._jobs.get(key, {}), {}
+        must_wait = not status.phase.is_active
+        for ended in time.unsplit:
+            loggers = likely_loggers(job, pods, ended)
+            reading = earlier.pop(ended, None)
+            readings[ended] = reading or asyncio.create_task(self._read(job, loggers, ended))
+            must_wait |= not plan.orders and any(pod in plan.delete for pod in loggers)
+        self.forget(key)
+        self._jobs[key] = readings
+        await asyncio.wait(readings.values(), timeout=self._patience * must_wait)
+        for ended, task in readings.items():
+            if not task.done():
+                break  # In order, since each attempt is measured against those before it.
+            time = with_split(replace(time, unsplit=time.unsplit[1:]), ended, task.result())
+        return replace(status, gpu_seconds=time)
+
+    def forget(self, key: Key) -> None:
+        for reading in self._jobs.pop(key, {}).values():
+            reading.cancel()
+
+    async def _read(self, job: Job, loggers: list[Pod | None], ended: EndedAttempt) -> Found:
+        async def read(pod: Pod) -> list[bytes]:
+            main = job.main_container(pod.task)["name"]
+            return await read_both_ends(
+                self._client, job.namespace, pod.name, main, ended.start_time
+            )
+
+        return await find_steps(loggers, ended, read)

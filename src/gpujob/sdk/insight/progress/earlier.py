@@ -1,0 +1,74 @@
+"""The numbers that a rank printed before its present pod's log begins."""
+
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+
+from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.types.resource import GpuJob
+from gpujob.kube import Client, Forbidden, KubeError
+from gpujob.sdk.errors import JobError
+from gpujob.sdk.insight.progress.log_reader import read_whole
+from gpujob.sdk.insight.progress.tracker import Tracker
+from gpujob.sdk.logs import kept, whole
+from gpujob.sdk.logs.attempts import Attempts
+from gpujob.sdk.logs.cursor import EveryStateCursor
+from gpujob.sdk.logs.lines import Selection
+from gpujob.sdk.logs.pods import LoggingPod
+
+
+class Earlier(NamedTuple):
+    tracker: Tracker
+    pod: str = ""
+    """Whose log was read last."""
+    lacks_attempts: tuple[int, ...] = ()
+    seam: whole.Seam | None = None
+    """Where the lines on the claim end, which include those of the present pod."""
+    is_cut: bool = False
+
+
+async def from_the_claim(
+    client: Client, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None
+) -> Earlier | None:
+    """From the whole log. None if the job keeps none that can be read, or the pod has it all."""
+    with suppress(JobError, KubeError):
+        if not await whole.is_needed(client, job, pods, Selection(ranks=[rank], tail=tail)):
+            return None
+        async with whole.open_logs(client, job) as logs:
+            if not (files := [file for file in logs.files if file.source.rank == rank]):
+                return None
+            tracker, seam, count = Tracker(first_attempt(job)), whole.Seam(), 0
+            async with aclosing(logs.lines(files, tail=tail, cursor=EveryStateCursor)) as batches:
+                async for lines in batches:
+                    seam.note(lines)
+                    count += len(lines)
+                    for line in lines:
+                        tracker.read(line.source.attempt, line.time, line.text)
+            is_cut = tail is not None and count >= tail
+            return Earlier(tracker, files[-1].source.pod, seam=seam, is_cut=is_cut)
+    return None
+
+
+async def from_kept_ends(client: Client, job: GpuJob, rank: int, but_for: str) -> Earlier:
+    """From the ends that the controller saved of this run's logs, but for one pod's by UID."""
+    tracker, logs = Tracker(first := first_attempt(job)), []
+    with suppress(Forbidden):
+        if job.status and first < job.status.attempt:
+            logs = await kept.read(client, job)
+    wanted = (log for log in logs if log.rank == rank and not log.container)
+    logs = [log for log in wanted if log.attempt >= first and log.uid != but_for]
+    for log in logs:
+        read_whole(tracker, Attempts(job, kept.source_of(job, log), log.is_supervised), log.data)
+    lacking = tuple(log.attempt for log in logs if not log.is_whole)
+    return Earlier(tracker, logs[-1].pod if logs else "", lacking)
+
+
+def first_attempt(job: GpuJob) -> int:
+    """The first attempt of this run, so that a replaced job's loss is not shown as the new one's.
+
+    A status of an earlier release has only its attempts' reasons to tell by.
+    """
+    if not (status := job.status):
+        return 0
+    ends = (CauseReason.EDITED, CauseReason.PODS_SUCCEEDED)
+    later = (past.attempt + 1 for past in status.attempts if past.reason in ends)
+    return max([status.first_attempt, *later])
