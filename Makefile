@@ -26,7 +26,7 @@ test-faults: $(VENV)/.installed
 	$(BIN)/pytest -m slow tests/faults
 
 test-frameworks: $(FRAMEWORKS)/.installed
-	$(FRAMEWORKS)/bin/pytest -m frameworks tests/frameworks
+	$(FRAMEWORKS)/bin/pytest -n 2 --dist worksteal -m frameworks tests/frameworks
 
 test-node: $(VENV)/mpi/.installed
 	$(BIN)/pytest -m node --timeout=600 tests/kubelet
@@ -49,6 +49,9 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.goodput
 	$(BIN)/python -m benchmarks.loud_rank
 	$(BIN)/python -m benchmarks.heartbeats
+	$(BIN)/python -m benchmarks.gpu_time
+	$(BIN)/python -m benchmarks.slow_rank
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.daily_loop
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -87,6 +90,7 @@ $(VENV)/.installed-unit: pyproject.toml constraints.txt
 
 $(VENV)/.installed: $(VENV)/.installed-unit
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	cp tests/support/*.pth $(VENV)/lib/python3.*/site-packages
 	touch $@ $(VENV)/.installed-demo
 
 $(VENV)/.installed-docs: $(VENV)/.installed-unit
@@ -97,6 +101,7 @@ $(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/insta
 	$(PYTHON) -m venv $(FRAMEWORKS)
 	$(FRAMEWORKS)/bin/pip install --quiet --constraint constraints.txt \
 		--constraint constraints-frameworks.txt --editable '.[test,frameworks]'
+	cp tests/support/*.pth $(FRAMEWORKS)/lib/python3.*/site-packages
 	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py
 	touch $@
 
