@@ -1,5 +1,6 @@
 """What a run writes outlives it, on the local cluster."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,9 @@ def test_a_model_outlives_a_lost_pod_and_its_job(user, client, folder, tmp_path,
     assert fetched == {"checkpoints/step": "4", "model.pt": "weights", "config.txt": "sent spoilt"}
     done(user, "cp", "eval:/gpujob/code/score", str(tmp_path))
     assert (tmp_path / "score").read_text() == "weights"
+    assert json.loads(done(user, "usage", "-o=json").stdout)["items"][0]["gpuHours"] > 0
+    curve = json.loads(done(user, "progress", "-o=json", "train").stdout)["metrics"]["loss"]
+    print(curve)
     assert "gpujob-reader" not in user.kubectl("get", "pods").stdout
 
 

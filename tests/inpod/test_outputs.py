@@ -91,7 +91,9 @@ def run(tmp_path):
 def test_what_is_written_stays_and_what_was_sent_starts_anew(tmp_path, shell):
     run = Run(tmp_path, tools_of(shell, tmp_path / "bin"))
     setup = "echo set up >> 'data/a b.txt'; mkdir -p out .venv/bin; touch .venv/pyvenv.cfg"
+    setup += "; ln -s made later"
     first = """
+    mkdir made; echo 0 > later/new; test -f made/new
     echo 1 > new; echo 2 > data/new; echo 3 > out/new; echo 4 > .venv/bin/own
     cp -R data out/data; echo trained > model.pt; echo spoilt >> 'data/a b.txt'; rm train.sh; exit 3
     """

@@ -5494,7 +5494,7 @@ spec:
                         type: array
                         items:
                           type: string
-                        description: "What else rules nodes out: NodeAffinity, Taint, Volume or Claim."
+                        description: "What else rules nodes out: NodeAffinity, Taint, Volume, VolumeElsewhere or Claim."
                       hopeless:
                         type: boolean
                         description: Whether no node would do, even without its pods.

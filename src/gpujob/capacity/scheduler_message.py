@@ -16,6 +16,7 @@ _RULES = {
     "NodeAffinity": re.compile("node affinity"),
     "Taint": re.compile("taint"),
     "Volume": re.compile("PersistentVolumeClaim|persistent volume"),
+    "VolumeElsewhere": re.compile("PersistentVolume's node affinity|volume node affinity"),
     "Claim": re.compile("cannot allocate all claims"),
 }
 

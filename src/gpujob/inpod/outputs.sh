@@ -21,6 +21,8 @@ script=$0 CHANGED=.gpujob-changed MOST_ENTRIES=1000 BATCH=200
 [ "$1" = run ] || umask 002
 
 fail() {
+  # A trial write prints the cause, such as a full disk, which a shell's own errors may leave out.
+  { echo trial | cat > "$run/trial-$pod"; rm -f "$run/trial-$pod"; } 2>&1 | grep -i 'space\|quota'
   echo "gpujob: user $(id -u) cannot write to the claim $GPUJOB_LAUNCH_OUTPUTS_CLAIM"
   exit 1
 }
@@ -97,7 +99,8 @@ unpacked() {
     find . -type f -exec touch -r "$state/unchanged" {} + || exit
   printf '%s\n' "$GPUJOB_LAUNCH_CODE_MOUNTS" | while IFS= read -r path; do
     [ "$path" ] || continue
-    mkdir -p "$(dirname "./$path")" && rm -rf "./$path" && ln -s "${code%/*}/mounts/$path" "./$path" || exit
+    mkdir -p "$(dirname "./$path")" && rm -rf "./$path" &&
+      ln -s "${code%/*}/mounts/$path" "./$path" || exit
   done
 }
 
@@ -110,10 +113,18 @@ share() {
 
 add_folder() { exists "$shared/$1" || mkdir -p "$shared/$1" || fail; }
 
+# Makes a relative link, to a folder or to nothing yet, lead into the shared folder.
+lead_to_shared() {
+  local target="$(readlink "$1")"
+  case $target in /*) ;; *) ln -sfn "$shared/${1%/*}/$target" "$1" ;; esac
+}
+
+# Gives what `setup` wrote the time of the sent files, so that `keep` can tell later changes.
 settle_and_link() {
   local folder="$1" path
   shift
   for path; do
+    [ ! -L "$path" ] || [ -f "$path" ] || lead_to_shared "$path"
     [ -f "$path" ] && [ ! -L "$path" ] && [ "$path" -nt "$state/unchanged" ] || continue
     ! is_script "$path" || printf '%s\n' "$path" >> "$state/made-scripts"
     printf '%s\0' "$path"
@@ -121,6 +132,7 @@ settle_and_link() {
   [ ! -d "$shared/$folder" ] || link "$folder" "$@"
 }
 
+# Links those of a folder's entries that are no scripts, and that the shared folder lacks.
 link() {
   local folder="$1" path
   shift
@@ -163,12 +175,17 @@ reset() {
   (publish) 3> /dev/null  # The last pod of the attempt before may have been killed.
   if [ ! -e "$state/started" ]; then
     [ ! -f "$run/sent" ] || while IFS= read -r path; do
-      if [ -L "$shared/$path" ]; then exists "$path" || [ -e "$shared/$path" ] || printf '%s\0' "$shared/$path"
-      elif has_stamp "$shared/$path"; then printf '%s\0' "$shared/$path"; fi
+      ! is_outdated "$path" || printf '%s\0' "$shared/$path"
     done < "$run/sent" | xargs -0 -r rm -f
     rm -f "$run/stamp" && touch -r "$state/unchanged" "$run/stamp" || fail
   fi
   walk reset_folder reset_files . 3> "$run/sent.new" && mv -f "$run/sent.new" "$run/sent" || fail
+}
+
+# Whether a path that was sent before is an unchanged copy, or a link to a file that is now gone.
+is_outdated() {
+  if [ -L "$shared/$1" ]; then ! exists "$1" && [ ! -e "$shared/$1" ]
+  else has_stamp "$shared/$1"; fi
 }
 
 reset_folder() {
@@ -190,12 +207,16 @@ reset_files() {
     shift
     ! is_script "$path" || exists "$shared/$path" || set -- "$@" "$path"
   done
-  [ $# = 0 ] || (umask 0; cp "$@" "$shared/$folder" && cd "$shared" && touch -r "$run/stamp" "$@") || fail
+  [ $# != 0 ] || return 0
+  (umask 0; cp "$@" "$shared/$folder" && cd "$shared" && touch -r "$run/stamp" "$@") || fail
 }
 
 # Makes room for a sent file. What an earlier attempt wrote there may be the model, and is kept.
 set_aside() {
-  if is_ours "$shared/$1" || cmp -s "$1" "$shared/$1" 2>/dev/null; then rm -f "$shared/$1" || fail; return; fi
+  if is_ours "$shared/$1" || cmp -s "$1" "$shared/$1" 2>/dev/null; then
+    rm -f "$shared/$1" || fail
+    return
+  fi
   local aside=".gpujob-replaced/${1#./}.before-attempt-$GPUJOB_ATTEMPT"
   while exists "$shared/$aside"; do aside=$aside~; done
   mkdir -p "$shared/${aside%/*}" && mv "$shared/$1" "$shared/$aside" || fail
@@ -206,7 +227,9 @@ set_aside() {
 replace() {
   local path="$shared/$1" new="$shared/${1%/*}/.gpujob-$pod"
   shift
-  rm -f "$new" && mkdir -p "${new%/*}" && "$@" "$new" && mv -f "$new" "$path" || { rm -f "$new"; false; }
+  rm -f "$new" && mkdir -p "${new%/*}" && "$@" "$new" && mv -f "$new" "$path" && return
+  rm -f "$new"
+  return 1
 }
 
 relink() { replace "$1" ln -s "$own/${1#./}"; }
@@ -259,6 +282,7 @@ publish_files() {
   done
 }
 
+# Replaces each link that the command moved or copied by the file that it leads to.
 keep_moved() {
   for path; do
     [ -f "$path" ] && ! exists "$own/$path" && is_ours "$path" || continue
@@ -275,8 +299,13 @@ run() {
     trap "kill -s $signal $pid 2>/dev/null; was_interrupted=1" $signal
   done
   # A signal ends `wait` early. If the command had ended too, the next one knows no such child.
-  while was_interrupted=; wait $pid; result=$?; [ $result = 127 ] && [ "$status" ] || status=$result
-    [ "$was_interrupted" ]; do :; done 2>/dev/null
+  was_interrupted=1
+  while [ "$was_interrupted" ]; do
+    was_interrupted=
+    wait $pid 2>/dev/null
+    result=$?
+    [ $result = 127 ] && [ "$status" ] || status=$result
+  done
   (keep) || [ $status != 0 ] || { echo "gpujob: failed_step=outputs"; exit 1; }
   exit $status
 }

@@ -100,6 +100,21 @@ def test_an_unbound_claim_is_blamed_only_if_the_scheduler_blames_it():
     assert why(job(short(gpus=1)), pods=[unplaced()], **known)[0].topic == "Busy"
 
 
+def test_a_claim_that_one_node_has_is_blamed_for_the_pods_that_wait_elsewhere():
+    def summaries(mode, *pods):
+        claims = {"disk": {"spec": {"accessModes": [mode]}, "status": {"phase": "Bound"}}}
+        stored = job(short(replicas=2, outputs={"claim": "disk"}), tasks=[counts(2, running=1)])
+        found = why(stored, pods=[running(0), *pods], claims=claims)
+        return [finding.summary for finding in found if finding.topic == "Claim"]
+
+    says = "0/2 nodes are available: 1 node(s) didn't match PersistentVolume's node affinity."
+    blame = ["The job's pods cannot share the claim disk, which is ReadWriteOnce."]
+    assert summaries("ReadWriteOnce", pod(1, node="node-1")) == blame
+    assert summaries("ReadWriteOnce", unplaced(1, says=says)) == blame
+    assert summaries("ReadWriteOnce", pod(1, node="node-0")) == []
+    assert summaries("ReadWriteMany", pod(1, node="node-1")) == []
+
+
 def test_a_dependency_says_how_far_it_has_got():
     spec = {"tasks": [task("worker", 4), task("launcher", dependsOn={"name": ["worker"]})]}
     pods = [running(index, ready=index > 0) for index in range(4)]

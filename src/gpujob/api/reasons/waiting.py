@@ -117,7 +117,8 @@ class SchedulerMessage(Model, frozen=True):
     brief: Annotated[str, doc("Its objections alone, for people.")] = ""
     insufficient: Annotated[tuple[str, ...], doc("The resources that nodes are short of.")] = ()
     rules: Annotated[
-        tuple[str, ...], doc("What else rules nodes out: NodeAffinity, Taint, Volume or Claim.")
+        tuple[str, ...],
+        doc("What else rules nodes out: NodeAffinity, Taint, Volume, VolumeElsewhere or Claim."),
     ] = ()
     hopeless: Annotated[bool, doc("Whether no node would do, even without its pods.")] = False
 

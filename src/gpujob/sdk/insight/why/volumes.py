@@ -63,11 +63,11 @@ def claims(evidence: Evidence) -> Iterator[Finding]:
 
 def _is_on_another_node(evidence: Evidence, claim: Object) -> bool:
     """Whether a pod waits for a volume that one node at a time can have, and that a peer has."""
-    if {"ReadWriteMany", "ReadOnlyMany"} & {*claim["spec"]["accessModes"]}:
-        return False
     nodes = {pod.node for pod in evidence.pods or () if pod.node and not pod.has_ended}
-    is_kept_off = nodes and "Volume" in evidence.scheduler.rules
-    return bool(evidence.pending and (len(nodes) > 1 or is_kept_off))
+    is_kept_off = nodes and "VolumeElsewhere" in evidence.scheduler.rules
+    if not (evidence.pending and (len(nodes) > 1 or is_kept_off)):
+        return False
+    return {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(claim["spec"]["accessModes"])
 
 
 def _is_unbound(evidence: Evidence, claim: Object) -> bool:
