@@ -67,7 +67,7 @@ def test_a_model_outlives_a_lost_pod_and_its_job(user, client, folder, tmp_path,
     assert (tmp_path / "score").read_text() == "weights"
     assert json.loads(done(user, "usage", "-o=json").stdout)["items"][0]["gpuHours"] > 0
     curve = json.loads(done(user, "progress", "-o=json", "train").stdout)["metrics"]["loss"]
-    print(curve)
+    assert len(curve) == 4  # Two steps of each attempt.
     assert "gpujob-reader" not in user.kubectl("get", "pods").stdout
 
 

@@ -40,6 +40,7 @@ g delete train eval
 g outputs train model
 g cp eval:score eval-score
 g cp eval:model.pt eval-model
+g progress train -o json > progress.json
 g usage -o json > usage.json
 g delete --purge eval
 g outputs -o json > runs.json
@@ -87,4 +88,5 @@ def test_a_model_outlives_a_lost_pod_and_its_job(node, jobs, tmp_path):
     assert [row["job"] for row in json.loads(read("usage.json"))["items"] if row["gpuHours"]] == [
         "train"
     ]
+    assert len(json.loads(read("progress.json"))["metrics"]["loss"]) == 4
     assert "gpujob-reader" not in jobs.kubectl("get", "pods").stdout
