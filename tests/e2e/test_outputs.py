@@ -43,6 +43,7 @@ def files(folder):
 
 
 @pytest.mark.parametrize("mode", ["--no-restart-in-place", "--restart-in-place"])
+@pytest.mark.sandbox("read-only inputs, and what setup made to be each pod's own")
 def test_a_model_outlives_a_lost_pod_and_its_job(user, client, folder, tmp_path, mode):
     code = f"--code={folder({'train.py': TRAIN, 'config.txt': 'sent'})}"
     flags = "--image=i", "--replicas=2", "--gpus=1", "--setup=printf $GPUJOB_INDEX > made.txt"

@@ -123,6 +123,7 @@ def test_an_elastic_job_starts_with_the_pods_that_a_quota_allows(trainings):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recovery", [{"spares": 2}, {"minReplicas": 1}], ids=str)
+@pytest.mark.sandbox("a network to cut")
 def test_the_job_goes_on_when_the_node_of_rank_0_falls_silent(trainings, local_cluster, recovery):
     jobs = trainings.jobs
     spread = {"labelSelector": {"matchLabels": {"gpucloud.dev/job": "job"}}, "maxSkew": 1}
