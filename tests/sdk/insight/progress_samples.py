@@ -326,6 +326,43 @@ SAMPLES = {
         "",
         {"loss": 2},
     ),
+    "settings with counts among them": (
+        [
+            "Namespace(lr=0.1, epoch=200, step=50, aux_loss=0.4)",
+            *["{'lr': 0.1, 'steps': 1000}"] * 2,
+            "lr decay step: 300, gamma: 0.1",
+            "epoch 1 loss 0.5",
+        ],
+        "1:",
+        {"loss": 0.5},
+    ),
+    "steps with only a learning rate": (["step=10, lr=0.1", "step=20, lr=0.2"], "20", {"lr": 0.2}),
+    "an epoch's heading behind a timestamp": (
+        ["2030-01-02 10:11:12: Epoch 3", "2030-01-02 10:12:12: train_loss -0.5"],
+        "3:",
+        {"train_loss": -0.5},
+    ),
+    "results on the line after their heading": (
+        ["Epoch 2", "loss: 0.5", "Test Error: ", " Accuracy: 41.5%, loss: 0.75", "loss: 0.25"],
+        "2:",
+        {"loss": 0.25, "Test loss": 0.75, "Test Accuracy": 41.5},
+    ),
+    "a summary after an evaluation's last line": (
+        ["Epoch: [3] [20/90] loss: 1.5", "Test: Total time: 0:00:10", "* Acc@1 71.5 loss 3.25"],
+        "3:20/90",
+        {"loss": 1.5, "Test loss": 3.25},
+    ),
+    "a reminder of the best result": (
+        ["Epoch 3/10 loss=0.5 best_acc=0.75", "Best model so far: epoch 1 with loss 1.25"],
+        "3/10:",
+        {"loss": 0.5},
+    ),
+    "a percentage after the step": (["300 3% (0m 5s) loss=0.5"], "300", {"loss": 0.5}),
+    "splits that run into their names": (
+        ["step 40 valLoss=4 vloss=5", "step 50 valLoss=2 vloss=3 loss=0.5"],
+        "50",
+        {"loss": 0.5, "valLoss": 2, "vloss": 3},
+    ),
     "a second and shorter training": (
         [*(bar(90, 100), "{'loss': 3}", bar(100, 100)), *(bar(5, 20), "{'loss': 2}")],
         "5/20",

@@ -106,7 +106,7 @@ def _field(
         return Field(label, None)
     number = number.replace(",", "")
     whole = int(total.replace(",", "")[:18]) if total else None
-    is_whole = number.isdecimal() and len(number) < 18
+    is_whole = number.isdecimal() and len(number) < 18 and not found[0].endswith("%")
     return Field(label, float(number), whole, is_whole, is_bracketed, follows_words)
 
 

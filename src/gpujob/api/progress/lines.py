@@ -10,6 +10,7 @@ from functools import lru_cache
 from gpujob.api.progress.fields import Field, fields_of, without_numbers
 from gpujob.api.progress.metric_names import (
     EVALUATION,
+    KNOWN,
     is_of_evaluation,
     is_of_the_optimizer,
     is_well_known,
@@ -46,6 +47,14 @@ _OTHER_WORK = re.compile(
 )
 _OTHER_UNITS = re.compile(r"B/s|(?:example|file|shard|row|doc)s?/s")
 _EVALUATING = re.compile(rf"(?<![a-z])(?:{EVALUATION})(?![a-z_/])", re.IGNORECASE)
+# A line that announces an evaluation, whose results follow on the next.
+_ANNOUNCES = re.compile(
+    rf"(?<![\w/-])({EVALUATION})(?:(?: \w+){{0,2}}(?::|\.{{3}}) *$|: +[a-z])", re.IGNORECASE
+)
+_SETTINGS = re.compile(
+    r"(?:namespace|config|arg(?:ument)?s|params|settings)[:= ]*[({]['\"]?\w+['\"]?[=:]", re.I
+)
+_BEST_COMES_FIRST = re.compile(rf"(?:(?!{KNOWN}).)*?\bbest ", re.IGNORECASE)
 _TRAINING = re.compile(r"train(?:ing)?|fit(?:ting)?|fine.?tun(?:e|ing)|steps?|iter\w*", re.I)
 _SHOWS_A_STEP = re.compile(r"(?<![\w/-])(?:(?:global_)?step|iter(?:ation)?)[\s=:\[]+\d", re.I)
 
@@ -62,7 +71,7 @@ class _Kind(Enum):
     STEP = auto()
 
 
-_NOT_A_POSITION = r"(?!.*\b(?:per|every|each|max|best|start|warmup|last|next|from)\W)"
+_NOT_A_POSITION = r"(?!.*\b(?:per|every|each|max|best|start|warmup|decay|last|next|from)\W)"
 _KINDS = {
     kind: re.compile(pattern, re.IGNORECASE)
     for kind, pattern in {
@@ -74,7 +83,8 @@ _KINDS = {
         _Kind.BATCH: rf"{_NOT_A_POSITION}(?:.* )?(?:batch(?:_idx)?|progress)",
         _Kind.TOTAL: r"(?:max|total)_steps",
         _Kind.SPLIT: rf"(?:.* )?(?:train(?:ing)?|{EVALUATION})",
-        _Kind.NOTHING: r"v_num|(?:.*[ _])?(?:rank|pid|ip|cuda)|time(?:stamp)?|.*\.(?:py|cc|cpp)",
+        _Kind.NOTHING: r"v_num|eta|(?:.*[ _])?(?:rank|pid|ip|cuda)|time(?:stamp)?"
+        r"|.*\.(?:py|cc|cpp)",
     }.items()
 }
 
@@ -106,9 +116,11 @@ class LineReader:
 
     def __init__(self) -> None:
         self._tables = Tables()
+        self._announced = ""  # The split that the line before announced, such as `Validating`.
+        self._unconfirmed: tuple[int | None, float | None] | None = None
 
     def copy(self) -> "LineReader":
-        twin = LineReader()
+        twin = copy.copy(self)
         twin._tables = copy.copy(self._tables)
         return twin
 
@@ -123,10 +135,27 @@ class LineReader:
             if of_bar := self._read_bar(text[: bar.start()], bar):
                 yield of_bar
             text = text[bar.end() :]
+            self._announced = ""
+        if text.strip() and (of_text := self._read_text(text)):
+            yield of_text
+
+    def _read_text(self, text: str) -> Reading | None:
         fields = self._tables.cells(text) or fields_of(text)
-        if fields and _is_progress(reading := _interpret(fields), text):
-            reading.seconds_left = _seconds(_LEFT, text)
-            yield reading
+        reading, announced, self._announced = _interpret(fields), self._announced, ""
+        if not _is_progress(reading, text):
+            self._announced = found[1] if (found := _ANNOUNCES.search(text)) else ""
+            return None
+        if _SETTINGS.search(text) or _recalls_the_best(reading, text):
+            return None
+        counts = reading.step, reading.epoch
+        if counts == (None, None):
+            reading = _interpret(fields, announced) if announced else reading
+        elif _may_be_settings(reading):  # A setting stays as it is, and a position moves.
+            earlier, self._unconfirmed = self._unconfirmed, counts
+            if earlier in (None, counts):
+                reading.step = reading.epoch = None
+        reading.seconds_left = _seconds(_LEFT, text)
+        return reading
 
     def _read_bar(self, title: str, bar: re.Match[str]) -> Reading | None:
         tail, title = bar["tail"], title.rstrip(": ")
@@ -181,9 +210,24 @@ def _is_progress(reading: Reading, text: str = "") -> bool:
         return bool(reading.metrics or reading.total or reading.epoch is not None)
     if reading.step is not None or reading.epoch is not None:
         is_measured = not all(value.is_integer() for value in reading.metrics.values())
-        is_heading = reading.epoch is not None and not re.search(r"[:=] *\d", text)
+        is_heading = reading.epoch is not None and not (
+            reading.metrics or re.search(r"(?i)(?:epoch|ep|batch)\W? *[:=]", text)
+        )
         return is_measured or is_heading or bool(reading.epochs or reading.epoch_comes_first)
     return reading.total is not None
+
+
+def _recalls_the_best(reading: Reading, text: str) -> bool:
+    """Whether it repeats an earlier value under a plain name, as `Best model: loss 0.5` does."""
+    is_named = any("best" in name.lower() for name in reading.metrics)
+    return "best" in text.lower() and not is_named and bool(_BEST_COMES_FIRST.match(text))
+
+
+def _may_be_settings(reading: Reading) -> bool:
+    """Whether it has counts beside a learning rate and nothing measured: `lr=0.1 steps=1000`."""
+    known = [*filter(is_well_known, reading.metrics)]
+    has_total = reading.total or reading.epochs
+    return bool(known) and all(map(is_of_the_optimizer, known)) and not has_total
 
 
 @lru_cache(maxsize=4096)

@@ -12,19 +12,20 @@ KNOWN = (
 EVALUATION = r"val|valid(?:at(?:e|ion|ing))?|eval(?:uat(?:e|ion|ing))?|test(?:ing)?|dev|sanity"
 
 _KNOWN = re.compile(KNOWN, re.IGNORECASE)
-_EVALUATION = re.compile(rf"(?<![a-z])(?:{EVALUATION})(?![a-z])", re.IGNORECASE)
+_EVALUATION = re.compile(rf"(?<![a-z])(?:{EVALUATION}|v(?=loss))(?!(?!loss|acc)[a-z])", re.I)
+_BETWEEN_CAMEL_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 _ABOUT_A_LOSS = re.compile(r"scal|weight|coef|best|lowest|min(?![a-z])|ppl", re.IGNORECASE)
 _OPTIMIZERS = re.compile(r"(?<![a-z])lr(?![a-z])|learning.rate|norm|scale", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
 def is_well_known(name: str) -> bool:
-    return _KNOWN.search(name) is not None
+    return _KNOWN.search(_BETWEEN_CAMEL_WORDS.sub(" ", name)) is not None
 
 
 @lru_cache(maxsize=1024)
 def is_of_evaluation(name: str) -> bool:
-    return _EVALUATION.search(name) is not None
+    return _EVALUATION.search(_BETWEEN_CAMEL_WORDS.sub(" ", name)) is not None
 
 
 @lru_cache(maxsize=1024)
