@@ -36,7 +36,8 @@ def start(seconds: float, count_steps: Callable[[], int], answer: Callable[[str]
         try:
             found = _sample(thread, state, seconds)
         finally:
-            sys.setswitchinterval(switch)
+            if switch > 1.5 * _SWITCH_SECONDS:  # Or else it was another profile's, still running.
+                sys.setswitchinterval(switch)
         answer(json.dumps({"steps": count_steps() - steps, **_as_data(found)}))
 
     threading.Thread(target=run, name="gpujob-profile", daemon=True).start()
