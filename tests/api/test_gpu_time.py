@@ -1,11 +1,13 @@
 """An attempt's GPU time is split by the steps that its log shows, and the rest is unknown."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import asdict
 
-from gpujob.api.facts.gpu_time import with_split
+from gpujob.api.facts.gpu_time import find_steps, with_split
 from gpujob.api.progress.steps import steps_in
 from gpujob.api.types.gpu_seconds import EndedAttempt, GpuSeconds
 from gpujob.inpod.supervisor import protocol
@@ -77,6 +79,34 @@ def test_a_job_that_starts_from_scratch_repeats_all_of_it():
 )
 def test_however_the_steps_are_logged_they_take_the_same_time(lines):
     assert split(([lines], 110, "")) == {"startup": 10, "useful": 100}
+
+
+def test_the_first_epoch_is_no_start_up_and_a_heading_is_no_finished_epoch():
+    from_zero = training(0, 100, every=20, line=lambda n: f"epoch {n // 20 - 1} loss 1")
+    assert split(([from_zero], 110, "")) == {"startup": 10, "useful": 100}
+    headings = [(10 + 20 * n, f"Epoch {n + 1}/5") for n in range(5)]
+    losses = training(0, 100, every=5, line=lambda _: "loss 1")
+    lines = sorted([*losses, *headings], key=lambda line: line[0])
+    assert split(([lines], 110, "")) == {"startup": 10, "useful": 100}
+
+
+def test_a_resume_within_an_epoch_repeats_only_what_was_done():
+    def line(n):
+        return str({"loss": 1, "epoch": n / 100})
+
+    first, second = training(0, 60, line=line), training(50, 100, line=line)
+    found = split(([first], 70, "suspend"), ([second], 60, ""))
+    assert found == {"startup": 20, "useful": 100, "repeated": 10}
+
+
+def test_a_long_wait_in_a_queue_is_not_taken_for_a_rotated_log():
+    async def read(_):
+        return [log(training(0, 100, begins=3610))]
+
+    ended = EndedAttempt(0, 0, START, at(3710), 1, 110)
+    steps = asyncio.run(find_steps([SimpleNamespace(started=at(3600))], ended, read))
+    time = with_split(GpuSeconds(0, 0), ended, steps)
+    assert (time.startup, time.useful) == (10, 100)
 
 
 def test_time_with_no_steps_is_neither_useful_nor_lost():

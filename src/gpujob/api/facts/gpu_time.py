@@ -80,7 +80,9 @@ async def find_steps(
     logs = []
     for pod in loggers:
         logs.append(await read(pod) if pod else [])
-        if steps := steps_in(logs[-1], ended.attempt, ended.start_time, ended.end_time):
+        # Time in a queue must not pass for lines that the node has rotated away.
+        start = max(ended.start_time, (pod and pod.started) or ended.start_time)
+        if steps := steps_in(logs[-1], ended.attempt, start, ended.end_time):
             return steps
     return "none" if logs and all(logs) else "unread"
 

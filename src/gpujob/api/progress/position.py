@@ -92,12 +92,12 @@ class Position:
 
     @property
     def steps_in_all(self) -> float | None:
-        """The step, counted through all epochs. Where that cannot be done, it is the epoch."""
+        """The step, counted through all epochs, if that can be done."""
         if self.step is not None and not self.counts_one_epoch:
             return self.step
         if self._main and self.total:
             return (self._main.epoch or 0) * self.total + self._main.step
-        return self.epoch
+        return None
 
     def order_of(self, step: int | None) -> tuple[float, int]:
         """A key for a step of the present epoch, which rises as the training goes on."""

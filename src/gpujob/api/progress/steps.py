@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from gpujob.api.printable import printable
 from gpujob.api.progress.lines import LineReader
+from gpujob.api.progress.metric_names import is_training_loss
 from gpujob.api.progress.position import Position
 from gpujob.inpod.supervisor import protocol
 
 _ENOUGH_SAMPLES = 50
 _LAST_LINES = 200
+_STEPS_IN_AN_EPOCH = 10_000  # Where only epochs count. A step is whole, and an epoch need not be.
 _CLOCK_SKEW = timedelta(seconds=2)
 # A log that opens with steps after so long a silence has been rotated.
 _FIRST_LINES, _LONGEST_SILENT_START = 8, timedelta(minutes=10)
@@ -97,6 +99,7 @@ def _samples(lines: list[_Line]) -> tuple[list[_Sample], int]:
     """The rising steps of the training's counter, and its total. It skips a long log's middle."""
     reader, position = LineReader(), Position()
     found: dict[object, list[_Sample]] = {}
+    logs_a_loss = False
     for number, line in enumerate(lines):
         has_enough = position.is_sure and len(found.get(position.counter, ())) > _ENOUGH_SAMPLES
         if has_enough and number < len(lines) - _LAST_LINES:
@@ -104,6 +107,15 @@ def _samples(lines: list[_Line]) -> tuple[list[_Sample], int]:
         for reading in reader.read(printable(line.text)):
             position.follow(line.time, reading)
             samples, step = found.setdefault(position.counter, []), position.steps_in_all
+            if step is None and position.epoch is not None:
+                # An epoch ends with its last loss, and not at its heading. The first may be 0.
+                has_loss = any(map(is_training_loss, reading.metrics))
+                if logs_a_loss and not has_loss:
+                    continue
+                step = (position.epoch + 1) * _STEPS_IN_AN_EPOCH
+                if has_loss and samples and samples[-1].step == step:
+                    samples.pop()
+                logs_a_loss = has_loss
             if step is not None and (step > samples[-1].step if samples else step > 0):
                 samples.append(_Sample(number, step, reading.seconds_so_far))
     return found.get(position.counter, []), position.total or 0
