@@ -130,6 +130,30 @@ os.kill(os.getppid(), 9)
     assert said == [["False"] * 4, ["0"] * 4, ["1"] * 4]
 
 
+@pytest.mark.parametrize("shell", ["dash", "busybox"])
+def test_what_is_written_in_a_data_set_that_setup_made_is_kept(tmp_path, shell):
+    run = Run(tmp_path, tools_of(shell, tmp_path / "bin"))
+    setup = "mkdir images; i=0; while [ $((i += 1)) -lt 1002 ]; do echo set up > images/$i; done"
+    run.pod("mkdir images/out; echo 1 > images/out/step; echo 1 > images/7", setup=setup)
+    assert sorted(path.name for path in (run.files / "images").iterdir()) == ["7", "out"]
+    go_on = "cat images/7 images/8 images/out/step"
+    assert run.pod(go_on, index=1, setup=setup) == "set up\nset up\n1\n"
+    said = run.pod(f"{go_on}; echo 2 > images/out/step", 1, index=1, setup=setup)
+    assert said == "set up\nset up\n1\n"
+    assert run.kept("images/out/step") == "2\n"
+    assert not (run.files / ".gpujob-changed").exists()
+
+
+def test_a_folder_that_another_pod_deletes_at_the_end_fails_no_job(run):
+    find = (run.tools / "find").readlink()
+    (run.tools / "find").unlink()
+    # This is how `find` ends when a folder has gone between listing and entering it.
+    (run.tools / "find").write_text(f'#!/bin/sh\n{find} "$@" && [ ! -e gone ]\n')
+    (run.tools / "find").chmod(0o755)
+    run.pod("touch gone; mv model.pt best.pt")
+    assert run.kept("best.pt") == "sent\n"
+
+
 def test_a_resumed_run_has_the_old_files_and_only_the_new_code(run, tmp_path):
     run.pod("echo 7 > step; touch -d @1000 step", sent={"old.py": "", "old.txt": "", "a.sh": "1"})
     new = Run(tmp_path / "new", run.tools)

@@ -8,6 +8,9 @@
 # So a new file is on the claim at once. A write through a link is copied there by `keep`, and takes
 # the link's place when no pod is left that could still read its own file through it.
 #
+# A data set, which is a folder of many entries that `setup` made, also gets a single link. What is
+# written in it is kept in the same way, and `start` copies the new files to each pod's own folder.
+#
 # Beside the shared folder, the run's folder has:
 #   started   whose time and owner are the run's
 #   sent      the paths of the links and copies, which are no outputs
@@ -34,14 +37,32 @@ is_ours() { [ -L "$1" ] && case $(readlink "$1") in */own-code-*/*) ;; *) false 
 # Some shells compare times in whole seconds, so a time that a write must move is set a little back.
 touch_earlier() { touch -d "@$(($(date +%s) - 2))" "$1"; }
 
-# Whether a folder is linked as a whole: an environment, or a data set that `setup` fetched.
-is_linked_whole() {
+is_folder() { [ -d "$1" ] && [ ! -L "$1" ]; }
+
+is_environment() {
   case ${1##*/} in .git | node_modules | *.egg-info | *.dist-info) return ;; esac
   for sign in "$1/pyvenv.cfg" "$1/conda-meta" "$1"/*.dist-info; do
     [ ! -e "$sign" ] || return 0
   done
+  return 1
+}
+
+# Whether a folder is linked as a whole: an environment, or a data set.
+is_linked_whole() {
+  ! is_environment "$1" || return 0
   set -- "$1" "$1"/*
   [ $# -gt $MOST_ENTRIES ] && ! grep -qxF -e "$1" "$state/sent-folders"
+}
+
+# Whether an entry that `walk` did not enter is a data set.
+is_data_set() { is_folder "$1" && ! is_environment "$1"; }
+
+# `for_written FOLDER COMMAND...` gives the command the files there that have been written.
+for_written() {
+  local folder="$1"
+  shift
+  find "$folder" -name __pycache__ -prune -o -type f -newer "$state/unchanged" -print0 |
+    xargs -0 -r "$@"
 }
 
 # walk ON_FOLDER ON_FILES FOLDER goes through the current folder's tree. It calls `ON_FOLDER PATH`,
@@ -52,7 +73,7 @@ walk() {
   set --
   for path in "$folder"/* "$folder"/.[!.]* "$folder"/..?*; do
     if ! exists "$path" || [ "${path##*/}" = __pycache__ ]; then continue
-    elif [ -d "$path" ] && [ ! -L "$path" ] && ! is_linked_whole "$path"; then
+    elif is_folder "$path" && ! is_linked_whole "$path"; then
       walk "$on_folder" "$on_files" "$path"
     else set -- "$@" "$path"; fi
     if [ $# = $BATCH ]; then $on_files "$folder" "$@"; set --; fi
@@ -108,6 +129,7 @@ unpacked() {
 share() {
   mv "$code" "$own" && ln -s "$shared" "$code" && cd "$own" || exit
   : > "$state/made-scripts"
+  : > "$state/data-sets"
   walk add_folder settle_and_link .
 }
 
@@ -125,6 +147,10 @@ settle_and_link() {
   shift
   for path; do
     [ ! -L "$path" ] || [ -f "$path" ] || lead_to_shared "$path"
+    if is_data_set "$path"; then
+      printf '%s\n' "$path" >> "$state/data-sets"
+      for_written "$path" touch -r "$state/unchanged"
+    fi
     [ -f "$path" ] && [ ! -L "$path" ] && [ "$path" -nt "$state/unchanged" ] || continue
     ! is_script "$path" || printf '%s\n' "$path" >> "$state/made-scripts"
     printf '%s\0' "$path"
@@ -160,14 +186,34 @@ start() {
   # This pod may begin after another has ended, and published its changes.
   if mv "$running.published" "$running.$pod" 2>/dev/null; then
     while IFS= read -r path; do
-      [ -L "$shared/$path" ] || [ ! -f "$shared/$path" ] && continue
-      replace "$CHANGED/$path" cp -p "$shared/$path" && relink "$path" || fail
+      if is_folder "$shared/$path"; then unpublish_data_set "$path"
+      elif [ -L "$shared/$path" ] || [ ! -f "$shared/$path" ]; then continue
+      else replace "$CHANGED/$path" cp -p "$shared/$path"; fi && relink "$path" || fail
     done < "$running.$pod"
   fi
+  while IFS= read -r path; do
+    [ ! -d "$shared/$CHANGED/$path" ] ||
+      (cd "$shared/$CHANGED" && find "$path" -type f -exec sh "$script" copy_to_own {} +) || exit
+  done < "$state/data-sets"
   # A script that `setup` wrote differently in this pod must be each pod's own after all.
   while IFS= read -r path; do
     [ ! -f "$path" ] || cmp -s "$path" "$shared/$path" || relink "$path" || fail
   done < "$state/made-scripts"
+}
+
+# Makes room for a data set's link, and leaves what was written in it where `keep` had put it.
+unpublish_data_set() {
+  ! exists "$shared/$CHANGED/$1" && mkdir -p "$shared/$CHANGED/${1%/*}" &&
+    mv "$shared/$1" "$shared/$CHANGED/$1"
+}
+
+# Gives this pod the files that earlier attempts added to a data set.
+copy_to_own() {
+  for path; do
+    exists "$own/$path" || [ "${path##*/.gpujob-}" != "$path" ] && continue
+    mkdir -p "$own/${path%/*}" && cp "$path" "$own/$path" &&
+      touch -r "$state/unchanged" "$own/$path" || exit
+  done
 }
 
 # Puts the sent files back as `setup` left them. A new pod may have other code, and so renews all.
@@ -200,6 +246,7 @@ reset_files() {
   for path; do
     if is_script "$path"; then [ ! -L "$shared/$path" ] && has_stamp "$shared/$path"
     else [ "$shared/$path" -ef "$path" ]; fi && continue
+    is_data_set "$path" && is_folder "$shared/$path" && unpublish_data_set "$path"
     ! exists "$shared/$path" || set_aside "$path"
   done
   link "$folder" "$@"
@@ -241,13 +288,15 @@ keep() {
   [ -e "$1" ] || [ ! -d "$shared/$CHANGED" ] || (publish) 3>> "$running.published"
   [ "$GPUJOB_INDEX" = 0 ] || return 0
   # `mv` and `cp -r` take a link elsewhere in place of its file.
-  cd "$shared" && find . -type l -exec sh "$script" keep_moved {} +
+  # `find` may fail without harm, since other pods delete folders meanwhile.
+  cd "$shared" && find . -type l -print0 2>/dev/null | xargs -0 -r sh "$script" keep_moved
 }
 
 keep_files() {
   local path
   shift
   for path; do
+    ! is_data_set "$path" || for_written "$path" sh "$script" keep_of_data_set || exit 1
     [ -f "$path" ] && [ ! -L "$path" ] || continue
     if [ ! "$path" -nt "$state/unchanged" ]; then
       # Where pods are plain processes, a link leads to one pod's file for all.
@@ -261,6 +310,8 @@ keep_files() {
   return 0
 }
 
+keep_of_data_set() { for path; do replace "$CHANGED/$path" cp "$path" || fail; done; }
+
 # Of several pods' changes to one file, the first pod's count.
 keep_changed() {
   [ "$GPUJOB_INDEX" != 0 ] && [ -e "$shared/$CHANGED/$1" ] || replace "$CHANGED/$1" cp "$2" || fail
@@ -269,9 +320,17 @@ keep_changed() {
 # Moves the changed files over their links, and writes their paths to descriptor 3.
 publish() {
   cd "$shared/$CHANGED" 2>/dev/null || return 0
+  find . -type d -exec sh "$script" publish_data_sets {} + 2>/dev/null
   find . -type f -exec sh "$script" publish_files {} + 2>/dev/null
   cd "$shared" && find "$CHANGED" -depth -type d -exec rmdir {} + 2>/dev/null
   return 0
+}
+
+publish_data_sets() {
+  for path; do
+    is_ours "$shared/$path" && rm "$shared/$path" || continue
+    mv "$path" "$shared/$path" && printf '%s\n' "$path" >&3
+  done
 }
 
 publish_files() {
