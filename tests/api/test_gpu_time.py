@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import asdict
 
 from gpujob.api.facts.gpu_time import find_steps, with_split
+from gpujob.api.progress.lines import shows_a_step
 from gpujob.api.progress.steps import steps_in
 from gpujob.api.types.gpu_seconds import EndedAttempt, GpuSeconds
 from gpujob.inpod.supervisor import protocol
@@ -107,6 +108,16 @@ def test_a_long_wait_in_a_queue_is_not_taken_for_a_rotated_log():
     steps = asyncio.run(find_steps([SimpleNamespace(started=at(3600))], ended, read))
     time = with_split(GpuSeconds(0, 0), ended, steps)
     assert (time.startup, time.useful) == (10, 100)
+
+
+def test_the_last_step_is_found_behind_the_tracebacks_of_many_ranks():
+    lines = [*training(0, 500), *[(510, '  File "train.py", line 3, in main')] * 400]
+    assert split(([lines], 510, "crash")) == {"startup": 10, "useful": 500}
+
+
+def test_a_learning_rate_alone_shows_no_step():
+    assert not shows_a_step("lr=0.1")
+    assert shows_a_step("lr=0.1 loss=2.5")
 
 
 def test_time_with_no_steps_is_neither_useful_nor_lost():

@@ -187,7 +187,10 @@ class LineReader:
 
 def shows_a_step(line: str) -> bool:
     """Whether a line says that training has made a step. A bar that stands at 0 does not."""
-    has_numbers = any(found.step or found.metrics for found in LineReader().read(line))
+    has_numbers = any(
+        found.step or not all(map(is_of_the_optimizer, found.metrics))
+        for found in LineReader().read(line)
+    )
     return has_numbers or bool(_SHOWS_A_STEP.search(line[:LONGEST_LINE]))
 
 

@@ -11,7 +11,7 @@ from gpujob.api.progress.position import Position
 from gpujob.inpod.supervisor import protocol
 
 _ENOUGH_SAMPLES = 50
-_LAST_LINES = 200
+_LAST_LINES, _MOST_LAST_LINES = 200, 4000
 _STEPS_IN_AN_EPOCH = 10_000  # Where only epochs count. A step is whole, and an epoch need not be.
 _CLOCK_SKEW = timedelta(seconds=2)
 # A log that opens with steps after so long a silence has been rotated.
@@ -51,7 +51,10 @@ def steps_in(log: Sequence[bytes], attempt: int, start: datetime, end: datetime)
     None unless two different steps were logged, which it takes to know their pace.
     """
     lines = _of_attempt(_lines(log), attempt, end)
-    samples, total = _samples(lines)
+    samples, total = _samples(lines, _LAST_LINES)
+    if len(samples) > _ENOUGH_SAMPLES and samples[-1].line < len(lines) - _LAST_LINES:
+        # Many ranks' tracebacks, or a last evaluation's bar, follow the last step.
+        samples, total = _samples(lines, _MOST_LAST_LINES)
     if len(samples) < 2:
         return None
     first, second, last = samples[0], samples[1], samples[-1]
@@ -95,14 +98,14 @@ def _of_attempt(lines: Iterator[_Line], attempt: int, end: datetime) -> list[_Li
     return own
 
 
-def _samples(lines: list[_Line]) -> tuple[list[_Sample], int]:
+def _samples(lines: list[_Line], last_lines: int) -> tuple[list[_Sample], int]:
     """The rising steps of the training's counter, and its total. It skips a long log's middle."""
     reader, position = LineReader(), Position()
     found: dict[object, list[_Sample]] = {}
     logs_a_loss = False
     for number, line in enumerate(lines):
         has_enough = position.is_sure and len(found.get(position.counter, ())) > _ENOUGH_SAMPLES
-        if has_enough and number < len(lines) - _LAST_LINES:
+        if has_enough and number < len(lines) - last_lines:
             continue
         for reading in reader.read(printable(line.text)):
             position.follow(line.time, reading)
