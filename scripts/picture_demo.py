@@ -18,7 +18,7 @@ TITLE = "A fault and its recovery, with lines left out"
 # The other lines, which are the other ranks' losses and the tracebacks, are left out.
 SHOWN = re.compile(
     r"train is (?!Pending)|First cause|.*simulated fault at step \d|.*resumed|.*training again"
-    r"|\[worker-0\] step +(50|100|150|200)"
+    r"|\[worker-0\] step +(50|100|150|200)|Where its GPU time|[░█▒✗·]+( +\d+%|$)"
 )
 
 
