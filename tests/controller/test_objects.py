@@ -42,10 +42,9 @@ async def test_no_status_is_written_twice_and_an_idle_job_costs_nothing(stage):
     stage.proxy.clear()
     await stage.restart_controller()
     await stage.quiet()
-    assert {request.verb for request in stage.proxy.requests() if request.resource} <= {
-        "list",
-        "watch",
-    }
+    others = [r for r in stage.proxy.requests() if r.resource and r.verb not in ("list", "watch")]
+    # That is the record of faulty nodes, which is read once for all jobs.
+    assert [(request.verb, request.resource) for request in others] == [("get", "configmaps")]
 
     for name in pods:
         await stage.exit(name, 0)

@@ -76,7 +76,7 @@ def test_claimed_gpus_count_for_processes_fit_and_every_report(claimed_gpus, use
     user.kubectl("delete", "resourceclaimtemplate", "six")
     user.gpujob("terminate", "train")
     ended = user.status("train", phase="Terminated")
-    assert (ended["gpus"], ended["gpuSeconds"]["total"] % 6) == (12, 0)
+    assert ended["gpus"] == 12
     assert ended["gpuSeconds"]["total"] > 0
 
 

@@ -104,7 +104,7 @@ def test_scaling_in_place_lets_a_warm_rank_save_first(jobs, client, folder):
 
 def test_a_job_without_the_hook_says_how_to_get_it(client):
     client.submit(gpujob.job([sys.executable, "-c", "pass"], name="job"))
-    with pytest.raises(gpujob.JobError, match="job cannot show stacks: it has none of the pytorch"):
+    with pytest.raises(gpujob.JobError, match="job cannot show stacks: it has none of code"):
         client.stacks("job")
 
 

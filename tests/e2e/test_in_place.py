@@ -142,5 +142,6 @@ def test_run_sets_up_once_and_gives_each_attempt_fresh_code(local_cluster, tmp_p
     assert run.exit_code == 0, run.output
     said = [line for line in run.stdout.splitlines() if "made" in line or "setting up" in line]
     assert said == ["setting up", *(f"{attempt} fresh made True" for attempt in range(3))]
-    assert (second[0], second[-1]) == ("1 fresh made True", "AssertionError: fault 1")
+    assert second[0].startswith("gpujob: data starts as it was sent")
+    assert (second[1], second[-1]) == ("1 fresh made True", "AssertionError: fault 1")
     assert whole.stderr == "job restarted: attempt 1\njob restarted: attempt 2\n", whole.stdout

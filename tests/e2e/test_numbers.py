@@ -35,7 +35,7 @@ def test_the_numbers_run_across_attempts_in_every_kind_of_job(user, client, fold
 
     def play(name):
         client.submit(jobs[name])
-        eventually(lambda: "step 12/15" in user.gpujob("logs", name, "--tail=1").stdout)
+        eventually(lambda: client.progress(name, tail=1)[0].step == 12)
         running = client.describe(name).gpu_time
         client.suspend(name)
         client.wait(name, until="Suspended")

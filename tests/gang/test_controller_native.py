@@ -58,7 +58,12 @@ async def pods_sent(stage, count):
     return stage.proxy.requests("create", "pods")[-1].json
 
 
-async def test_the_workload_then_groups_then_pods_and_they_survive_suspension(stage):
+async def test_the_workload_then_groups_then_pods_and_they_survive_suspension(stage, cluster):
+    requests = [{"name": "channel", "exactly": {"deviceClassName": "channels"}}]
+    cluster.create(
+        f"/apis/resource.k8s.io/v1/namespaces/{stage.namespace}/resourceclaimtemplates",
+        {"metadata": {"name": "domains"}, "spec": {"spec": {"devices": {"requests": requests}}}},
+    )
     claims = {"resourceClaims": [TEMPLATED]}
     tasks = [task("master"), task("worker", 2, minAvailable=1, scheduling=claims)]
     await stage.submit({"scheduling": RACK | ALL, "priorityClassName": "high", "tasks": tasks})

@@ -52,8 +52,8 @@ async def test_a_gang_costs_no_write_or_watch_and_volcano_means_the_default(stag
     assert {pod["spec"]["schedulerName"] for pod in pods.values()} == {"default-scheduler"}
     await stage.quiet()
     others = [r for r in stage.proxy.requests() if r.verb != "list" and r.resource]
-    # ConfigMaps are watched from the start, for the repair of side objects.
-    assert [r.verb for r in others if r.resource == "configmaps"] == ["watch"]
+    # At first it reads the faulty nodes, and watches for the repair of side objects.
+    assert [r.verb for r in others if r.resource == "configmaps"] == ["get", "watch"]
     assert {r.resource for r in others} - {"configmaps"} == {"gpujobs", "gpujobs/status", "pods"}
     status = stage.proxy.requests("update", "gpujobs/status")[0].json["status"]
     assert condition(status, "AtomicPlacement")["status"] == "False"

@@ -18,7 +18,7 @@ from gpujob.cli.printing.terminal import say
 @click.option("--purge", is_flag=True, help="Also delete their outputs, even of a deleted job.")
 @acts_on_jobs
 def delete(ignore_not_found: bool, finished: bool, purge: bool, **choice: Any) -> None:
-    """Delete jobs, with their pods. Their outputs stay, unless with --purge."""
+    """Delete jobs and their pods, and their outputs only with --purge."""
     from gpujob.sdk import is_finished
 
     if finished and (choice["names"] or choice["files"]):

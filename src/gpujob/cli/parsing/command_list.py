@@ -40,7 +40,7 @@ SECTIONS = {
         "terminate": "Stop jobs for good, and keep their status.",
         "complete": "Stop jobs for good, and count them as Succeeded.",
         "scale": "Change how many pods jobs have.",
-        "delete": "Delete jobs, with their pods. Their outputs stay, unless with --purge.",
+        "delete": "Delete jobs and their pods, and their outputs only with --purge.",
     },
     "Work with manifests": {
         "validate": "Check jobs, and report every mistake with its line.",

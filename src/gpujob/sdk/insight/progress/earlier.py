@@ -14,6 +14,7 @@ from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.cursor import EveryStateCursor
 from gpujob.sdk.logs.lines import Selection
 from gpujob.sdk.logs.pods import LoggingPod
+from gpujob.sdk.warn import warn
 
 
 class Earlier(NamedTuple):
@@ -30,7 +31,7 @@ async def from_the_claim(
     client: Client, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None
 ) -> Earlier | None:
     """From the whole log. None if the job keeps none that can be read, or the pod has it all."""
-    with suppress(JobError, KubeError):
+    try:
         if not await whole.is_needed(client, job, pods, Selection(ranks=[rank], tail=tail)):
             return None
         async with whole.open_logs(client, job) as logs:
@@ -45,7 +46,9 @@ async def from_the_claim(
                         tracker.read(line.source.attempt, line.time, line.text)
             is_cut = tail is not None and count >= tail
             return Earlier(tracker, files[-1].source.pod, seam=seam, is_cut=is_cut)
-    return None
+    except (JobError, KubeError) as error:
+        warn(f"the curve of {job.name} may lack its start, as its claim cannot be read: {error}")
+        return None
 
 
 async def from_kept_ends(client: Client, job: GpuJob, rank: int, but_for: str) -> Earlier:
