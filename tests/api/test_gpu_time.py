@@ -101,11 +101,13 @@ def test_a_resume_within_an_epoch_repeats_only_what_was_done():
 
 
 def test_a_long_wait_in_a_queue_is_not_taken_for_a_rotated_log():
-    async def read(_):
+    async def read(*_):
         return [log(training(0, 100, begins=3610))]
 
     ended = EndedAttempt(0, 0, START, at(3710), 1, 110)
-    steps = asyncio.run(find_steps([SimpleNamespace(started=at(3600))], ended, read))
+    job = SimpleNamespace(namespace="default", main_container=lambda _: {"name": "main"})
+    pod = SimpleNamespace(name="job", task="worker", started=at(3600))
+    steps = asyncio.run(find_steps(job, [pod], ended, read))
     time = with_split(GpuSeconds(0, 0), ended, steps)
     assert (time.startup, time.useful) == (10, 100)
 
@@ -123,6 +125,7 @@ def test_a_learning_rate_alone_shows_no_step():
 def test_time_with_no_steps_is_neither_useful_nor_lost():
     assert split(([[(1, "ImportError")]], 30, "crash")) == {"stepless": 30}
     assert split(([[(1, "all done")]], 30, "")) == {}
+    assert split(([[(9000, "just after a rotation")]], 9001, "crash")) == {}
     assert split(([[(1, "silent")]], 30, "stall")) == {"hangs": 20, "stepless": 10}
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from datetime import timedelta
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -21,7 +22,7 @@ class StepReader:
     """Reads for all the jobs of one controller, beside their passes."""
 
     def __init__(self, client: Client, patience: timedelta) -> None:
-        self._client = client
+        self._read = partial(read_both_ends, client)
         self._patience = patience.total_seconds()
         self._jobs: dict[Key, dict[EndedAttempt, asyncio.Task[Found]]] = {}
 
@@ -35,12 +36,14 @@ class StepReader:
         if not (time and time.unsplit):
             self.forget(key)
             return status
-        earlier, readings = self._jobs.get(key, {}), {}
+        earlier = self._jobs.get(key, {})
+        readings: dict[EndedAttempt, asyncio.Task[Found]] = {}
         must_wait = not status.phase.is_active
         for ended in time.unsplit:
             loggers = likely_loggers(job, pods, ended)
-            reading = earlier.pop(ended, None)
-            readings[ended] = reading or asyncio.create_task(self._read(job, loggers, ended))
+            if ended not in earlier:
+                earlier[ended] = asyncio.create_task(find_steps(job, loggers, ended, self._read))
+            readings[ended] = earlier.pop(ended)
             must_wait |= not plan.orders and any(pod in plan.delete for pod in loggers)
         self.forget(key)
         self._jobs[key] = readings
@@ -54,12 +57,3 @@ class StepReader:
     def forget(self, key: Key) -> None:
         for reading in self._jobs.pop(key, {}).values():
             reading.cancel()
-
-    async def _read(self, job: Job, loggers: list[Pod | None], ended: EndedAttempt) -> Found:
-        async def read(pod: Pod) -> list[bytes]:
-            main = job.main_container(pod.task)["name"]
-            return await read_both_ends(
-                self._client, job.namespace, pod.name, main, ended.start_time
-            )
-
-        return await find_steps(loggers, ended, read)

@@ -19,9 +19,13 @@ from gpujob.api.units import parse_duration
 # For so long after its last step, a failing attempt is being noticed and stopped. Any longer, and
 # it may as well have been evaluating as hanging.
 _SECONDS_TO_NOTICE = 60
+# A longer attempt whose log shows no step may have trained, in lines that were rotated away.
+_LONGEST_START = 1800
 _MOST_LOGGERS = 3
 
 Found = Steps | Literal["none", "unread"]
+ReadLog = Callable[[str, str, str, datetime], Awaitable[list[bytes]]]
+"""Gives the parts of a log by namespace, pod, container and start, or none if it cannot."""
 
 
 def gpu_seconds(job: Job, status: Status, task: str, pod: Pod | None, now: datetime) -> float:
@@ -74,12 +78,13 @@ def likely_loggers(job: Job, pods: Iterable[Pod], ended: EndedAttempt) -> list[P
 
 
 async def find_steps(
-    loggers: list[Pod | None], ended: EndedAttempt, read: Callable[[Pod], Awaitable[list[bytes]]]
+    job: Job, loggers: list[Pod | None], ended: EndedAttempt, read: ReadLog
 ) -> Found:
-    """The steps in the first log that has any. `read` gives a log's parts, or none if it fails."""
-    logs = []
+    """The steps in the first log that has any."""
+    logs: list[list[bytes]] = []
     for pod in loggers:
-        logs.append(await read(pod) if pod else [])
+        main = job.main_container(pod.task)["name"] if pod else ""
+        logs.append(await read(job.namespace, pod.name, main, ended.start_time) if pod else [])
         # Time in a queue must not pass for lines that the node has rotated away.
         start = max(ended.start_time, (pod and pod.started) or ended.start_time)
         if steps := steps_in(logs[-1], ended.attempt, start, ended.end_time):
@@ -94,7 +99,7 @@ def with_split(time: GpuSeconds, ended: EndedAttempt, found: Found) -> GpuSecond
     if steps and furthest and furthest.total != steps.total:
         furthest = None  # It counts something else now.
     seconds = _parts(ended, steps, furthest) if steps else [("hangs", float(ended.stall_seconds))]
-    if found == "none" and ended.is_fault:
+    if found == "none" and ended.is_fault and ended.seconds <= _LONGEST_START * ended.gpus:
         # A script may train and log nothing, so this time is known only of one that logs steps.
         seconds.append(("recovery" if furthest else "stepless", ended.seconds / ended.gpus))
     parts, left = Counter[str](), ended.seconds

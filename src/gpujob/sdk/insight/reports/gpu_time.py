@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from operator import add
 
 from msgspec.structs import astuple, replace
@@ -57,14 +58,8 @@ async def live_gpu_time(
     time, status = _up_to_now(job, pods, now), job.stored.status
     if status and pods and time.undecided and not time.unsplit:
         ended = as_ended(job, status, time.undecided, now, reason="")
-
-        async def read(pod: Pod) -> list[bytes]:
-            main = job.main_container(pod.task)["name"]
-            return await read_both_ends(client, job.namespace, pod.name, main, ended.start_time)
-
-        time = with_split(
-            time, ended, await find_steps(likely_loggers(job, pods, ended), ended, read)
-        )
+        loggers, read = likely_loggers(job, pods, ended), partial(read_both_ends, client)
+        time = with_split(time, ended, await find_steps(job, loggers, ended, read))
     return _report(job, time, now)
 
 
