@@ -6,6 +6,7 @@ Run as a script, with that release on PYTHONPATH and KUBECONFIG set. A rank repo
 
 import contextlib
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -49,6 +50,8 @@ JOBS = {
     "new-pods": ["--stall-timeout=876000h"],
 }
 SCALE = 3
+# That release's supervisor cannot start a process under conda-forge's Python.
+PYTHON = "/usr/bin/python3" if Path(sys.base_prefix, "conda-meta").exists() else "python"
 
 
 def scaled(x, notes=""):
@@ -69,10 +72,10 @@ def main():
         *("--code=code", "--setup=export FROM_SETUP=exported", "--secret-env=TOKEN"),
         *(f"--env=NOTES={notes}", "--stop-signal=SIGUSR1"),
     ]
-    sweep = ["--sweep=LR=0.1,0.2", "--max-parallel=1", "--", "python", "rank.py", "{LR}"]
+    sweep = ["--sweep=LR=0.1,0.2", "--max-parallel=1", "--", PYTHON, "rank.py", "{LR}"]
     runs = [
         *(
-            [f"--name={name}", "--replicas=2", *JOBS[name], "--", "python", "rank.py"]
+            [f"--name={name}", "--replicas=2", *JOBS[name], "--", PYTHON, "rank.py"]
             for name in JOBS
         ),
         ["--name=sweep", *sweep],
