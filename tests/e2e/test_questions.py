@@ -1,5 +1,6 @@
 """A researcher's questions, about real processes. Most are the examples of the docs."""
 
+import getpass
 import json
 import re
 import shlex
@@ -21,7 +22,8 @@ VARYING = {
     r"/\S*(\sdir\S*)?/hang\.py": "hang.py",
     r"\d{4}-\d\d-\d\d \d\d:\d\d|https://\S+|File [^,]+|\d+\.\d+|\b(\d+[dhms])+\b": "N",
     r"local-\d( and local-\d)?": "NODE",
-    r"[█▒░]": "",
+    rf"\b(me|{re.escape(getpass.getuser())})\b": "ME",
+    r"[█▒░·]": "",
     r"[-x]+✗[-x]+|^ *[-x] \d (stopped|failed).*": "",  # The victims race.
     r"\s+": " ",
 }
