@@ -24,7 +24,7 @@ _DEBIAN_PACKAGES = "buildah busybox-static containerd iproute2 iptables runc"
 class RealNode(Cluster):
     supervisor: subprocess.Popen
     member: int  # A process in the node's namespaces.
-    loaded: set = field(default_factory=set)
+    loaded: dict = field(default_factory=dict)
 
     def inside(self, *command):
         """The command, made to run with the node's network and mounts."""
@@ -39,10 +39,10 @@ class RealNode(Cluster):
         assert result.returncode == 0 or "already exists" in result.stderr, result.stderr
 
     def load(self, name, image):
-        """Import an image, unless one of that name is there already. A large one takes long."""
-        if name in self.loaded:
+        """Import an image, unless that very one is there already. A large one takes long."""
+        if self.loaded.get(name) == image:
             return
-        self.loaded.add(name)
+        self.loaded[name] = image
         command = self.inside(*_IMPORT)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as ctr:
             image.write(name, ctr.stdin)
