@@ -144,8 +144,11 @@ async def test_an_ending_is_told_though_its_job_and_its_controller_are_gone(stag
     await stage.restart_controller(destinations=webhook.folder)
     await start(stage, "next", notify="team")
     await stage.delete(GPUJOBS, "next")
-    await webhook.messages(2)
-    assert [message["job"] for message in webhook.got] == ["train", "next"]
+    while "next" not in await webhook.messages(1):
+        await webhook.messages(len(webhook.got) + 1)
+    # A controller that stops before it has noted a delivery repeats it, under the same id.
+    ids = {(message["job"], message["id"]) for message in webhook.got}
+    assert sorted(job for job, _ in ids) == ["next", "train"]
 
 
 async def test_a_refused_history_holds_up_neither_a_message_nor_a_deletion(stage, webhook):

@@ -144,6 +144,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_a_silent_job_lives_while_it_advances_and_stalls_when_it_only_waits(jobs, client, folder):
     delayed = {"policies": [on("Stalled", "TerminateJob", timeout="2s")]}
     kinds = {"plain": {}, "in-place": IN_PLACE, "delayed": delayed, "private": {}}

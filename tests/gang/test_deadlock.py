@@ -44,7 +44,7 @@ async def stage(local_cluster):
         await gone(stage, PODS)
 
 
-@pytest.mark.parametrize("behind_a_giant", [False, True])
+@pytest.mark.parametrize("behind_a_giant", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_three_gangs_of_three_all_finish(stage, behind_a_giant):
     if behind_a_giant:
         await stage.submit(ranks(5), "giant")

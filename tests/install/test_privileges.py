@@ -54,7 +54,8 @@ def installed(cluster, start, tmp_path):
 
     def install(*flags):
         home = cluster.create_namespace()
-        result = gpujob("install", "--kubeconfig", cluster.kubeconfig, "-n", home, *flags)
+        where = ["--kubeconfig", cluster.kubeconfig, "-n", home]
+        result = gpujob("install", "--no-wait", *where, *flags)
         assert result.exit_code == 0, result.output
         path = "-o=jsonpath={.items[0].spec.template.spec.containers[0].args}"
         arguments = json.loads(cluster.kubectl("get", "deployments", "-n", home, path).stdout)
@@ -149,7 +150,7 @@ def test_a_volcano_job_its_group_and_its_command_meet_no_refusal(cluster, jobs, 
 def test_what_needs_a_real_node_is_allowed_and_nothing_elsewhere(cluster, jobs):
     """Reads that only a kubelet or a long wait brings about, and the limits of one namespace."""
     home = cluster.create_namespace()
-    flags = ["-n", home, "--no-crd", f"--watch-namespace={jobs.namespace}"]
+    flags = ["-n", home, "--no-crd", "--no-wait", f"--watch-namespace={jobs.namespace}"]
     gpujob("install", "--kubeconfig", cluster.kubeconfig, *flags)
 
     def may(namespace, *question):

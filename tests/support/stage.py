@@ -18,8 +18,14 @@ BINDINGS = Resource("v1", "Binding", "bindings")
 SHORT_WAIT_SECONDS = 2
 
 
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
 def install_crd(cluster, definition=None):
     definition = definition or crd()
+    stored = cluster.call("GET", f"{_CRDS}/{definition['metadata']['name']}")
+    if stored.get("spec", {}).get("versions") == definition["spec"]["versions"]:
+        return  # Applying it again would cost the API server most of a second.
     cluster.kubectl(
         "apply", "--server-side", "--force-conflicts", "-f-", stdin=json.dumps(definition)
     )

@@ -129,8 +129,15 @@ unpacked() {
 share() {
   mv "$code" "$own" && ln -s "$shared" "$code" && cd "$own" || exit
   : > "$state/made-scripts"
+  : > "$state/made-files"
   : > "$state/data-sets"
   walk add_folder settle_and_link .
+  # Where pods are plain processes, a link cannot lead to a different file in each of them.
+  while IFS= read -r path; do
+    [ "$shared/$path" -ef "$path" ] || ! is_ours "$shared/$path" || cmp -s "$shared/$path" "$path" ||
+      echo "gpujob: setup made $path differently in each pod, but on this cluster all pods see" \
+        'the same one; write it to $TMPDIR, or run with --no-outputs'
+  done < "$state/made-files"
 }
 
 add_folder() { exists "$shared/$1" || mkdir -p "$shared/$1" || fail; }
@@ -152,7 +159,8 @@ settle_and_link() {
       for_written "$path" touch -r "$state/unchanged"
     fi
     [ -f "$path" ] && [ ! -L "$path" ] && [ "$path" -nt "$state/unchanged" ] || continue
-    ! is_script "$path" || printf '%s\n' "$path" >> "$state/made-scripts"
+    if is_script "$path"; then printf '%s\n' "$path" >> "$state/made-scripts"
+    else printf '%s\n' "$path" >> "$state/made-files"; fi
     printf '%s\0' "$path"
   done | xargs -0 -r touch -r "$state/unchanged"
   [ ! -d "$shared/$folder" ] || link "$folder" "$@"

@@ -59,6 +59,10 @@ def mount(job: Job, pod: PodDraft, inputs: Sequence[Input]) -> None:
         volume = {"name": "gpujob-inputs", "emptyDir": {}}
         pod.add_volume(volume, {"mountPath": _INPUTS}, pod.containers)
         set_env(pod.containers, {"GPUJOB_INPUTS": _INPUTS})
+    if any(each.sweep_size for each in inputs):
+        # A cluster with no mounts can only translate a path that is some volume's.
+        volume = {"name": "gpujob-sweeps", "emptyDir": {}}
+        pod.add_volume(volume, {"mountPath": _SWEEPS}, pod.containers)
     for each in inputs:
         # A sweep may have too many jobs for a mount each, so the bootstrap makes links for them.
         place, path = (_SWEEPS, ROOT) if each.sweep_size else (_INPUTS, f"{each.path}/{FILES}")

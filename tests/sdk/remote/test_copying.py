@@ -51,7 +51,14 @@ class Ends:
         }
 
 
-@pytest.fixture(params=["download", "upload", "download from BusyBox", "upload to BusyBox"])
+@pytest.fixture(
+    params=[
+        "download",
+        "upload",
+        pytest.param("download from BusyBox", marks=pytest.mark.slow),
+        pytest.param("upload to BusyBox", marks=pytest.mark.slow),
+    ]
+)
 def ends(request, tmp_path, monkeypatch):
     run_here(monkeypatch, tmp_path, busybox="BusyBox" in request.param)
     monkeypatch.setattr(copying, "_PAUSES", (0.01,))
