@@ -85,7 +85,7 @@ def alternatives(*counts):
 def test_a_claims_gpus_give_the_processes_and_the_gpu_hours(requests, spec, gpus, nproc):
     view = claiming(template("t", *requests), **spec)
     assert (view.gpus, processes(view)) == (2 * gpus, nproc)
-    assert usage_of([view.stored], [running()], "job", NOW).total.total == gpus * 300
+    assert usage_of([view.stored], [running()], "job", NOW).total.total == round(gpus * 299.5)
     assert any("no GPU-hours" in text for text in claim_warnings(view)) == (gpus == 0)
 
 
@@ -103,7 +103,7 @@ def test_a_function_is_started_once_for_each_claimed_gpu():
 def test_the_gpus_of_a_claim_that_pods_share_count_once():
     view = claiming(claim("c", request(2)), replicas=4)
     pods = [running(index) for index in range(4)]
-    assert (view.gpus, usage_of([view.stored], pods, "job", NOW).total.total) == (2, 2 * 300)
+    assert (view.gpus, usage_of([view.stored], pods, "job", NOW).total.total) == (2, 2 * 299.5)
 
 
 def test_kueue_is_said_to_refuse_a_claim_by_name_but_not_a_template():

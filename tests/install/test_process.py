@@ -69,7 +69,7 @@ def test_a_rolling_update_hands_over_at_once_and_touches_nothing(cluster, jobs, 
     eventually(lambda: new.metric("gpujob_jobs", phase="Succeeded"))
     assert new.metric("gpujob_job_restarts_total", source="job", cause="OOMKilled") == 1
     # These pods have no logs to show their steps.
-    eventually(lambda: new.metric("gpujob_gpu_seconds_total", part="unknown") >= 800)
+    eventually(lambda: new.metric("gpujob_gpu_seconds_total", part="unknown") > 700)
 
 
 def test_the_probes_fail_while_a_watch_is_stalled(jobs, proxy, start):

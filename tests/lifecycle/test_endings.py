@@ -80,5 +80,6 @@ def test_only_a_fault_loses_gpu_time_and_the_timeline_agrees(policy, end, is_los
     spec = short(2, 1, policies=[on("PodFailed", policy)] if policy else [])
     world = end(World(spec, fixed_membership=True).start().wait(100)).reap()
     (ended,) = world.status.gpu_seconds.unsplit
-    assert (gpu_time(world.job, [], world.now).total, ended.is_fault) == (200, is_lost)
+    assert gpu_time(world.job, [], world.now).total == pytest.approx(200, abs=1)
+    assert ended.is_fault == is_lost
     assert (spans(world.stored, world.now)[0].outcome == "lost") == is_lost

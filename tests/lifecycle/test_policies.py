@@ -204,7 +204,9 @@ def test_each_attempts_gpu_seconds_are_put_aside_to_be_split():
     world.start().wait(300).succeed("worker-0", "worker-1")
     time = world.status.gpu_seconds
     ended = [(each.seconds, each.is_fault, each.follows_fault) for each in time.unsplit]
-    assert (time.total, ended) == (3200, [(800, True, False), (2400, False, True)])
+    # A start in whole seconds stands for the middle of that second.
+    assert ended == [(4 * (100 + 99.5), True, False), (8 * 300, False, True)]
+    assert time.total == 3198
     (first,) = world.status.attempts
     assert (first.reason, (first.end_time - first.running_time).seconds) == ("PodFailed", 100)
 

@@ -122,7 +122,7 @@ def test_idle_spares_are_a_cost_of_their_own_and_go_with_the_job():
     assert (world.phase, world.reap().spares, world.status.spares) == ("Succeeded", [], None)
     time = world.status.gpu_seconds
     ranks = [ended.seconds for ended in time.unsplit]
-    assert (time.spare, ranks, time.total) == (2 * 100 + 50, [300, 150], 250 + 300 + 150)
+    assert (time.spare, ranks, time.total) == (2 * 100 + 50, [298, 150], 250 + 298 + 150)
 
 
 def test_a_job_that_is_deleted_takes_its_spares_time_into_the_history():

@@ -16,8 +16,6 @@ from tests.support.specs import job_document
 GPUJOBS = Resource("gpucloud.dev/v1", "GpuJob", "gpujobs")
 BINDINGS = Resource("v1", "Binding", "bindings")
 SHORT_WAIT_SECONDS = 2
-
-
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 

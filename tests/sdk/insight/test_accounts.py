@@ -97,11 +97,13 @@ def test_gpu_time_adds_each_open_pod_once():
         running(1, attempt=1, of="other"),
     ]
     # What an earlier release wrote off as lost was a whole attempt, and so is not known either.
-    assert usage_of([halfway()], pods, "job", NOW).total == GpuTime(unknown=1000 + 2 * (300 + 120))
+    assert usage_of([halfway()], pods, "job", NOW).total == GpuTime(
+        unknown=1000 + 2 * (299.5 + 120)
+    )
 
 
 def test_gpu_time_is_estimated_where_pods_may_not_be_listed():
-    assert usage_of([halfway()], None, "job", NOW).total == GpuTime(unknown=1000 + 2 * 2 * 240)
+    assert usage_of([halfway()], None, "job", NOW).total == GpuTime(unknown=1000 + 2 * 2 * 239.5)
 
 
 def test_usage_by_label_keeps_the_jobs_that_lack_it():

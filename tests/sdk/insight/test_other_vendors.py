@@ -47,7 +47,7 @@ def test_every_report_counts_them(resource, spec, status):
     assert (use.gpus, use.holders) == (8, {"train": 2})
     assert check_gpus(cluster, [stored]).summary == "8 GPUs: 1 node of 8."
     assert description_of(stored, [running()], NOW).ranks[0].gpus_per_pod == 2
-    assert usage_of([stored], [running()], "job", NOW).total.total == 2 * 300
+    assert usage_of([stored], [running()], "job", NOW).total.total == 2 * 299.5
 
 
 @WAYS

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ _SECONDS_TO_NOTICE = 60
 # A longer attempt whose log shows no step may have trained, in lines that were rotated away.
 _LONGEST_START = 1800
 _MOST_LOGGERS = 3
+_ROUNDED_OFF = timedelta(seconds=0.5)  # On average, from a time of Kubernetes'.
 
 Found = Steps | Literal["none", "unread"]
 ReadLog = Callable[[str, str, str, datetime], Awaitable[list[bytes]]]
@@ -35,9 +36,10 @@ def gpu_seconds(job: Job, status: Status, task: str, pod: Pod | None, now: datet
     """
     if not (start := pod.started if pod else status.running_time):
         return 0
+    start += _ROUNDED_OFF
     # A pod that restarts in place was there in earlier attempts, which have counted that time.
     start = max(start, (status.gpu_seconds and status.gpu_seconds.counted_until) or start)
-    end = pod.ended if pod and pod.has_ended and pod.ended else now
+    end = pod.ended + _ROUNDED_OFF if pod and pod.has_ended and pod.ended else now
     return job.gpus_held.get(task, 0) * max(0, (end - start).total_seconds())
 
 
