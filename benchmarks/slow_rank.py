@@ -62,7 +62,7 @@ def accuracy(client, folder, work, rounds):
 
 def many_ranks(client, folder, pods, each):
     (folder / "idle.py").write_text(IDLE)
-    command = ["sh", "-c", f"for n in $$(seq {each}); do python idle.py & done; wait"]
+    command = ["sh", "-c", f"for n in $(seq {each}); do python idle.py & done; wait"]
     job = client.submit(gpujob.job(command, image="none", replicas=pods, stall_timeout="1h"))
     eventually(lambda: len([*folder.glob("idle-*")]) == pods * each)
     client.wait(job, until="Running")
