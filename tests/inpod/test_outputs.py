@@ -180,6 +180,24 @@ def test_a_pod_that_begins_after_another_has_ended_still_finds_the_sent_files(ru
     assert not (run.files / ".gpujob-changed").exists()
 
 
+def test_a_pod_that_begins_while_another_ends_still_finds_the_sent_files(run):
+    # This `find` holds the first pod, just before it publishes, until the second one has begun.
+    (run.tools / "find").unlink()
+    (run.tools / "find").write_text(f"""#!/bin/sh
+    case $GPUJOB_INDEX$* in 0*publish_files*) ;; *) exec {shutil.which("find")} "$@" ;; esac
+    touch '{run.top}/held'
+    until [ -e '{run.top}/run/locks/running-0.begun/t-1' ]; do sleep 0.02; done
+    sleep 0.3; {shutil.which("find")} "$@"; touch '{run.top}/published'
+    """)
+    (run.tools / "find").chmod(0o755)
+    first = run.start("echo trained > model.pt")
+    wait = f"until [ -e '{run.top}/{{}}' ]; do sleep 0.02; done"
+    subprocess.run(["sh", "-c", wait.format("held")], check=True)
+    second = run.start(wait.format("published") + "; cat model.pt", index=1)
+    assert (second.communicate()[0], first.communicate()[0]) == ("sent\n", "")
+    assert run.kept("model.pt") == "trained\n"
+
+
 def test_a_jobs_only_pod_finds_the_sent_files_anew_when_it_is_replaced(run):
     run.pod("echo trained > draft; mv draft model.pt; rm train.sh")
     assert run.pod("cat train.sh model.pt").endswith("\nsent\n")

@@ -20,7 +20,7 @@
 run=$GPUJOB_LAUNCH_OUTPUTS shared=$GPUJOB_LAUNCH_SHARED_FOLDER state=$GPUJOB_LAUNCH_STATE
 code=$GPUJOB_LAUNCH_CODE own=$GPUJOB_LAUNCH_OWN_CODE
 pod=$GPUJOB_TASK-$GPUJOB_INDEX running=$run/locks/running-$GPUJOB_ATTEMPT
-script=$0 CHANGED=.gpujob-changed MOST_ENTRIES=1000 BATCH=200
+script=$0 CHANGED=.gpujob-changed MOST_ENTRIES=1000 BATCH=200 MOST_WAITS=400
 [ "$1" = run ] || umask 002
 
 fail() {
@@ -29,6 +29,7 @@ fail() {
   echo "gpujob: user $(id -u) cannot write to the claim $GPUJOB_LAUNCH_OUTPUTS_CLAIM"
   exit 1
 }
+pause() { sleep 0.05 2>/dev/null || sleep 1; }
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 is_script() { case $1 in *.py | *.sh) [ ! -L "$1" ] && [ -f "$1" ] ;; *) false ;; esac }
 has_stamp() { [ -f "$1" ] && ! [ "$1" -nt "$run/stamp" ] && ! [ "$1" -ot "$run/stamp" ]; }
@@ -90,7 +91,7 @@ once() {
   while : "$run"/locks/*; [ ! -e "$lock.done" ]; do
     if ln -s "$pod" "$lock" 2>/dev/null || [ "$(readlink "$lock")" = "$pod" ]; then
       ("$@") && touch "$lock.done" || { rm -f "$lock"; exit 1; }
-    elif [ -L "$lock" ]; then sleep 0.05 2>/dev/null || sleep 1
+    elif [ -L "$lock" ]; then pause
     else ln -s "$pod" "$lock" || [ -L "$lock" ] || fail; fi
   done
 }
@@ -192,13 +193,9 @@ start() {
   mkdir -p "$running" "$running.begun" &&
     touch "$running/$pod" "$running.begun/$pod" "$state/started" || fail
   # This pod may begin after another has ended, and published its changes.
-  if mv "$running.published" "$running.$pod" 2>/dev/null; then
-    while IFS= read -r path; do
-      if is_folder "$shared/$path"; then unpublish_data_set "$path"
-      elif [ -L "$shared/$path" ] || [ ! -f "$shared/$path" ]; then continue
-      else replace "$CHANGED/$path" cp -p "$shared/$path"; fi && relink "$path" || fail
-    done < "$running.$pod"
-  fi
+  await_moves
+  [ ! -e "$running.published" ] || moving unpublish || exit
+  await_moves
   while IFS= read -r path; do
     [ ! -d "$shared/$CHANGED/$path" ] ||
       (cd "$shared/$CHANGED" && find "$path" -type f -exec sh "$script" copy_to_own {} +) || exit
@@ -207,6 +204,33 @@ start() {
   while IFS= read -r path; do
     [ ! -f "$path" ] || cmp -s "$path" "$shared/$path" || relink "$path" || fail
   done < "$state/made-scripts"
+}
+
+# `moving COMMAND` marks this pod as swapping files and links while the command runs. The mark comes
+# before any look at who runs, and a starting pod says that it runs before it looks for marks. So at
+# least one of the two sees the other.
+moving() {
+  touch "$running.moving.$pod" || fail
+  ("$@")
+  set -- $?
+  rm -f "$running.moving.$pod"
+  return "$1"
+}
+
+# Waits until no pod has that mark. It gives up at last, since a killed pod leaves its mark behind.
+await_moves() {
+  local left=$MOST_WAITS
+  while set -- "$running".moving.*; [ -e "$1" ] && [ $((left -= 1)) -ge 0 ]; do pause; done
+}
+
+# Puts links back in place of the files that were published earlier in this attempt.
+unpublish() {
+  mv "$running.published" "$running.$pod" 2>/dev/null || return 0
+  while IFS= read -r path; do
+    if is_folder "$shared/$path"; then unpublish_data_set "$path"
+    elif [ -L "$shared/$path" ] || [ ! -f "$shared/$path" ]; then continue
+    else replace "$CHANGED/$path" cp -p "$shared/$path"; fi && relink "$path" || fail
+  done < "$running.$pod"
 }
 
 # Makes room for a data set's link, and leaves what was written in it where `keep` had put it.
@@ -292,12 +316,16 @@ relink() { replace "$1" ln -s "$own/${1#./}"; }
 # Step: after the command. Copies to the claim what was written to the pod's own files.
 keep() {
   cd "$own" && walk : keep_files . && rm -f "$running/$pod" || exit
-  set -- "$running"/*
-  [ -e "$1" ] || [ ! -d "$shared/$CHANGED" ] || (publish) 3>> "$running.published"
+  [ ! -d "$shared/$CHANGED" ] || moving publish_if_last
   [ "$GPUJOB_INDEX" = 0 ] || return 0
   # `mv` and `cp -r` take a link elsewhere in place of its file.
   # `find` may fail without harm, since other pods delete folders meanwhile.
   cd "$shared" && find . -type l -print0 2>/dev/null | xargs -0 -r sh "$script" keep_moved
+}
+
+publish_if_last() {
+  set -- "$running"/*
+  [ -e "$1" ] || publish 3>> "$running.published"
 }
 
 keep_files() {
