@@ -9,6 +9,7 @@ import pytest
 
 import gpujob
 from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
+from gpujob.kube import KubeError
 from gpujob.plugins.commands import launcher_calls
 from tests.support.commands import eventually, script
 
@@ -154,7 +155,7 @@ def test_exec_sees_the_size_of_a_job_that_was_scaled_in_place(client, command):
     job = client.submit(gpujob.job(command, replicas=2, plugins=["pytorch"], restart_in_place=True))
 
     def seen():
-        with suppress(gpujob.JobError):
+        with suppress(gpujob.JobError, KubeError):  # The pod may end while the command starts.
             return client.exec(job, ["printenv", "WORLD_SIZE", "GPUJOB_ATTEMPT"]).stdout.split()
 
     eventually(lambda: seen() == [b"2", b"0"])

@@ -16,7 +16,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -25,28 +25,26 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 import msgspec
 
 from gpujob.api.facts.history import is_record
-from gpujob.api.facts.outputs import claim_of
 from gpujob.api.model import Object
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure, Phase
 from gpujob.kube import Client as KubeClient
-from gpujob.kube import Conflict, NotFound
 from gpujob.kube.config import Config, load_config
 from gpujob.kube.transport import Transport
 from gpujob.sdk.arguments import checked_methods
 from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import actions, listing, outcome, reading, waiting
-from gpujob.sdk.jobs.editing import Edit, Guard, edit_spec
-from gpujob.sdk.jobs.history import job_or_record
-from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Selector, Target, as_job
+from gpujob.sdk.jobs.editing import Edit, Guard, delete_job, edit_spec
+from gpujob.sdk.jobs.history import job_or_record, job_with_logs
+from gpujob.sdk.jobs.reading import JobEvent, JobRef, Scope, Selector, Target, as_job
 from gpujob.sdk.live import Informers
 from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.logs.jobs import follow_all, read_all
 from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import list_pods_of
 from gpujob.sdk.remote import commands, forwarding
-from gpujob.sdk.remote.ranks import RankNotRunning, find_rank
+from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.remote.stacks import Stacks, read_stacks
 
 if TYPE_CHECKING:
@@ -203,11 +201,8 @@ class AsyncClient:
         """As `list`, but as the server has them, with any fields newer than this program."""
         scope = self._scope(selector, all_namespaces, names)
         wanted = listing.Filter.of(phase, user, mine, history)
-        if names or history:
-            parts = self._in_parts(msgspec.json.decode, scope, names, wanted)
-            return [job async for part in parts for job in part]
-        found = await reading.list_documents(self.kube, scope.namespace, scope.labels)
-        return [job for job in found if wanted.is_empty or wanted.has(as_job(job))]
+        parts = self._in_parts(msgspec.json.decode, scope, names, wanted, listing.ALL)
+        return [job async for part in parts for job in part]
 
     async def documents_in_parts(
         self,
@@ -372,7 +367,7 @@ class AsyncClient:
         try:
             found = await self.list(selector, all_namespaces=all_namespaces, names=jobs)
         except JobNotFound:
-            found = [await self._with_logs(job) for job in jobs]
+            found = [await job_with_logs(self.kube, self._target(job)) for job in jobs]
         pods = await list_pods_of(self.kube, found)
         read = await self._progress_reader().read(found, pods, rank, tail, on_part)
         return sorted_by(read, sort) if sort else read
@@ -467,7 +462,7 @@ class AsyncClient:
         If the job keeps outputs, its whole logs are there too, even once it is deleted.
         """
         items = self.logs_all(
-            [await self._with_logs(job)],
+            [await job_with_logs(self.kube, self._target(job))],
             follow=follow,
             tasks=tasks,
             ranks=ranks,
@@ -604,18 +599,11 @@ class AsyncClient:
 
         With no pod running, a download reads the job's outputs or volumes.
         """
-        from gpujob.sdk.outputs.access import copy_kept, has_claims  # Only copies need tarfile.
-        from gpujob.sdk.remote.copying import Copier, parse_copy
+        from gpujob.sdk.outputs.access import copy_path  # Only copies need tarfile.
+        from gpujob.sdk.remote.copying import parse_copy
 
         copy = parse_copy(source, destination)
-        found = await self._job_or_name(copy.job) if copy.is_download else await self.get(copy.job)
-        if isinstance(found, GpuJob):
-            can_do_without = copy.is_download and has_claims(found)
-            with suppress(RankNotRunning) if can_do_without else nullcontext():
-                chosen = await find_rank(self.kube, found, rank, task, container)
-                await Copier(self.kube, found.namespace, chosen, on_progress).run(copy)
-                return
-        await copy_kept(self.kube, self.namespace, found, copy, on_progress)
+        await copy_path(self.kube, self._target(copy.job), copy, rank, task, container, on_progress)
 
     async def outputs(
         self,
@@ -637,7 +625,8 @@ class AsyncClient:
             if destination is not None or run:
                 raise ValueError("destination and run need a job")
             return await runs.list_runs(self.kube, self.namespace, claim, sizes=True)
-        namespace, found = self._target(job).namespace, await self._job_or_name(job)
+        target = self._target(job)
+        namespace, found = target.namespace, await access.job_or_name(self.kube, target, job)
         return await access.read_outputs(
             self.kube, namespace, found, destination, claim, run, on_progress
         )
@@ -688,23 +677,11 @@ class AsyncClient:
         That also takes the outputs of a job that is deleted already.
         """
         if purge:
-            from gpujob.sdk.outputs import runs
+            from gpujob.sdk.outputs.access import purge_job
 
-            if isinstance(found := await self._job_or_name(job), GpuJob):
-                with suppress(JobNotFound):
-                    await self.delete(found)
-            await runs.purge(self.kube, self._target(job).namespace, found)
-            return
-        target = self._target(job)
-        try:
-            await self.kube.delete(
-                GPUJOBS, target.name, namespace=target.namespace, uid=target.uid or None
-            )
-        except NotFound as error:
-            unserved = reading.is_unserved(error)
-            raise (reading.not_installed() if unserved else target.missing()) from None
-        except Conflict:
-            raise target.missing() from None
+            await purge_job(self.kube, self._target(job), job)
+        else:
+            await delete_job(self.kube, self._target(job))
 
     async def volume_create(
         self, name: str, *, size: str, storage_class: str | None = None, shared: bool = True
@@ -747,20 +724,6 @@ class AsyncClient:
         stock = {"index_url": index_url, "proxy": proxy, "python_image": python_image}
         rendered = render_install(*values, namespace=namespace, **stock)
         await install(self.kube, rendered, on_apply, wait=wait)
-
-    async def _job_or_name(self, job: JobRef) -> JobRef:
-        """The job as it is now or, if it is deleted, whatever still identifies its outputs."""
-        try:
-            return await self.get(job)
-        except JobNotFound:
-            return job if isinstance(job, str) or job.uid else job.name
-
-    async def _with_logs(self, job: JobRef) -> GpuJob:
-        """The job, or the record of a deleted one whose logs were kept."""
-        found = await self.get(job, history=True)
-        if is_record(found) and not claim_of(found):
-            raise self._target(job).missing()
-        return found
 
     def _connect(self, config: Config) -> None:
         self._config = config

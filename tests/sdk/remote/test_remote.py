@@ -13,6 +13,7 @@ import pytest
 
 import gpujob
 from gpujob.kube import Forbidden
+from gpujob.sdk.remote.ranks import Rank
 from tests.support.commands import SCRIPTS, User, environment, eventually, script
 
 # Says which pod it is, then echoes. Only the pod's own loopback reaches it.
@@ -162,6 +163,18 @@ def test_a_rank_that_is_not_running_is_explained(client):
         client.exec("over", ["true"])
     with pytest.raises(gpujob.RankNotRunning, match="no rank is running; over is Succeeded"):
         client.exec_all("over", ["true"])
+
+
+def test_a_pod_that_goes_after_its_rank_was_looked_up_is_not_running(client, monkeypatch, tmp_path):
+    ranks = [Rank("worker", 0, 0, "deleted-worker-0", "main")]
+    monkeypatch.setattr("gpujob.sdk.remote.ranks.ranks_of", lambda *_: ranks)
+    with pytest.raises(gpujob.RankNotRunning, match="its pod has just been deleted"):
+        client.exec("job", ["true"])
+    with pytest.raises(gpujob.RankNotRunning, match="its pod has just been deleted"):
+        client.cp(tmp_path, "job:/tmp")
+    assert [type(each.error) for each in client.exec_all("job", ["true"])] == [
+        gpujob.RankNotRunning
+    ]
 
 
 def test_missing_rights_are_named(client, user):

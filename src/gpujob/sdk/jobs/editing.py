@@ -16,7 +16,14 @@ from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.actions import RequestPending
-from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, read_document
+from gpujob.sdk.jobs.reading import (
+    GPUJOBS,
+    Target,
+    as_job,
+    is_unserved,
+    not_installed,
+    read_document,
+)
 from gpujob.sdk.jobs.upload_secrets import upload_names
 from gpujob.sdk.jobs.uploading import Uploader, to_the_end
 
@@ -132,3 +139,14 @@ def _difference(old: Object, new: Object) -> Object:
         elif key not in old or value != old[key]:
             patch[key] = value
     return patch
+
+
+async def delete_job(client: Client, target: Target) -> None:
+    try:
+        await client.delete(
+            GPUJOBS, target.name, namespace=target.namespace, uid=target.uid or None
+        )
+    except NotFound as error:
+        raise (not_installed() if is_unserved(error) else target.missing()) from None
+    except Conflict:
+        raise target.missing() from None

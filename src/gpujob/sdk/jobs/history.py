@@ -10,6 +10,7 @@ import msgspec
 from gpujob.api.facts import history
 from gpujob.api.facts.history import Page
 from gpujob.api.facts.milestones import has_ended
+from gpujob.api.facts.outputs import claim_of
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import CONFIG_MAPS, Client, Forbidden, NotFound
 from gpujob.kube.wire import ObjectMetadata
@@ -56,6 +57,14 @@ async def job_or_record(client: Client, target: Target) -> GpuJob:
                         if target.means(record):
                             return record
         raise
+
+
+async def job_with_logs(client: Client, target: Target) -> GpuJob:
+    """The job, or the record of a deleted one whose logs were kept."""
+    found = await job_or_record(client, target)
+    if history.is_record(found) and not claim_of(found):
+        raise target.missing()
+    return found
 
 
 def newest_first(pages: Iterable[Page], since: datetime | None) -> list[Page]:

@@ -1,5 +1,6 @@
 """A long list of jobs, whose start can be shown while the rest is still to come."""
 
+import sys
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
 from contextlib import aclosing, suppress
 from typing import NamedTuple, Self, TypeVar
@@ -27,6 +28,8 @@ from gpujob.sdk.jobs.reading import (
 T = TypeVar("T")
 
 FIRST_PART = 500
+ALL = sys.maxsize
+"""As the size of the first part: everything, from one list."""
 
 
 class _Metadata(msgspec.Struct):
@@ -109,7 +112,7 @@ async def in_parts(
             GPUJOBS,
             namespace=scope.namespace,
             label_selector=scope.labels,
-            page_size=size,
+            page_size=min(size, FIRST_PART),
             into=msgspec.Raw,
         )
         with needing_the_crd():

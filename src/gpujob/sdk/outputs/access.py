@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from gpujob.api.facts.outputs import CODE_IN_POD, FILES, OUTPUTS_IN_POD, claim_of
@@ -13,10 +13,13 @@ from gpujob.manifests.volumes import claim_name
 from gpujob.sdk.define.functions.runner import RESULT_FILE
 from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import outcome
+from gpujob.sdk.jobs.editing import delete_job
+from gpujob.sdk.jobs.reading import JobRef, Target, as_job, read_document
 from gpujob.sdk.outputs.download import KeptFile, KeptTree, download
 from gpujob.sdk.outputs.reader import open_claim
-from gpujob.sdk.outputs.runs import NoOutputs, open_run
-from gpujob.sdk.remote.copying import Copy, OnProgress
+from gpujob.sdk.outputs.runs import NoOutputs, open_run, purge
+from gpujob.sdk.remote.copying import Copier, Copy, OnProgress
+from gpujob.sdk.remote.ranks import RankNotRunning, find_rank, while_running
 
 
 @asynccontextmanager
@@ -52,7 +55,47 @@ async def read_outputs(
         return await tree.files()
 
 
-async def copy_kept(
+async def job_or_name(client: Client, target: Target, job: JobRef) -> JobRef:
+    """The job as it is now or, if it is deleted, whatever still identifies its outputs."""
+    try:
+        return as_job(await read_document(client, target))
+    except JobNotFound:
+        return job if target.uid else target.name
+
+
+async def purge_job(client: Client, target: Target, job: JobRef) -> None:
+    """Delete a job, if it still exists, and then its outputs."""
+    if isinstance(found := await job_or_name(client, target, job), GpuJob):
+        with suppress(JobNotFound):
+            await delete_job(client, Target.of(found, target.namespace))
+    await purge(client, target.namespace, found)
+
+
+async def copy_path(
+    client: Client,
+    target: Target,
+    copy: Copy,
+    rank: int | None,
+    task: str | None,
+    container: str | None,
+    on_progress: OnProgress | None,
+) -> None:
+    """Copy to or from a rank. If none is running, a download reads what the job has kept."""
+    if copy.is_download:
+        found = await job_or_name(client, target, target.name)
+    else:
+        found = as_job(await read_document(client, target))
+    if isinstance(found, GpuJob):
+        can_do_without = copy.is_download and (claim_of(found) or found.spec.volumes)
+        with suppress(RankNotRunning) if can_do_without else nullcontext():
+            chosen = await find_rank(client, found, rank, task, container)
+            with while_running(chosen):
+                await Copier(client, found.namespace, chosen, on_progress).run(copy)
+            return
+    await _copy_kept(client, target.namespace, found, copy, on_progress)
+
+
+async def _copy_kept(
     client: Client, namespace: str, job: GpuJob | str, copy: Copy, on_progress: OnProgress | None
 ) -> None:
     """Download a path of a job that has no running pod: from its outputs or one of its volumes."""
@@ -69,10 +112,6 @@ async def copy_kept(
         raise NoOutputs(f"{copy.source} is not in the outputs of {copy.job}, and no pod is running")
     async with _open_files(client, namespace, job, inside) as tree:
         await download(tree, copy.source, copy.destination, on_progress)
-
-
-def has_claims(job: GpuJob) -> bool:
-    return bool(claim_of(job) or job.spec.volumes)
 
 
 async def kept_result(client: Client, namespace: str, job: GpuJob | str) -> str:

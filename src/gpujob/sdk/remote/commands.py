@@ -14,7 +14,14 @@ from gpujob.kube import PODS, Client, Forbidden, KubeError, Unauthorized
 from gpujob.kube.exec import run_command
 from gpujob.plugins.commands import command_of
 from gpujob.sdk.errors import JobError, WaitTimeout
-from gpujob.sdk.remote.ranks import Rank, find_rank, list_ranks, not_running
+from gpujob.sdk.remote.ranks import (
+    Rank,
+    RankNotRunning,
+    find_rank,
+    list_ranks,
+    not_running,
+    while_running,
+)
 
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Rank, Stream, bytes], object]
@@ -90,24 +97,26 @@ async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> Exe
         else:
             kept[stream] += data
 
+    stdin = _once(command.stdin) if isinstance(command.stdin, bytes) else command.stdin
     code: int | None = None
     error: JobError | KubeError | None = None
     try:
         async with asyncio.timeout(command.timeout):
-            code = await run_command(
-                client,
-                rank.pod,
-                await as_rank_words(client, job, rank, command.words),
-                namespace=job.namespace,
-                container=rank.container,
-                stdin=_once(command.stdin) if isinstance(command.stdin, bytes) else command.stdin,
-                stdout=partial(take, "stdout"),
-                stderr=partial(take, "stderr"),
-                tty=command.tty,
-            )
+            with while_running(rank):
+                code = await run_command(
+                    client,
+                    rank.pod,
+                    await as_rank_words(client, job, rank, command.words),
+                    namespace=job.namespace,
+                    container=rank.container,
+                    stdin=stdin,
+                    stdout=partial(take, "stdout"),
+                    stderr=partial(take, "stderr"),
+                    tty=command.tty,
+                )
     except (Forbidden, Unauthorized):
         raise  # It is the same for every rank.
-    except KubeError as failure:
+    except (KubeError, RankNotRunning) as failure:
         error = failure
     except TimeoutError:
         error = WaitTimeout(f"the command on {rank} did not end within {command.timeout:g} s")

@@ -1,12 +1,13 @@
 """Which pod and container a rank is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gpujob.api.facts.ranks import known_rank
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client
+from gpujob.kube import Client, NotFound
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs import Selection
@@ -79,6 +80,15 @@ def not_running(job: GpuJob, rank: Rank | str | None, container: str | None) -> 
     if container:
         what = f"{rank or job.name} has no running container {container}"
     return RankNotRunning(printable(f"{what}; {job.name} is {outcome.state(job)}"))
+
+
+@contextmanager
+def while_running(rank: Rank) -> Iterator[None]:
+    """Raises `RankNotRunning` if the rank's pod has gone since it was looked up."""
+    try:
+        yield
+    except NotFound:
+        raise RankNotRunning(f"{rank} is not running; its pod has just been deleted") from None
 
 
 def ranks_of(
