@@ -8,9 +8,9 @@ from gpujob.cli.screens.describe import describe_screen
 from gpujob.cli.screens.jobs import job_table
 from gpujob.cli.screens.layout import show
 from gpujob.cli.screens.top import top_screen
-from gpujob.cli.screens.usage import usage_table, write_csv
+from gpujob.cli.screens.usage import usage_table
 from gpujob.cli.screens.why import why_screen
-from gpujob.sdk.insight import Overview, Usage
+from gpujob.sdk.insight import Overview, Usage, write_csv
 from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.insight.reports.overview import node_use

@@ -41,6 +41,8 @@ class Watcher(Generic[R]):
     ) -> None:
         self.resource = resource
         self.resource_version = ""  # Every change up to this one has been reported.
+        self.failure: KubeError | None = None
+        """Why changes may be missing. It is set from a failure until the next watch opens."""
         self._client = client
         self._decode = decode
         self._namespace = namespace
@@ -93,7 +95,7 @@ class Watcher(Generic[R]):
         """
         while True:
             opened = _now()
-            failure = None
+            failure = self.failure = None
             try:
                 async with aclosing(self._watch()) as events:
                     async for event in events:
@@ -170,7 +172,8 @@ class Watcher(Generic[R]):
         self._last_warning, self._last_heard = None, _now()
 
     async def _pause_after(self, failure: KubeError | None) -> None:
-        if failure and not isinstance(failure, Gone) and str(failure) != self._last_warning:
+        self.failure = None if isinstance(failure, Gone) else failure
+        if self.failure and str(failure) != self._last_warning:
             self._last_warning = str(failure)
             logger.warning("Watching %s failed, retrying: %s", self.resource.plural, failure)
         await asyncio.sleep(self._backoff.next_delay())

@@ -107,7 +107,15 @@ class SharedInformer(Generic[R]):
         self._first_list: list[R] = []
         self._backlogs: set[_Backlog[R]] = set()
         self._has_first_part, self._has_list = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._run(client))
+        self.watcher = Watcher(
+            client,
+            query.resource,
+            self._decode,
+            namespace=query.namespace,
+            label_selector=query.labels,
+            field_selector=query.fields,
+        )
+        self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(lambda _: self._wake_readers())
 
     @property
@@ -158,18 +166,9 @@ class SharedInformer(Generic[R]):
         finally:
             self._backlogs.discard(backlog)
 
-    async def _run(self, client: Client) -> None:
-        query = self.query
-        watcher = Watcher(
-            client,
-            query.resource,
-            self._decode,
-            namespace=query.namespace,
-            label_selector=query.labels,
-            field_selector=query.fields,
-        )
+    async def _run(self) -> None:
         # A list's events come with nothing awaited between them, so no reader sees half of it.
-        async with aclosing(aiter(watcher)) as events:
+        async with aclosing(aiter(self.watcher)) as events:
             async for event in events:
                 self._apply(event)
 

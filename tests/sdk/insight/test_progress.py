@@ -8,9 +8,9 @@ import pytest
 
 from gpujob import JobError
 from gpujob.api.progress.lines import LineReader
-from gpujob.cli.screens.progress import progress_screen, write_csv
+from gpujob.cli.screens.progress import progress_screen
 from gpujob.inpod.supervisor import protocol
-from gpujob.sdk.insight import Progress
+from gpujob.sdk.insight import Progress, write_csv
 from gpujob.sdk.insight.progress.ordering import sorted_by
 from gpujob.sdk.insight.progress.tracker import MOST_POINTS, Tracker
 from tests.sdk.insight.progress_samples import SAMPLES, bar
@@ -198,6 +198,17 @@ def test_a_long_curve_is_thinned_to_points_that_were_printed():
     assert MOST_POINTS / 2 <= len(points) <= MOST_POINTS
     assert (points[0].step, points[-1].step) == (0, 4320)
     assert all(point.step == point.value for point in points)
+
+
+@pytest.mark.parametrize("most", [8, 64, MOST_POINTS])
+def test_thinning_keeps_every_spike_dip_and_nan(most):
+    tracker, odd = Tracker(most_points=most), {1001: "99", 4003: "0.01", 8887: "nan"}
+    for step in range(9000):
+        tracker.read(0, START, f"step {step} loss {odd.get(step, 2 + step % 7 / 10)}")
+    steps = [point.step for point in tracker.curves()["loss"]]
+    assert {0, *odd, 8999} <= {*steps}
+    assert steps == sorted({*steps})
+    assert len(steps) <= most
 
 
 def job(name, lr, *losses):

@@ -53,7 +53,7 @@ def progress(
     run. Bars of downloads, tokenizers and evaluations are passed over, and a line with no step of
     its own gets the last one printed. Every number was printed, except a time left that no line
     shows, which comes from the pace of the steps and needs a total. A curve keeps at most 2,000
-    points, and none is averaged.
+    points, with its highest and lowest among them, and none is averaged.
     """
     if not names and not selector:
         raise click.UsageError("Say which jobs, with names or -l.")
@@ -61,8 +61,8 @@ def progress(
 
     from gpujob.cli.screens.layout import can_redraw, terminal
     from gpujob.cli.screens.live import previews
-    from gpujob.cli.screens.progress import progress_screen, write_csv
-    from gpujob.sdk.insight import Progress, count
+    from gpujob.cli.screens.progress import progress_screen
+    from gpujob.sdk.insight import Progress, count, write_csv
 
     async def read(client: "gpujob.AsyncClient") -> list[Progress]:
         with previews(console := terminal()) as preview:

@@ -21,16 +21,19 @@ _PREVIEWED_ROWS = 20
 
 
 def _check_grouping(_ctx: click.Context, _: click.Parameter, value: str) -> str:
-    if value in ("job", "namespace", "user") or value.removeprefix("label:") not in ("", value):
+    if value in ("job", "namespace", "user", "day") or value.removeprefix("label:") not in (
+        "",
+        value,
+    ):
         return value
-    raise click.BadParameter("give job, namespace, user or label:KEY, such as label:team")
+    raise click.BadParameter("give job, namespace, user, day or label:KEY, such as label:team")
 
 
 @click.command()
 @click.option(
     "--by",
     default="job",
-    metavar="job|namespace|user|label:KEY",
+    metavar="job|namespace|user|day|label:KEY",
     callback=_check_grouping,
     help="What to sum by.  [default: job]",
 )
@@ -49,13 +52,13 @@ def usage(
     """Sum GPU-hours, useful and lost.
 
     Lost hours were held by attempts that did not finish. Deleted jobs count too, for as long as
-    the history has them.
+    the history has them. By day, a job's hours are shared among the days on which it ran.
     In CSV, a cell that a spreadsheet would take for a formula starts with an apostrophe.
     """
     from gpujob.cli.screens.layout import can_redraw, terminal
     from gpujob.cli.screens.live import previews
-    from gpujob.cli.screens.usage import usage_records, usage_table, write_csv
-    from gpujob.sdk.insight import Usage
+    from gpujob.cli.screens.usage import usage_table
+    from gpujob.sdk.insight import Usage, write_csv
 
     async def read(client: "gpujob.AsyncClient") -> Usage:
         with previews(console := terminal()) as preview:
@@ -65,8 +68,8 @@ def usage(
                     table = usage_table(
                         Usage(part.by, rows), console.width, namespaces=all_namespaces
                     )
-                    jobs = sum(row.jobs for row in part.rows)
-                    note = f"The costliest after {jobs:,} jobs. Still reading."
+                    so_far = f"after {part.jobs:,} jobs" if part.jobs else "so far"
+                    note = f"The costliest {so_far}. Still reading."
                     preview(islice(table, 1 + len(rows)), note)  # With no total.
 
             on_part = show_part if not output and can_redraw(console) else None
@@ -82,6 +85,6 @@ def usage(
     if output == "csv":
         write_csv(summed, sys.stdout)
     elif output:
-        print_data([{"items": usage_records(summed)}], output)
+        print_data([{"items": summed.records()}], output)
     elif summed.rows:
         show_screen(lambda width: usage_table(summed, width, namespaces=all_namespaces))

@@ -1,7 +1,7 @@
 """The table of jobs, for `list` and `top`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import accumulate
 
 from rich.text import Text
@@ -72,12 +72,6 @@ def _fitting(rows: Sequence[Sequence[Text]], width: Width, spare: int) -> int:
     return max(always + (ends[always] <= width), sum(end + spare <= width for end in ends))
 
 
-def time_run(job: Summary, now: datetime) -> str:
-    """How long the job has run, or nothing if it never has."""
-    ran = timedelta(seconds=job.seconds_run) + (now - (job.running_since or now))
-    return duration(ran) if ran or job.phase is Phase.SUCCEEDED else ""
-
-
 def _cells(job: Summary, now: datetime) -> list[Text]:
     pods = job.succeeded if job.phase is Phase.SUCCEEDED else job.running
     return [
@@ -89,7 +83,7 @@ def _cells(job: Summary, now: datetime) -> list[Text]:
         plain(job.restarts, "yellow" if job.restarts else ""),
         plain(duration(now - (job.created or now))),
         plain(job.user or "-"),
-        plain(time_run(job, now) or "-"),
+        plain(job.time_run(now) or "-"),
         plain(duration(now - job.ended) if job.ended else "-"),
         plain(job.commit[:_SHORT_HASH] + "*" * job.dirty or "-"),
         plain(job.snapshot[:_SHORT_HASH] or "-"),

@@ -1,24 +1,19 @@
 """One job's curves, or several jobs side by side."""
 
-import csv
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
-from itertools import groupby
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, Width, columns, cut, heading, phase_text, plain, wrap
-from gpujob.cli.screens.usage import inert
-from gpujob.sdk.insight import Point, Progress, count, duration, some
+from gpujob.sdk.insight import Point, Progress
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 6
 _CHART_COLUMNS = 60
 _SPARK_COLUMNS = 20
 _MOST_IN_A_TABLE = 3
-_MOST_NOTES = 3
 _NARROWEST_COLUMN = 8
 _REPEATED = "░"
 
@@ -32,26 +27,9 @@ def progress_screen(
     return (cut(line, width) for line in lines)
 
 
-def write_csv(jobs: Sequence[Progress], stream: TextIO) -> None:
-    parameters = _parameter_names(jobs)
-    writer = csv.writer(stream, lineterminator="\n")
-    of_a_point = ["time", "step", "epoch", "value", "attempt", "repeated"]
-    writer.writerow(["job", *map(inert, parameters), "metric", *of_a_point])
-    for job in jobs:
-        values = [job.parameters.get(name, "") for name in parameters]
-        identity = [job.name, *(v if _is_number(v) else inert(v) for v in values)]
-        for metric, points in job.metrics.items():
-            for p in points:
-                numbers = [p.step, p.epoch, p.value, p.attempt, int(p.repeated)]
-                writer.writerow([*identity, inert(metric), p.time.isoformat(), *numbers])
-
-
 def _one(job: Progress, width: Width) -> Iterator[Text]:
     yield Text.assemble(plain(job.name, "bold"), "  ", phase_text(job.phase, job.suspended))
-    left = _left(job) and f"{_left(job)} left{' in the epoch' * job.counts_one_epoch}"
-    epoch = _epoch(job) and f"epoch {_epoch(job)}"
-    step = _step(job) and f"step {_step(job)}"
-    if line := job.note or "  ".join(filter(None, [epoch, step, left])):
+    if line := job.note or "  ".join(job.position):
         yield plain(line)
     if job.not_finite:
         yield from wrap(f"Its {job.not_finite}.", width, "bold red")
@@ -60,33 +38,13 @@ def _one(job: Progress, width: Width) -> Iterator[Text]:
     (first, points), *others = job.metrics.items()
     yield from (Text(), plain(f"{first}  {_number(points[-1].value)}", "bold"))
     yield from _chart(points, min(_CHART_COLUMNS, (width or 80) - 12))
-    for note in _notes(job, points):
+    for note in filter(None, [*(f"{_REPEATED} {words}" for words in job.repeats(first)), job.gaps]):
         yield from wrap(note, width, "dim")
     if others:
         yield Text()
         yield from columns(
             [[plain(name), plain(_number(p[-1].value)), _spark(p)] for name, p in others], right=[1]
         )
-
-
-def _notes(job: Progress, points: Sequence[Point]) -> Iterator[str]:
-    """Say which steps were done again, and where the curve has gaps."""
-    repeats = [[*its] for _, its in groupby((p for p in points if p.repeated), lambda p: p.attempt)]
-    for first, *later in repeats[-_MOST_NOTES:]:
-        places = dict.fromkeys(_place(job, point) for point in (first, *later[-1:]))
-        yield f"{_REPEATED} Attempt {first.attempt} repeated {' to '.join(places)}."
-    if earlier := repeats[:-_MOST_NOTES]:
-        yield f"{_REPEATED} So did {count(len(earlier), 'earlier attempt')}."
-    if lacking := job.lacks_attempts:
-        attempts = f"attempt{'s' * (len(lacking) > 1)} {some([*map(str, lacking)], _MOST_NOTES)}"
-        yield f"Only the end of the log was kept from {attempts}."
-
-
-def _place(job: Progress, point: Point) -> str:
-    if point.step is None:
-        return f"epoch {point.epoch or 0:g}"
-    in_epoch = f" of epoch {point.epoch or 0:g}" if job.counts_one_epoch else ""
-    return f"step {point.step:,}{in_epoch}"
 
 
 class _Column(NamedTuple):
@@ -108,9 +66,10 @@ def _table(jobs: Sequence[Progress], width: Width) -> Iterator[Text]:
         column(name, (job.parameters.get(name, "") for job in jobs))
         for name in _parameter_names(jobs)
     ]
-    has_epochs = any(job.counts_one_epoch or (_epoch(job) and not _step(job)) for job in jobs)
-    epoch = [column("EPOCH", map(_epoch, jobs), True)] * has_epochs
-    step, left = column("STEP", map(_step, jobs), True), column("LEFT", map(_left, jobs), True)
+    has_epochs = any(job.counts_one_epoch or (job.epoch_text and not job.step_text) for job in jobs)
+    epoch = [column("EPOCH", (job.epoch_text for job in jobs), True)] * has_epochs
+    step = column("STEP", (job.step_text for job in jobs), True)
+    left = column("LEFT", (job.time_left for job in jobs), True)
     values = [column(name, (_last(job, name) for job in jobs), True) for name in metrics]
     curve = [_Column("CURVE", [_spark(j.metrics.get(name, ())) for j in jobs]) for name in metrics]
     shown = [
@@ -191,32 +150,12 @@ def _heights(values: Sequence[float], top: int) -> list[int]:
     ]
 
 
-def _step(job: Progress) -> str:
-    if job.step is None:
-        return ""
-    return f"{job.step:,}/{job.total:,}" if job.total else f"{job.step:,}"
-
-
-def _epoch(job: Progress) -> str:
-    if job.epoch is None:
-        return ""
-    return f"{job.epoch:g}/{job.epochs}" if job.epochs else f"{job.epoch:g}"
-
-
 def _last(job: Progress, metric: str) -> str:
     return _number(points[-1].value) if (points := job.metrics.get(metric)) else ""
 
 
-def _left(job: Progress) -> str:
-    return "" if job.seconds_left is None else duration(timedelta(seconds=job.seconds_left))
-
-
 def _number(value: float) -> str:
     return f"{value:.4g}"
-
-
-def _is_number(text: str) -> bool:
-    return text.removeprefix("-").replace(".", "", 1).isdecimal()
 
 
 def _parameter_names(jobs: Sequence[Progress]) -> list[str]:

@@ -26,7 +26,7 @@ def top_screen(
         words = f"All jobs avoid {some(avoided)}, where several failed. See `gpujob doctor`."
         head.append(plain(words, "yellow"))
     head += [plain(caveat, "yellow") for caveat in overview.caveats]
-    jobs = sorted(overview.jobs, key=_interest)
+    jobs = sorted(overview.jobs, key=lambda job: job.prominence)
     if height is None:
         jobs = [job for job in jobs if not (job.phase and job.phase.is_final)]
     room = sys.maxsize if height is None else height - len(head)
@@ -45,27 +45,15 @@ def top_screen(
     return (cut(line, width) for line in lines[:height])
 
 
-def _interest(job: Summary) -> tuple[int, float]:
-    """A sort key: running jobs by size, waiting ones by age, then the newest of the rest."""
-    created = job.created.timestamp() if job.created else 0
-    if job.phase is Phase.RUNNING:
-        return 0, -job.gpus
-    return (1, created) if job.phase is None or job.phase.is_active else (2, -created)
-
-
 def _gpus(nodes: Sequence[NodeUse]) -> Text:
     label = plain("GPUs  ", "bold")
     used = sum(node.used for node in nodes)
     if not (total := sum(node.gpus or 0 for node in nodes)):
         return Text.assemble(label, f"{used:,} in use" if used else "none")
-    free = sum(_free(node) for node in nodes)
+    free = sum(node.free for node in nodes)
     down = f", {total - used - free:,} out of service" if total > used + free else ""
     bar = _bar(used, total, _TOTAL_BAR)
     return Text.assemble(label, bar, f"  {used:,} of {total:,} in use, {free:,} free{down}")
-
-
-def _free(node: NodeUse) -> int:
-    return 0 if node.trouble else max((node.gpus or 0) - node.used, 0)
 
 
 def _phases(jobs: Sequence[Summary]) -> Text:
@@ -117,7 +105,7 @@ def _many_nodes(nodes: Sequence[NodeUse], width: int, rows: int) -> Iterator[Tex
     across = max((width + GAP) // size, 1)
     shown = list(nodes)
     if len(nodes) > across * rows:
-        shown = sorted(nodes, key=lambda n: (not n.trouble, -_free(n)))[: across * (rows - 1)]
+        shown = sorted(nodes, key=lambda n: (not n.trouble, -n.free))[: across * (rows - 1)]
     cells = columns([_node_cells(node) for node in shown])
     down = -(-len(cells) // across)
     for row in range(down):
@@ -125,5 +113,5 @@ def _many_nodes(nodes: Sequence[NodeUse], width: int, rows: int) -> Iterator[Tex
         line.rstrip()
         yield line
     if hidden := len(nodes) - len(shown):
-        free = sum(map(_free, nodes)) - sum(map(_free, shown))
+        free = sum(node.free for node in nodes) - sum(node.free for node in shown)
         yield plain(f"and {count(hidden, 'more node')}, with {count(free, 'free GPU')}", "dim")

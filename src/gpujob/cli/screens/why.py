@@ -8,13 +8,10 @@ from operator import attrgetter
 from rich.text import Text
 
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
-from gpujob.sdk.insight import Check, Explanation, Finding, Step, Topic
+from gpujob.sdk.insight import Check, Explanation, Finding, Step
 
 _MARGIN = GAP + len("Scheduler") + GAP
-_CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
-_PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
-
-
+_COLOURS = {"calm": "", "passing": "yellow", "serious": "red"}
 _MARKS = {"ok": ("✓ ", "green"), "warning": ("! ", "bold yellow"), "failed": ("✗ ", "bold red")}
 
 
@@ -30,9 +27,8 @@ def step_lines(step: Step, width: Width, flags: str) -> Iterator[Text]:
     if step.advice:
         yield from wrap(step.advice, width)
     if step.command:
-        stages = (stage.replace(" ", f"{flags} ", 1) for stage in step.command.split(" | "))
         # Left to the terminal to wrap, so that it can be copied.
-        yield Text.assemble(("$ ", "dim"), plain(" | ".join(stages), "cyan"))
+        yield Text.assemble(("$ ", "dim"), plain(step.command_with(flags), "cyan"))
 
 
 def _headline(explanation: Explanation) -> Text:
@@ -46,8 +42,7 @@ def _headline(explanation: Explanation) -> Text:
 
 
 def _finding(finding: Finding, width: Width, flags: str) -> Iterator[Text]:
-    colour = "" if finding.topic in _CALM else "yellow" if finding.topic in _PASSING else "red"
-    yield from wrap(finding.summary, width, f"bold {colour}")
+    yield from wrap(finding.summary, width, f"bold {_COLOURS[finding.severity]}")
     room = less(width, _MARGIN)
     for label, facts in groupby(finding.facts, attrgetter("label")):
         yield from _labelled(label, [line for f in facts for line in wrap(f.text, room, most=6)])

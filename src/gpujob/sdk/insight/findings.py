@@ -3,6 +3,7 @@
 import reprlib
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 import msgspec
 
@@ -63,6 +64,10 @@ class Topic(StrEnum):
     PHASE = "Phase"
 
 
+_CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
+_PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
+
+
 class Fact(Result, frozen=True):
     label: str
     """What the fact is about. Several facts may have the same."""
@@ -73,6 +78,10 @@ class Step(Result, frozen=True):
     advice: str
     command: str = ""
 
+    def command_with(self, flags: str) -> str:
+        """The command with flags such as ` --context prod` after each program's name."""
+        return " | ".join(stage.replace(" ", f"{flags} ", 1) for stage in self.command.split(" | "))
+
 
 class Finding(Result, frozen=True):
     topic: Topic
@@ -81,6 +90,11 @@ class Finding(Result, frozen=True):
     steps: tuple[Step, ...] = ()
     failure: Failure | None = None
     """The first cause, if the finding is about one."""
+
+    @property
+    def severity(self) -> Literal["calm", "passing", "serious"]:
+        """Whether nothing is wrong, it may pass by itself, or someone has to act."""
+        return "calm" if self.topic in _CALM else "passing" if self.topic in _PASSING else "serious"
 
     @property
     def last_words(self) -> tuple[str, list[str]]:

@@ -8,6 +8,8 @@ from itertools import islice, pairwise
 from gpujob.api.facts.gpus import is_claimed_gpu, is_gpu
 from gpujob.api.names import GPU
 
+HOUR = 3600
+
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTE_UNITS = (("Ti", 1024**4), ("Gi", 1024**3), ("Mi", 1024**2), ("Ki", 1024))
 _COUNTED = {GPU: "GPU", "cpu": "CPU", "pods": "pod"}
@@ -26,6 +28,11 @@ def duration(length: timedelta) -> str:
             detail = f"{rest // part}{smaller}" if whole < 10 and rest >= part else ""
             return f"{whole}{unit}{detail}"
     return f"{seconds}s"
+
+
+def hours(seconds: int) -> str:
+    """Seconds as hours, with enough decimals that a trial of a few seconds is not zero."""
+    return f"{seconds / HOUR:,.{1 if seconds >= HOUR or not seconds else 4}f}"
 
 
 def some(names: Collection[str], most: int = 3) -> str:

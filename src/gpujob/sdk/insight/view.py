@@ -1,7 +1,8 @@
 """Reports that come from watches, for a program that asks again and again."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+import re
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -9,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from gpujob.api.facts.history import LABEL as HISTORY_LABEL
-from gpujob.api.facts.history import Page
+from gpujob.api.facts.history import Page, is_record
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.reader import read_pod
@@ -21,18 +22,24 @@ from gpujob.runtime.records import R
 from gpujob.sdk import live
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.insight import reads
-from gpujob.sdk.insight.progress.collect import Progress, ProgressReader
-from gpujob.sdk.insight.reports.description import Description, describe
+from gpujob.sdk.insight import digests, reads
+from gpujob.sdk.insight.digests import Digests
+from gpujob.sdk.insight.progress.collect import ProgressReader, Reach
+from gpujob.sdk.insight.progress.report import Progress
+from gpujob.sdk.insight.progress.tracker import MOST_POINTS
+from gpujob.sdk.insight.reports.description import Description, describe, description_of
 from gpujob.sdk.insight.reports.overview import Overview, overview_of
-from gpujob.sdk.insight.reports.summaries import Summary, read_summary
-from gpujob.sdk.insight.reports.usage import NO_HISTORY, Usage, had_stopped, usage_of
+from gpujob.sdk.insight.reports.summaries import Summary
+from gpujob.sdk.insight.reports.usage import NO_HISTORY, Usage, accounts_of, summed
 from gpujob.sdk.insight.why.explanation import Explanation, explain
-from gpujob.sdk.jobs import history, reading
+from gpujob.sdk.jobs import reading
+from gpujob.sdk.jobs.history import records_in, warn_of_dropped
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, JobRef, Scope, Target
 from gpujob.sdk.live import Informers, Query, RawObject, SharedInformer
-from gpujob.sdk.logs.lines import KEPT_LINES, moment
-from gpujob.sdk.logs.pods import read_logging_pod
+from gpujob.sdk.logs.feeds import shared_feed
+from gpujob.sdk.logs.following import follow_feed
+from gpujob.sdk.logs.lines import KEPT_LINES, Gap, LogLine, Selection, moment
+from gpujob.sdk.logs.pods import LoggingPod, read_logging_pod
 from gpujob.sdk.warn import warn
 
 _HEARTBEAT_SECONDS = 5
@@ -54,15 +61,14 @@ class AsyncLiveView:
         scope: Scope,
         namespace: str,
     ) -> None:
-        self.outage = ""
-        """Why the answers may be old. Empty while the cluster answers."""
+        self._unanswered = ""
         self._client = client
         self._informers = informers
         self._progress = progress
         self._scope = scope
         self._namespace = namespace
         self._used: dict[Query[Any], SharedInformer[Any]] = {}
-        self._summaries: dict[tuple[str, str], Summary] = {}  # By UID and resource version.
+        self._digests = Digests()
         self._heartbeat: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -75,15 +81,38 @@ class AsyncLiveView:
         self._used = {}
         await live.stop(*filter(None, [heartbeat]), *unused)
 
+    @property
+    def outage(self) -> str:
+        """Why the answers may be old. Empty while the cluster answers and every watch is open."""
+        failures = (informer.watcher.failure for informer in self._used.values())
+        return self._unanswered or str(next(filter(None, failures), ""))
+
     async def changes(self) -> AsyncGenerator[JobEvent]:
         """A list of the jobs and then each change. `summary_of` turns a job into its row."""
         async with aclosing(self._informers.job_events(self._scope)) as events:
             async for event in events:
                 yield event
 
-    async def summaries(self) -> list[Summary]:
-        """Each job's row, by namespace and name."""
-        return self._summarize((await self._jobs()).records)
+    @checked
+    async def summaries(self, *, history: bool = False) -> list[Summary]:
+        """Each job's row, by namespace and name. With `history`, deleted jobs follow."""
+        rows = self._digests.summaries((await self._jobs()).records)
+        return rows + [record.summary for record in await self._deleted()] if history else rows
+
+    @checked
+    async def get(
+        self, name: str, *, namespace: str | None = None, history: bool = False
+    ) -> GpuJob:
+        """One of the view's jobs. With `history`, a deleted job's record will do."""
+        target = Target(namespace or self._namespace, name)
+        if known := (await self._jobs()).store.get(Key(target.namespace, name)):
+            return reading.read_job(known.data)
+        with suppress(Forbidden):
+            for row, _, page in await self._deleted() if history else ():
+                if (row.namespace, row.name) == (target.namespace, name):
+                    records = records_in(page, Scope(None), set())
+                    return next(record for record in records if record.uid == row.uid)
+        raise target.missing()
 
     async def overview(self, *, early: bool = False) -> Overview:
         """The jobs, and the GPUs in use on each node.
@@ -92,7 +121,7 @@ class AsyncLiveView:
         """
         jobs = await self._jobs(partly=early)
         cluster = await self._cluster_use(self._namespace)
-        rows, now = self._summarize(jobs.records), datetime.now(UTC)
+        rows, now = self._digests.summaries(jobs.records), datetime.now(UTC)
         avoided = await reads.avoided_nodes_from(self._node_faults, self._namespace)
         return overview_of(
             rows, cluster, self._namespace, now, jobs.is_synced, self.outage, avoided
@@ -104,34 +133,72 @@ class AsyncLiveView:
         return await explain(self._client, await self._get(job), self._cluster_use)
 
     @checked
-    async def describe(self, job: JobRef) -> Description:
-        """The job with its attempts, the state of each rank, and its GPU time so far."""
+    async def describe(self, job: JobRef, *, read_log: bool = True) -> Description:
+        """The job with its attempts, the state of each rank, and its GPU time so far.
+
+        Without `read_log` it asks the cluster nothing, and the present attempt's time is unknown.
+        """
         found = await self._get(job)
         pods = reads.of_this_attempt(found, await self._pod_records([found]))
+        if not read_log:
+            return description_of(found, pods, datetime.now(UTC))
         return await describe(self._client, found, pods)
 
     @checked
     async def usage(
         self, *, by: str = "job", since: str | timedelta | datetime | None = None
     ) -> Usage:
-        """GPU-hours, useful and lost, by `job`, `namespace`, `user` or `label:KEY`."""
-        start, jobs = None if since is None else moment(since), []
-        for raw in (await self._jobs()).records:
-            with suppress(msgspec.ValidationError):
-                jobs.append(reading.decode_job(raw.data))
-        pods = await self._pod_records(jobs)
-        jobs += await self._deleted_jobs({job.uid for job in jobs}, start)
-        jobs = [job for job in jobs if not (start and had_stopped(job, start))]
-        return usage_of(jobs, pods, by, datetime.now(UTC))
+        """GPU-hours, useful and lost, by `job`, `namespace`, `user`, `day` or `label:KEY`."""
+        start = None if since is None else moment(since)
+        accounts, active = self._digests.accounts((await self._jobs()).records)
+        accounts += accounts_of(active, await self._pod_records(active), datetime.now(UTC))
+        try:
+            accounts += [record.account for record in await self._deleted()]
+            warn_of_dropped(await self._history_pages(), start)
+        except Forbidden:
+            warn(NO_HISTORY)
+        return summed(accounts, by, start)
 
     @checked
-    async def progress(self, *jobs: JobRef, rank: int | None = None) -> list[Progress]:
-        """Each job's step, time left and metrics. It reads only what the logs have gained."""
-        found, pods = [await self._get(job) for job in jobs], {}
-        for job in found:
-            by_name = {job.name: Job(job)}
-            pods[job.uid] = [read_logging_pod(pod.data, by_name) for pod in await self._pods(job)]
-        return await self._progress.read(found, pods, rank, KEPT_LINES)
+    async def progress(
+        self,
+        *jobs: JobRef,
+        rank: int | None = None,
+        tail: int | None = KEPT_LINES,
+        points: int = MOST_POINTS,
+    ) -> list[Progress]:
+        """Each job's step, time left and metrics, with at most so many `points` in a curve.
+
+        It reads a log's last `tail` lines, and from then on only what the log has gained. With a
+        lowered `tail`, it starts no pod to read the logs that a job has kept on a claim.
+        """
+        found = [await self._get(job) for job in jobs]
+        pods = {j.uid: await self._logging_pods(j) for j in found}
+        uses_claim = tail is None or tail >= KEPT_LINES
+        reach = Reach(tail, uses_claim, is_remembered=True, points=points)
+        return await self._progress.read(found, pods, rank, reach)
+
+    @checked
+    async def follow(
+        self,
+        job: JobRef,
+        *,
+        tasks: Collection[str] = (),
+        ranks: Collection[int] = (),
+        pattern: str | re.Pattern[str] | None = None,
+        tail: int | None = None,
+        redraws: bool = False,
+    ) -> AsyncGenerator[list[LogLine] | Gap]:
+        """The job's lines until it is over, as `logs_all` follows them, but on shared watches."""
+        found = await self._get(job)
+        selection = Selection(tasks, ranks, re.compile(pattern) if pattern else None, tail, redraws)
+        selection.check([found], follow=True)
+        pods, jobs = await self._pod_informer(found), await self._jobs()
+        feed = shared_feed(found, jobs, pods)
+        async with aclosing(follow_feed(self._client, feed, selection)) as items:
+            async for item in items:
+                if not isinstance(item, GpuJob):
+                    yield item
 
     async def _watching(self, query: Query[R], *, partly: bool = False) -> SharedInformer[R]:
         """The query's informer, once it has its list. A failure is retried, unless Forbidden."""
@@ -149,16 +216,24 @@ class AsyncLiveView:
 
     async def _get(self, job: JobRef) -> GpuJob:
         """The job from memory, or from the cluster if it is too new or outside the view."""
+        if isinstance(job, GpuJob) and is_record(job):
+            return job
         target = Target.of(job, self._namespace)
         known = (await self._jobs()).store.get(Key(target.namespace, target.name))
         if known and target.uid in ("", known.uid):
             return reading.read_job(known.data)
         return reading.as_job(await reading.read_document(self._client, target))
 
-    async def _pods(self, job: GpuJob) -> list[RawObject]:
+    async def _pod_informer(self, job: GpuJob) -> SharedInformer[RawObject]:
         namespace = job.namespace if self._scope.namespace else None
-        pods = await self._watching(Query(PODS, live.read_raw, namespace, JOB_LABEL))
-        return pods.store.by_index("owner", job.uid)
+        return await self._watching(Query(PODS, live.read_raw, namespace, JOB_LABEL))
+
+    async def _pods(self, job: GpuJob) -> list[RawObject]:
+        return (await self._pod_informer(job)).store.by_index("owner", job.uid)
+
+    async def _logging_pods(self, job: GpuJob) -> list[LoggingPod]:
+        by_name = {job.name: Job(job)}
+        return [read_logging_pod(pod.data, by_name) for pod in await self._pods(job)]
 
     async def _pod_records(self, jobs: Iterable[GpuJob]) -> list[Pod] | None:
         """The jobs' pods, or None if the user may not list pods."""
@@ -166,19 +241,13 @@ class AsyncLiveView:
             return [read_pod(pod.data) for job in jobs for pod in await self._pods(job)]
         return None
 
-    async def _deleted_jobs(self, existing: set[str], since: datetime | None) -> list[GpuJob]:
-        try:
-            query = Query(CONFIG_MAPS, Page.read, self._scope.namespace, HISTORY_LABEL)
-            pages = list((await self._watching(query)).store)
-        except Forbidden:
-            warn(NO_HISTORY)
-            return []
-        history.warn_of_dropped(pages, since)
-        return [
-            record
-            for page in history.newest_first(pages, since)
-            for record in history.records_in(page, self._scope, existing)
-        ]
+    async def _history_pages(self) -> list[Page]:
+        query = Query(CONFIG_MAPS, Page.read, self._scope.namespace, HISTORY_LABEL)
+        return list((await self._watching(query)).store)
+
+    async def _deleted(self) -> list[digests.Deleted]:
+        pages, jobs = await self._history_pages(), await self._jobs()
+        return self._digests.deleted(pages, self._scope, {job.uid for job in jobs.records})
 
     async def _cluster_use(self, namespace: str) -> reads.ClusterUse:
         async def records(query: Query[R]) -> list[R] | None:
@@ -191,17 +260,10 @@ class AsyncLiveView:
         query = Query(CONFIG_MAPS, live.read_raw, namespace, fields=reads.NODE_FAULTS)
         return [bytes(raw.data) for raw in (await self._watching(query)).store]
 
-    def _summarize(self, jobs: Iterable[RawObject]) -> list[Summary]:
-        """Each job's row. Only those that have changed since the last call are decoded."""
-        known = self._summaries
-        versions = (((job.uid, job.resource_version), job) for job in jobs)
-        self._summaries = {key: known.get(key) or read_summary(job.data) for key, job in versions}
-        return sorted(self._summaries.values(), key=lambda row: (row.namespace, row.name))
-
     async def _check_connection(self) -> None:
-        """Ask the cluster now and then, and set `outage` while it does not answer.
+        """Ask the cluster now and then, and note while it does not answer.
 
-        A watch retries in silence, and old data must not pass for new.
+        A watch on a dead connection is only silent, and old data must not pass for new.
         """
         while True:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -211,6 +273,6 @@ class AsyncLiveView:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS), aclosing(pages):
                     await anext(pages)
-                self.outage = ""
+                self._unanswered = ""
             except (KubeError, TimeoutError) as error:
-                self.outage = str(error) or "the cluster does not answer"
+                self._unanswered = str(error) or "the cluster does not answer"

@@ -1,15 +1,17 @@
 """The changes to each job and to its pods, from a few watches however many the jobs are."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import NamedTuple
 
+from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
-from gpujob.runtime import Changed, Deleted, Listed
+from gpujob.runtime import Changed, Deleted, ListComplete, Listed, ListStarted
 from gpujob.runtime.events import Event
-from gpujob.sdk.jobs.reading import MOST_NAMES, Target, batches, changes
-from gpujob.sdk.logs.pods import LoggingPod, watch_pods
+from gpujob.sdk.jobs.reading import MOST_NAMES, Target, batches, changes, read_job
+from gpujob.sdk.live import RawObject, SharedInformer
+from gpujob.sdk.logs.pods import LoggingPod, read_logging_pod, watch_pods
 from gpujob.sdk.streams import Splitter
 
 
@@ -49,3 +51,27 @@ def _uids(jobs: Sequence[GpuJob]) -> list[str]:
 
 def _owners(event: Event[LoggingPod]) -> Sequence[str] | None:
     return event.record.owners if isinstance(event, Listed | Changed | Deleted) else None
+
+
+def shared_feed(
+    job: GpuJob, jobs: SharedInformer[RawObject], pods: SharedInformer[RawObject]
+) -> Feed:
+    """A feed from watches that run anyway."""
+    by_name, target = {job.name: Job(job)}, Target.of(job, job.namespace)
+
+    async def own_pods() -> AsyncGenerator[Event[LoggingPod]]:
+        async with aclosing(pods.events()) as events:
+            async for event in events:
+                if isinstance(event, ListStarted | ListComplete):
+                    yield event
+                elif job.uid in event.record.owners:
+                    pod = read_logging_pod(event.record.data, by_name)
+                    yield Deleted(pod) if isinstance(event, Deleted) else Changed(pod)
+
+    async def versions() -> AsyncGenerator[GpuJob | Target]:
+        async with aclosing(jobs.events()) as events:
+            async for event in events:
+                if isinstance(event, Listed | Changed | Deleted) and event.record.uid == job.uid:
+                    yield target if isinstance(event, Deleted) else read_job(event.record.data)
+
+    return Feed(job, own_pods(), versions())

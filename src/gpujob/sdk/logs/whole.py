@@ -100,6 +100,7 @@ class WholeLogs:
             chunk = await self._ask(_READ, path, str(offset + 1), str(min(size, end - offset)))
             for at in range(0, len(chunk), _BATCH_BYTES):
                 yield chunk[at : at + _BATCH_BYTES]
+                await asyncio.sleep(0)  # A whole chunk would keep other tasks waiting.
 
     async def _ask(self, script: str, *arguments: str) -> bytes:
         assert self._shell

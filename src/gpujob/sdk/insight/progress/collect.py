@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from gpujob.api.facts import sweeps
@@ -15,7 +14,6 @@ from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError
-from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.progress.earlier import (
     Earlier,
     first_attempt,
@@ -23,7 +21,8 @@ from gpujob.sdk.insight.progress.earlier import (
     from_the_claim,
 )
 from gpujob.sdk.insight.progress.log_reader import LogReader
-from gpujob.sdk.insight.progress.tracker import NotFinite, Point, Tracker
+from gpujob.sdk.insight.progress.report import Progress
+from gpujob.sdk.insight.progress.tracker import MOST_POINTS, NotFinite, Tracker
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import KEPT_LINES, Selection
@@ -37,33 +36,19 @@ _REMEMBER_SECONDS = 600
 _NO_NUMBERS = "Its log shows no step or metric."
 
 
-class Progress(Result, frozen=True):
-    """What a job's log says. Whatever it does not say is None or empty."""
+class Reach(NamedTuple):
+    """How much of a log to read, and to keep."""
 
-    namespace: str
-    name: str
-    phase: Phase | None
-    parameters: dict[str, str]
-    """Its values in a sweep."""
-    pod: str = ""
-    """Whose log this is, and of which attempt if not the latest."""
-    step: int | None = None
-    total: int | None = None
-    epoch: float | None = None
-    counts_one_epoch: bool = False
-    """Whether the step, the total and the time left are those of the epoch, as in Lightning."""
-    seconds_left: int | None = None
-    metrics: dict[str, tuple[Point, ...]] = msgspec.field(default_factory=dict)
-    note: str = ""
-    """Why there are no numbers."""
-    suspended: bool = False
-    is_cut: bool = False
-    """Whether the log has as many lines as were asked for, so that earlier ones may be missing."""
-    epochs: int | None = None
-    """The number of the last epoch."""
-    not_finite: NotFinite | None = None
-    lacks_attempts: tuple[int, ...] = ()
-    """The earlier attempts of whose logs only the end was kept."""
+    tail: int | None
+    uses_claim: bool
+    """Reading the claim takes a pod of its own, which a quick look does without."""
+    is_remembered: bool
+    """Whether the next read takes only what the log has gained, and not its last lines again."""
+    points: int = MOST_POINTS
+
+    @classmethod
+    def of(cls, tail: int | None) -> "Reach":
+        return cls(tail, tail is None or tail > _PREVIEW_LINES, tail is None or tail >= KEPT_LINES)
 
 
 class _Log(NamedTuple):
@@ -87,7 +72,7 @@ class ProgressReader:
         jobs: Sequence[GpuJob],
         pods: Mapping[str, list[LoggingPod]],
         rank: int | None,
-        tail: int | None,
+        tail: int | Reach | None,
         on_part: Callable[[list[Progress]], object] | None = None,
     ) -> list[Progress]:
         """Each job's progress from rank 0's log or, if that has no numbers, from the last rank's.
@@ -101,12 +86,13 @@ class ProgressReader:
         self._logs = {key: entry for key, entry in self._logs.items() if entry[1] > oldest}
         turns = asyncio.Semaphore(_AT_ONCE)
 
-        async def one(job: GpuJob, lines: int | None) -> Progress:
+        async def one(job: GpuJob, reach: Reach) -> Progress:
             async with turns:
-                return await self._of_job(job, pods[job.uid], rank, lines)
+                return await self._of_job(job, pods[job.uid], rank, reach)
 
         if on_part and jobs:
-            previews = [asyncio.create_task(one(j, _PREVIEW_LINES)) for j in jobs[:_MOST_PREVIEWS]]
+            glance = Reach.of(_PREVIEW_LINES)
+            previews = [asyncio.create_task(one(job, glance)) for job in jobs[:_MOST_PREVIEWS]]
             try:
                 await asyncio.wait(previews, timeout=_PREVIEW_SECONDS)
             finally:
@@ -115,10 +101,11 @@ class ProgressReader:
             seen = await asyncio.gather(*previews, return_exceptions=True)  # An error comes again.
             if found := [p for p in seen if isinstance(p, Progress) and p.pod]:
                 on_part(found)
-        return list(await asyncio.gather(*(one(job, tail) for job in jobs)))
+        reach = tail if isinstance(tail, Reach) else Reach.of(tail)
+        return list(await asyncio.gather(*(one(job, reach) for job in jobs)))
 
     async def _of_job(
-        self, job: GpuJob, pods: list[LoggingPod], rank: int | None, tail: int | None
+        self, job: GpuJob, pods: list[LoggingPod], rank: int | None, reach: Reach
     ) -> Progress:
         status = job.status
         known = partial(
@@ -137,7 +124,7 @@ class ProgressReader:
         for each in dict.fromkeys([0, max(Job(job).replicas - 1, 0)] if rank is None else [rank]):
             pod, container = _holder(pods, each)
             try:
-                earlier, reader = await self._log(job, pods, each, tail)
+                earlier, reader = await self._log(job, pods, each, reach)
                 tracker = earlier.tracker
                 if reader and container:
                     tracker = await reader.catch_up(self._client, job.namespace, container)
@@ -154,25 +141,25 @@ class ProgressReader:
             note, any_cut = _NO_NUMBERS if whose else note, any_cut or is_cut
         return known(note=note, is_cut=any_cut)
 
-    async def _log(self, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None) -> _Log:
+    async def _log(self, job: GpuJob, pods: list[LoggingPod], rank: int, reach: Reach) -> _Log:
         pod, container = _holder(pods, rank)
         place = (pod.uid, container.state.restarts) if pod and container else job.resource_version
-        if known := self._logs.get(key := (job.uid, rank, place, tail)):
+        if known := self._logs.get(key := (job.uid, rank, place, reach)):
             log = known[0]
         else:
-            # Reading the claim takes a pod of its own, which a quick look does without.
-            is_quick = tail is not None and tail <= _PREVIEW_LINES
-            earlier = (
-                None if is_quick else await from_the_claim(self._client, job, pods, rank, tail)
-            )
+            earlier = None
+            if reach.uses_claim:
+                earlier = await from_the_claim(
+                    self._client, job, pods, rank, reach.tail, reach.points
+                )
             earlier = earlier or await from_kept_ends(
-                self._client, job, rank, pod.uid if pod else ""
+                self._client, job, rank, pod.uid if pod else "", reach.points
             )
             log = _Log(earlier, None)
             if pod and container:
                 attempts = Attempts(job, container.source, pod.is_supervised, pod.created)
-                log = _Log(earlier, LogReader(earlier.tracker, attempts, tail, earlier.seam))
-        if tail is None or tail >= KEPT_LINES:  # Otherwise the last lines are wanted, each time.
+                log = _Log(earlier, LogReader(earlier.tracker, attempts, reach.tail, earlier.seam))
+        if reach.is_remembered:
             self._logs[key] = (log, time.monotonic())
         return log
 

@@ -28,7 +28,7 @@ class Earlier(NamedTuple):
 
 
 async def from_the_claim(
-    client: Client, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None
+    client: Client, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None, points: int
 ) -> Earlier | None:
     """From the whole log. None if the job keeps none that can be read, or the pod has it all."""
     try:
@@ -37,7 +37,7 @@ async def from_the_claim(
         async with whole.open_logs(client, job) as logs:
             if not (files := [file for file in logs.files if file.source.rank == rank]):
                 return None
-            tracker, seam, count = Tracker(first_attempt(job)), whole.Seam(), 0
+            tracker, seam, count = Tracker(first_attempt(job), points), whole.Seam(), 0
             async with aclosing(logs.lines(files, tail=tail, cursor=EveryStateCursor)) as batches:
                 async for lines in batches:
                     seam.note(lines)
@@ -51,9 +51,11 @@ async def from_the_claim(
         return None
 
 
-async def from_kept_ends(client: Client, job: GpuJob, rank: int, but_for: str) -> Earlier:
+async def from_kept_ends(
+    client: Client, job: GpuJob, rank: int, but_for: str, points: int
+) -> Earlier:
     """From the ends that the controller saved of this run's logs, but for one pod's by UID."""
-    tracker, logs = Tracker(first := first_attempt(job)), []
+    tracker, logs = Tracker(first := first_attempt(job), points), []
     with suppress(Forbidden):
         if job.status and first < job.status.attempt:
             logs = await kept.read(client, job)

@@ -12,6 +12,8 @@ from gpujob.sdk.logs.cursor import EveryStateCursor, Line
 from gpujob.sdk.logs.pods import Container
 from gpujob.sdk.logs.whole import Seam
 
+_BYTES_AT_ONCE = 1 << 13  # Other tasks get a turn after so many, since a log can take minutes.
+
 
 class LogReader:
     def __init__(
@@ -24,6 +26,8 @@ class LogReader:
         self._tracker, self._attempts, self._tail = tracker, attempts, tail
         self._cursor = EveryStateCursor()
         self._has_read_all = False
+        # A first read that is cut short goes on in the next call, and so does its count.
+        self._is_first_read, self._first_lines = not self._seam.time, 0
         self._reading = asyncio.Lock()
 
     async def catch_up(self, client: Client, namespace: str, container: Container) -> Tracker:
@@ -43,7 +47,7 @@ class LogReader:
             return tracker
 
     async def _read(self, client: Client, namespace: str, container: Container) -> None:
-        since, count = self._cursor.since or self._seam.time, 0
+        since = self._cursor.since or self._seam.time
         self._cursor.rewind()
         chunks = client.logs(
             container.source.pod,
@@ -55,14 +59,15 @@ class LogReader:
         )
         async with aclosing(chunks):
             async for chunk in chunks:
-                count += chunk.count(b"\n")
-                _add(
-                    self._tracker,
-                    self._attempts,
-                    filter(self._seam.is_new, self._cursor.feed(chunk, 0)),
-                )
-        if not since and self._tail is not None:
-            self.is_cut = count + self._cursor.is_mid_line >= self._tail
+                for start in range(0, len(chunk), _BYTES_AT_ONCE):
+                    part = chunk[start : start + _BYTES_AT_ONCE]
+                    lines = filter(self._seam.is_new, self._cursor.feed(part, 0))
+                    _add(self._tracker, self._attempts, lines)
+                    self._first_lines += part.count(b"\n")
+                    await asyncio.sleep(0)
+        if self._is_first_read and self._tail is not None:
+            self.is_cut = self._first_lines + self._cursor.is_mid_line >= self._tail
+        self._is_first_read = False
 
 
 def read_whole(tracker: Tracker, attempts: Attempts, log: bytes) -> None:

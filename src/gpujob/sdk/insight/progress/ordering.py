@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight.formatting import some
-from gpujob.sdk.insight.progress.collect import Progress
+from gpujob.sdk.insight.progress.report import Progress
 
 
 def sorted_by(jobs: Sequence[Progress], sort: str) -> list[Progress]:

@@ -3,6 +3,7 @@
 import copy
 import math
 from datetime import datetime
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from gpujob.sdk.insight.findings import Result
 
 MOST_POINTS = 2000
 _MOST_METRICS = 64
+_LONGEST_OPEN = 32
 
 
 class Point(Result, frozen=True):
@@ -51,37 +53,66 @@ class NotFinite(Result, frozen=True):
 
 
 class _Curve:
-    """One metric's points. Past `MOST_POINTS` it thins them by half, and keeps the last."""
+    """One metric's points, at most `most` of them.
 
-    def __init__(self, first: Point) -> None:
+    It keeps the first, the last, and the lowest and highest of each stretch of points, so that no
+    spike is lost. Whenever the stretches become too many, each two are joined.
+    """
+
+    def __init__(self, first: Point, most: int) -> None:
         self.last, self.count = first, 1
-        self._points, self._stride = [first], 1
+        self._first = first
+        self._stretches: list[list[Point]] = []
+        self._open = [first]  # The stretch that `last` is in.
+        self._length = 2
+        self._most_stretches = max((most - 2) // 4, 1) * 2
 
     def add(self, point: Point) -> None:
-        if self.count % self._stride == 0:
-            self._points.append(point)
+        if self.count % self._length == 0:
+            self._close_stretch()
+        elif len(self._open) >= _LONGEST_OPEN:
+            self._open = _extremes(self._open)
+        self._open.append(point)
         self.last, self.count = point, self.count + 1
-        if len(self._points) >= MOST_POINTS:
-            self._points, self._stride = self._points[::2], self._stride * 2
 
     def replace_last(self, point: Point) -> None:
-        if self._points[-1] is self.last:
-            self._points[-1] = point
-        self.last = point
+        if self._first is self.last:
+            self._first = point
+        self._open[-1] = self.last = point
 
     def copy(self) -> "_Curve":
         twin = copy.copy(self)
-        twin._points = list(self._points)
+        twin._stretches, twin._open = list(self._stretches), list(self._open)
         return twin
 
     def points(self) -> tuple[Point, ...]:
-        return (*self._points, *([] if self._points[-1] is self.last else [self.last]))
+        kept = [*chain.from_iterable(self._stretches), *_extremes(self._open)]
+        first = [] if kept[0] is self._first else [self._first]
+        return (*first, *kept, *([] if kept[-1] is self.last else [self.last]))
+
+    def _close_stretch(self) -> None:
+        self._stretches.append(_extremes(self._open))
+        self._open = []
+        if len(self._stretches) >= self._most_stretches:
+            pairs = zip(self._stretches[::2], self._stretches[1::2], strict=True)
+            self._stretches = [_extremes(earlier + later) for earlier, later in pairs]
+            self._length *= 2
+
+
+def _extremes(points: list[Point]) -> list[Point]:
+    """The lowest and the highest, in their order. NaN counts as the highest."""
+    if len(points) <= 2:
+        return points
+    values = [math.inf if math.isnan(point.value) else point.value for point in points]
+    places = {values.index(min(values)), values.index(max(values))}
+    return [points[place] for place in sorted(places)]
 
 
 class Tracker:
     """Follows the position and the metrics through the lines of a job's logs."""
 
-    def __init__(self, first_attempt: int = 0) -> None:
+    def __init__(self, first_attempt: int = 0, most_points: int = MOST_POINTS) -> None:
+        self._most_points = most_points
         self.position = Position()
         self.attempt = first_attempt
         self.read_in: int | None = None
@@ -154,7 +185,7 @@ class Tracker:
         if not (curve := self._curves.get(name)):
             room = _MOST_METRICS * (2 if is_well_known(name) else 1)
             if len(self._curves) < room:
-                self._curves[name] = _Curve(point)
+                self._curves[name] = _Curve(point, self._most_points)
             return
         last = curve.last
         is_same_attempt = last.attempt == point.attempt

@@ -18,6 +18,26 @@ from gpujob.kube import Client
 from gpujob.kube.log_ends import read_both_ends
 from gpujob.sdk.insight.findings import Result
 
+_WORTH_SAVING_MORE = 0.05
+# In the order in which they are drawn, each with its name and whether it counts as lost.
+_PARTS = {
+    "startup": ("start-up", False),
+    "useful": ("steps that counted", False),
+    "repeated": ("steps done again", True),
+    "recovery": ("recovery", True),
+    "hangs": ("hangs", True),
+    "spare": ("idle spares", False),
+    "unknown": ("unknown", False),
+}
+
+
+class TimePart(Result, frozen=True):
+    key: str
+    """Its field in `GpuTime`."""
+    name: str
+    is_lost: bool
+    seconds: int
+
 
 class GpuTime(Result, frozen=True):
     """GPU-seconds, by where they went."""
@@ -38,6 +58,22 @@ class GpuTime(Result, frozen=True):
     @property
     def total(self) -> int:
         return self.useful + self.lost + self.spare + self.startup + self.unknown
+
+    @property
+    def parts(self) -> list[TimePart]:
+        """The parts that are not empty. Together they are the total."""
+        every = (TimePart(key, *words, getattr(self, key)) for key, words in _PARTS.items())
+        return [part for part in every if part.seconds > 0]
+
+    @property
+    def advice(self) -> str:
+        """How to lose less, if that is worth saying."""
+        if not self.repeated or (share := self.repeated / self.total) < _WORTH_SAVING_MORE:
+            return ""
+        return (
+            f"Saving a checkpoint twice as often would win back about {share / 2:.0%}, "
+            "less the time that saving takes."
+        )
 
     def __add__(self, other: "GpuTime") -> "GpuTime":
         return GpuTime(*map(add, astuple(self), astuple(other)))

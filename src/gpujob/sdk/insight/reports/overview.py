@@ -21,6 +21,11 @@ class NodeUse(Result, frozen=True):
     """GPUs by job or other owner, the most first."""
     trouble: str = ""
 
+    @property
+    def free(self) -> int:
+        """The GPUs that a new pod could have."""
+        return 0 if self.trouble else max((self.gpus or 0) - self.used, 0)
+
 
 class Overview(Result, frozen=True):
     time: datetime

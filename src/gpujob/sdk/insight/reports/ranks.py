@@ -1,8 +1,10 @@
 """The state of each of a job's pods, from the status and from the pods that still exist."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
+
+import msgspec
 
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -33,6 +35,8 @@ class TaskRanks(Result, frozen=True):
     gpus_per_pod: int
     indexes: dict[RankState, str]
     """As ranges, such as 0-6,9."""
+    nodes: dict[str, str] = msgspec.field(default_factory=dict)
+    """The indexes whose pods are on each node, likewise."""
 
     def states(self) -> list[RankState]:
         """Each pod's state, in the order of their indexes."""
@@ -60,8 +64,16 @@ def ranks(job: Job, pods: Sequence[Pod] | None) -> tuple[TaskRanks, ...]:
                 state = RankState.FIRST_CAUSE
             indexes[state].append(index)
         ranges = {state: format_indexes(indexes[state]) for state in RankState if state in indexes}
-        result.append(TaskRanks(name, task.replicas, job.gpus_per_pod[name], ranges))
+        nodes = _by_node(pod for pod in pods or () if pod.task == name)
+        result.append(TaskRanks(name, task.replicas, job.gpus_per_pod[name], ranges, nodes))
     return tuple(result)
+
+
+def _by_node(pods: Iterable[Pod]) -> dict[str, str]:
+    indexes = defaultdict(set)
+    for pod in pods:
+        indexes[pod.node].add(pod.index)
+    return {node: format_indexes(found) for node, found in indexes.items() if node}
 
 
 def _from_status(status: Status, task: TaskStatus | None, *, guess: bool) -> dict[int, RankState]:

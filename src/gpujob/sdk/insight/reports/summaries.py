@@ -1,6 +1,6 @@
 """The report of `list`: one row for each job."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -15,6 +15,7 @@ from gpujob.api.reasons.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.why.evidence import NO_STATUS
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import decode_job
@@ -60,6 +61,19 @@ class Summary(Result, frozen=True, kw_only=True):
     running_since: datetime | None = None
     deleted: bool = False
     """Whether the job is gone, and this comes from the history."""
+
+    @property
+    def prominence(self) -> tuple[int, float]:
+        """A sort key: running jobs by size, waiting ones by age, then the newest of the rest."""
+        created = self.created.timestamp() if self.created else 0
+        if self.phase is Phase.RUNNING:
+            return 0, -self.gpus
+        return (1, created) if self.phase is None or self.phase.is_active else (2, -created)
+
+    def time_run(self, now: datetime) -> str:
+        """How long the job has run, or nothing if it never has."""
+        ran = timedelta(seconds=self.seconds_run) + (now - (self.running_since or now))
+        return duration(ran) if ran or self.phase is Phase.SUCCEEDED else ""
 
 
 class _Named(msgspec.Struct):

@@ -1,0 +1,95 @@
+"""The report of `progress`."""
+
+from datetime import timedelta
+from itertools import groupby
+
+import msgspec
+
+from gpujob.api.types.status import Phase
+from gpujob.sdk.insight.findings import Result
+from gpujob.sdk.insight.formatting import count, duration, some
+from gpujob.sdk.insight.progress.tracker import NotFinite, Point
+
+_MOST_NOTES = 3
+
+
+class Progress(Result, frozen=True):
+    """What a job's log says. Whatever it does not say is None or empty."""
+
+    namespace: str
+    name: str
+    phase: Phase | None
+    parameters: dict[str, str]
+    """Its values in a sweep."""
+    pod: str = ""
+    """Whose log this is, and of which attempt if not the latest."""
+    step: int | None = None
+    total: int | None = None
+    epoch: float | None = None
+    counts_one_epoch: bool = False
+    """Whether the step, the total and the time left are those of the epoch, as in Lightning."""
+    seconds_left: int | None = None
+    metrics: dict[str, tuple[Point, ...]] = msgspec.field(default_factory=dict)
+    note: str = ""
+    """Why there are no numbers."""
+    suspended: bool = False
+    is_cut: bool = False
+    """Whether the log has as many lines as were asked for, so that earlier ones may be missing."""
+    epochs: int | None = None
+    """The number of the last epoch."""
+    not_finite: NotFinite | None = None
+    lacks_attempts: tuple[int, ...] = ()
+    """The earlier attempts of whose logs only the end was kept."""
+
+    @property
+    def step_text(self) -> str:
+        """Such as `1,200/5,000`."""
+        if self.step is None:
+            return ""
+        return f"{self.step:,}/{self.total:,}" if self.total else f"{self.step:,}"
+
+    @property
+    def epoch_text(self) -> str:
+        if self.epoch is None:
+            return ""
+        return f"{self.epoch:g}/{self.epochs}" if self.epochs else f"{self.epoch:g}"
+
+    @property
+    def time_left(self) -> str:
+        return "" if self.seconds_left is None else duration(timedelta(seconds=self.seconds_left))
+
+    @property
+    def position(self) -> list[str]:
+        """The epoch, the step and the time left in words, as far as they are known."""
+        left = f"{self.time_left} left{' in the epoch' * self.counts_one_epoch}"
+        words = [
+            self.epoch_text and f"epoch {self.epoch_text}",
+            self.step_text and f"step {self.step_text}",
+            self.time_left and left,
+        ]
+        return [*filter(None, words)]
+
+    @property
+    def gaps(self) -> str:
+        """A sentence on where the curves have gaps, if they do."""
+        if not (lacking := self.lacks_attempts):
+            return ""
+        attempts = f"attempt{'s' * (len(lacking) > 1)} {some([*map(str, lacking)], _MOST_NOTES)}"
+        return f"Only the end of the log was kept from {attempts}."
+
+    def repeats(self, metric: str) -> list[str]:
+        """Sentences on which of a curve's steps were done again."""
+        repeated = (point for point in self.metrics[metric] if point.repeated)
+        attempts, words = [[*its] for _, its in groupby(repeated, lambda p: p.attempt)], []
+        for first, *later in attempts[-_MOST_NOTES:]:
+            places = dict.fromkeys(map(self._place, (first, *later[-1:])))
+            words.append(f"Attempt {first.attempt} repeated {' to '.join(places)}.")
+        if earlier := attempts[:-_MOST_NOTES]:
+            words.append(f"So did {count(len(earlier), 'earlier attempt')}.")
+        return words
+
+    def _place(self, point: Point) -> str:
+        if point.step is None:
+            return f"epoch {point.epoch or 0:g}"
+        in_epoch = f" of epoch {point.epoch or 0:g}" if self.counts_one_epoch else ""
+        return f"step {point.step:,}{in_epoch}"
