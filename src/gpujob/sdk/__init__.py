@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.outcome import is_suspended as is_suspended
     from gpujob.sdk.jobs.outcome import parse_phase as parse_phase
     from gpujob.sdk.jobs.outcome import state as state
+    from gpujob.sdk.jobs.possible import possible_actions as possible_actions
     from gpujob.sdk.jobs.reading import GPUJOBS as GPUJOBS
     from gpujob.sdk.text import format_failure as format_failure
 
@@ -44,6 +45,7 @@ _MODULES = {
     "sdk.installing": "GANGS KINDS PLUGINS",
     "sdk.jobs.narration": "Narrator",
     "sdk.jobs.outcome": "exit_code is_finished is_over is_suspended parse_phase state",
+    "sdk.jobs.possible": "possible_actions",
     "sdk.jobs.reading": "GPUJOBS",
     "sdk.text": "format_failure",
 }

@@ -20,6 +20,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.reading import JobEvent, JobRef, Selector
+from gpujob.sdk.logs import Gap, LogLine
 from gpujob.sdk.worker import Worker
 
 if TYPE_CHECKING:
@@ -151,8 +152,11 @@ class LiveView:
     def changes(self) -> Generator[JobEvent]:
         return self._worker.iterate(self._view.changes())
 
-    def summaries(self) -> "list[Summary]":
-        return self._worker.call(self._view.summaries())
+    def summaries(self, *, history: bool = False) -> "list[Summary]":
+        return self._worker.call(self._view.summaries(history=history))
+
+    def get(self, name: str, *, namespace: str | None = None, history: bool = False) -> GpuJob:
+        return self._worker.call(self._view.get(name, namespace=namespace, history=history))
 
     def overview(self, *, early: bool = False) -> "Overview":
         return self._worker.call(self._view.overview(early=early))
@@ -160,14 +164,17 @@ class LiveView:
     def why(self, job: JobRef) -> "Explanation":
         return self._worker.call(self._view.why(job))
 
-    def describe(self, job: JobRef) -> "Description":
-        return self._worker.call(self._view.describe(job))
+    def describe(self, job: JobRef, *, read_log: bool = True) -> "Description":
+        return self._worker.call(self._view.describe(job, read_log=read_log))
 
     def usage(self, *, by: str = "job", since: str | timedelta | datetime | None = None) -> "Usage":
         return self._worker.call(self._view.usage(by=by, since=since))
 
-    def progress(self, *jobs: JobRef, rank: int | None = None) -> "list[Progress]":
-        return self._worker.call(self._view.progress(*jobs, rank=rank))
+    def progress(self, *jobs: JobRef, rank: int | None = None, **reach: Any) -> "list[Progress]":
+        return self._worker.call(self._view.progress(*jobs, rank=rank, **reach))
+
+    def follow(self, job: JobRef, **selection: Any) -> Generator[list[LogLine] | Gap]:
+        return self._worker.iterate(self._view.follow(job, **selection))
 
 
 class Client:
@@ -276,6 +283,7 @@ class Client:
     port_forward = _entering(AsyncClient.port_forward)
     cp = _blocking(AsyncClient.cp)
     outputs = _blocking(AsyncClient.outputs)
+    read_output = _iterating(AsyncClient.read_output)
 
     suspend = _blocking(AsyncClient.suspend)
     resume = _blocking(AsyncClient.resume)

@@ -333,7 +333,7 @@ class AsyncClient:
         since: str | timedelta | datetime | None = None,
         on_part: Callable[["Usage"], object] | None = None,
     ) -> "Usage":
-        """GPU-hours, useful and lost, by `job`, `namespace`, `user` or `label:KEY`.
+        """GPU-hours, useful and lost, by `job`, `namespace`, `user`, `day` or `label:KEY`.
 
         Deleted jobs count for as long as the history has them.
         `since`, a time or a length such as `7d`, leaves out the jobs that had stopped by then.
@@ -630,6 +630,14 @@ class AsyncClient:
         return await access.read_outputs(
             self.kube, namespace, found, destination, claim, run, on_progress
         )
+
+    async def read_output(self, job: JobRef, path: str) -> AsyncGenerator[bytes]:
+        """The bytes of one file that `outputs` lists. It follows no link, so it stays inside."""
+        from gpujob.sdk.outputs.one_file import read_file
+
+        async with aclosing(read_file(self.kube, self._target(job), job, path)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     async def suspend(self, job: JobRef) -> GpuJob:
         """Stop the pods and free their GPUs, until `resume`."""
