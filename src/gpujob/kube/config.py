@@ -35,6 +35,9 @@ class Config:
     credentials: CredentialSource
     impersonation: tuple[tuple[str, str], ...] = ()  # Headers.
     in_cluster: bool = False
+    # Where it was read from, for another process to read it again.
+    files: tuple[Path, ...] = ()
+    context: str = ""
 
 
 def load_config(kubeconfig: str | Path | None, context: str | None) -> Config:
@@ -104,7 +107,10 @@ def _from_kubeconfig(paths: Sequence[Path], context: str | None) -> Config:
         latest = _reread_user(paths, chosen.context, server) if next(loads) else None
         return await _credentials_of(latest or chosen.user, cluster)
 
-    return Config(cluster, chosen.namespace, credentials, tuple(_impersonation(chosen.user)))
+    headers, files = tuple(_impersonation(chosen.user)), tuple(path.absolute() for path in paths)
+    return Config(
+        cluster, chosen.namespace, credentials, headers, files=files, context=chosen.context
+    )
 
 
 def _reread_user(paths: Sequence[Path], context: str, server: str) -> User | None:

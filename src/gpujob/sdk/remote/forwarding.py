@@ -34,7 +34,7 @@ class PortForward:
     local_port: int
 
 
-class _Follower:
+class Follower:
     """Knows the rank's pod for as long as it runs."""
 
     def __init__(self, job: GpuJob, rank: Rank) -> None:
@@ -78,7 +78,7 @@ async def listen(
     if not (0 < port < 65536 and 0 <= local_port < 65536):
         raise JobError("a port is a number from 1 to 65535")
     await check_access(client, rank.pod, namespace=job.namespace)
-    follower = _Follower(job, rank)
+    follower = Follower(job, rank)
     tasks: set[asyncio.Task[None]] = set()
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

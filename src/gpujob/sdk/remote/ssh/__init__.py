@@ -1,0 +1,1 @@
+"""Stock ssh into a rank, with no sshd there. The server runs on this machine, behind a pipe."""
