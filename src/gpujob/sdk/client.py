@@ -585,6 +585,44 @@ class AsyncClient:
         ) as forward:
             yield forward
 
+    async def ssh(
+        self,
+        job: JobRef,
+        command: str | Sequence[str] = (),
+        *,
+        rank: int | None = None,
+        task: str | None = None,
+        tty: bool = False,
+    ) -> int:
+        """Run this machine's `ssh` on this process's streams, and return its exit code.
+
+        The command is shell text or a list of words. With none, the session is a shell.
+        """
+        from gpujob.sdk.remote.ssh.host import Host
+
+        found = await self.get(job)
+        await find_rank(self.kube, found, rank, task)
+        return await Host(self._config, found, rank, task).run(command, tty=tty)
+
+    async def ssh_config(
+        self, job: JobRef, *, rank: int | None = None, task: str | None = None, save: bool = False
+    ) -> str:
+        """A block for `~/.ssh/config` whose `Host` is the job's name. `save` also puts it there."""
+        from gpujob.sdk.remote.ssh.host import Host
+
+        host = Host(self._config, await self.get(job), rank, task)
+        if save:
+            host.save()
+        return host.block()
+
+    async def ssh_stdio(
+        self, job: JobRef, *, rank: int | None = None, task: str | None = None
+    ) -> None:
+        """Serve one ssh connection on standard input and output, as a `ProxyCommand` must."""
+        from gpujob.sdk.remote.ssh.server import serve_stdio
+
+        await serve_stdio(self.kube, await self.get(job), rank, task)
+
     async def cp(
         self,
         source: str | Path,

@@ -29,6 +29,7 @@ SECTIONS = {
     },
     "Reach into it": {
         "exec": "Run a command in a running job, and exit as it does.",
+        "ssh": "Reach a rank with stock ssh, scp, rsync or an editor.",
         "port-forward": "Reach a rank's ports from this machine, across restarts.",
         "cp": "Copy a file or a folder to or from a job.",
         "outputs": "List or download what jobs wrote, also after they are deleted.",
@@ -67,7 +68,7 @@ _ELSEWHERE = {
     "delete": "rm remove",
     "run": "submit launch create apply sbatch",
     "logs": "attach tail",
-    "exec": "ssh shell",
+    "exec": "shell",
     "cp": "copy",
     "--help": "help",
     "--version": "version",
