@@ -22,6 +22,7 @@ ENTRYPOINT_ANNOTATION = f"{GROUP}/keeps-entrypoint"  # Names a container whose a
 RANK_ANNOTATION = f"{GROUP}/rank"
 STACKS_ANNOTATION = f"{GROUP}/stacks"
 STACKS_REQUEST_ANNOTATION = f"{GROUP}/stacks-request"
+IDLE_REQUEST_ANNOTATION = f"{GROUP}/idle-request"
 LOG_EXCERPTS_ANNOTATION = f"{GROUP}/log-excerpts"
 
 FIELD_MANAGER = "gpujob-controller"

@@ -7,6 +7,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob
 from gpujob.api.reasons.waiting import LONGEST_RETRY, WaitReason
 from gpujob.api.types.devices import ClaimedDevices
+from gpujob.controller.idle_probe import IdleProbe
 from gpujob.controller.log_probes import FailureLogs
 from gpujob.controller.masking import SecretMask
 from gpujob.controller.obstacles import Blocked, invalid_spec
@@ -25,6 +26,7 @@ class Probes:
     """What a job's passes have found out by requests of their own, such as reading logs."""
 
     stall: StallProbe = field(default_factory=StallProbe)
+    idleness: IdleProbe = field(default_factory=IdleProbe)
     failure_logs: FailureLogs = field(default_factory=FailureLogs)
     starts: StartProbe = field(default_factory=StartProbe)
     secrets: SecretMask = field(default_factory=SecretMask)

@@ -195,7 +195,10 @@ class JobPass(Generic[R]):
         await probes.failure_logs.fetch(self._client, self.job, self._rank_pods)
         await probes.stall.look(self._client, self._pod_writer, self.job, self._rank_pods, self.now)
         pods = await probes.starts.explain(self._client, self.job, self.pods, self.now)
-        self._wake_times += [probes.stall.next_look, probes.starts.next_look]
+        is_idle = await probes.idleness.is_idle(
+            self._client, self._pod_writer, self.job, self._rank_pods, self.now
+        )
+        self._wake_times += [p.next_look for p in (probes.stall, probes.starts, probes.idleness)]
         bare = side_objects.needs_none(self.job) and not (self.listener or has_hook(self.job))
         observed = Observed(
             pods=pods,
@@ -205,6 +208,7 @@ class JobPass(Generic[R]):
             stalled=probes.stall.stalled,
             stacks=probes.stall.groups,
             has_stepped=probes.stall.has_stepped,
+            idle=is_idle,
             log_tails=probes.failure_logs.tails,
             missing_mounts=probes.starts.missing,
             provisioned=bare or cache.provisioned_for is not None,
@@ -313,9 +317,9 @@ class JobPass(Generic[R]):
 
     async def _repair(self) -> None:
         """Bring back side objects that someone has deleted."""
-        cache = self.cache
+        cache, spec = self.cache, self.job.spec
         if not (
-            self.job.spec.plugins or self.listener or has_hook(self.job)
+            spec.plugins or spec.idle_timeout or self.listener or has_hook(self.job)
         ) or sentinels.is_intact(self.kind.sentinels, self.job):
             cache.repair_at = None
             return

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from gpujob.api.facts.idleness import IDLE_ANSWER
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.supervision import last_attempt
 from gpujob.api.job import Job
@@ -14,7 +15,7 @@ from gpujob.api.reasons.stacks import StallAnswer
 from gpujob.api.types.status import Phase
 from gpujob.api.units import parse_duration
 from gpujob.kube import Client
-from gpujob.kube.log_tails import read_tail
+from gpujob.kube.log_tails import read_last_line, read_tail
 from gpujob.lifecycle.tracebacks import hides_its_cause
 
 _RECHECK = timedelta(seconds=30)
@@ -112,7 +113,10 @@ class SilenceProbe:
         for first in range(0, len(logs), AT_ONCE):
             batch = logs[first : first + AT_ONCE]
             tails = await asyncio.gather(
-                *(read_tail(client, pod.namespace, pod.name, name) for pod, name in batch)
+                *(
+                    read_last_line(client, pod.namespace, pod.name, name, IDLE_ANSWER)
+                    for pod, name in batch
+                )
             )
             for (pod, name), tail in zip(batch, tails, strict=True):
                 log = pod.uid, name

@@ -23,7 +23,8 @@ _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 def needs_none(job: Job) -> bool:
     spec = job.spec
-    return not (spec.plugins or spec.volumes or spec.code or spec.outputs or job.variable_secrets)
+    has_files = spec.volumes or spec.code or spec.outputs or spec.idle_timeout
+    return not (spec.plugins or has_files or job.variable_secrets)
 
 
 async def provision(client: Client, job: Job, objects: list[SideObject]) -> None:

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from gpujob.api.facts.hooks import reports_stalls
+from gpujob.api.facts.idleness import IDLE_ANSWER
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
 from gpujob.api.names import STACKS_REQUEST_ANNOTATION
@@ -22,7 +23,7 @@ from gpujob.controller.log_probes import AT_ONCE, SilenceProbe
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.inpod.supervisor.protocol import PREFIX
 from gpujob.kube import Client, Forbidden, KubeError
-from gpujob.kube.log_tails import read_tail
+from gpujob.kube.log_tails import read_last_line
 
 # A kubelet that misses a changed annotation finds it within 90 s.
 _LEAST_PATIENCE, _MOST_PATIENCE = timedelta(seconds=10), timedelta(seconds=90)
@@ -120,8 +121,8 @@ class StallProbe:
         self, client: Client, job: Job, pod: Pod, round_: _Round, now: datetime
     ) -> None:
         timeout = timedelta(seconds=round_.request.timeout)
-        tail = await read_tail(
-            client, pod.namespace, pod.name, job.main_container(pod.task)["name"]
+        tail = await read_last_line(
+            client, pod.namespace, pod.name, job.main_container(pod.task)["name"], IDLE_ANSWER
         )
         if tail is None:  # A log that cannot be read is no proof of a stall.
             round_.deadline = max(round_.deadline, now + _LEAST_PATIENCE)

@@ -8,6 +8,7 @@
 # a word of some value by mistake does no harm, since the file has every variable.
 if [ "$1" = --as-rank ]; then
   shift
+  [ -z "$GPUJOB_LAUNCH_IDLE_REQUEST" ] || true > "$GPUJOB_LAUNCH_STATE/used"  # For idle.sh.
   if [ -r "$GPUJOB_LAUNCH_STATE/environment.sh" ]; then
     set -f -- "$GPUJOB_LAUNCH_STATE/environment.sh" "$@"
     cd "${GPUJOB_LAUNCH_START_IN:-.}"
@@ -107,6 +108,9 @@ fi
 if [ "$GPUJOB_LAUNCH_STATE" ]; then
   (umask 77; export -p > "$GPUJOB_LAUNCH_STATE/environment.sh") 2>/dev/null
 fi
+
+# Without the pod's UID among its variables, no supervisor takes it for what `setup` left.
+[ -z "$GPUJOB_LAUNCH_IDLE_REQUEST" ] || (unset GPUJOB_POD_UID; exec sh "$gpujob_folder/idle.sh")
 
 # The supervisor runs on the command's own Python, if the command names one.
 if [ "$GPUJOB_LAUNCH_IS_SUPERVISED" ]; then

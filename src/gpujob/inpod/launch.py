@@ -66,6 +66,10 @@ class Launch(NamedTuple):
     logs: str = ""
     """The folder on the claim that gets a copy of the container's log."""
 
+    # Watch for idleness, as `idle.sh` describes
+    idle_request: str = ""
+    """A file that changes when the controller asks for how long the pod has been unused."""
+
     # Hook
     hook: str = ""
     """The folder of `sitecustomize.py`, to put on PYTHONPATH."""

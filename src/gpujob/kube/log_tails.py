@@ -12,6 +12,7 @@ from gpujob.kube.errors import KubeError
 _REPLY_SECONDS = 5
 _MOST_BYTES = 192 * 1024
 _STAMP_BYTES = 40
+_MOST_PASSED_OVER = 1000
 _STAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+]\d\d:\d\d) ", re.MULTILINE)
 
 
@@ -35,6 +36,29 @@ async def read_tail(
     client: Client, namespace: str, pod: str, container: str | None, *, lines: int = 1
 ) -> LogTail | None:
     """None if the log cannot be had, which is not the same as silence."""
+    read = await _read(client, namespace, pod, container, lines)
+    return read and LogTail(read.time, _STAMP.sub("", read.text))
+
+
+async def read_last_line(
+    client: Client, namespace: str, pod: str, container: str | None, but: re.Pattern[str]
+) -> LogTail | None:
+    """As `read_tail`, but it passes over lines that begin with the pattern."""
+    last = await read_tail(client, namespace, pod, container)
+    if not (last and but.match(last.text)):
+        return last
+    if not (more := await _read(client, namespace, pod, container, _MOST_PASSED_OVER)):
+        return None
+    for line in reversed(more.text.split("\n")):
+        if (stamp := _STAMP.match(line)) and not but.match(line, stamp.end()):
+            return LogTail(datetime.fromisoformat(stamp[0].strip()), line[stamp.end() :])
+    return LogTail(more.time, "")
+
+
+async def _read(
+    client: Client, namespace: str, pod: str, container: str | None, lines: int
+) -> LogTail | None:
+    """The last lines, each still behind its time."""
     logs = client.logs(
         pod, namespace=namespace, container=container, tail_lines=lines, timestamps=True
     )
@@ -48,4 +72,4 @@ async def read_tail(
         time = datetime.fromisoformat(start.partition(b" ")[0].decode()) if start else None
     except (KubeError, TimeoutError, ValueError):
         return None
-    return LogTail(time, _STAMP.sub("", end.decode(errors="replace")))
+    return LogTail(time, end.decode(errors="replace"))

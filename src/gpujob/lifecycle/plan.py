@@ -73,6 +73,8 @@ class Observed:
     """Where the ranks of a stalled job are."""
     has_stepped: bool = False
     """Whether one of them has made an optimizer step in this attempt."""
+    idle: bool = False
+    """Whether every pod has just said that it has been unused for `idleTimeout`."""
     log_tails: Mapping[str, str] = field(default_factory=dict)
     """By pod UID, more of a failed pod's log than its termination message holds."""
     missing_mounts: Mapping[str, Waiting] = field(default_factory=dict)

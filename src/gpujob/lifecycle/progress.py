@@ -48,12 +48,18 @@ def follow_pods(draft: StatusDraft) -> None:
             if draft.is_in(attempt):
                 check(draft, task_state)
     timeouts.stalled(draft)
-    for verdict in (success.succeed_early, success.judge, success.fail_if_stuck):
+    for verdict in (success.succeed_early, success.judge, success.fail_if_stuck, _suspend_if_idle):
         if draft.is_in(attempt):
             verdict(draft)
     if draft.phase.is_active and deadline and draft.has_come(deadline):
         limit = draft.job.spec.active_deadline_seconds or 0
         draft.stop(Phase.FAILED, Cause(CauseReason.DEADLINE_EXCEEDED, limit=limit))
+
+
+def _suspend_if_idle(draft: StatusDraft) -> None:
+    if draft.observed.idle and draft.phase is Phase.RUNNING:
+        timeout = draft.job.spec.idle_timeout or ""
+        draft.stop(Phase.ABORTING, Cause(CauseReason.IDLE, timeout=timeout))
 
 
 def settle_active_phase(draft: StatusDraft, *, restart_is_over: bool) -> None:

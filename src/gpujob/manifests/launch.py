@@ -12,6 +12,7 @@ from posixpath import basename, dirname, isabs, join
 from gpujob.api import names
 from gpujob.api.draft import PodDraft, SideObject, literal
 from gpujob.api.facts.hooks import grace_period, interpreter, is_python, reports_stalls, why_no_hook
+from gpujob.api.facts.idleness import watches_idleness
 from gpujob.api.facts.outputs import CODE_IN_POD
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.supervision import first_order, hub
@@ -32,8 +33,10 @@ _STATE = "/gpujob/state"
 _PROGRAM = "/etc/gpujob"
 _ORDER_FILE = "/etc/gpujob-order/order"
 _STACKS_REQUEST = "/etc/gpujob-stacks/request"
+_IDLE_REQUEST = "/etc/gpujob-idle/request"
 _ORDER_FIELD = f"metadata.annotations['{names.ORDER_ANNOTATION}']"
 _STACKS_FIELD = f"metadata.annotations['{names.STACKS_REQUEST_ANNOTATION}']"
+_IDLE_FIELD = f"metadata.annotations['{names.IDLE_REQUEST_ANNOTATION}']"
 _NO_COMMAND = "gpujob cannot see the image's own, and so cannot run anything before it"
 
 
@@ -83,7 +86,9 @@ def launch_of(
             stall_seconds=parse_duration(spec.stall_timeout or "0").total_seconds(),
             stacks_request=_STACKS_REQUEST if launch.hook else "",
         )
-    if launch.scratch or launch.order_file or launch.outputs:
+    if watches_idleness(job):
+        launch = launch._replace(idle_request=_IDLE_REQUEST)
+    if launch.scratch or launch.order_file or launch.outputs or launch.idle_request:
         launch = launch._replace(
             state=_STATE,
             termination_log=container.get("terminationMessagePath") or "/dev/termination-log",
@@ -122,6 +127,8 @@ def _add_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> None:
         )
     if launch.stacks_request:
         _mount_annotation(pod, "gpujob-stacks", launch.stacks_request, _STACKS_FIELD)
+    if launch.idle_request:
+        _mount_annotation(pod, "gpujob-idle", launch.idle_request, _IDLE_FIELD)
     if _needs_program(launch):
         _mount_program(job, pod, launch)
     if launch.scratch:
@@ -197,7 +204,7 @@ def _entry(launch: Launch, command: list[str]) -> list[str]:
         return ["sh", "-c", literal(text), f"{PACKAGE}/bootstrap.sh"]
     # `gpujob exec` uses these words too, without the PATH that an entrypoint would set.
     needs_shell = launch.scratch or launch.follows_entrypoint or launch.outputs or launch.sweeps
-    program = "sh" if needs_shell else interpreter(command) or "sh"
+    program = "sh" if needs_shell or launch.idle_request else interpreter(command) or "sh"
     if is_python(program):
         return [program, "-E", "-s", "-S", f"{_PROGRAM}/{PACKAGE}/bootstrap.py"]
     return [program, f"{_PROGRAM}/{PACKAGE}/bootstrap.sh"]
@@ -242,7 +249,7 @@ def _mount(
 def _needs_program(launch: Launch) -> bool:
     # An entrypoint may split its arguments again, which would break a script given as text.
     has_more_files = launch.hook or launch.is_supervised or launch.is_uv_run or launch.outputs
-    return bool(has_more_files or launch.follows_entrypoint)
+    return bool(has_more_files or launch.idle_request or launch.follows_entrypoint)
 
 
 def _is_supervised(job: Job) -> bool:
@@ -265,6 +272,7 @@ def _program(is_supervised: bool) -> dict[str, str]:
     paths = [
         "bootstrap.py",
         "bootstrap.sh",
+        "idle.sh",
         "log_copy.py",
         "log_copy.sh",
         "outputs.sh",

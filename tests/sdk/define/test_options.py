@@ -51,6 +51,7 @@ EXAMPLES = {
     "min_replicas": (1, 1),
     "peer_timeout": ("5s", "1m"),
     "stall_timeout": ("1m", "2d"),
+    "idle_timeout": ("2h", "1d"),
     "deadline": ("1m", "2d"),
     "stop_signal": ("usr1", "SIGINT"),
     "stop_grace": ("1m", "90"),

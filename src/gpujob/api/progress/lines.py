@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
 
+from gpujob.api.facts.idleness import IDLE_ANSWER
 from gpujob.api.progress.fields import Field, fields_of, without_numbers
 from gpujob.api.progress.metric_names import (
     EVALUATION,
@@ -126,7 +127,7 @@ class LineReader:
 
     def read(self, text: str) -> Iterator[Reading]:
         """Yield what a line says: a progress bar, and then whatever was printed behind it."""
-        text, _ = protocol.split(text)  # The supervisor's marks are JSON too.
+        text, _ = protocol.split(IDLE_ANSWER.sub("", text))  # The supervisor's marks are JSON too.
         if len(text) > LONGEST_LINE or protocol.stacks_in(text) or self._tables.take_row(text):
             return
         if (rows := self._tables.end_rows()) and _is_progress(reading := _interpret(rows)):

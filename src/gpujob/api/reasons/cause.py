@@ -35,6 +35,8 @@ class CauseReason(StrEnum):
     """`spec.request` asked for the `action`."""
     SUSPENDED = "Suspended"
     """`spec.suspend` is true."""
+    IDLE = "Idle"
+    """Nobody used it and nothing computed for `timeout`. It is suspended until it is resumed."""
     RESUMED = "Resumed"
     """`spec.suspend` was unset, or a request with this `action` came."""
     SCALED = "Scaled"
@@ -69,6 +71,7 @@ SUCCESSES = (CauseReason.PODS_SUCCEEDED, CauseReason.MIN_SUCCESS)
 _PLANNED = (
     CauseReason.REQUESTED,
     CauseReason.SUSPENDED,
+    CauseReason.IDLE,
     CauseReason.SCALED,
     CauseReason.GROWN,
     CauseReason.EDITED,

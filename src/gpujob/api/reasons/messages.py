@@ -180,6 +180,9 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
     CauseReason.DEACTIVATED: lambda c: f"Aborted, because its queue deactivated it: {c.detail}",
     CauseReason.REQUESTED: lambda c: f"{_DONE.get(c.action, c.action)} on request",
     CauseReason.SUSPENDED: lambda c: "Suspended, until spec.suspend is false",
+    CauseReason.IDLE: lambda c: (
+        f"Suspended, because nobody used it and nothing computed for {c.timeout}"
+    ),
     CauseReason.RESUMED: lambda c: (
         "Resuming on request" if c.action == Action.RESUME_JOB else "Resuming after suspension"
     ),

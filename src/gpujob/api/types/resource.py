@@ -7,9 +7,11 @@ from msgspec import field
 
 from gpujob.api.model import Model, doc
 from gpujob.api.names import API_VERSION, KIND
+from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.types.spec import Spec
 from gpujob.api.types.status import SUSPENDED, Phase, Status
 
+_SUSPENSIONS = (SUSPENDED, CauseReason.IDLE)
 _SUSPENDED_NAMES = {Phase.ABORTING: "Suspending", Phase.ABORTED: "Suspended"}
 
 
@@ -72,9 +74,9 @@ class GpuJob(Model, Identified, frozen=True, kw_only=True):
 
     @property
     def suspended(self) -> bool:
-        """Whether `spec.suspend` is why it is Aborting or Aborted."""
+        """Whether `spec.suspend` or `spec.idleTimeout` is why it is Aborting or Aborted."""
         status = self.status
-        return bool(status and status.phase in _SUSPENDED_NAMES and status.reason == SUSPENDED)
+        return bool(status and status.phase in _SUSPENDED_NAMES and status.reason in _SUSPENSIONS)
 
     def __repr__(self) -> str:
         name = "/".join(filter(None, [self.namespace, self.name or self.metadata.generate_name]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpujob.api.facts.idleness import Unwatched, idle_seconds, why_unwatched
 from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.facts.spares import why_ranks_cannot_move
 from gpujob.api.facts.supervision import asks_for_in_place, ruled_out
@@ -20,6 +21,11 @@ _RESTARTED_IN_PLACE = (
     "the kubelet restarts these containers, so their pods do not fail; "
     "use restartPolicy Never, or the event TaskFailed"
 )
+_UNWATCHED = {
+    Unwatched.NO_COMMAND: "it needs a command, since gpujob cannot watch the image's own",
+    Unwatched.SEVERAL_CONTAINERS: "gpujob cannot see whether a pod's other containers compute",
+    Unwatched.SHARED_PROCESSES: "with hostPID or shareProcessNamespace, sessions cannot be told",
+}
 
 
 def spec_warnings(job: Job) -> Iterator[Mistake]:
@@ -29,6 +35,8 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
         yield from _idle_policies(job, task.policies, [task], ("spec", "tasks", position))
     yield from _idle_stop(job)
     yield from _overruled_message_policies(job)
+    if idle_seconds(job.spec) and (unwatched := why_unwatched(job)):
+        yield Mistake(("spec", "idleTimeout"), f"has no effect: {_UNWATCHED[unwatched]}")
     if (recovery := job.spec.recovery) and not asks_for_in_place(job):
         for field, value in {
             "preload": recovery.preload,

@@ -56,7 +56,7 @@ class Processes:
         pids = (
             pid
             for pid, parent in _parents().items()
-            if pid in self._older
+            if (pid in self._older and not _watches_idleness(pid))
             or (own and parent in (1, os.getppid() or 1) and own[0] in _variables(pid))
         )
         found = (_describe(pid) for pid in pids if pid not in (os.getpid(), os.getppid()))
@@ -133,6 +133,12 @@ def oom_kills() -> int:
             if found := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
                 return int(found[1])
     return 0
+
+
+def _watches_idleness(pid: int) -> bool:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"inpod/idle.sh\0")
+    return False
 
 
 def _variables(pid: int) -> list[bytes]:

@@ -97,7 +97,8 @@ def _refusal(verb: str, job: GpuJob) -> ActionRefused:
     coming, phase = coming_phase(job), job.status.phase if job.status else Phase.PENDING
     why = f"it is {phase}" if coming is phase else f"it is about to be {coming}"
     if coming in ABORTED_PHASES:
-        why = f"it is {'suspended' if job.spec.suspend else 'aborted'}; resume it instead"
+        is_suspended = job.spec.suspend or job.suspended
+        why = f"it is {'suspended' if is_suspended else 'aborted'}; resume it instead"
     elif coming.is_active:
         why += ", not suspended or aborted"
     return ActionRefused(f"cannot {verb} {job.name}: {why}")

@@ -51,8 +51,10 @@ class Narrator:
             yield self._headline(phase_name(status.phase, self.job.suspended), message)
 
     def _headline(self, phase: str, message: str) -> str:
-        message = message.removeprefix(f"{phase}, because ")  # Or the phase would stand twice.
-        why = f": {printable(message)}" if message and phase != SUSPENDED else ""
+        for word in phase, SUSPENDED:  # Or the phase would stand twice.
+            message = message.removeprefix(f"{word}, because ")
+        is_obvious = phase == SUSPENDED and self.job.spec.suspend
+        why = f": {printable(message)}" if message and not is_obvious else ""
         return f"{self.job.name} is {self._highlight(phase)}{why}"
 
     def _news_of_failures(self, status: Status) -> Iterator[str]:

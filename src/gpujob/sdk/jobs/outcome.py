@@ -58,7 +58,8 @@ def state(job: GpuJob) -> str:
     """The phase, and the controller's reason for it."""
     if not job.status:
         return "not yet seen by a controller"
-    message = "" if is_suspended(job) else job.status.message  # It would only say so again.
+    is_obvious = is_suspended(job) and job.spec.suspend  # The message would only say so again.
+    message = "" if is_obvious else job.status.message.removeprefix(f"{SUSPENDED}, because ")
     return ": ".join(filter(None, [phase_name(job.status.phase, job.suspended), message]))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
+from gpujob.api.facts.idleness import IDLE_ANSWER
 from gpujob.api.facts.ranks import rank_of
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
@@ -90,7 +91,10 @@ def _without_notes(lines: Iterable[Line]) -> Iterator[Line]:
     for line in lines:
         if line.text == LOG_IS_KEPT:
             continue
-        if not (answer := protocol.stacks_in(line.text)):
+        text = IDLE_ANSWER.sub("", line.text)
+        if answer := protocol.stacks_in(text):
+            text = text.removesuffix(protocol.PREFIX + answer)
+        if text == line.text:
             yield line
-        elif text := line.text.removesuffix(protocol.PREFIX + answer):
+        elif text:
             yield line._replace(text=text)

@@ -130,7 +130,7 @@ async def as_rank_words(
 
     Kubernetes gives it those that the container began with, before `setup` or a restart in place.
     """
-    if not (job.spec.code or job.spec.setup or job.spec.recovery):
+    if not (job.spec.code or job.spec.setup or job.spec.recovery or job.spec.idle_timeout):
         return words
     main = main_container(await client.get(PODS, rank.pod, namespace=job.namespace))
     has_state = any(entry["name"] == STATE_VARIABLE for entry in main.get("env", ()))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from gpujob.api.facts.idleness import IDLE_ANSWER
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
@@ -19,7 +20,7 @@ from gpujob.gang import queues_of
 from gpujob.inpod.launch import LOG_IS_KEPT
 from gpujob.inpod.supervisor.protocol import PREFIX
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
-from gpujob.kube.log_tails import LogTail, read_tail
+from gpujob.kube.log_tails import LogTail, read_last_line, read_tail
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.progress.collect import find_not_finite
 from gpujob.sdk.insight.why import rivals
@@ -198,7 +199,7 @@ def _spread(pods: Sequence[Pod]) -> Sequence[Pod]:
 async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
     """The pod's last log line. None if the log cannot be read, which is not silence."""
     container = job.main_container(pod.task)["name"]
-    tail = await read_tail(client, pod.namespace, pod.name, container)
+    tail = await read_last_line(client, pod.namespace, pod.name, container, IDLE_ANSWER)
     if tail and tail.last_state == LOG_IS_KEPT:  # The command itself has printed nothing.
         return LastLine(pod, None, "")
     if tail and tail.time and (answer := StallAnswer.read(tail.text)):

@@ -7,7 +7,7 @@ from gpujob.api.reasons.cause import MAX_DISRUPTIONS, CauseReason
 from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.types.resource import GpuJob, phase_name
-from gpujob.api.types.status import SUSPENDED, Failure, Phase
+from gpujob.api.types.status import Failure, Phase
 from gpujob.kube import Client
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Fact, Finding, Result, Step, Topic, facts
@@ -143,7 +143,8 @@ def describe_phase(evidence: Evidence) -> Finding:
     shown: tuple[Fact, ...] = ()
     steps: tuple[Step, ...] = ()
     if status.phase in (Phase.ABORTED, Phase.ABORTING):
-        how = "Resume it" if status.reason == SUSPENDED else "Once the cause is mended, resume it"
+        is_suspended = evidence.job.stored.suspended
+        how = "Resume it" if is_suspended else "Once the cause is mended, resume it"
         steps = (Step(f"{how}.", evidence.command(f"gpujob resume {name}")),)
     elif status.reason == CauseReason.PREDECESSOR_FAILED and status.cause and status.cause.job:
         other, first = status.cause.job, status.cause.first_job or status.cause.job
