@@ -4553,6 +4553,11 @@ spec:
                 pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
                 maxLength: 32
                 description: Raise the event Stalled if no running pod has logged or been seen to advance for this long, such as 10m.
+              idleTimeout:
+                type: string
+                pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
+                maxLength: 32
+                description: Suspend the job once no session has been open and nothing has computed in any pod for this long, such as 2h. 0 means never.
               after:
                 type: array
                 items:

@@ -386,6 +386,14 @@ class Spec(Model, frozen=True, kw_only=True):
         ),
         Editable.ANY_TIME,
     ] = None
+    idle_timeout: Annotated[
+        Duration | None,
+        doc(
+            "Suspend the job once no session has been open and nothing has computed in any pod "
+            "for this long, such as 2h. 0 means never."
+        ),
+        Editable.ANY_TIME,
+    ] = None
 
     after: Annotated[
         tuple[After, ...],

@@ -258,6 +258,10 @@ def job(
         _FAULTS, "DURATION", "It has hung once it has neither logged nor advanced for this long.",
         "spec.stallTimeout", REPLACES, _duration,
     )] = None,
+    idle_timeout: Annotated[str | float | None, JobOption(
+        _FAULTS, "DURATION", "Suspend it once it has had no session and no work for this long.",
+        "spec.idleTimeout", REPLACES, _duration,
+    )] = None,
     deadline: Annotated[str | float | None, JobOption(
         _FAULTS, "DURATION", "Fail the job after this long, such as 12h.",
         "spec.activeDeadlineSeconds", REPLACES, lambda length: math.ceil(_seconds(length)),

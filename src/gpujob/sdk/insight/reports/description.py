@@ -96,6 +96,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     yield "Queue", spec.queue or ""
     limits = {
         f"stalls after {spec.stall_timeout} of silence": spec.stall_timeout,
+        f"suspends after {spec.idle_timeout} idle": spec.idle_timeout,
         f"deadline of {spec.active_deadline_seconds} s": spec.active_deadline_seconds,
     }
     yield "Limits", ", ".join(text for text, value in limits.items() if value)
