@@ -12,8 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.loud_rank import cpu_seconds
+from gpujob.inpod.launch import Launch
 from gpujob.inpod.supervisor.member import Member
 from gpujob.inpod.supervisor.peers import Own, Timing
+from gpujob.inpod.supervisor.snapshots import Snapshots
 from tests.inpod.pods import KEY, Pod, free_port, until
 
 PEER_TIMEOUT = 10
@@ -28,7 +30,8 @@ async def measure(hub, port, options):
             leases.append(ends.get(index, math.inf) - time.monotonic())
             ends[index] = end
 
-        own = Own(f"uid-{index}", KEY, Timing(PEER_TIMEOUT), lambda: None, run_until)
+        snapshots = Snapshots(Launch(), KEY, lambda: None)
+        own = Own(f"uid-{index}", KEY, Timing(PEER_TIMEOUT), lambda: None, run_until, snapshots)
         member = Member(own, ("127.0.0.1", port), ("", 0))
         member.tell({"attempt": 0, "task": "worker", "index": index, "uid": own.uid})
         return asyncio.create_task(member.run())

@@ -29,7 +29,7 @@ VALUES = {
     "spec.resourceClaims": tuple([{"name": "a", "resourceClaimName": name}] for name in "ab"),
     "spec.podLabels": ({"team": "a"}, {"team": "b"}),
     "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
-    "spec.code": tuple({"digest": digest, "parts": 1} for digest in "ab"),
+    "spec.setupRun": (1, 2),
     "spec.outputs": ({"claim": "a"}, {"claim": "b"}),
     "spec.setup": ("a", "b"),
     "spec.keepEntrypoint": (False, True),
@@ -44,6 +44,7 @@ VALUES = {
     "spec.ttlSecondsAfterFinished": (1, 2),
     "spec.notify": ("team", "ops"),
     "spec.stallTimeout": ("1m", "2m"),
+    "spec.idleTimeout": ("1m", "2m"),
     "spec.after": tuple([{"job": name, "condition": "Finished"}] for name in "ab"),
     "spec.concurrency": tuple({"group": "g", "limit": limit} for limit in (1, 2)),
     "spec.run": (1, 2),
@@ -71,8 +72,10 @@ CHANGEABLE = {
         "spec.after",
         "spec.concurrency",
         "spec.run",
+        "spec.setupRun",
         "spec.notify",
         "spec.stallTimeout",
+        "spec.idleTimeout",
         f"{TASK}.replicas",
         f"{TASK}.minAvailable",
     ),
@@ -154,11 +157,21 @@ def test_a_field_is_either_mutable_or_frozen(server, field):
         assert set(server.on_update(job({field: first}), {field: None})) == expected
 
 
+def test_code_can_change_but_not_come_or_go_and_a_first_command_stays(server):
+    first, second = ({"spec.code": {"digest": digest, "parts": 1}} for digest in "ab")
+    assert not server.on_update(short_job(first), second | {"spec.firstCommand": []})
+    assert set(server.on_update(short_job(), first)) == {"spec.code"}
+    gone = {"spec.code": None, "spec.firstCommand": None}
+    has_both = short_job(first | {"spec.firstCommand": ["a"]})
+    assert server.on_update(has_both, gone).keys() == gone.keys()
+    assert not server.on_update(has_both, gone | {"spec.run": 1})
+
+
 def test_every_field_is_tried():
     spec = job_schema()["properties"]["spec"]["properties"]
     fields = {f"spec.{name}" for name in spec}
     fields |= {f"{TASK}.{name}" for name in spec["tasks"]["items"]["properties"]}
-    elsewhere = {"spec.tasks", "spec.scheduling"}
+    elsewhere = {"spec.tasks", "spec.scheduling", "spec.code", "spec.firstCommand"}
     elsewhere |= {f"{TASK}.{name}" for name in ("name", "template", "scheduling")}
     assert fields - elsewhere == VALUES.keys()
     mutable = {f"spec.{n}" for n in MUTABLE[Spec]} | {f"{TASK}.{n}" for n in MUTABLE[TaskSpec]}

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
 from gpujob.api.pods.record import PodReason
-from gpujob.inpod.supervisor.protocol import EXIT, RUN
+from gpujob.inpod.supervisor.protocol import EXIT, KEEP, RUN
 from gpujob.lifecycle.plan import Supervisors
 from gpujob.manifests.supervision import shapes
 from tests.lifecycle.world import START, World
@@ -19,6 +19,7 @@ class SupervisedWorld(World):
     def __init__(self, spec, **options):
         self.ranks = {}  # By pod UID, the attempt whose processes run there.
         self.runs = []  # Each pod UID and attempt that has begun.
+        self.programs = {}  # By attempt, the code that it runs.
         self.begun = None
         self.frozen = set()  # The names of pods whose supervisors do nothing.
         self.patches = 0
@@ -63,7 +64,7 @@ class SupervisedWorld(World):
         pod = replace(self.pods[key], order=order, told_to_stop=order.step == EXIT)
         if order.step == EXIT:
             pod = replace(pod, awaits_order=False)
-        elif order.attempt > pod.attempt and pod.awaits_order:
+        elif order.attempt > pod.attempt and pod.awaits_order and order.step != KEEP:
             pod = _unparked(pod)
         if order.step == RUN and order.attempt > pod.attempt:
             if pod.has_ended:  # Its termination message says in which attempt.
@@ -96,6 +97,11 @@ class SupervisedWorld(World):
         )
         return self.settle()
 
+    def send(self, digest, **more):
+        """As `gpujob restart --code`."""
+        request = {"id": f"request-{next(self._serial)}", "action": "RestartJob"}
+        return self.edit(code={"digest": digest, "parts": 1}, request=request, **more)
+
     def training(self):
         """The names of the pods whose command runs."""
         return [name for name in self.names if self._trains(self.pods[name])]
@@ -127,6 +133,8 @@ class SupervisedWorld(World):
             may = pod.order.step == RUN and (not pod.order.gather or self.begun == run[1])
             if may and not pod.deleted and run not in self.runs:
                 assert set(self.ranks.values()) <= {run[1]}, "two attempts meet"
+                programs = self.programs.setdefault(run[1], pod.order.program)
+                assert pod.order.program == programs, "the ranks of an attempt differ in code"
                 assert run[1] <= (self.status.attempt if self.status else 0), "it was not stored"
                 self.ranks[pod.uid] = run[1]
                 self.runs.append(run)

@@ -115,7 +115,7 @@ class FlakyController:
             self.jobs = [world.stored]
         if rng.random() < 0.2:
             steps = rng.sample(steps, rng.randint(0, len(steps)))  # Killed part of the way.
-        if not (plan.status or stored.status).phase.is_active:
+        if not (plan.status or stored.status).phase.keeps_pods:
             lost = [p for p in plan.delete if p.phase == "Running" and not p.told_to_stop]
             lost = [pod for pod in lost if not pod.spare]
             assert not lost or is_overdue(plan.status or stored.status, world), "a log was lost"
@@ -167,7 +167,7 @@ def check_at_rest(world, harm):
     assert status.observed_generation == world.stored.metadata.generation
     assert status.message or status.phase == "Running", "a wait has no reason"
     assert len(msgspec.json.encode(status)) < 8192
-    if not status.phase.is_active:
+    if not status.phase.keeps_pods:
         assert not world.left_running, "GPUs are held"
     if status.phase in ("Aborted", "Terminated"):
         assert all(pod.has_ended for pod in world.pods.values()), "it did not wait for its pods"

@@ -3,6 +3,7 @@
 import pytest
 
 from gpujob.api.types.status import Phase
+from tests.lifecycle.test_hold import held
 from tests.lifecycle.world import World
 from tests.support.specs import on, task
 
@@ -29,6 +30,7 @@ WAYS_THERE = {
     "Pending": lambda w: w.start("a-0", "a-1", "a-2", "a-3", "b-0"),
     "Running": lambda w: w.start(),
     "Restarting": lambda w: w.start().fail("b-1", code=CODES["RestartTask"]),
+    "Held": lambda _: held(),
     "Aborting": lambda w: w.start().request("AbortJob"),
     "Aborted": lambda w: w.start().request("AbortJob").reap(),
     "Terminating": lambda w: w.start().request("TerminateJob"),
@@ -44,6 +46,7 @@ REQUESTS = """
 Pending      Restarting  Aborting  Terminating   Completing   .
 Running      Restarting  Aborting  Terminating   Completing   .
 Restarting   Restarting  Aborting  Terminating   Completing   .
+Held         Running     Aborting  Terminating   Completing   .
 Aborting     .           .         Terminating   Completing   Restarting
 Aborted      .           .         Terminated    Succeeded    Pending
 Terminating  .           .         .             .            .

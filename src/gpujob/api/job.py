@@ -213,8 +213,20 @@ class Job:
     def revision(self) -> str:
         """A hash of the fields whose edit starts a new run."""
         spec = self.spec
-        short = fingerprint([spec.image, spec.command, spec.gpus]) if self.is_short_form else ""
+        command = spec.command if spec.first_command is None else spec.first_command
+        short = fingerprint([spec.image, command, spec.gpus]) if self.is_short_form else ""
         return fingerprint([short, spec.run]) if spec.run else short
+
+    @property
+    def snapshot(self) -> str:
+        return self.spec.code.digest if self.spec.code else ""
+
+    @cached_property
+    def program(self) -> str:
+        """A hash of the fields whose edit starts a new attempt, in the same run and pods."""
+        spec = self.spec
+        parts = [self.snapshot, spec.first_command is not None and spec.command, spec.setup_run]
+        return fingerprint(parts) if any(parts) else ""
 
     @cached_property
     def pod_revision(self) -> str:

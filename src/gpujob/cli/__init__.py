@@ -13,7 +13,7 @@ from gpujob.cli import signals
 from gpujob.cli.parsing.command_list import SECTIONS, meant
 from gpujob.cli.parsing.options import connection_options
 
-_ACTIONS = ["suspend", "resume", "restart", "terminate", "complete"]
+_ACTIONS = ["suspend", "resume", "terminate", "complete"]
 _MODULES = {
     name: "actions" if name in _ACTIONS else name.replace("-", "_")
     for names in SECTIONS.values()

@@ -80,6 +80,9 @@ def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int
     submitted: list[GpuJob] = []
     try:
         with cluster:
+            if any(job.spec.recovery and job.spec.recovery.hold for job in jobs):
+                kubeconfig = shlex.quote(str(cluster.kubeconfig))
+                say(f"For `gpujob restart` in another terminal: export KUBECONFIG={kubeconfig}")
             return with_client(work, kubeconfig=cluster.kubeconfig)
     finally:
         _say_where_files_are(submitted)

@@ -65,6 +65,7 @@ class _Report(msgspec.Struct):
     fenced: tuple[_Named, ...] = ()
     stopped: tuple[_Named, ...] = ()
     warm: tuple[_Named, ...] = ()
+    lacking: str = ""
     answer: int = 0
 
 
@@ -149,6 +150,8 @@ class Connection:
         """Whether a try has failed since the supervisor was last heard."""
         self.joined: int | None = None
         """How many pods have reached the hub. 0 if its node answers and the hub never has."""
+        self.lacking = ""
+        """The digest of a snapshot that the hub has been ordered to run, and does not have."""
         self.obstacle: Fallback | None = None
         """Why trying again is unlikely to help."""
         self.first_answer: datetime | None = None
@@ -246,7 +249,7 @@ class Connection:
         """Open the port-forward, and listen until it breaks or falls silent."""
         pod = self.pod
         async with asyncio.timeout(_ANSWER_SECONDS) as silence:
-            key = await self._read_key()
+            key = await self.key()
             try:
                 async with open_port(
                     self._client, pod.name, self.address.port, namespace=pod.namespace
@@ -297,7 +300,7 @@ class Connection:
 
         A quiet stream is opened again, since a load balancer may have dropped it.
         """
-        key, pod = await self._read_key(), self.pod
+        key, pod = await self.key(), self.pod
         chunks = self._client.logs(
             pod.name,
             namespace=pod.namespace,
@@ -310,7 +313,8 @@ class Connection:
                 if b'"failures":[' in line:
                     self._hear(line, key)
 
-    async def _read_key(self) -> bytes:
+    async def key(self) -> bytes:
+        """The job's key, with which its supervisors sign what they say."""
         if not self._key:
             name, namespace = self.address.key_secret, self.pod.namespace
             secret = await self._client.get(SECRETS, name, namespace=namespace)
@@ -330,6 +334,9 @@ class Connection:
         if report.joined is not None:
             self.first_answer = self.first_answer or self._clock()
             self._update(report.joined, None)
+            if report.lacking != self.lacking:
+                self.lacking = report.lacking
+                self._wake()
         if report.answer:
             self._answered, self._no_waiting_until = report.answer, 0
             self._has_moved.set()

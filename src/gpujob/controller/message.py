@@ -3,6 +3,7 @@
 from html import escape
 
 from gpujob.api.facts import sweeps
+from gpujob.api.facts.hold import restart_arguments
 from gpujob.api.facts.milestones import Happening, latest_milestone
 from gpujob.api.facts.outputs import claim_of
 from gpujob.api.model import Object
@@ -25,9 +26,13 @@ def message_body(message_id: str, record: GpuJob) -> Object:
     if milestone.happening is Happening.ENDED:
         what = _ENDINGS.get(status.phase, f"was {status.phase.lower()}")
         failure = fatal_failure(record)
+    elif milestone.happening is Happening.HELD and status.hold:
+        what = f"has failed, and is held until {status.hold.until:%Y-%m-%d %H:%M:%S} UTC"
+        failure = fatal_failure(record)
     else:
         what = f"keeps failing, with {status.retry_count + status.disruption_count} restarts so far"
         failure = status.failures[-1] if status.failures else None
+    is_held = milestone.happening is Happening.HELD
     user, parameters = (
         record.metadata.annotations.get(USER_ANNOTATION, ""),
         sweeps.parameters(record),
@@ -61,12 +66,15 @@ def message_body(message_id: str, record: GpuJob) -> Object:
         "message": status.message,
         "firstCause": first_cause,
         "next": command,
+        **({"heldUntil": status.hold.until.isoformat()} if is_held and status.hold else {}),
     }
 
 
 def _next_command(record: GpuJob, status: Status) -> str:
     name, ttl = record.name, record.spec.ttl_seconds_after_finished
     has_outputs = claim_of(record) is not None
+    if status.phase is Phase.HELD:
+        return restart_arguments(record)
     if status.phase is Phase.SUCCEEDED and has_outputs:
         return f"outputs {name}"
     expires_soon = status.phase.is_final and ttl is not None and ttl < _SHORT_LIFE_SECONDS

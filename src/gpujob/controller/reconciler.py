@@ -88,7 +88,7 @@ class Reconciler(Generic[R]):
             job_pass = self._pass(key, record, stored, writes)
             wake_at = await job_pass.run()
             status = stored.status
-            attempt = 0 if status is None else status.attempt if status.phase.is_active else None
+            attempt = 0 if status is None else status.attempt if status.phase.keeps_pods else None
             queued = [pod for pod in queued if pod not in job_pass.place_holders]
             await settle_queued_pods(self._kind, queued, attempt, writes)
         delay = None if wake_at is None else max(0.0, (wake_at - self._clock()).total_seconds())

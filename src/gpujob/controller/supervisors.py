@@ -15,9 +15,11 @@ from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
 from gpujob.api.progress.lines import shows_a_step
 from gpujob.api.types.recovery import InPlace
+from gpujob.api.types.uploads import failed_step
 from gpujob.controller.clock import Clock
 from gpujob.controller.heartbeat_watch import HeartbeatWatch, main_container_name
 from gpujob.controller.hub_connection import CommandFailure, Reports
+from gpujob.controller.snapshot_sender import SnapshotSender
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.plan import Observed, Supervisors
@@ -49,19 +51,20 @@ class Listener:
         self._wake = wake
         self._reports = Reports()
         self._watch = HeartbeatWatch(client, clock, self._reports, wake)
+        self._sender = SnapshotSender(client)
         self._pod_uids: set[str] = set()
         self._explained: dict[tuple[str, int], _Explained] = {}  # By pod UID and attempt.
 
     async def observe(self, job: Job, observed: Observed) -> Observed:
         """Show failed commands as failed pods and lost pods as disrupted, and add `supervisors`."""
         status = job.stored.status
-        attempt, is_active = (status.attempt, status.phase.is_active) if status else (0, True)
+        attempt, keeps_pods = (status.attempt, status.phase.keeps_pods) if status else (0, True)
         pods = {p.uid: p for p in observed.pods if p.order and p.owner and p.owner.uid == job.uid}
         in_place = (status and status.in_place) or InPlace()
         gone = self._drop_all_but(pods.keys())
         for uid in pods.keys() & in_place.lost:
             self._reports.fenced.setdefault(uid, self._clock())
-        self._watch.follow(job, in_place, pods.values() if is_active else (), gone)
+        self._watch.follow(job, in_place, pods.values() if keeps_pods else (), gone)
         await self._watch.fence_silent_pods()
         hub, member, is_current = self._watch.hub, self._watch.member, False
         # After a pause, the controller may see a later event before it has read an earlier crash.
@@ -69,6 +72,7 @@ class Listener:
             is_current = await hub.catch_up()
             if not is_current:  # Once another pod is the hub, nobody could confirm this one's loss.
                 await self._watch.fence_silent_pods()
+        self._sender.follow(hub, job.spec.code)
         await self._explain_failures(job, pods, attempt)
         supervisors = Supervisors(
             shapes=shapes(job),
@@ -96,7 +100,7 @@ class Listener:
 
     def stop(self) -> list[asyncio.Task[None]]:
         """Hang up, and return the tasks that are ending."""
-        return self._watch.stop()
+        return [*self._watch.stop(), *self._sender.stop()]
 
     def _drop_all_but(self, uids: Collection[str]) -> set[str]:
         """Drop what is known of the pods that have gone, and return their UIDs.
@@ -155,7 +159,8 @@ class Listener:
         with suppress(ValueError, OverflowError, OSError):
             ended = datetime.fromtimestamp(failure.time, UTC)
         codes, container = (failure.exit_code,), main_container_name(job, pod)
-        reason = PodReason(failure.reason, message, ended, codes, container)
+        step = failed_step(log.text) if log else None
+        reason = PodReason(step or failure.reason, message, ended, codes, container)
         return _Explained(reason, text if hides_its_cause(reason) else "")
 
     async def _has_logged_a_step(self, job: Job, pods: Collection[Pod]) -> bool:

@@ -17,6 +17,9 @@ if is_exec:
     path = shared if os.path.exists(shared) else path
 with open(path, "rb") as source:
     env = dict(entry.partition(b"=")[::2] for entry in source.read().split(b"\0") if entry)
+if command[0] == "--failed-setup":  # The supervisor reports that, and waits for new code.
+    env[b"GPUJOB_LAUNCH"] += b" GPUJOB_LAUNCH_FAILED_SETUP"
+    env[b"GPUJOB_LAUNCH_FAILED_SETUP"] = command[1].encode()
 if is_exec and "TERM" in os.environ:
     env.setdefault(b"TERM", os.environ["TERM"].encode())
 

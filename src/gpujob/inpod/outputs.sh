@@ -15,6 +15,7 @@
 #   started   whose time and owner are the run's
 #   sent      the paths of the links and copies, which are no outputs
 #   stamp     whose time a copy has until something changes it
+#   version   which snapshot and which run of `setup` the copies are from
 #   locks/    what one pod does for all, and which pods are running
 
 run=$GPUJOB_LAUNCH_OUTPUTS shared=$GPUJOB_LAUNCH_SHARED_FOLDER state=$GPUJOB_LAUNCH_STATE
@@ -184,6 +185,16 @@ link() {
   done
 }
 
+# Step: after the supervisor has written the files of a new snapshot, which it has listed.
+resent() {
+  cd "$own" && touch_earlier "$state/unchanged" || exit
+  while IFS= read -r path; do
+    if [ -L "$path" ]; then [ -f "$path" ] || lead_to_shared "$path"
+    elif [ -d "$path" ]; then printf '%s\n' "$path" >> "$state/sent-folders"
+    else printf '%s\0' "$path"; fi
+  done < "$state/resent" | xargs -0 -r touch -c -r "$state/unchanged"
+}
+
 # Step: before each attempt's command, when no process of an earlier attempt is left.
 start() {
   cd "$own" || exit
@@ -248,25 +259,42 @@ copy_to_own() {
   done
 }
 
-# Puts the sent files back as `setup` left them. A new pod may have other code, and so renews all.
+# Puts the sent files back as `setup` left them. A new pod, or one with other code, renews all.
 reset() {
+  local version="$GPUJOB_LAUNCH_SNAPSHOT ${GPUJOB_LAUNCH_SETUP_RUN:-0}" present=
   (publish) 3> /dev/null  # The last pod of the attempt before may have been killed.
-  if [ ! -e "$state/started" ]; then
-    [ ! -f "$run/sent" ] || while IFS= read -r path; do
-      ! is_outdated "$path" || printf '%s\0' "$shared/$path"
-    done < "$run/sent" | xargs -0 -r rm -f
+  [ ! -f "$run/version" ] || read -r present < "$run/version"
+  if [ ! -e "$state/started" ] || [ "$present" != "$version" ]; then
+    rm -f "$run/version" && remove_outdated
     rm -f "$run/stamp" && touch -r "$state/unchanged" "$run/stamp" || fail
   fi
   walk reset_folder reset_files . 3> "$run/sent.new" && mv -f "$run/sent.new" "$run/sent" || fail
+  [ -f "$run/version" ] || echo "$version" > "$run/version" || fail
+}
+
+# Deletes what was sent before, with the bytecode that was made from it and the folders that it left.
+remove_outdated() {
+  [ -f "$run/sent" ] || return 0
+  while IFS= read -r path; do
+    ! is_outdated "$path" || printf '%s\0' "$shared/$path"
+    case $path in *.py) [ ! -d "$shared/${path%/*}/__pycache__" ] ||
+      printf '%s\0' "$shared/${path%/*}/__pycache__" ;; esac
+  done < "$run/sent" | xargs -0 -r rm -rf
+  while IFS= read -r path; do
+    while path=${path%/*}; [ "$path" != . ] && [ ! -d "$path" ] && [ -d "$shared/$path" ]; do
+      rmdir "$shared/$path" 2>/dev/null || break
+    done
+  done < "$run/sent"
 }
 
 # Whether a path that was sent before is an unchanged copy, or a link to a file that is now gone.
 is_outdated() {
-  if [ -L "$shared/$1" ]; then ! exists "$1" && [ ! -e "$shared/$1" ]
+  if [ -L "$shared/$1" ]; then ! exists "$1" && { [ ! -e "$shared/$1" ] || is_ours "$shared/$1"; }
   else has_stamp "$shared/$1"; fi
 }
 
 reset_folder() {
+  ! is_ours "$shared/$1" || rm -f "$shared/$1" || fail  # It was a file in the snapshot before.
   [ -d "$shared/$1" ] || ! exists "$shared/$1" || set_aside "$1"
   add_folder "$1"
 }

@@ -5,12 +5,13 @@ from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.messages import describe_ignored_request
 from gpujob.api.types.policies import Action
 from gpujob.api.types.status import Phase
+from gpujob.lifecycle import new_code
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
 
 def follow_commands(draft: StatusDraft) -> None:
-    """Apply `spec.suspend`, and then any request that has not been carried out."""
+    """Apply `spec.suspend`, any request that has not been carried out, and then new code."""
     spec = draft.job.spec
     phase = after_suspend(spec, draft.phase, draft.status.reason)
     if phase is Phase.RESTARTING:
@@ -22,6 +23,7 @@ def follow_commands(draft: StatusDraft) -> None:
         # The acknowledgement and the effect are one write, so a request takes effect once.
         draft.update(last_request_id=request.id)
         _carry_out(draft, Action(request.action))
+    new_code.follow(draft)
 
 
 def _carry_out(draft: StatusDraft, action: Action) -> None:
@@ -33,9 +35,7 @@ def _carry_out(draft: StatusDraft, action: Action) -> None:
     elif action is Action.RESUME_JOB:
         _resume(draft, Cause(CauseReason.RESUMED, action=action))
     elif action is Action.RESTART_JOB:
-        draft.start_attempt(cause)
-        draft.update(backoff=None)
-        draft.announce("Normal", "Restarting", cause)
+        draft.restart_at_once(new_code.as_cause(draft) or cause)
     else:
         draft.stop(phase, cause)
 

@@ -14,6 +14,7 @@ from gpujob.api.types.status import Phase
 from gpujob.api.units import seconds
 from gpujob.lifecycle import (
     creation,
+    hold,
     hub,
     in_place,
     progress,
@@ -98,8 +99,11 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
 
 
 def _wind_down(draft: StatusDraft) -> Plan:
-    """The plan for a job that wants no pods."""
+    """The plan for a job that wants no pods, or no more than those that it holds."""
     in_place.stop_gathering(draft)
+    hold.settle(draft)
+    if draft.held:
+        hub.settle(draft)
     spares.settle(draft)
     if draft.pods and not draft.job.stored.status:  # A job's first pods go before its status.
         draft.update(scheduler=draft.observed.placement.scheduler)
@@ -134,8 +138,10 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
         conditions=conditions(draft),
     )
     new = draft.status
-    if (new.phase.is_final or new.phase is Phase.ABORTED) and not (old and old.phase is new.phase):
-        kind: Literal["Normal", "Warning"] = "Warning" if new.phase is Phase.FAILED else "Normal"
+    is_at_rest = new.phase.is_final or new.phase in (Phase.ABORTED, Phase.HELD)
+    if is_at_rest and not (old and old.phase is new.phase):
+        is_bad = new.phase in (Phase.FAILED, Phase.HELD)
+        kind: Literal["Normal", "Warning"] = "Warning" if is_bad else "Normal"
         draft.events.append(Announcement(kind, new.phase, new.message))
     return replace(
         plan,
@@ -146,7 +152,7 @@ def _conclude(draft: StatusDraft, plan: Plan, namesake: str | None) -> Plan:
         delete=tuple(to_delete),
         force_delete=(*stranded, *half_deleted, *teardown.unkillable(draft)),
         stop=tuple(to_stop),
-        orders=tuple(in_place.orders(draft)),
+        orders=(*in_place.orders(draft), *hold.orders(draft)),
         wake_at=min(filter(None, [*draft.wake_times, draft.timers.next_deadline()]), default=None),
     )
 

@@ -21,7 +21,7 @@ def follow_edits(draft: StatusDraft) -> None:
         _start_new_run(draft)
     elif draft.phase.is_final:
         return
-    elif draft.phase.is_active and _pods_are_outdated(draft):
+    elif draft.phase.keeps_pods and _pods_are_outdated(draft):
         _restart(draft, CauseReason.SCALED)
     elif _pods_are_outdated(draft):  # What succeeded at another size has not done this work.
         for task_state in draft.task_states.values():

@@ -22,6 +22,7 @@ from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.diagnoses import GPU_FAULT
 from gpujob.api.reasons.messages import describe_fallback
 from gpujob.api.types.recovery import CUT_OFF, LASTING_FALLBACKS, Fallback, InPlace, Order
+from gpujob.api.types.status import Phase
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN, SPARE
 from gpujob.lifecycle import assignment, creation, hub, spares, teardown
@@ -87,7 +88,7 @@ def keep_pods(draft: StatusDraft) -> None:
     if reason := supervision.ruled_out(draft.job, draft.status.in_place):
         _fall_back(draft, reason)
     draft.kept = _able_to_stay(draft) if draft.is_gathering else []
-    if _awaits_connections(draft) and _has_listened_for(draft, draft.timings.late_connection):
+    if _awaits_connections(draft) and _has_waited_for_connections(draft):
         draft.kept = []  # None has been told to run, so new pods can have this same attempt.
         _update(draft, gathering=False)
         _fall_back(draft, Fallback.UNREACHABLE)
@@ -142,8 +143,11 @@ def _orders_to_join(draft: StatusDraft) -> Iterator[tuple[Pod, Order]]:
         if not (old := pod.order):
             continue
         if pod.spare or (held and _was_a_spare(pod)):  # It has no processes to end.
-            if old.hub != elected and pod.is_busy:
-                yield pod, replace(old, hub=elected)
+            new = replace(old, hub=elected)
+            if draft.phase is Phase.RUNNING:  # The ranks get new code first.
+                new = supervision.with_program(draft.job, new)
+            if new != old and pod.is_busy:
+                yield pod, new
         elif not (held and (old.attempt, old.hub) == (attempt, elected)):
             new = replace(
                 old,
@@ -156,7 +160,7 @@ def _orders_to_join(draft: StatusDraft) -> Iterator[tuple[Pod, Order]]:
                 hub=elected,
                 place=old.place if held else (pod.task, pod.index),
             )
-            yield pod, new
+            yield pod, supervision.with_program(draft.job, new)
 
 
 def _has_begun(draft: StatusDraft) -> bool:
@@ -200,17 +204,34 @@ def _should_all_have_joined(draft: StatusDraft) -> bool:
 
 
 def _awaits_connections(draft: StatusDraft) -> bool:
-    """Whether the first pod is to stay as the hub, and another that stays has never reached it."""
+    """Whether a pod that stays has yet to start, or to reach a first pod that stays as the hub."""
+    if any(pod.phase == "Pending" for pod in draft.kept):
+        return True
     joined = draft.observed.supervisors.joined
     has_hub = not hub.elected(draft) and bool(supervision.hub_among(draft.job, None, draft.kept))
     had_ranks = sum(not _was_a_spare(pod) for pod in draft.kept)
     return has_hub and joined is not None and joined < had_ranks
 
 
-def _has_listened_for(draft: StatusDraft, patience: timedelta) -> bool:
-    """Whether the controller has listened to the hub for that long in this attempt."""
+def _has_waited_for_connections(draft: StatusDraft) -> bool:
+    """Whether the controller has listened to the hub for long enough in this attempt."""
+    began = draft.status.attempts[-1].end_time
+    if _is_mended(draft):  # Pods may still be pulling their image, or be in `setup`.
+        return draft.has_come(began + draft.timings.slow_start)
     since = draft.observed.supervisors.listening_since or draft.now
-    return draft.has_come(max(since, draft.status.attempts[-1].end_time) + patience)
+    return draft.has_come(max(since, began) + draft.timings.late_connection)
+
+
+def _is_mended(draft: StatusDraft) -> bool:
+    """Whether the user has mended the job, and would rather wait for a pod than lose it."""
+    status = draft.status
+    return status.reason == CauseReason.NEW_CODE or any(a.held_time for a in status.attempts[-1:])
+
+
+def _is_up_or_coming(draft: StatusDraft, pod: Pod) -> bool:
+    if pod.phase == "Pending":
+        return bool(pod.node) and not pod.waiting and _is_mended(draft)
+    return pod.awaits_order or (pod.phase == "Running" and pod.is_busy and not pod.failure)
 
 
 def _is_new_attempt(draft: StatusDraft) -> bool:
@@ -240,7 +261,7 @@ def _plan_attempt(draft: StatusDraft) -> bool:
         _update(draft, gathering=False)
         return False
     draft.update(in_place=None)
-    if not (before and before.phase.is_active and is_same_run):
+    if not (before and before.phase.keeps_pods and is_same_run):
         return False
     if reason := _why_none_stay(draft):
         _fall_back(draft, reason)
@@ -261,9 +282,8 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
     if reason == CauseReason.NO_ANSWER:
         return Fallback.NO_ANSWER
     # A queue admits a group at one size.
-    if observed.placement.places_anew or (
-        reason == CauseReason.SCALED and any(pod.queued for pod in pods)
-    ):
+    is_scaled = CauseReason.SCALED in (reason, draft.status.reason)  # The second after a hold.
+    if observed.placement.places_anew or (is_scaled and any(pod.queued for pod in pods)):
         return Fallback.SCHEDULER
     if any(pod.node in draft.status.excluded_nodes for pod in pods):
         return Fallback.SCHEDULER
@@ -276,7 +296,8 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
         return Fallback.UNREACHABLE
     # What an earlier attempt left in the pods, such as a lock file, would block the next one too.
     was_in_place = any(pod.order and pod.order.since for pod in pods)
-    if reason == CauseReason.STALLED and was_in_place and not observed.has_stepped:
+    has_stalled = reason == CauseReason.STALLED and not draft.status.attempts[-1].held_time
+    if has_stalled and was_in_place and not observed.has_stepped:
         return Fallback.STALLED_AT_START
     return supervision.ruled_out(draft.job)
 
@@ -286,7 +307,7 @@ def _able_to_stay(draft: StatusDraft) -> list[Pod]:
     return [
         pod
         for pod in draft.earlier_pods
-        if (pod.awaits_order or (pod.phase == "Running" and pod.is_busy and not pod.failure))
+        if _is_up_or_coming(draft, pod)
         and not (pod.deleted or pod.disruption or pod.told_to_stop or pod.survivor)
         and _has_the_right_shape(draft, pod)
         and 0 <= pod.attempt < draft.status.attempt
@@ -306,7 +327,14 @@ def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:
     failures = draft.status.failures[-_STRIKES:]
     if not failures or (last := failures[-1]).attempt != draft.status.attempt - 1:
         return None
-    strikes = sum(f.node == last.node and f.exit_code is not None for f in failures)
+    # Someone who mends one mistake after another would otherwise lose a node to them.
+    mended = {
+        past.attempt
+        for past in draft.status.attempts
+        if past.held_time or past.snapshot not in ("", draft.status.snapshot)
+    }
+    own = (failure for failure in failures if failure.attempt not in mended)
+    strikes = sum(f.node == last.node and f.exit_code is not None for f in own)
     has_other_nodes = any(pod.node not in ("", last.node) for pod in draft.earlier_pods)
     if last.diagnosis == GPU_FAULT or (strikes == _STRIKES and has_other_nodes):
         return next((pod for pod in draft.earlier_pods if pod.name == last.pod), None)

@@ -10,7 +10,7 @@ from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.api.types.policies import Action, Event, Policy
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.types.status import NEVER_STARTED, Phase
-from gpujob.lifecycle import spares, success
+from gpujob.lifecycle import hold, spares, success
 from gpujob.lifecycle.incidents import Incident, lifetime
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -125,7 +125,7 @@ def _charge(draft: StatusDraft, incident: Incident) -> bool:
             return False
         draft.update(disruption_count=status.disruption_count + 1)
     elif status.retry_count >= job.max_retry:
-        draft.stop(Phase.FAILED, replace(cause, exhausted=MAX_RETRY, limit=job.max_retry))
+        hold.hold_or_fail(draft, replace(cause, exhausted=MAX_RETRY, limit=job.max_retry))
         return False
     else:
         draft.update(retry_count=status.retry_count + 1)

@@ -84,7 +84,7 @@ def settle_turn(draft: StatusDraft) -> None:
         return
     is_ready = draft.phase.is_active and not awaited(draft.job.stored, draft.status)
     keeps = is_ready and (draft.status.has_turn or draft.observed.is_next)
-    draft.update(has_turn=keeps or any(not pod.has_ended for pod in draft.pods))
+    draft.update(has_turn=keeps or bool(draft.held) or any(not p.has_ended for p in draft.pods))
 
 
 def why_held(draft: StatusDraft) -> Waiting | None:

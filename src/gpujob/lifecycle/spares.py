@@ -101,6 +101,7 @@ def _wanted(draft: StatusDraft) -> int:
     """How many spares the job keeps. An attempt that is made of new pods alone starts with none."""
     job = draft.job
     has_pods = draft.phase.is_active and (draft.status.running_time or draft.is_gathering)
+    has_pods = has_pods or bool(draft.held)
     if not (can_move_ranks(draft) and has_pods and job.replicas) or draft.status.given_back:
         return 0
     return wanted_spares(job)

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpujob.api.facts.gpu_time import as_ended, gpu_seconds
+from gpujob.api.facts.hold import held_gpu_seconds
 from gpujob.api.facts.phases import ONCE_PODS_STOP, seconds_run
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -17,6 +18,7 @@ from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.spares import Assignment
 from gpujob.api.types.status import Attempt, Backoff, Failure, Phase, Status
+from gpujob.api.units import seconds
 from gpujob.lifecycle.plan import Announcement, Observed
 from gpujob.lifecycle.task_state import TaskState
 from gpujob.lifecycle.timers import Timers
@@ -54,6 +56,7 @@ class StatusDraft:
         self.pods = [pod for pod in observed.pods if pod.owner and pod.owner.uid == job.uid]
         self.earlier_pods: list[Pod] = []  # Of earlier attempts.
         self.kept: list[Pod] = []  # Likewise, but they are to restart in place.
+        self.held: list[Pod] = []  # Those that a held job keeps.
         self.spares: list[Pod] = []
         self.dismissed: list[Pod] = []  # Spares that must go.
         self._sort_pods()
@@ -90,6 +93,12 @@ class StatusDraft:
     def is_gathering(self) -> bool:
         """Whether the attempt restarts pods in place, and its ranks have yet to begin."""
         return bool(self.status.in_place and self.status.in_place.gathering)
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When `activeDeadlineSeconds` runs out."""
+        limit, start = self.job.spec.active_deadline_seconds, self.status.start_time
+        return None if limit is None or start is None else start + seconds(limit)
 
     def is_in(self, attempt: int) -> bool:
         """Whether that attempt is still going on."""
@@ -173,6 +182,7 @@ class StatusDraft:
     def start_attempt(self, cause: Cause, *, keep_successes: bool = False) -> None:
         """End this attempt and number the next. All pods so far become `earlier_pods`."""
         self._count_run_time()
+        self.count_held_time()
         self._remember_attempt(cause.reason)
         self._close_all()
         self._end_gpu_time(cause.reason)
@@ -184,11 +194,37 @@ class StatusDraft:
             task_state.pods = {}
         self.timers.clear()
         self.enter(Phase.RESTARTING, cause)
-        self.update(attempt=self.status.attempt + 1, running_time=None)
+        self.update(attempt=self.status.attempt + 1, running_time=None, hold=None)
+        self.record_program()
+
+    def restart_at_once(self, cause: Cause) -> None:
+        """Start an attempt that the user has asked for, and so need not wait after failures."""
+        self.start_attempt(cause)
+        self.update(backoff=None)
+        self.announce("Normal", "Restarting", cause)
+
+    def record_program(self) -> None:
+        self.update(snapshot=self.job.snapshot, program=self.job.program)
+
+    def hold_pods(self, pods: list[Pod]) -> None:
+        """Put these pods in `held`, where nothing takes them for unwanted."""
+        self.held, uids = pods, {pod.uid for pod in pods}
+        self.earlier_pods = [pod for pod in self.earlier_pods if pod.uid not in uids]
+        for state in self.task_states.values():
+            state.pods = {index: pod for index, pod in state.pods.items() if pod.uid not in uids}
+
+    def count_held_time(self) -> None:
+        """Add a hold's GPU time so far to `gpuSeconds`. The next attempt's is counted from now."""
+        if self.phase is Phase.HELD and self.job.gpus:
+            held = held_gpu_seconds(self.status, self.now)
+            time = self.status.gpu_seconds or GpuSeconds(0, 0)
+            time = replace(time, total=time.total + held, held=time.held + held)
+            self.update(gpu_seconds=replace(time, counted_until=self.now))
 
     def stop(self, phase: Phase, cause: Cause) -> None:
         """Enter a phase in which the job wants no pods, for now or for good."""
         self._count_run_time()
+        self.count_held_time()
         if self.phase.is_active:
             self._close_all()
             self.timers.clear()
@@ -225,7 +261,10 @@ class StatusDraft:
                 reason = CauseReason.PODS_SUCCEEDED  # A policy has called a fault success.
         starts = [status.start_time, *(earlier.end_time for earlier in status.attempts[-1:])]
         start = min(max(filter(None, starts), default=end), end)
-        ended = Attempt(status.attempt, start, end, reason, status.running_time)
+        held = status.hold.since if status.hold else None
+        ended = Attempt(
+            status.attempt, start, end, reason, status.running_time, held, status.snapshot
+        )
         self.update(attempts=(*status.attempts, ended)[-_MOST_ATTEMPTS:])
 
     def _close_all(self) -> None:

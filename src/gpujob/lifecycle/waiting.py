@@ -16,6 +16,8 @@ from gpujob.lifecycle.status_draft import StatusDraft
 def why_waiting(draft: StatusDraft, overdue: list[Pod], namesake: str | None) -> Waiting | None:
     if draft.phase is Phase.RESTARTING or draft.phase in ONCE_PODS_STOP:
         return _pods_or_backoff(draft, overdue)
+    if draft.phase is Phase.HELD and (recovery := draft.job.spec.recovery):
+        return Waiting(WaitReason.HELD, timeout=recovery.hold_on_failure or "")
     return next(_reasons(draft, namesake), None) if draft.phase.is_active else None
 
 

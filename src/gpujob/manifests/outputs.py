@@ -12,6 +12,7 @@ from gpujob.api.facts.outputs import (
     folder_of,
 )
 from gpujob.api.job import Job
+from gpujob.api.model import Object
 from gpujob.api.types.outputs import Folder, Input
 from gpujob.api.types.uploads import STEP_MARK
 from gpujob.inpod.launch import Launch
@@ -69,27 +70,36 @@ def mount(job: Job, pod: PodDraft, inputs: Sequence[Input]) -> None:
         mount_claim(pod, each.claim, f"{place}/{each.job}", pod.containers, path, read_only=True)
 
 
-def mount_for_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> Launch:
-    """Mount what the launch's steps for outputs need, and return it with what that has changed."""
+def mount_for_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> None:
+    """Mount what the launch's steps for outputs need."""
     if not (launch.outputs and job.spec.outputs and (folder := folder_of(job.stored))):
-        return launch
+        return
     main = [pod.main_container]
     mount_claim(pod, folder.claim, launch.outputs, main, folder.path)
     if old := job.spec.outputs.resume_from:
         mount_claim(pod, old.claim, launch.resume_from, main, old.path, read_only=True)
     _make_folder_as_the_user(pod, folder)
     if not launch.own_code:
-        return launch
+        return
     # The code's folder gets renamed, so it can be no mount, and links stand for mounts inside it.
     pod.add_volume({"name": "gpujob-code", "emptyDir": {}}, {"mountPath": _TOP}, main)
-    mounts, inside = pod.main_container["volumeMounts"], []
+    mounts = pod.main_container["volumeMounts"]
     mounts.insert(0, mounts.pop())
     for each in mounts:
-        if each["mountPath"].startswith(f"{CODE_IN_POD}/"):
-            inside.append(each["mountPath"].removeprefix(f"{CODE_IN_POD}/").rstrip("/"))
-            each["mountPath"] = f"{_MOUNTS}/{inside[-1]}"
-    outermost = (path for path in inside if not any(path.startswith(f"{p}/") for p in inside))
-    return launch._replace(code_mounts="\n".join(outermost))
+        if inside := _in_code(each):
+            each["mountPath"] = f"{_MOUNTS}/{inside}"
+
+
+def mounts_in_code(pod: PodDraft) -> list[str]:
+    """The paths in the code's folder at which volumes are mounted, but for those inside another."""
+    inside = [*filter(None, map(_in_code, pod.main_container.get("volumeMounts", ())))]
+    return [path for path in inside if not any(path.startswith(f"{p}/") for p in inside)]
+
+
+def _in_code(mount: Object) -> str:
+    path: str = mount["mountPath"]
+    is_inside = path.startswith(f"{CODE_IN_POD}/")
+    return path.removeprefix(f"{CODE_IN_POD}/").rstrip("/") if is_inside else ""
 
 
 def _make_folder_as_the_user(pod: PodDraft, folder: Folder) -> None:

@@ -12,6 +12,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job, main_container
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
+from gpujob.api.short_form import pod_template
 from gpujob.api.types.recovery import Order
 from gpujob.inpod.supervisor import protocol
 from gpujob.manifests.launch import hub_name, key_name, launch_of
@@ -39,7 +40,7 @@ def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
         order = replace(order, place=(pod.task.name, pod.index))
         if rank := own_value(container, "RANK"):
             pod.annotations[names.RANK_ANNOTATION] = rank
-    text = _encode(msgspec.to_builtins(order) | _what_may_change(pod, container))
+    text = _encode(msgspec.to_builtins(order) | _what_may_change(job, pod, container))
     if len(text) > _LONGEST_ORDER:
         problem = "InPlace allows 100 KiB for the command and variables that depend on the job"
         raise InvalidJob(Mistake(("spec", "recovery", "mode"), problem))
@@ -65,9 +66,13 @@ def _shape(job: Job, task: str) -> str:
     shared = [job.spec.priority_class_name, hub(job), protocol.VERSION]
     # A running supervisor learns of another stall timeout from the request for its stacks.
     launch = launch_of(job, task)._replace(stall_seconds=0)
+    # An order brings other code, another run of `setup` and another command.
+    launch, template = launch._replace(snapshot="", setup_run=0), job.tasks[task].template
+    if job.is_short_form:
+        template = pod_template(replace(job.spec, command=()))
     if job.asks_to_move_ranks:  # A pod can then stand in for one of another task.
         launch = launch._replace(task="", is_hub=False, hub_host="")
-    return fingerprint([shared, job.tasks[task].template, launch.variables()])
+    return fingerprint([shared, template, launch.variables()])
 
 
 def objects(job: Job) -> Iterator[SideObject]:
@@ -93,10 +98,10 @@ def _object(kind: str, name: str, **parts: object) -> Object:
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **parts}
 
 
-def _what_may_change(pod: PodDraft, container: Object) -> Object:
+def _what_may_change(job: Job, pod: PodDraft, container: Object) -> Object:
     """The variables, command and files that may differ in another attempt or at another size.
 
-    Those are what gpujob has added, and whatever refers to variables.
+    Those are what gpujob has added, whatever refers to variables, and a command that was replaced.
     """
     written = main_container(pod.task.template)
     identity = {"TASK": pod.task.name, "INDEX": pod.index, "ATTEMPT": pod.attempt}
@@ -110,6 +115,7 @@ def _what_may_change(pod: PodDraft, container: Object) -> Object:
     ]
     command = command_of(container)
     is_fixed = command == command_of(written) and not any("$(" in word for word in command)
+    is_fixed = is_fixed and job.spec.first_command is None
     return {"env": env, "command": () if is_fixed else command, "files": _mounted(pod, container)}
 
 

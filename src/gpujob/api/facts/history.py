@@ -194,6 +194,8 @@ def _status(status: Status) -> Status:
         seconds_run=status.seconds_run,
         gpu_seconds=status.gpu_seconds,
         revision=status.revision,
+        snapshot=status.snapshot,
+        hold=status.hold,
     )
 
 

@@ -14,6 +14,7 @@ class Happening(StrEnum):
     """The `event` of a message."""
 
     ENDED = "Ended"
+    HELD = "Held"
     KEEPS_FAILING = "KeepsFailing"
 
 
@@ -36,8 +37,9 @@ def latest_milestone(job: GpuJob) -> Milestone | None:
     """
     if not (status := job.status):
         return None
-    if has_ended(job):
-        return Milestone(Happening.ENDED, fingerprint([job.uid, status.attempt, status.phase]))
+    if has_ended(job) or status.phase is Phase.HELD:
+        happening = Happening.ENDED if has_ended(job) else Happening.HELD
+        return Milestone(happening, fingerprint([job.uid, status.attempt, status.phase]))
     restarts = status.retry_count + status.disruption_count
     doublings = (restarts // _RESTARTS_WORTH_A_MESSAGE).bit_length()
     if job.spec.notify and status.phase.is_active and doublings:

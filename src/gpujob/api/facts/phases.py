@@ -28,6 +28,7 @@ ON_ACTION: dict[Phase, dict[Action, Phase]] = {
     Phase.PENDING: _WHILE_ACTIVE,
     Phase.RUNNING: _WHILE_ACTIVE,
     Phase.RESTARTING: _WHILE_ACTIVE,
+    Phase.HELD: _WHILE_ACTIVE,
     Phase.ABORTING: _WHILE_ABORTED,
     Phase.ABORTED: _WHILE_ABORTED,
     Phase.TERMINATING: {},
@@ -52,7 +53,7 @@ def after_suspend(spec: Spec, phase: Phase, reason: str) -> Phase | None:
     """
     if phase in ABORTED_PHASES:
         return phase if spec.suspend else Phase.RESTARTING if reason == SUSPENDED else None
-    return Phase.ABORTING if spec.suspend and phase.is_active else None
+    return Phase.ABORTING if spec.suspend and phase.keeps_pods else None
 
 
 def after_request(spec: Spec, phase: Phase, action: Action) -> Phase | None:

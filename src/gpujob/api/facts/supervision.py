@@ -44,7 +44,7 @@ def first_order(job: Job, attempt: int, in_place: InPlace | None) -> Order | Non
     """The order that a new pod is made with, or None if it gets no supervisor."""
     if not asks_for_in_place(job) or ruled_out(job, in_place):
         return None
-    return Order(
+    order = Order(
         attempt,
         protocol.RUN,
         to_gather(job, in_place),
@@ -52,6 +52,12 @@ def first_order(job: Job, attempt: int, in_place: InPlace | None) -> Order | Non
         hub=in_place.hub if in_place else None,
         peer_timeout=peer_seconds(job),
     )
+    return with_program(job, order)
+
+
+def with_program(job: Job, order: Order) -> Order:
+    """The order, for the code and `setup` that the job has now."""
+    return replace(order, snapshot=job.snapshot, setup_run=job.spec.setup_run, program=job.program)
 
 
 def peer_seconds(job: Job) -> float:

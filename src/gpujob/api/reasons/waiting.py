@@ -95,6 +95,8 @@ class WaitReason(StrEnum):
     """It restarts in place, once every pod has ended its old processes."""
     SHRUNK = "Shrunk"
     """An elastic job runs with `gangSize` pods, and waits for more, up to `limit`."""
+    HELD = "Held"
+    """It has no retry left, and keeps its pods for a restart until `status.hold` ends. `timeout`"""
     BACKOFF = "Backoff"
     """It pauses after repeated quick failures. `timeout`"""
 

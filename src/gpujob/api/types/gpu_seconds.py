@@ -33,6 +33,7 @@ class GpuSeconds(Model, frozen=True):
     lost: Annotated[int, _int64("The sum of repeated, recovery and hangs.")]
     undecided: Annotated[int, _int64("The part of the attempt that is going on.")] = 0
     spare: Annotated[int, _int64("The part held by spares that had no rank.")] = 0
+    held: Annotated[int, _int64("The part for which a failed attempt's pods were held.")] = 0
     startup: Annotated[int, _int64("The part before a first step, unless after a fault.")] = 0
     useful: Annotated[int, _int64("The part spent on steps that had not been done before.")] = 0
     repeated: Annotated[int, _int64("The part spent on steps that were done twice.")] = 0
@@ -42,7 +43,7 @@ class GpuSeconds(Model, frozen=True):
         int, _int64("The part of attempts that failed before any had logged a step.")
     ] = 0
     furthest: Annotated[Furthest | None, doc("The furthest step so far.")] = None
-    counted_until: Annotated[datetime | None, doc("When the last attempt ended.")] = None
+    counted_until: Annotated[datetime | None, doc("When the last attempt or hold ended.")] = None
     unsplit: Annotated[
         tuple[EndedAttempt, ...], doc("Attempts whose logs have yet to be read for their steps.")
     ] = ()

@@ -1,6 +1,6 @@
 """Restarting in place: what a user asks for, what status says of it, and what a pod is told."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -46,6 +46,14 @@ class Recovery(Model, frozen=True):
         int | None,
         doc("With InPlace, the job may go on with this few pods, and grows back.", minimum=1),
     ] = None
+    hold_on_failure: Annotated[
+        Duration | None,
+        doc("With InPlace, how long the pods are kept for new code when no retry is left."),
+    ] = None
+
+    @property
+    def hold(self) -> timedelta:
+        return parse_duration(self.hold_on_failure or "0")
 
     @property
     def peer_seconds(self) -> float:
@@ -99,6 +107,12 @@ class InPlace(Model, frozen=True):
     ] = ()
 
 
+class Hold(Model, frozen=True):
+    since: Annotated[datetime, doc("When the attempt failed.")]
+    until: Annotated[datetime, doc("When the job fails, unless it is restarted.")]
+    gpus: Annotated[int, doc("How many GPUs the held pods have.", format="int64")] = 0
+
+
 class Order(msgspec.Struct, frozen=True, gc=False):
     """What a pod's supervisor is to do. `inpod.supervisor.protocol` has the steps."""
 
@@ -122,3 +136,8 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """In seconds. It is how long a lease lasts."""
     place: tuple[str, int] | None = None
     """The task and index that the pod holds in this attempt. None means its launch's."""
+    snapshot: str = ""
+    """The digest of the code to run."""
+    setup_run: int = 0
+    program: str = ""
+    """The job's, which changes with those two and with its command."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from gpujob.api.model import Model, Object, doc
+from gpujob.inpod.supervisor.protocol import PART_BYTES as PART_BYTES
 
 MAX_PACKED = 32 << 20
-PART_BYTES = 700 << 10  # As base64, it passes a proxy that allows 1 MiB, as nginx does by default.
 MAX_PARTS = -(-MAX_PACKED // PART_BYTES)
 PART_KEY = "part"
 VARIABLES_PREFIX = "gpujob-env-"

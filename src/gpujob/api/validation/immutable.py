@@ -49,6 +49,16 @@ _PARTLY_FROZEN: dict[type, list[Rule]] = {
         _same_entries("volumes", "mountPath"),
         _same_presence("scheduling"),
         Rule(
+            "code",
+            "cannot be added or removed after the job is created",
+            f"has(self.code) == has(oldSelf.code) || {movable.new_run('@')}",
+        ),
+        Rule(  # A supervisor is given the command only while this is set.
+            "firstCommand",
+            "cannot be removed",
+            f"has(self.firstCommand) || !has(oldSelf.firstCommand) || {movable.new_run('@')}",
+        ),
+        Rule(
             "",
             f"{', '.join(FROZEN_TOGETHER)}: these {_FROZEN}",
             f"{movable.unchanged(movable.listed('@', FROZEN_TOGETHER))} || {movable.new_run('@')}",

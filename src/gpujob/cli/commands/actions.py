@@ -1,4 +1,4 @@
-"""`gpujob suspend`, `resume`, `restart`, `terminate` and `complete`, which take only jobs."""
+"""`gpujob suspend`, `resume`, `terminate` and `complete`, which take only jobs."""
 
 from typing import Any
 
@@ -19,13 +19,6 @@ def suspend(**choice: Any) -> None:
 def resume(**choice: Any) -> None:
     """Start suspended or aborted jobs again."""
     for_each(lambda client, job: client.resume(job), "resumed", **choice)
-
-
-@click.command()
-@acts_on_jobs
-def restart(**choice: Any) -> None:
-    """Restart all ranks of jobs, without spending a retry."""
-    for_each(lambda client, job: client.restart(job), "restarted", **choice)
 
 
 @click.command()

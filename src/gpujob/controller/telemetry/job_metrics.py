@@ -24,7 +24,7 @@ _CAUSES = {
 _OUTCOMES = {
     "useful": "useful",
     **dict.fromkeys(("repeated", "recovery", "hangs"), "lost"),
-    **dict.fromkeys(("startup", "spare", "unknown"), "other"),
+    **dict.fromkeys(("startup", "spare", "held", "unknown"), "other"),
 }
 
 

@@ -39,6 +39,13 @@ class Hints:
     def rule_out(self, module: str) -> None:
         self._add("never", module, None)
 
+    def carry_over(self) -> None:
+        """For new code, keep only the imports, and let whatever it shows overrule them."""
+        earlier = dict([*self._read("earlier"), *self._read("import")])
+        self._file.unlink(missing_ok=True)
+        for package, changes in earlier.items():
+            self._add("earlier", package, changes)
+
     def is_ruled_out(self, module: str) -> bool:
         return any(name == module for name, _ in self._read("never"))
 
@@ -76,6 +83,7 @@ class Hints:
         for package, changes in self._read("import"):
             if seen.setdefault(package, changes) != changes:
                 return None
+        seen = dict(self._read("earlier")) | seen
         if self.is_ruled_out(EVERYTHING):
             return None
         if not seen and script and _sets_variables_first(script, packages, set()):

@@ -62,6 +62,7 @@ class Hub(Link):
     def follow(self, order: Message) -> None:
         self._order = order
         self._count_absent()
+        self._news.set()  # It may name a snapshot that this pod lacks.
 
     def leave(self, how: str) -> None:
         self._left = how
@@ -90,6 +91,10 @@ class Hub(Link):
         try:
             with suppress(ConnectionError):
                 message = await asyncio.wait_for(self._receive(reader), GREETING_SECONDS)
+                if message and "snapshot" in message:
+                    await self._own.snapshots.serve(message, reader, writer)
+                    self._news.set()
+                    return
                 if message and "question" not in message:
                     self._notify(writer)  # It has missed whatever was said since the greeting.
                 while message:
@@ -284,7 +289,8 @@ class Hub(Link):
         self._note_trouble()
 
     def _summary(self) -> Message:
-        return {"attempt": self.released, "joined": len(self._joined), "silent": self._trouble[0]}
+        counts = {"joined": len(self._joined), "silent": self._trouble[0]}
+        return {"attempt": self.released, **counts, "lacking": self._own.snapshots.lacking}
 
     def _entries(self) -> Iterator[tuple[str, Message]]:
         for uid in self._given_up & self._peers.keys():

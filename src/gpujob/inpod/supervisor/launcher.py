@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..launch import Launch
 from . import python_command, torchrun
+from .hints import Hints
 from .peers import log
 from .pod_files import NeedsNewPod, PodFiles
 from .processes import Processes, send
@@ -26,8 +27,9 @@ _CANNOT_START = 128  # As a container's runtime says it.
 class Standby:
     """The supervisor's end of `standby.py`."""
 
-    def __init__(self, pid: int, channel: socket.socket) -> None:
+    def __init__(self, pid: int, channel: socket.socket, code_version: str) -> None:
         self.pid = pid
+        self.code_version = code_version  # The latest that its imports are known to fit.
         self._channel = channel
         self._unread = b""
 
@@ -55,14 +57,14 @@ class Launcher:
     def __init__(self, launch: Launch) -> None:
         self.processes = Processes()
         self.pid: int | None = None  # The command's, while it runs.
-        self._launch = launch
+        self.launch = launch  # With the snapshot and the run of `setup` that the pod has now.
         self._preload = list(launch.preload)
         self._folder = Path.cwd()
         self._files: PodFiles | None = None  # From the first attempt on, if there may be another.
         was_set_up = launch.setup or launch.follows_entrypoint
         self._left_by_setup = self.processes.left_by_setup() if was_set_up else []
         self._standby: Standby | None = None
-        self._env: dict[str, str] = {}  # The latest attempt's.
+        self._env: dict[str, str] = {}  # The attempt's, once its code is in place.
         self._ending = 0  # The signal that came before there was a command to take it.
 
     @property
@@ -84,10 +86,10 @@ class Launcher:
         """Run the command, and return its exit code. Processes that it left are still there."""
         self._env = env
         try:
-            if self._launch.order_file:
+            if self.launch.order_file:
                 self._share_with_exec(env)
                 await self._track_files(env)
-                if failed := await self._outputs_step("start"):
+                if failed := await self.outputs_step("start"):
                     return failed
             code = await self._run_warm(command, env)
             if code is None:
@@ -101,18 +103,45 @@ class Launcher:
 
         A command whose files cannot be kept has not succeeded.
         """
-        failed = await self._outputs_step("keep")
+        failed = await self.outputs_step("keep") if self._env else 0
         return code or failed
 
-    async def _outputs_step(self, step: str) -> int:
+    async def outputs_step(self, step: str) -> int:
         """Take a step of `outputs.sh`, if the job keeps its working folder. 0 means success."""
-        if not self._launch.own_code:
+        if not self.launch.own_code:
             return 0
         command = ["sh", str(Path(__file__).parents[1] / "outputs.sh"), step]
-        self.pid = self.processes.start(command, self._env | self._launch.variables())
-        code, self.pid = await self.processes.exit_of(self.pid), None
+        code = await self._wait_for(
+            command, (self._env or {**os.environ}) | self.launch.variables()
+        )
         if 0 < code < 128:  # Otherwise a signal has ended it.
             log("gpujob: failed_step=outputs")
+        return code
+
+    async def step(self, command: list[str], env: dict[str, str]) -> int:
+        """Run a program ahead of the command, unless the attempt has been signalled already."""
+        return 128 + self._ending if self._ending else await self._wait_for(command, env)
+
+    async def take_up(self, launch: Launch, folder: Path | None = None) -> None:
+        """Start every later attempt from the files as they are now, which are this launch's."""
+        self._folder = folder or self._folder
+        os.chdir(self._folder)
+        self.launch, self._preload = launch, list(launch.preload)
+        Hints(self._hints).carry_over()
+        await self._remember_files()
+
+    def forget_files(self) -> None:
+        """Put no file back until the next command has begun, since `setup` is changing them."""
+        self._files = None
+
+    async def end_standby(self) -> None:
+        if self._standby:
+            self._drop(self._standby)
+            await self.clear()
+
+    async def _wait_for(self, command: list[str], env: dict[str, str]) -> int:
+        self.pid = self.processes.start(command, env)
+        code, self.pid = await self.processes.exit_of(self.pid), None
         return code
 
     async def _run_cold(self, command: list[str], env: dict[str, str]) -> int:
@@ -120,11 +149,11 @@ class Launcher:
             self.pid = self.processes.start(command, env)
         except OSError as error:
             # After `code` or `setup`, a pod with no supervisor has its command started by a shell.
-            if error.errno == errno.ENOEXEC and self._launch.scratch:
+            if error.errno == errno.ENOEXEC and self.launch.scratch:
                 return await self._run_cold(["sh", "-c", 'exec "$@"', "sh", *command], env)
             log(f'exec: "{command[0]}": {error.strerror}')
             as_a_shell = 127 if error.errno == errno.ENOENT else 126
-            return as_a_shell if self._launch.scratch else _CANNOT_START
+            return as_a_shell if self.launch.scratch else _CANNOT_START
         return await self.processes.exit_of(self.pid)
 
     def signal(self, number: int) -> None:
@@ -142,14 +171,15 @@ class Launcher:
 
     def renew(self) -> bool:
         """Put the pod's files back for the next attempt. If not, the pod has to be replaced."""
+        self._env, self._ending = {}, 0
         with suppress(OSError):
-            Path(self._launch.termination_log).write_bytes(b"")
+            Path(self.launch.termination_log).write_bytes(b"")
         try:
             if self._left_by_setup:  # Its memory and its files would carry over.
                 raise NeedsNewPod(f"setup left {self._left_by_setup[0]} running")
             if self._files:
                 self._files.restore()
-            os.chdir(self._folder)  # It may have been made anew.
+                os.chdir(self._folder)  # It may have been made anew.
         except (NeedsNewPod, OSError) as reason:
             log(f"gpujob: this pod cannot restart in place: {reason}")
             return False
@@ -158,23 +188,23 @@ class Launcher:
     def _share_with_exec(self, env: dict[str, str]) -> None:
         """Write this attempt's variables down for each bootstrap's `--as-rank`."""
         # With the hook, a Python that a user starts by hand would be taken for a rank.
-        path = env.get("PYTHONPATH", "").removeprefix(self._launch.hook).removeprefix(":")
+        path = env.get("PYTHONPATH", "").removeprefix(self.launch.hook).removeprefix(":")
         env = {k: v for k, v in (env | {"PYTHONPATH": path}).items() if v or k != "PYTHONPATH"}
         exports = [f"export {k}={shlex.quote(v)}" for k, v in env.items() if _NAME.fullmatch(k)]
         files = {
             "environment": "\0".join(map("=".join, env.items())),
             "environment.sh": "\n".join(exports),
         }
-        for name, text in files.items() if self._launch.state else ():
+        for name, text in files.items() if self.launch.state else ():
             with suppress(OSError):
-                draft = Path(self._launch.state, "draft")
+                draft = Path(self.launch.state, "draft")
                 draft.touch(0o600)
                 draft.write_bytes(os.fsencode(text))
                 draft.replace(draft.with_name(name))
 
     async def _track_files(self, env: dict[str, str]) -> None:
         if self._files is None:
-            self._files = PodFiles(self._launch, env)
+            self._files = PodFiles(self.launch, env)
             await self._remember_files()
 
     async def _remember_files(self) -> None:
@@ -191,13 +221,33 @@ class Launcher:
                 break
             if is_fresh and await standby.answer() is not None:
                 await self._remember_files()  # With any that its imports made, and may need.
-            if pid := await standby.ask(request):
+            version = self._code_version()
+            changed = self._code_folders if standby.code_version != version else []
+            if pid := await standby.ask(request | {"new_code_in": changed}):
+                standby.code_version = version
                 return await self._follow(standby, pid)
             self._drop(standby)  # It has died, or what it imported no longer fits.
             await self.clear()
             if is_fresh and not self._ending:
                 self._do_without_standby()
         return None
+
+    @property
+    def _hints(self) -> Path:
+        return Path(self.launch.state, "hints")
+
+    @property
+    def _code_folders(self) -> list[str]:
+        return [*filter(None, [self.launch.code, self.launch.own_code, self.launch.shared_folder])]
+
+    def _code_version(self) -> str:
+        """Which code an import gets now. A spare may be ahead of the shared folder."""
+        shared = ""
+        with suppress(OSError):  # The file is missing while the folder changes.
+            shared = (
+                Path(self.launch.outputs, "version").read_text() if self.launch.own_code else ""
+            )
+        return f"{self.launch.snapshot} {shared}"
 
     def _do_without_standby(self) -> None:
         """Start cold from now on, and remove what the failed import made, as far as possible."""
@@ -231,7 +281,8 @@ class Launcher:
         parsed = python_command.parse(command) if self._preload else None
         if parsed is None:
             return None
-        folder, hints = Path(__file__).parents[1], str(Path(self._launch.state, "hints"))
+        folder, hints = Path(__file__).parents[1], str(self._hints)
+        version = self._code_version()
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         # An expression, so that it leaves no name in `__main__`, which the script will get.
@@ -248,4 +299,4 @@ class Launcher:
             except OSError:
                 ours.close()
                 return None
-        return Standby(pid, ours)
+        return Standby(pid, ours, version)

@@ -23,7 +23,9 @@ from .lease import Lease
 from .member import Member
 from .peers import Link, Own, Timing, log
 from .processes import FORWARDED, oom_kills
+from .program import Program
 from .protocol import Message
+from .snapshots import Snapshots
 from .stalls import StallWatch
 from .stopping import Stopper
 
@@ -42,12 +44,15 @@ class Supervisor:
         self._order: Message = json.loads(env.pop(FIRST_ORDER_VARIABLE))
         self._launcher = Launcher(launch)
         self._stopper = Stopper(self._launcher, launch, StallWatch(launch))
-        self._invocation = orders.Invocation(command, env, self._order)
         self._termination_log = Path(launch.termination_log)
         self._changed = asyncio.Event()
         self._lease = Lease(self._launcher, self._changed.set)
         key, timing = Path(launch.key_file).read_bytes(), Timing(self._order["peer_timeout"])
-        self._own = Own(self._uid, key, timing, self._changed.set, self._lease.run_until)
+        self._snapshots = snapshots = Snapshots(launch, key, self._changed.set)
+        invocation = orders.Invocation(command, env, self._order)
+        self._program = Program(self._launcher, snapshots, invocation, self._order)
+        self._own = Own(self._uid, key, timing, self._changed.set, self._lease.run_until, snapshots)
+        self._warmed_for: str | None = None  # In a spare, the `program` of that order.
         self._attempt = -1  # The latest that began here.
         self._code = 128 + signal.SIGTERM.value  # The command's latest.
         self._ended: int | None = None  # When that command ended, unless it still runs.
@@ -63,6 +68,8 @@ class Supervisor:
         for number in FORWARDED:
             loop.add_signal_handler(number, self._forward, number)
         loop.add_signal_handler(signal.SIGTERM, self._terminate)
+        if self._order["step"] != protocol.SPARE:  # It counts as joined, even if it is to wait.
+            self._tell(attempt=-1)
         orders.watch(Path(self._launch.order_file), self._on_order)
         while await self._await_start() and await self._run_attempt():
             pass
@@ -124,6 +131,7 @@ class Supervisor:
     def _on_order(self, order: Message) -> None:
         if order != self._order and order["attempt"] >= self._order["attempt"]:
             earlier, self._order = self._order, order
+            self._snapshots.follow(order, lambda: self._link.hub_address)
             if self._is_superseded:  # A new hub's lease must not wake the old attempt's ranks.
                 self._kill_if_paused()
             if order.get("hub") == earlier.get("hub"):
@@ -174,6 +182,10 @@ class Supervisor:
         """Wait until no pod has a process of an earlier attempt. False if this one is to exit."""
         if self._clearing:
             await self._clearing
+            if self._order["step"] == protocol.KEEP:
+                await self._until(lambda: self._order["step"] != protocol.KEEP or self._must_exit)
+                if self._must_exit:
+                    return False
             # In a thread, since it can take longer than the peers wait for a heartbeat.
             is_renewed = await asyncio.to_thread(self._launcher.renew)
             self._sign_off_ahead(is_between_attempts=True)
@@ -181,38 +193,44 @@ class Supervisor:
                 return False
         while not self._must_exit:
             order = self._order
-            if order["step"] == protocol.RUN:
+            step = None if self._snapshots.lacking else order["step"]
+            if step == protocol.RUN:
                 self._tell(attempt=order["attempt"])
                 is_released = not order.get("gather") or self._link.released == order["attempt"]
                 if is_released and not self._lease.has_lapsed:
                     self._sign_off_ahead(is_between_attempts=False)
                     return True
-            elif order["step"] == protocol.SPARE and not self._state.get("warm"):
-                await self._warm_up()
+            elif step == protocol.SPARE and self._warmed_for != order.get("program", ""):
+                if not await self._warm_up():
+                    return False
                 continue
             self._changed.clear()
             await self._changed.wait()
         return False
 
-    async def _warm_up(self) -> None:
-        """Get a spare ready, and tell the hub when it is."""
+    async def _warm_up(self) -> bool:
+        """Get a spare ready, and tell the hub when it is. False if that has failed."""
         self._tell(attempt=-1, spare=True)
-        warming = asyncio.ensure_future(self._launcher.warm(*self._invocation.of(self._order)))
+        self._warmed_for = self._order.get("program", "")
+        warming = asyncio.ensure_future(self._program.warm(self._order))
         warming.add_done_callback(lambda _: self._changed.set())
         await self._until(lambda: warming.done() or self._must_exit)
         if warming.done():
-            await warming
+            if failed := await warming:
+                self._code = failed
+                return False
             self._tell(attempt=-1, spare=True, warm=True)
+        return True
 
     async def _run_attempt(self) -> bool:
         """Run the command until it ends or is superseded, and say whether another may follow."""
         self._attempt, kills = self._order["attempt"], oom_kills()
-        command, env = self._invocation.of(self._order)
         started = {"attempt": self._attempt, "started": True}
         if place := self._order.get("place"):
-            started.update(place=place, rank=env.get("RANK", ""))
-        log(protocol.mark(started))
-        running = asyncio.ensure_future(self._launcher.run(command, env))
+            started.update(place=place, rank=self._program.of(self._order)[1].get("RANK", ""))
+        if not self._program.has_failed_already(self._order):  # The mark would hide why.
+            log(protocol.mark(started))
+        running = asyncio.ensure_future(self._program.run(self._order))
         running.add_done_callback(lambda _: self._changed.set())
         self._running = running
         await self._until(lambda: running.done() or self._is_superseded)

@@ -28,7 +28,7 @@ class Member(Link):
         self._writer: asyncio.StreamWriter | None = None
         self._ordered = -1  # The attempt of the latest order.
         self._beat: Message | None = None  # The last heartbeat.
-        self._hub_address = hub  # Where that came from. DNS may be out of reach in an outage.
+        self.hub_address: tuple[str, int] = hub  # That one's source, since DNS may be down.
         self._silence = 0.0  # Since this pod last answered a heartbeat.
         self._idle = 0.0  # Since anything came on the present connection.
         self._fenced: Message = {}  # The hub that this pod has given up, as a report names it.
@@ -86,11 +86,11 @@ class Member(Link):
 
     async def _converse(self) -> None:
         if self._is_urgent:
-            address, patience = self._hub_address, _URGENT_CONNECT_SECONDS
+            address, patience = self.hub_address, _URGENT_CONNECT_SECONDS
         elif self._may_change_hubs:
             address, patience = self._hub_name, GREETING_SECONDS
         else:
-            address, patience = self._hub_address, _CONNECT_SECONDS
+            address, patience = self.hub_address, _CONNECT_SECONDS
         connecting = asyncio.open_connection(*address, limit=protocol.LONGEST_LINE)
         reader, writer = await asyncio.wait_for(connecting, patience)
         self._writer, self._idle = writer, 0
@@ -114,7 +114,7 @@ class Member(Link):
             if self._is_hub_silent:
                 self._news.set()
             self._beat, self._silence = notice, 0
-            self._hub_address = (writer.get_extra_info("peername") or self._hub_name)[:2]
+            self.hub_address = (writer.get_extra_info("peername") or self._hub_name)[:2]
             self._own.run_until(notice["until"])
             self._send(writer, {"attempt": -1, "echo": notice["beat"], "beat": time.monotonic()})
         self._hub_left, self._has_hub_hung_up = notice.get("left", ""), False

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from . import protocol
 from .protocol import Message
+from .snapshots import Snapshots
 
 GREETING_SECONDS = 5
 _ENTRIES_IN_A_REPORT = 32
@@ -67,6 +68,7 @@ class Own(NamedTuple):
     """Called when one of the link's public fields has changed."""
     run_until: Callable[[float], None]
     """Sets the end of the pod's lease."""
+    snapshots: Snapshots
 
 
 class Link(ABC):
@@ -77,6 +79,7 @@ class Link(ABC):
         self.is_connected = False  # To the hub.
         self.was_connected = False
         self.is_unheard = False  # Whether the hub can pass no failure on to the controller.
+        self.hub_address: tuple[str, int] | None = None  # Where the hub is, unless it is this pod.
         self._own = own
         self._is_terminating = False
         self._news = asyncio.Event()  # Set when there may be something to report.

@@ -7,7 +7,7 @@ deleted, and what it changed comes back from a copy. Where there is none, the po
 A file counts as changed if its ctime, which no program can set, is later than the last survey.
 """
 # An image has up to a million files, and pathlib would take several times as long over them.
-# ruff: noqa: PTH101, PTH102, PTH109, PTH115, PTH118, PTH123, PTH208, PTH211
+# ruff: noqa: PTH101, PTH102, PTH109, PTH115, PTH118, PTH120, PTH123, PTH208, PTH211
 
 from __future__ import annotations
 
@@ -98,9 +98,13 @@ class PodFiles:
         known = self._folders
         waiting = [(path, folder.is_image) for path, folder in known.items()]
         waiting += (root for root in self._roots.items() if root[0] not in known)
+        replaced = set()  # Folders that are now something else, such as a link to a claim.
         for path, is_image in waiting:
             try:
                 status = os.lstat(path)
+                if not stat.S_ISDIR(status.st_mode) or os.path.dirname(path) in replaced:
+                    replaced.add(path)
+                    continue
                 if path in known and status.st_ctime_ns <= self._surveyed:
                     yield path, known[path]
                     continue
@@ -168,7 +172,7 @@ class PodFiles:
                 raise NeedsNewPod(f"the last attempt changed {entry}, of which there is no copy")
             _open_up(path)
             if entry in found:
-                _remove(entry)
+                remove(entry)
             if entry in wanted:
                 self._make(entry)
         if is_another:
@@ -214,7 +218,7 @@ def _open_up(folder: str) -> None:
             os.chmod(folder, stat.S_IRWXU)
 
 
-def _remove(top: str) -> None:
+def remove(top: str) -> None:
     """Delete a tree. `shutil.rmtree` would stop at a read-only folder, or a very deep one."""
     found = [(top, stat.S_ISDIR(os.lstat(top).st_mode))]
     for path, is_folder in found:

@@ -99,7 +99,7 @@ class Preload:
         self._imports: dict[str, Import] = {}
         self._late: Import | None = None
         self.is_late_import_untried = False
-        """Whether no attempt in this pod has shown yet which variables the script sets."""
+        """Whether no attempt of this code in this pod has shown which variables the script sets."""
 
     def load(self, modules: Sequence[str], plan: Mapping[str, Changes]) -> None:
         """Import each package of the plan with the changes that the script makes before it."""
@@ -136,7 +136,7 @@ class Preload:
         def check(name: str, value: str | None) -> None:
             is_at_risk = self.is_late_import_untried and os.getpid() == pid
             if is_at_risk and self._spoils_late_import(name, value):
-                start_cold(f"it changed {name}, which this spare had read ahead")
+                start_cold(f"it changed {name}, which the standby had read ahead")
 
         self.hints.record_assignments(check)
         _Guard(self._imports, self._packages, self.hints, start_cold)

@@ -24,11 +24,16 @@ The controller connects to the hub, and to one other supervisor that can tell of
 - It gets *reports*, when it asks and when there is news: the latest attempt that may begin, how
   many pods have `joined` and how many are `silent`, and the question that they `answer`. They list
   what has not been sent yet of the `failures`, the `survivors`, the `warm` spares, the pods that
-  are `fenced`, and those that said goodbye when they were `stopped`.
+  are `fenced`, and those that said goodbye when they were `stopped`. The hub's also name the
+  snapshot that it is `lacking`.
+
+A snapshot takes a connection of its own to the hub. A line with its digest as `snapshot` asks for
+it, and one that also has its `size` is followed by the archive.
 """
 
 from __future__ import annotations
 
+import hashlib
 import hmac
 import json
 import re
@@ -36,19 +41,22 @@ from typing import Any
 
 Message = dict[str, Any]
 
-VERSION = 3
+VERSION = 4
 """Raise it when a running supervisor could not follow a new controller's orders, or work with a
 new pod's supervisor. The next restart of each job then replaces its pods."""
 KEY_FILE = "key"
 HUB_PORT = 23455
 MEMBER_PORT = 23454  # Another, so that no pod on the host's network takes the hub's.
 LONGEST_LINE = 16 * 1024
+PART_BYTES = 700 << 10
+"""Of each Secret of a snapshot. As base64 it passes a proxy that allows 1 MiB, as nginx does."""
 
 PYTHON = re.compile(r"python[\d.]*")
 
 # An order's `step`.
 RUN = "Run"
 HOLD = "Hold"  # End the earlier attempt, and wait.
+KEEP = "Keep"  # The same, but leave its files for the user to look at, while the job is held.
 SPARE = "Spare"  # Hold no rank, warm the standby, and wait.
 EXIT = "Exit"  # End the container, with the command's exit code.
 
@@ -81,6 +89,16 @@ def verified(line: str, key: bytes) -> Message | None:
     text, _, signature = line[max(0, line.rfind(_OPENING)) :].rstrip().rpartition(" ")
     is_genuine = signature.isascii() and hmac.compare_digest(signature, _signature(text, key))
     return split(text)[1] if is_genuine else None
+
+
+def snapshot_line(digest: str, key: bytes, **size: int) -> bytes:
+    return f"{signed({'attempt': -1, 'snapshot': digest, **size}, key)}\n".encode()
+
+
+def digest_of(archive: bytes) -> str:
+    # The parts' size is hashed too. An earlier release cut the same archive elsewhere, and its
+    # Secrets must not be taken for these.
+    return hashlib.sha256(b"%d %b" % (PART_BYTES, archive)).hexdigest()[:32]
 
 
 def split(line: str) -> tuple[str, Message | None]:

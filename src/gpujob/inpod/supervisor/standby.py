@@ -8,6 +8,7 @@ or the command itself.
 from __future__ import annotations
 
 import gc
+import importlib
 import json
 import os
 import random
@@ -16,6 +17,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -94,6 +96,10 @@ class _Standby:
         os._exit(0)
 
     def _can_serve(self, request: dict[str, Any]) -> bool:
+        if folders := request["new_code_in"]:
+            if _imports_from(folders):
+                return False
+            self.preload.is_late_import_untried = True
         if not self.preload.late_import_fits():
             self._hints.rule_out(torchrun.LATE_MODULE)
             return False
@@ -132,6 +138,23 @@ class _Standby:
             return False
         torchrun.keep_the_first_models_group()
         return True
+
+
+def _imports_from(folders: list[str]) -> bool:
+    """Whether a module that is imported came from the user's code, or would come from it now."""
+    tops = tuple(f"{form(folder)}/" for folder in folders for form in (str, os.path.realpath))
+
+    def is_users(path: object) -> bool:
+        return f"{path}/".startswith(tops) and "-packages/" not in f"{path}/"
+
+    if any(
+        is_users(getattr(each, "__dict__", {}).get("__file__")) for each in sys.modules.values()
+    ):
+        return True
+    importlib.invalidate_caches()
+    own_path = [entry for entry in sys.path if is_users(Path(entry).absolute())]
+    names = (name for name in sys.modules if name.isidentifier() and name != "__main__")
+    return any((spec := PathFinder.find_spec(name, own_path)) and spec.origin for name in names)
 
 
 def _try_import(load: Callable[[], None]) -> str:

@@ -11,6 +11,7 @@ from ..launch import Launch
 from .launcher import Launcher
 from .main import Supervisor
 from .processes import FORWARDED
+from .program import report_setup
 from .stalls import StallWatch
 from .stopping import Stopper
 
@@ -19,6 +20,8 @@ def start(command: list[str], variables: Mapping[bytes, bytes]) -> None:
     """Supervise the command, and exit with the container's exit code."""
     env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
     launch = Launch.take_from(env)
+    if launch.report:
+        report_setup(command, env, launch)
 
     async def supervise() -> None:
         # It exits at once, since a lookup of the hub's name may be under way in a thread.

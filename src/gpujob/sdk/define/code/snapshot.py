@@ -1,7 +1,6 @@
 """Packs a folder. The same content gives the same bytes, whoever packs it and when."""
 
 import gzip
-import hashlib
 import io
 import os
 import stat
@@ -15,6 +14,7 @@ from typing import Any
 
 from gpujob.api.model import InvalidJob, Mistake, shortened
 from gpujob.api.types.uploads import MAX_PACKED, PART_BYTES, Code
+from gpujob.inpod.supervisor.protocol import digest_of
 from gpujob.sdk.define.code import credentials
 from gpujob.sdk.define.code.ignoring import commit_of, walk
 from gpujob.sdk.text import printable
@@ -42,11 +42,8 @@ class Snapshot:
 
     @property
     def code(self) -> Code:
-        # The parts' size is hashed too. An earlier release cut the same archive elsewhere, and
-        # its Secrets must not be taken for these.
-        digest = hashlib.sha256(b"%d %b" % (PART_BYTES, self.archive)).hexdigest()[:32]
         parts = -(-len(self.archive) // PART_BYTES)
-        return Code(digest, parts, len(self.archive), self.commit, self.dirty)
+        return Code(digest_of(self.archive), parts, len(self.archive), self.commit, self.dirty)
 
     def __str__(self) -> str:
         files = f"{self.files:,} file{'s' * (self.files != 1)}"

@@ -27,6 +27,10 @@ class Span(Result, frozen=True):
     outcome: Outcome
     reason: str
     """What ended it, such as OOMKilled or Suspended. Empty while it goes on."""
+    held: datetime | None = None
+    """When it failed, if its pods were then held until `end`."""
+    snapshot: str = ""
+    """The digest of the code that it ran."""
 
 
 def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
@@ -49,11 +53,14 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
             past.end_time,
             _outcome(past.reason),
             reason(past.attempt, past.reason),
+            past.held_time,
+            past.snapshot,
         )
         for past in status.attempts
     ]
     end = stop_time(status) or now
-    outcome = _outcome(status.reason) if status.phase.is_final else Outcome.OPEN
+    is_decided = status.phase.is_final or status.phase is Phase.HELD
+    outcome = _outcome(status.reason) if is_decided else Outcome.OPEN
     current = Span(
         status.attempt,
         min(_attempt_began(job, status) or end, end),
@@ -61,6 +68,8 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
         end,
         Outcome.SUCCEEDED if status.phase is Phase.SUCCEEDED else outcome,
         "" if status.phase.is_active else reason(status.attempt, status.reason),
+        status.hold.since if status.hold else None,
+        status.snapshot,
     )
     return *earlier, current
 
@@ -79,7 +88,7 @@ def phase_began(job: GpuJob) -> datetime | None:
         return status.running_time
     if status.phase.is_active:
         return None if status.running_time else _attempt_began(job, status)
-    return stop_time(status)
+    return status.hold.since if status.phase is Phase.HELD and status.hold else stop_time(status)
 
 
 def _attempt_began(job: GpuJob, status: Status) -> datetime | None:
