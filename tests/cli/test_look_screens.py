@@ -194,7 +194,7 @@ def test_no_cell_of_the_csv_is_a_formula(value):
     write_csv(Usage((value,), (UsageRow((value,), 1, GpuTime(5400)),)), stream)
     header, row = csv.reader(stream.getvalue().splitlines())
     assert header[0] == row[0] == f"'{value.strip()}"
-    assert row[1:] == ["1", "1.5000", "1.5000", *["0.0000"] * 7]
+    assert row[1:] == ["1", "1.5000", "1.5000", *["0.0000"] * 8]
 
 
 def test_an_explanation_prints_all_that_the_screen_shows():

@@ -4344,7 +4344,12 @@ spec:
                 required:
                 - digest
                 - parts
-                description: A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it.
+                description: A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it. Changing it starts a new attempt.
+              firstCommand:
+                type: array
+                items:
+                  type: string
+                description: The command that this run began with, which `gpujob restart -- CMD` stores. Once it is set, changing command starts a new attempt, and no new run.
               outputs:
                 type: object
                 properties:
@@ -4378,6 +4383,11 @@ spec:
                 type: string
                 description: Shell text that each pod's first container runs before its command.
                 maxLength: 65536
+              setupRun:
+                type: integer
+                format: int32
+                description: Changing it starts a new attempt, in which every pod runs setup again.
+                minimum: 0
               keepEntrypoint:
                 type: boolean
                 description: Pass the command of each pod's first container to its image's entrypoint.
@@ -4509,6 +4519,11 @@ spec:
                     format: int32
                     description: With InPlace, the job may go on with this few pods, and grows back.
                     minimum: 1
+                  holdOnFailure:
+                    type: string
+                    pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
+                    maxLength: 32
+                    description: With InPlace, how long the pods are kept for new code when no retry is left.
                 description: How the job restarts.
                 x-kubernetes-validations:
                 - rule: "!has(self.peerTimeout) || duration(self.peerTimeout) >= duration('1s')"
@@ -4547,7 +4562,7 @@ spec:
                 type: string
                 pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                 maxLength: 63
-                description: One of the operator's destinations, to tell when the job ends or keeps failing.
+                description: One of the operator's destinations, to tell if it ends, is held or keeps failing.
               stallTimeout:
                 type: string
                 pattern: "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$"
@@ -4818,8 +4833,14 @@ spec:
             - rule: has(self.scheduling) == has(oldSelf.scheduling)
               message: cannot be changed after the job is created
               fieldPath: ".scheduling"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?code), dyn(self.?outputs), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?code), dyn(oldSelf.?outputs), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, code, outputs, setup, keepEntrypoint: these cannot be changed after the job is created"
+            - rule: has(self.code) == has(oldSelf.code) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+              message: cannot be added or removed after the job is created
+              fieldPath: ".code"
+            - rule: has(self.firstCommand) || !has(oldSelf.firstCommand) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
+              message: cannot be removed
+              fieldPath: ".firstCommand"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?outputs), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?outputs), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, outputs, setup, keepEntrypoint: these cannot be changed after the job is created"
             - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"
@@ -4856,6 +4877,7 @@ spec:
                 - Pending
                 - Running
                 - Restarting
+                - Held
                 - Aborting
                 - Aborted
                 - Terminating
@@ -5103,6 +5125,13 @@ spec:
                       type: string
                       format: date-time
                       description: When it began to run, if it did.
+                    heldTime:
+                      type: string
+                      format: date-time
+                      description: When it failed, if its pods were then held until endTime.
+                    snapshot:
+                      type: string
+                      description: The digest of the code that it ran.
                   required:
                   - attempt
                   - startTime
@@ -5132,6 +5161,10 @@ spec:
                     type: integer
                     format: int64
                     description: The part held by spares that had no rank.
+                  held:
+                    type: integer
+                    format: int64
+                    description: The part for which a failed attempt's pods were held.
                   startup:
                     type: integer
                     format: int64
@@ -5178,7 +5211,7 @@ spec:
                   countedUntil:
                     type: string
                     format: date-time
-                    description: When the last attempt ended.
+                    description: When the last attempt or hold ended.
                   unsplit:
                     type: array
                     items:
@@ -5243,6 +5276,31 @@ spec:
                 type: integer
                 format: int32
                 description: The attempt with which this run began.
+              snapshot:
+                type: string
+                description: The digest of the code that this attempt runs.
+              program:
+                type: string
+                description: A hash of that, and of what else `gpujob restart` changes within a run.
+              hold:
+                type: object
+                properties:
+                  since:
+                    type: string
+                    format: date-time
+                    description: When the attempt failed.
+                  until:
+                    type: string
+                    format: date-time
+                    description: When the job fails, unless it is restarted.
+                  gpus:
+                    type: integer
+                    format: int64
+                    description: How many GPUs the held pods have.
+                required:
+                - since
+                - until
+                description: The wait for new code, if this attempt was held.
               timers:
                 type: array
                 items:

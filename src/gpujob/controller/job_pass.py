@@ -15,7 +15,7 @@ from gpujob.api.model import InvalidJob, Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
 from gpujob.api.types.recovery import Order
-from gpujob.api.types.status import Status
+from gpujob.api.types.status import Phase, Status
 from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.claims import count_claims
 from gpujob.controller.clock import Clock
@@ -256,7 +256,9 @@ class JobPass(Generic[R]):
         await self._pod_writer.give_orders(
             plan.orders, lambda pod, order: self._order_metadata(pod, order, status)
         )
-        if not status.phase.is_active:
+        if status.phase is Phase.HELD:  # Its groups stay as they are.
+            self.placer.forget(key_of(self.record))
+        elif not status.phase.is_active:
             await self.placer.release(self.job, status, self.writes, self.now)
         if plan.release:
             await self._release(status)

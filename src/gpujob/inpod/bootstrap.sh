@@ -26,11 +26,20 @@ fi
 # container runtime could put the line before their last ones.
 gpujob_failed() {
   gpujob_status=$?
+  set +eux
   if [ $gpujob_status = 0 ]; then echo "gpujob: setup called exit"; gpujob_status=1; fi
   echo "gpujob: failed_step=$gpujob_step"
   [ -z "$GPUJOB_LAUNCH_IS_LOG_PRIVATE" ] ||
     echo "gpujob: failed_step=$gpujob_step" > "$GPUJOB_LAUNCH_TERMINATION_LOG"
+  if [ "$GPUJOB_LAUNCH_OUTLIVES_SETUP" ] && [ $gpujob_step = setup ]; then
+    cd "${gpujob_start:-/}" && command -v python3 >/dev/null && gpujob_watch_idleness &&
+      exec python3 -E -s -S "$gpujob_folder/bootstrap.py" --failed-setup $gpujob_status
+  fi
   exit $gpujob_status
+}
+# Without the pod's UID among its variables, no supervisor takes it for what `setup` left.
+gpujob_watch_idleness() {
+  [ -z "$GPUJOB_LAUNCH_IDLE_REQUEST" ] || (unset GPUJOB_POD_UID; exec sh "$gpujob_folder/idle.sh")
 }
 gpujob_can_write() { [ -n "$1" ] && mkdir "$1/.gpujob-$$" && rmdir "$1/.gpujob-$$"; } 2>/dev/null
 gpujob_folder=${0%/*}
@@ -45,6 +54,12 @@ if [ "$GPUJOB_LAUNCH_LOGS" ] && [ ! -t 1 ]; then
   python3 -E -s -S "$gpujob_folder/log_copy.py" 2>/dev/null &&
     exec python3 -E -s -S "$gpujob_folder/log_copy.py" "$@"
   exec sh "$gpujob_folder/log_copy.sh" "$@"
+fi
+
+# A supervisor that is told to run `setup` again starts this script with the same words and variables.
+if [ "$GPUJOB_LAUNCH_ORDER_FILE" ] && [ "$GPUJOB_LAUNCH_SCRATCH" ] && [ ! "$GPUJOB_LAUNCH_REPORT" ]; then
+  (umask 77; cd "$GPUJOB_LAUNCH_STATE" && cat /proc/$$/environ > first-environment &&
+    printf '%s\0' "$@" > first-command) 2>/dev/null
 fi
 
 if [ "$GPUJOB_LAUNCH_SCRATCH" ]; then
@@ -109,8 +124,7 @@ if [ "$GPUJOB_LAUNCH_STATE" ]; then
   (umask 77; export -p > "$GPUJOB_LAUNCH_STATE/environment.sh") 2>/dev/null
 fi
 
-# Without the pod's UID among its variables, no supervisor takes it for what `setup` left.
-[ -z "$GPUJOB_LAUNCH_IDLE_REQUEST" ] || (unset GPUJOB_POD_UID; exec sh "$gpujob_folder/idle.sh")
+[ "$GPUJOB_LAUNCH_REPORT" ] || gpujob_watch_idleness
 
 # The supervisor runs on the command's own Python, if the command names one.
 if [ "$GPUJOB_LAUNCH_IS_SUPERVISED" ]; then

@@ -35,11 +35,21 @@ class Launch(NamedTuple):
     """The folder that gets the snapshot of `spec.code`."""
     code_parts: str = ""
     """A folder with the pieces of the snapshot's archive."""
+    snapshot: str = ""
+    """That snapshot's digest. An order may name another."""
     start_in: str = ""
     """The command's working folder, which may exist only once the code is unpacked."""
 
     # Set up
     setup: str = ""
+    setup_run: int = 0
+    """The job's `setupRun`. An order with another has `setup` run again."""
+    outlives_setup: bool = False
+    """If `setup` fails, the supervisor starts all the same, so that the pod can be held."""
+    failed_setup: int = 0
+    """The exit code, in such a supervisor."""
+    report: str = ""
+    """If the supervisor runs the bootstrap again, the file in which that ends with its results."""
     scratch: str = ""
     """A folder that stands in for a HOME or TMPDIR that cannot be written."""
     is_uv_run: bool = False

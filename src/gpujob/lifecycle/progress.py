@@ -1,11 +1,8 @@
 """Brings an active job up to date with its pods."""
 
-from datetime import datetime
-
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.types.policies import Event
 from gpujob.api.types.status import Phase
-from gpujob.api.units import seconds
 from gpujob.lifecycle import blame, dependencies, policies, success, timeouts
 from gpujob.lifecycle.incidents import Success, endings
 from gpujob.lifecycle.status_draft import StatusDraft
@@ -29,7 +26,7 @@ def follow_pods(draft: StatusDraft) -> None:
     Each step may end the attempt, and the later ones are then skipped.
     """
     attempt = draft.status.attempt
-    deadline = _deadline(draft)
+    deadline = draft.deadline
     for ending in endings(draft):
         if deadline and ending.time > deadline:
             break
@@ -88,8 +85,3 @@ def _has_quorum(draft: StatusDraft) -> bool:
     later = dependencies.later_stages(draft)
     present = sum(task_state.replicas for task_state in task_states if task_state.name not in later)
     return started >= max(1, min(draft.job.min_available, present))
-
-
-def _deadline(draft: StatusDraft) -> datetime | None:
-    limit, start = draft.job.spec.active_deadline_seconds, draft.status.start_time
-    return None if limit is None or start is None else start + seconds(limit)

@@ -52,6 +52,7 @@ def launch_of(
     if spec.code:
         start = join(_CODE, container.get("workingDir", "")).rstrip("/") or "/"
         launch = launch._replace(code=_CODE, code_parts=_PARTS, start_in=start)
+        launch = launch._replace(snapshot=spec.code.digest)
         launch = launch._replace(is_uv_run=command_of(container)[:2] == ["uv", "run"])
     if spec.code or spec.setup:
         launch = launch._replace(setup=spec.setup or "", scratch=_SCRATCH)
@@ -75,6 +76,8 @@ def launch_of(
             key_file=f"{_PROGRAM}/{protocol.KEY_FILE}",
             order_file=_ORDER_FILE,
             image_root="/",
+            setup_run=spec.setup_run if launch.scratch else 0,
+            outlives_setup=bool(launch.scratch and spec.recovery and spec.recovery.hold),
             preload=("torch",) * ("pytorch" in spec.plugins) if preload is None else preload,
         )
     watches_stalls = launch.hook and reports_stalls(job, task)
@@ -134,8 +137,9 @@ def _add_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> None:
     if launch.scratch:
         _mount(pod, "gpujob-scratch", {"emptyDir": {}}, launch.scratch, read_only=False)
     if job.spec.code:
+        launch = launch._replace(code_mounts="\n".join(outputs.mounts_in_code(pod)))
         _mount_code(job.spec.code, pod, launch)
-    launch = outputs.mount_for_bootstrap(job, pod, launch)
+    outputs.mount_for_bootstrap(job, pod, launch)
     if launch.order_file:
         launch = _with_own_folders(launch, pod)
     if launch.state:

@@ -685,9 +685,24 @@ class AsyncClient:
         """Start a new attempt of a job that is suspended, or that a policy aborted."""
         return await self._edit(job, actions.Requester(Action.RESUME_JOB))
 
-    async def restart(self, job: JobRef) -> GpuJob:
-        """Restart all ranks, without spending a retry."""
-        return await self._edit(job, actions.Requester(Action.RESTART_JOB))
+    async def restart(
+        self,
+        job: JobRef,
+        command: Sequence[str] = (),
+        *,
+        code: str | os.PathLike[str] | None = None,
+        rerun_setup: bool = False,
+    ) -> GpuJob:
+        """Restart all ranks, without spending a retry. `command` and `code` replace the job's.
+
+        A job that restarts in place keeps its pods, where `setup` runs again only if asked.
+        """
+        if not (command or code is not None or rerun_setup):
+            return await self._edit(job, actions.Requester(Action.RESTART_JOB))
+        from gpujob.sdk.jobs.new_code import restart_with
+
+        target = self._target(job)
+        return await restart_with(self.kube, target, command, code, rerun_setup=rerun_setup)
 
     async def terminate(self, job: JobRef) -> GpuJob:
         """Stop the job for good. It ends as Terminated."""

@@ -47,6 +47,8 @@ class CauseReason(StrEnum):
     """An elastic job stops, to go on with more `pods`."""
     EDITED = "Edited"
     """The short form's image, command or gpus changed, or run did."""
+    NEW_CODE = "NewCode"
+    """Its code or `setupRun` changed, or its command did within the run."""
     DELETED = "Deleted"
     """It was deleted before it had ended. Only the history and messages have this reason."""
     NO_ANSWER = "NoAnswer"
@@ -75,6 +77,7 @@ _PLANNED = (
     CauseReason.SCALED,
     CauseReason.GROWN,
     CauseReason.EDITED,
+    CauseReason.NEW_CODE,
     CauseReason.DELETED,
     CauseReason.TASK_COMPLETED,
 )

@@ -111,6 +111,11 @@ def describe_fallback(reason: Fallback, pod: str = "", process: str = "") -> str
     return f"{what}, because {_FALLBACKS[reason]}" + (process and f": {process[:200]}")
 
 
+def describe_no_hold(reason: Fallback) -> str:
+    why = "every container has ended" if reason is Fallback.CONTAINER_ENDED else _FALLBACKS[reason]
+    return f"Its pods are not held, because {why}"
+
+
 def describe_ignored_request(action: str, phase: str) -> str:
     return f"{action} does nothing to a job that is {phase}"
 
@@ -190,6 +195,7 @@ _CAUSES: dict[str, Callable[[Cause], str]] = {
     CauseReason.REASSIGNED: lambda c: f"Going on with the pods that are ready, {c.pods} in all",
     CauseReason.GROWN: lambda c: f"Restarting, to grow to {c.pods} pods",
     CauseReason.EDITED: lambda c: "Starting a new run, because its spec was edited",
+    CauseReason.NEW_CODE: lambda c: "Restarting with new code",
     CauseReason.DELETED: lambda c: "Deleted before it had ended",
     CauseReason.NO_ANSWER: lambda c: (
         "Restarting with new pods, because a supervisor did not answer"
@@ -339,6 +345,7 @@ _WAITS: dict[str, Callable[[Waiting], str]] = {
     WaitReason.STUCK_TERMINATING: _stuck_terminating,
     WaitReason.GATHERING: lambda w: "Waiting for its pods to restart in place",
     WaitReason.SHRUNK: lambda w: f"Runs with {w.gang_size} of {w.limit} pods until more are ready",
+    WaitReason.HELD: lambda w: f"Its pods are held for up to {w.timeout}, for a restart",
     WaitReason.BACKOFF: lambda w: (
         f"Waiting {w.timeout.removesuffix('s')} s after repeated quick failures"
     ),

@@ -299,8 +299,19 @@ class Spec(Model, frozen=True, kw_only=True):
     ] = ()
     code: Annotated[
         Code | None,
-        doc("A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it."),
-        Editable.FOR_A_NEW_RUN,
+        doc(
+            "A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it. "
+            "Changing it starts a new attempt."
+        ),
+        Editable.NEVER,
+    ] = None
+    first_command: Annotated[
+        tuple[str, ...] | None,
+        doc(
+            "The command that this run began with, which `gpujob restart -- CMD` stores. Once it "
+            "is set, changing command starts a new attempt, and no new run."
+        ),
+        Editable.NEVER,
     ] = None
     outputs: Annotated[
         Outputs | None,
@@ -312,6 +323,11 @@ class Spec(Model, frozen=True, kw_only=True):
         doc("Shell text that each pod's first container runs before its command.", maxLength=65536),
         Editable.FOR_A_NEW_RUN,
     ] = None
+    setup_run: Annotated[
+        int,
+        doc("Changing it starts a new attempt, in which every pod runs setup again.", minimum=0),
+        Editable.ANY_TIME,
+    ] = 0
     keep_entrypoint: Annotated[
         bool,
         doc("Pass the command of each pod's first container to its image's entrypoint."),
@@ -375,7 +391,7 @@ class Spec(Model, frozen=True, kw_only=True):
     ] = None
     notify: Annotated[
         Label | None,
-        doc("One of the operator's destinations, to tell when the job ends or keeps failing."),
+        doc("One of the operator's destinations, to tell if it ends, is held or keeps failing."),
         Editable.ANY_TIME,
     ] = None
     stall_timeout: Annotated[

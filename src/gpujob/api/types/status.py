@@ -11,7 +11,7 @@ from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.devices import ClaimedDevices
 from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.outputs import Input
-from gpujob.api.types.recovery import InPlace
+from gpujob.api.types.recovery import Hold, InPlace
 from gpujob.api.types.spares import Assignment, Spares
 
 SUSPENDED = CauseReason.SUSPENDED
@@ -29,6 +29,7 @@ class Phase(StrEnum):
     PENDING = "Pending"
     RUNNING = "Running"
     RESTARTING = "Restarting"
+    HELD = "Held"
     ABORTING = "Aborting"
     ABORTED = "Aborted"
     TERMINATING = "Terminating"
@@ -41,6 +42,11 @@ class Phase(StrEnum):
     def is_active(self) -> bool:
         """Whether the job wants pods."""
         return self in (Phase.PENDING, Phase.RUNNING, Phase.RESTARTING)
+
+    @property
+    def keeps_pods(self) -> bool:
+        """Whether the job wants pods, or holds on to those that it has."""
+        return self.is_active or self is Phase.HELD
 
     @property
     def is_final(self) -> bool:
@@ -108,6 +114,10 @@ class Attempt(Model, frozen=True):
     end_time: Annotated[datetime, doc("When it ended.")]
     reason: Annotated[str, doc("What ended it, such as PodFailed, PodEvicted or Suspended.")]
     running_time: Annotated[datetime | None, doc("When it began to run, if it did.")] = None
+    held_time: Annotated[
+        datetime | None, doc("When it failed, if its pods were then held until endTime.")
+    ] = None
+    snapshot: Annotated[str, doc("The digest of the code that it ran.")] = ""
 
 
 class Timer(Model, frozen=True):
@@ -172,6 +182,11 @@ class Status(Model, frozen=True):
         str, doc("A hash of run, and the short form's image, command and gpus.")
     ] = ""
     first_attempt: Annotated[int, doc("The attempt with which this run began.")] = 0
+    snapshot: Annotated[str, doc("The digest of the code that this attempt runs.")] = ""
+    program: Annotated[
+        str, doc("A hash of that, and of what else `gpujob restart` changes within a run.")
+    ] = ""
+    hold: Annotated[Hold | None, doc("The wait for new code, if this attempt was held.")] = None
     timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
     backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
     given_back: Annotated[

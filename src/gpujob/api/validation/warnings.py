@@ -43,6 +43,7 @@ def spec_warnings(job: Job) -> Iterator[Mistake]:
             "peerTimeout": recovery.peer_timeout,
             "spares": recovery.spares,
             "minReplicas": recovery.min_replicas,
+            "holdOnFailure": recovery.hold,
         }.items():
             if value:
                 yield Mistake(("spec", "recovery", field), "has no effect without mode InPlace")

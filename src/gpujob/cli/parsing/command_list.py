@@ -37,7 +37,7 @@ SECTIONS = {
     "Change it": {
         "suspend": "Stop the pods of jobs and free their GPUs, until resumed.",
         "resume": "Start suspended or aborted jobs again.",
-        "restart": "Restart all ranks of jobs, without spending a retry.",
+        "restart": "Restart all ranks of jobs, with new code if you give some.",
         "terminate": "Stop jobs for good, and keep their status.",
         "complete": "Stop jobs for good, and count them as Succeeded.",
         "scale": "Change how many pods jobs have.",

@@ -15,6 +15,7 @@ _GLYPHS = {
     "recovery": ("✗", "red"),
     "hangs": ("●", "red"),
     "spare": ("○", "yellow"),
+    "held": ("◆", "yellow"),
     "unknown": ("·", "dim"),
 }
 

@@ -51,9 +51,11 @@ def job_table(
     if not is_continued:
         yield header if below else cut(Text.assemble(header, plain("MESSAGE", "bold")), width)
     for job, line in zip(jobs, lines, strict=True):
-        style = "" if job.phase and job.phase.is_active else "dim"
-        if not tall:
-            yield cut(Text.assemble(line, plain(job.message, style)), width)
+        style = "" if job.phase and job.phase.keeps_pods else "dim"
+        advice = job.held.advice(now) if job.held else ""
+        if not tall or (advice and width is None):  # In a pipe, each job keeps to one line.
+            message = "; ".join(filter(None, [job.message, advice]))
+            yield cut(Text.assemble(line, plain(message, style)), width)
         elif not job.message:
             yield line
         elif below and width:
@@ -61,6 +63,8 @@ def job_table(
             yield from beside(Text(), wrap(job.message, width - _INDENT, "dim", most=2), _INDENT)
         else:
             yield from beside(line, wrap(job.message, room, style, most=3), used)
+        if tall and advice and width:  # Left to the terminal to wrap, so that it can be copied.
+            yield plain(" " * _INDENT + advice, "yellow")
 
 
 def _fitting(rows: Sequence[Sequence[Text]], width: Width, spare: int) -> int:

@@ -23,7 +23,9 @@ def usage_table(usage: Usage, width: Width, *, namespaces: bool) -> Iterator[Tex
     keys = usage.by[first:]
     largest = max(row.gpu_time.total for row in usage.rows)
     decimals = usage.decimals
-    others = [part for part in ("startup", "spare", "unknown") if getattr(usage.total, part)]
+    others = [
+        part for part in ("startup", "spare", "held", "unknown") if getattr(usage.total, part)
+    ]
 
     def cells(key: tuple[str, ...], jobs: int | str, time: GpuTime) -> list[Text]:
         spent = (f"{s / _HOUR:,.{decimals}f}" for s in (time.total, time.useful, time.lost))

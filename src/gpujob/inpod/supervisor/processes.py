@@ -46,6 +46,13 @@ class Processes:
         finally:
             self._allow_many_files()
 
+    def set_limits(self, limits: Sequence[tuple[int, Sequence[int]]]) -> None:
+        """Start processes with these resource limits from now on."""
+        for kind, (soft, hard) in limits:
+            resource.setrlimit(kind, (soft, hard))
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._allow_many_files()
+
     def left_by_setup(self) -> list[str]:
         """Describe the processes that run already. Call it before starting any.
 

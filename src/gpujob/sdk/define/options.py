@@ -254,6 +254,10 @@ def job(
         _FAULTS, "DURATION", "A pod that its peers cannot reach for this long is lost.",
         "spec.recovery.peerTimeout", REPLACES, _duration, implies=_in_place,
     )] = None,
+    hold_on_failure: Annotated[str | float | None, JobOption(
+        _FAULTS, "DURATION", "With no retry left, keep the pods this long for `restart --code`.",
+        "spec.recovery.holdOnFailure", REPLACES, _duration, implies=_in_place,
+    )] = None,
     stall_timeout: Annotated[str | float | None, JobOption(
         _FAULTS, "DURATION", "It has hung once it has neither logged nor advanced for this long.",
         "spec.stallTimeout", REPLACES, _duration,
@@ -271,7 +275,7 @@ def job(
         "spec.ttlSecondsAfterFinished", REPLACES, lambda length: math.ceil(_seconds(length)),
     )] = None,
     notify: Annotated[str | None, JobOption(
-        _FAULTS, "NAME", "Post to this listed destination when it ends or keeps failing.",
+        _FAULTS, "NAME", "Post to this listed destination if it ends, is held or keeps failing.",
         "spec.notify", REPLACES,
     )] = None,
     stop_signal: Annotated[str | None, JobOption(

@@ -12,6 +12,7 @@ from gpujob.sdk.insight.progress.report import Progress
 from gpujob.sdk.insight.progress.tracker import NotFinite, Point
 from gpujob.sdk.insight.reports.description import Description
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
+from gpujob.sdk.insight.reports.held import Held
 from gpujob.sdk.insight.reports.overview import NodeUse, Overview
 from gpujob.sdk.insight.reports.ranks import RankState, TaskRanks
 from gpujob.sdk.insight.reports.samples import summarize_profile, summarize_stacks
@@ -28,6 +29,7 @@ __all__ = [
     "Explanation",
     "Finding",
     "GpuTime",
+    "Held",
     "NodeUse",
     "NotFinite",
     "Outcome",

@@ -58,6 +58,7 @@ class Topic(StrEnum):
     CONTAINER = "Container"
     STARTING = "Starting"
     FAILURE = "Failure"
+    HELD = "Held"
     SILENT = "Silent"
     SPARES = "Spares"
     NOT_FINITE = "NotFinite"
@@ -65,7 +66,7 @@ class Topic(StrEnum):
 
 
 _CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
-_PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT)
+_PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT, Topic.HELD)
 
 
 class Fact(Result, frozen=True):

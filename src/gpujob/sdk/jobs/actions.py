@@ -27,7 +27,7 @@ class RequestPending(ActionRefused):
 
 def suspend(job: GpuJob, spec: Object) -> None:
     phase = coming_phase(job)
-    if not phase.is_active and phase not in ABORTED_PHASES:
+    if not phase.keeps_pods and phase not in ABORTED_PHASES:
         raise _refusal("suspend", job)
     spec["suspend"] = True
 
@@ -54,7 +54,7 @@ class Requester:
         self._cleared_suspend = False
 
     def __call__(self, job: GpuJob, spec: Object) -> None:
-        if self._was_sent(job):
+        if self.was_sent(job):
             return
         phase = coming_phase(job)
         if self._action is Action.RESUME_JOB and job.spec.suspend and phase in ABORTED_PHASES:
@@ -67,7 +67,7 @@ class Requester:
         self._check_room(job)
         spec["request"] = {"id": self._id, "action": self._action.value}
 
-    def _was_sent(self, job: GpuJob) -> bool:
+    def was_sent(self, job: GpuJob) -> bool:
         request, status = job.spec.request, job.status
         return (
             (request is not None and request.id == self._id)
@@ -99,6 +99,8 @@ def _refusal(verb: str, job: GpuJob) -> ActionRefused:
     if coming in ABORTED_PHASES:
         is_suspended = job.spec.suspend or job.suspended
         why = f"it is {'suspended' if is_suspended else 'aborted'}; resume it instead"
+    elif coming is Phase.HELD:
+        why += "; restart it instead"
     elif coming.is_active:
         why += ", not suspended or aborted"
     return ActionRefused(f"cannot {verb} {job.name}: {why}")

@@ -1,6 +1,7 @@
 """Says what happens to a job, in sentences that go between the lines of its log."""
 
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
 from gpujob.api.reasons.first_cause import claim_trouble
 from gpujob.api.reasons.messages import status_message
@@ -29,6 +30,7 @@ class Narrator:
         self._phase: Phase | None = None
         self._said: set[str] = set()
         self._failures = job.status.failures if job.status else ()
+        self._held_attempt: int | None = None  # The latest whose first cause has been shown.
         self._missed_controller = False
 
     def see(self, job: GpuJob, now: float) -> None:
@@ -41,7 +43,10 @@ class Narrator:
         status, waited = self.job.status, now - self.changed_at
         if not status or outcome.is_about_to_rerun(self.job):
             return self._news_of_controller(waited)
-        return [*self._news_of_phase(status, waited), *self._news_of_failures(status)]
+        news = [*self._news_of_phase(status, waited), *self._news_of_failures(status)]
+        if news and status.phase is Phase.HELD:
+            news += _how_to_go_on(self.job)
+        return news
 
     def _news_of_phase(self, status: Status, waited: float) -> Iterator[str]:
         cause = status_message(status.cause, None)
@@ -60,6 +65,8 @@ class Narrator:
     def _news_of_failures(self, status: Status) -> Iterator[str]:
         fatal = outcome.fatal_failure(self.job) if outcome.is_over(self.job) else None
         told, self._failures = self._failures, status.failures
+        if status.phase is Phase.HELD and self._held_attempt != status.attempt:
+            fatal, self._held_attempt = outcome.fatal_failure(self.job), status.attempt
         for failure in status.failures:
             if failure is fatal:
                 # The last lines of a job's only pod are the ones just above.
@@ -80,6 +87,12 @@ class Narrator:
             f"{self.job.name} is waiting for a controller, and none seems to be running. "
             "Check with `gpujob doctor`, or start one with `gpujob controller`."
         ]
+
+
+def _how_to_go_on(job: GpuJob) -> list[str]:
+    from gpujob.sdk.insight.reports.held import held_of  # It brings all the reports along.
+
+    return [held.advice(datetime.now(UTC))] if (held := held_of(job)) else []
 
 
 def _may_pass(status: Status) -> bool:

@@ -72,6 +72,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     job, spec, status = Job(stored), stored.spec, stored.status
     row = summary_of(stored)
     yield "Message", row.message
+    yield "Held", row.held.advice(description.time) if row.held else ""
     yield "Namespace", stored.namespace
     if created := stored.metadata.creation_timestamp:
         yield "Created", f"{created:%Y-%m-%d %H:%M} UTC, {duration(description.time - created)} ago"
@@ -94,9 +95,11 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     yield "Spares", _spares(job)
     yield "Nodes", some(description.nodes)
     yield "Queue", spec.queue or ""
+    hold = spec.recovery and spec.recovery.hold_on_failure
     limits = {
         f"stalls after {spec.stall_timeout} of silence": spec.stall_timeout,
         f"suspends after {spec.idle_timeout} idle": spec.idle_timeout,
+        f"held for {hold} on failure": hold,
         f"deadline of {spec.active_deadline_seconds} s": spec.active_deadline_seconds,
     }
     yield "Limits", ", ".join(text for text, value in limits.items() if value)

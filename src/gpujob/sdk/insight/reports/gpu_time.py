@@ -8,6 +8,7 @@ from operator import add
 from msgspec.structs import astuple, replace
 
 from gpujob.api.facts.gpu_time import as_ended, find_steps, gpu_seconds, likely_loggers, with_split
+from gpujob.api.facts.hold import held_gpu_seconds
 from gpujob.api.facts.spares import spare_gpu_seconds
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -27,6 +28,7 @@ _PARTS = {
     "recovery": ("recovery", True),
     "hangs": ("hangs", True),
     "spare": ("idle spares", False),
+    "held": ("held for new code", False),
     "unknown": ("unknown", False),
 }
 
@@ -54,10 +56,12 @@ class GpuTime(Result, frozen=True):
     hangs: int = 0
     unknown: int = 0
     """Of attempts that go on or whose logs show no steps, and what follows a last step."""
+    held: int = 0
+    """While a failed attempt's pods waited for a restart."""
 
     @property
     def total(self) -> int:
-        return self.useful + self.lost + self.spare + self.startup + self.unknown
+        return self.useful + self.lost + self.spare + self.startup + self.unknown + self.held
 
     @property
     def parts(self) -> list[TimePart]:
@@ -112,11 +116,12 @@ def _up_to_now(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuSecond
 def _report(job: Job, time: GpuSeconds, now: datetime) -> GpuTime:
     """The stored `lost` is not used: an earlier release wrote whole attempts off there."""
     lost = time.repeated, time.recovery, time.hangs
-    unknown = time.total - time.useful - time.spare - time.startup - sum(lost)
-    spare = time.spare + (
-        spare_gpu_seconds(job, job.stored.status, now) if job.stored.status else 0
-    )
-    return GpuTime(time.useful, sum(lost), spare, time.startup, *lost, unknown)
+    unknown = time.total - time.useful - time.spare - time.startup - time.held - sum(lost)
+    spare, held = time.spare, time.held
+    if status := job.stored.status:
+        spare += spare_gpu_seconds(job, status, now)
+        held += held_gpu_seconds(status, now)
+    return GpuTime(time.useful, sum(lost), spare, time.startup, *lost, unknown, held)
 
 
 def _uncounted(job: Job, status: Status, pods: Sequence[Pod]) -> list[Pod]:

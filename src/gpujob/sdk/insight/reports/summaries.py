@@ -16,6 +16,7 @@ from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.formatting import duration
+from gpujob.sdk.insight.reports.held import Held, held_of
 from gpujob.sdk.insight.why.evidence import NO_STATUS
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import decode_job
@@ -61,6 +62,8 @@ class Summary(Result, frozen=True, kw_only=True):
     running_since: datetime | None = None
     deleted: bool = False
     """Whether the job is gone, and this comes from the history."""
+    held: Held | None = None
+    """While it is Held: why, until when, and how it goes on."""
 
     @property
     def prominence(self) -> tuple[int, float]:
@@ -68,7 +71,7 @@ class Summary(Result, frozen=True, kw_only=True):
         created = self.created.timestamp() if self.created else 0
         if self.phase is Phase.RUNNING:
             return 0, -self.gpus
-        return (1, created) if self.phase is None or self.phase.is_active else (2, -created)
+        return (1, created) if self.phase is None or self.phase.keeps_pods else (2, -created)
 
     def time_run(self, now: datetime) -> str:
         """How long the job has run, or nothing if it never has."""
@@ -114,6 +117,7 @@ def summary_of(stored: GpuJob) -> Summary:
         seconds_run=seconds_run(status),
         running_since=status.running_time if status.phase.is_active else None,
         deleted=is_record(stored),
+        held=held_of(stored),
     )
 
 

@@ -25,7 +25,7 @@ from gpujob.sdk.warn import warn
 
 NO_HISTORY = "deleted jobs are not counted, since you may not read the ConfigMaps with the history"
 
-_PARTS = ("useful", "lost", "spare", "startup", "repeated", "recovery", "hangs", "unknown")
+_PARTS = ("useful", "lost", "spare", "startup", "repeated", "recovery", "hangs", "unknown", "held")
 _BY_DAY = ("day",)
 
 
@@ -93,14 +93,14 @@ def account_of(job: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Accoun
         job.metadata.annotations.get(USER_ANNOTATION, ""),
         job.metadata.labels,
         spent,
-        phase_began(job) if job.status and not job.status.phase.is_active else None,
+        phase_began(job) if job.status and not job.status.phase.keeps_pods else None,
         _days_run(job, now) if spent.total else (),
     )
 
 
 def is_settled(job: GpuJob) -> bool:
     """Whether the job holds no GPUs, so that its account changes only when the job does."""
-    return not (job.status and job.status.gpus and job.status.phase.is_active)
+    return not (job.status and job.status.gpus and job.status.phase.keeps_pods)
 
 
 async def sum_usage(
@@ -218,7 +218,7 @@ def _daily_shares(account: Account) -> _Shares:
 
 def _days_run(job: GpuJob, now: datetime) -> tuple[tuple[date, float], ...]:
     attempts, days = spans(job, now), defaultdict[date, float](float)
-    ran = [(attempt.running, attempt.end) for attempt in attempts if attempt.running]
+    ran = [(each.running, each.held or each.end) for each in attempts if each.running]
     for start, end in ran:
         for day, seconds in _split_at_midnights(start, end):
             days[day] += seconds

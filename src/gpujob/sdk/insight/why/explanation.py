@@ -21,6 +21,7 @@ from gpujob.sdk.insight.why.divergence import divergence
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.failures import first_cause
 from gpujob.sdk.insight.why.hangs import liveness
+from gpujob.sdk.insight.why.hold import hold
 from gpujob.sdk.insight.why.no_controller import no_controller
 from gpujob.sdk.insight.why.placement import placement
 from gpujob.sdk.insight.why.queues import coming_eviction, queues
@@ -100,6 +101,8 @@ def _findings(evidence: Evidence) -> list[Finding]:
         return neglected  # The status is out of date, so nothing else can be trusted.
     phase = evidence.status.phase
     cause = list(first_cause(evidence))
+    if held := list(hold(evidence)):
+        return [*cause, *held]
     in_general = describe_phase(evidence)
     if phase not in (Phase.PENDING, Phase.RUNNING):
         # That one failure ends a job which has no retries goes without saying.
