@@ -29,7 +29,7 @@ test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest -n 2 --dist worksteal -m frameworks tests/frameworks
 
 test-node: $(VENV)/mpi/.installed
-	$(BIN)/pytest -m node --timeout=600 tests/kubelet
+	$(BIN)/pytest -n 2 --dist loadgroup -m node --timeout=600 tests/kubelet
 
 # Installs nothing, so that it runs without a network. PYTHON must have a CUDA build of PyTorch.
 test-gpu:

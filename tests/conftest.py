@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,8 @@ from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
 from tests.support.commands import User
 from tests.support.namespaces import has_sandboxes
+
+pytest_plugins = ["tests.support.workers"]
 
 # None of these touches a pod's status, or deletes a pod because its node does not exist.
 CONTROLLERS_WITHOUT_NODES = (
@@ -59,6 +62,9 @@ def _own_state_folder(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _less_cpu():
     """Several clusters share the cores, so more threads only spin. Memory is the cheaper thing."""
+    # A busy Go program's monitor thread wakes every 20 µs. Children inherit this slack of timers.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/timerslack_ns").write_text("2000000")
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"GOMAXPROCS": "1", "GOGC": "800", "GOMEMLIMIT": "768MiB"}.items():
             patch.setenv(name, value)

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 import gpujob
-from tests.kubelet.jobs import jobs_on
 from tests.support.commands import eventually
 from tests.support.specs import on
 
@@ -47,12 +46,6 @@ if dist.get_rank() == 1:
     load_batch()
 dist.all_reduce(torch.ones(1))
 """
-
-
-@pytest.fixture
-def jobs(local_cluster):
-    with jobs_on(local_cluster) as jobs:
-        yield jobs
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from tests.kubelet.jobs import jobs_on
 from tests.support.commands import User, invoke
 from tests.support.specs import on
 
@@ -34,12 +33,6 @@ if step == index:
     raise ValueError(f"fault in attempt {attempt}")
 time.sleep(0 if step == "succeed" else 600)
 """
-
-
-@pytest.fixture
-def jobs(local_cluster):
-    with jobs_on(local_cluster) as jobs:
-        yield jobs
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from gpujob.local.drill import set_connected
-from tests.kubelet.jobs import jobs_on, shell, task
+from tests.kubelet.jobs import shell, task
 from tests.support.commands import eventually
 
 pytestmark = pytest.mark.sandbox("a network to cut")
@@ -70,12 +70,6 @@ def prefer(node):
     on_it = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     terms = [{"weight": 10, "preference": on_it}]
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
-
-
-@pytest.fixture
-def jobs(local_cluster):
-    with jobs_on(local_cluster) as jobs:
-        yield jobs
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.e2e.test_node_loss import without
-from tests.kubelet.jobs import jobs_on, task
+from tests.kubelet.jobs import task
 from tests.support.commands import eventually, invoke
 
 # The ranks meet at MASTER_ADDR, as PyTorch's do, and then work until they are told to finish.
@@ -63,9 +63,8 @@ class Trainings:
 
 
 @pytest.fixture
-def trainings(local_cluster):
-    with jobs_on(local_cluster) as jobs:
-        yield Trainings(local_cluster, jobs)
+def trainings(local_cluster, jobs):
+    return Trainings(local_cluster, jobs)
 
 
 def test_a_spare_takes_over_rank_0_and_every_command_follows_the_rank(trainings):

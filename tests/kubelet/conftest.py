@@ -16,6 +16,15 @@ from tests.support.cluster import Cluster
 OPEN_MPI = FOLDER / SERIES[-1]
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.
+def pytest_collection_modifyitems(items):
+    """Give each kind of node a worker of its own, since these tests mostly wait."""
+    for item in (item for item in items if item.get_closest_marker("node")):
+        chosen = item.callspec.params.get("node") if hasattr(item, "callspec") else None
+        is_real = chosen == "real" or "real" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("real" if is_real else "other"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _requirements():
     """No skip: a run that was asked for, and proves nothing, must not look like a pass."""
@@ -56,8 +65,8 @@ def node(request):
 
 
 @pytest.fixture
-def jobs(node):
-    with jobs_on(node) as jobs:
+def jobs(node, request):
+    with jobs_on(node, request) as jobs:
         yield jobs
     if isinstance(node, RealNode):
         print(controller_logs(node, "--tail=20"))

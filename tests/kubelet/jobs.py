@@ -1,11 +1,14 @@
 """One test's jobs, in a namespace of their own, with every version that was ever stored."""
 
 import json
-import subprocess
+import socket
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPException
 from itertools import groupby
+
+from tests.support.cluster import jobs_path
 
 BUSYBOX = "busybox:1.37"
 
@@ -38,26 +41,25 @@ class History:
         return found
 
     def _read(self, events):
-        for line in events:
-            if not line.endswith(b"\n"):
-                return  # Cut short by the end of the test.
-            version = {"status": {}} | json.loads(line)["object"]
-            with self._changed:
-                self._versions.setdefault(version["metadata"].get("name"), []).append(version)
-                self._changed.notify_all()
+        with suppress(OSError, HTTPException):  # The end of the test cuts the stream short.
+            while (line := events.readline()).endswith(b"\n"):
+                version = {"status": {}} | json.loads(line)["object"]
+                with self._changed:
+                    self._versions.setdefault(version["metadata"].get("name"), []).append(version)
+                    self._changed.notify_all()
 
 
 @contextmanager
 def _history(cluster, path):
-    listed = json.loads(cluster.kubectl("get", "--raw", path).stdout)
-    watch = f"{path}?watch=1&resourceVersion={listed['metadata']['resourceVersion']}"
-    command = cluster.kubectl_command("get", "--raw", watch)
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as kubectl:
-        history = History(kubectl.stdout)
+    version = cluster.call("GET", path)["metadata"]["resourceVersion"]
+    with closing(cluster.connect()) as connection:
+        connection.request("GET", f"{path}?watch=1&resourceVersion={version}")
+        history = History(connection.getresponse())
         try:
             yield history
         finally:
-            kubectl.kill()
+            with suppress(OSError):  # Not TLS's own method, which would race with the reader.
+                socket.socket.shutdown(connection.sock, socket.SHUT_RDWR)
             history.reader.join()
 
 
@@ -90,7 +92,8 @@ class Jobs:
 
     def wait_for_log(self, pod, text):
         deadline = time.monotonic() + _PATIENCE
-        while text not in self.kubectl("logs", pod, check=False).stdout:
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/log"
+        while text.encode() not in self._cluster.request("GET", path)[1]:
             assert time.monotonic() < deadline, f"{pod} never said {text!r}"
             time.sleep(0.3)
 
@@ -105,25 +108,31 @@ class Jobs:
         """As `kubectl drain` does."""
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction"
-        self.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(eviction))
+        reply = self._cluster.call("POST", path, eviction)
+        assert reply["status"] == "Success", reply
+
+    def print_state(self):
+        print(self.kubectl("get", "pods,events", check=False).stdout)
+        everything = ("-l", "gpucloud.dev/job", "--all-containers", "--ignore-errors")
+        print(self.kubectl("logs", *everything, "--prefix", "--tail=30", check=False).stdout)
 
 
 @contextmanager
-def jobs_on(cluster):
+def jobs_on(cluster, request=None):
+    """If the block fails, or the test of a fixture's `request`, this prints what the jobs did."""
     namespace = cluster.create_namespace()
-    with (
-        _history(cluster, f"/apis/gpucloud.dev/v1/namespaces/{namespace}/gpujobs") as history,
-        _history(cluster, f"/api/v1/namespaces/{namespace}/pods") as pods,
-    ):
+    paths = jobs_path(namespace), f"/api/v1/namespaces/{namespace}/pods"
+    with _history(cluster, paths[0]) as history, _history(cluster, paths[1]) as pods:
         jobs = Jobs(cluster, namespace, history, pods)
+        failures, has_passed = request and request.session.testsfailed, False
         try:
             yield jobs
+            has_passed = not request or request.session.testsfailed == failures
         finally:
-            # pytest shows this only if the test has failed.
-            print(jobs.kubectl("get", "pods,events", check=False).stdout)
-            everything = ("-l", "gpucloud.dev/job", "--all-containers", "--ignore-errors")
-            print(jobs.kubectl("logs", *everything, "--prefix", "--tail=30", check=False).stdout)
-            jobs.kubectl("delete", "gpujobs,pods", "--all", "--wait=false")
+            if not has_passed:
+                jobs.print_state()
+            for path in paths:
+                cluster.call("DELETE", path)
 
 
 def shell(name, script, **fields):

@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 from gpujob.cli import main
 from gpujob.local.programs import ensure_programs
+from tests.support.cluster import jobs_path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SCRIPTS = Path(sys.executable).parent
@@ -48,11 +49,17 @@ def copy_kubeconfig(source, destination, *, namespace=None, server=None, user=No
 
 def eventually(check):
     """Repeat a function until it returns something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still not so: {check}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"still not so: {check}"
+        time.sleep(pause_after(waited, 0.05))
     return result
+
+
+def pause_after(waited, shortest):
+    """The pause before a poll's next look. It grows, or a busy machine would mostly poll."""
+    return min(max(shortest, waited / 10), 0.2)
 
 
 def invoke(kubeconfig, *args, stdin=None):
@@ -124,7 +131,7 @@ class User:
         self.folder = folder
         self.namespace = cluster.create_namespace()
         self.kubeconfig = self.through(cluster.kubeconfig)
-        self._jobs = f"/apis/gpucloud.dev/v1/namespaces/{self.namespace}/gpujobs"
+        self._jobs = jobs_path(self.namespace)
 
     def through(self, kubeconfig, **changes):
         """A kubeconfig for the same namespace, by another route."""
@@ -141,7 +148,10 @@ class User:
         return self.cluster.kubectl("-n", self.namespace, *args, **options)
 
     def create(self, document):
-        self.kubectl("create", "-f-", stdin=json.dumps(document))
+        if document["kind"] == "GpuJob":
+            self.cluster.create_job(self.namespace, document)
+        else:
+            self.kubectl("create", "-f-", stdin=json.dumps(document))
 
     def job(self, name="job"):
         found = self.cluster.call("GET", f"{self._jobs}/{name}")

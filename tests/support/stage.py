@@ -1,7 +1,6 @@
 """The controller against a real API server, with the test playing scheduler and kubelet."""
 
 import asyncio
-import json
 import time
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from gpujob import controller
 from gpujob.api.validation.crd import crd
 from gpujob.kube import PODS, NotFound, Resource, connect
 from tests.controller.fast_forward import FastForward
+from tests.support import commands
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document
 
@@ -20,29 +20,30 @@ _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def install_crd(cluster, definition=None):
+    """Create or update a CRD, by default ours, and wait until its kind is served."""
     definition = definition or crd()
-    stored = cluster.call("GET", f"{_CRDS}/{definition['metadata']['name']}")
-    if stored.get("spec", {}).get("versions") == definition["spec"]["versions"]:
+    path, spec = f"{_CRDS}/{definition['metadata']['name']}", definition["spec"]
+    if cluster.call("GET", path).get("spec", {}).get("versions") == spec["versions"]:
         return  # Applying it again would cost the API server most of a second.
-    cluster.kubectl(
-        "apply", "--server-side", "--force-conflicts", "-f-", stdin=json.dumps(definition)
-    )
-    for _ in range(100):  # `kubectl wait` can trip over a CRD that has no conditions yet.
-        if cluster.kubectl("get", definition["metadata"]["name"], check=False).returncode == 0:
-            return
-        time.sleep(0.1)
-    raise AssertionError(f"{definition['metadata']['name']} is not served")
+    path += "?fieldManager=test&force=true"
+    stored = cluster.call("PATCH", path, definition, "apply-patch+yaml")
+    assert stored["kind"] == "CustomResourceDefinition", stored
+    version = next(each["name"] for each in spec["versions"] if each["served"])
+    group, plural = f"/apis/{spec['group']}/{version}", spec["names"]["plural"]
+    commands.eventually(lambda: f'"name":"{plural}"'.encode() in cluster.request("GET", group)[1])
+    commands.eventually(lambda: cluster.request("GET", f"{group}/{plural}?limit=1")[0] == 200)
 
 
 async def eventually(check, seconds=60):
     """Repeat an async function until it returns something true, and return that."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         with suppress(NotFound):
             if result := await check():
                 return result
-        assert time.monotonic() < deadline, f"still not so: {check.__doc__ or check}"
-        await asyncio.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so: {check.__doc__ or check}"
+        await asyncio.sleep(commands.pause_after(waited, 0.02))
 
 
 def timestamp():

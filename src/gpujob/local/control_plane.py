@@ -27,6 +27,15 @@ _WITHOUT_BUILT_INS = (
     "&exclude=poststarthook/scheduling/bootstrap-system-priority-classes"
 )
 
+# These turn off what only a large cluster needs, and what costs CPU even in an idle one: fair
+# queuing of requests, the counts and sizes of objects for that, and checks of caches against etcd.
+_SMALL_CLUSTER_FLAGS = (
+    "--enable-priority-and-fairness=false",
+    "--etcd-count-metric-poll-period=0",
+    "--etcd-db-metric-poll-interval=0",
+    "--feature-gates=SizeBasedListCostEstimate=false,DetectCacheInconsistency=false",
+)
+
 # The components serve no port, elect no leader, and do not throttle themselves.
 _COMPONENT_FLAGS = (
     "--kubeconfig=kubeconfig",
@@ -88,9 +97,8 @@ class ControlPlane:
             f"--listen-peer-urls={_ETCD_PEERS}",
             f"--initial-advertise-peer-urls={_ETCD_PEERS}",
             f"--initial-cluster=default={_ETCD_PEERS}",
-            # A lone member need not wait long before it elects itself.
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            # A lone member elects itself within this time, which the API server needs to load.
+            "--election-timeout=500",
         )
         pki = self.pki
         self._start(
@@ -118,6 +126,7 @@ class ControlPlane:
             # Nodes register ready, so they need not start tainted.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--profiling=false",
+            *_SMALL_CLUSTER_FLAGS,
             *flags,
         )
 

@@ -3,11 +3,15 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from gpujob.local import linux
 from gpujob.local.programs import ensure_programs
 from tests.kubelet.real import cgroups, images
 from tests.kubelet.real.settings import NODE_NAME, SANDBOX_IMAGE
@@ -33,10 +37,16 @@ class RealNode(Cluster):
     def kubectl_command(self, *args):
         return self.inside(*super().kubectl_command(*args))
 
-    def create(self, path, body):
-        """Through kubectl, since only the node's own network reaches its API server."""
-        result = self.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(body), check=False)
-        assert result.returncode == 0 or "already exists" in result.stderr, result.stderr
+    def _new_socket(self):
+        """Make it in the node's network, which alone reaches its API server."""
+
+        def make():
+            with Path(f"/proc/{self.member}/ns/net").open("rb") as network:
+                linux.setns(network.fileno())
+            return socket.socket()
+
+        with ThreadPoolExecutor(1) as thread:  # The thread stays in that network, and ends.
+            return thread.submit(make).result()
 
     def load(self, name, image):
         """Import an image, unless that very one is there already. A large one takes long."""

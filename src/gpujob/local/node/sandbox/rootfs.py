@@ -4,6 +4,9 @@ A mount needs a mount point. In the user's folders it is made on the host, so th
 writes beside it is on the host too. A system folder, or one that the user cannot write in, is
 unfolded instead: replaced by a private folder, into which each of its entries is bound. That is
 read-only, because a new entry there would be lost with the pod.
+
+bubblewrap reads the whole table of mounts for each bind, so the many entries of /etc would take
+most of a container's start. They are links instead, into one bind of the host's folder.
 """
 
 import os
@@ -15,8 +18,10 @@ from gpujob.local.node.volumes import Mount
 
 _ROOT, _DEV, _PROC, _HOME = Path("/"), Path("/dev"), Path("/proc"), Path("/root")
 _RUN = Path("/run")  # Unfolded but writable, since nobody expects its files to last.
-_ALWAYS_UNFOLDED = {_ROOT, Path("/etc"), _RUN}
-_SYSTEM_FOLDERS = (Path("/etc"), Path("/usr"), _RUN)
+_ETC = Path("/etc")
+_HOSTS_ETC = Path("/.etc")  # As deep as /etc, so that the relative links in it still hold.
+_ALWAYS_UNFOLDED = {_ROOT, _ETC, _RUN}
+_SYSTEM_FOLDERS = (_ETC, Path("/usr"), _RUN)
 # Through its socket, the C library would get the host's answers about names and users.
 _HIDDEN = {Path("/run/nscd"), _DEV, _PROC}
 _GPU_DEVICES = ("nvidia*", "dxg")  # The second is WSL's.
@@ -64,7 +69,11 @@ class RootFilesystem:
         options: list[str | Path] = [] if _ROOT in unfolded else ["--dev-bind", _ROOT, _ROOT]
         left_out = {*self._mounts, *unfolded, *_HIDDEN}
         for folder in unfolded:
-            options += _unfold(folder, _entries(folder, self._visible) - left_out)
+            entries = _entries(folder, self._visible) - left_out
+            # Only a private root has a place for the bind that the links lead to.
+            linked = self._linkable(entries) if folder == _ETC and _ROOT in unfolded else set()
+            options += _unfold(folder, entries - linked)
+            options += _link_to_hosts_etc(linked)
         options += _special_folders(gpus=gpus)
         for mount in placed:
             options += ["--dev-bind", mount.source, mount.target]
@@ -85,6 +94,12 @@ class RootFilesystem:
             if not self._is_covered(mount.target) and not _has_mount_point(mount):
                 folders.add(_holder(mount.target))
         return {folder for folder in folders if not self._stays_whole(folder)}
+
+    def _linkable(self, entries: set[Path]) -> set[Path]:
+        """Pick the entries that are no links already, and have nothing to mount or enter below."""
+        needed = [*self._mounts, *self._visible]
+        ways = {step for path in needed for step in (path, *path.parents)}
+        return {path for path in entries - ways if not path.is_symlink()}
 
     def _is_covered(self, path: Path) -> bool:
         return any(parent in self._mounts or parent == _DEV for parent in path.parents)
@@ -143,6 +158,13 @@ def _unfold(folder: Path, entries: set[Path]) -> Iterator[str | Path]:
             yield from ("--symlink", path.readlink(), path)
         else:
             yield from ("--dev-bind-try", path, path)
+
+
+def _link_to_hosts_etc(entries: set[Path]) -> Iterator[str | Path]:
+    if entries:
+        yield from ("--dev-bind", _ETC, _HOSTS_ETC)
+    for path in sorted(entries):
+        yield from ("--symlink", _HOSTS_ETC / path.name, path)
 
 
 def _special_folders(*, gpus: bool) -> Iterator[str | Path]:
