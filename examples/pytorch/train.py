@@ -24,6 +24,7 @@ CHECKPOINT_EVERY = 50
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--lr", type=float, default=3e-3)
     parser.add_argument("--checkpoint", type=Path, help="a file that all ranks can read")
     parser.add_argument("--crash-at", type=int, help="lose the last rank at this step, once")
     return parser.parse_args()
@@ -96,7 +97,7 @@ def main():
 
     text = torch.tensor(list("".join(topics.values()).encode("ascii", "ignore")))
     model = build_model().to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=arguments.lr)
     done = restore(arguments.checkpoint, model, optimizer)
     parallel = DistributedDataParallel(model)
     # DDP regroups gradients after its first backward pass, which changes the order of additions.

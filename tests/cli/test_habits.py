@@ -99,6 +99,7 @@ def test_every_command_is_in_the_manual_and_its_help_has_every_flag(name, tmp_pa
 @pytest.mark.parametrize("name", ["run", "rerun"])
 def test_each_flag_of_run_is_under_a_heading_for_its_task(name, tmp_path):
     shown = invoke(tmp_path / "none", name, "--help").stdout
+    assert shown.index("Most used:") < shown.index("  -d, --detach") < shown.index("What to run:")
     assert "\nFaults and time limits:\n  --max-retry" in shown
     assert ("On this machine:" in shown) == (name == "run")
     [rest] = shown.partition("Other options:\n")[2].splitlines()

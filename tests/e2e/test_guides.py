@@ -8,29 +8,25 @@ import click
 import pytest
 
 from gpujob.cli import main
-from tests.support.commands import PATIENCE, REPOSITORY, code_blocks, environment, eventually
+from tests.support.commands import PATIENCE, REPOSITORY, code_blocks, environment
 
 PAGES = ["../README.md", *sorted(page.name for page in (REPOSITORY / "docs").glob("*.md"))]
 
-# The guides' jobs, for a cluster of 4 counted GPUs. tests/frameworks runs the day under torchrun.
+# The guides' jobs with no PyTorch and no download. tests/frameworks runs the day under torchrun.
 SMALLER = {
-    "--replicas 4 --gpus 8": "--replicas 2 --gpus 1",
+    "--replicas 2 --gpus 1": "--gpus 1",
     "torchrun": "python",
-    "pip install -r": "cat",
+    "pip install -q tqdm": "true",
+    "tqdm --version; ": "",
     "--restart-in-place": "--restart-in-place --preload json",
-    "LR=1e-3,3e-4,1e-4": "LR=1e-3,3e-4",
+    "LR=1e-2,1e-3,1e-4": "LR=1e-2,1e-3",
 }
 TRAIN = """\
-import os, sys, time
-print("step 1/2 loss=0.5", *sys.argv[1:], os.environ.get("HF_TOKEN", ""))
-while os.environ["GPUJOB_NAME"] == "train" and not os.path.exists("/data/done"):
-    time.sleep(0.1)
-"""
-CLAIM = """\
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: data}
-spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}
+import os, sys
+print("step 1/2 loss=0.5", *sys.argv[1:])
+if "--crash-at" in sys.argv and os.environ["GPUJOB_ATTEMPT"] == "0":
+    raise RuntimeError("simulated fault")
+open("model.pt", "w").close()
 """
 
 
@@ -111,38 +107,46 @@ def test_a_newcomer_follows_the_guides_on_one_cluster(reader):
     assert "[worker-1] rank 1 of 2" in printed
     reader.env["KUBECONFIG"] = printed.splitlines()[-1]
     reader.write("job.yaml", *code_blocks("getting-started.md", "yaml"))
-    assert "[worker-3] rank 3 of 4" in reader.type(manifest)
+    assert "[worker-1] rank 1 of 2" in reader.type(manifest)
 
     reader.write("train.py", TRAIN)
-    for name in "eval.py", "requirements.txt", "config.yaml":
-        reader.write(name, "")
-    reader.type(f"kubectl create -f - <<END\n{CLAIM}END")
-    submit, follow, rerun, sweep = code_blocks("daily-loop.md", "sh")
-    reader.type(submit)
-    eventually(lambda: reader.type("gpujob logs train").count("loss=0.5 hunter2") == 2)
-    reach_into_the_job(reader)
-    reader.type("gpujob exec train -- touch /data/done")
-    assert "step 1/2" in reader.type(follow)
-    assert "--epochs 9 hunter2" in reader.type(rerun + "gpujob logs -f longer")
-    reader.write("pyproject.toml", *code_blocks("daily-loop.md", "toml"))
-    assert "--lr 3e-4" in reader.type(sweep + "gpujob wait eval; gpujob logs -f lr-1")
-    reader.write("function.py", *code_blocks("daily-loop.md", "python"))
-    assert reader.type("python function.py") == "{'loss': 0.9}\n"
-
-    for block in code_blocks("recovery.md", "sh"):
-        assert reader.type(block).count("loss=0.5") == 2
+    for guide in daily_loop, sweeps, functions, remote, recovery:
+        guide(reader)
 
     reader.type(finish)
     assert not list((reader.folder.parent / "tmp").glob("gpujob-local-*"))
 
 
-def reach_into_the_job(reader):
-    """All of remote.md but the commands that need a terminal or wait for Ctrl-C."""
-    run, _forward, copy = code_blocks("remote.md", "sh")
-    _shell, *others = run.splitlines(keepends=True)
-    assert "train-worker-1" in reader.type("".join(others))
-    reader.type(copy)
-    assert (reader.folder / "results" / "config.yaml").exists()
-    [program] = code_blocks("remote.md", "python")
-    printed = reader.python(f"import gpujob\nclient = gpujob.Client()\n{program}")
-    assert "worker-1 b'hello\\n'" in printed
+def daily_loop(reader):
+    submit, follow, rerun, extras, short, clean_up = code_blocks("daily-loop.md", "sh")
+    assert "step 1/2" in reader.type(submit + follow)
+    assert "--steps 1000" in reader.type(rerun + "gpujob logs -f longer")
+    assert "7 characters" in reader.type(extras)
+    reader.write("pyproject.toml", *code_blocks("daily-loop.md", "toml"))
+    assert "gpujob.gpucloud.dev/short deleted" in reader.type(short + clean_up)
+
+
+def sweeps(reader):
+    printed = reader.type("".join(code_blocks("sweeps.md", "sh")))
+    assert "lr-1/model.pt" in printed
+    assert re.search(r"^lr-1 +1e-3 +Succeeded .* 0\.5", printed, re.MULTILINE)
+
+
+def functions(reader):
+    reader.write("function.py", *code_blocks("functions.md", "python"))
+    assert [reader.type("python function.py")] == code_blocks("functions.md", "text")
+
+
+def remote(reader):
+    """All but the commands that need a terminal or wait for Ctrl-C."""
+    start, run, copy, clean_up = code_blocks("remote.md", "sh")
+    assert "[worker-1] 1" in reader.type(start + run + copy)
+    assert (reader.folder / "back.yaml").read_text() == "lr: 0.1\n"
+    assert "worker-1 b'hello\\n'" in reader.python(*code_blocks("remote.md", "python"))
+    reader.type(clean_up)
+
+
+def recovery(reader):
+    crash, planned_stop = code_blocks("recovery.md", "sh")
+    assert "RuntimeError: simulated fault" in reader.type(crash)
+    assert "loss=0.5" in reader.type(planned_stop)

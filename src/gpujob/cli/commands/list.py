@@ -72,14 +72,18 @@ def list_jobs(
     async def work(client: "gpujob.AsyncClient") -> None:
         if output:
             await _print_stored(client.documents_in_parts(selector, **choice), output)
-        elif not await _print_table(client.summaries_in_parts(selector, **choice), all_namespaces):
+        elif not await _print_table(
+            client.summaries_in_parts(selector, **choice),
+            namespaces=all_namespaces,
+            history=filters["history"],
+        ):
             none_found(client, all_namespaces)
 
     with showing_warnings():
         with_client(work)
 
 
-async def _print_table(parts: "AsyncIterator[list[Summary]]", namespaces: bool) -> bool:
+async def _print_table(parts: "AsyncIterator[list[Summary]]", **layout: bool) -> bool:
     """Print the parts as one table, and return whether there was any job."""
     from datetime import UTC, datetime
 
@@ -88,7 +92,7 @@ async def _print_table(parts: "AsyncIterator[list[Summary]]", namespaces: bool) 
     widths: list[int] = []
     async for jobs in parts:
         now = datetime.now(UTC)
-        show_screen(partial(job_table, jobs, now, namespaces=namespaces, widths=widths))
+        show_screen(partial(job_table, jobs, now, widths=widths, **layout))
     return bool(widths)
 
 

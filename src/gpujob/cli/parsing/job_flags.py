@@ -12,7 +12,8 @@ from gpujob.sdk import JobOption
 
 _MOST = 2**31 - 1  # Kubernetes' integers have 32 bits.
 
-
+# The flags that a first job needs. They lead the help, ahead of the headings that they belong to.
+_COMMON = "name image code setup replicas gpus plugin env detach local"
 _REST = "Other options"
 
 
@@ -79,7 +80,7 @@ class WithFlagSections(click.Command):
             if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx))
         }
         options = [flag.option for flag in self.params if isinstance(flag, JobFlag)]
-        sections = {}
+        sections = {"Most used": [rows.pop(flag) for flag in _COMMON.split() if flag in rows]}
         for title in dict.fromkeys([*(option.section for option in options), *self._sections]):
             flags = self._sections.get(title, "").split()
             flags += [option.flag for option in options if option.section == title]
