@@ -17,26 +17,39 @@ nav:
   - Guides:
       - getting-started.md
       - daily-loop.md
-      - progress.md
       - outputs.md
+      - sweeps.md
+      - functions.md
+      - progress.md
+      - troubleshooting.md
+      - remote.md
       - history.md
       - environments.md
-      - remote.md
       - recovery.md
       - node-loss.md
       - spares.md
+      - nightly.md
+      - reinforcement.md
       - clusters.md
       - claims.md
       - fabric.md
-      - troubleshooting.md
+      - slurm.md
       - migrating.md
       - operations.md
   - Reference:
+      - glossary.md
       - cli.md
+      - run.md
       - sdk.md
       - lifecycle.md
+      - restarts.md
+      - heartbeats.md
+      - storage.md
+      - records.md
+      - diagnostics.md
       - plugins.md
       - scheduling.md
+      - devices.md
       - local.md
       - files.md
       - fields.md

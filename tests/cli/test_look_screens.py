@@ -2,6 +2,7 @@ import csv
 import io
 
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 from gpujob.cli.screens.describe import describe_screen
@@ -132,6 +133,14 @@ def test_a_suggested_command_is_never_broken_and_keeps_to_the_cluster():
     answer = explained(job(short(gpus=16)), nodes=nodes(2))
     patch = """patch gj train --type merge -p '{"spec":{"gpus":8,"replicas":2}}'"""
     assert f"$ kubectl --context lab {patch}\n" in printed(why_screen(answer, 40, " --context lab"))
+
+
+def test_deleted_jobs_line_up_with_the_rows_that_were_printed_before_them():
+    live, widths = summary_of(job(short())), []
+    parts = [live], [replace(live, deleted=True)]
+    tables = (job_table(p, NOW, None, namespaces=False, history=True, widths=widths) for p in parts)
+    header, _, deleted = printed([line for table in tables for line in table]).splitlines()
+    assert deleted.index("0", deleted.index("deleted")) == header.index("RESTARTS")
 
 
 @pytest.mark.parametrize("name", ["short", "a-name-that-leaves-no-room-for-a-message"])

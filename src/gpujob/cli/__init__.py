@@ -87,4 +87,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="gpujob")
 @connection_options
 def main() -> None:
-    """Run GPU and distributed training jobs, on Kubernetes or on this machine."""
+    """Run GPU and distributed training jobs, on Kubernetes or on this machine.
+
+    \b
+      gpujob run --local -- python train.py    Try a script on this machine.
+      gpujob why JOB                           Ask why a job waits or failed.
+      gpujob COMMAND --help                    See a command's flags.
+    """

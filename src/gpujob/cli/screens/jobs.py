@@ -23,6 +23,7 @@ from gpujob.sdk.insight import Summary, duration
 _ROOM_FOR_A_MESSAGE = 24
 _INDENT = 2
 _SHORT_HASH = 7
+_DELETED = "deleted"
 _TITLES = ("NAMESPACE", "NAME", "GPUS", "PHASE", "PODS", "RESTARTS", "AGE")
 _IF_THERE_IS_ROOM = ("USER", "RAN", "ENDED", "COMMIT", "SNAPSHOT")
 
@@ -34,6 +35,7 @@ def job_table(
     *,
     namespaces: bool,
     tall: bool = True,
+    history: bool = False,
     widths: list[int] | None = None,
 ) -> Iterator[Text]:
     """A row for each job. With `tall`, a long message may take further lines.
@@ -42,6 +44,8 @@ def job_table(
     """
     first, is_continued = 0 if namespaces else 1, bool(widths)
     titles = heading(*_TITLES, *_IF_THERE_IS_ROOM)
+    if history:  # Deleted jobs come in a later part, which must not widen the column.
+        titles[_TITLES.index("PODS")].align("left", len(_DELETED))
     rows = [titles[first:], *(_cells(job, now)[first:] for job in jobs)]
     shown = len(widths or ()) or _fitting(rows, width, 0 if tall else _ROOM_FOR_A_MESSAGE)
     header, *lines = columns([row[:shown] for row in rows], widths=widths)
@@ -83,7 +87,7 @@ def _cells(job: Summary, now: datetime) -> list[Text]:
         plain(job.name),
         plain(job.gpus),
         phase_text(job.phase, job.suspended),
-        plain("deleted", "dim") if job.deleted else plain(f"{pods}/{job.replicas}"),
+        plain(_DELETED, "dim") if job.deleted else plain(f"{pods}/{job.replicas}"),
         plain(job.restarts, "yellow" if job.restarts else ""),
         plain(duration(now - (job.created or now))),
         plain(job.user or "-"),
