@@ -33,16 +33,28 @@ def _block(number):
 class Kubelet:
     port = 0
     lines = _BLOCK
-    """In each pod's log."""
+    """In each pod's log, but for those in `longer`."""
+
+    def __init__(self):
+        self.longer = {}
+        self.spikes = {}
+        """For a pod, a step at which its loss is 9.9999, and so far above all others."""
 
     async def logs(self, request):
-        end, width = self.lines, len(_STAMPED) // _BLOCK
+        pod, width = request.match_info["pod"], len(_STAMPED) // _BLOCK
+        end, spike = self.longer.get(pod, self.lines), self.spikes.get(pod, -1)
         start = max(0, end - int(request.query.get("tailLines", end)))
+        if since := request.query.get("sinceTime"):
+            second = (datetime.fromisoformat(since) - _BEGAN.replace(microsecond=0)).total_seconds()
+            start = max(start, int(second) * _BLOCK)
         response = web.StreamResponse()
         with suppress(ConnectionError):
             await response.prepare(request)
             for first in range(start - start % _BLOCK, end, _BLOCK):
                 block = _block(first // _BLOCK)
+                if first <= spike < first + _BLOCK:
+                    at = block.index(b"loss=", (spike - first) * width)
+                    block = block[:at] + b"loss=9.9999" + block[at + len("loss=9.9999") :]
                 await response.write(block[max(0, start - first) * width : (end - first) * width])
                 await asyncio.sleep(0)
             if "follow" in request.query:
@@ -53,7 +65,7 @@ class Kubelet:
 @asynccontextmanager
 async def serving(tls):
     kubelet, app = Kubelet(), web.Application()
-    app.router.add_get("/containerLogs/{path:.*}", kubelet.logs)
+    app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", kubelet.logs)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:

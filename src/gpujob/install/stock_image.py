@@ -155,6 +155,8 @@ def _walk(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
     for entry in folder.iterdir():
         if entry.name.startswith(".") or entry.name == "__pycache__":
             continue
+        if f"{path}/{entry.name}" == "gpujob/ui":  # The controller serves no dashboard.
+            continue
         if entry.is_dir():
             yield from _walk(entry, f"{path}/{entry.name}")
         else:

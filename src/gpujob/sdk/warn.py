@@ -19,10 +19,24 @@ class _Line(NamedTuple):
 
 
 _waiting_line = ContextVar[_Line | None]("waiting_line", default=None)
+_collected = ContextVar[list[str] | None]("collected", default=None)
 
 
 def warn(text: object) -> None:
-    warnings.warn_explicit(str(text), UserWarning, *(_waiting_line.get() or _users_line()))
+    if (collected := _collected.get()) is not None:
+        collected.append(str(text))
+    else:
+        warnings.warn_explicit(str(text), UserWarning, *(_waiting_line.get() or _users_line()))
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Inside the block, `AsyncClient`'s warnings go into the list. Other tasks' are left alone."""
+    token = _collected.set(collected := list[str]())
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The panels. Each yields its HTML now and whenever that may have changed."""

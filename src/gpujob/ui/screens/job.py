@@ -1,0 +1,88 @@
+"""One job: the frame with its actions and tabs, and the parts of its overview."""
+
+from collections.abc import AsyncGenerator
+from functools import partial
+
+import gpujob
+from gpujob import GpuJob, JobNotFound
+from gpujob.sdk import folder_of, format_failure, possible_actions
+from gpujob.sdk.insight import summary_of
+from gpujob.ui.address import Address, link
+from gpujob.ui.rendering import render
+from gpujob.ui.screens import logs
+from gpujob.ui.screens.charts import chart
+from gpujob.ui.screens.jobs import sweep_of
+from gpujob.ui.site import Site
+
+TABS = {
+    "": "Overview",
+    "logs": "Logs",
+    "stacks": "Stacks",
+    "profile": "Profile",
+    "outputs": "Outputs",
+    "manifest": "Manifest",
+}
+
+_POINTS = 2000
+_CHARTS_AT_FIRST = 4
+# These two ask the cluster, and read logs.
+_WHY_SECONDS = 15
+_TIME_SECONDS = 10
+
+
+async def screen(
+    site: Site, address: Address, namespace: str, name: str, tab: str
+) -> AsyncGenerator[str]:
+    has_existed = False
+    async for _ in site.ticks(1):
+        try:
+            job = await site.job(namespace, name)
+        except JobNotFound:
+            yield render("no_job", site=site, namespace=namespace, name=name, was=has_existed)
+            continue
+        has_existed, row = True, summary_of(job)
+        yield render(
+            f"job_{tab or 'overview'}",
+            site=site,
+            address=address,
+            tabs=TABS,
+            tab=tab,
+            job=job,
+            row=row,
+            sweep=sweep_of(row),
+            actions=possible_actions(job),
+            description=None if tab else await site.view.describe(job, read_log=False),
+            manifest=gpujob.to_yaml(job) if tab == "manifest" else "",
+            keeps_outputs=bool(folder_of(job)),
+            log_choice=logs.with_defaults(job, address),
+            format_failure=format_failure,
+            part=partial(_link_for, job, "/parts"),
+            post=partial(_link_for, job, "/api/jobs"),
+        )
+
+
+async def why(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+    async for version in site.versions(job, _WHY_SECONDS):
+        yield render("why", site=site, explanation=await site.view.why(version))
+
+
+async def gpu_time(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+    async for version in site.versions(job, _TIME_SECONDS):
+        yield render("gpu_time", time=(await site.view.describe(version)).gpu_time)
+
+
+async def curves(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
+    row, by_time, shown = summary_of(job), address.get("x") == "time", None
+    async for _ in site.ticks(0.5):
+        if (reading := site.curves.whole(row, _POINTS)) is shown and shown:
+            continue
+        shown, progress = reading, reading and reading.progress
+        metrics = [*progress.metrics] if progress else []
+        drawn = metrics if address.get("all") else metrics[:_CHARTS_AT_FIRST]
+        charts = {metric: chart(metric, [progress], by_time=by_time) for metric in drawn}
+        yield render("curves", reading=reading, charts=charts, hidden=metrics[len(drawn) :])
+
+
+def _link_for(job: GpuJob, prefix: str, what: str, /, **query: str | int | None) -> str:
+    """With the job's UID, so that it never leads to a namesake."""
+    return link(f"{prefix}/{job.namespace}/{job.name}/{what}", uid=job.uid, **query)

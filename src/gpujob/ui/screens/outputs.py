@@ -1,0 +1,53 @@
+"""What a job has written, a folder at a time."""
+
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from gpujob import GpuJob, JobError, KeptFile, KubeError
+from gpujob.ui.address import Address
+from gpujob.ui.rendering import render, render_error
+from gpujob.ui.screens.jobs import natural
+from gpujob.ui.site import Listing, Site
+
+_ROWS = 200
+_FRESH = timedelta(minutes=1)
+
+
+@dataclass
+class Entry:
+    """A file, or a folder with the sums of all that is below it."""
+
+    name: str
+    is_folder: bool
+    modified: datetime
+    size: int = 0
+    files: int = 0
+
+
+async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
+    key, listing = (job.uid, address.get("phase"), address.get("at")), site.listing
+    if not listing or listing.key != key or datetime.now(UTC) - listing.time > _FRESH:
+        try:
+            found = [each for each in await site.client.outputs(job) if isinstance(each, KeptFile)]
+        except (JobError, KubeError) as error:  # Raised, it would start pod after pod.
+            yield render_error(error)
+            return
+        listing = site.listing = Listing(key, datetime.now(UTC), found)
+    folder = address.get("path").strip("/")
+    page = address.page(entries(listing.files, folder), _ROWS)
+    here = {name: address.all(name) for name in ("path", "at")}
+    outer = Address(f"/jobs/{job.namespace}/{job.name}/outputs", here)
+    yield render("files", job=job, address=outer, folder=folder, page=page, listed=listing.time)
+
+
+def entries(kept: Iterable[KeptFile], folder: str) -> list[Entry]:
+    """What is directly in the folder, with its folders first."""
+    prefix, found = folder and f"{folder}/", dict[str, Entry]()
+    for file in kept:
+        if file.path.startswith(prefix):
+            name, slash, _ = file.path.removeprefix(prefix).partition("/")
+            entry = found.setdefault(name, Entry(name, bool(slash), file.modified))
+            entry.modified = max(entry.modified, file.modified)
+            entry.size, entry.files = entry.size + file.size, entry.files + 1
+    return sorted(found.values(), key=lambda entry: (not entry.is_folder, natural(entry.name)))
