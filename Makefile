@@ -54,6 +54,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.daily_loop
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-goodput: $(VENV)/.installed

@@ -21,6 +21,7 @@ nav:
       - sweeps.md
       - functions.md
       - progress.md
+      - dashboard.md
       - troubleshooting.md
       - remote.md
       - history.md

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.possible import possible_actions as possible_actions
     from gpujob.sdk.jobs.reading import GPUJOBS as GPUJOBS
     from gpujob.sdk.text import format_failure as format_failure
+    from gpujob.sdk.warn import collecting_warnings as collecting_warnings
 
 _MODULES = {
     "api.facts.outputs": "folder_of",
@@ -48,5 +49,6 @@ _MODULES = {
     "sdk.jobs.possible": "possible_actions",
     "sdk.jobs.reading": "GPUJOBS",
     "sdk.text": "format_failure",
+    "sdk.warn": "collecting_warnings",
 }
 export_lazily(__name__, _MODULES)

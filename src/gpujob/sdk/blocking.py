@@ -272,6 +272,7 @@ class Client:
     summaries = _blocking(AsyncClient.summaries)
     summaries_in_parts = _iterating(AsyncClient.summaries_in_parts)
     top = _iterating(AsyncClient.top)
+    ui = _entering(AsyncClient.ui)
     usage = _blocking(AsyncClient.usage)
     progress = _blocking(AsyncClient.progress)
     doctor = _blocking(AsyncClient.doctor)

@@ -324,6 +324,24 @@ class AsyncClient:
                 yield await view.overview(early=early)
                 await asyncio.sleep(_TOP_SECONDS)
 
+    @asynccontextmanager
+    async def ui(
+        self,
+        *,
+        port: int = 0,
+        no_browser: bool = False,
+        all_namespaces: bool = False,
+        command_flags: str = "",
+    ) -> AsyncIterator[str]:
+        """Inside the block, the dashboard is served on loopback. It gives the URL, with its token.
+
+        `command_flags`, such as ` --context prod`, go into the commands that its pages suggest.
+        """
+        from gpujob.ui.server import serve
+
+        async with serve(self, port, no_browser, all_namespaces, command_flags) as url:
+            yield url
+
     async def usage(
         self,
         selector: Selector = None,

@@ -17,6 +17,7 @@ SECTIONS = {
         "wait": "Wait for jobs to succeed, or to reach another phase.",
         "list": "List jobs, each with the reason why it waits or ended.",
         "top": "Watch jobs, and the GPUs in use on each node.",
+        "ui": "Show jobs, curves, GPUs and usage in a browser.",
         "watch": "Print jobs, and then each change to them.",
         "usage": "Sum GPU-hours, useful and lost.",
     },
@@ -70,6 +71,7 @@ _ELSEWHERE = {
     "logs": "attach tail",
     "exec": "shell",
     "cp": "copy",
+    "ui": "dashboard web gui",
     "--help": "help",
     "--version": "version",
 }
