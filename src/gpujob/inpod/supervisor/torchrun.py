@@ -10,8 +10,12 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import time
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from . import python_command
@@ -24,10 +28,9 @@ LATE_MODULE = "torch._dynamo"
 """The first optimizer imports it, which takes about as long as `torch` itself."""
 
 _HANDLER = "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler"
-_STORE_MAKERS = (
-    "torch.distributed.rendezvous",
-    "torch.distributed.elastic.rendezvous.static_tcp_rendezvous",
-)
+_AGENT = "torch.distributed.elastic.agent.server.api"
+_RENDEZVOUS = "torch.distributed.elastic.rendezvous.static_tcp_rendezvous"
+_STORE_MAKERS = ("torch.distributed.rendezvous", _RENDEZVOUS)
 _WORKERS_FLAG = re.compile(r"(?:^| )--nproc[-_]per[-_]node[= ](\S+)")
 _MOST_WORKERS = 16  # When torchrun is to count the GPUs. Any further ones start cold.
 _STORE_PATIENCE_SECONDS = 2
@@ -42,6 +45,9 @@ def as_its_workers_start(command: PythonCommand, env: dict[str, str]) -> dict[st
 
 def connect_without_backoff() -> None:
     """Make ranks poll for rank 0's store. One that is refused would pause for up to 1 s."""
+    if LAUNCHER_MODULE in sys.modules:
+        with suppress(ImportError):
+            importlib.import_module(_RENDEZVOUS)  # torchrun imports it only when it needs it.
     for module in filter(None, map(sys.modules.get, _STORE_MAKERS)):
         if store := getattr(module, "TCPStore", None):
             module.TCPStore = _patient(store)  # type: ignore[attr-defined]
@@ -79,7 +85,11 @@ def run(command: PythonCommand, preload: Preload) -> None:
         os.close(theirs)
         spares.append((pid, ours))
     with suppress(ImportError, AttributeError):  # Another version of PyTorch starts them cold.
-        _hand_out(importlib.import_module(_HANDLER).SubprocessHandler, spares, command)
+        handler = importlib.import_module(_HANDLER).SubprocessHandler
+        _hand_out(handler, spares, command, _wake_at_last_exit(importlib.import_module(_AGENT)))
+    # What the standby imported needs no finalizing here, and PyTorch's operators would take long.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
     try:
         return become(command)
     except Exception:
@@ -119,7 +129,40 @@ def _is_unbuffered() -> bool:
     return bool(getattr(sys.stdout, "write_through", False))
 
 
-def _hand_out(handler: Any, spares: list[tuple[int, int]], command: PythonCommand) -> None:
+def _wake_at_last_exit(agent: Any) -> Callable[[int], None]:
+    """End torchrun's sleep between two looks at its workers when the last of them exits.
+
+    Not when the first does, which would leave the others less time than a cold start gives them.
+    It returns the function that adds a worker.
+    """
+    running: set[int] = set()
+    have_exited = threading.Event()
+
+    def watch(pid: int) -> None:
+        with suppress(ChildProcessError):  # torchrun has seen it first.
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        running.remove(pid)
+        if not running:
+            have_exited.set()
+
+    def add(pid: int) -> None:
+        running.add(pid)
+        threading.Thread(target=watch, args=[pid], daemon=True).start()
+
+    def sleep(seconds: float) -> None:
+        have_exited.wait(seconds)
+        have_exited.clear()
+
+    agent.time = SimpleNamespace(**{**vars(time), "sleep": sleep})
+    return add
+
+
+def _hand_out(
+    handler: Any,
+    spares: list[tuple[int, int]],
+    command: PythonCommand,
+    started: Callable[[int], None],
+) -> None:
     """Make torchrun use the spare forks, where it would start a new Python."""
     cold = handler._popen
 
@@ -131,6 +174,7 @@ def _hand_out(handler: Any, spares: list[tuple[int, int]], command: PythonComman
         outputs = [file and file.name for file in (self._stdout, self._stderr)]
         with os.fdopen(pipe, "w") as file:
             json.dump([args, env, outputs], file)
+        started(pid)
         return _Forked(args, pid)
 
     handler._popen = popen
