@@ -54,6 +54,8 @@ def test_a_job_moves_only_once_its_pods_are_gone(server, field):
         objections(server, move, phase="Aborting"),
         objections(server, move | {"spec.suspend": True}, suspend=False, phase="Running"),
         objections(server, move, suspend=False, phase=None),
+        # A rule skips writes that change the phase, which no write of the spec may pass for.
+        objections(server, move | {"status.phase": "Aborted"}, phase="Running"),
     ):
         assert list(refused) == ["spec.tasks" if field.startswith(TASK) else field]
         assert "suspend it first" in str(refused)

@@ -25,6 +25,8 @@ _IS_SUSPENDED = (
     "oldSelf.spec.?suspend.orValue(false)"
     f" && oldSelf.?status.?phase.orValue('{Phase.ABORTED}') == '{Phase.ABORTED}'"
 )
+# A write that changes the phase is of the status, and so can skip a costly look at the spec.
+_IS_NEW_PHASE = "[dyn(self.?status.?phase)] != [dyn(oldSelf.?status.?phase)]"
 
 
 def unchanged(view: str) -> str:
@@ -72,7 +74,7 @@ JOB_RULES = [
     Rule(
         "spec.tasks",
         f"a template's nodeSelector, tolerations, affinity and resources {_SUSPEND_FIRST}",
-        f"!has(self.spec.tasks) || !has(oldSelf.spec.tasks)"
+        f"!has(self.spec.tasks) || {_IS_NEW_PHASE} || !has(oldSelf.spec.tasks)"
         f" || {unchanged(f'@.spec.tasks.map(t, {_MOVABLE_VIEW})')} || {_IS_SUSPENDED}",
     ),
 ]
