@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import gpujob
-from gpujob.cli import signals
+from gpujob.cli import signals, tls_buffers
 from gpujob.cli.parsing import completion
 from gpujob.cli.parsing.options import Command, cluster_flags, given
 from gpujob.cli.printing.terminal import showing_warnings
@@ -24,6 +24,7 @@ def with_client(
     work: "Callable[[gpujob.AsyncClient], Awaitable[T]]", *, kubeconfig: "Path | None" = None
 ) -> T:
     """Run `work` against the cluster that the flags name."""
+    tls_buffers.shrink()
     client = gpujob.AsyncClient(
         kubeconfig=kubeconfig or given("kubeconfig"),
         context=given("context"),

@@ -17,6 +17,7 @@ from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, KIND
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status
+from gpujob.controller.log_turns import LogTurns
 from gpujob.controller.obstacles import Blocked, require_ownership
 from gpujob.controller.writes import Written
 from gpujob.kube import PODS, SECRETS, Client, KubeError, NotFound
@@ -47,9 +48,12 @@ class LogKeeper:
     takes over finds the same pods to save. A log that is stored already is never replaced.
     """
 
-    def __init__(self, client: Client, pods: Informer[Pod], patience: timedelta) -> None:
+    def __init__(
+        self, client: Client, pods: Informer[Pod], turns: LogTurns, patience: timedelta
+    ) -> None:
         self._client = client
         self._pods = pods
+        self._turns = turns
         self._patience = patience.total_seconds()
         self._jobs: dict[Key, _Saving] = {}
 
@@ -69,7 +73,13 @@ class LogKeeper:
         if saving.tried >= keys.keys():
             return
         saving.tried = set(keys)
-        task = asyncio.create_task(self._save(job, culprit, firsts, saving.writing))
+        staying = {pod.uid for pod, _ in plan.orders}
+
+        async def save() -> None:
+            async with self._turns.take(is_urgent=not staying.issuperset(keys.values())):
+                await self._save(job, culprit, firsts, saving.writing)
+
+        task = asyncio.create_task(save())
         saving.tasks.add(task)
         task.add_done_callback(saving.tasks.discard)
         if not {pod.uid for pod in plan.delete}.isdisjoint(keys.values()):

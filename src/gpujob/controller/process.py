@@ -1,13 +1,16 @@
 """The controller's process, as `gpujob controller` starts it."""
 
+import asyncio
+import ctypes
 import gc
-from asyncio import sslproto
 from typing import Any
 
 from gpujob.controller.service import Settings, serve
 from gpujob.controller.telemetry import configure_logging
 from gpujob.kube import connect
 from gpujob.runtime import LeaderElector, LeaseTimings, run_until_signalled
+
+TRIM_SECONDS = 10
 
 
 class InvalidTimings(ValueError):
@@ -36,6 +39,7 @@ def main(
         timings = _timings(lease_duration, lease_renew_deadline, lease_retry_period)
 
     async def work() -> None:
+        _keep_trimming()
         async with connect(kubeconfig=kubeconfig, context=context) as client:
             elector = None
             if timings:
@@ -49,10 +53,15 @@ def main(
     # The caches are large and have no cycles, so frequent collections would scan them in vain.
     gc.freeze()
     gc.set_threshold(20_000)
-    # Each connection has a buffer of this size, by default 256 KiB, and a burst opens 64.
-    sslproto.SSLProtocol.max_size = 64 * 1024
     configure_logging(log_format, log_level)
     run_until_signalled(work())
+
+
+def _keep_trimming() -> None:
+    """Give freed memory back to the system every so often. glibc would keep a burst's for good."""
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)
+        asyncio.get_running_loop().call_later(TRIM_SECONDS, _keep_trimming)
 
 
 def _timings(duration: int, renew: float | None, retry: float | None) -> LeaseTimings:

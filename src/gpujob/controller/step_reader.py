@@ -12,6 +12,7 @@ from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.gpu_seconds import EndedAttempt
 from gpujob.api.types.status import Status
+from gpujob.controller.log_turns import LogTurns
 from gpujob.kube import Client
 from gpujob.kube.log_ends import read_both_ends
 from gpujob.lifecycle import Plan
@@ -21,8 +22,9 @@ from gpujob.runtime import Key
 class StepReader:
     """Reads for all the jobs of one controller, beside their passes."""
 
-    def __init__(self, client: Client, patience: timedelta) -> None:
+    def __init__(self, client: Client, turns: LogTurns, patience: timedelta) -> None:
         self._read = partial(read_both_ends, client)
+        self._turns = turns
         self._patience = patience.total_seconds()
         self._jobs: dict[Key, dict[EndedAttempt, asyncio.Task[Found]]] = {}
 
@@ -41,10 +43,12 @@ class StepReader:
         must_wait = not status.phase.is_active
         for ended in time.unsplit:
             loggers = likely_loggers(job, pods, ended)
+            are_going = any(pod in plan.delete for pod in loggers)
+            must_wait |= are_going and not plan.orders
             if ended not in earlier:
-                earlier[ended] = asyncio.create_task(find_steps(job, loggers, ended, self._read))
+                finding = self._find(job, loggers, ended, is_urgent=must_wait or are_going)
+                earlier[ended] = asyncio.create_task(finding)
             readings[ended] = earlier.pop(ended)
-            must_wait |= not plan.orders and any(pod in plan.delete for pod in loggers)
         self.forget(key)
         self._jobs[key] = readings
         await asyncio.wait(readings.values(), timeout=self._patience * must_wait)
@@ -57,3 +61,9 @@ class StepReader:
     def forget(self, key: Key) -> None:
         for reading in self._jobs.pop(key, {}).values():
             reading.cancel()
+
+    async def _find(
+        self, job: Job, loggers: list[Pod | None], ended: EndedAttempt, *, is_urgent: bool
+    ) -> Found:
+        async with self._turns.take(is_urgent=is_urgent):
+            return await find_steps(job, loggers, ended, self._read)

@@ -27,6 +27,9 @@ from gpujob.kube.request import ANY_JSON, Exchange, Request
 from gpujob.kube.tls import tls_context
 
 _CONNECTIONS = 64  # For ordinary requests. Streams have a pool of their own, with no limit.
+_REPLY_BUFFER_BYTES = 256 * 1024
+_STREAM_BUFFER_BYTES = 8 * 1024  # Twice this waits for a slow reader, in each of many streams.
+_WRITE_BYTES = 16 * 1024
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 80  # The server closes a connection after 90, and a new one costs a handshake.
 REPLY_SECONDS = 70  # The server gives up after 60 s, and its answer says more than our timeout.
@@ -37,22 +40,25 @@ _LONGEST_RETRY_AFTER = 30
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
-class _FencedBody(aiohttp.BytesPayload):
-    """Checks the fence with nothing left to await before the socket.
+class _Body(aiohttp.BytesPayload):
+    """Is written in parts, since a connection keeps a TLS buffer as large as its largest write.
 
-    The wait for credentials, a free connection or a handshake can outlast any deadline. The
-    server does nothing for a write until it has the body.
+    It checks the fence with nothing left to await before the socket. The wait for credentials, a
+    free connection or a handshake can outlast any deadline. The server does nothing for a write
+    until it has the whole body.
     """
 
-    def __init__(self, body: bytes, fence: Fence) -> None:
+    def __init__(self, body: bytes, fence: Fence | None) -> None:
         super().__init__(body)
-        self._fence = fence
+        self._body, self._fence = body, fence
 
     async def write_with_length(
         self, writer: AbstractStreamWriter, content_length: int | None
     ) -> None:
-        self._fence.check()
-        await super().write_with_length(writer, content_length)
+        for start in range(0, len(self._body), _WRITE_BYTES):
+            if self._fence:
+                self._fence.check()
+            await writer.write(self._body[start : start + _WRITE_BYTES])
 
 
 class Transport:
@@ -195,11 +201,10 @@ class Transport:
         headers = self._headers_for(credentials, request.accept)
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
-        body, fence = request.body, self._fence
         return await pool.request(
             request.method,
             self._url(request),
-            data=_FencedBody(body, fence) if body and fence else body,
+            data=request.body and _Body(request.body, self._fence),
             headers=headers,
             ssl=self._tls_context(credentials.certificate),
             server_hostname=self._cluster.tls_server_name or None,
@@ -243,6 +248,7 @@ class Transport:
             self._pools[limit] = aiohttp.ClientSession(
                 connector=self._connector(limit=limit, keepalive_timeout=_IDLE_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
+                read_bufsize=_REPLY_BUFFER_BYTES if limit else _STREAM_BUFFER_BYTES,
                 # For a WebSocket, which cannot set these two as other requests do.
                 timeout=aiohttp.ClientTimeout(
                     sock_connect=_CONNECT_SECONDS, sock_read=REPLY_SECONDS

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gpujob.cli import tls_buffers
 from gpujob.cli.parsing.options import Command, connection_options, given, serving_options
 
 
@@ -77,6 +78,7 @@ def controller(**flags: Any) -> None:
     from gpujob.controller.telemetry import CannotListen
 
     flags |= {flag: given(flag) for flag in ("kubeconfig", "context", "namespace")}
+    tls_buffers.shrink()
     try:
         main(**flags)
     except InvalidTimings as error:
