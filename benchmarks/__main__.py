@@ -1,66 +1,48 @@
-"""Runs each measure for each contender in turn, each time on a fresh control plane."""
+"""Runs every measure of the controller, for all its contenders and rounds, and draws the chart."""
 
 import argparse
 import asyncio
-import json
 import math
-import sys
-from collections import defaultdict
 from pathlib import Path
 
-from benchmarks import report
-from benchmarks.arena import fresh_arena
-from benchmarks.measures import MEASURES, warm_up
-from benchmarks.quiet_cluster import quiet_cluster
+from benchmarks import measures, quiet_cluster, report
+from benchmarks.contenders import Gpujob
+from benchmarks.mass_restart import mass_restart
+from benchmarks.rounds import Results, in_rounds
+
+MEASURES = measures.MEASURES | {mass_restart: ((Gpujob,), 1)}
 
 
-def schedule(options):
-    """A machine's speed drifts, so contenders alternate and do not run in blocks."""
-    for measure, (contenders, rounds) in MEASURES.items():
-        if not options.only or measure.__name__ in options.only:
-            for done in range(min(rounds, options.rounds)):
-                for contender in contenders:
-                    if contender.name not in options.without and done < contender.most_rounds:
-                        yield measure, contender
-
-
-async def samples(options):
-    for measure, contender_class in schedule(options):
-        async with fresh_arena() as arena:
-            contender = contender_class(arena)
-            contender.start()
-            try:
-                await warm_up(contender)
-                async for row, sample in measure(contender, options):
-                    yield row, contender.name, sample
-            finally:
-                contender.stop()
-    if not options.only or quiet_cluster.__name__ in options.only:
-        async for sample in quiet_cluster(options):
-            yield sample
+def add_sizes(parser):
+    parser.add_argument("--rounds", type=int, default=math.inf, help="the most for any measure")
+    parser.add_argument("--idle-jobs", type=int, default=10_000)
+    parser.add_argument("--restarting-jobs", type=int, default=200)
+    parser.add_argument("--output", type=Path, default=Path("build/bench"))
 
 
 async def run(options, results):
-    async for row, name, sample in samples(options):
-        results[row][name].append(sample)
-        print(f"{row}: {name}: {sample:.4g}", file=sys.stderr, flush=True)
+    def taking_part(contenders):
+        return [each for each in contenders if each.name not in options.without]
+
+    for measure, (contenders, rounds) in MEASURES.items():
+        if measure.__name__ in options.only:
+            await results.gather(in_rounds(measure, taking_part(contenders), rounds, options))
+    if "quiet_cluster" in options.only:
+        contenders = taking_part(quiet_cluster.CONTENDERS)
+        await results.gather(quiet_cluster.first_pods(contenders, min(5, options.rounds)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=math.inf, help="the most for any measure")
-    parser.add_argument("--idle-jobs", type=int, default=10_000)
-    names = [measure.__name__ for measure in (*MEASURES, quiet_cluster)]
-    parser.add_argument("--only", nargs="+", choices=names)
+    add_sizes(parser)
+    names = [*(measure.__name__ for measure in MEASURES), "quiet_cluster"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")
-    parser.add_argument("--output", type=Path, default=Path("build/bench"))
-    options = parser.parse_args()
-    options.output.mkdir(parents=True, exist_ok=True)
-    results = defaultdict(lambda: defaultdict(list))
+    options, results = parser.parse_args(), Results()
     try:
         asyncio.run(run(options, results))
     finally:  # An interrupted run keeps what it has measured.
-        (options.output / "samples.json").write_text(json.dumps(results, indent=1))
+        results.save(options.output)
         print(report.table(results))
         report.draw(results, options.output / "performance.svg")
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ import msgspec
 
 from gpujob.kube import PODS, Resource, connect
 from gpujob.local.control_plane import ControlPlane
+from gpujob.local.pki import server_context
 from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
 from tests.support.stage import container_status, exited, timestamp
@@ -28,6 +29,7 @@ _JOB_RESOURCES = {"pods", "jobs", "gpujobs", "events"}
 class Metadata(msgspec.Struct, rename="camel"):
     name: str = ""
     uid: str = ""
+    resource_version: str = ""
 
 
 class Slim(msgspec.Struct):
@@ -48,6 +50,7 @@ async def each(items, call):
 class Arena:
     def __init__(self, plane, client):
         self.cluster, self.client = Cluster(plane.kubeconfig), client
+        self.kubelet_tls = server_context(plane.kubeconfig.parent / "pki")
         self._processes = plane.processes
         self._serial = count()
 
@@ -61,22 +64,30 @@ class Arena:
         listing = await self.client.list(PODS, namespace=namespace, into=Slim)
         return [pod.metadata.name for pod in listing.items]
 
+    async def version_of_pods(self, namespace):
+        return (await self.client.list(PODS, namespace=namespace, into=Slim)).resource_version
+
+    async def pod_events(self, namespace, version, label_selector=None):
+        """Every change after that version. The server closes a watch that falls behind."""
+        which = {"namespace": namespace, "label_selector": label_selector, "into": Slim}
+        while True:
+            watch = self.client.watch(PODS, resource_version=version, **which)
+            async with aclosing(watch):
+                async for event in watch:
+                    version = event.object.metadata.resource_version
+                    yield event
+
     async def time_until_pods(self, namespace, number, action):
         """Seconds from the start of `action` until a watch has shown so many new pods."""
-        version = (await self.client.list(PODS, namespace=namespace, into=Slim)).resource_version
+        version = await self.version_of_pods(namespace)
 
         async def arrivals():
             seen = set()
-            while True:  # The server closes a watch that falls behind.
-                watch = self.client.watch(
-                    PODS, namespace=namespace, resource_version=version, into=Slim
-                )
-                async for event in watch:
-                    if event.type == "ADDED":
+            async with aclosing(self.pod_events(namespace, version)) as events:
+                while len(seen) < number:
+                    if (event := await anext(events)).type == "ADDED":
                         seen.add(event.object.metadata.uid)
-                    if len(seen) >= number:
-                        await watch.aclose()
-                        return time.perf_counter()
+                return time.perf_counter()
 
         watching = asyncio.create_task(arrivals())
         await asyncio.sleep(0.05)  # Opening the watch is no part of the measure.
@@ -128,6 +139,6 @@ def cpu_seconds(process: subprocess.Popen):
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
-def resident_megabytes(process: subprocess.Popen):
+def resident_megabytes(process: subprocess.Popen, *, peak=False):
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024 / 1e6
+    return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) * 1024 / 1e6

@@ -17,10 +17,9 @@ from dataclasses import dataclass
 from statistics import median
 
 import gpujob
-from benchmarks import kubelet
+from benchmarks import kubelet, report
 from benchmarks.arena import fresh_arena
 from benchmarks.crowd import FAILED, RUNNING, WAITING, Crowd
-from gpujob.local.pki import server_context
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,16 @@ class Case:
 
 SIZES = Size("tenth", 1_000, 26, 10**8), Size("full", 10_000, 256, 10**9)
 MOST_RUNS, ENOUGH_SECONDS = 5, 3  # A slow command runs once.
-WITHOUT_A_CLUSTER = {  # With how often each runs.
-    Case("`--help`", "--help", "Usage:"): 21,
-    Case("`run --local`, a trivial job", "run --no-settings --local echo hello", r"\]\S* hello"): 5,
-}
+TRIVIAL_RUN = Case(
+    "`run --local`, a trivial job", "run --no-settings --local echo hello", r"\]\S* hello"
+)
+WITHOUT_A_CLUSTER = {Case("`--help`", "--help", "Usage:"): 21, TRIVIAL_RUN: 5}  # And how often.
+
+
+def whole_log(size):
+    each = size.log_bytes // kubelet.LINE_BYTES // size.ranks
+    stop = f"--lines={size.ranks * each}"
+    return Case("`logs -f`, in a pipe", f"logs -f {size.wide_job}", "loss=", False, stop, each)
 
 
 def cases(size):
@@ -79,14 +84,7 @@ def cases(size):
             f"--lines={size.ranks * 10}",
             each,
         ),
-        Case(
-            "`logs -f`, in a pipe",
-            f"logs -f {wide}",
-            "loss=",
-            False,
-            f"--lines={size.ranks * each}",
-            each,
-        ),
+        whole_log(size),
     ]
 
 
@@ -114,16 +112,14 @@ async def runs_on(arena, namespace, case):
 
 
 async def on_a_cluster(sizes, is_wanted):
-    async with fresh_arena() as arena:
-        tls = server_context(arena.cluster.kubeconfig.parent / "pki")
-        async with kubelet.serving(tls) as node:
-            namespace = await arena.new_namespace()
-            crowd = Crowd(arena, namespace, node.port)
-            for size in sizes:
-                await crowd.grow(size.jobs, size.wide_job, size.ranks)
-                for case in filter(is_wanted, cases(size)):
-                    node.lines = case.log_lines
-                    yield case, await runs_on(arena, namespace, case)
+    async with fresh_arena() as arena, kubelet.serving(arena.kubelet_tls) as node:
+        namespace = await arena.new_namespace()
+        crowd = Crowd(arena, namespace, node.port)
+        for size in sizes:
+            await crowd.grow(size.jobs, size.wide_job, size.ranks)
+            for case in filter(is_wanted, cases(size)):
+                node.lines = case.log_lines
+                yield case, await runs_on(arena, namespace, case)
 
 
 async def measure(sizes, only, results):
@@ -158,11 +154,11 @@ _COLUMNS = {
 
 
 def table(sizes, results):
-    rows = [[f"Command ({' / '.join(size.name for size in sizes)})", *_COLUMNS]]
-    rows.append(["---"] * len(rows[0]))
-    for title, costs in results.items():
-        rows.append([title, *(" / ".join(map(cell, costs)) for cell in _COLUMNS.values())])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = [
+        [title, *(" / ".join(map(cell, costs)) for cell in _COLUMNS.values())]
+        for title, costs in results.items()
+    ]
+    return report.markdown([f"Command ({' / '.join(s.name for s in sizes)})", *_COLUMNS], rows)
 
 
 def main():

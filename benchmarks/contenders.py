@@ -9,6 +9,7 @@ import msgspec
 
 from benchmarks.arena import Slim, each
 from gpujob.api.types.resource import GpuJob
+from gpujob.api.validation.crd import crd
 from gpujob.kube import PODS, Resource
 from gpujob.local.linux import die_with_parent
 from gpujob.local.programs import ensure_programs
@@ -37,6 +38,13 @@ def _gpujob(name, pods, on_failure="RestartJob", **metadata):
     tasks = [{"name": "w", "replicas": pods, "template": TEMPLATE}]
     spec = {"tasks": tasks, "policies": [on("PodFailed", on_failure)]}
     return job_document(spec, name, **metadata)
+
+
+def unchecked_crd():
+    definition = crd()
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = anything
+    return definition
 
 
 class Contender:
@@ -145,10 +153,11 @@ class SameRequestsClient(BareClient):
     """Submits the GpuJobs and creates gpujob's own pods, with no watch. This is gpujob's limit."""
 
     name = "bare client, gpujob's requests"
+    definition = staticmethod(crd)
 
     def __init__(self, arena):
         super().__init__(arena)
-        install_crd(arena.cluster)
+        install_crd(arena.cluster, self.definition())
         manifests = JobManifests(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
         self._model = manifests.manifest(manifests.draft("w", 0))
 
@@ -163,3 +172,10 @@ class SameRequestsClient(BareClient):
 
     def _pod(self, name):
         return self._model | {"metadata": self._model["metadata"] | {"name": name}}
+
+
+class UncheckedClient(SameRequestsClient):
+    """The same, with a CRD that has no schema and no rules. No cheaper one could do better."""
+
+    name = "bare client, gpujob's requests unchecked"
+    definition = staticmethod(unchecked_crd)

@@ -10,11 +10,12 @@ from functools import cache
 
 import msgspec
 
+from benchmarks import kubelet
 from benchmarks.arena import Slim, each
+from benchmarks.contenders import unchecked_crd
 from gpujob.api.names import GPU
 from gpujob.api.validation.crd import crd
 from gpujob.kube import NODES, PODS
-from gpujob.local.pki import LOOPBACK
 from gpujob.manifests.job_manifests import JobManifests
 from gpujob.sdk.jobs.reading import GPUJOBS, as_job
 from tests.lifecycle.world import World
@@ -60,13 +61,8 @@ def _status(state, pods):
 
 def _lenient_crd():
     """It takes a job and its status in one write and checks nothing, which is far quicker."""
-    definition = crd()
-    version = definition["spec"]["versions"][0]
-    del version["subresources"]
-    version["schema"]["openAPIV3Schema"] = {
-        "type": "object",
-        "x-kubernetes-preserve-unknown-fields": True,
-    }
+    definition = unchecked_crd()
+    del definition["spec"]["versions"][0]["subresources"]
     return definition
 
 
@@ -116,11 +112,6 @@ class Crowd:
         await self._client.patch(PODS, name, {"status": status}, subresource="status", **where)
 
     async def _add_node(self, number):
-        status = {
-            "allocatable": {GPU: str(_GPUS * _PODS_PER_NODE), "pods": "110"},
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._log_port}},
-        }
-        node = {"metadata": {"name": f"node-{number}"}, "status": status}
+        room = {GPU: str(_GPUS * _PODS_PER_NODE), "pods": "110"}
+        node = kubelet.node(f"node-{number}", self._log_port, allocatable=room)
         await self._client.create(NODES, node, into=Slim)

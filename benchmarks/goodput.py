@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import shutil
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -13,7 +12,14 @@ from typing import NamedTuple
 
 from benchmarks.arena import each
 from benchmarks.losses import print_losses
-from benchmarks.training import PYTHON, START_SECONDS, TORCHRUN, Training, remove_job
+from benchmarks.training import (
+    PYTHON,
+    START_SECONDS,
+    TORCHRUN,
+    Training,
+    remove_job,
+    working_folder,
+)
 from gpujob.kube import connect
 from gpujob.local import LocalCluster
 from gpujob.local.control_plane import ControlPlane
@@ -64,15 +70,15 @@ async def measure(client, training, command, fields, faults, options):
     return Result(recoveries, (last.number - first.number) / took, cpu / took)
 
 
-async def recoveries(options, folder):
+async def recoveries(names, options, folder):
     results = {}
     with LocalCluster(workdir=folder) as cluster:
         async with connect(kubeconfig=cluster.kubeconfig) as client:
-            for number, (name, contender) in enumerate(CONTENDERS.items()):
-                left, times = options.faults * (options.only in name), []
+            for number, name in enumerate(names):
+                left, times = options.faults, []
                 while left > 0:
                     training = Training(folder / f"run-{number}-{left}")
-                    result = await measure(client, training, *contender, left, options)
+                    result = await measure(client, training, *CONTENDERS[name], left, options)
                     times += result.recoveries
                     left -= len(result.recoveries) + 1
                     results[name] = result._replace(recoveries=times)
@@ -141,12 +147,12 @@ def main():
     parser.add_argument("--pods", type=int, default=1024, help="for counting requests; 0 skips it")
     parser.add_argument("--only", default="", help="the contenders whose names contain this")
     options = parser.parse_args()
-    with TemporaryDirectory() as work, TemporaryDirectory() as plane:
-        shutil.copy(Path(__file__).with_name(PYTHON[1]), work)
+    names = [name for name in CONTENDERS if options.only in name]
+    with working_folder() as work, TemporaryDirectory() as plane:
         if options.faults:
-            print_recoveries(asyncio.run(recoveries(options, Path(work))), options.faults)
+            print_recoveries(asyncio.run(recoveries(names, options, work)), options.faults)
         if options.evictions or options.silences or options.minutes:
-            asyncio.run(print_losses(options, Path(work)))
+            asyncio.run(print_losses(options, work))
         if options.pods:
             asyncio.run(print_requests(options.pods, Path(plane)))
 

@@ -12,9 +12,12 @@ from benchmarks.contenders import (
     JobController,
     SameRequestsClient,
     TunedJobController,
+    UncheckedClient,
 )
 
 WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
+SIZES = {1: "a job of 1", 2: "a gang of 2"}  # Only a gang needs to know which schedulers there are.
+FIRST_POD_ROWS = {pods: f"First pod, {size}, median (ms)" for pods, size in SIZES.items()}
 
 
 async def launch(contender, jobs, pods, until=None, **options):
@@ -59,20 +62,24 @@ def many_small_jobs(contender, options):
 
 
 async def first_pod(contender, options):
-    arena, submits, totals = contender.arena, [], []
+    arena, submits = contender.arena, []
 
-    async def submit(namespace):
+    async def submit(namespace, pods):
         start = time.perf_counter()
-        await contender.submit(namespace, "job", 1)
+        await contender.submit(namespace, "job", pods)
         submits.append(time.perf_counter() - start)
 
-    for _ in range(100):
-        namespace = await arena.new_namespace()
-        totals.append(await arena.time_until_pods(namespace, 1, partial(submit, namespace)))
-    percentiles = statistics.quantiles(totals, n=100, method="inclusive")
-    yield "First pod, median (ms)", 1000 * statistics.median(totals)
-    yield "First pod, 99th percentile (ms)", 1000 * percentiles[-1]
-    yield "The submitting call alone, median (ms)", 1000 * statistics.median(submits)
+    for pods, size in SIZES.items():
+        totals = []
+        for _ in range(100):
+            namespace = await arena.new_namespace()
+            totals.append(
+                await arena.time_until_pods(namespace, 1, partial(submit, namespace, pods))
+            )
+        percentiles = statistics.quantiles(totals, n=100, method="inclusive")
+        yield FIRST_POD_ROWS[pods], 1000 * statistics.median(totals)
+        yield f"First pod, {size}, 99th percentile (ms)", 1000 * percentiles[-1]
+    yield "The submitting call alone, median (ms)", 1000 * statistics.median(submits[:100])
 
 
 async def _replacement(contender, pods, replaced, action):
@@ -137,23 +144,32 @@ async def cpu_per_event(contender, options):
             yield f"CPU per pod event, jobs of {size:,} (µs)", spent / len(quarter) * 1e6
 
 
-async def at_scale(contender, options):
-    arena, jobs = contender.arena, options.idle_jobs
-    size = f"{jobs:,} jobs and {jobs * 10:,} pods"
+def memory_row(jobs):
+    return f"Memory with {jobs:,} jobs and {jobs * 10:,} pods (MB)"
+
+
+async def memory_at_scale(contender, options):
+    jobs = options.idle_jobs
     for start in range(0, jobs, 1000):
         await launch(contender, min(1000, jobs - start), 10)
-    await arena.settle(3)
+    await contender.arena.settle(3)
+    yield memory_row(jobs), resident_megabytes(contender.process)
+
+
+async def at_scale(contender, options):
+    arena = contender.arena
+    async for sample in memory_at_scale(contender, options):
+        yield sample
     for _ in range(3):
         requests, cpu, start = arena.requests(), cpu_seconds(contender.process), time.monotonic()
         await asyncio.sleep(10)
         spent = (cpu_seconds(contender.process) - cpu) / (time.monotonic() - start)
         made = arena.requests() - requests
-        yield f"Idle with {size}: CPU (% of a core)", 100 * spent
+        yield "Idle: CPU (% of a core)", 100 * spent
         yield (
             "Idle: requests other than watches",
             sum(n for (v, _), n in made.items() if v != "WATCH"),
         )
-        yield f"Memory with {size} (MB)", resident_megabytes(contender.process)
 
     cpu = cpu_seconds(contender.process)
     await launch(BareClient(arena), 1, 2000)
@@ -170,10 +186,11 @@ async def at_scale(contender, options):
 QUICK_CONTROLLERS = (Gpujob, TunedJobController)
 CONTROLLERS = (Gpujob, JobController, TunedJobController)
 EVERYONE = (*CONTROLLERS, BareClient, SameRequestsClient)
+LAUNCHERS = (*EVERYONE, UncheckedClient)
 # Who takes part in each, and for how many rounds.
 MEASURES = {
     one_large_job: (EVERYONE, 7),
-    many_small_jobs: (EVERYONE, 5),
+    many_small_jobs: (LAUNCHERS, 5),
     first_pod: ((*QUICK_CONTROLLERS, BareClient, SameRequestsClient), 3),
     gang_restart: ((Gpujob, BareClient), 5),
     pod_restart: (CONTROLLERS, 3),

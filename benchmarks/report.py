@@ -2,11 +2,11 @@
 
 from statistics import median
 
-from benchmarks.measures import EVERYONE
+from benchmarks.measures import LAUNCHERS
 
-_PALETTE = ("#1f6feb", "#c9ccd1", "#8b949e", "#3fb950", "#a2dfac")
-_COLOURS = {contender.name: colour for contender, colour in zip(EVERYONE, _PALETTE, strict=True)}
-_CHARTED = ("Launch", "First pod, median", "Restart", "Replace", "Writes", "Memory")
+_PALETTE = ("#1f6feb", "#c9ccd1", "#8b949e", "#3fb950", "#a2dfac", "#d1f0d6")
+_COLOURS = {contender.name: colour for contender, colour in zip(LAUNCHERS, _PALETTE, strict=True)}
+_CHARTED = ("Launch", "First pod, a job of 1, median", "Restart", "Replace", "Writes", "Memory")
 
 
 def _number(value):
@@ -20,14 +20,15 @@ def _cell(samples):
     return _number(median(samples)) + spread
 
 
+def markdown(headings, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in [headings, ["---"] * len(headings), *rows])
+
+
 def table(results):
     """Each cell is the median, then the least and the greatest sample."""
-    names = list(_COLOURS)
-    rows = [["Measure", *names], ["---"] * (len(names) + 1)]
-    rows += [
-        [row, *(_cell(by_name.get(name)) for name in names)] for row, by_name in results.items()
-    ]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    names = list({name: None for by_name in results.values() for name in by_name})
+    rows = [[row, *(_cell(by_name.get(n)) for n in names)] for row, by_name in results.items()]
+    return markdown(["Measure", *names], rows)
 
 
 def draw(results, path):

@@ -1,8 +1,11 @@
 """Watches the training of `goodput_train.py` through the files that it writes."""
 
 import asyncio
+import shutil
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from gpujob.kube import PODS, NotFound
@@ -10,6 +13,14 @@ from tests.support.stage import GPUJOBS
 
 PYTHON, TORCHRUN = ["python", "goodput_train.py"], ["torchrun", "goodput_train.py"]
 START_SECONDS = 200
+
+
+@contextmanager
+def working_folder():
+    """A temporary folder that holds the script."""
+    with TemporaryDirectory() as folder:
+        shutil.copy(Path(__file__).with_name(PYTHON[1]), folder)
+        yield Path(folder)
 
 
 class Step(NamedTuple):

@@ -10,12 +10,10 @@ from hashlib import sha1
 import pytest
 
 from gpujob.local import LocalCluster
-from tests.gang.stand_ins import install
+from tests.convert.real_jobset import jobset_controller, needs_jobset
 from tests.support.cluster import Cluster
 from tests.support.commands import User, eventually
-from tests.support.peers import WebhookServer, checkout_of, running
 
-CHECKOUT, needs_jobset = checkout_of("JobSet", "GPUJOB_JOBSET")
 pytestmark = [needs_jobset, pytest.mark.cluster, pytest.mark.timeout(600)]
 
 # Each container notes what it sees, and waits for its peers to do so. Then it takes the next step
@@ -114,23 +112,8 @@ ENDINGS = {"Succeeded": "Completed", "Failed": "Failed", "Terminated": "Failed"}
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("jobset")
     with LocalCluster(gpus_per_node=0, workdir=folder) as local:
-        cluster, server = Cluster(local.kubeconfig, folder), WebhookServer(folder)
-        crd = CHECKOUT / "config/components/crd/bases/jobset.x-k8s.io_jobsets.yaml"
-        cluster.kubectl("create", "-f", crd)
-        install(cluster, *server.configurations(CHECKOUT, "jobset"))
-        settings = {
-            "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
-            "kind": "Configuration",
-            "health": {"healthProbeBindAddress": "0"},
-            "metrics": {"bindAddress": "0"},
-            "webhook": server.settings,
-            "leaderElection": {"leaderElect": False},
-            "internalCertManagement": {"enable": False},
-        }
-        config, log = folder / "jobset.json", folder / "jobset.log"
-        config.write_text(json.dumps(settings))
-        with running(cluster, log, CHECKOUT / "bin/manager", f"--config={config}") as manager:
-            server.wait(manager, log)
+        cluster = Cluster(local.kubeconfig, folder)
+        with jobset_controller(cluster, folder):
             yield cluster
 
 
