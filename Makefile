@@ -6,7 +6,7 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-unit test-slow test-faults test-frameworks test-node test-gpu lint docs bench bench-goodput generate
+.PHONY: demo test test-unit test-slow test-faults test-frameworks test-node test-gpu lint docs bench bench-all bench-goodput generate
 
 demo: $(VENV)/.installed-demo
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/pytorch/demo.sh
@@ -45,6 +45,9 @@ docs: $(VENV)/.installed-docs
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.targets $(ARGS)
+
+bench-all: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.goodput
 	$(BIN)/python -m benchmarks.loud_rank

@@ -14,6 +14,7 @@ from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_pass import JobPass
 from gpujob.controller.kind import BY_JOB, QUEUED, Kind
 from gpujob.controller.log_keeper import LogKeeper
+from gpujob.controller.log_turns import LogTurns
 from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.notifier import Destinations
 from gpujob.controller.placement import Placer, settle_queued_pods
@@ -59,8 +60,9 @@ class Reconciler(Generic[R]):
         self._throttle = Throttle()
         self._sequencer = Sequencer(kind.jobs, lambda key: self.controller.enqueue(key))
         self._listeners = Listeners(kind.client, clock, lambda key: self.controller.enqueue(key))
-        self._log_keeper = LogKeeper(kind.client, kind.pods, timings.keep_logs)
-        self._step_reader = StepReader(kind.client, timings.keep_logs)
+        turns = LogTurns()
+        self._log_keeper = LogKeeper(kind.client, kind.pods, turns, timings.keep_logs)
+        self._step_reader = StepReader(kind.client, turns, timings.keep_logs)
         self._caches: dict[Key, JobCache] = {}
         self._newcomers: asyncio.Queue[Key] = asyncio.Queue()
         self.controller: Controller = _Controller(self._reconcile, kind, self._beside_workers)

@@ -93,7 +93,9 @@ async def _create(client: Client, resource: Resource, manifest: Object, side: Si
     if side.generate:
         generated = await asyncio.to_thread(side.generate)  # A key takes a tenth of a second.
         manifest = manifest | {"data": manifest.get("data", {}) | generated}
-    return await client.create(resource, manifest, field_manager=FIELD_MANAGER)
+    # Only the metadata is sent back, since the bootstrap's ConfigMap has hundreds of kilobytes.
+    made = await client.create(resource, manifest, field_manager=FIELD_MANAGER, into=ObjectMetadata)
+    return manifest | {"metadata": made.metadata}
 
 
 async def _remove(client: Client, job: Job, manifest: Object) -> None:
