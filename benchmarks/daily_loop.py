@@ -1,4 +1,4 @@
-"""What `--code` adds to the wait for a job's first line, and how long a sweep takes to submit.
+"""How long a job's first line takes with `--code`, a sweep to submit and a saved file to arrive.
 
 `python -m benchmarks.daily_loop` runs the real command against a local cluster of its own.
 """
@@ -51,6 +51,23 @@ class Terminal:
             sys.exit(errors.decode())
         return (first_line if to_first_line else time.perf_counter()) - start
 
+    def seconds_to_dev_box(self, rounds):
+        """From each save, which is a rename as in many editors, until the box prints the file."""
+        watch = 'while read -r n; do until grep -sx "$n" package0/saved; do sleep 0.01; done; done'
+        command = [sys.executable, "-m", "gpujob", "dev", "--no-settings", "--code=.", watch]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, env=self._env, cwd=self._folder, **pipes) as process:
+            for number in range(-1, rounds):  # The first waits for the box to start.
+                os.write(process.stdin.fileno(), b"save%d\n" % number)
+                start = time.perf_counter()
+                (self._folder / "package0/saved.tmp").write_text(f"save{number}\n")
+                (self._folder / "package0/saved.tmp").replace(self._folder / "package0/saved")
+                if not process.stdout.readline():
+                    sys.exit("gpujob dev has ended")
+                if number >= 0:
+                    yield time.perf_counter() - start
+                time.sleep(1)
+
 
 def measure(terminal, rounds):
     samples = defaultdict(list)
@@ -60,6 +77,7 @@ def measure(terminal, rounds):
             samples[row].append(terminal.seconds(*flags, "echo", "line", to_first_line=True))
     pairs = zip(samples[PLAIN], samples[WITH_CODE], strict=True)
     samples["What --code adds (target: 1)"] = [packed - plain for plain, packed in pairs]
+    samples["A saved file reaches a dev box (target: 1)"] = [*terminal.seconds_to_dev_box(rounds)]
     values = ",".join(map(str, range(SWEEP_JOBS)))
     sweep = "--code=.", f"--sweep=n={values}", "--max-parallel=2", "--detach", "sleep", "60{n}"
     row = f"Submitting a sweep of {SWEEP_JOBS} jobs with --code (target: 5)"

@@ -35,6 +35,8 @@ def folder_of(job: GpuJob) -> Folder | None:
     # A history's record lacks parts of the spec.
     is_record = DELETED_ANNOTATION in job.metadata.annotations
     revision = job.status.revision if is_record and job.status else Job(job).revision
+    if job.spec.dev:  # It keeps its folder when it gets other GPUs or another image.
+        revision = "dev"
     run = f"{fingerprint(job.uid)[:8]}-{fingerprint(revision)[:6]}"
     return Folder(claim, f"{ROOT}/{job.name}/{run}")
 

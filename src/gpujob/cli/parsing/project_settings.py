@@ -33,6 +33,10 @@ _REPLACED_BY = {"files": "command", "outputs": "no_outputs", "no_outputs": "outp
 
 
 class WithProjectSettings(WithFlagSections):
+    def settings_left_out(self) -> list[click.Parameter]:
+        """The flags of `run` whose settings this command does not use."""
+        return []
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
@@ -44,18 +48,20 @@ class WithProjectSettings(WithFlagSections):
         typed |= {flag for flag in (*_WHERE, "namespace") if given(flag)}
         is_help = any("--help" in option.opts and option.name in typed for option in options)
         if not (is_help or "no_settings" in typed) and (settings := gpujob.project_settings()):
-            args = [*_flags(ctx, options, settings, typed), *args]
+            unused = [p for p in self.settings_left_out() if isinstance(p, click.Option)]
+            args = [*_flags(ctx, options, unused, settings, typed), *args]
         return super().parse_args(ctx, args)
 
 
 def _flags(
     ctx: click.Context,
     options: list[click.Option],
+    unused: list[click.Option],
     settings: "gpujob.Settings",
     typed: Collection[str | None],
 ) -> Iterator[str]:
     """The words for the settings that apply to this run. The others are checked all the same."""
-    by_key = {flag[2:]: o for o in options for flag in o.opts if flag.startswith("--")}
+    by_key = {f[2:]: o for o in (*options, *unused) for f in o.opts if f.startswith("--")}
     words = {}
     for key, value in settings.values.items():
         if key == "command":
@@ -66,6 +72,9 @@ def _flags(
             words[option, flag] = _words(ctx, option, value, settings.file.parent)
         except click.BadParameter as error:
             raise settings.mistake(key, error.message) from None
+    if left_out := [flag for option, flag in words if option in unused]:
+        say(f"Not for {ctx.info_name}, in {os.path.relpath(settings.file)}: {', '.join(left_out)}")
+    words = {key: values for key, values in words.items() if key[0] not in unused}
     written = {option.name for (option, _), values in words.items() if values}
     fitting = {o.name for o, _ in words if o.name in written and _applies(o, typed, written)}
     fitting -= {name for name, needs in _NEEDS.items() if needs.isdisjoint({*typed, *fitting})}

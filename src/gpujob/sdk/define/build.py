@@ -97,6 +97,11 @@ def as_document(job: GpuJob | Mapping[str, Any], find: Find = find_nothing) -> O
     return submitted
 
 
+def env_files_of(job: GpuJob) -> set[str]:
+    """The names of the files that its variables came from, which its code must not include."""
+    return {*filter(None, job.metadata.annotations.get(_ENV_FILES, "").split("/"))}
+
+
 def warn_once(job: GpuJob, remarks: Iterable[Mistake | str]) -> None:
     """Issue a job's warnings now, and not again when it is submitted."""
     for remark in remarks:
@@ -152,7 +157,7 @@ def _from_options(draft: Draft, arguments: Object, *, inherits: bool) -> list[Ob
     if values["code"]:
         values["code"] = staging.stage_code(values["code"], keep_home=names)
     parts: list[Object] = []
-    if env_files and values["env_file"]:
+    if env_files and (values["env_file"] or values["code"]):
         parts.append({"metadata": {"annotations": {_ENV_FILES: "/".join(sorted(names))}}})
     for option in job_options():
         if (value := values[option.name]) is None:

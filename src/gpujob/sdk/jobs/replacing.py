@@ -22,7 +22,8 @@ async def replace(editor: Editor, target: Target, document: Object) -> tuple[Gpu
     metadata = {"annotations": of_a_sweep | (given.get("annotations") or {})}
 
     def edit(job: GpuJob, spec: Object) -> None:
-        _require_over(job)
+        if not (job.spec.dev and "dev" in document["spec"]):  # A dev box keeps its work.
+            _require_over(job)
         seen.append(job)
         spec.clear()
         spec.update(document["spec"], run=job.spec.run + 1)

@@ -48,7 +48,7 @@ class Places:
         for document in documents:
             job, outputs = as_job(document), document["spec"].get("outputs") or {}
             namespace, claim = job.namespace or self._namespace, claim_of(job)
-            wants_one = job.spec.code or "resumeFrom" in outputs
+            wants_one = job.spec.code or job.spec.dev or "resumeFrom" in outputs
             if wants_one and not (claim or outputs.get("disabled")):
                 claim = await self._choose(job, namespace)
                 spec = document["spec"] | {"outputs": outputs | {"claim": claim}}

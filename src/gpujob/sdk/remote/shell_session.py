@@ -31,7 +31,11 @@ Wrap = Callable[[Sequence[str]], Awaitable[Sequence[str]]]
 
 
 class ScriptFailed(JobError):
-    """A script has exited with an error. The message is what it printed."""
+    """A script has exited with an error. The message is the first that it printed."""
+
+    def __init__(self, message: str, output: bytes) -> None:
+        super().__init__(message)
+        self.output = output
 
 
 class ShellSession:
@@ -71,7 +75,7 @@ class ShellSession:
             self._is_answered.clear()
         if code != b"0":
             said = errors.decode(errors="replace") or f"exit code {code.decode()}"
-            raise ScriptFailed(printable(said.splitlines()[0]))
+            raise ScriptFailed(printable(said.splitlines()[0]), output)
         return output
 
     async def close(self) -> None:

@@ -21,6 +21,8 @@ _CANNOT_TELL = "Which rank holds the others up cannot be told from here."
 
 def silent_since(evidence: Evidence) -> datetime | None:
     """When the job last showed life, if that is suspiciously long ago."""
+    if evidence.job.spec.dev:  # Its work is in sessions, which the log does not show.
+        return None
     timeout = parse_duration(evidence.job.spec.stall_timeout or "0")
     times = (line.time for line in evidence.last_lines if line.time)
     last = max(times, default=evidence.status.running_time)

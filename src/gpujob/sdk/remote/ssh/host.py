@@ -51,7 +51,9 @@ class Host:
         try:
             ssh = await asyncio.create_subprocess_exec(*words, *filter(None, [as_text(command)]))
         except FileNotFoundError:
-            raise JobError("ssh is not installed here; `gpujob exec -it JOB -- sh` needs none") from None
+            raise JobError(
+                "ssh is not installed here; `gpujob exec -it JOB -- sh` needs none"
+            ) from None
         try:
             code = await ssh.wait()
         finally:

@@ -10,7 +10,7 @@ import os
 import socket
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, cast
 
@@ -24,6 +24,7 @@ from gpujob.kube.websocket import CHUNK
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.commands import as_rank_words
 from gpujob.sdk.remote.forwarding import LOOPBACK, Follower
+from gpujob.sdk.remote.hangup import with_hangup
 from gpujob.sdk.remote.ranks import Rank, find_rank, while_running
 from gpujob.sdk.remote.shell_session import ShellSession, open_shell
 from gpujob.sdk.remote.ssh.sftp import PodFiles
@@ -134,18 +135,21 @@ class _Server(asyncssh.SSHServer):
         stderr: Write,
         sizes: asyncio.Queue[os.terminal_size] | None = None,
     ) -> int:
-        with while_running(rank := await self._find()):  # A connection may outlast a restart.
-            return await run_command(
-                self._client,
-                rank.pod,
-                await as_rank_words(self._client, self._job, rank, words),
-                namespace=self._job.namespace,
-                container=rank.container,
-                stdin=_input(stdin, sizes),
-                stdout=stdout,
-                stderr=stderr,
-                tty=_each(sizes) if sizes else None,
-            )
+        client, job, rank = self._client, self._job, await self._find()  # It may have restarted.
+        session = with_hangup(client, job.namespace, rank, words) if sizes else nullcontext(words)
+        async with session as words:
+            with while_running(rank):
+                return await run_command(
+                    client,
+                    rank.pod,
+                    await as_rank_words(client, job, rank, words),
+                    namespace=job.namespace,
+                    container=rank.container,
+                    stdin=_input(stdin, sizes),
+                    stdout=stdout,
+                    stderr=stderr,
+                    tty=_each(sizes) if sizes else None,
+                )
 
     async def _connect(
         self,
