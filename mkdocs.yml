@@ -17,6 +17,7 @@ nav:
   - Guides:
       - getting-started.md
       - daily-loop.md
+      - dev-box.md
       - outputs.md
       - sweeps.md
       - functions.md

@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.remote.ranks import Rank as Rank
     from gpujob.sdk.remote.ranks import RankNotRunning as RankNotRunning
     from gpujob.sdk.remote.stacks import Stacks as Stacks
+    from gpujob.sdk.remote.sync import Sync as Sync
     from gpujob.sdk.volumes import Volume as Volume
 
 _MODULES = {
@@ -88,6 +89,7 @@ _MODULES = {
     "sdk.remote.ranks": "Rank RankNotRunning",
     "sdk.remote.profile": "GpuUse Profile RankProfile",
     "sdk.remote.stacks": "Stacks",
+    "sdk.remote.sync": "Sync",
     "sdk.volumes": "Volume",
     "sdk.jobs.reading": "JobEvent",
     "sdk.define.sweeps": "sweep",

@@ -31,6 +31,7 @@ VALUES = {
     "spec.podAnnotations": ({"team": "a"}, {"team": "b"}),
     "spec.setupRun": (1, 2),
     "spec.outputs": ({"claim": "a"}, {"claim": "b"}),
+    "spec.dev": ({"folder": "/a"}, {"folder": "/b"}),
     "spec.setup": ("a", "b"),
     "spec.keepEntrypoint": (False, True),
     "spec.plugins": ({"svc": []}, {"svc": ["--disable-network-policy"]}),

@@ -4379,6 +4379,16 @@ spec:
                     - claim
                     - path
                 description: Where each run's files are kept. With code, its folder there is the working folder.
+              dev:
+                type: object
+                properties:
+                  folder:
+                    type: string
+                    description: The folder on the user's machine that it is kept in step with.
+                  packedAt:
+                    type: string
+                    description: When spec.code was packed. A pod merges each snapshot into the folder once.
+                description: "Makes it a dev box: all runs and attempts go on in one working folder, edits and all."
               setup:
                 type: string
                 description: Shell text that each pod's first container runs before its command.
@@ -4839,8 +4849,8 @@ spec:
             - rule: has(self.firstCommand) || !has(oldSelf.firstCommand) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be removed
               fieldPath: ".firstCommand"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?outputs), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?outputs), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, outputs, setup, keepEntrypoint: these cannot be changed after the job is created"
+            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?outputs), dyn(self.?dev), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?outputs), dyn(oldSelf.?dev), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, outputs, dev, setup, keepEntrypoint: these cannot be changed after the job is created"
             - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"

@@ -93,6 +93,9 @@ if [ "$GPUJOB_LAUNCH_CODE" ]; then
   [ -z "$GPUJOB_LAUNCH_OWN_CODE" ] || gpujob_outputs unpacked
   gpujob_step=unpack
   cd "$GPUJOB_LAUNCH_START_IN" 2>&1 || exit
+elif [ "$GPUJOB_LAUNCH_SYNCED" ]; then
+  gpujob_step=unpack
+  sh "$GPUJOB_LAUNCH_SYNC_SCRIPT" begin 2>&1 && cd "$GPUJOB_LAUNCH_START_IN" 2>&1 || exit
 fi
 
 # It runs in a function, so that it cannot change the command's words. dash lacks `source`, and
@@ -107,6 +110,7 @@ if [ "$GPUJOB_LAUNCH_SETUP" ]; then
   unset IFS
   cd "$gpujob_start"
 fi
+[ -z "$GPUJOB_LAUNCH_SYNCED" ] || sh "$GPUJOB_LAUNCH_SYNC_SCRIPT" end_turn
 
 if [ "$GPUJOB_LAUNCH_IS_UV_RUN" ]; then
   gpujob_step=setup

@@ -52,8 +52,12 @@ sockets() {
 is_ours() { case $files in *"socket:[$1]"*) ;; *) false ;; esac }
 
 # A forwarded connection reaches one of our servers from a socket that none of our processes holds.
+# The controller has such a one to a supervisor, which is no use of the pod.
 is_forwarding() {
-  ports=$(sockets 0A | while read -r port _ inode; do ! is_ours $inode || echo $port; done)
+  ports=$(sockets 0A | while read -r port _ inode; do
+    case $((0x$port)) in "$GPUJOB_LAUNCH_HUB_PORT" | "$GPUJOB_LAUNCH_MEMBER_PORT") continue ;; esac
+    ! is_ours $inode || echo $port
+  done)
   [ "$ports" ] && [ "$(sockets 01 | while read -r _ port inode; do
     case $ports in *$port*) is_ours $inode || echo $port ;; esac
   done)" ]

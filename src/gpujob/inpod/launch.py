@@ -40,6 +40,13 @@ class Launch(NamedTuple):
     start_in: str = ""
     """The command's working folder, which may exist only once the code is unpacked."""
 
+    # In a dev box, in place of `code`: merge the snapshot into a folder that may have edits
+    synced: str = ""
+    sync_script: str = ""
+    """The path of `sync.sh`, which clients run too."""
+    sync_id: str = ""
+    """Tells a snapshot that has been merged before."""
+
     # Set up
     setup: str = ""
     setup_run: int = 0

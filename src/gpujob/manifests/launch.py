@@ -54,7 +54,14 @@ def launch_of(
         launch = launch._replace(code=_CODE, code_parts=_PARTS, start_in=start)
         launch = launch._replace(snapshot=spec.code.digest)
         launch = launch._replace(is_uv_run=command_of(container)[:2] == ["uv", "run"])
-    if spec.code or spec.setup:
+    if spec.code and spec.dev:
+        launch = launch._replace(
+            code="",  # So that no step ever empties the folder, or puts it back as it was sent.
+            synced=_CODE,
+            sync_script=f"{_PROGRAM}/{PACKAGE}/sync.sh",
+            sync_id=fingerprint([spec.code.digest, spec.dev.packed_at]),
+        )
+    if spec.code or spec.setup or spec.dev:
         launch = launch._replace(setup=spec.setup or "", scratch=_SCRATCH)
     launch = outputs.add_steps(job, task, launch, inputs)
     has_no_python = in_place and in_place.fallback == Fallback.NO_PYTHON
@@ -220,13 +227,13 @@ def _mount_code(code: Code, pod: PodDraft, launch: Launch) -> None:
         for number, name in enumerate(code.part_secrets)
     ]
     _mount(pod, "gpujob-parts", {"projected": {"sources": sources}}, launch.code_parts)
-    if not launch.own_code:
-        _mount(pod, "gpujob-code", {"emptyDir": {}}, launch.code, read_only=False)
+    if not (launch.own_code or (launch.synced and launch.outputs)):
+        _mount(pod, "gpujob-code", {"emptyDir": {}}, _CODE, read_only=False)
     container = pod.main_container
-    set_env([container], {"GPUJOB_CODE": launch.code})
+    set_env([container], {"GPUJOB_CODE": _CODE})
     # The runtime would make a folder of the snapshot itself, as root, before it is unpacked.
-    if not isabs(container.get("workingDir", "")) or launch.start_in.startswith(f"{launch.code}/"):
-        container["workingDir"] = launch.code
+    if not isabs(container.get("workingDir", "")) or launch.start_in.startswith(f"{_CODE}/"):
+        container["workingDir"] = _CODE
 
 
 def _mount_program(job: Job, pod: PodDraft, launch: Launch) -> None:
@@ -253,7 +260,7 @@ def _mount(
 def _needs_program(launch: Launch) -> bool:
     # An entrypoint may split its arguments again, which would break a script given as text.
     has_more_files = launch.hook or launch.is_supervised or launch.is_uv_run or launch.outputs
-    return bool(has_more_files or launch.idle_request or launch.follows_entrypoint)
+    return bool(has_more_files or launch.synced or launch.idle_request or launch.follows_entrypoint)
 
 
 def _is_supervised(job: Job) -> bool:
@@ -280,6 +287,7 @@ def _program(is_supervised: bool) -> dict[str, str]:
         "log_copy.py",
         "log_copy.sh",
         "outputs.sh",
+        "sync.sh",
         "uv.sh",
         *_modules("hook"),
     ]

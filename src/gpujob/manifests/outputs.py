@@ -78,6 +78,8 @@ def mount_for_bootstrap(job: Job, pod: PodDraft, launch: Launch) -> None:
     mount_claim(pod, folder.claim, launch.outputs, main, folder.path)
     if old := job.spec.outputs.resume_from:
         mount_claim(pod, old.claim, launch.resume_from, main, old.path, read_only=True)
+    if launch.synced:
+        mount_claim(pod, folder.claim, launch.synced, main, f"{folder.path}/{FILES}")
     _make_folder_as_the_user(pod, folder)
     if not launch.own_code:
         return

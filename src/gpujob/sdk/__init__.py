@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.outcome import state as state
     from gpujob.sdk.jobs.possible import possible_actions as possible_actions
     from gpujob.sdk.jobs.reading import GPUJOBS as GPUJOBS
+    from gpujob.sdk.remote.user_shell import shell_command as shell_command
     from gpujob.sdk.text import format_failure as format_failure
     from gpujob.sdk.warn import collecting_warnings as collecting_warnings
 
@@ -48,6 +49,7 @@ _MODULES = {
     "sdk.jobs.outcome": "exit_code is_finished is_over is_suspended parse_phase state",
     "sdk.jobs.possible": "possible_actions",
     "sdk.jobs.reading": "GPUJOBS",
+    "sdk.remote.user_shell": "shell_command",
     "sdk.text": "format_failure",
     "sdk.warn": "collecting_warnings",
 }

@@ -254,6 +254,8 @@ class Client:
     submit = _blocking(AsyncClient.submit)
     submit_all = _blocking(AsyncClient.submit_all)
     rerun = _blocking(AsyncClient.rerun)
+    dev = _blocking(AsyncClient.dev)
+    sync = _entering(AsyncClient.sync)
     result = _blocking(AsyncClient.result)
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)

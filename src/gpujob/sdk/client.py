@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.outputs.download import KeptFile
     from gpujob.sdk.outputs.runs import KeptRun
     from gpujob.sdk.remote.profile import Profile
+    from gpujob.sdk.remote.sync import Sync
     from gpujob.sdk.volumes import Volume
 
 logger = logging.getLogger(__name__)
@@ -128,6 +129,30 @@ class AsyncClient:
         from gpujob.sdk.define import options
 
         return await self.submit(options.job(command, like=await self.get(job), **changes))
+
+    async def dev(
+        self, /, *, replace: bool = False, dry_run: bool = False, **options: Any
+    ) -> GpuJob:
+        """Start a job to work in, or rejoin or wake it. `options` are as for `gpujob.job`.
+
+        A box that runs takes other options only with `replace`. Follow this with `sync`.
+        """
+        from gpujob.sdk.jobs.dev_box import join
+
+        return await join(self.kube, self.namespace, options, replace=replace, dry_run=dry_run)
+
+    @asynccontextmanager
+    async def sync(self, job: JobRef, folder: str | Path | None = None) -> "AsyncIterator[Sync]":
+        """Wait until a dev box is ready. Inside the block, files arrive there as they are saved.
+
+        `folder` is by default the current one, if the box was started from it.
+        """
+        from gpujob.sdk.jobs.dev_box import folder_to_sync
+        from gpujob.sdk.remote.sync import keep_in_step
+
+        found = job if isinstance(job, GpuJob) and job.uid else await self.get(job)
+        async with keep_in_step(self.kube, found, folder_to_sync(found, folder)) as sync:
+            yield sync
 
     async def result(self, job: JobRef, *, timeout: float | None = None) -> Any:
         """Wait, as `wait` does, for what the job's function returns on rank 0.

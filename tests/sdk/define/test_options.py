@@ -67,6 +67,7 @@ EXAMPLES = {
 }
 # The fields that only a manifest or a keyword of the SDK sets.
 WITHOUT_A_FLAG = {
+    "dev",
     *("tasks", "podLabels", "policies", "minAvailable", "minSuccess"),
     *("maxDisruptions", "scheduling", "schedulerName"),
     *("networkTopology", "suspend", "request", "run"),

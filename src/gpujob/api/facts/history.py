@@ -19,6 +19,7 @@ from gpujob.api.facts import sweeps
 from gpujob.api.job import main_container
 from gpujob.api.model import Model, Object, shortened
 from gpujob.api.names import GROUP, PARAMETERS_ANNOTATION, USER_ANNOTATION
+from gpujob.api.types.dev import Dev
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.spec import Spec, TaskSpec
 from gpujob.api.types.status import Status
@@ -158,6 +159,7 @@ def record_of(job: GpuJob) -> GpuJob:
         plugins=dict.fromkeys(spec.plugins, ()),
         code=spec.code,
         outputs=spec.outputs,
+        dev=spec.dev and Dev(),
         notify=spec.notify,
         ttl_seconds_after_finished=spec.ttl_seconds_after_finished,
         run=spec.run,

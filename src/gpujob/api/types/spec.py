@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import field, structs
 
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
+from gpujob.api.types.dev import Dev
 from gpujob.api.types.outputs import Outputs
 from gpujob.api.types.policies import Policy, Request
 from gpujob.api.types.recovery import Recovery
@@ -316,6 +317,13 @@ class Spec(Model, frozen=True, kw_only=True):
     outputs: Annotated[
         Outputs | None,
         doc("Where each run's files are kept. With code, its folder there is the working folder."),
+        Editable.FOR_A_NEW_RUN,
+    ] = None
+    dev: Annotated[
+        Dev | None,
+        doc(
+            "Makes it a dev box: all runs and attempts go on in one working folder, edits and all."
+        ),
         Editable.FOR_A_NEW_RUN,
     ] = None
     setup: Annotated[

@@ -9,6 +9,7 @@ SECTIONS = {
     "Run a job": {
         "run": "Run jobs and follow their logs.",
         "rerun": "Run a job again as a new one, with changes.",
+        "dev": "Open a shell in a job to work in, with your folder kept in step.",
         "local": "Keep a Kubernetes cluster running on this machine.",
     },
     "Follow it": {

@@ -24,7 +24,7 @@ INHERITED_AFTER = f"{GROUP}/inherited-after"
 Path = tuple[str, ...]
 
 # What was done to a stored job is not part of what it runs.
-_NOT_INHERITED = ("suspend", "request", "run", "firstCommand", "setupRun")
+_NOT_INHERITED = ("suspend", "request", "run", "firstCommand", "setupRun", "dev")
 # In a job with tasks, these belong to each task's main container.
 _OF_CONTAINERS = (("spec", "env"), ("spec", "envFrom"))
 # The API server's suffixes have no vowels, which tells most of them from a user's words.

@@ -93,6 +93,11 @@ class _Edit:
 
 
 def _check_wishes(job: GpuJob, *, has_command: bool, has_code: bool, setup: bool) -> None:
+    if job.spec.dev:
+        raise ActionRefused(
+            f"cannot restart {job.name} that way: it is a dev box, whose folder has your edits; "
+            f"use `gpujob dev --name {job.name} --replace`"
+        )
     if has_code and not job.spec.code:
         why = "it was not run with --code, so its pods have no folder for it"
     elif has_command and job.spec.tasks:

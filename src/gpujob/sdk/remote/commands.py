@@ -3,17 +3,19 @@
 import asyncio
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from gpujob.api.job import main_container
+from gpujob.api.job import Job, main_container
 from gpujob.api.types.resource import GpuJob
 from gpujob.inpod.launch import STATE_VARIABLE, as_rank
 from gpujob.kube import PODS, Client, Forbidden, KubeError, Unauthorized
 from gpujob.kube.exec import run_command
 from gpujob.plugins.commands import command_of
 from gpujob.sdk.errors import JobError, WaitTimeout
+from gpujob.sdk.remote.hangup import with_hangup
 from gpujob.sdk.remote.ranks import (
     Rank,
     RankNotRunning,
@@ -100,13 +102,16 @@ async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> Exe
     stdin = _once(command.stdin) if isinstance(command.stdin, bytes) else command.stdin
     code: int | None = None
     error: JobError | KubeError | None = None
+    session: AbstractAsyncContextManager[Sequence[str]] = nullcontext(command.words)
+    if command.tty and job.spec.idle_timeout and _is_main(job, rank):
+        session = with_hangup(client, job.namespace, rank, command.words)
     try:
-        async with asyncio.timeout(command.timeout):
+        async with asyncio.timeout(command.timeout), session as words:
             with while_running(rank):
                 code = await run_command(
                     client,
                     rank.pod,
-                    await as_rank_words(client, job, rank, command.words),
+                    await as_rank_words(client, job, rank, words),
                     namespace=job.namespace,
                     container=rank.container,
                     stdin=stdin,
@@ -136,6 +141,10 @@ async def as_rank_words(
     has_state = any(entry["name"] == STATE_VARIABLE for entry in main.get("env", ()))
     is_main = rank.container in ("", main["name"])
     return as_rank(command_of(main), words) if has_state and is_main else words
+
+
+def _is_main(job: GpuJob, rank: Rank) -> bool:
+    return bool(rank.container == Job(job).main_container(rank.task)["name"])
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

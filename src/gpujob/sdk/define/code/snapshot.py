@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gpujob.api.model import InvalidJob, Mistake, shortened
 from gpujob.api.types.uploads import MAX_PACKED, PART_BYTES, Code
@@ -62,7 +62,7 @@ def pack(folder: str | os.PathLike[str], keep_home: Collection[str] = ()) -> Sna
         raise _refusal("name a folder, such as .")
     try:
         root = Path(folder).expanduser().resolve(strict=True)
-        return _Packer(root, keep_home).pack()
+        return Packer(root, keep_home).pack()
     except OSError as error:
         path = shortened(str(error.filename or folder), _LONGEST_PATH_SHOWN)
         raise _refusal(f"cannot read {path}: {error.strerror or error}") from None
@@ -79,15 +79,17 @@ class _BoundedBuffer(io.BytesIO):
         return super().write(data)
 
 
-class _Packer:
+class Packer:
+    """One look at a folder. `entries` has all that no ignore file keeps home."""
+
     def __init__(self, root: Path, keep_home: Collection[str]) -> None:
         self._root, self._keep_home = root, keep_home
         start = len(str(root).rstrip("/")) + 1
         found = [*islice(walk(root), MAX_ENTRIES + 1)]
         self._asked_by = {entry.path[start:]: entry.asked_by for entry in found}
-        self._entries = {entry.path[start:]: os.lstat(entry.path) for entry in found}
+        self.entries = {entry.path[start:]: os.lstat(entry.path) for entry in found}
         # Where each link really leads, and the reverse: what `.env` points to is a credential too.
-        links = (name for name, status in self._entries.items() if stat.S_ISLNK(status.st_mode))
+        links = (name for name, status in self.entries.items() if stat.S_ISLNK(status.st_mode))
         self._links = {name: os.path.realpath(root / name) for name in links}
         self._links_to: dict[str, list[str]] = {}
         for name, target in self._links.items():
@@ -97,12 +99,16 @@ class _Packer:
         self._with_tokens: list[str] = []
         self._special: list[str] = []
 
-    def pack(self) -> Snapshot:
-        root, entries = self._root, self._entries
+    def check_size(self) -> None:
+        root, entries = self._root, self.entries
         if len(entries) > MAX_ENTRIES:
             raise _too_large(root, entries, f"has more than {MAX_ENTRIES:,} files and folders")
         if _sizes(entries).total() > MAX_UNPACKED:
             raise _too_large(root, entries, f"holds more than {_size(MAX_UNPACKED)}")
+
+    def pack(self) -> Snapshot:
+        root, entries = self._root, self.entries
+        self.check_size()
         packed = _BoundedBuffer()
         try:
             with (
@@ -111,36 +117,45 @@ class _Packer:
                 # GNU's format has long names, and BusyBox reads it.
                 tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as archive,
             ):
-                for name, status in entries.items():
-                    self._add(archive, name, status)
+                for member, content in filter(None, map(self.read, entries)):
+                    with content:
+                        archive.addfile(member, content)
         except OverflowError:
             raise _too_large(root, entries, f"packs to more than {_size(MAX_PACKED)}") from None
         if not self._sent:
             held = f" or a credential ({_some(self._credentials)})" if self._credentials else ""
             raise _refusal(f"{root} has no file that is not ignored{held}")
         files, size = len(self._sent), self._sent.total()
-        return Snapshot(root, files, size, packed.getvalue(), self._warnings(), *commit_of(root))
+        return Snapshot(root, files, size, packed.getvalue(), self.warnings(), *commit_of(root))
 
-    def _add(self, archive: tarfile.TarFile, name: str, status: os.stat_result) -> None:
-        member, path = tarfile.TarInfo(name), self._root / name
+    def read(self, name: str) -> tuple[tarfile.TarInfo, IO[bytes]] | None:
+        """An entry as it goes into an archive, or None if it stays home. Close its content."""
+        member, path, status = tarfile.TarInfo(name), self._root / name, self.entries[name]
         member.mode = status.st_mode & 0o777
         if stat.S_ISDIR(status.st_mode):
             member.type, member.mode = tarfile.DIRTYPE, member.mode | stat.S_IRWXU
-            archive.addfile(member)
-        elif not (stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode)):
+            return member, io.BytesIO()
+        if not (stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode)):
             self._special.append(name)
         elif self._has_credential_name(name) and not self._is_asked_for(name):
             self._credentials.append(name)
         elif stat.S_ISLNK(status.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
-            archive.addfile(member)
+            return member, io.BytesIO()
         elif status.st_size > credentials.LARGEST_SEARCHED:
-            with path.open("rb") as file:
-                self._sent[name] = member.size = os.fstat(file.fileno()).st_size
-                archive.addfile(member, file)
+            file = path.open("rb")
+            self._sent[name] = member.size = os.fstat(file.fileno()).st_size
+            return member, file
         elif self._may_send(name, content := path.read_bytes()):
             self._sent[name] = member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
+            return member, io.BytesIO(content)
+        return None
+
+    def basis_of(self, name: str) -> object:
+        """All that `read` goes by for a file or a folder, short of reading it."""
+        status = self.entries[name]
+        names = [(other, self._asked_by.get(other)) for other in self._names_of(name)]
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, names
 
     def _names_of(self, name: str) -> list[str]:
         """The entry's own name, and those that links to it or to its folders give it."""
@@ -176,7 +191,7 @@ class _Packer:
             self._with_tokens.append(name)
         return True
 
-    def _warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[str, ...]:
         held = {*self._credentials}
         links = (name for name in self._links if name not in held)
         outside = [n for n in links if _leads_outside(n, os.readlink(self._root / n))]  # noqa: PTH115
