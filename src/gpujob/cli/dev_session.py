@@ -1,12 +1,11 @@
 """What `gpujob dev` does at the terminal: wait for the box, and run a shell in it."""
 
 import asyncio
-import logging
 import os
 import shlex
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, nullcontext, redirect_stdout, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, nullcontext, redirect_stdout, suppress
 
 import click
 
@@ -15,10 +14,11 @@ from gpujob.cli import exec_io
 from gpujob.cli.following.attach import attach
 from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.cli.parsing.options import cluster_flags
+from gpujob.cli.parsing.rank_options import showing_remote_warnings
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import say, warn
 from gpujob.cli.session import with_client
-from gpujob.sdk import is_over, printable, shell_command, state
+from gpujob.sdk import is_over, parse_length, printable, shell_command, state
 
 _KILLED = 137
 _QUIET_SECONDS = _LAST_LINES_SECONDS = 5
@@ -51,7 +51,7 @@ def work_in(job: GpuJob, folder: str | None, command: Sequence[str] | None) -> i
             say(_how_it_goes_on(await client.get(job)))
         return code
 
-    with _showing_news():
+    with showing_remote_warnings(_tell):
         code = with_client(work)
     if command is None:
         print_data([job], "name")
@@ -120,21 +120,10 @@ async def _run(client: AsyncClient, job: GpuJob, command: Sequence[str], keys: _
     return result.exit_code or 0
 
 
-@contextmanager
-def _showing_news() -> Iterator[None]:
-    """Print what the SDK logs of the folder, on a line of its own even inside the shell."""
-
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            text = f"{click.style('gpujob:', fg='yellow')} {record.getMessage()}"
-            say(f"\r\n{text}".replace("\n", "\r\n") + "\r" if sys.stderr.isatty() else text)
-
-    logger, handler = logging.getLogger("gpujob.sdk.remote"), Handler()
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+def _tell(news: str) -> None:
+    """Print news of the folder, on lines of its own even while the terminal is raw."""
+    text = f"{click.style('gpujob:', fg='yellow')} {news}"
+    say(f"\n{text}".replace("\n", "\r\n") + "\r" if sys.stderr.isatty() else text)
 
 
 def _say_what_is_sent(job: GpuJob, sync: Sync, *, is_shell: bool) -> None:
@@ -150,8 +139,8 @@ def _how_it_goes_on(job: GpuJob) -> str:
     where = shlex.join([job.name, *flags])
     if is_over(job) or job.suspended:
         return printable(f"{job.name} is {state(job)}\n  Start it again: gpujob dev --name {where}")
-    timeout = job.spec.idle_timeout if job.spec.idle_timeout != "0s" else None
-    until = f", and suspends once it has been idle for {timeout}" if timeout else ""
+    timeout = job.spec.idle_timeout or "0s"
+    until = f", and suspends once it has been idle for {timeout}" if parse_length(timeout) else ""
     return (
         f"{job.name} is still there{until}.\n"
         f"  Rejoin:  gpujob dev --name {where}\n"

@@ -152,7 +152,7 @@ async def test_what_was_changed_in_the_pod_is_never_overwritten_or_deleted(box, 
     del expected["gone/plain"]
 
     assert await box.rejoin() == ("both", "moved/f", "new-in-both")
-    assert "not overwritten: both, moved/f, new-in-both." in caplog.text
+    assert "not overwritten: both, moved/f and new-in-both." in caplog.text
     assert "not deleted there: gone/edited" in caplog.text
     assert (tree(work), mode(work / "mode")) == (expected, 0o755)
     for snapshot in None, "second":

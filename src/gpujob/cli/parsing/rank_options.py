@@ -1,6 +1,6 @@
 """The flags that choose a pod and container, for `exec`, `port-forward` and `cp`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -36,13 +36,13 @@ def rank_options(command: Command) -> Command:
 
 
 @contextmanager
-def showing_remote_warnings() -> Iterator[None]:
+def showing_remote_warnings(show: Callable[[str], None] = warn) -> Iterator[None]:
     """Print what the SDK logs of a failed connection or a skipped file."""
     import logging
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            warn(record.getMessage())
+            show(record.getMessage())
 
     logger, handler = logging.getLogger("gpujob.sdk.remote"), Handler()
     logger.addHandler(handler)

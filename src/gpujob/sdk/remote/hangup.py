@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager
 from gpujob.kube import Client
 from gpujob.kube.exec import run_command
 from gpujob.sdk.remote.ranks import Rank
+from gpujob.sdk.remote.shell_session import discard
 
 _MARKED = 'export GPUJOB_SESSION="$0"; exec "$@"'
 # Only the session's first process has no parent in the container. What it detached goes on.
@@ -31,9 +32,6 @@ async def with_hangup(
 
     async def silence() -> AsyncIterator[bytes]:
         yield await asyncio.Future[bytes]()
-
-    async def discard(_: bytes) -> None:
-        pass
 
     session = os.urandom(8).hex()
     watch = run_command(

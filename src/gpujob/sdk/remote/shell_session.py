@@ -30,6 +30,10 @@ done
 Wrap = Callable[[Sequence[str]], Awaitable[Sequence[str]]]
 
 
+async def discard(_: bytes) -> None:
+    pass
+
+
 class ScriptFailed(JobError):
     """A script has exited with an error. The message is the first that it printed."""
 
@@ -46,7 +50,7 @@ class ShellSession:
         self._is_answered = asyncio.Event()
         self._turn = asyncio.Lock()
         self._shell = asyncio.ensure_future(
-            start(stdin=self._input(), stdout=self._take, stderr=self._take)
+            start(stdin=self._input(), stdout=self._take, stderr=discard)
         )
         self._shell.add_done_callback(lambda _: self._is_answered.set())
 

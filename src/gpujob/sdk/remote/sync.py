@@ -19,6 +19,7 @@ from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
 from gpujob.sdk.define.build import env_files_of
 from gpujob.sdk.define.code.changes import FOLDER, Changes, LocalFolder, version_of_file
 from gpujob.sdk.errors import JobError, JobFailed, JobNotFound
+from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.jobs import outcome, reading
 from gpujob.sdk.remote.ranks import RankNotRunning, find_rank
 from gpujob.sdk.remote.shell_session import ScriptFailed, ShellSession, open_shell
@@ -126,7 +127,7 @@ class Sync:
                 is_known = False
                 self._complain(f"{self._job.name} cannot take all files ({error})")
             except _Unreadable as error:
-                self._complain(f"cannot send {local.root}: {error}")
+                self._complain(str(error))
             self._has_begun.set()
             if is_last:
                 return
@@ -188,7 +189,7 @@ class Sync:
             return
         self._trouble = trouble
         if trouble:
-            logger.warning("%s", printable(f"{trouble}; trying again"))
+            logger.warning("%s", printable(f"saved files wait until this is over: {trouble}"))
         else:
             logger.warning("the folder of %s is in step again", self._job.name)
 
@@ -279,5 +280,4 @@ def _paths(said: bytes) -> list[str]:
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return printable(", ".join(names[:_MOST_NAMED]) + more)
+    return printable(some(names, _MOST_NAMED))
