@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FRAMEWORKS := $(VENV)-frameworks
+# Compiling all that is installed would take minutes, and little of it is ever imported.
+INSTALL := pip install --quiet --no-compile --constraint constraints.txt
 
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -48,7 +50,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.targets $(ARGS)
 
 bench-all: $(VENV)/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks.goodput
 	$(BIN)/python -m benchmarks.loud_rank
 	$(BIN)/python -m benchmarks.heartbeats
@@ -89,24 +91,26 @@ demo-pytorch:
 
 $(VENV)/.installed-unit: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test-unit]'
+	$(BIN)/$(INSTALL) --editable '.[test-unit]'
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.installed-unit
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	$(BIN)/$(INSTALL) --editable '.[test,lint]'
 	cp tests/support/*.pth $(VENV)/lib/python3.*/site-packages
+	@# Some pods cannot write here, and each of them would compile PyTorch again.
+	$(BIN)/python -c 'import torch._dynamo, torch.distributed.run'
 	touch $@ $(VENV)/.installed-demo
 
 $(VENV)/.installed-docs: $(VENV)/.installed-unit
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'
+	$(BIN)/$(INSTALL) --editable '.[docs]'
 	touch $@
 
 $(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/install_mpi.py
 	$(PYTHON) -m venv $(FRAMEWORKS)
-	$(FRAMEWORKS)/bin/pip install --quiet --constraint constraints.txt \
-		--constraint constraints-frameworks.txt --editable '.[test,frameworks]'
+	$(FRAMEWORKS)/bin/$(INSTALL) --constraint constraints-frameworks.txt --editable '.[test,frameworks]'
 	cp tests/support/*.pth $(FRAMEWORKS)/lib/python3.*/site-packages
 	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py
+	$(FRAMEWORKS)/bin/python tests/frameworks/warm_up.py
 	touch $@
 
 $(VENV)/mpi/.installed: $(VENV)/.installed tests/frameworks/install_mpi.py

@@ -41,6 +41,7 @@ def pytest_runtest_setup(item):
 def pytest_collection_finish():
     """Exempt what collection made from garbage collection, which would scan it again and again."""
     gc.freeze()
+    gc.set_threshold(50_000)  # A worker lives too long for the threshold of the `.pth` file.
 
 
 @pytest.fixture(scope="session", autouse=True)

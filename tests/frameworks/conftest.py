@@ -40,13 +40,19 @@ class Example:
         """Return the pod of each rank, having checked that every rank got the right sum."""
         for container in self.containers:
             container["workingDir"] = str(self.folder)
-            container.setdefault("env", []).extend({"name": k, "value": v} for k, v in env.items())
+        self._set(env)
         return self._run(GPUJOB, "run", "--kubeconfig", self.user.kubeconfig)
 
-    def run_offline(self):
+    def run_offline(self, **env):
         """As `run`, on a cluster of its own that has no way out to any network."""
+        self._set(env)
         offline = [ensure_programs().path("bwrap"), "--dev-bind", "/", "/", "--unshare-net"]
         return self._run(*offline, "--die-with-parent", GPUJOB, "run", "--local")
+
+    def _set(self, env):
+        added = [{"name": name, "value": value} for name, value in env.items()]
+        for container in self.containers:
+            container["env"] = [*container.get("env", ()), *added]
 
     def _run(self, *command):
         (self.folder / "job.yaml").write_text(yaml.safe_dump(self.document))
@@ -56,7 +62,7 @@ class Example:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=200,
+            timeout=500,
         )
         print(result.stdout)
         assert result.returncode == 0

@@ -7,9 +7,16 @@ import pytest
 
 from tests.frameworks.install_mpi import SERIES, environment
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(600)]
 
 ODD_VALUE = 'it\'s "a" $b; `c`\nd'
+# By default, Ray gives up on a process that an overloaded machine holds back for half a minute.
+PATIENT_RAY = {
+    "RAY_agent_register_timeout_ms": "400000",
+    "RAY_health_check_failure_threshold": "100",
+    "RAY_raylet_start_wait_time_s": "400",
+    "RAY_worker_register_timeout_seconds": "400",
+}
 
 
 def workers(job, *indexes):
@@ -33,8 +40,9 @@ def test_jax(example):
 def test_ray(example):
     job = example("ray")
     job.containers[1]["command"] = ["sleep", "600"]
+    job.spec["maxRetry"] = 10  # For the driver, whose wait for its server cannot be changed.
     # Ray asks cloud metadata servers where it is, even with its usage statistics off.
-    assert job.run_offline() == ["ray-head-0", *workers("ray", 0, 1)]
+    assert job.run_offline(**PATIENT_RAY) == ["ray-head-0", *workers("ray", 0, 1)]
 
 
 @pytest.mark.parametrize("series", SERIES)

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,10 @@ pytestmark = pytest.mark.frameworks
 SCRIPT = Path(__file__).with_name("libraries.py")
 WEIGHTS = re.compile(r"rank (\d+) of (\d+) has weights (\w+)")
 LOSSES = re.compile(r"2 ranks took the held-out loss from ([\d.]+) to ([\d.]+)")
+LAUNCHERS = ("python", "torchrun", "accelerate launch")
+LIBRARIES = ("trainer", "accelerate", "lightning")
+# The test of the examples shows that these make one training, with the same weights in each rank.
+OF_EXAMPLES = {("torchrun", "trainer"), ("python", "lightning")}
 
 
 @pytest.fixture
@@ -70,8 +75,10 @@ def one_training(size):
     return [(rank, size) for rank in range(size)], 1
 
 
-@pytest.mark.parametrize("library", ["trainer", "accelerate", "lightning"])
-@pytest.mark.parametrize("launcher", ["python", "torchrun", "accelerate launch"])
+@pytest.mark.parametrize(
+    ("launcher", "library"),
+    [pair for pair in product(LAUNCHERS, LIBRARIES) if pair not in OF_EXAMPLES],
+)
 def test_two_pods_are_one_training(train, launcher, library):
     assert train(launcher, library) == one_training(2)
 

@@ -8,15 +8,21 @@ from tests.kubelet.jobs import BUSYBOX
 
 pytestmark = pytest.mark.node
 
+DONE = '"${TMPDIR:-/tmp}/done"'
+UNTIL_DONE = f"until [ -e {DONE} ]; do sleep 0.1; done"
+
 
 def short_form(script, gpus):
     return {"image": BUSYBOX, "command": ["sh", "-c", script], "gpus": gpus}
 
 
 def test_smoke_test_and_train(jobs):
-    jobs.apply("smoke-test", short_form("echo hello from the job; sleep 3", gpus=0))
-    jobs.apply("train", short_form("echo training; sleep 3", gpus=1))
+    jobs.apply("smoke-test", short_form(f"echo hello from the job; {UNTIL_DONE}", gpus=0))
+    jobs.apply("train", short_form(f"echo training; {UNTIL_DONE}", gpus=1))
     for name in ("smoke-test", "train"):
+        jobs.status_when(name, lambda status: status.get("phase") == "Running")
+        # The pod may end before the command has.
+        jobs.kubectl("exec", name, "--", "sh", "-c", f"touch {DONE}", check=False)
         jobs.final_status(name)
         assert jobs.phases(name) == ["Pending", "Running", "Succeeded"]
     assert [row.split()[:3] for row in jobs.kubectl("get", "gj").stdout.splitlines()] == [

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import sysconfig
 from importlib import metadata
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -86,7 +87,10 @@ def _add_python(image, *requirements):
     _add_standard_library(image)
     for distribution in _with_dependencies(requirements):
         needed = filter(_is_needed, distribution.files)
-        image.copy(Path(distribution.locate_file(file)).resolve() for file in needed)
+        files = [Path(distribution.locate_file(file)).resolve() for file in needed]
+        image.copy(files)
+        # pip lists only the files that it compiled itself.
+        image.copy(Path(cache_from_source(file)) for file in files if file.suffix == ".py")
 
 
 def _add_standard_library(image):
