@@ -125,3 +125,18 @@ def test_each_usual_shell_unpacks_sets_up_and_shares_the_result_with_exec(tmp_pa
     for words in (show, ["--as-rank", *show]):
         ran = subprocess.run([*entry, *words], env=env, capture_output=True, text=True)
         assert (ran.stdout, ran.stderr) == ('a "b" X=$c\n|gone|é *|\nvars\n', "")
+
+
+def test_a_home_that_another_pod_is_trying_out_stays_the_home(run, tmp_path):
+    """Pods that share a folder have the same process ids, and so try the same name in it."""
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "sh").write_text('#!/bin/sh\ntouch "$HOME/.gpujob-$$"; exec /bin/sh "$@"')
+    (programs / "sh").chmod(0o755)
+    env = {"PATH": f"{programs}:{os.defpath}", "HOME": str(tmp_path)}
+    assert run(["printenv", "HOME"], env, setup="true").stdout == f"{tmp_path}\n"
+    assert not list(tmp_path.glob(".gpujob-*"))
+
+
+def test_a_home_that_cannot_be_written_is_replaced(run, tmp_path):
+    ran = run(["printenv", "HOME"], {"PATH": os.defpath, "HOME": "/proc"}, setup="true")
+    assert (ran.stdout, ran.stderr) == (f"{tmp_path}/gpujob/scratch\n", "")
