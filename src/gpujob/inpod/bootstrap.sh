@@ -41,7 +41,11 @@ gpujob_failed() {
 gpujob_watch_idleness() {
   [ -z "$GPUJOB_LAUNCH_IDLE_REQUEST" ] || (unset GPUJOB_POD_UID; exec sh "$gpujob_folder/idle.sh")
 }
-gpujob_can_write() { [ -n "$1" ] && mkdir "$1/.gpujob-$$" && rmdir "$1/.gpujob-$$"; } 2>/dev/null
+# Pods that share the folder also have the same $$, so the file may come and go at any moment.
+gpujob_can_write() {
+  [ -n "$1" ] && true >> "$1/.gpujob-$$" || return
+  rm -f "$1/.gpujob-$$" || true
+} 2>/dev/null
 gpujob_folder=${0%/*}
 trap gpujob_failed EXIT
 trap 'trap - EXIT; exit 143' TERM
