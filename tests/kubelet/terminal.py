@@ -23,12 +23,14 @@ def gpujob(cluster, namespace, *args, stdin=""):
     return subprocess.run(**command, input=stdin, capture_output=True, text=True, timeout=PATIENCE)
 
 
-class Terminal:
-    def __init__(self, cluster, namespace, *args):
+class Screen:
+    """Any program on a terminal. It takes the options of `Popen`."""
+
+    def __init__(self, **command):
         self._keys, theirs = os.openpty()
         self.resize(30, 90)
         self.process = subprocess.Popen(
-            **gpujob_command(cluster, namespace, *args),
+            **command,
             stdin=theirs,
             stdout=theirs,
             stderr=theirs,
@@ -71,3 +73,8 @@ class Terminal:
         self.process.kill()
         self.process.wait()
         os.close(self._keys)
+
+
+class Terminal(Screen):
+    def __init__(self, cluster, namespace, *args):
+        super().__init__(**gpujob_command(cluster, namespace, *args))

@@ -9,7 +9,7 @@ import pytest
 from tests.kubelet.jobs import BUSYBOX
 from tests.kubelet.terminal import Terminal, gpujob
 
-pytestmark = pytest.mark.node
+pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
 
 BOX = {
     "image": BUSYBOX,

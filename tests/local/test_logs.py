@@ -165,4 +165,4 @@ async def test_refusals_are_a_kubelets(pods, local_cluster):
     with pytest.raises(ApiError, match=r"previous terminated container .* not found"):
         await pods.logs("a", previous=True)
     result = local_cluster.kubectl("attach", "a", "-n", pods.namespace, check=False)
-    assert "serves only logs, exec and" in result.stderr
+    assert "serves only logs, exec, attach and" in result.stderr

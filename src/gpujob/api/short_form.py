@@ -34,6 +34,8 @@ def pod_template(spec: Spec) -> Object:
         claims = [{"name": claim.get("name")} for claim in spec.resource_claims]
         given.setdefault("resources", {}).setdefault("claims", claims)
     container = {name: given[name] for name in _OF_CONTAINER if given.get(name)}
+    if spec.stdin and not spec.tty:
+        container["stdinOnce"] = True  # Or the end of a pipe would never reach the command.
     if spec.capabilities:
         container["securityContext"] = {"capabilities": {"add": given["capabilities"]}}
     pod = {name: given[name] for name in _OF_POD if given.get(name)}

@@ -50,6 +50,15 @@ gpujob_folder=${0%/*}
 trap gpujob_failed EXIT
 trap 'trap - EXIT; exit 143' TERM
 
+# Whoever attaches gives the terminal its size. If nobody has within 15 s, the job runs without.
+if [ "$GPUJOB_LAUNCH_AWAITS_TERMINAL" ] && [ ! "$GPUJOB_LAUNCH_REPORT" ]; then
+  gpujob_tries=150
+  while [ $((gpujob_tries -= 1)) -gt 0 ]; do
+    case $(stty size) in [1-9]*) gpujob_tries=0 ;; esac
+    sleep 0.1
+  done 2>/dev/null
+fi
+
 # This script starts again, as the child of a program that copies its output. A terminal stays one.
 if [ "$GPUJOB_LAUNCH_LOGS" ] && [ ! -t 1 ]; then
   echo "[gpujob] The whole of this log is kept beside the job's outputs."

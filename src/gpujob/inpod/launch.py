@@ -29,6 +29,8 @@ class Launch(NamedTuple):
 
     follows_entrypoint: bool = False
     """The image's entrypoint starts the bootstrap, and like `setup` runs once for each pod."""
+    awaits_terminal: bool = False
+    """Nothing starts for a moment, so that `run -it` is attached and misses no output."""
 
     # Unpack
     code: str = ""

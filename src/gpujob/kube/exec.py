@@ -34,7 +34,7 @@ class _Status(msgspec.Struct):
 async def run_command(
     client: Client,
     pod: str,
-    command: Sequence[str],
+    command: Sequence[str] | None,
     *,
     namespace: str | None = None,
     container: str | None = None,
@@ -43,15 +43,19 @@ async def run_command(
     stderr: Write,
     tty: AsyncIterable[os.terminal_size] | None = None,
 ) -> int:
-    """Return the exit code. With `tty`, its sizes in turn, all output goes to `stdout`."""
+    """Return the exit code. With `tty`, its sizes in turn, all output goes to `stdout`.
+
+    With None for the command, it attaches to the container's own, and returns 0 when that ends.
+    """
+    verb = "attach" if command is None else "exec"
     query = {
         "container": container,
-        "command": [os.fsencode(word) for word in command],
+        "command": [os.fsencode(word) for word in command or ()],
         "stdin": "true" if stdin else None,
         "stdout": "true",
         "tty" if tty else "stderr": "true",
     }
-    async with client.websocket(pod, "exec", query, (V5, V4), namespace=namespace) as channels:
+    async with client.websocket(pod, verb, query, (V5, V4), namespace=namespace) as channels:
         if stdin and not tty and channels.protocol != V5:
             raise ExecError("sending input to a command needs Kubernetes 1.30 or later")
         try:

@@ -31,6 +31,7 @@ from gpujob.plugins.edits import set_env
 _CODE, _PARTS, _SCRATCH = CODE_IN_POD, "/gpujob/parts", "/gpujob/scratch"
 _STATE = "/gpujob/state"
 _PROGRAM = "/etc/gpujob"
+HOOK_FOLDER = f"{_PROGRAM}/{PACKAGE}/hook"
 _ORDER_FILE = "/etc/gpujob-order/order"
 _STACKS_REQUEST = "/etc/gpujob-stacks/request"
 _IDLE_REQUEST = "/etc/gpujob-idle/request"
@@ -49,6 +50,8 @@ def launch_of(
 ) -> Launch:
     """What the bootstrap does in a pod. An empty launch means that the pod needs none."""
     spec, container, launch = job.spec, job.main_container(task), Launch()
+    if spec.stdin and spec.tty and (task, index) == hub(job):
+        launch = launch._replace(awaits_terminal=True)
     if spec.code:
         start = join(_CODE, container.get("workingDir", "")).rstrip("/") or "/"
         launch = launch._replace(code=_CODE, code_parts=_PARTS, start_in=start)
@@ -67,7 +70,7 @@ def launch_of(
     has_no_python = in_place and in_place.fallback == Fallback.NO_PYTHON
     if not (why_no_hook(job, task) or has_no_python):
         launch = launch._replace(
-            hook=f"{_PROGRAM}/{PACKAGE}/hook",
+            hook=HOOK_FOLDER,
             stop_signal=spec.stop.signal if spec.stop else "",
         )
     if first_order(job, 0, in_place):
@@ -114,6 +117,8 @@ def wrap(job: Job, pod: PodDraft, in_place: InPlace | None, inputs: Sequence[Inp
     container = pod.main_container
     if job.spec.stop and job.spec.stop.grace_seconds is not None:
         pod.spec["terminationGracePeriodSeconds"] = job.spec.stop.grace_seconds
+    if job.spec.stdin and not job.spec.tty and (pod.task.name, pod.index) != hub(job):
+        container["stdin"] = container["stdinOnce"] = False  # It would wait for input for ever.
     if not container.get("command"):
         return
     if (launch := launch_of(job, pod.task.name, pod.index, in_place, inputs)) != Launch():
@@ -215,7 +220,8 @@ def _entry(launch: Launch, command: list[str]) -> list[str]:
         return ["sh", "-c", literal(text), f"{PACKAGE}/bootstrap.sh"]
     # `gpujob exec` uses these words too, without the PATH that an entrypoint would set.
     needs_shell = launch.scratch or launch.follows_entrypoint or launch.outputs or launch.sweeps
-    program = "sh" if needs_shell or launch.idle_request else interpreter(command) or "sh"
+    has_shell_steps = launch.idle_request or launch.awaits_terminal
+    program = "sh" if needs_shell or has_shell_steps else interpreter(command) or "sh"
     if is_python(program):
         return [program, "-E", "-s", "-S", f"{_PROGRAM}/{PACKAGE}/bootstrap.py"]
     return [program, f"{_PROGRAM}/{PACKAGE}/bootstrap.sh"]

@@ -23,6 +23,8 @@ EXAMPLES = {
     "code": ("one", "two"),
     "setup": ("make a", "make b"),
     "keep_entrypoint": (True, False),
+    "stdin": (True, False),
+    "tty": (True, False),
     "workdir": ("/a", "/b"),
     "plugins": (("env", ["env"]), ("svc", ["svc"])),
     "labels": (("a=1", {"a": "1"}), ("b=2", {"b": "2"})),
@@ -50,6 +52,7 @@ EXAMPLES = {
     "spares": (1, 2),
     "min_replicas": (1, 1),
     "peer_timeout": ("5s", "1m"),
+    "hold_on_failure": ("15m", "1h"),
     "stall_timeout": ("1m", "2d"),
     "idle_timeout": ("2h", "1d"),
     "deadline": ("1m", "2d"),
@@ -70,7 +73,7 @@ WITHOUT_A_FLAG = {
     "dev",
     *("tasks", "podLabels", "policies", "minAvailable", "minSuccess"),
     *("maxDisruptions", "scheduling", "schedulerName"),
-    *("networkTopology", "suspend", "request", "run"),
+    *("networkTopology", "suspend", "request", "run", "firstCommand", "setupRun"),
 }
 each_option = pytest.mark.parametrize("option", job_options(), ids=lambda option: option.name)
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no effect")
@@ -183,7 +186,8 @@ def test_it_can_be_cleared(option):
 @each_option
 def test_help_describes_it_under_its_heading(option, project):
     shown = invoke(project / "none", "run", "--help").stdout
-    assert f"  --{option.flag} " in shown.partition(f"\n{option.section}:\n")[2].split("\n\n")[0]
+    parts = (shown.partition(f"\n{title}:\n")[2] for title in ("Most used", option.section))
+    assert any(f" --{option.flag} " in part.split("\n\n")[0] for part in parts)
     assert f"`{option.name}`: {option.help}" in gpujob.job.__doc__
 
 

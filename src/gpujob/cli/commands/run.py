@@ -17,7 +17,7 @@ from gpujob.cli.parsing.options import connection_options, files_option, given, 
 from gpujob.cli.parsing.project_settings import WithProjectSettings
 from gpujob.cli.parsing.sweep_values import parse_sweep, refuse_values_in_command
 from gpujob.cli.printing.output import print_data
-from gpujob.cli.printing.terminal import say, showing_warnings
+from gpujob.cli.printing.terminal import say, showing_warnings, warn
 from gpujob.cli.session import read_files, with_client
 from gpujob.sdk import job_options
 
@@ -129,6 +129,7 @@ def run(
         raise click.UsageError("--replace needs the --name of the job to replace.")
     if max_parallel and not sweep:
         raise click.UsageError("--max-parallel needs --sweep.")
+    _check_input(fields, is_followed=not (detach or dry_run), is_sweep=bool(sweep))
 
     from gpujob.cli import launch
 
@@ -167,6 +168,17 @@ def _check_source(
         )
     if not files and not command and (local or "image" not in fields):
         raise click.UsageError("Give a file with -f, or a command after --.")
+
+
+def _check_input(fields: dict[str, Any], *, is_followed: bool, is_sweep: bool) -> None:
+    """Refuse -i for several jobs, and drop a -t that this input cannot serve."""
+    if not (is_followed and fields.get("stdin")):
+        return
+    if is_sweep:
+        raise click.UsageError("-i is for one job. For a sweep, add -d and use `gpujob attach`.")
+    if fields.get("tty") and not sys.stdin.isatty():
+        warn("standard input is not a terminal, so the command gets none")
+        fields["tty"] = False
 
 
 def _image_of_predecessor(after: tuple[str, ...]) -> str:

@@ -58,7 +58,7 @@ class _Follower:
         self._printer = printer
         self._check = check
         self._clock = asyncio.get_running_loop().time
-        self._narrators = {job.uid: Narrator(job, self._clock(), _coloured) for job in jobs}
+        self._narrators = {job.uid: Narrator(job, self._clock(), coloured) for job in jobs}
         self._last_change = self._clock()
         self._last_gap = ""
 
@@ -107,5 +107,5 @@ class _Follower:
             say("\n".join(news))
 
 
-def _coloured(phase: str) -> str:
+def coloured(phase: str) -> str:
     return click.style(phase, fg=PHASE_COLOURS.get(phase, "yellow"), bold=True)

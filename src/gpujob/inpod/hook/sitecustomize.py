@@ -7,7 +7,8 @@ The process holds two deleted files open, which others reach through /proc:
 - The *mailbox* holds the count of optimizer steps, the supervisor's requests and their answers.
   SIGWINCH, which is as harmless, makes the process read it.
 
-`supervisor/ranks.py` is the other end of both.
+`supervisor/ranks.py` is the other end of both. A third lists the breakpoints that the process and
+its forks are to skip, for `gpujob_debugger.py`.
 """
 # Every interpreter in the image runs this, however old, so it imports next to nothing.
 # ruff: noqa: PTH100, PTH108, PTH118, PTH120, PTH123
@@ -69,6 +70,9 @@ class _Hook:
         self._activity: Any = None
         self._profile = ""
         self._bars: list[object] = []
+        self._breakpoints: Any = None
+        self._skipped: _DeletedFile | None = None
+        self._parents_rank = ""
 
     def install(self) -> None:
         self._watch_libraries = _load("gpujob_one_training")["watch"]
@@ -91,12 +95,36 @@ class _Hook:
         self._place += "".join(filter(str.isdecimal, env.get("LOCAL_RANK", "")))
         self._open_stack_file()
         self._open_mailbox()
+        self._open_skipped()
 
-    def find_spec(self, *_: object) -> None:
-        """Finds nothing. Python calls it at each import, so it notices when PyTorch has come."""
+    @property
+    def rank(self) -> str:
+        """The process's own, or that of the one that forked it."""
+        rank = self._rank or self._parents_rank
+        return rank if rank.isdecimal() else ""
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop is not None
+
+    def open_file(self, name: str) -> _DeletedFile:
+        return _DeletedFile(name + "." + str(os.getpid()), os.O_RDWR)
+
+    def skip(self, line: str) -> None:
+        if self._skipped and self._skipped.is_open():
+            os.write(self._skipped.descriptor, line.encode())
+
+    def is_skipped(self, line: str) -> bool:
+        file = self._skipped
+        return bool(
+            file and file.is_open() and line.encode() in os.pread(file.descriptor, 65536, 0)
+        )
+
+    def find_spec(self, name: str, *_: object) -> "Any":
+        """Finds only pdb. Python calls it at each import, so it notices when PyTorch has come."""
         self._watch_libraries()
-        for name in _RICH_BARS:
-            bar = getattr(sys.modules.get(name), "RichProgressBar", None)
+        for module in _RICH_BARS:
+            bar = getattr(sys.modules.get(module), "RichProgressBar", None)
             if bar and bar not in self._bars:
                 self._bars.append(bar)
                 _load("gpujob_lightning")["patch"](bar)
@@ -107,9 +135,28 @@ class _Hook:
         if register and not self._counts_steps:
             self._counts_steps = True
             register(self._after_step)
+        return self._find_pdb() if name == "pdb" and sys.version_info >= (3, 9) else None
 
     def invalidate_caches(self) -> None:
         pass
+
+    def _find_pdb(self) -> object:
+        """Have pdb's stops go through us. That covers all ways to it, and no other debugger."""
+        spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec("pdb")
+
+        def load(module):  # type: ignore[no-untyped-def]
+            type(spec.loader).exec_module(spec.loader, module)
+            if module.__name__ == "pdb" and hasattr(module, "Pdb"):  # It may be the user's own.
+                try:
+                    streams = _load("gpujob_streams")["Streams"]()
+                    breakpoints = _load("gpujob_debugger")["Breakpoints"]
+                    self._breakpoints = breakpoints(self, streams, module.Pdb)
+                except (ImportError, AttributeError):  # An image may lack parts of the library.
+                    pass
+
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader.exec_module = load
+        return spec
 
     def _follow_groups(self, c10d: "dict[str, Any]") -> None:
         """Take the process for a rank once it joins a process group."""
@@ -138,6 +185,8 @@ class _Hook:
         self._read_mailbox(frame)
         if callable(self._programs_handler):
             self._programs_handler(number, frame)
+        if self._breakpoints:
+            self._breakpoints.on_signal()
 
     def _read_mailbox(self, frame: object) -> None:
         try:
@@ -170,6 +219,7 @@ class _Hook:
         if self._stop:
             self._stop.restore_handler()
         self._steps, self._stop, self._activity = 0, None, None
+        self._parents_rank = self.rank
         self._role, self._rank = "idle" if self._role == "idle" else "started", ""
         self._open_stack_file()
         self._open_mailbox()
@@ -207,6 +257,15 @@ class _Hook:
             self._mailbox = _DeletedFile("gpujob-mailbox." + str(os.getpid()), os.O_RDWR)
         except OSError:
             self._mailbox = None
+
+    def _open_skipped(self) -> None:
+        if self._skipped:
+            self._skipped.close()
+        try:
+            name = "gpujob-skipped." + str(os.getpid())
+            self._skipped = _DeletedFile(name, os.O_RDWR | os.O_APPEND)
+        except OSError:
+            self._skipped = None
 
     def _read(self, field: int) -> str:
         if not (self._mailbox and self._mailbox.is_open()):

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..launch import UID_VARIABLE
+from . import terminal
 
 LIBC = ctypes.CDLL(None)
 FORWARDED = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -36,11 +37,17 @@ class Processes:
         self._allow_many_files()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def start(self, command: Sequence[str], env: Mapping[str, str]) -> int:
+    def start(
+        self, command: Sequence[str], env: Mapping[str, str], *, in_front: bool = False
+    ) -> int:
+        """With `in_front`, it gets the container's terminal."""
+        take = terminal.take if in_front and os.isatty(0) else None
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
         try:
             # Not posix_spawn, which cannot start a session in conda's Pythons.
-            process = subprocess.Popen(command, env=env, start_new_session=True, close_fds=False)
+            process = subprocess.Popen(
+                command, env=env, start_new_session=True, close_fds=False, preexec_fn=take
+            )
             process.returncode = 0  # So that it never reaps the child. `_reap` does.
             return process.pid
         finally:

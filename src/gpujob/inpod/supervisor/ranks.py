@@ -64,6 +64,7 @@ class Process:
         self.stack_file: Path | None = None
         self.mailbox: Path | None = None
         self.has_joined = False  # A process group.
+        self.is_at_breakpoint = False
         self.rank: int | None = None
         self.place = ""  # Differs from its parent's if that is a launcher.
         for file, target in open_files(pid):
@@ -72,6 +73,8 @@ class Process:
                 self.rank = int(note[3]) if note[3] else None
             elif target.endswith(f"/gpujob-mailbox.{pid} (deleted)"):
                 self.mailbox = file
+            elif target.endswith(f"/gpujob-breakpoint.{pid} (deleted)"):
+                self.is_at_breakpoint = True
         self.steps = int(self.read(Field.STEPS) or 0)
 
     @property

@@ -99,6 +99,8 @@ class _Signs:
         and asked, which `hook/gpujob_progress.py` answers.
         """
         every = [each for top in ranks.tree(os.getpid()) for each in (top, *top.descendants)]
+        if any(process.is_at_breakpoint for process in every):
+            return True  # One pod's word is enough, so the peers that wait for it are no stall.
         watched = [process for process in every if process.trains] or every
         steps, self._steps = self._steps, {each.pid: each.steps for each in watched if each.steps}
         has_stepped = not self._steps.items() <= steps.items()

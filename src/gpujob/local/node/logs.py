@@ -34,6 +34,11 @@ class Selection:
     since_ns: int = 0
 
 
+class _Reading(asyncio.StreamReaderProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(None)  # A terminal ends with an error, where a pipe just ends.
+
+
 class Log:
     """One run's output, in a file. What the disk has no room for waits in memory.
 
@@ -61,7 +66,7 @@ class Log:
         """Copy from the pipe until all of its writers have gone."""
         stream = asyncio.StreamReader()
         transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(stream), os.fdopen(pipe, "rb")
+            lambda: _Reading(stream), os.fdopen(pipe, "rb")
         )
         try:
             while chunk := await stream.read(_CHUNK):
@@ -88,6 +93,10 @@ class Log:
         passed, position = self._index[max(bisect_left(self._index, (skip,)) - 1, 0)]
         file = self._path.open("rb", buffering=0)
         return self._select(file, position, selection, skip - passed)
+
+    def from_now_on(self) -> AsyncGenerator[bytes]:
+        """Return whatever is added, as it comes."""
+        return self._select(self._path.open("rb", buffering=0), self._size, Selection(True), 0)
 
     def _read_earlier(self) -> None:
         with self._path.open("rb") as file:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpujob.local.node.changes import ChangeNotifier
+from gpujob.local.node.console import Console
 from gpujob.local.node.logs import Log
 from gpujob.local.node.names import Names
 from gpujob.local.node.objects import ContainerSpec, Pod, Volume
@@ -43,6 +44,8 @@ class Child(ABC):
 
 class Process(ABC):
     """One run of a container's command. It is not PID 1, so signals have their usual effect."""
+
+    console: Console
 
     @abstractmethod
     async def started(self) -> bool:

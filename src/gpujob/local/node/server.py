@@ -13,7 +13,7 @@ from gpujob.local.node.links import Links
 from gpujob.local.node.log_server import serve_logs
 from gpujob.local.node.pod_worker import PodWorker
 from gpujob.local.node.runtime import Process
-from gpujob.local.node.stream_server import serve_exec, serve_port
+from gpujob.local.node.stream_server import serve_attach, serve_exec, serve_port
 from gpujob.local.pki import LOOPBACK
 
 FindWorker = Callable[[str, str], PodWorker | None]  # By namespace and pod.
@@ -41,12 +41,18 @@ async def serving(find: FindWorker, links: Links, tls: ssl.SSLContext) -> AsyncI
     async def execute(request: web.Request) -> web.StreamResponse:
         return await serve_exec(_running(named(request)), request, _flags(request))
 
+    async def attach(request: web.Request) -> web.StreamResponse:
+        [container] = named(request)
+        console = _running([container]).console
+        assert container.log
+        return await serve_attach(console, container.log, request)
+
     async def forward(request: web.Request) -> web.StreamResponse:
         return await serve_port(_running(named(request)), request)
 
     async def refuse(_: web.Request) -> web.StreamResponse:
         raise web.HTTPBadRequest(
-            text="the local cluster's node serves only logs, exec and `gpujob port-forward`"
+            text="the local cluster's node serves only logs, exec, attach and `gpujob port-forward`"
         )
 
     @web.middleware
@@ -72,6 +78,7 @@ async def serving(find: FindWorker, links: Links, tls: ssl.SSLContext) -> AsyncI
     app = web.Application(middlewares=[while_connected])
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", logs)
     app.router.add_get("/exec/{namespace}/{pod}/{container}", execute)
+    app.router.add_get("/attach/{namespace}/{pod}/{container}", attach)
     app.router.add_get("/portForward/{namespace}/{pod}", forward)
     app.router.add_route("*", "/{path:.*}", refuse)
     runner = web.AppRunner(

@@ -1,4 +1,4 @@
-"""The part of a kubelet's API behind exec and port-forward. It speaks WebSockets, and no SPDY."""
+"""The part of a kubelet's API behind exec, attach and port-forward. It speaks only WebSockets."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,9 @@ from aiohttp import WSMsgType, web
 from gpujob.kube.exec import Channel
 from gpujob.kube.portforward import DATA, ERROR
 from gpujob.kube.websocket import CHUNK, CLOSE, V4, V5
+from gpujob.local.node.console import Console
 from gpujob.local.node.execution import Execution
+from gpujob.local.node.logs import Log
 from gpujob.local.node.runtime import Process, StartError
 
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
@@ -48,7 +50,23 @@ async def serve_exec(
     return client
 
 
-async def _feed(client: web.WebSocketResponse, execution: Execution) -> None:
+async def serve_attach(console: Console, log: Log, request: web.Request) -> web.WebSocketResponse:
+    client, output = await _upgrade(request, V5, V4), log.from_now_on()
+
+    async def relay() -> None:
+        async for data in output:
+            await _send(client, Channel.STDOUT, data)
+        await _report(client, {"status": "Success"})
+
+    try:
+        with contextlib.suppress(ConnectionError):
+            await _first_of(relay(), _feed(client, console))
+    finally:
+        await console.end_input()
+    return client
+
+
+async def _feed(client: web.WebSocketResponse, execution: Execution | Console) -> None:
     async for channel, data in _messages(client):
         if channel == Channel.STDIN:
             await execution.write(data)

@@ -53,6 +53,8 @@ class JobOption:
     """Which entries of a list that several options fill are this one's to clear."""
     flag: str = ""
     """Without its dashes. By default the argument's name, with hyphens."""
+    short: str = ""
+    """A letter that stands for the flag."""
     least: int = 0
     """The smallest integer that the flag takes."""
     is_path: bool = False

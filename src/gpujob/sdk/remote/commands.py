@@ -43,14 +43,15 @@ class ExecResult:
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    words: Sequence[str]
+    words: Sequence[str] | None
+    """None attaches to the container's own command."""
     stdin: bytes | AsyncIterable[bytes] | None = None
     tty: AsyncIterable[os.terminal_size] | None = None
     timeout: float | None = None
     on_output: OnOutput | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.words, str) or not self.words:
+        if isinstance(self.words, str) or (self.words is not None and not self.words):
             raise JobError("the command must be a list of words, such as ['sh', '-c', 'ls /']")
 
 
@@ -62,7 +63,9 @@ async def run_on_rank(
     task: str | None,
     container: str | None,
 ) -> ExecResult:
-    result = await _run(client, job, await find_rank(client, job, number, task, container), command)
+    result = await run_on(
+        client, job, await find_rank(client, job, number, task, container), command
+    )
     if result.error:
         raise result.error
     return result
@@ -78,7 +81,7 @@ async def run_on_all(
 
     async def run(rank: Rank) -> ExecResult:
         if rank.pod:
-            return await _run(client, job, rank, command)
+            return await run_on(client, job, rank, command)
         return ExecResult(rank, None, error=not_running(job, rank, container))
 
     ranks.sort(key=lambda rank: (rank.number is None, rank.number))
@@ -90,7 +93,7 @@ async def run_on_all(
     return [run.result() for run in runs]
 
 
-async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> ExecResult:
+async def run_on(client: Client, job: GpuJob, rank: Rank, command: Command) -> ExecResult:
     kept = {"stdout": bytearray(), "stderr": bytearray()}
 
     async def take(stream: Stream, data: bytes) -> None:
@@ -102,8 +105,8 @@ async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> Exe
     stdin = _once(command.stdin) if isinstance(command.stdin, bytes) else command.stdin
     code: int | None = None
     error: JobError | KubeError | None = None
-    session: AbstractAsyncContextManager[Sequence[str]] = nullcontext(command.words)
-    if command.tty and job.spec.idle_timeout and _is_main(job, rank):
+    session: AbstractAsyncContextManager[Sequence[str] | None] = nullcontext(command.words)
+    if command.words and command.tty and job.spec.idle_timeout and _is_main(job, rank):
         session = with_hangup(client, job.namespace, rank, command.words)
     try:
         async with asyncio.timeout(command.timeout), session as words:
@@ -111,7 +114,7 @@ async def _run(client: Client, job: GpuJob, rank: Rank, command: Command) -> Exe
                 code = await run_command(
                     client,
                     rank.pod,
-                    await as_rank_words(client, job, rank, words),
+                    words and await as_rank_words(client, job, rank, words),
                     namespace=job.namespace,
                     container=rank.container,
                     stdin=stdin,

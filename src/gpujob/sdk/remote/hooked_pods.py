@@ -19,7 +19,7 @@ from gpujob.sdk.text import printable
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 30
-_BARE = ["-I", "-S", "-"]
+_BARE = ["-I", "-S"]
 # An environment that only the command activates has a Python that is on no other's PATH.
 _FIND_PYTHON = """\
 for p in /proc/[0-9]*/exe; do case $(readlink "$p") in */python3*) exec "$p" "$@";; esac; done
@@ -56,7 +56,7 @@ async def ask_each_pod(
 
     async def ask(task: str) -> None:
         command = Command(
-            _python_of(job, task), program.encode(), None, _PATIENCE_SECONDS + seconds
+            [*python_of(job, task), "-"], program.encode(), None, _PATIENCE_SECONDS + seconds
         )
         try:
             results = await run_on_all(client, stored, command, task, None)
@@ -75,8 +75,8 @@ async def ask_each_pod(
     return found, missing
 
 
-def _python_of(job: Job, task: str) -> list[str]:
-    """The command that runs a program from standard input with the pod's Python."""
+def python_of(job: Job, task: str) -> list[str]:
+    """The words that start the pod's Python, with none of the user's settings."""
     program = interpreter(job.main_container(task)["command"]) or "sh"
     if job.spec.code or job.spec.setup:  # Either may have brought its own.
         program = "sh"

@@ -4,14 +4,15 @@ import asyncio
 import os
 import signal
 import socket
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from gpujob.inpod.supervisor.ranks import CONTAINER_VARIABLE
 from gpujob.local import linux, reaper
+from gpujob.local.node.console import Console
 from gpujob.local.node.logs import Log
+from gpujob.local.node.objects import ContainerSpec
 from gpujob.local.node.plain.rewriting import Rewriter
 from gpujob.local.node.runtime import KILLED, Child, Process, StartError, cannot_exec
 from gpujob.local.process_tree import ProcessTree
@@ -51,6 +52,7 @@ class Command(Child):
 class PlainProcess(Process):
     def __init__(
         self,
+        container: ContainerSpec,
         command: Sequence[str],
         env: Mapping[str, str],
         workdir: Path,
@@ -67,17 +69,18 @@ class PlainProcess(Process):
         self._pod_commands = pod_commands
         self._commands: set[Command] = set()
         self._ended = False
-        output, their_output = os.pipe()
+        self.console = console = Console(container)
         try:
-            self._main = self._add([subprocess.DEVNULL, their_output, their_output])
+            self._main = self._add(console.streams)
         except OSError as error:
-            os.close(output)
+            console.close()
             raise StartError(str(error)) from error
         finally:
-            os.close(their_output)
+            console.close_streams()
         self._env = {**env, CONTAINER_VARIABLE: str(self._main.pid)}
-        self._main.tree.run(command, self._env, workdir)
-        self._recording = asyncio.create_task(log.record(output))
+        env = {"TERM": "xterm", **self._env} if console.tty else self._env
+        self._main.tree.run(command, env, workdir, tty=console.tty)
+        self._recording = asyncio.create_task(console.record(log))
 
     async def started(self) -> bool:
         return await self._main.start_error == 0

@@ -111,7 +111,8 @@ class _PlainPod(PodRuntime):
         command = [self._rewriter.paths(word, paths) for word in run.command]
         workdir = Path(self._rewriter.paths(str(run.workdir)))
         env["PWD"] = str(workdir)
-        return partial(PlainProcess, command, env, workdir, self._rewriter, self._commands)
+        parts = command, env, workdir, self._rewriter, self._commands
+        return partial(PlainProcess, run.container, *parts)
 
     def close(self) -> None:
         self._cleanup.close()

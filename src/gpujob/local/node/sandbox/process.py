@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpujob.local import linux
+from gpujob.local.node.console import Console
 from gpujob.local.node.logs import Log
 from gpujob.local.node.runtime import KILLED, Child, Process, RunSpec, StartError, cannot_exec
 from gpujob.local.node.sandbox.namespaces import Namespaces
@@ -40,16 +42,16 @@ class SandboxedProcess(Process):
         self._log = log
         self._command: linux.ProcessHandle | None = None
         self._ended = False
-        output, their_output = os.pipe()
+        self.console = console = Console(run_spec.container)
         try:
-            self._sandbox = namespaces.run(lambda: _start(bwrap, options, run_spec, their_output))
+            self._sandbox = namespaces.run(lambda: _start(bwrap, options, run_spec, console))
         except (OSError, ValueError) as error:
-            os.close(output)
+            console.close()
             raise StartError(str(error)) from error
         finally:
-            os.close(their_output)
+            console.close_streams()
         self._monitor = linux.ProcessHandle(self._sandbox.monitor.pid)
-        self._recording = asyncio.create_task(log.record(output))
+        self._recording = asyncio.create_task(console.record(log))
 
     async def started(self) -> bool:
         """Wait until the command has taken over from bubblewrap, or the run is over."""
@@ -177,7 +179,14 @@ def _command_under(init: int) -> linux.ProcessHandle | None:
     return None
 
 
-def _start(bwrap: Path, options: Sequence[str | Path], run_spec: RunSpec, output: int) -> Sandbox:
+def _start(
+    bwrap: Path, options: Sequence[str | Path], run_spec: RunSpec, console: Console
+) -> Sandbox:
+    stdin, stdout, stderr = console.streams
+    command = run_spec.command
+    if console.tty:  # bubblewrap cannot make it the session's controlling terminal.
+        command = [shutil.which("setsid") or "setsid", "--ctty", "--wait", *command]
+        options = ["--setenv", "TERM", "xterm", *options]
     # In a session of its own, the command's `kill 0` cannot hit the process that reports its end.
     return Sandbox(
         bwrap,
@@ -188,10 +197,10 @@ def _start(bwrap: Path, options: Sequence[str | Path], run_spec: RunSpec, output
             *options,
             *("--chdir", run_spec.workdir),
         ],
-        run_spec.command,
+        command,
         run_as=CONTAINER_ID,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
         env={},
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from gpujob.api.facts.hooks import has_hook
 from gpujob.api.facts.idleness import IDLE_ANSWER
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -27,6 +28,7 @@ from gpujob.sdk.insight.why import rivals
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.hangs import silent_since
 from gpujob.sdk.insight.why.volumes import claims_of
+from gpujob.sdk.remote.attaching import find_breakpoints
 from gpujob.sdk.remote.stacks import ask_pods
 
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
@@ -36,6 +38,8 @@ _MOST_LOGS = 64
 _MAX_QUOTE = 200
 _LINES_OF_REPORTS = 500  # Enough to reach the user's last line, behind the supervisor's stacks.
 _SECONDS_BETWEEN_STACKS = 1
+_LINES_AFTER_A_BREAKPOINT = 100  # The other ranks print on, until they need the one that waits.
+_ATTACH_ADVICE = "`gpujob attach "
 # What these say is in the pod's status already.
 _REDUNDANT_EVENTS = ("FailedScheduling", "Scheduled")
 
@@ -55,6 +59,7 @@ async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> E
             _add_claims,
             _add_events,
             _add_last_lines,
+            _add_breakpoints,
             _add_stacks,
         ):
             evidence = await step(client, evidence)
@@ -173,12 +178,31 @@ async def _add_last_lines(client: Client, evidence: Evidence) -> Evidence:
     return replace(evidence, last_lines=[line for line in await asyncio.gather(*asked) if line])
 
 
+async def _add_breakpoints(client: Client, evidence: Evidence) -> Evidence:
+    """Ask the pods who waits at a breakpoint, if their logs give cause to run a program in each."""
+    job = evidence.job
+    if not (evidence.last_lines and has_hook(job)):
+        return evidence
+
+    async def suggests_attach(pod: Pod) -> bool:
+        container, lines = job.main_container(pod.task)["name"], _LINES_AFTER_A_BREAKPOINT
+        tail = await read_tail(client, pod.namespace, pod.name, container, lines=lines)
+        return bool(tail and _ATTACH_ADVICE in tail.text)
+
+    is_silent = silent_since(evidence) and len(evidence.running) <= _MOST_LOGS
+    hints = (suggests_attach(line.pod) for line in evidence.last_lines)
+    if is_silent or job.spec.tty or any(await asyncio.gather(*hints)):
+        with suppress(KubeError):
+            return replace(evidence, breakpoints=(await find_breakpoints(client, job.stored))[0])
+    return evidence
+
+
 async def _add_stacks(client: Client, evidence: Evidence) -> Evidence:
     """Read a silent job's stacks twice, to see whether they move.
 
     That runs a program in every pod, so a large job leaves it to `gpujob stacks`.
     """
-    if not silent_since(evidence) or len(evidence.running) > _MOST_LOGS:
+    if evidence.breakpoints or not silent_since(evidence) or len(evidence.running) > _MOST_LOGS:
         return evidence
     with suppress(KubeError):
         first, _ = await ask_pods(client, evidence.job.stored)

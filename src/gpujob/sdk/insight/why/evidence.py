@@ -12,6 +12,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
+from gpujob.api.reasons.breakpoints import Breakpoint
 from gpujob.api.reasons.stacks import PodStacks
 from gpujob.api.reasons.waiting import SchedulerMessage, Waiting
 from gpujob.api.types.spec import TaskSpec
@@ -65,6 +66,7 @@ class Evidence:
     last_lines: Sequence[LastLine] = ()
     stacks: Sequence[Sequence[PodStacks]] = ()
     """Of a job that has gone silent: its ranks' stacks, read twice with a pause between."""
+    breakpoints: Sequence[Breakpoint] = ()
     not_finite: NotFinite | None = None
     queue: Object | None = None
     """The one that it waits in, or the parent that holds that one's quota."""

@@ -13,6 +13,7 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Fact, Finding, Result, Step, Topic, facts
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.timeline import phase_began
+from gpujob.sdk.insight.why.breakpoints import at_breakpoints
 from gpujob.sdk.insight.why.collect import ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies, predecessors
@@ -113,7 +114,7 @@ def _findings(evidence: Evidence) -> list[Finding]:
     waits = _waits(evidence)
     if not waits and (_has_a_reason(evidence) or phase is Phase.PENDING):
         waits = [in_general]
-    found = [*waits, *liveness(evidence), *cause] or [in_general]
+    found = [*waits, *([*at_breakpoints(evidence)] or liveness(evidence)), *cause] or [in_general]
     return [*found, *coming_eviction(evidence), *spares(evidence)]
 
 
