@@ -24,6 +24,7 @@ nav:
       - progress.md
       - dashboard.md
       - troubleshooting.md
+      - debugging.md
       - remote.md
       - history.md
       - environments.md

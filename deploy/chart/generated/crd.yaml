@@ -86,6 +86,12 @@ spec:
               workingDir:
                 type: string
                 description: "Short form: the folder that the command starts in."
+              stdin:
+                type: boolean
+                description: "Short form: the command has an input, which `gpujob attach` writes to."
+              tty:
+                type: boolean
+                description: "Short form: the command runs on a terminal."
               env:
                 type: array
                 items:
@@ -4813,8 +4819,8 @@ spec:
                 description: Changing it starts a new run, for which the short form may change as a whole.
                 minimum: 0
             x-kubernetes-validations:
-            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.workingDir) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.capabilities) && size(self.capabilities) > 0 || has(self.resourceClaims) && size(self.resourceClaims) > 0 || has(self.podLabels) || has(self.podAnnotations))"
-              message: a job has either tasks or the short form (image, command, gpus, gpuResource, replicas, workingDir, env, envFrom, resources, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations), never both
+            - rule: "!has(self.tasks) || !(has(self.image) || has(self.command) && size(self.command) > 0 || has(self.gpus) || has(self.gpuResource) || has(self.replicas) || has(self.workingDir) || has(self.stdin) || has(self.tty) || has(self.env) && size(self.env) > 0 || has(self.envFrom) && size(self.envFrom) > 0 || has(self.resources) || has(self.nodeSelector) || has(self.tolerations) && size(self.tolerations) > 0 || has(self.serviceAccountName) || has(self.imagePullSecrets) && size(self.imagePullSecrets) > 0 || has(self.runtimeClassName) || has(self.securityContext) || has(self.capabilities) && size(self.capabilities) > 0 || has(self.resourceClaims) && size(self.resourceClaims) > 0 || has(self.podLabels) || has(self.podAnnotations))"
+              message: a job has either tasks or the short form (image, command, gpus, gpuResource, replicas, workingDir, stdin, tty, env, envFrom, resources, nodeSelector, tolerations, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations), never both
               fieldPath: ".tasks"
             - rule: has(self.tasks) || has(self.image)
               message: required, unless the job has tasks
@@ -4849,8 +4855,8 @@ spec:
             - rule: has(self.firstCommand) || !has(oldSelf.firstCommand) || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))
               message: cannot be removed
               fieldPath: ".firstCommand"
-            - rule: "[dyn(self.?workingDir), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?outputs), dyn(self.?dev), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?outputs), dyn(oldSelf.?dev), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
-              message: "workingDir, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, outputs, dev, setup, keepEntrypoint: these cannot be changed after the job is created"
+            - rule: "[dyn(self.?workingDir), dyn(self.?stdin), dyn(self.?tty), dyn(self.?envFrom), dyn(self.?serviceAccountName), dyn(self.?imagePullSecrets), dyn(self.?runtimeClassName), dyn(self.?securityContext), dyn(self.?capabilities), dyn(self.?resourceClaims), dyn(self.?podLabels), dyn(self.?podAnnotations), dyn(self.?outputs), dyn(self.?dev), dyn(self.?setup), dyn(self.?keepEntrypoint)] == [dyn(oldSelf.?workingDir), dyn(oldSelf.?stdin), dyn(oldSelf.?tty), dyn(oldSelf.?envFrom), dyn(oldSelf.?serviceAccountName), dyn(oldSelf.?imagePullSecrets), dyn(oldSelf.?runtimeClassName), dyn(oldSelf.?securityContext), dyn(oldSelf.?capabilities), dyn(oldSelf.?resourceClaims), dyn(oldSelf.?podLabels), dyn(oldSelf.?podAnnotations), dyn(oldSelf.?outputs), dyn(oldSelf.?dev), dyn(oldSelf.?setup), dyn(oldSelf.?keepEntrypoint)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
+              message: "workingDir, stdin, tty, envFrom, serviceAccountName, imagePullSecrets, runtimeClassName, securityContext, capabilities, resourceClaims, podLabels, podAnnotations, outputs, dev, setup, keepEntrypoint: these cannot be changed after the job is created"
             - rule: "[dyn(self.?env)] == [dyn(oldSelf.?env)] || !has(self.tasks) && !(self.?run.orValue(0) == oldSelf.?run.orValue(0))"
               message: cannot be changed after the job is created
               fieldPath: ".env"

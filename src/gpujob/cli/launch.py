@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpujob import AsyncClient, GpuJob, JobError, JobExists, KubeError
+from gpujob.cli.attaching import Terminal
 from gpujob.cli.following.attach import Check, attach
 from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.cli.local_cluster import targeted
@@ -55,7 +56,11 @@ def on_cluster(jobs: Sequence[GpuJob], style: Style, *, replace: bool) -> int:
 
     async def work(client: AsyncClient) -> int:
         await _submit(client, jobs, submitted, replace)
-        return await _follow(client, submitted, style, local.check_progress if local else None)
+        code = await _follow(client, submitted, style, local.check_progress if local else None)
+        if code is None:
+            arguments = _arguments([submitted[0].name], jobs[0].namespace)
+            say(f"Detached. The job is still there. To return: gpujob attach {arguments}")
+        return code or 0
 
     try:
         return with_client(work)
@@ -75,7 +80,10 @@ def locally(jobs: Sequence[GpuJob], style: Style, nodes: int, gpus_per_node: int
 
     async def work(client: AsyncClient) -> int:
         submitted.extend(await client.submit_all(jobs))
-        return await _follow(client, submitted, style, cluster.check_progress)
+        code = await _follow(client, submitted, style, cluster.check_progress)
+        if code is None:  # The job ends with its cluster, as after Ctrl-C.
+            raise KeyboardInterrupt
+        return code
 
     submitted: list[GpuJob] = []
     try:
@@ -132,9 +140,16 @@ def _say_where_files_are(jobs: Sequence[GpuJob]) -> None:
 
 async def _follow(
     client: AsyncClient, jobs: Sequence[GpuJob], style: Style, check: Check | None = None
-) -> int:
+) -> int | None:
+    """Return the exit code, or None if the user has left the job's terminal."""
+    code: int | None
     printer = LogPrinter(jobs, prefix=style.prefix, folded=style.folded, following=True)
-    code = await attach(client, jobs, printer, check)
+    if len(jobs) > 1 or not jobs[0].spec.stdin:
+        code = await attach(client, jobs, printer, check)
+    elif jobs[0].spec.tty:
+        code = await Terminal(client, jobs[0]).follow(check)
+    else:
+        code = await Terminal(client, jobs[0]).feed(attach(client, jobs, printer, check))
     if len(jobs) == 1:
         with suppress(JobError, KubeError):  # It may have been deleted.
             await _account_for_time(client, await client.get(jobs[0]))

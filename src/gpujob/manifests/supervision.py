@@ -71,7 +71,7 @@ def _shape(job: Job, task: str) -> str:
     if job.is_short_form:
         template = pod_template(replace(job.spec, command=()))
     if job.asks_to_move_ranks:  # A pod can then stand in for one of another task.
-        launch = launch._replace(task="", is_hub=False, hub_host="")
+        launch = launch._replace(task="", is_hub=False, hub_host="", awaits_terminal=False)
     return fingerprint([shared, template, launch.variables()])
 
 

@@ -281,6 +281,9 @@ class Client:
 
     exec = _blocking(AsyncClient.exec)
     exec_all = _blocking(AsyncClient.exec_all)
+    breakpoints = _blocking(AsyncClient.breakpoints)
+    attach = _blocking(AsyncClient.attach)
+    attach_all = _blocking(AsyncClient.attach_all)
     stacks = _blocking(AsyncClient.stacks)
     profile = _blocking(AsyncClient.profile)
     port_forward = _entering(AsyncClient.port_forward)

@@ -26,6 +26,7 @@ import msgspec
 
 from gpujob.api.facts.history import is_record
 from gpujob.api.model import Object
+from gpujob.api.reasons.breakpoints import Breakpoint
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure, Phase
@@ -43,7 +44,7 @@ from gpujob.sdk.logs import Gap, LogLine, Selection
 from gpujob.sdk.logs.jobs import follow_all, read_all
 from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import list_pods_of
-from gpujob.sdk.remote import commands, forwarding
+from gpujob.sdk.remote import attaching, commands, forwarding
 from gpujob.sdk.remote.ranks import find_rank
 from gpujob.sdk.remote.stacks import Stacks, read_stacks
 
@@ -598,6 +599,42 @@ class AsyncClient:
         """Run a command on every rank at once. A rank where that fails has an `error`."""
         request = commands.Command(command, stdin, None, timeout, on_output)
         return await commands.run_on_all(self.kube, await self.get(job), request, task, container)
+
+    async def breakpoints(self, job: JobRef) -> builtins.list[Breakpoint]:
+        """The processes that wait at `breakpoint()`, by rank."""
+        return (await attaching.find_breakpoints(self.kube, await self.get(job)))[0]
+
+    async def attach(
+        self,
+        job: JobRef,
+        *,
+        rank: int | Breakpoint | None = None,
+        task: str | None = None,
+        stdin: bytes | AsyncIterable[bytes] = b"",
+        tty: AsyncIterable[os.terminal_size] | None = None,
+        terminal: bool = False,
+        timeout: float | None = None,
+        on_output: commands.OnOutput | None = None,
+    ) -> commands.ExecResult:
+        """Give pdb's commands to a rank that waits at a breakpoint, by default the lowest.
+
+        If they end without `continue`, it keeps waiting. Where none waits, or with `terminal`, the
+        input goes to the command of a job that has `stdin`, until that command ends.
+        """
+        streams = commands.Command(None, stdin, tty, timeout, on_output)
+        return await attaching.attach(self.kube, await self.get(job), streams, rank, task, terminal)
+
+    async def attach_all(
+        self,
+        job: JobRef,
+        *,
+        task: str | None = None,
+        stdin: bytes = b"",
+        timeout: float | None = None,
+    ) -> builtins.list[tuple[Breakpoint, commands.ExecResult]]:
+        """Give the same commands to every process that waits, and that nobody is attached to."""
+        streams = commands.Command(None, stdin, None, timeout)
+        return await attaching.attach_all(self.kube, await self.get(job), streams, task)
 
     async def stacks(self, job: JobRef) -> Stacks:
         """Every rank's Python stack, with equal ones folded. Raises `JobError` if there is none."""

@@ -193,6 +193,18 @@ class Spec(Model, frozen=True, kw_only=True):
         ShortForm.CONTAINER,
         Editable.FOR_A_NEW_RUN,
     ] = None
+    stdin: Annotated[
+        bool | None,
+        doc("Short form: the command has an input, which `gpujob attach` writes to."),
+        ShortForm.CONTAINER,
+        Editable.FOR_A_NEW_RUN,
+    ] = None
+    tty: Annotated[
+        bool | None,
+        doc("Short form: the command runs on a terminal."),
+        ShortForm.CONTAINER,
+        Editable.FOR_A_NEW_RUN,
+    ] = None
     env: Annotated[
         tuple[Annotated[Object, core("EnvVar")], ...],
         doc("Short form: environment variables, as on a container."),

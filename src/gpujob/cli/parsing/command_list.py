@@ -32,6 +32,7 @@ SECTIONS = {
     "Reach into it": {
         "exec": "Run a command in a running job, and exit as it does.",
         "ssh": "Reach a rank with stock ssh, scp, rsync or an editor.",
+        "attach": "Debug a rank that waits at breakpoint(), or return to `run -it`.",
         "port-forward": "Reach a rank's ports from this machine, across restarts.",
         "cp": "Copy a file or a folder to or from a job.",
         "outputs": "List or download what jobs wrote, also after they are deleted.",
@@ -69,8 +70,9 @@ _ELSEWHERE = {
     "terminate": "cancel kill abort scancel",
     "delete": "rm remove",
     "run": "submit launch create apply sbatch",
-    "logs": "attach tail",
+    "logs": "tail",
     "exec": "shell",
+    "attach": "debug pdb",
     "cp": "copy",
     "ui": "dashboard web gui",
     "--help": "help",

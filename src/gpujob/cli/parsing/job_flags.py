@@ -38,7 +38,8 @@ class JobFlag(click.Option):
         if source := "files" if option.is_path else option.completes:
             settings["shell_complete"] = getattr(completion, source)
         text = f"{option.help} May repeat." if option.repeats else option.help
-        super().__init__([flag, option.name], help=text, **settings)
+        short = [f"-{option.short}"] if option.short else []
+        super().__init__([*short, flag, option.name], help=text, **settings)
 
     def get_help_extra(self, ctx: click.Context) -> Any:
         return {}  # The range of an integer would only crowd the help.

@@ -146,7 +146,7 @@ class Launcher:
 
     async def _run_cold(self, command: list[str], env: dict[str, str]) -> int:
         try:
-            self.pid = self.processes.start(command, env)
+            self.pid = self.processes.start(command, env, in_front=True)
         except OSError as error:
             # After `code` or `setup`, a pod with no supervisor has its command started by a shell.
             if error.errno == errno.ENOEXEC and self.launch.scratch:

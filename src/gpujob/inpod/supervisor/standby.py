@@ -21,7 +21,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import python_command, torchrun
+from . import python_command, terminal, torchrun
 from .hints import Hints
 from .preload import Preload, apply, differences
 from .warm import become, first_path_entry, flush, tell_hook
@@ -40,6 +40,7 @@ def main(descriptor: int, modules: list[str], hints_file: str, is_spare: bool) -
         standby.import_late_module_now()
     request = standby.serve(channel)
     os.setsid()
+    terminal.take()
     os.chdir(request["folder"])
     apply(differences(os.environ, request["env"]))
     if standby.command.is_torchrun:

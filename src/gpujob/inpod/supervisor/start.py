@@ -8,6 +8,7 @@ import signal
 from collections.abc import Mapping
 
 from ..launch import Launch
+from . import terminal
 from .launcher import Launcher
 from .main import Supervisor
 from .processes import FORWARDED
@@ -22,6 +23,7 @@ def start(command: list[str], variables: Mapping[bytes, bytes]) -> None:
     launch = Launch.take_from(env)
     if launch.report:
         report_setup(command, env, launch)
+    terminal.release()
 
     async def supervise() -> None:
         # It exits at once, since a lookup of the hub's name may be under way in a thread.

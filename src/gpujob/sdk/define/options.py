@@ -159,6 +159,14 @@ def job(
         _WHAT, "DIR", "The folder that the command starts in.",
         "spec.workingDir", REPLACES,
     )] = None,
+    stdin: Annotated[bool | None, JobOption(
+        _WHAT, "", "Pass standard input to the first pod's command.",
+        "spec.stdin", REPLACES, short="i",
+    )] = None,
+    tty: Annotated[bool | None, JobOption(
+        _WHAT, "", "Give the command a terminal. A shell wants -it.",
+        "spec.tty", REPLACES, short="t",
+    )] = None,
     plugins: Annotated[Collection[str] | Mapping[str, Sequence[str]] | None, JobOption(
         _WHAT, "NAME[=ARGS]", "A plugin, such as pytorch or pytorch=--port=29500.",
         "spec.plugins", ADDS, _plugins, flag="plugin", completes="plugins",

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from gpujob.api.printable import printable
+from gpujob.api.reasons.breakpoints import Breakpoint
 from gpujob.api.types.status import Failure
 
 _LOG_LINES = 8
@@ -60,13 +61,14 @@ class Topic(StrEnum):
     FAILURE = "Failure"
     HELD = "Held"
     SILENT = "Silent"
+    BREAKPOINT = "Breakpoint"
     SPARES = "Spares"
     NOT_FINITE = "NotFinite"
     PHASE = "Phase"
 
 
 _CALM = (Topic.PHASE, Topic.STARTING, Topic.DEPENDENCY)
-_PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT, Topic.HELD)
+_PASSING = (Topic.BUSY, Topic.QUEUE, Topic.QUOTA, Topic.SILENT, Topic.HELD, Topic.BREAKPOINT)
 
 
 class Fact(Result, frozen=True):
@@ -91,6 +93,8 @@ class Finding(Result, frozen=True):
     steps: tuple[Step, ...] = ()
     failure: Failure | None = None
     """The first cause, if the finding is about one."""
+    breakpoints: tuple[Breakpoint, ...] = ()
+    """The processes that wait, if it is about those."""
 
     @property
     def severity(self) -> Literal["calm", "passing", "serious"]:

@@ -155,7 +155,8 @@ async def is_needed(
 ) -> bool:
     """Whether the claim may have lines of the selection that the job's pods no longer have."""
     view, status = Job(job), job.status
-    if not (claim_of(job) and status) or all(is_log_private(view, task) for task in view.tasks):
+    is_uncopied = job.spec.tty or all(is_log_private(view, task) for task in view.tasks)
+    if not (claim_of(job) and status) or is_uncopied:
         return False
     attempt = selection.attempt_of(job)
     mains = [
