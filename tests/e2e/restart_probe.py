@@ -32,6 +32,7 @@ def probe(out, version, plan, library):
         "installed": pathlib.Path(sys.prefix, "mess.txt").exists(),
         "folder": str(pathlib.Path.cwd()),
         "library": module.backends.cuda.matmul.allow_tf32 if library == "torch" else module.MODE,
+        "edition": getattr(module, "EDITION", ""),
         "umask": os.umask(0o077),
         "limit": resource.getrlimit(resource.RLIMIT_NOFILE),
         "handlers": [repr(signal.getsignal(n))[:30] for n in (1, 2, 10, 13, 15, 17)],

@@ -20,10 +20,12 @@ from tests.support.commands import User, eventually
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:this ends attempt"),
+    pytest.mark.filterwarnings("ignore:job gets new pods"),
     pytest.mark.sandbox("the same paths in every pod, and a /dev/shm of each pod's own"),
 ]
 
 FEATURES = ("code", "setup", "secrets", "function", "private", "stop", "stall", "scale", "replace")
+FEATURES += ("edit",)  # It brings code along, and the restart that `stop` has.
 # With the set of all, these five have every two features both on, both off, and each without the
 # other: a feature is in two of them, and no other feature is in the same two.
 PAIRWISE = [
@@ -45,14 +47,23 @@ class Run:
         self.library = "torch" if launcher == "torchrun" else "library"
         (folder / "project").mkdir(parents=True)
         shutil.copy(Path(__file__).with_name("restart_probe.py"), folder / "project")
-        (folder / "project/library.py").write_text("import os\nMODE = os.getenv('LIBRARY_MODE')")
+        self.write_edition("first")
+
+    def write_edition(self, name):
+        """Change a module that the standby imports, and swap one folder for another."""
+        project = self.folder / "project"
+        library = f"import os\nMODE, EDITION = os.getenv('LIBRARY_MODE'), {name!r}"
+        (project / "library.py").write_text(library)
+        shutil.rmtree(project / "first", ignore_errors=True)
+        (project / name).mkdir()
+        (project / name / "data.txt").write_text(name)
 
     def job(self, version, plan):
         has, project = self.features.__contains__, self.folder / "project"
         (project / "sent.txt").write_text(version)
         options = {"name": "job", "replicas": 2, "plugins": ["pytorch"]}
         options["max_retry"] = plan.count("crash") + plan.count("stall")
-        options |= {"code": project} if has("code") else {"workdir": str(project)}
+        options |= {"code": project} if has("code") or has("edit") else {"workdir": str(project)}
         options |= {"setup": SETUP} if has("setup") else {}
         options |= {"secret_env": {"TOKEN": f"token-{version}"}} if has("secrets") else {}
         options |= {"stop_signal": "USR1", "stop_grace": "2m"} if has("stop") else {}
@@ -60,6 +71,7 @@ class Run:
             options["stall_timeout"] = "20s" if "stall" in plan else "10m"
         if self.mode != "new pods":
             options |= {"restart_in_place": True, "preload": [self.library] * (self.mode == "warm")}
+            options |= {"hold_on_failure": "1h"} if has("edit") else {}
         arguments = {"out": str(self.out), "version": version, "plan": plan}
         arguments["library"] = self.library
         if has("function"):
@@ -82,6 +94,10 @@ class Run:
                 self.await_ranks(number, size)
                 if step == "scale":
                     client.scale("job", size := 3)
+                elif step == "stop" and "edit" in self.features:
+                    self.write_edition("later")
+                    again = "setup" in self.features
+                    client.restart("job", code=self.folder / "project", rerun_setup=again)
                 elif step == "stop":
                     client.restart("job")
             endings = [self.ending(client)]
@@ -133,7 +149,8 @@ class Run:
 
 def compare(cluster, tmp_path, features, launcher="python", waits_out_a_stall=False):
     steps = ["stall"] * waits_out_a_stall + ["scale", "stop"]
-    plan = ["crash", *(step for step in steps if step in features), "succeed"]
+    wanted = features | ({"stop"} if "edit" in features else set())
+    plan = ["crash", *(step for step in steps if step in wanted), "succeed"]
 
     def play(mode):
         with User(cluster, tmp_path) as user:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpujob
 from gpujob.kube import PODS
 from gpujob.local import LocalCluster
 from tests.gang.ranks import stage_with_ranks
@@ -53,6 +54,46 @@ async def test_a_gang_keeps_its_quota_through_a_crash_and_the_loss_of_a_pod(stag
     ranks.exit(0, 0, 1, 2, attempt=2)
     await stage.status(phase="Succeeded", retryCount=1, disruptionCount=1)
     await ranks.started(2, "next")
+
+
+async def test_a_typo_is_mended_without_the_rival_getting_in(stage, cluster, tmp_path):
+    ranks, code = stage.ranks, tmp_path / "code"
+    code.mkdir()
+    (code / "train.sh").write_text('[ $GPUJOB_INDEX != 1 ] || ehco typo || exit; exec "$@"')
+    command = [word.replace("$$", "$") for word in ranks.spec(3)["command"]]
+    options = {"name": "job", "code": code, "replicas": 3, "gpus": 1, "hold_on_failure": "1h"}
+    async with gpujob.AsyncClient(kubeconfig=cluster.kubeconfig, namespace=stage.namespace) as user:
+        await user.submit(gpujob.job(["sh", "train.sh", *command], queue="q", **options))
+        await stage.status(where=lambda status: status.get("phase") in ("Running", "Held"))
+        await stage.submit(ranks.spec(2), "rival", labels=QUEUED)
+        await stage.message("insufficient unused quota", "rival")
+        await stage.status(phase="Held")
+        pods = await stage.all(PODS)
+        assert "ehco" in (await user.why("job")).first_cause.message
+
+        (code / "train.sh").write_text('exec "$@"')
+        await user.restart("job", code=code)
+        for name, uid in (await ranks.started(3, attempt=1)).items():
+            assert pods[name]["metadata"]["uid"] == uid
+        rivals = [pod for name, pod in (await stage.all(PODS)).items() if name.startswith("rival")]
+        assert [bool(pod["spec"].get("schedulingGates")) for pod in rivals] == [True, True]
+
+    ranks.exit(0, 0, 1, 2, attempt=1)
+    await stage.status(phase="Succeeded", retryCount=0, disruptionCount=0)
+    await ranks.started(2, "rival")
+
+
+async def test_a_hold_that_runs_out_gives_the_quota_back(stage):
+    ranks, recovery = stage.ranks, {"mode": "InPlace", "holdOnFailure": "1h"}
+    await stage.submit(ranks.spec(3, recovery=recovery), labels=QUEUED)
+    await ranks.started(3)
+    ranks.exit(7, 0)
+    await stage.status(phase="Held")
+    await stage.submit(ranks.spec(4), "next", labels=QUEUED)
+    await stage.message("insufficient unused quota", "next")
+    await stage.edit(activeDeadlineSeconds=1)
+    assert (await stage.status(phase="Failed"))["cause"]["exitCode"] == 7
+    await ranks.started(4, "next")
 
 
 async def test_a_gang_that_fails_for_good_gives_its_quota_back(stage):

@@ -11,7 +11,7 @@ from gpujob.api.facts.supervision import asks_for_in_place
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause
 from gpujob.api.reasons.messages import describe_no_hold
-from gpujob.api.types.recovery import Fallback, Hold, Order
+from gpujob.api.types.recovery import Fallback, Hold, Order, Recovery
 from gpujob.api.types.status import Phase
 from gpujob.inpod.supervisor.protocol import KEEP
 from gpujob.lifecycle.plan import Announcement
@@ -28,14 +28,16 @@ def hold_or_fail(draft: StatusDraft, cause: Cause) -> None:
         draft.events.append(Announcement("Warning", "NotHeld", describe_no_hold(reason)))
     else:
         draft.stop(Phase.HELD, cause)
-        ends = [draft.second + recovery.hold, draft.deadline]
-        draft.update(hold=Hold(draft.second, min(filter(None, ends))))
+        draft.update(hold=Hold(draft.second, draft.second))  # `settle` works out its end.
 
 
 def settle(draft: StatusDraft) -> None:
     """Move the pods to `draft.held`, or fail the job if its time is up or no pod is left."""
     if not (draft.phase is Phase.HELD and (hold := draft.status.hold) and draft.status.cause):
         return
+    # `activeDeadlineSeconds` may be edited meanwhile.
+    ends = [hold.since + (draft.job.spec.recovery or Recovery()).hold, draft.deadline]
+    draft.update(hold=(hold := replace(hold, until=min(filter(None, ends)))))
     pods = [pod for pod in draft.pods if _can_stay(draft, pod)]
     if not pods or draft.has_come(hold.until):
         draft.stop(Phase.FAILED, draft.status.cause)

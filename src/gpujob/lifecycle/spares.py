@@ -113,6 +113,8 @@ def _is_of_use(draft: StatusDraft, pod: Pod) -> bool:
     if pod.deleted or pod.fenced or not (pod.order and pod.order.shape == shape):
         return False
     failed = pod.has_ended and (pod.ended or pod.created)
+    if failed and pod.order.program != draft.job.program:  # New code may have mended that.
+        return False
     return not (failed and draft.has_come(failed + draft.timings.failed_spare))
 
 

@@ -18,7 +18,7 @@ from gpujob.cli.printing.terminal import say
 from gpujob.cli.session import check_choice, jobs_argument, with_client
 
 _TIMED_OUT = 124  # As with timeout(1).
-_GOALS = ("Succeeded", "Running", "Pending", "Suspended", "Aborted", "Terminated", "Failed")
+_GOALS = ("Succeeded", "Running", "Pending", "Held", "Suspended", "Aborted", "Terminated", "Failed")
 _QUIET_SECONDS = 2
 
 
@@ -92,6 +92,8 @@ class _Report:
         self.latest[job.uid] = self._awaited[job.uid] = job
         if sdk.is_suspended(job) and not (earlier and sdk.is_suspended(earlier)):
             say(f"{job.name} is Suspended. Waiting until it is resumed, and then {self._goal}.")
+        elif _is_held(job) and not (earlier and _is_held(earlier)):
+            say(f"{job.name} is {sdk.printable(sdk.state(job))}")
 
     def ended(self, job: "gpujob.GpuJob", error: "gpujob.JobError | None") -> None:
         self.latest[job.uid] = job
@@ -106,7 +108,16 @@ class _Report:
             click.echo(f"{job.name} is {'Succeeded' if has_succeeded else self._goal}")
 
     def say_what_for(self) -> None:
-        if active := [job for job in self._awaited.values() if not sdk.is_suspended(job)]:
+        if active := [job for job in self._awaited.values() if not _is_parked(job)]:
             first, others = active[0], f" and {len(active) - 1:,} more" * (len(active) > 1)
             state = sdk.printable(sdk.state(first))
             say(f"Waiting for {first.name}{others} to be {self._goal}. {first.name} is {state}")
+
+
+def _is_held(job: "gpujob.GpuJob") -> bool:
+    return job.status is not None and job.status.phase is gpujob.Phase.HELD
+
+
+def _is_parked(job: "gpujob.GpuJob") -> bool:
+    """Whether the job waits for a person, which `still_waiting` has said."""
+    return sdk.is_suspended(job) or _is_held(job)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import json
 import os
 import re
@@ -59,6 +60,12 @@ class Invocation:
         env = {k: v for k, v in self._env.items() if k in wanted or k not in first}
         env.update({k: v for k, v in wanted.items() if first.get(k) != v})
         return self._command if command == first_command else command, env
+
+    def starting_from(self, command: list[str], env: Mapping[str, str]) -> Invocation:
+        """The same for what the pod had at an earlier step. Its first order is not read again."""
+        earlier = copy.copy(self)
+        earlier._command, earlier._env = command, dict(env)
+        return earlier
 
     def _resolve(self, order: Message) -> tuple[list[str], dict[str, str]]:
         values: dict[str, str] = {}

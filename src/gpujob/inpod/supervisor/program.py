@@ -38,7 +38,8 @@ class Program:
         self, launcher: Launcher, snapshots: Snapshots, invocation: Invocation, first: Message
     ) -> None:
         self._launcher, self._snapshots = launcher, snapshots
-        self._invocation, self._first = invocation, first
+        self._invocation = self._at_first = invocation
+        self._first = first
         self._listing: Listing | None = None  # Of the present snapshot, once it has been read.
         self._is_broken = bool(launcher.launch.failed_setup)  # Only `setup` can mend the folder.
 
@@ -117,7 +118,7 @@ class Program:
             self._listing = await asyncio.to_thread(listing_of, archive)
             if not wanted.own_code:  # Otherwise `outputs.sh` makes the folder anew.
                 await asyncio.to_thread(CodeFolder(wanted).empty)
-        command, env = _as_the_pod_began(state, self._first).of(order)
+        command, env = self._at_first.starting_from(*_before_setup(state)).of(order)
         failed = await self._launcher.step(
             ["sh", str(_BOOTSTRAP), *command], env | again.variables()
         )
@@ -132,7 +133,7 @@ class Program:
         return 0
 
 
-def _as_the_pod_began(state: Path, first: Message) -> Invocation:
+def _before_setup(state: Path) -> tuple[list[str], dict[str, str]]:
     """The command and variables from before `setup` and uv, which `bootstrap.sh` wrote down."""
 
     def entries(name: str) -> list[str]:
@@ -141,4 +142,4 @@ def _as_the_pod_began(state: Path, first: Message) -> Invocation:
     env = dict(entry.partition("=")[::2] for entry in entries("first-environment"))
     Launch.take_from(env)
     del env[FIRST_ORDER_VARIABLE], env[UID_VARIABLE]
-    return Invocation(entries("first-command"), env, first)
+    return entries("first-command"), env

@@ -72,6 +72,8 @@ def become(command: PythonCommand, preload: Preload | None = None) -> None:
     except BaseException as error:
         # Shown without our frames. It is raised on in silence, for the exit code.
         _hide_our_frames(error)
+        if command.is_torchrun and type(error).__name__ == "SignalException":
+            error.with_traceback(None)  # It was told to stop, as at each restart with new code.
         sys.excepthook(type(error), error, error.__traceback__)
         sys.excepthook = lambda *_: None
         raise

@@ -48,12 +48,12 @@ async def check(client: Client, old: GpuJob, new: GpuJob, snapshot: Snapshot) ->
             )
         )
     changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-    why = "" if is_asked else _why_set_up_again(job, changed)
+    why = "" if is_asked else why_set_up_again(job, changed)
     advice = f"`gpujob restart {old.name} --rerun-setup` does that"
     return [printable(f"{why}, and setup has not run again; {advice}")] if why else []
 
 
-def _why_set_up_again(job: Job, changed: set[str]) -> str:
+def why_set_up_again(job: Job, changed: set[str]) -> str:
     setup = job.spec.setup or ""
     if not (setup or any(launch_of(job, task).is_uv_run for task in job.tasks)):
         return ""
