@@ -58,6 +58,7 @@ bench-all: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.slow_rank
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.daily_loop
+	$(BIN)/python -m benchmarks.new_code
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks $(ARGS)

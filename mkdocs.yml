@@ -18,6 +18,7 @@ nav:
       - getting-started.md
       - daily-loop.md
       - dev-box.md
+      - editing.md
       - outputs.md
       - sweeps.md
       - functions.md

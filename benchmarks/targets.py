@@ -12,7 +12,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks import commands, goodput, jobset, measures, quiet_cluster, report
+from benchmarks import commands, goodput, jobset, measures, new_code, quiet_cluster, report
 from benchmarks.__main__ import add_sizes
 from benchmarks.contenders import (
     BareClient,
@@ -68,6 +68,9 @@ def targets(options):
     yield Target("Crash to next step, torchrun over python", 1.5, (_crash(TORCHRUN), OURS), python)
     yield Target("Restart a gang with new pods, over JobSet", 1, (_crash(NEW_PODS), OURS), theirs)
     yield Target("Restart a gang in place, over JobSet", 0.2, python, theirs)
+    yield _alone(new_code.RESTART, 3)
+    restart, replace = (new_code.RESTART, OURS), (new_code.REPLACE, OURS)
+    yield Target("`restart --code`, over `run --replace`", 0.33, restart, replace)
     yield _alone(measures.memory_row(options.idle_jobs), 211)
     yield _alone("Writes for a job of 64 pods", 74)
     yield _alone(AFTER_RESTART.format(options.restarting_jobs), 110)
@@ -86,6 +89,12 @@ async def crashes(options):
         if os.environ.get("GPUJOB_JOBSET"):
             async for seconds in jobset.recoveries(faults, folder):
                 yield _crash(NEW_PODS), JOBSET, seconds
+
+
+async def edits(options):
+    for row, samples in (await asyncio.to_thread(new_code.measure, min(5, options.rounds))).items():
+        for seconds in samples:
+            yield row, OURS, seconds
 
 
 async def logs(options):
@@ -116,6 +125,7 @@ PARTS = {
         (Gpujob, *_FOR_FIRST_PODS), min(ROUNDS, options.rounds)
     ),
     "crashes": crashes,
+    "edits": edits,
     "writes": _rounds(measures.writes, 1),
     "restarts": _rounds(mass_restart, 1),
     "logs": logs,

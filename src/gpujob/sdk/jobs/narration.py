@@ -97,6 +97,8 @@ def _how_to_go_on(job: GpuJob) -> list[str]:
 
 def _may_pass(status: Status) -> bool:
     """Whether the job waits for something that is news only if it lasts."""
+    if status.phase is Phase.HELD:
+        return False
     if status.waiting:
         return bool(status.cause) or status.waiting.reason in ROUTINE
     return status.phase is Phase.PENDING and not status.cause  # An older controller gives no data.

@@ -41,5 +41,6 @@ def _require_over(job: GpuJob) -> None:
     if not outcome.is_over(job):
         raise ActionRefused(
             f"cannot replace {job.name}: it is not over, and its work would be lost; "
-            "terminate it first, or use another name"
+            "terminate it first, or use another name. To change only its code or command, use "
+            "`gpujob restart`"
         )
