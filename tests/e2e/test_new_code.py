@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -22,6 +24,13 @@ while len(glob.glob(f"{out}/*")) < 2:
 """
 TYPO = "os.environ['GPUJOB_INDEX'] == '0' or prnt()\ntime.sleep(600)\n"
 SETUP = "grep -v bad requirements.txt; export MADE=$(cat requirements.txt); echo $MADE > made.txt"
+# A client that dies when it has stored the snapshot, with no chance to clean up.
+DIES = """
+import os, sys, gpujob
+from gpujob.sdk.jobs.editing import Editor
+Editor.apply = lambda *_: os._exit(9)
+gpujob.Client(kubeconfig=sys.argv[1], namespace=sys.argv[2]).restart("job", code=sys.argv[3])
+"""
 
 
 class Project:
@@ -114,6 +123,9 @@ def test_a_failed_setup_is_held_and_spares_and_new_pods_get_the_new_code(project
     pods = {name: uid for name, uid in project.listed("pods").items() if "spare" not in name}
 
     project.write({"requirements.txt": "1"})
+    words, spec = (user.cluster.kubeconfig, user.namespace, project.folder), user.job()["spec"]
+    assert subprocess.run([sys.executable, "-c", DIES, *words], check=False).returncode == 9
+    assert user.job()["spec"] == spec
     project.restart()
     assert project.seen(1) == ["one", "one", "1", [], True, False, "1\n"]
     assert pods.items() <= project.listed("pods").items()
