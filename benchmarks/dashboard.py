@@ -26,7 +26,8 @@ from gpujob.local.pki import server_context
 from gpujob.sdk import GPUJOBS
 from tests.support.stage import container_status
 
-WIDE, RUNS, TABS = "wide", 5, 10
+TABS = 10
+WIDE, LOUD, LONG = "wide", "train-00300", "train-00200"  # With the ranks, the log and the curve.
 PATIENCE_MS = 900_000
 _WATCHES = re.compile(r'^apiserver_longrunning_requests\{.*verb="WATCH".*\} (\d+)$', re.MULTILINE)
 # Playwright's own waits look only every half second or so.
@@ -60,8 +61,8 @@ def screens(namespace):
 class Visit:
     """A browser on a running dashboard."""
 
-    def __init__(self, context, url, server):
-        self.context, self.server = context, server
+    def __init__(self, context, url, server, runs):
+        self.context, self.server, self.runs = context, server, runs
         self.origin, self.token = url.split("/#")
 
     async def open(self, page, path, selector, text):
@@ -89,12 +90,14 @@ def dashboard(kubeconfig, namespace):
 
 
 @asynccontextmanager
-async def visiting(kubeconfig, namespace):
+async def visiting(kubeconfig, namespace, runs):
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = await playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
         context = await browser.new_context(viewport={"width": 1280, "height": 900})
         with dashboard(kubeconfig, namespace) as (url, server):
-            yield Visit(context, url, server)
+            yield Visit(context, url, server, runs)
 
 
 def report(title, figure):
@@ -111,7 +114,7 @@ def open_watches(arena):
 
 async def time_screens(visit, page, namespace, pictures):
     for title, screen in screens(namespace).items():
-        report_seconds(title, [await visit.open(page, *screen) for _ in range(RUNS)])
+        report_seconds(title, [await visit.open(page, *screen) for _ in range(visit.runs)])
         await take_pictures(page, pictures, title)
 
 
@@ -121,14 +124,15 @@ async def take_pictures(page, folder, title):
         await page.set_viewport_size({"width": width, "height": 900})
         await page.emulate_media(color_scheme=theme)
         await asyncio.sleep(0.7)  # For the parts that come after the first.
-        await page.screenshot(path=folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', title)}-{name}.png")
+        file = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', title)}-{name}.png"
+        await page.screenshot(path=file, full_page=True)
 
 
 async def time_changes(visit, page, arena, namespace):
     """From writing a job's status until its row shows that."""
     await visit.open(page, *screens(namespace)["Jobs"])
     seconds = []
-    for _ in range(2 * RUNS):
+    for _ in range(2 * visit.runs):
         start = time.perf_counter()
         change = {"status": {"message": f"changed at {start}"}}
         await arena.client.patch(
@@ -158,36 +162,30 @@ async def time_beside(visit, namespace, work):
     working, other, seconds = asyncio.create_task(work), await visit.context.new_page(), []
     while not (working.done() and seconds):
         seconds.append(await visit.open(other, *screens(namespace)["Jobs"]))
-        await asyncio.wait([working], timeout=2)
+        await asyncio.wait([working], timeout=5)
     await other.close()
     return working.result(), seconds
 
 
-async def measure_log(visit, page, node, namespace, lines):
-    node.longer[f"{WIDE}-worker-0"] = lines
-    path, last = f"/jobs/{namespace}/{WIDE}/logs", f"{lines - 1:010}/"
+async def measure_log(visit, page, namespace, lines):
+    path, last = f"/jobs/{namespace}/{LOUD}/logs", f"{lines - 1:010}/"
     size = f"{lines * kubelet.LINE_BYTES / 1e9:.2g} GB"
-    ends = [await visit.open(page, path, ".log span", last) for _ in range(RUNS)]
+    ends = [await visit.open(page, path, ".log span", last) for _ in range(visit.runs)]
     report_seconds(f"The end of a log of {size}", ends)
     search = visit.open(page, f"{path}?q={last}", ".log span", last)
     seconds, beside = await time_beside(visit, namespace, search)
     report("A search through all of it", f"{seconds:.1f} s")
     report_seconds("Jobs, in another tab meanwhile", beside)
-    await page.goto("about:blank")
-    del node.longer[f"{WIDE}-worker-0"]
 
 
-async def measure_curve(visit, page, node, namespace, points, pictures):
-    name = "train-00200"  # No screen has read its whole log yet.
-    node.longer[f"{name}-worker-0"], node.spikes[f"{name}-worker-0"] = points, points // 3 + 1
-    path = f"/jobs/{namespace}/{name}"
+async def measure_curve(visit, page, namespace, points, pictures):
+    path = f"/jobs/{namespace}/{LONG}"
     seconds = await visit.open(page, path, "curve-chart .series", "")
     report(f"The end of a curve of {points:,} points", f"{seconds:.2f} s")
     whole = visit.open(page, path, "#curves:has([data-curves*='9.9999'])", "")
     seconds, beside = await time_beside(visit, namespace, whole)
     report("All of it, with its one spike", f"{seconds:.1f} s")
     report_seconds("Jobs, in another tab meanwhile", beside)
-    await page.locator("#curves").scroll_into_view_if_needed()
     await take_pictures(page, pictures, "A long curve")
 
 
@@ -204,11 +202,14 @@ async def measure(options):
     async with fresh_arena() as arena:
         tls = server_context(arena.cluster.kubeconfig.parent / "pki")
         async with kubelet.serving(tls) as node:
+            lines = int(options.log_bytes) // kubelet.LINE_BYTES
+            node.longer = {f"{LOUD}-worker-0": lines, f"{LONG}-worker-0": options.points}
+            node.spikes = {f"{LONG}-worker-0": options.points // 3 + 1}
             namespace = await arena.new_namespace()
             await Crowd(arena, namespace, node.port).grow(options.jobs, WIDE, options.ranks)
             await make_ranks_odd(arena, namespace, options.ranks)
             watches = open_watches(arena)
-            async with visiting(arena.cluster.kubeconfig, namespace) as visit:
+            async with visiting(arena.cluster.kubeconfig, namespace, options.runs) as visit:
                 page, pictures = await visit.context.new_page(), options.pictures
                 print(f"| With {options.jobs:,} jobs | Measured |\n|---|---|")
                 seconds = await visit.open(page, *screens(namespace)["Usage by day"])
@@ -216,9 +217,8 @@ async def measure(options):
                 await time_screens(visit, page, namespace, pictures)
                 await measure_tabs(visit, page, arena, namespace, watches)
                 report("The server's peak memory so far", f"{visit.peak_megabytes():.0f} MB")
-                lines = int(options.log_bytes) // kubelet.LINE_BYTES
-                await measure_log(visit, page, node, namespace, lines)
-                await measure_curve(visit, page, node, namespace, options.points, pictures)
+                await measure_log(visit, page, namespace, lines)
+                await measure_curve(visit, page, namespace, options.points, pictures)
                 report("The server's peak memory", f"{visit.peak_megabytes():.0f} MB")
 
 
@@ -228,6 +228,7 @@ def main():
     parser.add_argument("--ranks", type=int, default=1024)
     parser.add_argument("--log-bytes", type=float, default=1e9)
     parser.add_argument("--points", type=int, default=1_000_000)
+    parser.add_argument("--runs", type=int, default=5, help="of each screen")
     parser.add_argument("--pictures", type=Path, metavar="FOLDER", help="save each screen there")
     asyncio.run(measure(parser.parse_args()))
 

@@ -62,6 +62,7 @@ def test_what_is_sent_runs_with_the_locked_packages_alone(tmp_path):
     archive = b"".join(base64.b64decode(each["binaryData"]["part"]) for each in maps)
     with tarfile.open(fileobj=io.BytesIO(archive)) as sent:
         sent.extractall(tmp_path, filter="data")
+    assert not (tmp_path / "gpujob" / "ui").exists()
     for top in {file.parts[0] for name in pins(LOCK) for file in metadata.files(name)} - {".."}:
         (tmp_path / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
 

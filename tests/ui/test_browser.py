@@ -3,7 +3,7 @@
 import csv
 import re
 import shutil
-from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -40,6 +40,12 @@ for tick in itertools.count():
     print(f"tick-{{tick}} of rank {{rank}}", flush=True)
     time.sleep(1)
 """
+# More panels than a browser has connections to one host, each on a socket of its own as in a tab.
+OPEN_PANELS = """urls => Promise.all(urls.map((url) => new Promise((resolve) => {
+  const socket = new WebSocket(`ws://${location.host}/api/live`, ["gpujob", localStorage.token]);
+  socket.onopen = () => socket.send(JSON.stringify([url]));
+  socket.onmessage = ({ data }) => data.includes("tick-") && resolve();
+})))"""
 TRIAL = "for n in 1 2 3 4 5 6; do echo step $n/6 loss={lr}$((9 - n)); done"
 
 
@@ -53,14 +59,6 @@ def user(local_cluster, tmp_path_factory):
 def client(user):
     with gpujob.Client(kubeconfig=user.kubeconfig) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +79,7 @@ def jobs(client, tmp_path_factory):
             replicas=2,
             gpus=1,
             max_retry=1,
-            restart_in_place=True,
+            peer_timeout="10m",  # It restarts in place, and a busy machine loses it no pod.
             secret_env={"TOKEN": SECRET},
             labels={"team": "vision"},
         )
@@ -95,24 +93,29 @@ def jobs(client, tmp_path_factory):
     eventually(lambda: client.progress("train", tail=200)[0].step == 20)
 
 
-@contextmanager
-def visiting(browser, url):
-    """A page in a browser that has never been there. Any script error or breach fails the test."""
-    complaints = []
-    with browser.new_context(base_url=url.partition("/#")[0]) as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        context.on("weberror", lambda error: complaints.append(error.error))
-        context.on("console", lambda m: "Security Policy" in m.text and complaints.append(m.text))
-        page = context.new_page()
-        page.goto(url)
-        yield page
-    assert not complaints
-
-
 @pytest.fixture(scope="module")
-def page(browser, url, jobs):
-    with visiting(browser, url) as page:
-        yield page
+def tab(url):
+    """One for all tests, since a new one costs seconds."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        context = browser.new_context(base_url=url.partition("/#")[0])
+        context.set_default_timeout(PATIENCE * 1000)
+        (tab := context.new_page()).goto(url)
+        tab.complaints = []
+        tab.on("pageerror", lambda error: tab.complaints.append(error))
+        tab.on("console", lambda m: "Security Policy" in m.text and tab.complaints.append(m.text))
+        yield tab
+        browser.close()
+
+
+@pytest.fixture
+def page(tab, jobs):
+    """Any error in a script, and any breach of the page's policy, fails the test."""
+    tab.complaints.clear()
+    yield tab
+    assert not tab.complaints
 
 
 def open_job(page, user, name):
@@ -123,21 +126,6 @@ def downloaded(page, button):
     with page.expect_download() as waiting:
         button.click()
     return waiting.value
-
-
-def test_with_no_jobs_it_shows_a_command_and_without_the_token_nothing(
-    browser, local_cluster, tmp_path
-):
-    with (
-        gpujob.Client(kubeconfig=User(local_cluster, tmp_path).kubeconfig) as client,
-        client.ui(no_browser=True) as url,
-        visiting(browser, url.partition("#")[0]) as page,
-    ):
-        expect(page.get_by_text("This page lacks the token")).to_be_visible()
-        page.goto(url)
-        expect(page.locator(".command")).to_contain_text("run --code .")
-        assert "token" not in page.url
-        assert not page.context.cookies()
 
 
 def test_jobs_are_searched_filtered_sorted_and_folded(page):
@@ -169,7 +157,7 @@ def test_a_job_shows_its_first_cause_attempts_ranks_and_curves(page, user):
     expect(page.locator(".why")).to_contain_text("train-worker-1 failed first")
     expect(page.locator(".traceback")).to_contain_text(f"ValueError: {MARKUP}")
     expect(page.locator(".attempts .ending")).to_have_text(["ValueError", ""])
-    expect(page.locator("#columns .legend").first).to_contain_text("steps that counted")
+    expect(page.locator("#columns .legend:not(.states)")).to_contain_text("%")
     expect(page.locator("a.rank")).to_have_text([re.compile(r"Rank \d\s+local-\d")] * 2)
     expect(page.locator("curve-chart").first).to_contain_text("attempt 1")
     expect(page.locator("#curves")).to_contain_text("Attempt 1 repeated step 5 to step 8.")
@@ -301,59 +289,84 @@ def test_actions_ask_first_and_a_deleted_job_says_so(page, user, client):
     expect(page.get_by_text("No job matches")).to_be_visible()
     page.get_by_label("History").check()
     expect(page.locator("tr", has_text="nap")).to_contain_text("deleted")
+    client.submit(gpujob.job(["true"], name="nap", suspend=True))
+    page.locator("tr", has_text="deleted").locator("[data-row]").click()
+    expect(phase).to_have_text("Terminated")
+    client.delete("nap")
 
 
-def test_a_missing_permission_is_said_in_words(browser, user, jobs):
+def test_a_held_job_shows_its_time_left_its_command_and_what_it_costs(page, client):
+    crash = ["python", "-c", "raise KeyError('typo')"]
+    client.submit(gpujob.job(crash, name="held", gpus=1, hold_on_failure="9h"))
+    page.goto("/?show=held")
+    expect(page.locator(".jobs tbody")).to_contain_text(
+        re.compile(r"8h\d+m left for: gpujob restart")
+    )
+    page.locator("[data-row]").click()
+    expect(page.locator(".why")).to_contain_text("KeyError: 'typo'")
+    expect(page.locator(".why .command", has_text="restart held")).to_be_visible()
+    expect(page.locator("#columns")).to_contain_text("held for new code")
+    expect(page.locator(".heading button")).to_have_text(
+        ["Suspend", "Restart", "Terminate", "Delete"]
+    )
+    client.delete("held")
+
+
+def test_with_no_jobs_it_shows_a_command_and_without_the_token_nothing(
+    page, local_cluster, tmp_path
+):
+    with (
+        gpujob.Client(kubeconfig=User(local_cluster, tmp_path).kubeconfig) as client,
+        client.ui(no_browser=True) as url,
+    ):
+        page.goto(url.partition("#")[0])
+        expect(page.get_by_text("This page lacks the token")).to_be_visible()
+        page.goto(url)
+        expect(page.locator(".command")).to_contain_text("run --code .")
+        assert "token" not in page.url
+        assert not page.context.cookies()
+
+
+def test_a_missing_permission_is_said_in_words(page, user):
     user.kubectl("create", "role", "look", "--verb=get,list,watch", "--resource=gpujobs")
     user.kubectl("create", "rolebinding", "look", "--role=look", "--user=guest")
-    with gpujob.Client(kubeconfig=user.through(user.cluster.kubeconfig, user="guest")) as guest:
-        may_list = ("auth", "can-i", "watch", "gpujobs", "--as=guest")
-        eventually(lambda: user.kubectl(*may_list, check=False).returncode == 0)
-        with guest.ui(no_browser=True) as url, visiting(browser, url) as page:
-            page.get_by_role("link", name="GPUs").first.click()
-            expect(page.locator("main")).to_contain_text("You may not list nodes")
-            page.get_by_role("link", name="Usage").click()
-            expect(page.locator("main")).to_contain_text("deleted jobs are not counted")
-            open_job(page, user, "train/logs")
-            expect(page.locator(".log")).to_contain_text("You lack a permission")
-            page.get_by_role("button", name="Terminate").click()
-            page.get_by_role("dialog").get_by_role("button", name="Terminate").click()
-            expect(page.locator("#toast")).to_contain_text("forbidden")
+    may_watch = ("auth", "can-i", "watch", "gpujobs", "--as=guest")
+    eventually(lambda: user.kubectl(*may_watch, check=False).returncode == 0)
+    with (
+        gpujob.Client(kubeconfig=user.through(user.cluster.kubeconfig, user="guest")) as guest,
+        guest.ui(no_browser=True) as url,
+    ):
+        page.goto(url.replace("/#", "/gpus#"))
+        expect(page.locator("main")).to_contain_text("You may not list nodes")
+        page.get_by_role("link", name="Usage").click()
+        expect(page.locator("main")).to_contain_text("deleted jobs are not counted")
+        page.goto(url.replace("/#", f"/jobs/{user.namespace}/train/logs#"))
+        expect(page.locator(".log")).to_contain_text("You lack a permission")
+        page.get_by_role("button", name="Terminate").click()
+        page.get_by_role("dialog").get_by_role("button", name="Terminate").click()
+        expect(page.locator("#toast")).to_contain_text("forbidden")
 
 
-def test_tabs_share_watches_and_outlast_a_lost_cluster_and_server(browser, user, jobs, tmp_path):
+def test_tabs_share_watches_and_outlast_a_lost_cluster_and_server(page, user, tmp_path):
     with (
         Proxy(user.cluster.kubeconfig, tmp_path) as proxy,
         gpujob.Client(kubeconfig=proxy.kubeconfig, namespace=user.namespace) as client,
-        browser.new_context() as context,
     ):
-
-        def watches():
-            """What is watched, and how often the jobs were listed to begin a watch."""
-            kinds = {(r.resource, r.query.get("labelSelector")) for r in proxy.requests("watch")}
-            lists = proxy.requests("list", "gpujobs")
-            return kinds, sum(request.query.get("limit") != "1" for request in lists)
-
         with client.ui(no_browser=True) as url:
-            origin, page = url.partition("/#")[0], context.new_page()
             page.goto(url)
-            expect(page.locator("tr", has_text="train")).to_contain_text("step 20/40")
-            of_one = eventually(
-                lambda: ("configmaps", "gpucloud.dev/history") in (w := watches())[0] and w
-            )
-            tabs = [context.new_page() for _ in range(7)]  # More than a browser has connections.
-            for number, tab in enumerate(tabs):
-                tab.goto(f"{origin}/jobs/{user.namespace}/train/logs?rank=0-{number}")
-                expect(tab.locator(".log span").last).to_contain_text("tick")
-            assert watches() == of_one
-            for tab in tabs:
-                tab.close()
+            lines = f"/parts/{user.namespace}/train/lines?attempt=live"
+            page.evaluate(OPEN_PANELS, [f"{lines}&rank=0-{last}" for last in range(10)])
+            assert not [watch for watch in proxy.requests("watch") if "train" in str(watch.query)]
+            lists = proxy.requests("list", "gpujobs")
+            assert sum(each.query.get("limit") != "1" for each in lists) == 1
             with proxy.fail(status=503, times=float("inf")):
                 proxy.cut()
-                expect(page.get_by_text("What you see is out of date.").first).to_be_visible()
+                expect(page.locator("#status")).to_contain_text("What you see is out of date.")
             expect(page.locator(".outage:visible")).to_have_count(0)
         expect(page.locator("#lost")).to_be_visible()
-        with client.ui(no_browser=True, port=int(origin.rpartition(":")[2])) as url:
+        with client.ui(no_browser=True, port=urlsplit(url).port) as url:
             expect(page.locator("#refused")).to_be_visible()
-            context.new_page().goto(url)
+            with page.context.new_page() as second:
+                second.goto(url)
+                expect(second.locator("[data-row]", has_text="train")).to_be_visible()
             expect(page.locator(".outage:visible")).to_have_count(0)

@@ -2,20 +2,33 @@
 
 import json
 import math
+import re
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from gpujob import Gap, LogLine, Phase, Source
 from gpujob.sdk import SWEEP_LABEL
-from gpujob.sdk.insight import Point, Progress, RankState, Summary, TaskRanks
+from gpujob.sdk.insight import (
+    AvoidedNode,
+    NodeUse,
+    Overview,
+    Point,
+    Progress,
+    RankState,
+    Summary,
+    TaskRanks,
+)
 from gpujob.ui.address import Address, link
 from gpujob.ui.rendering import render
+from gpujob.ui.screens import gpus
 from gpujob.ui.screens.charts import chart, sparks
 from gpujob.ui.screens.compare import Entry, ordered
 from gpujob.ui.screens.jobs import fold, matching
 from gpujob.ui.screens.logs import Choice, LastLines
 from gpujob.ui.screens.ranks import grid_of
+from gpujob.ui.site import Site
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -115,6 +128,23 @@ def test_a_line_cannot_bring_markup_or_reorder_the_page():
     )
     assert "<span>&lt;img src=x&gt;</span>" in html
     assert "&lt;script&gt;" in html
+
+
+async def test_the_gpus_screen_tells_free_from_cordoned_and_names_avoided_nodes():
+    nodes = NodeUse("a", 8, 2, {"<b>": 2}), NodeUse("b", 8, 0, {}, "cordoned")
+    avoided = (AvoidedNode("b", ("ns/one", "ns/two"), ("GpuFault",), START),)
+    overview = Overview(START, (), nodes, avoided_nodes=avoided)
+    site = Site(Mock(), AsyncMock(**{"overview.return_value": overview}), False, "")
+    html = await anext(gpus.screen(site, Address.of("/gpus")))
+    text = " ".join(re.sub(r"<[^>]*>", " ", html).split())
+    for words in (
+        "Free 6 on 1 node",
+        "Out of service 8",
+        "b GpuFault ns/one and ns/two",
+        "&lt;b&gt; 2",
+    ):
+        assert words in text
+    assert text.index("Cordoned, avoided") < text.index("2 of 8 in use")
 
 
 def test_a_huge_grid_keeps_only_the_rows_with_an_odd_rank():

@@ -64,15 +64,24 @@ class _Object(msgspec.Struct):
 
 
 _decode_object = msgspec.json.Decoder(_Object).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def read_raw(data: msgspec.Raw) -> RawObject:
     meta = _decode_object(data).metadata
     owners = tuple(owner.uid for owner in meta.owner_references)
-    # A copy, since `data` would keep its whole page in memory.
     return RawObject(
-        meta.namespace, meta.name, meta.uid, meta.resource_version, owners, data.copy()
+        meta.namespace, meta.name, meta.uid, meta.resource_version, owners, _trimmed(data)
     )
+
+
+def _trimmed(data: msgspec.Raw) -> msgspec.Raw:
+    """A copy without `managedFields`, which are much of an object and which no report reads."""
+    fields = _decode_fields(data)
+    metadata = _decode_fields(fields["metadata"])
+    metadata.pop("managedFields", None)
+    encoded = msgspec.json.encode(fields | {"metadata": metadata})
+    return msgspec.Raw(bytes(memoryview(encoded)))  # The encoder's own bytes have room to spare.
 
 
 def jobs_in(scope: Scope) -> Query[RawObject]:

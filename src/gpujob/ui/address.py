@@ -2,20 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 from urllib.parse import parse_qs, urlencode
+
+from gpujob import GpuJob
+from gpujob.sdk.insight import Summary
 
 T = TypeVar("T")
 
 _Value = str | int | Sequence[str] | None
 _ANY_BYTES = "surrogateescape"  # A file's name need not be UTF-8.
-
-
-class Named(Protocol):
-    @property
-    def namespace(self) -> str: ...
-    @property
-    def name(self) -> str: ...
 
 
 def link(path: str, /, **query: _Value) -> str:
@@ -25,8 +21,20 @@ def link(path: str, /, **query: _Value) -> str:
     return f"{path}?{text}" if text else path
 
 
-def job_link(job: Named, part: str = "", /, **query: _Value) -> str:
-    return link(f"/jobs/{job.namespace}/{job.name}{part and '/'}{part}", **query)
+def job_link(job: Summary, part: str = "", /, **query: _Value) -> str:
+    """A deleted job's has its UID, since another job may have taken the name."""
+    path = f"/jobs/{job.namespace}/{job.name}{part and '/'}{part}"
+    return link(path, uid=job.uid if job.deleted else None, **query)
+
+
+def part_link(job: GpuJob, part: str, /, **query: _Value) -> str:
+    """One of the panels inside a job's screen."""
+    return link(f"/parts/{job.namespace}/{job.name}/{part}", uid=job.uid, **query)
+
+
+def post_link(job: GpuJob, what: str, /, **query: _Value) -> str:
+    """An action or a download."""
+    return link(f"/api/jobs/{job.namespace}/{job.name}/{what}", uid=job.uid, **query)
 
 
 class Page(NamedTuple, Generic[T]):

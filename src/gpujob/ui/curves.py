@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from gpujob import AsyncLiveView, GpuJob, JobError, KubeError, Phase
 from gpujob.sdk import collecting_warnings
-from gpujob.sdk.insight import Progress, Summary
+from gpujob.sdk.insight import Progress, Summary, summary_of
 from gpujob.ui.tasks import cancel
 
 _GLANCE_LINES = 2000
-_FIRST_READS_AT_ONCE = 4
+_FIRST_READS_AT_ONCE = 3
 _READS_A_SECOND = 10
 _PAUSE_SECONDS = 0.5
 _UNWANTED_SECONDS = 15
@@ -77,21 +77,23 @@ class Curves:
         return reader.reading
 
     async def _keep_reading(self, row: Summary, key: _Key, reader: _Reader) -> None:
-        version = None
+        version, is_deleted = None, False
         while True:
             is_first = reader.reading is None
             try:
-                job = await self._view.get(row.name, namespace=row.namespace, history=row.deleted)
+                job = await self._view.get(
+                    row.name, namespace=row.namespace, uid=row.uid, history=True
+                )
                 if reader.is_polling or job.resource_version != version:
                     async with self._turns[key.is_whole] if is_first else nullcontext():
                         reader.reading = await self._read(job, key)
-                version = job.resource_version
+                version, is_deleted = job.resource_version, summary_of(job).deleted
                 reader.is_polling = bool(job.status and job.status.phase is Phase.RUNNING)
             except (JobError, KubeError) as error:
                 reader.reading, reader.is_polling = Reading(None, [str(error)], key.is_whole), True
             if is_first:
                 self._announce()
-            if row.deleted and not reader.is_polling:
+            if is_deleted:
                 return
             polling = sum(other.is_polling for other in self._readers.values())
             await asyncio.sleep(max(_PAUSE_SECONDS, reader.is_polling * polling / _READS_A_SECOND))

@@ -53,6 +53,11 @@ def sentence(text: str) -> str:
     return text if text.endswith((".", "?")) else f"{text}."
 
 
+def _number(value: float) -> str:
+    is_whole = isinstance(value, int) or 1000 <= abs(value) < 1e9
+    return f"{value:,.0f}" if is_whole else f"{value:.4g}"
+
+
 def _as_text(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
@@ -73,7 +78,7 @@ _templates.filters.update(
     duration=duration,
     hours=hours,
     mood=mood,
-    number=lambda value: f"{value:,}" if isinstance(value, int) else f"{value:.4g}",
+    number=_number,
     pair=lambda value: (value, value),
     prefixed=lambda text, prefix: prefix + text,
     lookup=lambda key, mapping: mapping.get(key),

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from gpujob import AsyncClient, JobError
 from gpujob.ui import guard, posts
@@ -21,6 +22,7 @@ from gpujob.ui.site import Site
 
 _LOOPBACK = "127.0.0.1"
 _STATIC = Path(__file__).with_name("static")
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _LAST_PORT = 65535
 _SHUTDOWN_SECONDS = 0.5
 
@@ -65,14 +67,24 @@ def _application(site: Site, token: str) -> web.Application:
     api.add_routes([web.get("/live", hub.serve), *posts.ROUTES])
     app = web.Application(middlewares=[guard.only_our_own_pages])
     app.add_subapp("/api/", api)
-    app.add_routes([web.static("/static", _STATIC), web.get("/{path:.*}", _page)])
+    # From memory, since a thread that read a file would wait long for a turn while logs are parsed.
+    for suffix, content_type in _TYPES.items():
+        for file in _STATIC.glob(f"*.{suffix}"):
+            app.router.add_get(
+                f"/static/{file.name}", _always(file.read_text("utf-8"), content_type)
+            )
+    page = render("page", modules=sorted(file.name for file in _STATIC.glob("*.js")))
+    app.router.add_get("/{path:.*}", _always(page, "text/html"))
     app.on_response_prepare.append(guard.add_headers)
     app.on_shutdown.append(hub.close)
     return app
 
 
-async def _page(_: web.Request) -> web.Response:
-    return web.Response(text=render("page"), content_type="text/html")
+def _always(text: str, content_type: str) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        return web.Response(text=text, content_type=content_type)
+
+    return handle
 
 
 @contextmanager

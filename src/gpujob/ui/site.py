@@ -33,23 +33,26 @@ class Site:
         self.all_namespaces = all_namespaces
         self.flags = flags
         """For suggested commands, so that they reach the same cluster."""
-        self.curves = Curves(view, self._announce)
+        self.curves = Curves(view, self._announce_curves)
         self.listing: Listing | None = None
         """The latest, since listing takes a pod and each folder that is opened needs it."""
-        self._changed = asyncio.Event()
+        # Each is set once and then replaced, so that no waiter can miss it.
+        self._new_jobs, self._new_jobs_or_curves = asyncio.Event(), asyncio.Event()
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         async with running(self._follow_jobs()), running(self.curves.forget_unwanted()):
             yield
 
-    async def ticks(self, seconds: float) -> AsyncIterator[None]:
+    async def ticks(self, seconds: float, *, curves: bool = False) -> AsyncIterator[None]:
         """Yields at once, and then when any job has changed or after so many seconds.
 
-        It rests in between for as long as the caller worked, so that no panel starves the others.
+        With `curves`, a log's first reading counts as a change. It rests in between for as long as
+        the caller worked, so that no panel starves the others.
         """
         while True:
-            changed, began = self._changed, time.monotonic()
+            changed = self._new_jobs_or_curves if curves else self._new_jobs
+            began = time.monotonic()
             yield
             worked = time.monotonic() - began
             await asyncio.sleep(min(max(worked, _SHORTEST_REST_SECONDS), _LONGEST_REST_SECONDS))
@@ -59,10 +62,7 @@ class Site:
 
     async def job(self, namespace: str, name: str, uid: str = "") -> GpuJob:
         """The job, or its record if it is deleted. With `uid`, a namesake will not do."""
-        job = await self.view.get(name, namespace=namespace, history=True)
-        if uid not in ("", job.uid):
-            raise JobError(f"the job {name} was deleted, and another has its name now")
-        return job
+        return await self.view.get(name, namespace=namespace, uid=uid, history=True)
 
     async def versions(self, job: GpuJob, seconds: float) -> AsyncGenerator[GpuJob]:
         """The job at once, and then when it has changed or after so many seconds."""
@@ -73,9 +73,14 @@ class Site:
                 version, due = job.resource_version, time.monotonic() + seconds
                 yield job
 
-    def _announce(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+    def _announce_curves(self) -> None:
+        self._new_jobs_or_curves.set()
+        self._new_jobs_or_curves = asyncio.Event()
+
+    def _announce_jobs(self) -> None:
+        self._new_jobs.set()
+        self._new_jobs = asyncio.Event()
+        self._announce_curves()
 
     async def _follow_jobs(self) -> None:
         """Announce each change. A panel meets the same errors, and is the one to show them."""
@@ -84,7 +89,7 @@ class Site:
                 await self._warm_up()
                 async with aclosing(self.view.changes()) as changes:
                     async for _ in changes:
-                        self._announce()
+                        self._announce_jobs()
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _warm_up(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from gpujob.sdk.insight.reports.summaries import Summary, read_summary, summary_
 from gpujob.sdk.insight.reports.usage import Account, account_of, is_settled
 from gpujob.sdk.jobs import history
 from gpujob.sdk.jobs.reading import Scope, decode_job
-from gpujob.sdk.live import RawObject
+from gpujob.sdk.live import RawObject, SharedInformer
 
 _Version = tuple[str, str]  # A UID and a resource version.
 
@@ -30,15 +31,20 @@ class Digests:
 
     def __init__(self) -> None:
         self._summaries: dict[_Version, Summary] = {}
+        self._rows: list[Summary] = []
+        self._rows_version = ""  # Of the whole list, which many callers may ask for unchanged.
         self._accounts: dict[_Version, Account | GpuJob | None] = {}
         self._pages: dict[_Version, list[Deleted]] = {}
 
-    def summaries(self, jobs: Iterable[RawObject]) -> list[Summary]:
+    def summaries(self, jobs: SharedInformer[RawObject]) -> list[Summary]:
         """Each job's row, by namespace and name."""
-        known = self._summaries
-        versions = (((job.uid, job.resource_version), job) for job in jobs)
-        self._summaries = {key: known.get(key) or read_summary(job.data) for key, job in versions}
-        return sorted(self._summaries.values(), key=lambda row: (row.namespace, row.name))
+        if not jobs.is_synced or self._rows_version != jobs.watcher.resource_version:
+            known = self._summaries
+            versions = (((job.uid, job.resource_version), job) for job in jobs.records)
+            self._summaries = {key: known.get(key) or read_summary(j.data) for key, j in versions}
+            self._rows = sorted(self._summaries.values(), key=attrgetter("namespace", "name"))
+            self._rows_version = jobs.watcher.resource_version
+        return list(self._rows)
 
     def accounts(self, jobs: Iterable[RawObject]) -> tuple[list[Account], list[GpuJob]]:
         """The accounts of the jobs that hold no GPUs, and the other jobs, whose accounts grow."""

@@ -96,20 +96,24 @@ class AsyncLiveView:
     @checked
     async def summaries(self, *, history: bool = False) -> list[Summary]:
         """Each job's row, by namespace and name. With `history`, deleted jobs follow."""
-        rows = self._digests.summaries((await self._jobs()).records)
+        rows = self._digests.summaries(await self._jobs())
         return rows + [record.summary for record in await self._deleted()] if history else rows
 
     @checked
     async def get(
-        self, name: str, *, namespace: str | None = None, history: bool = False
+        self, name: str, *, namespace: str | None = None, uid: str = "", history: bool = False
     ) -> GpuJob:
-        """One of the view's jobs. With `history`, a deleted job's record will do."""
-        target = Target(namespace or self._namespace, name)
-        if known := (await self._jobs()).store.get(Key(target.namespace, name)):
+        """One of the view's jobs. With `history`, a deleted job's record will do.
+
+        With `uid`, another job of the same name will not.
+        """
+        target = Target(namespace or self._namespace, name, uid)
+        known = (await self._jobs()).store.get(key := Key(target.namespace, name))
+        if known and uid in ("", known.uid):
             return reading.read_job(known.data)
         with suppress(Forbidden):
             for row, _, page in await self._deleted() if history else ():
-                if (row.namespace, row.name) == (target.namespace, name):
+                if (row.namespace, row.name) == key and uid in ("", row.uid):
                     records = records_in(page, Scope(None), set())
                     return next(record for record in records if record.uid == row.uid)
         raise target.missing()
@@ -121,16 +125,21 @@ class AsyncLiveView:
         """
         jobs = await self._jobs(partly=early)
         cluster = await self._cluster_use(self._namespace)
-        rows, now = self._digests.summaries(jobs.records), datetime.now(UTC)
+        rows, now = self._digests.summaries(jobs), datetime.now(UTC)
         avoided = await reads.avoided_nodes_from(self._node_faults, self._namespace)
         return overview_of(
             rows, cluster, self._namespace, now, jobs.is_synced, self.outage, avoided
         )
 
     @checked
-    async def why(self, job: JobRef) -> Explanation:
-        """Why the job waits, failed or is silent."""
-        return await explain(self._client, await self._get(job), self._cluster_use)
+    async def why(self, job: JobRef, *, read_stacks: bool = True) -> Explanation:
+        """Why the job waits, failed or is silent.
+
+        Reading a silent job's stacks runs a program in its pods, which keeps it from being idle.
+        Without `read_stacks`, one runs only if a log says that a rank has reached a breakpoint.
+        """
+        found = await self._get(job)
+        return await explain(self._client, found, self._cluster_use, read_stacks=read_stacks)
 
     @checked
     async def describe(self, job: JobRef, *, read_log: bool = True) -> Description:

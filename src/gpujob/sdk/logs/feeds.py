@@ -1,8 +1,8 @@
 """The changes to each job and to its pods, from a few watches however many the jobs are."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
@@ -66,7 +66,8 @@ def shared_feed(
                     yield event
                 elif job.uid in event.record.owners:
                     pod = read_logging_pod(event.record.data, by_name)
-                    yield Deleted(pod) if isinstance(event, Deleted) else Changed(pod)
+                    kind: Callable[[Any], Event[Any]] = type(event)
+                    yield kind(pod)
 
     async def versions() -> AsyncGenerator[GpuJob | Target]:
         async with aclosing(jobs.events()) as events:

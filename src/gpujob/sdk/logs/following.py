@@ -74,7 +74,8 @@ class _Follower:
                     case ListComplete() if not self._listed:
                         self._listed = True
                         self._items.add(self._track_job())
-                yield []
+                if not isinstance(event, Listed):  # Each would cost a turn of the event loop.
+                    yield []
 
     async def _track_job(self) -> AsyncGenerator[_Item]:
         try:

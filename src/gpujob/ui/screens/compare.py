@@ -30,8 +30,8 @@ class Entry(NamedTuple):
     def cell(self, column: str) -> str | float | None:
         """Columns are `name`, `phase`, `step`, `parameter:X`, `last:X`, `min:X` and `max:X`."""
         kind, _, name = column.partition(":")
-        values = self.values(name)
-        finite = [*filter(math.isfinite, values)]
+        values = self.values(name) if kind in ("last", "min", "max") else []
+        finite = [*filter(math.isfinite, values)] if kind != "last" else []
         cells = {
             "name": self.job.name,
             "phase": phase(self.job),
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 
 async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
     sweeps, names = set(address.all("sweep")), set(address.all("job"))
-    async for _ in site.ticks(1):
+    async for _ in site.ticks(1, curves=True):
         every = await site.view.summaries(history=bool(address.get("history")))
         if not (sweeps or names):
             rows = sorted(fold(filter(sweep_of, every)), key=lambda row: row.lead.prominence)

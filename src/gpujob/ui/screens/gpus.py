@@ -9,7 +9,7 @@ from gpujob.ui.rendering import mood, render
 from gpujob.ui.site import Site
 
 _NODES = 60
-_MOST_WAITING = 10
+_MOST_WAITING = 6
 _HUES = 6
 
 

@@ -7,7 +7,7 @@ import gpujob
 from gpujob import GpuJob, JobNotFound
 from gpujob.sdk import folder_of, format_failure, possible_actions
 from gpujob.sdk.insight import summary_of
-from gpujob.ui.address import Address, link
+from gpujob.ui.address import Address, part_link, post_link
 from gpujob.ui.rendering import render
 from gpujob.ui.screens import logs
 from gpujob.ui.screens.charts import chart
@@ -36,7 +36,7 @@ async def screen(
     has_existed = False
     async for _ in site.ticks(1):
         try:
-            job = await site.job(namespace, name)
+            job = await site.job(namespace, name, address.get("uid"))
         except JobNotFound:
             yield render("no_job", site=site, namespace=namespace, name=name, was=has_existed)
             continue
@@ -56,14 +56,16 @@ async def screen(
             keeps_outputs=bool(folder_of(job)),
             log_choice=logs.with_defaults(job, address),
             format_failure=format_failure,
-            part=partial(_link_for, job, "/parts"),
-            post=partial(_link_for, job, "/api/jobs"),
+            part=partial(part_link, job),
+            post=partial(post_link, job),
         )
 
 
 async def why(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+    """With no stacks, or a tab that is left open would keep an idle job on its GPUs."""
     async for version in site.versions(job, _WHY_SECONDS):
-        yield render("why", site=site, explanation=await site.view.why(version))
+        explanation = await site.view.why(version, read_stacks=False)
+        yield render("why", site=site, row=summary_of(job), explanation=explanation)
 
 
 async def gpu_time(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
@@ -73,7 +75,7 @@ async def gpu_time(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
 
 async def curves(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
     row, by_time, shown = summary_of(job), address.get("x") == "time", None
-    async for _ in site.ticks(0.5):
+    async for _ in site.ticks(0.5, curves=True):
         if (reading := site.curves.whole(row, _POINTS)) is shown and shown:
             continue
         shown, progress = reading, reading and reading.progress
@@ -81,8 +83,3 @@ async def curves(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[st
         drawn = metrics if address.get("all") else metrics[:_CHARTS_AT_FIRST]
         charts = {metric: chart(metric, [progress], by_time=by_time) for metric in drawn}
         yield render("curves", reading=reading, charts=charts, hidden=metrics[len(drawn) :])
-
-
-def _link_for(job: GpuJob, prefix: str, what: str, /, **query: str | int | None) -> str:
-    """With the job's UID, so that it never leads to a namesake."""
-    return link(f"{prefix}/{job.namespace}/{job.name}/{what}", uid=job.uid, **query)

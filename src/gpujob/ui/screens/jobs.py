@@ -66,7 +66,7 @@ async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
     column, is_reversed = address.sorting()
     if column not in _ORDERS:
         raise ValueError(f"jobs cannot be sorted by {column!r}")
-    async for _ in site.ticks(1):
+    async for _ in site.ticks(1, curves=True):
         every = await site.view.summaries(history=bool(address.get("history")))
         found = matching(every, address)
         chosen = [job for job in found if address.get("show") in ("", mood(job))]

@@ -3,9 +3,11 @@
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from gpujob import GpuJob, JobError, KeptFile, KubeError
-from gpujob.ui.address import Address
+from gpujob.sdk.insight import summary_of
+from gpujob.ui.address import Address, job_link, post_link
 from gpujob.ui.rendering import render, render_error
 from gpujob.ui.screens.jobs import natural
 from gpujob.ui.site import Listing, Site
@@ -36,9 +38,9 @@ async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str
         listing = site.listing = Listing(key, datetime.now(UTC), found)
     folder = address.get("path").strip("/")
     page = address.page(entries(listing.files, folder), _ROWS)
-    here = {name: address.all(name) for name in ("path", "at")}
-    outer = Address(f"/jobs/{job.namespace}/{job.name}/outputs", here)
-    yield render("files", job=job, address=outer, folder=folder, page=page, listed=listing.time)
+    tab = Address.of(job_link(summary_of(job), "outputs", path=folder, at=address.get("at")))
+    post = partial(post_link, job)
+    yield render("files", post=post, address=tab, folder=folder, page=page, listed=listing.time)
 
 
 def entries(kept: Iterable[KeptFile], folder: str) -> list[Entry]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpujob import GpuJob
 from gpujob.sdk import parse_indexes
-from gpujob.sdk.insight import RankState, TaskRanks
+from gpujob.sdk.insight import RankState, TaskRanks, summary_of
 from gpujob.ui.address import Address
 from gpujob.ui.rendering import render
 from gpujob.ui.site import Site
@@ -47,7 +47,7 @@ async def grid(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
     async for version in site.versions(job, 0.5):
         if (tasks := (await site.view.describe(version, read_log=False)).ranks) != shown:
             shown, grids = tasks, [grid_of(task) for task in tasks if task.replicas]
-            yield render("ranks", job=job, grids=grids, signs=_SIGNS)
+            yield render("ranks", row=summary_of(job), grids=grids, signs=_SIGNS)
 
 
 def nodes_of(task: TaskRanks) -> dict[int, str]:

@@ -24,7 +24,8 @@ showAddress();
 
 addEventListener("painted", () => {
   const heading = main.querySelector("h1");
-  document.title = heading ? `${heading.dataset.title ?? heading.textContent} · gpujob` : "gpujob";
+  const title = heading ? `${heading.dataset.title ?? heading.textContent} · gpujob` : "gpujob";
+  if (document.title !== title) document.title = title;
 });
 
 addEventListener("click", (event) => {

@@ -33,7 +33,7 @@ function paint(element) {
   const url = element.dataset.panel;
   const html = latest.get(url) ?? null;
   const shown = painted.get(element);
-  element.ariaBusy = html === null;
+  if (element.ariaBusy !== String(html === null)) element.ariaBusy = html === null;
   if (html === null) return false;
   if (shown?.url !== url) element.classList.remove("paused");
   else if (shown.html === html || element.classList.contains("paused")) return false;

@@ -12,7 +12,7 @@ from gpujob.sdk.logs.cursor import EveryStateCursor, Line
 from gpujob.sdk.logs.pods import Container
 from gpujob.sdk.logs.whole import Seam
 
-_BYTES_AT_ONCE = 1 << 13  # Other tasks get a turn after so many, since a log can take minutes.
+_BYTES_AT_ONCE = 1 << 12  # Other tasks get a turn after so many, since a log can take minutes.
 
 
 class LogReader:
