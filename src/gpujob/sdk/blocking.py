@@ -155,14 +155,14 @@ class LiveView:
     def summaries(self, *, history: bool = False) -> "list[Summary]":
         return self._worker.call(self._view.summaries(history=history))
 
-    def get(self, name: str, *, namespace: str | None = None, history: bool = False) -> GpuJob:
-        return self._worker.call(self._view.get(name, namespace=namespace, history=history))
+    def get(self, name: str, **which: Any) -> GpuJob:
+        return self._worker.call(self._view.get(name, **which))
 
     def overview(self, *, early: bool = False) -> "Overview":
         return self._worker.call(self._view.overview(early=early))
 
-    def why(self, job: JobRef) -> "Explanation":
-        return self._worker.call(self._view.why(job))
+    def why(self, job: JobRef, *, read_stacks: bool = True) -> "Explanation":
+        return self._worker.call(self._view.why(job, read_stacks=read_stacks))
 
     def describe(self, job: JobRef, *, read_log: bool = True) -> "Description":
         return self._worker.call(self._view.describe(job, read_log=read_log))

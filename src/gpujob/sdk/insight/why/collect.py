@@ -48,7 +48,9 @@ ReadCluster = Callable[[str], Awaitable[reads.ClusterUse]]
 """Gives the nodes and their pods, from a list or from a live view. It gets the job's namespace."""
 
 
-async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> Evidence:
+async def gather(
+    client: Client, stored: GpuJob, read_cluster: ReadCluster, *, read_stacks: bool = True
+) -> Evidence:
     pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
     evidence = Evidence(Job(stored), datetime.now(UTC), client.namespace, pods)
     if stored.status and stored.status.phase.is_active:
@@ -59,10 +61,10 @@ async def gather(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> E
             _add_claims,
             _add_events,
             _add_last_lines,
-            _add_breakpoints,
-            _add_stacks,
+            partial(_add_breakpoints, unprompted=read_stacks),
         ):
             evidence = await step(client, evidence)
+        evidence = await _add_stacks(client, evidence) if read_stacks else evidence
     if stored.status and stored.status.running_time:
         evidence = replace(evidence, not_finite=await find_not_finite(client, stored))
     return replace(evidence, now=datetime.now(UTC))
@@ -178,7 +180,7 @@ async def _add_last_lines(client: Client, evidence: Evidence) -> Evidence:
     return replace(evidence, last_lines=[line for line in await asyncio.gather(*asked) if line])
 
 
-async def _add_breakpoints(client: Client, evidence: Evidence) -> Evidence:
+async def _add_breakpoints(client: Client, evidence: Evidence, unprompted: bool) -> Evidence:
     """Ask the pods who waits at a breakpoint, if their logs give cause to run a program in each."""
     job = evidence.job
     if not (evidence.last_lines and has_hook(job)):
@@ -191,7 +193,7 @@ async def _add_breakpoints(client: Client, evidence: Evidence) -> Evidence:
 
     is_silent = silent_since(evidence) and len(evidence.running) <= _MOST_LOGS
     hints = (suggests_attach(line.pod) for line in evidence.last_lines)
-    if is_silent or job.spec.tty or any(await asyncio.gather(*hints)):
+    if (unprompted and (is_silent or job.spec.tty)) or any(await asyncio.gather(*hints)):
         with suppress(KubeError):
             return replace(evidence, breakpoints=(await find_breakpoints(client, job.stored))[0])
     return evidence

@@ -75,10 +75,12 @@ class Explanation(Result, frozen=True):
         return printable("\n".join(lines))
 
 
-async def explain(client: Client, stored: GpuJob, read_cluster: ReadCluster) -> Explanation:
+async def explain(
+    client: Client, stored: GpuJob, read_cluster: ReadCluster, *, read_stacks: bool = True
+) -> Explanation:
     """Why the job waits, failed or is silent, from as much as the user may read."""
     stored = await reads.once_answered(client, stored)
-    return reason_about(await gather(client, stored, read_cluster))
+    return reason_about(await gather(client, stored, read_cluster, read_stacks=read_stacks))
 
 
 def reason_about(evidence: Evidence) -> Explanation:
