@@ -101,7 +101,10 @@ def test_a_typo_is_mended_in_the_same_pods(project):
     assert project.seen(1) == ["two", "two", "1", [], False, True, "1\n"]
 
     project.write({"train.py": TRAIN})
-    assert not project.restart("--rerun-setup", "--", "python", "train.py", str(project.out), "$x")
+    command = "--", "python", "train.py", str(project.out), "$x"
+    said = project.restart("--rerun-setup", "--follow", *command)
+    assert "job is Succeeded" in said
+    assert not any(word in said for word in ("Warning", "prnt")), said
     assert project.seen(2) == ["two", "two", "2", ["$x"], False, True, "2\n"]
     status = user.status(phase="Succeeded")
     assert (status["attempt"], status["retryCount"], project.listed("pods")) == (2, 0, pods)
