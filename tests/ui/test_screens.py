@@ -17,6 +17,7 @@ from gpujob.sdk.insight import (
     Point,
     Progress,
     RankState,
+    Step,
     Summary,
     TaskRanks,
 )
@@ -151,3 +152,8 @@ def test_a_huge_grid_keeps_only_the_rows_with_an_odd_rank():
     states = {RankState.FAILED: "7000", RankState.RUNNING: "0-6999,7001-8191"}
     [cells] = grid_of(TaskRanks("worker", 8192, 8, states, {"node-9": "7000-7003"})).rows
     assert (7000, RankState.FAILED, "node-9") in cells
+
+
+def test_a_suggested_command_gets_the_flags_only_where_they_mean_something():
+    step = Step("", "echo continue | gpujob attach gpujob --all")
+    assert step.command_with(" -n a") == "echo continue | gpujob -n a attach gpujob --all"

@@ -1,5 +1,6 @@
 """The parts of an answer: what was found, the facts that show it, and what to do next."""
 
+import re
 import reprlib
 from datetime import datetime
 from enum import StrEnum
@@ -82,8 +83,8 @@ class Step(Result, frozen=True):
     command: str = ""
 
     def command_with(self, flags: str) -> str:
-        """The command with flags such as ` --context prod` after each program's name."""
-        return " | ".join(stage.replace(" ", f"{flags} ", 1) for stage in self.command.split(" | "))
+        """The command with flags such as ` --context prod` after each `gpujob` or `kubectl`."""
+        return re.sub(r"(^|\| )(gpujob|kubectl)(?= )", lambda found: found[0] + flags, self.command)
 
 
 class Finding(Result, frozen=True):

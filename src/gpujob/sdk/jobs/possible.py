@@ -20,7 +20,7 @@ def possible_actions(job: GpuJob) -> list[str]:
         "restart": actions.Requester(Action.RESTART_JOB),
         "terminate": actions.Requester(Action.TERMINATE_JOB),
     }
-    if job.spec.suspend:
+    if job.spec.suspend or job.suspended:
         del edits["suspend"]
     accepted = []
     for name, edit in edits.items():
