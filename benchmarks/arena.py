@@ -23,7 +23,7 @@ NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 CONCURRENCY = 32
 _COUNTER = re.compile(r"^apiserver_request_total\{(.*)\} (\S+)$", re.MULTILINE)
-_JOB_RESOURCES = {"pods", "jobs", "gpujobs", "events"}
+_JOB_RESOURCES = {"pods", "jobs", "gpujobs", "events", "configmaps"}
 
 
 class Metadata(msgspec.Struct, rename="camel"):
