@@ -87,6 +87,9 @@ def test_a_box_keeps_its_folder_whatever_else_changes(client, folder, monkeypatc
     with client.sync(box := client.dev(gpus=1, replicas=1, secret_env={"TOKEN": "new"})) as sync:
         assert sync.conflicts == ("train.py",)
         assert run("cat train.py model.pt; echo $TOKEN") == "pod\nmodel\nnew\n"
+    folder().rename(folder().with_name("moved"))  # As if that path were on another machine.
+    with pytest.raises(gpujob.ActionRefused, match="in step with another folder"):
+        client.dev(code=folder({"a.py": ""}))
     client.delete(box)
     assert {"model.pt", "train.py"} <= {file.path for file in client.outputs(box.name)}
 

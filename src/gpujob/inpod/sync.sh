@@ -123,7 +123,10 @@ snapshot() { cat "$GPUJOB_LAUNCH_CODE_PARTS"/*; }
 
 # Step: before `setup`. Pods take turns, since they would all install into the one folder.
 begin() {
-  local merged=
+  local merged= tool
+  for tool in cmp find head mktemp readlink sha256sum stat; do
+    command -v $tool >/dev/null || { echo "gpujob: a dev box needs $tool in its image"; exit 1; }
+  done
   mkdir -p "$sent" || exit
   until ln -s "$pod" "$turn" 2>/dev/null || [ "$(readlink "$turn")" = "$pod" ]; do
     [ -L "$turn" ] || ln -s "$pod" "$turn" || [ -L "$turn" ] || exit

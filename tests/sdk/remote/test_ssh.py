@@ -119,6 +119,16 @@ def test_saving_changes_nothing_for_other_hosts(home):
     assert dotfile.stat().st_mode & 0o777 == 0o640
 
 
+@needs_ssh
+def test_a_host_that_a_pattern_in_an_included_file_names_is_not_hidden(home):
+    (home / ".ssh").mkdir()
+    (home / "more").write_text("Host bo*\n  HostName %h.example\nHost *\n  ControlPath /%C-%h\n")
+    (home / ".ssh/config").write_text(f'Include "{home}/more"\n')
+    with pytest.raises(gpujob.JobError, match="has a Host box already"):
+        host().save()
+    host(name="train").save()
+
+
 def test_a_first_config_is_private(home):
     host().save()
     modes = {path.name: path.stat().st_mode & 0o777 for path in home.rglob("*")}

@@ -84,7 +84,7 @@ def box(request, tmp_path, monkeypatch):
     is_busybox = request.param == "busybox"
     run_here(monkeypatch, tmp_path, busybox=is_busybox)
     monkeypatch.setattr(shell_session, "run_command", pod_files.run_command)
-    monkeypatch.setattr(sync.Sync, "_running_job", lambda _: asyncio.sleep(0))
+    monkeypatch.setattr(sync.Sync, "_running_job", lambda self: asyncio.sleep(0, self._job))
     monkeypatch.setattr(sync, "find_rank", lambda *_: asyncio.sleep(0, Rank))
     monkeypatch.setattr(sync, "_PAUSE_SECONDS", 600)  # So that only an event can send a file.
     return Box(tmp_path, dict(os.environ) | ({"PATH": str(tmp_path / "bin")} if is_busybox else {}))
@@ -130,6 +130,8 @@ async def test_what_stays_home_is_judged_anew_at_each_save(box, caplog):
         write(
             home, {".env": "A=1", "vars": "A=2", "notes": "hf_" + "aB" * 17, ".gitignore": "*.bin"}
         )
+        copies = ".prod.env.swp", ".netrc.swo", ".vars.swp", "vars~", "kaggle.json___jb_tmp___"
+        write(home, dict.fromkeys(copies, "A=1"))
         await until(lambda: {path.name for path in work.iterdir()} == {"a.py", ".gitignore"})
         write(home, {".gpujobignore": "!.env\n!data.bin"})
     assert tree(work).keys() == {"a.py", ".gitignore", ".gpujobignore", ".env", "data.bin"}
@@ -183,6 +185,13 @@ async def test_a_new_pod_merges_a_new_snapshot_and_no_old_one(box):
     assert "d/edited was changed in the pod" in box.start_pod("second")
     assert tree(work) == {"needs.txt": "3", "run.sh": "", "d": True, "d/edited": "pod"}
     assert mode(work / "run.sh") == 0o755
+
+
+async def test_a_box_that_was_taken_over_gets_nothing(box, monkeypatch):
+    taken = gpujob.job(["sh"], name="box", dev={"folder": "/other"})
+    monkeypatch.setattr(sync.Sync, "_running_job", lambda _: asyncio.sleep(0, taken))
+    with pytest.raises(gpujob.JobError, match="taken over for the folder /other"):
+        await box.rejoin()
 
 
 async def test_half_an_archive_places_nothing(box):

@@ -211,4 +211,7 @@ def _default_name(folder: Path) -> str:
 
 
 def _shown(folder: Path) -> str:
+    """The inode tells it from the same path on another machine, where a host name may change."""
+    with suppress(OSError):  # Packing it will say why.
+        return printable(f"{folder} (inode {folder.stat().st_ino})")
     return printable(str(folder))

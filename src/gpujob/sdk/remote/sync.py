@@ -79,6 +79,7 @@ class Sync:
                         raise
                     self._is_connected = False
                     if self._is_ending:
+                        logger.warning("the last changes may have to wait until you rejoin")
                         return
                     # Before that, a pod whose `setup` fails also ends its connection.
                     if self._has_begun.is_set() or failures > 3:
@@ -93,7 +94,15 @@ class Sync:
             await asyncio.gather(*self._watchers)
 
     async def _connect(self) -> None:
-        rank = await find_rank(self._client, await self._running_job(), None, None)
+        job = await self._running_job()
+        if self._local and _folder_of(job) != _folder_of(self._job):
+            self._is_connected = False
+            problem = printable(f"{job.name} was taken over for the folder {_folder_of(job)}")
+            if not self._has_begun.is_set():
+                raise JobError(problem)
+            logger.warning("%s, so saved files are sent no more", problem)
+            return
+        rank = await find_rank(self._client, job, None, None)
         async with open_shell(self._client, self._job.namespace, rank) as shell:
             while not await asyncio.wait_for(shell.run(_IS_SET_UP), _PATIENCE_SECONDS):  # noqa: ASYNC110
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -148,8 +157,10 @@ class Sync:
 
     async def _send(self, shell: ShellSession, local: LocalFolder) -> None:
         # This is asked even with no conflicts, and so finds out about a lost connection.
-        for name in _paths(await _step(shell, "free", self.conflicts[:_PATHS_AT_ONCE])):
-            self._sent.pop(name.removeprefix("./"), None)
+        for start in range(0, len(self.conflicts) or 1, _PATHS_AT_ONCE):
+            free = await _step(shell, "free", self.conflicts[start : start + _PATHS_AT_ONCE])
+            for name in _paths(free):
+                self._sent.pop(name.removeprefix("./"), None)
         changes = await self._look(local)
         self._watch(local.root, changes)
         for text in changes.warnings:
@@ -273,6 +284,10 @@ def _versions(listing: bytes) -> dict[str, str]:
             FOLDER if stat.S_ISDIR(mode) else version_of_file(mode, digests.get(name, ""))
         )
     return versions
+
+
+def _folder_of(job: GpuJob) -> str:
+    return job.spec.dev.folder if job.spec.dev else ""
 
 
 def _paths(said: bytes) -> list[str]:

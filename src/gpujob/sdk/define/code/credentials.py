@@ -40,6 +40,8 @@ _OF_A_COPY = re.compile(
     r"(~|#|\.(bak|backup|old|orig|save))$|(?<=/)#(?=[^/]*$)"
     r"|( ?\(\d+\)|( -)? copy( \d+)?|-checkpoint)(?=(\.\w+)?$)"
 )
+# What Vim, nano and JetBrains' editors write beside a file while it is open or being saved.
+_OF_AN_EDITOR = re.compile(r"\.(?P<hidden>.+)\.(?:sw[a-p]|un~)|(?P<plain>.+)___jb_(?:tmp|old)___")
 _SOURCE = re.compile(
     r"\.(py[ix]?|ipynb|sh|bash|zsh|sbatch|slurm|[jt]sx?|c|cc|cpp|cuh?|h|hpp|go|rs|java|r|jl|md|rst)$"
 )
@@ -119,9 +121,21 @@ def is_template(path: str) -> bool:
     return bool(_TEMPLATE.search(path.rpartition("/")[2].lower()))
 
 
+def originals_of(path: str) -> list[str]:
+    """The paths of the files that this one may be a copy of, or else its own."""
+    folder, _, name = path.rpartition("/")
+    if not (found := _OF_AN_EDITOR.fullmatch(name)):
+        return [_OF_A_COPY.sub("", path)]
+    names = [found["plain"]] if found["plain"] else [found["hidden"], f".{found['hidden']}"]
+    return [f"{folder}/{original}" for original in names]
+
+
 def has_credential_name(path: str) -> bool:
-    """Whether a file at this absolute path is where some tool keeps a login."""
-    path = _OF_A_COPY.sub("", path.lower())
+    """Whether a file at this absolute path is where some tool keeps a login, or is a copy of it."""
+    return any(map(_is_a_logins_place, originals_of(path.lower())))
+
+
+def _is_a_logins_place(path: str) -> bool:
     if is_template(path) or (_SOURCE.search(path) and "/.env" not in path[path.rfind("/") :]):
         return False
     steps = path.split("/")

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -69,9 +70,12 @@ class Host:
         try:
             old = config.read_bytes() if config.exists() else b""
             new = with_include(old, self.job.name)
+            saved = folder / _FOLDER / f"{self.job.name}.conf"
+            if old and not saved.exists() and _has_own_settings(config, self.job.name):
+                raise _clash(self.job.name)
             for each in folder, folder / _FOLDER:
                 each.mkdir(0o700, exist_ok=True)
-            _replace(folder / _FOLDER / f"{self.job.name}.conf", block)
+            _replace(saved, block)
             if new != old:
                 _replace(config.resolve(), new)  # It may be a link into a repository of dotfiles.
         except OSError as error:
@@ -115,15 +119,32 @@ def with_include(config: bytes, name: str) -> bytes:
     sections = [*_SECTION.finditer(text)]
     for section in sections:
         if section[1].lower() == b"host" and name.encode() in section[2].replace(b'"', b"").split():
-            raise JobError(
-                f"~/.ssh/config has a Host {name} already, which the job would hide; "
-                "remove that, or add the block yourself under another name"
-            )
+            raise _clash(name)
     top = text[: sections[0].start()] if sections else text
     if _INCLUDE.encode() in map(bytes.strip, top.splitlines()):
         return config
     end = b"\r\n" if b"\r\n" in text else b"\n"
     return config.removesuffix(text) + _INCLUDE.encode() + end + text
+
+
+def _has_own_settings(config: Path, name: str) -> bool:
+    """Whether ssh treats the name unlike any other, as by a pattern or in an included file."""
+
+    def settings(host: str) -> bytes:
+        command = ["ssh", "-G", "-F", str(config), host]
+        shown = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout
+        # That path can hold a hash of the name.
+        lines = (line for line in shown.splitlines() if not line.startswith(b"controlpath "))
+        return b"\n".join(lines).replace(host.encode(), name.encode())
+
+    return bool(shutil.which("ssh")) and settings(name) != settings(os.urandom(8).hex() + "x")
+
+
+def _clash(name: str) -> JobError:
+    return JobError(
+        f"~/.ssh/config has a Host {name} already, which the job would hide; "
+        "remove that, or add the block yourself under another name"
+    )
 
 
 def _replace(path: Path, content: bytes) -> None:
