@@ -167,7 +167,8 @@ class Packer:
         return names
 
     def _has_credential_name(self, name: str) -> bool:
-        if name.rpartition("/")[2] in self._keep_home:
+        copied = credentials.originals_of(f"/{name}") if self._keep_home else ()
+        if any(path.rpartition("/")[2] in self._keep_home for path in (name, *copied)):
             return True
         if credentials.is_template(target := self._links.get(name, name)):
             return False
