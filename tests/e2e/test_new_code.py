@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -24,6 +25,7 @@ while len(glob.glob(f"{out}/*")) < 2:
 """
 TYPO = "os.environ['GPUJOB_INDEX'] == '0' or prnt()\ntime.sleep(600)\n"
 SETUP = "grep -v bad requirements.txt; export MADE=$(cat requirements.txt); echo $MADE > made.txt"
+SETUP += "; [ $MADE != daemon ] || (sleep 600 > /dev/null 2>&1 &)"
 # A client that dies when it has stored the snapshot, with no chance to clean up.
 DIES = """
 import os, sys, gpujob
@@ -86,7 +88,8 @@ def test_a_typo_is_mended_in_the_same_pods(project):
     pods = project.listed("pods")
     for command in "why", "list", "describe":
         said = user.gpujob(command, "job").stdout
-        assert all(word in said for word in ("prnt", "59m", "gpujob restart job --code .")), said
+        assert all(word in said for word in ("prnt", "gpujob restart job --code .")), said
+        assert re.search(r"\b5\dm\b", said), said
 
     (project.folder / "train.py").unlink()
     assert "it runs train.py, which" in project.restart(code=1)
@@ -114,6 +117,19 @@ def test_a_typo_is_mended_in_the_same_pods(project):
     # The pods still mount the first snapshot, and nothing needs the second.
     stored = " ".join(project.listed("secrets"))
     assert [past["snapshot"] in stored for past in status["attempts"]] == [True, False]
+
+
+@pytest.mark.slow
+def test_no_attempt_lacks_a_daemon_that_a_later_setup_started(project):
+    project.write({"train.py": TRAIN + "time.sleep(600)"})
+    project.run("--restart-in-place", "--no-outputs")
+    project.seen(0)
+    pods = project.listed("pods")
+    project.write({"requirements.txt": "daemon"})
+    project.restart("--rerun-setup")
+    assert (project.seen(1)[2], project.listed("pods")) == ("daemon", pods)
+    project.user.gpujob("restart", "job")
+    eventually(lambda: not pods.items() & project.listed("pods").items())
 
 
 @pytest.mark.slow

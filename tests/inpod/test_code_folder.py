@@ -1,12 +1,15 @@
 """How a pod's copy of the code changes from one snapshot to another."""
 
 import shutil
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from gpujob.inpod.launch import Launch
 from gpujob.inpod.supervisor.code_folder import CodeFolder, listing_of
 from gpujob.inpod.supervisor.hints import Hints
+from gpujob.inpod.supervisor.standby import _imports_from
 from gpujob.sdk.define.code.snapshot import pack
 
 
@@ -69,6 +72,20 @@ def test_nothing_is_deleted_on_a_claim(send, tmp_path):
     send({"linked/b": "new"}, mounts="in/mounted")
     CodeFolder(Launch(code=str(code), code_mounts="in/mounted")).empty()
     assert (read(claim), read(code)) == ({"a": "data", "b": "data"}, {"in/mounted/a": "sent"})
+
+
+def test_a_mount_wins_over_a_new_file_as_in_a_new_pod(send, tmp_path):
+    write(tmp_path, {"volume": "mounted", "code/config": f"->{tmp_path}/volume"})
+    assert send({"config": "sent", "other": ""}, mounts="config") == ["other"]
+    assert (tmp_path / "code/config").read_text() == "mounted"
+
+
+@pytest.mark.parametrize(("folder", "is_users"), [("ml-packages", True), ("site-packages", False)])
+def test_the_standby_tells_the_users_modules_from_installed_ones(
+    tmp_path, monkeypatch, folder, is_users
+):
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(__file__=f"{tmp_path}/{folder}/m.py"))
+    assert _imports_from([str(tmp_path)]) is is_users
 
 
 def test_new_code_overrules_the_hints_of_the_old(tmp_path):

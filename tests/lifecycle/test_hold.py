@@ -51,6 +51,14 @@ def test_new_code_and_a_new_command_take_one_attempt_of_the_same_run_in_the_same
     assert (order.snapshot, order.setup_run, order.grace) == ("c", 1, 30)
 
 
+def test_a_large_snapshot_gets_longer_to_reach_the_pods():
+    world = SupervisedWorld(spec()).start()
+    pods, world.frozen = world.uids(), {"worker-1"}
+    world.edit(code={"digest": "b", "parts": 10})
+    assert (world.wait(590).status.waiting.reason, world.uids()) == ("Gathering", pods)
+    assert world.wait(90).status.in_place.fallback == "NoAnswer"
+
+
 def test_a_job_with_new_pods_or_none_gets_new_code_too():
     world = World(short(2, **CODE, command=["true"])).start()
     world.edit(code={"digest": "b", "parts": 1}).reap().start()

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from gpujob.api.pods.placement import Placement
 from gpujob.api.quorum import Quorum
@@ -87,6 +88,17 @@ def test_a_lost_spare_is_no_incident_and_one_that_fails_is_not_made_in_a_loop():
     assert f"Spare job-{name} has ended (Error)" in world.status.spares.message
     assert uid not in world.wait(31).uids().values()
     assert (len(world.spares), world.counts, world.status.failures) == (1, (0, 0, 0), ())
+
+
+def test_an_upgrade_leaves_the_spares_until_their_ranks_are_replaced():
+    world = running(spares=1)
+    before = world.uids()
+    for name in before:
+        world.change(name, order=replace(world.pods[name].order, version=3, shape="older"))
+    assert (world.wait(600).uids(), world.status.spares.warm) == (before, 0)
+    world.fail("worker-1").reap().start().start()
+    assert (world.phase, len(world.spares)) == ("Running", 1)
+    assert not {*world.uids().values()} & {*before.values()}
 
 
 def test_a_spare_on_the_lost_node_is_passed_over():

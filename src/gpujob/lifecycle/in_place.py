@@ -63,7 +63,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
     ended = filter(_has_ended_by_itself, (*stayed, *filter(_is_on_hold, draft.earlier_pods)))
     if name := min((pod.name for pod in ended), default=""):
         _blame_pod(draft, Fallback.CONTAINER_ENDED, name)
-    if _have_all_run_for(draft, draft.timings.supervisors):
+    if _have_all_run_for(draft, _time_to_gather(draft)):
         # A new attempt, since the ranks may have begun unheard.
         cause = Cause(CauseReason.NO_ANSWER)
         draft.start_attempt(cause)
@@ -225,7 +225,10 @@ def _has_waited_for_connections(draft: StatusDraft) -> bool:
 def _is_mended(draft: StatusDraft) -> bool:
     """Whether the user has mended the job, and would rather wait for a pod than lose it."""
     status = draft.status
-    return status.reason == CauseReason.NEW_CODE or any(a.held_time for a in status.attempts[-1:])
+    # The status' own reason is cleared once the job is Pending again.
+    return status.reason == CauseReason.NEW_CODE or any(
+        past.held_time or past.reason == CauseReason.NEW_CODE for past in status.attempts[-1:]
+    )
 
 
 def _is_up_or_coming(draft: StatusDraft, pod: Pod) -> bool:
@@ -377,6 +380,13 @@ def _all_run_since(draft: StatusDraft) -> datetime | None:
         return None
     grace = timedelta(seconds=max(pod.order.grace if pod.order else 0 for pod in pods))
     return max(listening, *(pod.running_since or pod.created for pod in pods)) + grace
+
+
+def _time_to_gather(draft: StatusDraft) -> timedelta:
+    """How long supervisors may take to join. With new code, each must first receive every part."""
+    code, timings = draft.job.spec.code, draft.timings
+    parts = code.parts if code and _is_mended(draft) else 1
+    return min(timings.supervisors * parts, max(timings.slow_start, timings.supervisors))
 
 
 def _have_all_run_for(draft: StatusDraft, patience: timedelta) -> bool:

@@ -17,6 +17,7 @@ from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.recovery import LASTING_FALLBACKS
 from gpujob.api.types.spares import SpareFallback, Spares
 from gpujob.api.types.status import Phase
+from gpujob.inpod.supervisor import protocol
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -49,7 +50,7 @@ def settle(draft: StatusDraft) -> None:
     """Move the spares that must go to `draft.dismissed`, and bring their status up to date."""
     if not (draft.spares or draft.status.spares or draft.job.asks_to_move_ranks):
         return
-    of_use = [pod for pod in draft.spares if _is_of_use(draft, pod)]
+    of_use = [p for p in draft.spares if _is_of_use(draft, p) or _predates_upgrade(p)]
     if _ranks_lack_room(draft):  # One that runs may yet take that rank over.
         of_use = [pod for pod in of_use if pod.is_busy and draft.is_gathering]
     of_use.sort(key=lambda pod: (not pod.is_warm, not pod.node, pod.name))
@@ -116,6 +117,12 @@ def _is_of_use(draft: StatusDraft, pod: Pod) -> bool:
     if failed and pod.order.program != draft.job.program:  # New code may have mended that.
         return False
     return not (failed and draft.has_come(failed + draft.timings.failed_spare))
+
+
+def _predates_upgrade(pod: Pod) -> bool:
+    """Whether an earlier release made this spare. It goes with its ranks, at the next restart."""
+    is_older = pod.order is not None and pod.order.version != protocol.VERSION
+    return is_older and pod.is_busy and not (pod.deleted or pod.fenced)
 
 
 def _lost_its_node(pod: Pod) -> bool:

@@ -54,7 +54,7 @@ class CodeFolder:
         written = []
         for member, content in _members(archive):
             before = old.get(name := member.name)
-            if before == new[name] or not (path := self._own(name)):
+            if before == new[name] or name in self._mounts or not (path := self._own(name)):
                 continue
             if before and before.hash and _differs(path, before):
                 log(f"gpujob: setup had changed {name}; to redo that, restart with --rerun-setup")

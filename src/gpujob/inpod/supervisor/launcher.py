@@ -130,6 +130,10 @@ class Launcher:
         Hints(self._hints).carry_over()
         await self._remember_files()
 
+    def keep_daemons(self) -> None:
+        """Treat what a later run of `setup` has left running like what the first one left."""
+        self._left_by_setup += self.processes.leave_running()
+
     def forget_files(self) -> None:
         """Put no file back until the next command has begun, since `setup` is changing them."""
         self._files = None

@@ -74,7 +74,13 @@ class Processes:
             or (own and parent in (1, os.getppid() or 1) and own[0] in _variables(pid))
         )
         found = (_describe(pid) for pid in pids if pid not in (os.getpid(), os.getppid()))
-        return [text for text in found if text and not text.endswith("state Z)")]
+        return [text for text in found if _is_alive(text)]
+
+    def leave_running(self) -> list[str]:
+        """Count the present descendants as older than any attempt, and describe them."""
+        found = [text for text in map(_describe, self.descendants()) if _is_alive(text)]
+        self._older |= {pid for pid, parent in _parents().items() if parent == os.getpid()}
+        return found
 
     def exit_of(self, pid: int) -> asyncio.Future[int]:
         """A child's exit code. Ask before the next `await`, or it may be reaped unseen."""
@@ -147,6 +153,10 @@ def oom_kills() -> int:
             if found := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
                 return int(found[1])
     return 0
+
+
+def _is_alive(description: str) -> bool:
+    return bool(description) and not description.endswith("state Z)")
 
 
 def _watches_idleness(pid: int) -> bool:

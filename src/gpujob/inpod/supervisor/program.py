@@ -125,6 +125,7 @@ class Program:
         (parts / "00").unlink(missing_ok=True)
         if failed:
             return failed
+        self._launcher.keep_daemons()
         command, env, folder, umask, limits = json.loads(report.read_text())
         os.umask(umask)
         self._launcher.processes.set_limits(limits)

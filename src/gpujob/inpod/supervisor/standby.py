@@ -146,7 +146,8 @@ def _imports_from(folders: list[str]) -> bool:
     tops = tuple(f"{form(folder)}/" for folder in folders for form in (str, os.path.realpath))
 
     def is_users(path: object) -> bool:
-        return f"{path}/".startswith(tops) and "-packages/" not in f"{path}/"
+        is_installed = {"site-packages", "dist-packages"} & {*str(path).split("/")}
+        return f"{path}/".startswith(tops) and not is_installed
 
     if any(
         is_users(getattr(each, "__dict__", {}).get("__file__")) for each in sys.modules.values()
