@@ -110,6 +110,17 @@ async def test_a_crash_keeps_the_pods_and_the_controller_follows_no_log(job, sta
     assert [request for request in logs if request.query.get("follow")] == []
 
 
+async def test_a_held_job_is_told_of_and_outlasts_its_controller(job, stage, webhook):
+    await stage.restart_controller(destinations=webhook.folder)
+    await job.start(maxRetry=0, notify="team", recovery={"mode": "InPlace", "holdOnFailure": "1h"})
+    job.do(0, [2], "exit 7")
+    message = (await webhook.messages(1))["job"]
+    assert (message["event"], "exit code 7" in message["firstCause"]) == ("Held", True)
+    await stage.restart_controller(destinations=webhook.folder)
+    await stage.quiet()
+    assert ((await stage.status())["phase"], await job.replaced()) == ("Held", [])
+
+
 @pytest.mark.parametrize("have_given_up", [False, True])
 async def test_a_crash_of_every_rank_in_a_pause_costs_one_retry(job, stage, have_given_up):
     await job.start()
