@@ -1,9 +1,11 @@
 """Every screen in Chromium, on the local cluster. All tests look at one set of real jobs."""
 
 import csv
+import random
 import re
 import shutil
-from urllib.parse import urlsplit
+import socket
+from contextlib import suppress
 
 import pytest
 
@@ -28,7 +30,8 @@ if rank == 0:
         print(f"step {{step}}/40 loss={{9 / step:.3f}} accuracy={{step / 40}}", flush=True)
 if (rank, attempt) == (0, 0):
     os.mkdir("model")
-    open("model/{MARKUP}.html", "w").write("<script>alert(1)</script>")
+    open("model/last", "w").close()
+    open("model/-{MARKUP}.html", "w").write("<script>alert(1)</script>")
     os.symlink("/etc/passwd", "leak")
     os.symlink("/etc", "way-out")
     os.symlink("../started", "beside")
@@ -41,8 +44,10 @@ for tick in itertools.count():
     time.sleep(1)
 """
 # More panels than a browser has connections to one host, each on a socket of its own as in a tab.
-OPEN_PANELS = """urls => Promise.all(urls.map((url) => new Promise((resolve) => {
+OPEN_PANELS = """urls => Promise.all(urls.map((url) => new Promise((resolve, reject) => {
   const socket = new WebSocket(`ws://${location.host}/api/live`, ["gpujob", localStorage.token]);
+  socket.onclose = reject;
+  setTimeout(reject, 120_000);
   socket.onopen = () => socket.send(JSON.stringify([url]));
   socket.onmessage = ({ data }) => data.includes("tick-") && resolve();
 })))"""
@@ -116,6 +121,15 @@ def page(tab, jobs):
     tab.complaints.clear()
     yield tab
     assert not tab.complaints
+
+
+def quiet_port():
+    """A free port below those that the kernel hands out, so that it stays free."""
+    for port in random.sample(range(12000, 19000), 50):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def open_job(page, user, name):
@@ -208,7 +222,7 @@ def test_stacks_and_a_profile_are_taken_on_demand(page, user):
 def test_an_output_is_a_download_and_no_path_or_link_leaves_the_folder(page, user, client):
     open_job(page, user, "train/outputs")
     page.get_by_role("link", name="model/").click()
-    download = downloaded(page, page.get_by_role("button", name=f"Download {MARKUP}.html"))
+    download = downloaded(page, page.get_by_role("button", name=f"Download -{MARKUP}.html"))
     assert download.path().read_text() == "<script>alert(1)</script>"
     for path in "../started", "/etc/passwd", "model/../../started":
         with pytest.raises(gpujob.JobError, match="not a path inside"):
@@ -216,7 +230,9 @@ def test_an_output_is_a_download_and_no_path_or_link_leaves_the_folder(page, use
     for path in "leak", "way-out/passwd":
         with pytest.raises(gpujob.JobError, match="not a plain file"):
             next(client.read_output("train", path))
-    page.locator("[data-download]").evaluate(
+    with pytest.warns(UserWarning, match="more than 1 files"):
+        assert len(client.outputs("train", limit=1)) <= 1
+    page.locator("[data-download]").first.evaluate(
         "button => { button.dataset.download += '&path=beside'; button.click() }"
     )
     expect(page.locator("#toast")).to_contain_text("not a plain file")
@@ -334,7 +350,8 @@ def test_with_no_jobs_it_shows_a_command_and_without_the_token_nothing(
         assert not page.context.cookies()
 
 
-def test_a_missing_permission_is_said_in_words(page, user):
+def test_a_missing_permission_is_said_in_words_until_it_is_granted(page, user, monkeypatch):
+    monkeypatch.setattr("gpujob.sdk.insight.view._REFUSAL_SECONDS", 3)
     user.kubectl("create", "role", "look", "--verb=get,list,watch", "--resource=gpujobs")
     user.kubectl("create", "rolebinding", "look", "--role=look", "--user=guest")
     may_watch = ("auth", "can-i", "watch", "gpujobs", "--as=guest")
@@ -352,6 +369,9 @@ def test_a_missing_permission_is_said_in_words(page, user):
         page.get_by_role("button", name="Terminate").click()
         page.get_by_role("dialog").get_by_role("button", name="Terminate").click()
         expect(page.locator("#toast")).to_contain_text("forbidden")
+        user.kubectl("create", "role", "logs", "--verb=get,list,watch", "--resource=pods,pods/log")
+        user.kubectl("create", "rolebinding", "logs", "--role=logs", "--user=guest")
+        expect(page.locator(".log")).to_contain_text("tick-")
 
 
 def test_tabs_share_watches_and_outlast_a_lost_cluster_and_server(page, user, tmp_path):
@@ -359,8 +379,12 @@ def test_tabs_share_watches_and_outlast_a_lost_cluster_and_server(page, user, tm
         Proxy(user.cluster.kubeconfig, tmp_path) as proxy,
         gpujob.Client(kubeconfig=proxy.kubeconfig, namespace=user.namespace) as client,
     ):
-        with client.ui(no_browser=True) as url:
-            page.goto(url)
+        with client.ui(no_browser=True, port=(port := quiet_port())) as url:
+            with proxy.fail(resource="pods/log", status=503, times=float("inf")):
+                page.goto(url.replace("/#", f"/jobs/{user.namespace}/lr-0#"))
+                expect(page.locator("#curves")).to_contain_text("Cannot read the log")
+            expect(page.locator("curve-chart .dash-0")).to_have_count(1)
+            page.get_by_role("link", name="Jobs", exact=True).click()
             lines = f"/parts/{user.namespace}/train/lines?attempt=live"
             page.evaluate(OPEN_PANELS, [f"{lines}&rank=0-{last}" for last in range(10)])
             assert not [watch for watch in proxy.requests("watch") if "train" in str(watch.query)]
@@ -371,7 +395,7 @@ def test_tabs_share_watches_and_outlast_a_lost_cluster_and_server(page, user, tm
                 expect(page.locator("#status")).to_contain_text("What you see is out of date.")
             expect(page.locator(".outage:visible")).to_have_count(0)
         expect(page.locator("#lost")).to_be_visible()
-        with client.ui(no_browser=True, port=urlsplit(url).port) as url:
+        with client.ui(no_browser=True, port=port) as url:
             expect(page.locator("#refused")).to_be_visible()
             with page.context.new_page() as second:
                 second.goto(url)

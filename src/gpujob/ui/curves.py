@@ -88,12 +88,14 @@ class Curves:
                     async with self._turns[key.is_whole] if is_first else nullcontext():
                         reader.reading = await self._read(job, key)
                 version, is_deleted = job.resource_version, summary_of(job).deleted
-                reader.is_polling = bool(job.status and job.status.phase is Phase.RUNNING)
+                progress = reader.reading and reader.reading.progress
+                is_running = bool(job.status and job.status.phase is Phase.RUNNING)
+                reader.is_polling = is_running or not progress or progress.read_failed
             except (JobError, KubeError) as error:
                 reader.reading, reader.is_polling = Reading(None, [str(error)], key.is_whole), True
             if is_first:
                 self._announce()
-            if is_deleted:
+            if is_deleted and not reader.is_polling:
                 return
             polling = sum(other.is_polling for other in self._readers.values())
             await asyncio.sleep(max(_PAUSE_SECONDS, reader.is_polling * polling / _READS_A_SECOND))

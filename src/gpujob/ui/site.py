@@ -23,6 +23,7 @@ class Listing(NamedTuple):
     key: tuple[str, ...]
     time: datetime
     files: list[KeptFile]
+    notes: list[str]
 
 
 class Site:

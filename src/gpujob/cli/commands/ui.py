@@ -34,7 +34,7 @@ def ui(port: int, no_browser: bool, all_namespaces: bool) -> None:
             port=port, no_browser=no_browser, all_namespaces=all_namespaces, command_flags=flags
         ) as url:
             click.echo(url)
-            say("The dashboard runs until you press Ctrl-C.")
+            say("Open that link if no browser has. The dashboard runs until you press Ctrl-C.")
             await asyncio.Event().wait()
 
     flags = flags_for_advice()

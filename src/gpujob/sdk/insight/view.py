@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
@@ -44,6 +45,7 @@ from gpujob.sdk.warn import warn
 
 _HEARTBEAT_SECONDS = 5
 _ANSWER_SECONDS = 5
+_REFUSAL_SECONDS = 30
 
 
 class AsyncLiveView:
@@ -68,6 +70,7 @@ class AsyncLiveView:
         self._scope = scope
         self._namespace = namespace
         self._used: dict[Query[Any], SharedInformer[Any]] = {}
+        self._started: dict[Query[Any], float] = {}
         self._digests = Digests()
         self._heartbeat: asyncio.Task[None] | None = None
 
@@ -210,11 +213,13 @@ class AsyncLiveView:
                     yield item
 
     async def _watching(self, query: Query[R], *, partly: bool = False) -> SharedInformer[R]:
-        """The query's informer, once it has its list. A failure is retried, unless Forbidden."""
+        """The query's informer, once it has its list. Errors are retried, a refusal seldom."""
         if not self._heartbeat:
             raise JobError("a live view works only inside its `with` block")
         known = self._used.get(query)
-        if not known or (known.error and not isinstance(known.error, Forbidden)):
+        is_recent = time.monotonic() < self._started.get(query, 0) + _REFUSAL_SECONDS
+        if not known or (known.error and not (isinstance(known.error, Forbidden) and is_recent)):
+            self._started[query] = time.monotonic()
             known = self._used[query] = self._informers.acquire(query)
         await known.ready(partly=partly)
         return known

@@ -47,12 +47,13 @@ async def read_outputs(
     claim: str | None,
     run: str | None,
     on_progress: OnProgress | None,
+    limit: int | None,
 ) -> list[KeptFile]:
     """List a run's files. With `destination`, first download them into that folder."""
     async with _open_files(client, namespace, job, claim=claim, run=run) as tree:
         if destination is not None:
             await download(tree, ".", _made_folder(Path(destination)), on_progress)
-        return await tree.files()
+        return await tree.files(limit)
 
 
 async def job_or_name(client: Client, target: Target, job: JobRef) -> JobRef:

@@ -64,8 +64,8 @@ class KeptTree(PodTree):
     is_in_use: bool = False
     """Whether a pod may be writing there. The reader cannot see which files it has open."""
 
-    async def states(self) -> States:
-        states, (sent, stamp) = await super().states(), await self._sent()
+    async def states(self, limit: int | None = None) -> States:
+        states, (sent, stamp) = await super().states(limit), await self._sent()
         return {
             name: state._replace(
                 writer=Writer.WRITES if state.is_recent and self.is_in_use else Writer.NONE
@@ -76,10 +76,10 @@ class KeptTree(PodTree):
             if not name.startswith("/")
         }
 
-    async def files(self) -> list[KeptFile]:
+    async def files(self, limit: int | None = None) -> list[KeptFile]:
         return [
             KeptFile(name, state.size, datetime.fromtimestamp(state.modified, UTC))
-            for name, state in sorted((await self.states()).items())
+            for name, state in sorted((await self.states(limit)).items())
         ]
 
     async def links(self) -> list[str]:

@@ -12,6 +12,7 @@ from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.file_trees import Beginning, FileState, Writer, add_writer, staging_name
 from gpujob.sdk.remote.ranks import Rank
 from gpujob.sdk.text import printable
+from gpujob.sdk.warn import warn
 
 STAGED_NAME = "copy"
 
@@ -33,14 +34,16 @@ elif [ -e "$1" ]; then echo special
 elif [ -d "$2" ]; then echo absent
 else echo no-parent; fi
 """
-# Each file's record begins with two slashes, which no name can hold.
+# Each file's record begins with two slashes, which no name can hold. `$2` may limit the records.
 _STATES = """
 exec 2>/dev/null
 date +%s
 stat -Lc '%n %d %i' /proc/[0-9]*/fd/*
 grep '^flags:' /proc/[0-9]*/fdinfo/*
 format='//%d %i %s %Y %Z %z|'
-if [ -d "$1" ]; then cd "$1" && find . -type f -exec stat -c "$format%n" {} +
+each_file() { cd "$1" && find . -type f -exec stat -c "$format%n" {} +; }
+if [ -d "$1" ] && [ "$2" ]; then each_file "$1" | head -n "${2#./}"
+elif [ -d "$1" ]; then each_file "$1"
 else stat -Lc "$format" "$1"; fi
 exit 0
 """
@@ -148,8 +151,14 @@ class PodTree:
     shell: PodShell
     root: str
 
-    async def states(self) -> dict[str, FileState]:
-        head, *records = (await self.shell.ask(_STATES, self.root)).removesuffix("\n").split("\n//")
+    async def states(self, limit: int | None = None) -> dict[str, FileState]:
+        """With `limit`, it warns if there are more files than that, and gives only so many."""
+        most = [] if limit is None else [str(limit + 1)]
+        answer = await self.shell.ask(_STATES, self.root, *most)
+        head, *records = answer.removesuffix("\n").split("\n//")
+        if limit is not None and len(records) > limit:
+            warn(f"there are more than {limit:,} files, and only so many were listed")
+            del records[limit:]
         inodes = {(p, n): (int(dev), int(inode)) for p, n, dev, inode in _OPEN_FILE.findall(head)}
         writers: dict[tuple[int, int], Writer] = {}
         for process, number, flags in _OPEN_FLAGS.findall(head):

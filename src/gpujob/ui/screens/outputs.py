@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from gpujob import GpuJob, JobError, KeptFile, KubeError
+from gpujob.sdk import collecting_warnings
 from gpujob.sdk.insight import summary_of
 from gpujob.ui.address import Address, job_link, post_link
 from gpujob.ui.rendering import render, render_error
@@ -13,6 +14,7 @@ from gpujob.ui.screens.jobs import natural
 from gpujob.ui.site import Listing, Site
 
 _ROWS = 200
+_MOST_FILES = 20_000
 _FRESH = timedelta(minutes=1)
 
 
@@ -31,16 +33,18 @@ async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str
     key, listing = (job.uid, address.get("phase"), address.get("at")), site.listing
     if not listing or listing.key != key or datetime.now(UTC) - listing.time > _FRESH:
         try:
-            found = [each for each in await site.client.outputs(job) if isinstance(each, KeptFile)]
+            with collecting_warnings() as notes:
+                kept = await site.client.outputs(job, limit=_MOST_FILES)
         except (JobError, KubeError) as error:  # Raised, it would start pod after pod.
             yield render_error(error)
             return
-        listing = site.listing = Listing(key, datetime.now(UTC), found)
+        found = [each for each in kept if isinstance(each, KeptFile)]
+        listing = site.listing = Listing(key, datetime.now(UTC), found, notes)
     folder = address.get("path").strip("/")
     page = address.page(entries(listing.files, folder), _ROWS)
     tab = Address.of(job_link(summary_of(job), "outputs", path=folder, at=address.get("at")))
     post = partial(post_link, job)
-    yield render("files", post=post, address=tab, folder=folder, page=page, listed=listing.time)
+    yield render("files", post=post, address=tab, folder=folder, page=page, listing=listing)
 
 
 def entries(kept: Iterable[KeptFile], folder: str) -> list[Entry]:

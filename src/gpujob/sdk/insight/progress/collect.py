@@ -1,6 +1,7 @@
 """Reads jobs' logs for their progress."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -27,12 +28,14 @@ from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import KEPT_LINES, Selection
 from gpujob.sdk.logs.pods import Container, LoggingPod, list_pods
+from gpujob.sdk.warn import warn
 
 _AT_ONCE = 8
 _PREVIEW_LINES = 200
 _PREVIEW_SECONDS = 2  # A progress bar can be one line from start to finish.
 _MOST_PREVIEWS = 16
 _REMEMBER_SECONDS = 600
+_RETRY_SECONDS = 30  # Each try at a claim starts a pod.
 _NO_NUMBERS = "Its log shows no step or metric."
 
 
@@ -55,6 +58,8 @@ class _Log(NamedTuple):
     earlier: Earlier
     reader: LogReader | None
     """None if the rank has no pod."""
+    retry_at: float = math.inf
+    """When to start afresh, after a claim that could not be read."""
 
 
 class ProgressReader:
@@ -124,7 +129,7 @@ class ProgressReader:
         for each in dict.fromkeys([0, max(Job(job).replicas - 1, 0)] if rank is None else [rank]):
             pod, container = _holder(pods, each)
             try:
-                earlier, reader = await self._log(job, pods, each, reach)
+                earlier, reader, _ = await self._log(job, pods, each, reach)
                 tracker = earlier.tracker
                 if reader and container:
                     tracker = await reader.catch_up(self._client, job.namespace, container)
@@ -132,7 +137,9 @@ class ProgressReader:
                 raise
             except KubeError as error:
                 note = f"Cannot read the log of {pod.name if pod else job.name}: {error}"
+                known = partial(known, read_failed=True)
                 continue
+            known = partial(known, read_failed=True) if earlier.trouble else known
             is_cut = earlier.is_cut or bool(reader and reader.is_cut)
             whose = pod.name if pod else earlier.pod
             so_far = known(whose, is_cut=is_cut, lacks_attempts=earlier.lacks_attempts)
@@ -144,24 +151,33 @@ class ProgressReader:
     async def _log(self, job: GpuJob, pods: list[LoggingPod], rank: int, reach: Reach) -> _Log:
         pod, container = _holder(pods, rank)
         place = (pod.uid, container.state.restarts) if pod and container else job.resource_version
-        if known := self._logs.get(key := (job.uid, rank, place, reach)):
+        known = self._logs.get(key := (job.uid, rank, place, reach))
+        if known and time.monotonic() < known[0].retry_at:
             log = known[0]
         else:
-            earlier = None
-            if reach.uses_claim:
-                earlier = await from_the_claim(
-                    self._client, job, pods, rank, reach.tail, reach.points
-                )
-            earlier = earlier or await from_kept_ends(
-                self._client, job, rank, pod.uid if pod else "", reach.points
-            )
+            earlier = await self._earlier(job, pods, rank, reach, pod.uid if pod else "")
             log = _Log(earlier, None)
             if pod and container:
                 attempts = Attempts(job, container.source, pod.is_supervised, pod.created)
                 log = _Log(earlier, LogReader(earlier.tracker, attempts, reach.tail, earlier.seam))
+            if earlier.trouble:
+                log = log._replace(retry_at=time.monotonic() + _RETRY_SECONDS)
+        if log.earlier.trouble:
+            warn(log.earlier.trouble)
         if reach.is_remembered:
             self._logs[key] = (log, time.monotonic())
         return log
+
+    async def _earlier(
+        self, job: GpuJob, pods: list[LoggingPod], rank: int, reach: Reach, present_pod: str
+    ) -> Earlier:
+        whole = None
+        if reach.uses_claim:
+            whole = await from_the_claim(self._client, job, pods, rank, reach.tail, reach.points)
+        if whole and not whole.trouble:
+            return whole
+        ends = await from_kept_ends(self._client, job, rank, present_pod, reach.points)
+        return ends._replace(trouble=whole.trouble if whole else "")
 
 
 async def find_not_finite(client: Client, job: GpuJob) -> NotFinite | None:

@@ -14,7 +14,6 @@ from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.cursor import EveryStateCursor
 from gpujob.sdk.logs.lines import Selection
 from gpujob.sdk.logs.pods import LoggingPod
-from gpujob.sdk.warn import warn
 
 
 class Earlier(NamedTuple):
@@ -25,12 +24,14 @@ class Earlier(NamedTuple):
     seam: whole.Seam | None = None
     """Where the lines on the claim end, which include those of the present pod."""
     is_cut: bool = False
+    trouble: str = ""
+    """Why the claim could not be read."""
 
 
 async def from_the_claim(
     client: Client, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None, points: int
 ) -> Earlier | None:
-    """From the whole log. None if the job keeps none that can be read, or the pod has it all."""
+    """From the whole log. None if the job keeps none, or the pod has it all."""
     try:
         if not await whole.is_needed(client, job, pods, Selection(ranks=[rank], tail=tail)):
             return None
@@ -47,8 +48,8 @@ async def from_the_claim(
             is_cut = tail is not None and count >= tail
             return Earlier(tracker, files[-1].source.pod, seam=seam, is_cut=is_cut)
     except (JobError, KubeError) as error:
-        warn(f"the curve of {job.name} may lack its start, as its claim cannot be read: {error}")
-        return None
+        words = f"the curve of {job.name} may lack its start, as its claim cannot be read: {error}"
+        return Earlier(Tracker(), trouble=words)
 
 
 async def from_kept_ends(

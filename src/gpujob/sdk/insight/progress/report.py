@@ -40,6 +40,8 @@ class Progress(Result, frozen=True):
     not_finite: NotFinite | None = None
     lacks_attempts: tuple[int, ...] = ()
     """The earlier attempts of whose logs only the end was kept."""
+    read_failed: bool = False
+    """Whether a log or the claim could not be read, so that a later call may know more."""
 
     @property
     def step_text(self) -> str:
