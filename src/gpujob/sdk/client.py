@@ -730,12 +730,14 @@ class AsyncClient:
         *,
         run: str | None = None,
         claim: str | None = None,
+        limit: int | None = None,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> "builtins.list[KeptRun] | builtins.list[KeptFile]":
         """List the kept runs, or a job's files, or download those into the folder `destination`.
 
         The job may have been deleted; its name then stands for the latest run, unless `run` is
-        given. A download that was cut short goes on where it stopped.
+        given. A download that was cut short goes on where it stopped. A list of files ends, with a
+        warning, at `limit`.
         """
         from gpujob.sdk.outputs import access, runs
 
@@ -746,7 +748,7 @@ class AsyncClient:
         target = self._target(job)
         namespace, found = target.namespace, await access.job_or_name(self.kube, target, job)
         return await access.read_outputs(
-            self.kube, namespace, found, destination, claim, run, on_progress
+            self.kube, namespace, found, destination, claim, run, on_progress, limit
         )
 
     async def read_output(self, job: JobRef, path: str) -> AsyncGenerator[bytes]:
