@@ -12,7 +12,7 @@ from tests.support.cluster import jobs_path
 
 BUSYBOX = "busybox:1.37"
 
-_PATIENCE = 120
+_PATIENCE = 220
 _FINAL = ("Succeeded", "Failed", "Terminated")
 
 

@@ -22,10 +22,10 @@ def _place(item):
     if "local_cluster" in item.fixturenames:
         return 0
     if "control_plane" in item.fixturenames:
-        return 2
-    # The rest of the long tests start a cluster of their own, or real supervisors.
-    is_long = item.get_closest_marker("cluster") or item.path.parent.name == "inpod"
-    return 3 if is_long else 1
+        return 3
+    if item.get_closest_marker("cluster"):  # It starts one of its own.
+        return 4
+    return 1 if item.path.parent.name == "inpod" else 2  # Those run real supervisors, and are long.
 
 
 def pytest_xdist_make_scheduler(config, log):

@@ -39,6 +39,9 @@ def of(supervisor):
 def create(groups):
     for group in groups:
         group.mkdir()
+        # Beside other tests, the whole node would otherwise weigh no more than one of their pods.
+        if (shares := group / "cpu.shares").exists():
+            shares.write_text("4096")
         # A new cpuset has no CPU and no memory, and admits no process until it has.
         for name in ("cpuset.cpus", "cpuset.mems"):
             if (group / name).exists():
