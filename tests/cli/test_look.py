@@ -105,8 +105,9 @@ def test_usage_in_every_format(user):
     assert rows(user.gpujob("usage"))[3] == ["TOTAL", "4.00", "3.00", "1.00", "25%"]
     assert user.gpujob("usage", "--by", "label:team", "-o", "csv").stdout == (
         "label:team,jobs,gpuHours,usefulGpuHours,lostGpuHours,spareGpuHours,"
-        "startupGpuHours,repeatedGpuHours,recoveryGpuHours,hangsGpuHours,unknownGpuHours\n"
-        "nlp,2,4.0000,3.0000,1.0000,0.0000,0.0000,0.0000,0.0000,1.0000,0.0000\n"
+        "startupGpuHours,repeatedGpuHours,recoveryGpuHours,hangsGpuHours,unknownGpuHours,"
+        "heldGpuHours\n"
+        "nlp,2,4.0000,3.0000,1.0000,0.0000,0.0000,0.0000,0.0000,1.0000,0.0000,0.0000\n"
     )
     [record] = json.loads(user.gpujob("usage", "--by", "namespace", "-o", "json").stdout)["items"]
     assert (record["namespace"], record["lostGpuHours"]) == (user.namespace, 1)

@@ -24,7 +24,8 @@ def load(path):
 
 @pytest.mark.parametrize("folder", sorted({path.parent for path in FILES}), ids=lambda f: f.name)
 def test_every_phase_is_stored(folder):
-    assert {load(path)[0]["status"]["phase"] for path in folder.glob("*.jsonl")} == set(Phase)
+    released = set(Phase) - {Phase.HELD}
+    assert {load(path)[0]["status"]["phase"] for path in folder.glob("*.jsonl")} == released
 
 
 @every_file
