@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from gpujob.api.facts.idleness import IDLE_ANSWER
+from gpujob.api.facts.idleness import IDLE_ANSWER, Unwatched, why_unwatched
 from gpujob.api.names import IDLE_REQUEST_ANNOTATION
 from gpujob.api.validation.warnings import spec_warnings
 from gpujob.controller.idle_probe import IdleProbe
@@ -101,6 +101,14 @@ async def test_a_job_with_no_timeout_or_no_command_is_never_asked_and_the_second
         assert (await pods.run(600), pods.requests) == (False, 0)
         found = [w for w in map(str, spec_warnings(pods.world.job)) if "idleTimeout" in w]
         assert len(found) == warnings
+
+
+def test_a_job_is_not_watched_if_a_sidecar_may_do_its_work():
+    main = {"name": "main", "image": "i", "command": ["sleep", "infinity"]}
+    for policy, reason in ({}, None), ({"restartPolicy": "Always"}, Unwatched.SEVERAL_CONTAINERS):
+        pod = {"containers": [main], "initContainers": [main | {"name": "server"} | policy]}
+        world = World({"tasks": [{"name": "worker", "template": {"spec": pod}}]})
+        assert why_unwatched(world.job) is reason
 
 
 async def test_the_answers_are_no_output_of_the_jobs_and_so_hide_no_stall():

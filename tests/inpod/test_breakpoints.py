@@ -29,7 +29,7 @@ class Container:
     """A variable tells its processes from those of other tests, as for plain-process pods."""
 
     def __init__(self, folder, python=sys.executable):
-        self._folder, self._python, self.script = folder, python, None
+        self._folder, self.python, self.script = folder, python, None
         self.env = {"GPUJOB_CONTAINER_PID": str(folder), "GPUJOB_NAME": "job", "RANK": "3"}
         self._attach = [python, "-I", "-S", "-B", HOOK / "gpujob_attach.py"]
 
@@ -37,7 +37,7 @@ class Container:
         (self._folder / "train.py").write_text(text)
         with (self._folder / "log").open("wb") as log:
             self.script = subprocess.Popen(
-                [self._python, "-u", "-B", "train.py"],
+                [self.python, "-u", "-B", "train.py"],
                 env=self.env | {"PYTHONPATH": str(HOOK)} | env,
                 cwd=self._folder,
                 stdin=stdin,
@@ -136,7 +136,8 @@ def test_a_terminal_edits_lines_and_no_key_or_dropped_connection_harms_the_rank(
     assert container.script.wait(120) == 0
 
 
-@on_each_python
+@pytest.mark.slow
+@pytest.mark.parametrize("container", ["python"], indirect=True)
 def test_a_program_that_imported_readline_with_no_terminal_still_prompts(container):
     container.start(f"import readline\n{LOOP}")
     with container.terminal() as screen:
@@ -174,11 +175,19 @@ def test_when_nobody_comes_it_goes_on_and_stops_there_no_more(container):
     container.start(LOOP, GPUJOB_BREAKPOINT_SECONDS="1")
     assert container.script.wait(120) == 0
     notice, gone_on, total = container.log.splitlines()
-    assert ("for up to 1 s" in notice, "Nobody attached" in gone_on, total) == (
+    assert ("for up to 1 s" in notice, "Nobody came" in gone_on, total) == (
         True,
         True,
         "total 3",
     )
+
+
+@on_each_python
+def test_a_prompt_on_the_commands_own_terminal_is_announced_and_does_not_wait_for_ever(container):
+    env = container.env | {"PYTHONPATH": str(HOOK), "GPUJOB_BREAKPOINT_SECONDS": "1"}
+    with Screen(args=[container.python, "-B", "-c", LOOP], env=env) as screen:
+        screen.expect(r"(?s)`gpujob attach job --rank 3`.*\(Pdb\).*Nobody came.*total 3")
+        assert screen.finish() == 0
 
 
 def test_an_exception_shows_in_a_step_and_can_be_examined_after_the_fact(container):

@@ -32,7 +32,8 @@ def why_unwatched(job: Job) -> Unwatched | None:
         pod = task.template["spec"]
         if not job.main_container(name).get("command"):
             return Unwatched.NO_COMMAND
-        if len(pod["containers"]) > 1:
+        sidecars = (each.get("restartPolicy") == "Always" for each in pod.get("initContainers", ()))
+        if len(pod["containers"]) > 1 or any(sidecars):
             return Unwatched.SEVERAL_CONTAINERS
         if pod.get("hostPID") or pod.get("shareProcessNamespace"):
             return Unwatched.SHARED_PROCESSES

@@ -61,7 +61,8 @@ def attach(name: str, rank: int | None, task: str | None, everywhere: bool) -> N
         stop = next(wanted, None)
         takes_input = any(Job(job).main_container(each).get("stdin") for each in Job(job).tasks)
         if takes_input and (not stop or stop.on_terminal):
-            return await attaching.Terminal(client, job, rank, task).follow(is_new=False) or 0
+            where = (stop.rank, stop.task) if stop else (rank, task)
+            return await attaching.Terminal(client, job, *where).follow(is_new=False) or 0
         if stop and (others := {each.rank for each in found if each.until} - {stop.rank}):
             say(
                 f"Also at a breakpoint: rank {format_indexes(others)}. To let those go on: "

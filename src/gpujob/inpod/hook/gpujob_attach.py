@@ -123,23 +123,29 @@ class Session:
     def _pass_input(self) -> None:
         with suppress(OSError):
             while data := os.read(0, 4096):
-                if self._is_terminal:
-                    self._act_on_keys(data)
+                control = self._control
                 _write(self._ours, data)
+                if self._is_terminal:
+                    self._act_on_keys(data, control)
         if self._is_terminal:
             os._exit(0)
         self._socket.shutdown(socket.SHUT_WR)
         self._has_input_ended = True
 
-    def _act_on_keys(self, keys: bytes) -> None:
+    def _act_on_keys(self, keys: bytes, control: socket.socket | None) -> None:
         """Ctrl-C interrupts the prompt. It never reaches a running program, which it would kill."""
-        control = self._control
         if not control and (_CTRL_C in keys or _CTRL_D in keys):
             os._exit(0)
         if control and _CTRL_C in keys:
-            with suppress(OSError):
-                control.send(_INTERRUPT)
+            threading.Thread(target=self._interrupt, args=[control], daemon=True).start()
+
+    def _interrupt(self, control: socket.socket) -> None:
+        """Signal until the process has read the request. readline misses one between two keys."""
+        with suppress(OSError, ValueError):
+            control.send(_INTERRUPT)
+            while any(fcntl.ioctl(control, termios.TIOCOUTQ, bytes(4))):
                 os.kill(self._pid, signal.SIGWINCH)
+                time.sleep(_SLOW_POLL_SECONDS)
 
     def _pass_output(self, seconds: float | None, control: socket.socket | None = None) -> None:
         """Copy output until there has been none for so long, or `control` has news."""

@@ -15,6 +15,7 @@ import json
 import linecache
 import os
 import select
+import signal
 import socket
 import sys
 import termios
@@ -113,7 +114,8 @@ class _Stop:
         # The *site* is the breakpoint at which the stepping began.
         if reached := vars(pdb).pop("gpujob_breakpoint", None):
             vars(pdb).pop("gpujob_site", None)
-        self._at = reached or at
+        self._at, self._is_fresh = reached or at, bool(reached) or is_post_mortem
+        self._deadline = float("inf")  # For the next command on the process's own terminal.
         self._site = vars(pdb).setdefault("gpujob_site", "{file}:{line}\n".format(**self._at))
         self._held = ""
         if isinstance(pdb.stdout, _Held):
@@ -129,9 +131,8 @@ class _Stop:
         else:
             self._pdb.do_nobreak = self._nobreak
             with closing(self._hook.open_file("gpujob-breakpoint")) as self._note:
-                if _owns_terminal():
-                    self._write_note(onTerminal=True)
-                    prompt()
+                if self._is_main and _owns_terminal():
+                    self._prompt_on_terminal(prompt)
                 else:
                     with _listening() as self._server, self._attached:
                         self._prompt_when_attached(prompt)
@@ -141,6 +142,8 @@ class _Stop:
             del self._pdb.gpujob_site
 
     def on_signal(self) -> None:
+        if self._is_overdue():
+            raise EOFError
         if not (control := self._control):
             return
         is_interrupted = False
@@ -153,6 +156,41 @@ class _Stop:
                 is_interrupted = _INTERRUPT in control.recv(64, socket.MSG_DONTWAIT)
         if is_interrupted and self._is_main:
             raise KeyboardInterrupt
+
+    def _prompt_on_terminal(self, prompt: Callable[[], None]) -> None:
+        """Nobody may be looking at it, so each prompt gets only as long as an `attach` does."""
+        pdb, seconds, is_over = self._pdb, _patience(), threading.Event()
+
+        def wait_anew(stop: bool = False, _: str = "") -> bool:
+            self._deadline = float("inf") if stop else time.monotonic() + max(seconds, 1)
+            return stop
+
+        def take(line: str) -> str:
+            was_overdue, self._deadline = self._is_overdue(), float("inf")
+            if was_overdue and line == "EOF":
+                self._give_up()
+                return "nobreak"
+            return str(type(pdb).precmd(pdb, line))
+
+        def end_input_when_overdue() -> None:
+            while not is_over.wait(_POLL_SECONDS):
+                if self._is_overdue():
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGWINCH)
+
+        self._write_note(onTerminal=True)
+        if self._is_fresh:
+            _say(2, self._notice(seconds))
+        pdb.precmd, pdb.postcmd = take, wait_anew
+        pdb.preloop = lambda: (type(pdb).preloop(pdb), wait_anew())
+        threading.Thread(target=end_input_when_overdue, daemon=True).start()
+        try:
+            prompt()
+        finally:
+            is_over.set()
+            del pdb.precmd, pdb.postcmd, pdb.preloop
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline
 
     def _prompt_when_attached(self, prompt: Callable[[], None]) -> None:
         pdb = self._pdb
@@ -222,10 +260,13 @@ class _Stop:
                 if self._accept():
                     return True
         if not self._is_skipped():
-            _say(2, f"Nobody attached to rank {self._rank}, so it goes on and skips {self._site}")
-            self._hook.skip(self._site)
+            self._give_up()
         self._go_on()
         return False
+
+    def _give_up(self) -> None:
+        _say(2, f"Nobody came to rank {self._rank}, so it goes on and skips {self._site}")
+        self._hook.skip(self._site)
 
     def _accept(self) -> bool:
         pdb = self._pdb
