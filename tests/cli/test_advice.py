@@ -10,9 +10,9 @@ import pytest
 from click.shell_completion import ShellComplete
 
 import gpujob
+from gpujob.api.reasons.first_cause import format_failure
 from gpujob.cli import launch, main
 from gpujob.lifecycle.tracebacks import read_crash_report
-from gpujob.sdk.text import format_failure
 from tests.sdk.insight.scenes import ago, facts_of, failure, job, nodes, placed, unplaced, why
 from tests.support.commands import REPOSITORY, SCRIPTS, invoke
 from tests.support.specs import short

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from gpujob.api.pods.record import PodReason
+from gpujob.api.reasons.first_cause import format_failure
 from gpujob.lifecycle.tracebacks import hides_its_cause, read_crash_report
-from gpujob.sdk.text import format_failure
 from tests.lifecycle.world import World
 from tests.support.specs import short
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpujob import Failure
-from gpujob.sdk.text import format_failure, printable
+from gpujob.api.printable import printable
+from gpujob.api.reasons.first_cause import format_failure
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gpujob.api.job import Job as Job
     from gpujob.api.names import SWEEP_LABEL as SWEEP_LABEL
     from gpujob.api.printable import printable as printable
+    from gpujob.api.reasons.first_cause import format_failure as format_failure
     from gpujob.api.types.resource import phase_name as phase_name
     from gpujob.api.units import format_indexes as format_indexes
     from gpujob.api.units import parse_indexes as parse_indexes
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.possible import possible_actions as possible_actions
     from gpujob.sdk.jobs.reading import GPUJOBS as GPUJOBS
     from gpujob.sdk.remote.user_shell import shell_command as shell_command
-    from gpujob.sdk.text import format_failure as format_failure
     from gpujob.sdk.warn import collecting_warnings as collecting_warnings
 
 _MODULES = {
+    "api.reasons.first_cause": "format_failure",
     "api.facts.outputs": "folder_of",
     "api.job": "Job",
     "api.names": "SWEEP_LABEL",
@@ -50,7 +51,6 @@ _MODULES = {
     "sdk.jobs.possible": "possible_actions",
     "sdk.jobs.reading": "GPUJOBS",
     "sdk.remote.user_shell": "shell_command",
-    "sdk.text": "format_failure",
     "sdk.warn": "collecting_warnings",
 }
 export_lazily(__name__, _MODULES)

@@ -1,8 +1,9 @@
 """What can go wrong with a job. Trouble with the cluster itself is a `gpujob.kube.KubeError`."""
 
+from gpujob.api.printable import printable
+from gpujob.api.reasons.first_cause import format_failure
 from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.jobs import outcome
-from gpujob.sdk.text import format_failure, printable
 
 
 class JobError(Exception):

@@ -7,6 +7,7 @@ from posixpath import normpath
 
 from gpujob.api.facts.outputs import CODE_IN_POD
 from gpujob.api.job import Job
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.uploads import PART_KEY, Code
 from gpujob.inpod.supervisor.code_folder import listing_of
@@ -16,7 +17,6 @@ from gpujob.plugins.commands import command_of
 from gpujob.sdk.define.code.snapshot import Snapshot
 from gpujob.sdk.errors import ActionRefused
 from gpujob.sdk.insight.formatting import some
-from gpujob.sdk.text import printable
 
 _DEPENDENCIES = re.compile(
     r"(.*/)?((requirements|constraints)[^/]*\.(txt|in)|requirements/[^/]+|[^/]*[.-]lock(\.\w+)?"

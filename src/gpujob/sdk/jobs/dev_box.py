@@ -15,6 +15,7 @@ from gpujob.api.facts.idleness import idle_seconds
 from gpujob.api.facts.outputs import OUTPUTS_IN_POD, claim_of
 from gpujob.api.facts.phases import ABORTED_PHASES, coming_phase
 from gpujob.api.model import Object
+from gpujob.api.printable import printable
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.uploads import secret_of_variable
@@ -30,7 +31,6 @@ from gpujob.sdk.jobs.provenance import current_user
 from gpujob.sdk.jobs.reading import Target, as_job, read_document
 from gpujob.sdk.jobs.submitting import Submitter
 from gpujob.sdk.outputs.place import is_local_cluster
-from gpujob.sdk.text import printable
 from gpujob.sdk.warn import warn
 
 _COMMAND = ["sh", "-c", "trap 'exit 143' TERM; while :; do sleep 3600 & wait; done"]

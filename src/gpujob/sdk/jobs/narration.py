@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
-from gpujob.api.reasons.first_cause import claim_trouble
+from gpujob.api.printable import printable
+from gpujob.api.reasons.first_cause import claim_trouble, format_failure
 from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import ROUTINE
 from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import SUSPENDED, Phase, Status
 from gpujob.sdk.jobs import outcome
-from gpujob.sdk.text import format_failure, printable
 
 _LAST_LINES = 10
 _CONTROLLER_SECONDS = 5

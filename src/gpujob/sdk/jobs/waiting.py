@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client
@@ -10,7 +11,6 @@ from gpujob.sdk.errors import JobError, JobFailed, WaitTimeout
 from gpujob.sdk.jobs import outcome, reading
 from gpujob.sdk.jobs.reading import JobEvent, Target
 from gpujob.sdk.streams import Merger
-from gpujob.sdk.text import printable
 
 
 async def wait_for_all(

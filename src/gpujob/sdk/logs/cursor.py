@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from gpujob.sdk.text import printable
+from gpujob.api.printable import printable
 
 UNSTAMPED = datetime.fromtimestamp(0, UTC)
 

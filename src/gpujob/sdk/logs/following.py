@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gpujob.api.facts.ranks import task_and_index
 from gpujob.api.job import Job
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure
 from gpujob.kube import Client, KubeError
@@ -20,7 +21,6 @@ from gpujob.sdk.logs.lines import Gap, LogLine, Selection, Source
 from gpujob.sdk.logs.pods import LoggingPod, list_pods
 from gpujob.sdk.logs.reader import Reader
 from gpujob.sdk.streams import Merger
-from gpujob.sdk.text import printable
 
 # How long a log may be silent before we stop waiting for its end. That of a stopped container
 # must end soon. A running one is being stopped, or is on a node that will never answer.

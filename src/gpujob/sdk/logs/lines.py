@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from gpujob.api.job import Job
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_length
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.text import printable
 
 KEPT_LINES = 100_000
 """About what a kubelet keeps of a log by default, which is 10 MiB."""

@@ -5,13 +5,13 @@ import posixpath
 from collections.abc import AsyncGenerator
 
 from gpujob.api.facts.outputs import FILES
+from gpujob.api.printable import printable
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.reading import JobRef, Target
 from gpujob.sdk.live import stop
 from gpujob.sdk.outputs.access import job_or_name
 from gpujob.sdk.outputs.runs import open_run
-from gpujob.sdk.text import printable
 
 # A job may make links, even while this runs. So the folder is checked once it has been entered, and
 # the file once it is open.

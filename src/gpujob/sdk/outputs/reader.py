@@ -11,13 +11,13 @@ from gpujob.api.draft import literal
 from gpujob.api.job import Job, main_container
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.uploading import to_the_end
 from gpujob.sdk.remote.pod_files import PodShell
 from gpujob.sdk.remote.ranks import Rank
-from gpujob.sdk.text import printable
 
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 READER_LABEL = f"{GROUP}/reader"

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple
 
+from gpujob.api.printable import printable
 from gpujob.kube import Client, KubeError
 from gpujob.kube.websocket import CHUNK
 from gpujob.sdk.errors import JobError
@@ -25,7 +26,6 @@ from gpujob.sdk.remote.changed_files import States, Verdict, judge
 from gpujob.sdk.remote.file_trees import LocalTree, StagedLocally, StagedTree, Tree
 from gpujob.sdk.remote.pod_files import STAGED_NAME, PodShell, PodTree, StagedInPod
 from gpujob.sdk.remote.ranks import Rank
-from gpujob.sdk.text import printable
 
 logger = logging.getLogger(__name__)
 

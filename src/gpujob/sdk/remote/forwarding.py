@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, KubeError
 from gpujob.kube.portforward import check_access, forward_connection
@@ -14,7 +15,6 @@ from gpujob.runtime import Changed, Deleted, Listed
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.logs.pods import LoggingPod, watch_pods
 from gpujob.sdk.remote.ranks import Rank
-from gpujob.sdk.text import printable
 
 logger = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import msgspec
 from gpujob.api.facts.hooks import NoHook, interpreter, is_python, why_no_hook
 from gpujob.api.job import Job
 from gpujob.api.names import STACKS_ANNOTATION
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.commands import Command, ExecResult, run_on_all
 from gpujob.sdk.remote.ranks import Rank
-from gpujob.sdk.text import printable
 
 T = TypeVar("T")
 

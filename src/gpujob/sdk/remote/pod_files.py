@@ -6,12 +6,12 @@ from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from gpujob.api.printable import printable
 from gpujob.kube import Client
 from gpujob.kube.exec import ExecError, Write, run_command
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.file_trees import Beginning, FileState, Writer, add_writer, staging_name
 from gpujob.sdk.remote.ranks import Rank
-from gpujob.sdk.text import printable
 from gpujob.sdk.warn import warn
 
 STAGED_NAME = "copy"

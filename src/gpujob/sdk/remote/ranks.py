@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from gpujob.api.facts.ranks import known_rank
 from gpujob.api.job import Job
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, NotFound
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs import Selection
 from gpujob.sdk.logs.pods import LoggingPod, list_pods
-from gpujob.sdk.text import printable
 
 
 class RankNotRunning(JobError):

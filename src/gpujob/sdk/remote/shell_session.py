@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
+from gpujob.api.printable import printable
 from gpujob.kube import Client, Unreachable
 from gpujob.kube.exec import run_command
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.ranks import Rank, while_running
-from gpujob.sdk.text import printable
 
 # A request is a line of shell text, and then the script's input. No other request is sent until
 # the answer has come, so `head` cannot read too far. The answer is the script's output, its errors

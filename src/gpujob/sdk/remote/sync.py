@@ -13,6 +13,7 @@ from pathlib import Path
 import watchfiles
 
 from gpujob.api.model import InvalidJob
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
@@ -23,7 +24,6 @@ from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.jobs import outcome, reading
 from gpujob.sdk.remote.ranks import RankNotRunning, find_rank
 from gpujob.sdk.remote.shell_session import ScriptFailed, ShellSession, open_shell
-from gpujob.sdk.text import printable
 from gpujob.sdk.warn import warn
 
 logger = logging.getLogger(__name__)

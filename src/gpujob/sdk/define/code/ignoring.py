@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from gpujob.api.printable import printable
 from gpujob.sdk.define.code.patterns import IgnoreFile, Pattern
-from gpujob.sdk.text import printable
 from gpujob.sdk.warn import warn
 
 _TOOLS_FOLDERS = (".git", "__pycache__")

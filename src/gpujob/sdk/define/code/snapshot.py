@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from gpujob.api.model import InvalidJob, Mistake, shortened
+from gpujob.api.printable import printable
 from gpujob.api.types.uploads import MAX_PACKED, PART_BYTES, Code
 from gpujob.inpod.supervisor.protocol import digest_of
 from gpujob.sdk.define.code import credentials
 from gpujob.sdk.define.code.ignoring import commit_of, walk
-from gpujob.sdk.text import printable
 
 # These two keep a refusal quick, however large the folder is and however well it packs.
 MAX_UNPACKED = 256 << 20

@@ -13,7 +13,12 @@ from gpujob.api.reasons.diagnoses import (
     lacks_rank,
     may_need_entrypoint,
 )
-from gpujob.api.reasons.first_cause import claim_trouble, lacks_space
+from gpujob.api.reasons.first_cause import (
+    ADD_THE_PLUGIN,
+    claim_trouble,
+    format_diagnosis,
+    lacks_space,
+)
 from gpujob.api.reasons.messages import DISRUPTIONS, lower_first
 from gpujob.api.types.status import NODE_PRESSURE, Failure, Phase
 from gpujob.api.types.uploads import OUTPUTS_FAILED, SETUP_FAILED, UNPACK_FAILED
@@ -22,7 +27,6 @@ from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.jobs.outcome import fatal_failure
-from gpujob.sdk.text import ADD_THE_PLUGIN, format_diagnosis
 
 _OWN_FAULTS = {
     "OOMKilled": "ran out of memory",

@@ -16,6 +16,7 @@ from typing import Any, cast
 
 import asyncssh
 
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, KubeError
 from gpujob.kube.exec import Write, run_command
@@ -29,7 +30,6 @@ from gpujob.sdk.remote.ranks import Rank, find_rank, while_running
 from gpujob.sdk.remote.shell_session import ShellSession, open_shell
 from gpujob.sdk.remote.ssh.sftp import PodFiles
 from gpujob.sdk.remote.user_shell import shell_command
-from gpujob.sdk.text import printable
 
 logger = logging.getLogger(__name__)
 
