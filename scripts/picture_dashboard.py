@@ -80,7 +80,7 @@ def take_picture(url):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport=WINDOW)
         page.goto(url.replace("/#", "/jobs/default/train#"))
-        page.locator(".position", has_text="step 3").wait_for(timeout=300_000)
+        page.locator("curve-chart", has_text="attempt 1").first.wait_for()
         page.get_by_text("steps done again").last.wait_for()
         curves = page.locator("#curves").bounding_box()
         height = curves["y"] + curves["height"] + 10

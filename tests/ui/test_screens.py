@@ -21,8 +21,10 @@ from gpujob.sdk.insight import (
     Summary,
     TaskRanks,
 )
+from gpujob.sdk.insight.reports.description import description_of
 from gpujob.ui.address import Address, link
 from gpujob.ui.rendering import render
+from gpujob.ui.routes import open_panel
 from gpujob.ui.screens import gpus
 from gpujob.ui.screens.charts import chart, sparks
 from gpujob.ui.screens.compare import Entry, ordered
@@ -30,6 +32,8 @@ from gpujob.ui.screens.jobs import fold, matching
 from gpujob.ui.screens.logs import Choice, LastLines
 from gpujob.ui.screens.ranks import grid_of
 from gpujob.ui.site import Site
+from tests.sdk.insight import scenes
+from tests.support.specs import short
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -157,3 +161,13 @@ def test_a_huge_grid_keeps_only_the_rows_with_an_odd_rank():
 def test_a_suggested_command_gets_the_flags_only_where_they_mean_something():
     step = Step("", "echo continue | gpujob attach gpujob --all")
     assert step.command_with(" -n a") == "echo continue | gpujob -n a attach gpujob --all"
+
+
+async def test_a_job_that_ended_before_it_was_seen_running_has_its_curves_and_lines():
+    tasks = [scenes.counts(1, succeeded=1, succeededIndexes="0")]
+    stored = scenes.job(short(1), "Succeeded", tasks=tasks, completionTime=scenes.ago(minutes=1))
+    assert stored.status.running_time is None
+    answers = {"get": stored, "describe": description_of(stored, [], scenes.NOW)}
+    view = AsyncMock(**{f"{name}.return_value": answer for name, answer in answers.items()})
+    html = await anext(open_panel(Site(Mock(), view, False, ""), "/jobs/ns/job"))
+    assert {"curves", "lines"} <= {*re.findall(r'data-panel="[^"?]*/(\w+)', html)}

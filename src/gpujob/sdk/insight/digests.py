@@ -50,7 +50,7 @@ class Digests:
         """The accounts of the jobs that hold no GPUs, and the other jobs, whose accounts grow."""
         known = self._accounts
         versions = (((job.uid, job.resource_version), job) for job in jobs)
-        self._accounts = {key: known.get(key) or _account(job) for key, job in versions}
+        self._accounts = {key: known.get(key) or self._account(job) for key, job in versions}
         found = self._accounts.values()
         settled = [each for each in found if isinstance(each, Account)]
         return settled, [each for each in found if isinstance(each, GpuJob)]
@@ -68,13 +68,19 @@ class Digests:
         gone = (record for uid, record in latest.items() if uid not in existing)
         return [record for record in gone if matches(record.summary.labels)]
 
-
-def _account(raw: RawObject) -> Account | GpuJob | None:
-    try:
-        job = decode_job(raw.data)
-    except msgspec.ValidationError:
-        return None
-    return account_of(job, [], datetime.now(UTC)) if is_settled(job) else job
+    def _account(self, raw: RawObject) -> Account | GpuJob | None:
+        try:
+            job = decode_job(raw.data)
+        except msgspec.ValidationError:
+            return None
+        if not is_settled(job):
+            return job
+        account = account_of(job, [], datetime.now(UTC))
+        if row := self._summaries.get((raw.uid, raw.resource_version)):  # One copy of each text.
+            return account._replace(
+                namespace=row.namespace, name=row.name, user=row.user, labels=row.labels
+            )
+        return account
 
 
 def _records(page: Page) -> list[Deleted]:
