@@ -40,7 +40,7 @@ if not saved.exists():
         print("training")
         time.sleep(0.2)
     saved.write_text("saved")
-    sys.exit(0)
+    os._exit(0)  # Gloo can abort a Python that shuts down just after a collective.
 print("resumed")
 if dist.get_rank() == 1:
     load_batch()

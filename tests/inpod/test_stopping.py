@@ -151,7 +151,7 @@ def test_ranks_that_hear_at_any_time_and_run_at_any_pace_pick_one_point():
 
 # The handler's timer is Trainer's. Without agreement, the ranks hear many steps apart.
 RANK = """\
-import signal, sys, threading, time
+import os, signal, sys, threading, time
 import torch, torch.distributed as dist
 told = []
 signal.signal(signal.SIGTERM, lambda *_: threading.Timer(0.2, told.append, [1]).start())
@@ -172,6 +172,7 @@ while not told:
     if step % 20 == 0:
         print("at", step, flush=True)
 print("stopped at", step, flush=True)
+os._exit(0)  # Gloo can abort a Python that shuts down just after a collective.
 """
 
 
