@@ -34,6 +34,8 @@ VALUES = {
     "spec.dev": ({"folder": "/a"}, {"folder": "/b"}),
     "spec.setup": ("a", "b"),
     "spec.keepEntrypoint": (False, True),
+    "spec.stdin": (False, True),
+    "spec.tty": (False, True),
     "spec.plugins": ({"svc": []}, {"svc": ["--disable-network-policy"]}),
     "spec.volumes": tuple([{"mountPath": path, "volumeClaimName": "a"}] for path in ("/a", "/b")),
     "spec.minAvailable": (1, 0),
