@@ -107,6 +107,7 @@ def test_each_flag_of_run_is_under_a_heading_for_its_task(name, tmp_path):
 
 
 @pytest.mark.sandbox("a host name for each pod")
+@pytest.mark.slow
 def test_the_page(user):
     result = bash("".join(code_blocks("cli.md", "sh")), user.kubeconfig)
     lines = result.stdout.splitlines()

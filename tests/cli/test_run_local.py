@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.commands import documents, eventually, script, started
 
+pytestmark = pytest.mark.slow
+
 
 def processes_in(folder):
     found = []
@@ -31,7 +33,6 @@ def test_it_runs_in_the_current_folder_with_enough_gpus_and_passes_on_the_exit_c
 
 
 @pytest.mark.usefixtures("programs")
-@pytest.mark.slow
 def test_ctrl_c_stops_everything(tmp_path):
     (tmp_path / "job.yaml").write_text(documents(script("echo up; sleep 600")))
     with started(tmp_path / "none", "run", "--local", "-f", "job.yaml", cwd=tmp_path) as run:
@@ -45,7 +46,6 @@ def test_ctrl_c_stops_everything(tmp_path):
 
 
 @pytest.mark.usefixtures("programs")
-@pytest.mark.slow
 def test_it_ends_when_its_cluster_dies(tmp_path):
     command = ["run", "--local", "--", "sh", "-c", "echo up; sleep 600"]
     with started(tmp_path / "none", *command, cwd=tmp_path) as run:

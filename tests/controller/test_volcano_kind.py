@@ -9,6 +9,8 @@ from tests.support.corpus import corpus_folder
 from tests.support.specs import on, task
 from tests.support.stage import eventually, install_crd, open_stage
 
+pytestmark = pytest.mark.slow
+
 JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")
 COMMANDS = Resource("bus.volcano.sh/v1alpha1", "Command", "commands")
 QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False)

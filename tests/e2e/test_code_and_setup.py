@@ -21,6 +21,7 @@ echo spoilt > link
 """
 
 
+@pytest.mark.slow
 def test_a_day_with_a_folder(user, folder, monkeypatch):
     noise = random.Random(0).randbytes(2_200_000)
     root = folder({"check": CHECK, "dätä/a b": "one\n", "noise": noise})
@@ -180,6 +181,7 @@ def test_any_exit_code_of_a_rank_or_of_setup_is_an_ordinary_failure(client):
 
 
 @pytest.mark.sandbox("each pod must see its own copy of a file that setup made")
+@pytest.mark.slow
 def test_a_pod_that_cannot_be_put_back_is_replaced_at_no_cost(client, folder):
     check = "test $(wc -c < large) = 9000000 && echo >> large && exit $((2 - GPUJOB_ATTEMPT))"
     large = "head -c 9000000 /dev/zero > large"

@@ -72,6 +72,7 @@ def test_a_model_outlives_a_lost_pod_and_its_job(user, client, folder, tmp_path,
     assert "gpujob-reader" not in user.kubectl("get", "pods").stdout
 
 
+@pytest.mark.slow
 def test_each_run_has_its_own_folder_until_it_is_purged(user, client, folder, tmp_path):
     add = ["sh", "-c", 'echo "$0" >> seen; paste -s seen']
     first = gpujob.job([*add, "{N}"], name="lr", code=folder({"f": ""}))

@@ -19,6 +19,7 @@ from gpujob.api.names import LOG_EXCERPTS_ANNOTATION
 from tests.support.commands import User, eventually
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:this ends attempt"),
     pytest.mark.filterwarnings("ignore:job gets new pods"),
     pytest.mark.sandbox("the same paths in every pod, and a /dev/shm of each pod's own"),
@@ -173,7 +174,6 @@ def test_a_script_with_every_feature(local_cluster, tmp_path):
     compare(local_cluster, tmp_path, set(FEATURES) - {"function"})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "features", [set(FEATURES), *PAIRWISE], ids=lambda on: "-".join(sorted(on))
 )
@@ -181,7 +181,6 @@ def test_each_two_features_together_and_apart(local_cluster, tmp_path, features)
     compare(local_cluster, tmp_path, features, waits_out_a_stall=features == set(FEATURES))
 
 
-@pytest.mark.slow
 @pytest.mark.torch
 def test_under_torchrun(local_cluster, tmp_path):
     features = set(FEATURES) - {"function", "replace", "scale"}

@@ -9,6 +9,8 @@ from gpujob import LocalCluster
 from tests.support.cluster import Cluster
 from tests.support.commands import Running, documents, eventually, script
 
+pytestmark = pytest.mark.slow
+
 UNTIL_DONE = "until [ -e done ]; do sleep 0.1; done"
 SMOKE_TEST = script(f"echo hello from the job; {UNTIL_DONE}", "smoke-test")
 TRAIN = script(UNTIL_DONE, "train", gpus=1)

@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 import gpujob
 from gpujob.kube import Client
 from tests.support.commands import eventually
+
+pytestmark = pytest.mark.slow
 
 # Each attempt prints three lines. The first waits to be suspended, and the second crashes.
 TRAIN = """

@@ -9,6 +9,8 @@ from tests.support.specs import BASIC, on, short, task
 from tests.support.stage import GPUJOBS, eventually, open_stage
 from tests.workloadbuilder.support import assert_valid
 
+pytestmark = pytest.mark.slow
+
 WORKLOADS, GROUPS = native("Workload", "v1beta1"), native("PodGroup", "v1beta1")
 COMPOSITES = native("CompositePodGroup", "v1alpha3")
 RESTART_POD = {"policies": [on("PodFailed", "RestartPod")], "minSuccess": 2}

@@ -23,6 +23,8 @@ from tests.support.corpus import corpus_folder
 from tests.support.specs import on, short, task
 from tests.support.stage import GPUJOBS, eventually, open_stage, timestamp
 
+pytestmark = pytest.mark.slow
+
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", False)
 STAND_INS = (VOLCANO, COSCHEDULING, KAI, KUEUE)

@@ -10,6 +10,8 @@ from tests.gang.stand_ins import VOLCANO, condition, install, only, own_cluster,
 from tests.support.specs import short
 from tests.support.stage import GPUJOBS, eventually, open_stage
 
+pytestmark = pytest.mark.slow
+
 QUICK = Timings(gang_grace=timedelta(seconds=0.1), first_backoff=timedelta(seconds=0.1))
 NO_ROOM = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}
 

@@ -8,6 +8,8 @@ from tests.gang.stand_ins import VOLCANO, install, only, own_cluster, served, st
 from tests.support.specs import short, task
 from tests.support.stage import GPUJOBS, open_stage
 
+pytestmark = pytest.mark.slow
+
 LOCAL_QUEUES = Resource("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues")
 KAI_QUEUES = Resource("scheduling.run.ai/v2", "Queue", "queues")
 LABEL = "kueue.x-k8s.io/queue-name"

@@ -16,6 +16,8 @@ from tests.local.support import is_running, wait_until
 from tests.support.commands import invoke
 from tests.support.namespaces import without_namespaces
 
+pytestmark = pytest.mark.slow
+
 # Rank 0 listens on every address, as PyTorch does, and holds its port until the test has looked.
 MEET = """
 import os, pathlib, socket, time

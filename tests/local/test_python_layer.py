@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.commands import documents, script
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = Path(sysconfig.get_path("purelib"))
 
 

@@ -108,6 +108,7 @@ def test_a_lost_reply_does_not_repeat_an_action(proxied, proxy):
 
 
 @pytest.mark.usefixtures("programs")
+@pytest.mark.slow
 def test_fields_of_a_newer_release_survive(tmp_path):
     definition = json.loads(json.dumps(crd()))
     spec = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]

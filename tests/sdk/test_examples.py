@@ -4,11 +4,14 @@ import runpy
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.commands import REPOSITORY, code_blocks, environment
 
 EXAMPLES = REPOSITORY / "examples/sdk"
 
 
+@pytest.mark.slow
 def test_the_page(user):
     program = "\n".join(code_blocks("sdk.md", "python"))
     result = subprocess.run(

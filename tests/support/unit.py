@@ -30,12 +30,17 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not CLUSTER_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker("cluster")
-        if item.get_closest_marker("torch"):  # Each such process takes seconds to import it.
+        # Each import of torch takes seconds, and so does the installation's own control plane.
+        if item.get_closest_marker("torch") or _installs(item):
             item.add_marker("slow")
         (others if any(map(item.get_closest_marker, OTHER_TARGETS)) else kept).append(item)
     if config.getoption("unit"):
         config.hook.pytest_deselected(items=others)
         items[:] = kept
+
+
+def _installs(item):
+    return item.path.parent.name == "install" and "plane" in item.fixturenames
 
 
 @pytest.fixture(params=["first seeds", pytest.param("other seeds", marks=pytest.mark.slow)])

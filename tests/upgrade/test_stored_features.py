@@ -12,6 +12,8 @@ from tests.support.stage import GPUJOBS, install_crd, open_stage
 from tests.upgrade.capture_features import FEATURES
 from tests.upgrade.restoring import PROGRESS, as_tuples, restore
 
+pytestmark = pytest.mark.slow
+
 OBJECTS = json.loads(lzma.decompress(FEATURES.read_bytes()))
 JOBS = {item["metadata"]["name"]: item for item in OBJECTS if item["kind"] == "GpuJob"}
 

@@ -41,6 +41,7 @@ def cluster(control_plane):
 
 
 @every_file
+@pytest.mark.slow
 async def test_a_stored_job_carries_on_and_no_pod_is_touched(path, cluster, namespace, tmp_path):
     async with open_stage(cluster, namespace, tmp_path) as stage:
         await restore(stage, load(path))
