@@ -32,6 +32,7 @@ from gpujob.sdk.insight.reports.description import Description, describe, descri
 from gpujob.sdk.insight.reports.overview import Overview, overview_of
 from gpujob.sdk.insight.reports.summaries import Summary
 from gpujob.sdk.insight.reports.usage import NO_HISTORY, Usage, accounts_of, summed
+from gpujob.sdk.insight.why.collect import KnownPods
 from gpujob.sdk.insight.why.explanation import Explanation, explain
 from gpujob.sdk.jobs import reading
 from gpujob.sdk.jobs.history import records_in, warn_of_dropped
@@ -142,7 +143,9 @@ class AsyncLiveView:
         Without `read_stacks`, one runs only if a log says that a rank has reached a breakpoint.
         """
         found = await self._get(job)
-        return await explain(self._client, found, self._cluster_use, read_stacks=read_stacks)
+        pods = await self._pod_records([found])
+        known = None if pods is None else KnownPods(pods, await self._logging_pods(found))
+        return await explain(self._client, found, self._cluster_use, known, read_stacks=read_stacks)
 
     @checked
     async def describe(self, job: JobRef, *, read_log: bool = True) -> Description:

@@ -180,10 +180,13 @@ class ProgressReader:
         return ends._replace(trouble=whole.trouble if whole else "")
 
 
-async def find_not_finite(client: Client, job: GpuJob) -> NotFinite | None:
+async def find_not_finite(
+    client: Client, job: GpuJob, known: list[LoggingPod] | None = None
+) -> NotFinite | None:
     """Where the job's loss turned into NaN, if its log's last lines show that it has."""
     with suppress(KubeError):
-        reader, pods = ProgressReader(client), {job.uid: await list_pods(client, job)}
+        pods = {job.uid: await list_pods(client, job) if known is None else known}
+        reader = ProgressReader(client)
         for tail in _PREVIEW_LINES, KEPT_LINES:
             (found,) = await reader.read([job], pods, None, tail)
             if not (found.not_finite and found.is_cut):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 from gpujob.api.facts.hooks import has_hook
 from gpujob.api.facts.idleness import IDLE_ANSWER
@@ -28,6 +29,7 @@ from gpujob.sdk.insight.why import rivals
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.hangs import silent_since
 from gpujob.sdk.insight.why.volumes import claims_of
+from gpujob.sdk.logs.pods import LoggingPod
 from gpujob.sdk.remote.attaching import find_breakpoints
 from gpujob.sdk.remote.stacks import ask_pods
 
@@ -48,10 +50,23 @@ ReadCluster = Callable[[str], Awaitable[reads.ClusterUse]]
 """Gives the nodes and their pods, from a list or from a live view. It gets the job's namespace."""
 
 
+class KnownPods(NamedTuple):
+    """A job's pods from a live view, which saves listing them."""
+
+    records: list[Pod]
+    logging: list[LoggingPod]
+
+
 async def gather(
-    client: Client, stored: GpuJob, read_cluster: ReadCluster, *, read_stacks: bool = True
+    client: Client,
+    stored: GpuJob,
+    read_cluster: ReadCluster,
+    known: KnownPods | None = None,
+    *,
+    read_stacks: bool = True,
 ) -> Evidence:
-    pods = reads.of_this_attempt(stored, await reads.pods(client, stored.namespace, stored.name))
+    listed = known.records if known else await reads.pods(client, stored.namespace, stored.name)
+    pods = reads.of_this_attempt(stored, listed)
     evidence = Evidence(Job(stored), datetime.now(UTC), client.namespace, pods)
     if stored.status and stored.status.phase.is_active:
         for step in (
@@ -66,7 +81,8 @@ async def gather(
             evidence = await step(client, evidence)
         evidence = await _add_stacks(client, evidence) if read_stacks else evidence
     if stored.status and stored.status.running_time:
-        evidence = replace(evidence, not_finite=await find_not_finite(client, stored))
+        found = await find_not_finite(client, stored, known.logging if known else None)
+        evidence = replace(evidence, not_finite=found)
     return replace(evidence, now=datetime.now(UTC))
 
 

@@ -14,7 +14,7 @@ from gpujob.sdk.insight.findings import Fact, Finding, Result, Step, Topic, fact
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.timeline import phase_began
 from gpujob.sdk.insight.why.breakpoints import at_breakpoints
-from gpujob.sdk.insight.why.collect import ReadCluster, gather
+from gpujob.sdk.insight.why.collect import KnownPods, ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies, predecessors
 from gpujob.sdk.insight.why.devices import missing_device_claim
@@ -76,11 +76,17 @@ class Explanation(Result, frozen=True):
 
 
 async def explain(
-    client: Client, stored: GpuJob, read_cluster: ReadCluster, *, read_stacks: bool = True
+    client: Client,
+    stored: GpuJob,
+    read_cluster: ReadCluster,
+    known: KnownPods | None = None,
+    *,
+    read_stacks: bool = True,
 ) -> Explanation:
     """Why the job waits, failed or is silent, from as much as the user may read."""
-    stored = await reads.once_answered(client, stored)
-    return reason_about(await gather(client, stored, read_cluster, read_stacks=read_stacks))
+    if (answered := await reads.once_answered(client, stored)) is not stored:
+        stored, known = answered, None  # Its pods may have changed meanwhile.
+    return reason_about(await gather(client, stored, read_cluster, known, read_stacks=read_stacks))
 
 
 def reason_about(evidence: Evidence) -> Explanation:
