@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from gpujob.cli.commands import run
 from gpujob.cli.parsing.job_flags import JobFlag
-from gpujob.cli.parsing.options import connection_options
+from gpujob.cli.parsing.options import connection_options, no_settings_option
 from gpujob.cli.parsing.project_settings import WithProjectSettings
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import showing_warnings
@@ -50,12 +50,7 @@ class _Dev(WithProjectSettings):
     "--replace", is_flag=True, help="Start the box anew with these flags. It keeps its folder."
 )
 @click.option("--dry-run", is_flag=True, help="Print the job, and change nothing.")
-@click.option(
-    "--no-settings",
-    is_flag=True,
-    expose_value=False,
-    help="Do not read [tool.gpujob] in pyproject.toml.",
-)
+@no_settings_option
 @connection_options
 def dev(command: tuple[str, ...], detach: bool, replace: bool, dry_run: bool, **flags: Any) -> None:
     """Open a shell in a job to work in, with your folder kept in step.

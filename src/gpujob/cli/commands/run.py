@@ -13,7 +13,13 @@ import gpujob
 from gpujob.cli.local_cluster import targeted
 from gpujob.cli.parsing import completion
 from gpujob.cli.parsing.job_flags import JobFlag
-from gpujob.cli.parsing.options import connection_options, files_option, given, output_option
+from gpujob.cli.parsing.options import (
+    connection_options,
+    files_option,
+    given,
+    no_settings_option,
+    output_option,
+)
 from gpujob.cli.parsing.project_settings import WithProjectSettings
 from gpujob.cli.parsing.sweep_values import parse_sweep, refuse_values_in_command
 from gpujob.cli.printing.output import print_data
@@ -76,12 +82,7 @@ SECTIONS = {
     "GPU-hours. Its volumes, queue, scheduling and tasks cannot change.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the jobs, and store nothing.")
-@click.option(
-    "--no-settings",
-    is_flag=True,
-    expose_value=False,
-    help="Do not read [tool.gpujob] in pyproject.toml.",
-)
+@no_settings_option
 @output_option()
 @click.option("--fold", is_flag=True, help="Print once a line that several ranks print.")
 @click.option("--no-prefix", is_flag=True, help="Leave out the pod's name before each line.")

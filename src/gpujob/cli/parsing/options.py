@@ -166,3 +166,11 @@ class BeforeACommand(click.Command):
                 raise
             advice = "If it is a flag of your command, put -- before the command."
             raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
+
+
+no_settings_option = click.option(
+    "--no-settings",
+    is_flag=True,
+    expose_value=False,
+    help="Do not read [tool.gpujob] in pyproject.toml.",
+)
