@@ -53,7 +53,7 @@ def reconsider(draft: StatusDraft, staying: list[Pod]) -> None:
     states = draft.task_states.values()
     if not (draft.job.stored.status and spares.can_move_ranks(draft)):
         return
-    pods = [pod for state in states for pod in state.open_pods()]
+    pods = draft.open_pods()
     # A new attempt would repeat finished work, or hide a failure whose policy has yet to act.
     if any(state.succeeded for state in states) or any(p.failure or p.finished for p in pods):
         return

@@ -79,7 +79,7 @@ def _absent_peer(draft: StatusDraft, incident: Incident) -> Pod | None:
     has_begun = incident.cause.reason not in STEP_FAILURES.values()
     if not (pod and has_begun and waited and (job.is_gang or job.fixed_membership)):
         return None
-    peers = [peer for state in draft.task_states.values() for peer in state.open_pods()]
+    peers = draft.open_pods()
     absent = [
         peer
         for peer in peers

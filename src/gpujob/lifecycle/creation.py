@@ -59,7 +59,7 @@ def apply_placement(draft: StatusDraft) -> None:
             draft.replace_pods(task_state, [pod.index])
     if not placement.give_back:
         return
-    pods = [pod for task_state in task_states for pod in task_state.open_pods()]
+    pods = draft.open_pods()
     # A failure whose policy has yet to act must not vanish with its pod.
     if not pods or any(pod.failure for pod in pods):
         return

@@ -27,8 +27,7 @@ def elected(draft: StatusDraft) -> Hub | None:
 
 def _choose(draft: StatusDraft) -> Hub | None:
     """The present hub if it still serves, or else a running pod. None is the first pod."""
-    states = draft.task_states.values()
-    pods = [*draft.kept, *draft.held, *(pod for state in states for pod in state.open_pods())]
+    pods = [*draft.kept, *draft.held, *draft.open_pods()]
     if not all(map(supervision.has_heartbeats, pods)):
         return None
     if _still_serves(draft, pods):

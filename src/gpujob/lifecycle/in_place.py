@@ -11,7 +11,7 @@ say that an attempt is gathering which has long begun, or even ended.
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -25,14 +25,11 @@ from gpujob.api.types.recovery import CUT_OFF, LASTING_FALLBACKS, Fallback, InPl
 from gpujob.api.types.status import Phase
 from gpujob.api.types.stop import NOTHING_TO_SAVE
 from gpujob.inpod.supervisor.protocol import EXIT, HOLD, RUN, SPARE
-from gpujob.lifecycle import assignment, creation, hub, spares, teardown
+from gpujob.lifecycle import assignment, creation, hub, patience, spares, teardown
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
 
 _STRIKES = 3
-# A kubelet misses a change that comes while it is rewriting the volume, until its next sync a
-# minute later. Any further change wakes it.
-_REPEAT_AFTER = (timedelta(seconds=5), timedelta(seconds=25))
 _ORDER_TAKES = timedelta(seconds=5)
 _NO_SUCH_PROGRAM = re.compile('exec: "|executable file')
 _NO_PYTHON_IN_VERSION_1 = 199  # An exit code.
@@ -45,7 +42,7 @@ def follow_supervisors(draft: StatusDraft) -> None:
     """
     if not supervision.asks_for_in_place(draft.job):
         return
-    for pod in filter(_cannot_be_supervised, _open_pods(draft)):
+    for pod in filter(_cannot_be_supervised, draft.open_pods()):
         _replace(draft, pod)
         _fall_back(draft, Fallback.NO_PYTHON)
         stop_gathering(draft)
@@ -56,14 +53,14 @@ def follow_supervisors(draft: StatusDraft) -> None:
         _update(draft, gathering=False)
         return
     # A new pod that ends, as when its `setup` fails, has failed like any new pod.
-    stayed = [pod for pod in _open_pods(draft) if pod.order and pod.order.since]
+    stayed = [pod for pod in draft.open_pods() if pod.order and pod.order.since]
     for pod in stayed:
         if pod.survivor or _has_ended_by_itself(pod):
             _replace(draft, pod)
     ended = filter(_has_ended_by_itself, (*stayed, *filter(_is_on_hold, draft.earlier_pods)))
     if name := min((pod.name for pod in ended), default=""):
         _blame_pod(draft, Fallback.CONTAINER_ENDED, name)
-    if _have_all_run_for(draft, _time_to_gather(draft)):
+    if patience.has_waited_to_gather(draft):
         # A new attempt, since the ranks may have begun unheard.
         cause = Cause(CauseReason.NO_ANSWER)
         draft.start_attempt(cause)
@@ -88,7 +85,7 @@ def keep_pods(draft: StatusDraft) -> None:
     if reason := supervision.ruled_out(draft.job, draft.status.in_place):
         _fall_back(draft, reason)
     draft.kept = _able_to_stay(draft) if draft.is_gathering else []
-    if _awaits_connections(draft) and _has_waited_for_connections(draft):
+    if _awaits_connections(draft) and patience.has_waited_for_connections(draft):
         draft.kept = []  # None has been told to run, so new pods can have this same attempt.
         _update(draft, gathering=False)
         _fall_back(draft, Fallback.UNREACHABLE)
@@ -112,7 +109,8 @@ def orders(draft: StatusDraft) -> list[tuple[Pod, Order]]:
         return []
     gather, elected = supervision.to_gather(draft.job, draft.status.in_place), _in_place(draft).hub
     found = list(_orders_to_join(draft))
-    hub_pod, repeats = supervision.hub_among(draft.job, elected, draft.pods), _repeats_due(draft)
+    hub_pod = supervision.hub_among(draft.job, elected, draft.pods)
+    repeats = patience.repeats_due(draft)
     for state in draft.task_states.values():
         for index, pod in state.pods.items():
             if not pod.order or pod.deleted or pod.order.step == EXIT:
@@ -166,7 +164,7 @@ def _orders_to_join(draft: StatusDraft) -> Iterator[tuple[Pod, Order]]:
 def _has_begun(draft: StatusDraft) -> bool:
     """Whether the ranks of a gathering attempt have begun: by the hub, or by pods that ended."""
     supervisors, attempt = draft.observed.supervisors, draft.status.attempt
-    ended = [pod for pod in _open_pods(draft) if _has_ended(pod)]
+    ended = [pod for pod in draft.open_pods() if _has_ended(pod)]
     last_attempts = {pod.last_attempt for pod in ended} - {None}
     if attempt in (supervisors.begun, *last_attempts):
         return True
@@ -191,16 +189,8 @@ def _check_connections(draft: StatusDraft) -> None:
     elif supervisors.joined >= draft.job.replicas:
         if fallback in CUT_OFF:
             _update(draft, fallback="", message="")
-    elif _should_all_have_joined(draft):
+    elif patience.should_all_have_joined(draft):
         _fall_back(draft, Fallback.UNREACHABLE)
-
-
-def _should_all_have_joined(draft: StatusDraft) -> bool:
-    """Whether every pod has had time to reach the hub, with twice the hub's time for `setup`."""
-    answered, start = draft.observed.supervisors.first_answer, _all_run_since(draft)
-    if not (draft.job.spec.setup and answered and start):
-        return _have_all_run_for(draft, draft.timings.connection)
-    return draft.has_come(start + 2 * max(answered - start, timedelta()) + draft.timings.connection)
 
 
 def _awaits_connections(draft: StatusDraft) -> bool:
@@ -213,27 +203,9 @@ def _awaits_connections(draft: StatusDraft) -> bool:
     return has_hub and joined is not None and joined < had_ranks
 
 
-def _has_waited_for_connections(draft: StatusDraft) -> bool:
-    """Whether the controller has listened to the hub for long enough in this attempt."""
-    began = draft.status.attempts[-1].end_time
-    if _is_mended(draft):  # Pods may still be pulling their image, or be in `setup`.
-        return draft.has_come(began + draft.timings.slow_start)
-    since = draft.observed.supervisors.listening_since or draft.now
-    return draft.has_come(max(since, began) + draft.timings.late_connection)
-
-
-def _is_mended(draft: StatusDraft) -> bool:
-    """Whether the user has mended the job, and would rather wait for a pod than lose it."""
-    status = draft.status
-    # The status' own reason is cleared once the job is Pending again.
-    return status.reason == CauseReason.NEW_CODE or any(
-        past.held_time or past.reason == CauseReason.NEW_CODE for past in status.attempts[-1:]
-    )
-
-
 def _is_up_or_coming(draft: StatusDraft, pod: Pod) -> bool:
     if pod.phase == "Pending":
-        return bool(pod.node) and not pod.waiting and _is_mended(draft)
+        return bool(pod.node) and not pod.waiting and patience.is_mended(draft)
     return pod.awaits_order or (pod.phase == "Running" and pod.is_busy and not pod.failure)
 
 
@@ -369,43 +341,6 @@ def _cannot_be_supervised(pod: Pod) -> bool:
         return pod.last_attempt is None
     has_no_shell = why.reason == "StartError" and _NO_SUCH_PROGRAM.search(why.message)
     return bool(has_no_shell) or why.reason == Fallback.NO_PYTHON
-
-
-def _all_run_since(draft: StatusDraft) -> datetime | None:
-    """Since when every pod has run, past its time to save, while the controller has listened."""
-    listening, pods = draft.observed.supervisors.listening_since, _open_pods(draft)
-    if not (listening and pods and len(pods) == draft.job.replicas):
-        return None
-    if any(pod.phase != "Running" for pod in pods):
-        return None
-    grace = timedelta(seconds=max(pod.order.grace if pod.order else 0 for pod in pods))
-    return max(listening, *(pod.running_since or pod.created for pod in pods)) + grace
-
-
-def _time_to_gather(draft: StatusDraft) -> timedelta:
-    """How long supervisors may take to join. With new code, each must first receive every part."""
-    code, timings = draft.job.spec.code, draft.timings
-    parts = code.parts if code and _is_mended(draft) else 1
-    return min(timings.supervisors * parts, max(timings.slow_start, timings.supervisors))
-
-
-def _have_all_run_for(draft: StatusDraft, patience: timedelta) -> bool:
-    """Whether all pods have run that long, or far longer if a new one may still be in `setup`."""
-    if not (start := _all_run_since(draft)):
-        return False
-    if draft.job.spec.setup and not all(p.order and p.order.since for p in _open_pods(draft)):
-        patience = draft.timings.slow_start
-    return draft.has_come(start + patience)
-
-
-def _repeats_due(draft: StatusDraft) -> int:
-    """How often the order to run should have been given again by now."""
-    start = draft.is_gathering and _all_run_since(draft)
-    return sum(draft.has_come(start + wait) for wait in _REPEAT_AFTER) if start else 0
-
-
-def _open_pods(draft: StatusDraft) -> list[Pod]:
-    return [pod for state in draft.task_states.values() for pod in state.open_pods()]
 
 
 def _replace(draft: StatusDraft, pod: Pod) -> None:

@@ -70,8 +70,7 @@ def to_create(draft: StatusDraft) -> tuple[str, ...]:
     obstacle = draft.observed.spare_obstacle
     if obstacle and not (obstacle.retry_at and draft.has_come(obstacle.retry_at)):
         return ()
-    states = draft.task_states.values()
-    if sum(pod.is_busy for state in states for pod in state.open_pods()) < draft.job.replicas:
+    if sum(pod.is_busy for pod in draft.open_pods()) < draft.job.replicas:
         return ()
     return tuple(islice(unused_names(draft), missing))
 
@@ -130,8 +129,8 @@ def _lost_its_node(pod: Pod) -> bool:
 
 
 def _ranks_lack_room(draft: StatusDraft) -> bool:
-    obstacle, states = draft.observed.obstacle, draft.task_states.values()
-    is_refused = any(pod.is_refused for state in states for pod in state.open_pods())
+    obstacle = draft.observed.obstacle
+    is_refused = any(pod.is_refused for pod in draft.open_pods())
     return is_refused or bool(obstacle and obstacle.kind == "refusal")
 
 

@@ -100,6 +100,10 @@ class StatusDraft:
         limit, start = self.job.spec.active_deadline_seconds, self.status.start_time
         return None if limit is None or start is None else start + seconds(limit)
 
+    def open_pods(self) -> list[Pod]:
+        """The pods of this attempt that have no result yet, in all tasks."""
+        return [pod for state in self.task_states.values() for pod in state.open_pods()]
+
     def is_in(self, attempt: int) -> bool:
         """Whether that attempt is still going on."""
         return self.phase.is_active and self.status.attempt == attempt

@@ -49,7 +49,7 @@ def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
     if not draft.job.replicas:
         yield Waiting(WaitReason.SCALED_TO_ZERO)
 
-    pods = [pod for state in states for pod in state.open_pods()]
+    pods = draft.open_pods()
     yield from (_stuck_container(draft, pod, pod.waiting) for pod in pods if pod.waiting)
     half_failed = (pod for pod in pods if pod.failure and pod.is_busy)
     yield from (Waiting(WaitReason.CONTAINER_FAILED, pod=pod.name) for pod in half_failed)
