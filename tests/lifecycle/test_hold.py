@@ -125,6 +125,36 @@ def test_pods_that_have_yet_to_start_are_held_and_waited_for():
     assert (pods["worker-1"], 0) not in world.runs
 
 
+@pytest.mark.parametrize("is_held", [True, False], ids=["held", "running"])
+@pytest.mark.parametrize(
+    ("fields", "seconds"),
+    [({}, 40), ({"setup": "make"}, 2 * 20 + 300), ({"command": ["uv", "run", "x"]}, 2 * 20 + 300)],
+    ids=["no setup", "setup", "uv"],
+)
+def test_a_pod_that_never_reaches_the_hub_is_waited_for_only_while_it_may_be_starting(
+    is_held, fields, seconds
+):
+    world = SupervisedWorld(spec(**fields)).change("worker-1", node="other").start("worker-0")
+    pods = world.wait(20).hear(joined=1, first_answer=world.now).uids()
+    if is_held:
+        world.crash("worker-0")
+    else:
+        world.start()
+    world.send("b")
+    if is_held:
+        world.wait(600).start()  # It has pulled its image.
+    assert (world.wait(seconds - 1).names, world.uids()) == (sorted(pods), pods)
+    assert not pods.items() & world.wait(1).reap().uids().items()
+    assert (world.status.in_place.fallback, world.counts) == ("Unreachable", (1, 0, 0))
+
+
+def test_a_hub_that_is_still_in_setup_is_waited_for_as_long_as_any_start():
+    world = SupervisedWorld(spec(setup="make")).start().hear(joined=0)
+    pods = world.uids()
+    assert world.send("b").wait(1799).reap().uids() == pods
+    assert world.wait(1).status.in_place.fallback == "Unreachable"
+
+
 @pytest.mark.parametrize(
     ("act", "phase"),
     [

@@ -225,10 +225,32 @@ def test_a_pod_that_is_only_late_to_reach_the_hub_stays():
     assert (world.phase, replaced(world, before), world.status.in_place) == ("Running", [], None)
 
 
-def test_a_long_setup_is_not_taken_for_a_blocked_port():
-    world = running(setup="pip install x").hear(joined=0).wait(600)
+SETUPS = [
+    {"setup": "pip install x"},
+    {"command": ["uv", "run", "train.py"], "code": {"digest": "a", "parts": 1}},
+]
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=["setup", "uv"])
+def test_a_long_setup_is_not_taken_for_a_blocked_port(setup):
+    world = running(**setup).hear(joined=0).wait(600)
     assert world.hear(joined=1, first_answer=world.now).wait(600).status.in_place is None
     assert world.wait(41).status.in_place.fallback == "Unreachable"
+
+
+def test_a_pod_that_starts_late_gets_its_own_time_for_setup():
+    world = SupervisedWorld(short(2, setup="make", **IN_PLACE)).start("worker-0").wait(100)
+    world.hear(joined=1, first_answer=world.now).wait(500).start()
+    assert world.wait(239).status.in_place is None
+    assert world.wait(1).status.in_place.fallback == "Unreachable"
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=["setup", "uv"])
+def test_the_others_wait_for_the_setup_of_a_lost_pods_replacement(setup):
+    world = running(**setup)
+    before, world.frozen = world.uids(), {"worker-1"}
+    world.evict("worker-1").reap().start().wait(600).frozen = set()
+    assert (world.settle().counts, replaced(world, before)) == ((1, 0, 1), ["worker-1"])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from time import monotonic
 
 from gpujob.api.facts import supervision
+from gpujob.api.facts.setup import has_setup
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.recovery import InPlace
@@ -50,7 +51,7 @@ class HeartbeatWatch:
         if not (self.hub and supervision.has_heartbeats(self.hub.pod)):
             return
         have_all_joined = (self.hub.joined or 0) >= job.replicas and not in_place.gathering
-        are_ranks_up, warm = have_all_joined or not job.spec.setup, self._reports.warm
+        are_ranks_up, warm = have_all_joined or not has_setup(job), self._reports.warm
         self._leased = {
             pod.uid: pod
             for pod in running

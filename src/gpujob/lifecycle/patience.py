@@ -5,6 +5,8 @@ Only the time in which the controller has listened to the hub counts against a s
 
 from datetime import datetime, timedelta
 
+from gpujob.api.facts.setup import has_setup
+from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import CauseReason
 from gpujob.lifecycle.status_draft import StatusDraft
 
@@ -23,20 +25,28 @@ def is_mended(draft: StatusDraft) -> bool:
 
 
 def should_all_have_joined(draft: StatusDraft) -> bool:
-    """Whether every pod has had time to reach the hub, with twice the hub's time for `setup`."""
-    answered, start = draft.observed.supervisors.first_answer, _all_run_since(draft)
-    if not (draft.job.spec.setup and answered and start):
-        return _have_all_run_for(draft, draft.timings.connection)
-    return draft.has_come(start + 2 * max(answered - start, timedelta()) + draft.timings.connection)
+    """Whether every pod of the attempt has had time to get through `setup` and reach the hub."""
+    start, for_setup = _all_run_since(draft), _time_for_setup(draft)
+    if start and for_setup is not None:
+        return draft.has_come(start + for_setup + draft.timings.connection)
+    return _have_all_run_for(draft, draft.timings.connection)
 
 
 def has_waited_for_connections(draft: StatusDraft) -> bool:
-    """Whether the controller has listened to the hub for long enough in this attempt."""
-    began = draft.status.attempts[-1].end_time
-    if is_mended(draft):  # Pods may still be pulling their image, or be in `setup`.
-        return draft.has_come(began + draft.timings.slow_start)
-    since = draft.observed.supervisors.listening_since or draft.now
-    return draft.has_come(max(since, began) + draft.timings.late_connection)
+    """Whether the pods that stay have had time to reach the hub for the first time."""
+    began, timings = draft.status.attempts[-1].end_time, draft.timings
+    listening = draft.observed.supervisors.listening_since or draft.now
+    if is_mended(draft):
+        if draft.has_come(began + timings.slow_start):
+            return True
+        # A pod that is still pulling its image, or may be in `setup`, has not tried yet.
+        for_setup = _time_for_setup(draft)
+        if for_setup is None or any(pod.phase == "Pending" for pod in draft.kept):
+            return False
+        to_join = for_setup + (timings.slow_setup if has_setup(draft.job) else timings.connection)
+        if not draft.has_come(max(listening, _last_start(draft.kept)) + to_join):
+            return False
+    return draft.has_come(max(listening, began) + timings.late_connection)
 
 
 def has_waited_to_gather(draft: StatusDraft) -> bool:
@@ -53,11 +63,21 @@ def repeats_due(draft: StatusDraft) -> int:
     return sum(draft.has_come(start + wait) for wait in _REPEAT_AFTER) if start else 0
 
 
+def _time_for_setup(draft: StatusDraft) -> timedelta | None:
+    """Twice what `setup` took in the hub's pod, or None while that may still be in it."""
+    heard = draft.observed.supervisors
+    if not has_setup(draft.job):
+        return timedelta()
+    if not (heard.first_answer and heard.listening_since):
+        return None
+    return 2 * max(heard.first_answer - heard.listening_since, timedelta())
+
+
 def _have_all_run_for(draft: StatusDraft, patience: timedelta) -> bool:
     """Whether all pods have run that long, or far longer if a new one may still be in `setup`."""
     if not (start := _all_run_since(draft)):
         return False
-    if draft.job.spec.setup and not all(p.order and p.order.since for p in draft.open_pods()):
+    if has_setup(draft.job) and not all(p.order and p.order.since for p in draft.open_pods()):
         patience = draft.timings.slow_start
     return draft.has_come(start + patience)
 
@@ -70,4 +90,8 @@ def _all_run_since(draft: StatusDraft) -> datetime | None:
     if any(pod.phase != "Running" for pod in pods):
         return None
     grace = timedelta(seconds=max(pod.order.grace if pod.order else 0 for pod in pods))
-    return max(listening, *(pod.running_since or pod.created for pod in pods)) + grace
+    return max(listening, _last_start(pods)) + grace
+
+
+def _last_start(pods: list[Pod]) -> datetime:
+    return max(pod.running_since or pod.created for pod in pods)

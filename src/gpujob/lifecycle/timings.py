@@ -32,6 +32,8 @@ class Timings:
     """How long running pods may take to reach the hub. DNS may remember a missing name for 30 s."""
     late_connection: timedelta = timedelta(seconds=10)
     """How long a restart waits for a pod that has never reached the hub, before it keeps none."""
+    slow_setup: timedelta = timedelta(minutes=5)
+    """How long a mended job waits for a pod's `setup`, beyond twice the time of the hub's."""
     without_hub: timedelta = timedelta(seconds=60)
     """How long pods may run on after their hub has succeeded, before another takes over."""
 

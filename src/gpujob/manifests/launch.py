@@ -15,6 +15,7 @@ from gpujob.api.facts.hooks import grace_period, interpreter, is_python, reports
 from gpujob.api.facts.idleness import watches_idleness
 from gpujob.api.facts.outputs import CODE_IN_POD
 from gpujob.api.facts.privacy import is_log_private
+from gpujob.api.facts.setup import is_uv_run
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
@@ -55,8 +56,7 @@ def launch_of(
     if spec.code:
         start = join(_CODE, container.get("workingDir", "")).rstrip("/") or "/"
         launch = launch._replace(code=_CODE, code_parts=_PARTS, start_in=start)
-        launch = launch._replace(snapshot=spec.code.digest)
-        launch = launch._replace(is_uv_run=command_of(container)[:2] == ["uv", "run"])
+        launch = launch._replace(snapshot=spec.code.digest, is_uv_run=is_uv_run(job, task))
     if spec.code and spec.dev:
         launch = launch._replace(
             code="",  # So that no step ever empties the folder, or puts it back as it was sent.
