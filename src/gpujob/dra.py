@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from gpujob.api.facts.claims import CLAIM, TEMPLATE, Claim
+from gpujob.api.facts.claims import CLAIM, TEMPLATE, DeviceClaim
 from gpujob.api.job import Job
 from gpujob.api.types.devices import ClaimedDevices
 from gpujob.capacity.devices import Devices, read_device_class, read_slice, takes_whole_nodes
@@ -24,7 +24,7 @@ TEMPLATES = Resource(_API, TEMPLATE, "resourceclaimtemplates")
 class ReadClaims(NamedTuple):
     devices: tuple[ClaimedDevices, ...]
     """What the claims that could be read ask for."""
-    missing: list[Claim]
+    missing: list[DeviceClaim]
 
 
 async def is_served(client: Client) -> bool:

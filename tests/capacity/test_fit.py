@@ -10,13 +10,13 @@ from gpujob.api.job import Job
 from gpujob.api.names import GPU
 from gpujob.api.quorum import Quorum
 from gpujob.capacity import (
+    Barrier,
     Busy,
     Census,
     Demand,
     Fits,
     Never,
     Quota,
-    Rule,
     Taint,
     Unknown,
     fit,
@@ -47,7 +47,7 @@ def after(*names, condition="Succeeded", **fields):
         ([task("a", 1, gpus=1), task("b", 2, gpus=2)], Never(GPU)),
         ([task("a", 2, gpus=4), task("b", 2, dependsOn=after("a"))], Never(GPU)),
         ([task("a", 4, gpus=4, minAvailable=2), task("b", 4, minAvailable=1)], Never(GPU)),
-        ([task("a", 1, gpus=5), task("b")], Never(GPU, Rule.POD_SIZE, "a")),
+        ([task("a", 1, gpus=5), task("b")], Never(GPU, Barrier.POD_SIZE, "a")),
     ],
 )
 def test_the_gang_is_what_must_fit(tasks, verdict):
@@ -69,7 +69,7 @@ def test_affinity_compares_numbers():
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     wanted = demand([task("a", 2, gpus=8, pod={"affinity": {"nodeAffinity": required}})])
     assert fit(wanted, [node(mem, labels={"mem": mem}) for mem in ("80", "16")]) == Never(GPU)
-    assert fit(wanted, nodes(2)) == Never(GPU, Rule.SELECTOR, "a")
+    assert fit(wanted, nodes(2)) == Never(GPU, Barrier.SELECTOR, "a")
 
 
 def tainted(key):
@@ -84,9 +84,9 @@ def tainted(key):
         ({"runtimeClassName": "nvidia"}, tainted("gpu-team"), Fits()),
         ({}, tainted(GPU), Fits()),
         ({}, tainted("amd.com/gpu"), Never(GPU)),
-        ({}, tainted("node.kubernetes.io/disk-pressure"), Busy(GPU, Rule.OUT_OF_SERVICE)),
-        ({}, {"cordoned": True}, Busy(GPU, Rule.OUT_OF_SERVICE)),
-        ({}, {"ready": False}, Busy(GPU, Rule.OUT_OF_SERVICE)),
+        ({}, tainted("node.kubernetes.io/disk-pressure"), Busy(GPU, Barrier.OUT_OF_SERVICE)),
+        ({}, {"cordoned": True}, Busy(GPU, Barrier.OUT_OF_SERVICE)),
+        ({}, {"ready": False}, Busy(GPU, Barrier.OUT_OF_SERVICE)),
     ],
 )
 def test_only_what_lasts_rules_a_node_out_for_ever(pod, second_node, verdict):
@@ -97,7 +97,7 @@ def test_only_what_lasts_rules_a_node_out_for_ever(pod, second_node, verdict):
 def test_nodes_that_are_hidden_are_not_nodes_that_are_missing():
     wanted = demand(short(2, 8))
     assert (fit(wanted, None), Census(None, NOW).never(wanted)) == (Unknown(), None)
-    assert fit(wanted, []) == Census([], NOW).never(wanted) == Never(GPU, Rule.NO_NODES)
+    assert fit(wanted, []) == Census([], NOW).never(wanted) == Never(GPU, Barrier.NO_NODES)
 
 
 def test_a_gang_could_use_only_nodes_that_take_its_pods_or_are_not_known():

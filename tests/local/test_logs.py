@@ -8,7 +8,7 @@ import pytest
 
 from gpujob.kube import ApiError
 from gpujob.kube.log_tails import read_tail
-from gpujob.local.node.logs import Log, Selection
+from gpujob.local.node.logs import Log, LogOptions
 from tests.local.support import python, sh, wait_for_file, waiting
 
 
@@ -37,7 +37,7 @@ async def test_the_tail_of_a_long_log_is_found_without_reading_the_rest(tmp_path
     log.close()
 
     async def tail(count):
-        return b"".join([chunk async for chunk in log.read(Selection(tail_lines=count))])
+        return b"".join([chunk async for chunk in log.read(LogOptions(tail_lines=count))])
 
     for count in range(31):
         assert await tail(count) == b"".join(lines[30 - count :])
@@ -64,7 +64,7 @@ def numbers(start, stop):
 
 
 async def lines_of(log, **selection):
-    return b"".join([chunk async for chunk in log.read(Selection(**selection))]).splitlines(True)
+    return b"".join([chunk async for chunk in log.read(LogOptions(**selection))]).splitlines(True)
 
 
 @pytest.mark.parametrize("room", [0, 14, 20, 27, 100])

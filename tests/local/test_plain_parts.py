@@ -13,7 +13,7 @@ from gpujob import GpuJob
 from gpujob.local import folders
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.plain.addresses import Loopback
-from gpujob.local.node.plain.mounts import Links
+from gpujob.local.node.plain.mounts import MountLinks
 from gpujob.local.node.plain.refusals import why_not_job
 from gpujob.local.node.plain.rewriting import Rewriter
 from gpujob.local.node.runtime import StartError
@@ -76,7 +76,7 @@ def test_a_path_is_one_volumes_at_a_time_and_a_dead_clusters_link_is_taken_over(
     path, (a, b, here, there) = tmp_path / "data", (tmp_path / name for name in "abcd")
     for folder in a, b, here, there:
         folder.mkdir()
-    links = Links(here)
+    links = MountLinks(here)
     with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
         first.enter_context(links.using(path, a, "a secret", "job"))
         second.enter_context(links.using(path, b, "a secret", "job"))
@@ -88,8 +88,8 @@ def test_a_path_is_one_volumes_at_a_time_and_a_dead_clusters_link_is_taken_over(
         assert path.resolve() == b
 
         with folders.locked(here), pytest.raises(Unavailable):
-            first.enter_context(Links(there).using(path, a, "a claim", "job"))
-        first.enter_context(Links(there).using(path, a, "a claim", "job"))
+            first.enter_context(MountLinks(there).using(path, a, "a claim", "job"))
+        first.enter_context(MountLinks(there).using(path, a, "a claim", "job"))
         second.close()
         assert path.resolve() == a
         folders.remove_links(there)

@@ -27,9 +27,9 @@ from gpujob.ui.rendering import render
 from gpujob.ui.routes import open_panel
 from gpujob.ui.screens import gpus
 from gpujob.ui.screens.charts import chart, sparks
-from gpujob.ui.screens.compare import Entry, ordered
+from gpujob.ui.screens.compare import ComparedJob, ordered
 from gpujob.ui.screens.jobs import fold, matching
-from gpujob.ui.screens.logs import Choice, LastLines
+from gpujob.ui.screens.logs import LastLines, LineChoice
 from gpujob.ui.screens.ranks import grid_of
 from gpujob.ui.site import Site
 from tests.sdk.insight import scenes
@@ -77,10 +77,10 @@ def test_a_sweep_is_one_row_in_each_namespace_and_a_search_finds_its_members():
 def test_numbers_sort_as_numbers_and_what_is_missing_comes_last():
     cases = {"a": ("10", 3.0), "b": ("9", math.nan), "c": ("1e-3", 1.0), "d": ("auto", 2.0)}
     entries = [
-        Entry(row(name, parameters={"lr": lr}), 0, progress((1, None, loss)))
+        ComparedJob(row(name, parameters={"lr": lr}), 0, progress((1, None, loss)))
         for name, (lr, loss) in cases.items()
     ]
-    entries.append(Entry(row("e"), 0, None))
+    entries.append(ComparedJob(row("e"), 0, None))
 
     def order(column, is_reversed):
         return "".join(entry.job.name for entry in ordered(entries, column, is_reversed))
@@ -117,11 +117,11 @@ def test_the_last_lines_are_the_latest_of_all_ranks_and_a_bar_is_one_line():
 
 
 def test_a_search_is_text_and_a_wrong_rank_is_named():
-    choice = Choice.of(Address.of("/?q=(a%2B)%2B$&rank=0,+4-5"))
+    choice = LineChoice.of(Address.of("/?q=(a%2B)%2B$&rank=0,+4-5"))
     assert choice.ranks == {0, 4, 5}
     assert [bool(choice.pattern.search(text)) for text in ("aaa", "(A+)+$")] == [False, True]
     with pytest.raises(ValueError, match="'0-99999999999' is not a rank"):
-        Choice.of(Address.of("/?rank=0-99999999999"))
+        LineChoice.of(Address.of("/?rank=0-99999999999"))
 
 
 def test_a_line_cannot_bring_markup_or_reorder_the_page():
@@ -129,7 +129,7 @@ def test_a_line_cannot_bring_markup_or_reorder_the_page():
     last.add([line(0, "<img src=x>\u202e")])
     last.add(Gap(None, "<script>"))
     html = render(
-        "lines", lines=last.lines(), last=last, choice=Choice.of(Address.of("/")), is_done=True
+        "lines", lines=last.lines(), last=last, choice=LineChoice.of(Address.of("/")), is_done=True
     )
     assert "<span>&lt;img src=x&gt;</span>" in html
     assert "&lt;script&gt;" in html

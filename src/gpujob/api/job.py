@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpujob.api.facts.claims import Claim, amounts, claims_of
+from gpujob.api.facts.claims import DeviceClaim, amounts, claims_of
 from gpujob.api.facts.gpus import count_gpus, is_gpu
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import CLUSTER_DOMAIN, SHORT_FORM_TASK, SPARE
@@ -133,7 +133,7 @@ class Job:
         """As `gpus_per_pod`, but the GPUs of a shared claim are divided among its pods."""
         held = {task: Fraction(gpus) for task, gpus in self.gpus_per_pod.items()}
         shared = [(t, c) for t, own in self.claims.items() for c in own.values() if c.is_shared]
-        pods = Counter[Claim]()
+        pods = Counter[DeviceClaim]()
         for task, claim in shared:
             pods[claim] += self.tasks[task].replicas
         for task, claim in shared:
@@ -141,13 +141,13 @@ class Job:
         return held
 
     @cached_property
-    def claims(self) -> dict[str, dict[str, Claim]]:
+    def claims(self) -> dict[str, dict[str, DeviceClaim]]:
         """By task, a pod's device claims, under the names that its containers use."""
         scheduler = self.stored.status.scheduler if self.stored.status else ""
         return {name: claims_of(self.spec, task, scheduler) for name, task in self.tasks.items()}
 
     @cached_property
-    def distinct_claims(self) -> list[Claim]:
+    def distinct_claims(self) -> list[DeviceClaim]:
         named = {(c.kind, c.name): c for own in self.claims.values() for c in own.values()}
         return [claim for claim in named.values() if claim.name]
 
@@ -165,7 +165,7 @@ class Job:
         devices = amounts(entry for claim in own for entry in claim.among(self.claimed_devices))
         return {name: count for name, count in devices.items() if is_gpu(name, self.added_gpus)}
 
-    def _gpus_of(self, claim: Claim) -> int:
+    def _gpus_of(self, claim: DeviceClaim) -> int:
         return count_gpus(amounts(claim.among(self.claimed_devices)), self.added_gpus)
 
     def main_container(self, task: str) -> Object:

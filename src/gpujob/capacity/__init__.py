@@ -4,7 +4,7 @@ from gpujob.capacity.demand import Demand, stages
 from gpujob.capacity.fit import Census, fit, fit_gpus
 from gpujob.capacity.nodes import Node, Taint, read_node
 from gpujob.capacity.quota import Quota, fit_quota
-from gpujob.capacity.verdict import Busy, Fits, Never, Rule, Unknown, Verdict
+from gpujob.capacity.verdict import Barrier, Busy, Fits, Never, Unknown, Verdict
 
 __all__ = [
     "Busy",
@@ -14,7 +14,7 @@ __all__ = [
     "Never",
     "Node",
     "Quota",
-    "Rule",
+    "Barrier",
     "Taint",
     "Unknown",
     "Verdict",

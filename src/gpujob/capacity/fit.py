@@ -11,7 +11,7 @@ from gpujob.capacity.demand import Demand, Shape
 from gpujob.capacity.matching import unmet_selectors
 from gpujob.capacity.nodes import Node
 from gpujob.capacity.room import Room
-from gpujob.capacity.verdict import Busy, Fits, Never, Rule, Unknown, Verdict
+from gpujob.capacity.verdict import Barrier, Busy, Fits, Never, Unknown, Verdict
 
 
 def fit(
@@ -23,7 +23,7 @@ def fit(
     if never := _never(demand, Room(nodes)):
         return never
     if resource := Room(nodes, {}).scarce(demand):
-        return Busy(resource, Rule.OUT_OF_SERVICE)
+        return Busy(resource, Barrier.OUT_OF_SERVICE)
     room = Room(nodes, used or {})
     if resource := room.scarce(demand):
         return Busy(resource)
@@ -80,7 +80,7 @@ def _never(demand: Demand, room: Room) -> Never | None:
     if not (resource := room.scarce(demand)):
         return None
     if not room.nodes:
-        return Never(resource, Rule.NO_NODES)
+        return Never(resource, Barrier.NO_NODES)
     homeless = [task for task, shape in demand.shapes.items() if not room.usable(shape)]
     for task in homeless:
         if not demand.quorum.is_met(demand.pods | {task: 0}) or homeless == list(demand.shapes):
@@ -88,8 +88,8 @@ def _never(demand: Demand, room: Room) -> Never | None:
     return Never(resource)
 
 
-def _rule(shape: Shape, nodes: Sequence[Node]) -> Rule:
+def _rule(shape: Shape, nodes: Sequence[Node]) -> Barrier:
     """Narrows the nodes down, and blames the rule that rules out the last of them."""
     if not (large := [node for node in nodes if not node.lacks(shape.requests)]):
-        return Rule.POD_SIZE
-    return Rule.SELECTOR if all(unmet_selectors(shape.spec, n) for n in large) else Rule.TAINT
+        return Barrier.POD_SIZE
+    return Barrier.SELECTOR if all(unmet_selectors(shape.spec, n) for n in large) else Barrier.TAINT

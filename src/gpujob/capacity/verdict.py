@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Rule(StrEnum):
+class Barrier(StrEnum):
     """What keeps pods off nodes, apart from other pods."""
 
     NO_NODES = "NoNodes"
@@ -29,7 +29,7 @@ class Unknown:
 class Shortfall:
     resource: str = ""
     """What there is too little of. For a quota, its key."""
-    rule: Rule | None = None
+    rule: Barrier | None = None
     task: str = ""
     """Set if no node at all takes this task's pods."""
 

@@ -20,7 +20,7 @@ from gpujob.api.types.recovery import Fallback
 from gpujob.controller.clock import Clock
 from gpujob.inpod.supervisor import protocol
 from gpujob.kube import SECRETS, Client, Forbidden, KubeError, Unreachable
-from gpujob.kube.portforward import Port, open_port
+from gpujob.kube.portforward import PortStream, open_port
 from gpujob.runtime.backoff import Backoff
 
 logger = logging.getLogger(__name__)
@@ -262,7 +262,7 @@ class Connection:
                 self._update(0, Fallback.UNREACHABLE)
                 raise
 
-    async def _listen(self, port: Port, key: bytes, silence: asyncio.Timeout) -> None:
+    async def _listen(self, port: PortStream, key: bytes, silence: asyncio.Timeout) -> None:
         asking = asyncio.create_task(self._keep_asking(port, key))
         try:
             async with aclosing(_lines(port.receive())) as lines:
@@ -277,7 +277,7 @@ class Connection:
             if self.joined is None:  # The node was reached, and the hub was not.
                 self._update(0, None)
 
-    async def _keep_asking(self, port: Port, key: bytes) -> None:
+    async def _keep_asking(self, port: PortStream, key: bytes) -> None:
         self._sent = {}
         while True:
             self._ask_now.clear()

@@ -14,7 +14,7 @@ from gpujob.convert.volcano import stale_selector
 from gpujob.files import jobs, kinds
 from gpujob.files.errors import FileError, Unreadable, with_cause, with_location
 from gpujob.files.sources import files_in, read_text, shown_name
-from gpujob.files.tree import Document, Node, documents
+from gpujob.files.tree import Document, YamlNode, documents
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _parse(source: str) -> Iterator[tuple[str, Document | Unreadable]]:
             yield shown_name(file), error
 
 
-def _objects(node: Node) -> Iterator[Node]:
+def _objects(node: YamlNode) -> Iterator[YamlNode]:
     """The object at a node or, if that is a `List`, its items."""
     if isinstance(node.value, dict) and kinds.is_list(node.value):
         for item in node.children["items"].children.values():
@@ -99,16 +99,16 @@ class _Place(NamedTuple):
 class _Reader:
     """Collects the jobs and the other objects of all the files."""
 
-    def __init__(self, roots: list[tuple[str, Node]], lookup: Lookup | None) -> None:
+    def __init__(self, roots: list[tuple[str, YamlNode]], lookup: Lookup | None) -> None:
         self.jobs: list[LoadedJob] = []
         self._lookup = cache(lookup) if lookup else None
-        self._by_name: dict[str, list[tuple[str, Node]]] = {}
+        self._by_name: dict[str, list[tuple[str, YamlNode]]] = {}
         for file, root in roots:
             for node in _objects(root):
                 key = included(str(node.value.get("kind")), _metadata(node.value, "name"))
                 self._by_name.setdefault(key, []).append((file, node))
         self._documents: list[Object] = []
-        self._others: list[tuple[str, Node]] = []
+        self._others: list[tuple[str, YamlNode]] = []
         self._used: set[int] = set()  # The `id` of each object that a converter took in.
         self._places: dict[tuple[str, str], str] = {}  # Where each namespace and name was first.
 
@@ -135,7 +135,7 @@ class _Reader:
         found = ((file, node, stale_selector(node.value)) for file, node in self._others)
         return [with_location(file, node.line, text) for file, node, text in found if text]
 
-    def _locate(self, key: object, namespace: str) -> tuple[str, Node] | None:
+    def _locate(self, key: object, namespace: str) -> tuple[str, YamlNode] | None:
         """Find the last object of this kind and name, skipping those of other namespaces."""
         for file, node in reversed(self._by_name.get(str(key), ())):
             if not namespace or _metadata(node.value, "namespace") in ("", namespace):
@@ -150,7 +150,7 @@ class _Reader:
         self._used.add(id(document))
         return document
 
-    def _read_object(self, file: str, node: Node, path: Path) -> list[_Place]:
+    def _read_object(self, file: str, node: YamlNode, path: Path) -> list[_Place]:
         """Take in the jobs at a node, and return its mistakes with their lines."""
         namespace = _metadata(node.value, "namespace") if isinstance(node.value, dict) else ""
 
@@ -192,7 +192,7 @@ class _Reader:
         self._documents.append(document)
         return placed(mistakes)
 
-    def _claim_name(self, file: str, node: Node) -> list[Mistake]:
+    def _claim_name(self, file: str, node: YamlNode) -> list[Mistake]:
         """Record the job's name, or report that an earlier job has it."""
         path = ("metadata", "name")
         identity = _metadata(node.value, "namespace"), _metadata(node.value, "name")

@@ -26,14 +26,14 @@ _TAGGED_TYPES: dict[str, list[type]] = {
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     """A value as JSON has it. Aliases share their anchor's value, so it must not be changed."""
 
     value: Any
     line: int  # Of its key, if it has one.
     size: int = VALUE_BYTES  # With aliases expanded, like the height.
     height: int = 0
-    children: dict[str | int, "Node"] = field(default_factory=dict)
+    children: dict[str | int, "YamlNode"] = field(default_factory=dict)
 
     def line_of(self, path: Path) -> int:
         """The line of a field or, if it is missing, of the nearest one that should hold it."""
@@ -47,7 +47,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    root: Node
+    root: YamlNode
     mistakes: list[tuple[int, Mistake]]
     """Mistakes that the parsed value no longer shows, such as a repeated key, with their lines."""
 
@@ -60,7 +60,7 @@ def documents(text: str) -> Iterator[Document]:
 class _Builder:
     def __init__(self, events: Iterator[yaml.Event]) -> None:
         self._events = events
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._mistakes: list[tuple[int, Mistake]] = []
         self._values = 0
         self._aliased_bytes = 0
@@ -73,7 +73,7 @@ class _Builder:
                 if root.value is not None:
                     yield Document(root, self._mistakes)
 
-    def _node(self, event: yaml.NodeEvent, path: Path) -> Node:
+    def _node(self, event: yaml.NodeEvent, path: Path) -> YamlNode:
         line = event.start_mark.line + 1 if event.start_mark else 1
         _check_depth(len(path), line)
         self._values += 1
@@ -82,7 +82,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line, path)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(_scalar(event, line), line, VALUE_BYTES + len(event.value))
+            node = YamlNode(_scalar(event, line), line, VALUE_BYTES + len(event.value))
         elif isinstance(event, yaml.SequenceStartEvent):
             node = self._sequence(line, path)
         else:
@@ -91,7 +91,7 @@ class _Builder:
             self._anchors[event.anchor] = replace(node)
         return node
 
-    def _alias(self, anchor: str, line: int, path: Path) -> Node:
+    def _alias(self, anchor: str, line: int, path: Path) -> YamlNode:
         if not (node := self._anchors.get(anchor)):
             message = f"*{anchor} needs a whole &{anchor} before it, in the same document"
             raise Unreadable(line, f"{message}; if it is text, put it in quotes")
@@ -106,12 +106,12 @@ class _Builder:
         while isinstance(event := next(self._events), yaml.NodeEvent):
             yield event
 
-    def _sequence(self, line: int, path: Path) -> Node:
+    def _sequence(self, line: int, path: Path) -> YamlNode:
         items = [self._node(event, (*path, i)) for i, event in enumerate(self._entries())]
         return _collection([item.value for item in items], line, dict(enumerate(items)))
 
-    def _mapping(self, line: int, path: Path) -> Node:
-        fields: dict[str | int, Node] = {}
+    def _mapping(self, line: int, path: Path) -> YamlNode:
+        fields: dict[str | int, YamlNode] = {}
         written: dict[str, int] = {}
         entries = self._entries()
         for event in entries:
@@ -138,20 +138,20 @@ def _check_depth(depth: int, line: int) -> None:
         raise Unreadable(line, TOO_DEEP)
 
 
-def _collection(value: object, line: int, children: dict[str | int, Node]) -> Node:
+def _collection(value: object, line: int, children: dict[str | int, YamlNode]) -> YamlNode:
     size = VALUE_BYTES + sum(child.size for child in children.values())
     height = max((child.height + 1 for child in children.values()), default=0)
-    return Node(value, line, size, height, children)
+    return YamlNode(value, line, size, height, children)
 
 
-def _merged(node: Node) -> dict[str | int, Node]:
+def _merged(node: YamlNode) -> dict[str | int, YamlNode]:
     sources = list(node.children.values()) if isinstance(node.value, list) else [node]
     if not all(isinstance(source.value, dict) for source in sources):
         raise Unreadable(node.line, "<< merges a mapping or a list of mappings")
     return {name: child for source in sources[::-1] for name, child in source.children.items()}
 
 
-def _key_text(key: Node) -> str:
+def _key_text(key: YamlNode) -> str:
     if isinstance(key.value, dict):
         raise Unreadable(key.line, "a key must be text; is this a template that was not filled in?")
     if key.value is None or isinstance(key.value, list):

@@ -14,7 +14,7 @@ from gpujob.kube import wire
 from gpujob.kube.config import load_config
 from gpujob.kube.errors import NotFound, api_error
 from gpujob.kube.fence import Fence
-from gpujob.kube.request import METADATA_ONLY, Exchange, Query, Request
+from gpujob.kube.request import METADATA_ONLY, Exchange, HttpRequest, Query
 from gpujob.kube.resources import PODS, Resource, api_path, collection_path, object_path
 from gpujob.kube.transport import REPLY_SECONDS, Transport
 from gpujob.kube.websocket import Channels, open_channels
@@ -95,7 +95,7 @@ class Client:
     async def get(
         self, resource: Resource, name: str, *, namespace: str | None = None, into: type[T] = _DICT
     ) -> T:
-        return await self._call(Request("GET", self._path(resource, namespace, name)), into)
+        return await self._call(HttpRequest("GET", self._path(resource, namespace, name)), into)
 
     async def list(
         self,
@@ -133,7 +133,7 @@ class Client:
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
         cursor = None
         while True:
-            request = Request("GET", path, {**query, "limit": page_size, "continue": cursor})
+            request = HttpRequest("GET", path, {**query, "limit": page_size, "continue": cursor})
             if into is wire.ObjectMetadata:
                 request = replace(
                     request, accept=METADATA_ONLY.replace("Metadata;", "MetadataList;")
@@ -171,10 +171,12 @@ class Client:
             "timeoutSeconds": timeout_seconds,
         }
         splitter = wire.LineSplitter()
-        async with aclosing(self._transport.stream(Request("GET", path, query), silence)) as chunks:
+        async with aclosing(
+            self._transport.stream(HttpRequest("GET", path, query), silence)
+        ) as chunks:
             async for chunk in chunks:
                 for line in splitter.feed(chunk):
-                    event = wire.decode(line, wire.Event)
+                    event = wire.decode(line, wire.RawEvent)
                     if event.type == "ERROR":
                         raise api_error(event.object, path)
                     yield WatchEvent(event.type, wire.decode(event.object, into))
@@ -195,7 +197,7 @@ class Client:
         data = msgspec.json.encode(body)
         namespace = namespace or wire.identify(data).namespace or self.namespace
         query = _write_query(field_manager, dry_run, strict)
-        request = Request("POST", collection_path(resource, namespace), query, data)
+        request = HttpRequest("POST", collection_path(resource, namespace), query, data)
         return await self._call(request, into)
 
     async def replace(
@@ -211,7 +213,9 @@ class Client:
         """Overwrite an object. Raises `Conflict` if the body's resource version is stale."""
         data = msgspec.json.encode(body)
         path = self._path_of(resource, namespace, data, subresource)
-        return await self._call(Request("PUT", path, {"fieldManager": field_manager}, data), into)
+        return await self._call(
+            HttpRequest("PUT", path, {"fieldManager": field_manager}, data), into
+        )
 
     async def patch(
         self,
@@ -229,7 +233,9 @@ class Client:
     ) -> T:
         path = self._path(resource, namespace, name, subresource)
         query = _write_query(field_manager, dry_run, strict)
-        request = Request("PATCH", path, query, msgspec.json.encode(body), _PATCH_TYPES[strategy])
+        request = HttpRequest(
+            "PATCH", path, query, msgspec.json.encode(body), _PATCH_TYPES[strategy]
+        )
         return await self._call(request, into)
 
     async def apply(
@@ -247,7 +253,7 @@ class Client:
         data = msgspec.json.encode(body)
         path = self._path_of(resource, namespace, data, subresource)
         query = {"fieldManager": field_manager, "force": _flag(force)}
-        request = Request("PATCH", path, query, data, "application/apply-patch+yaml")
+        request = HttpRequest("PATCH", path, query, data, "application/apply-patch+yaml")
         return await self._call(request, into)
 
     async def delete(
@@ -273,7 +279,9 @@ class Client:
             "propagationPolicy": propagation,
         }
         path = self._path(resource, namespace, name)
-        return await self._call(Request("DELETE", path, body=msgspec.json.encode(options)), into)
+        return await self._call(
+            HttpRequest("DELETE", path, body=msgspec.json.encode(options)), into
+        )
 
     def logs(
         self,
@@ -298,7 +306,7 @@ class Client:
             "tailLines": tail_lines,
             "previous": _flag(previous),
         }
-        request = Request("GET", self._path(PODS, namespace, name, "log"), query)
+        request = HttpRequest("GET", self._path(PODS, namespace, name, "log"), query)
         return self._transport.stream(request, silence=None if follow else REPLY_SECONDS)
 
     def websocket(
@@ -311,13 +319,13 @@ class Client:
         namespace: str | None = None,
     ) -> AbstractAsyncContextManager[Channels]:
         """The channels of a pod's `exec`, `attach` or `portforward`."""
-        request = Request("GET", self._path(PODS, namespace, name, subresource), query)
+        request = HttpRequest("GET", self._path(PODS, namespace, name, subresource), query)
         return open_channels(self._transport, request, protocols)
 
     async def resource_for(self, api_version: str, kind: str) -> Resource:
         """Ask the server how it serves a kind. A miss is not cached: its CRD may yet appear."""
         if (api_version, kind) not in self._discovered:
-            served = await self._call(Request("GET", api_path(api_version)), wire.ResourceList)
+            served = await self._call(HttpRequest("GET", api_path(api_version)), wire.ResourceList)
             for entry in served.resources:
                 if "/" not in entry.name:  # Subresources repeat their parent's kind.
                     resource = Resource(api_version, entry.kind, entry.name, entry.namespaced)
@@ -326,7 +334,7 @@ class Client:
             return found
         raise NotFound(f"the cluster has no kind {kind} in {api_version}", 404, "NotFound")
 
-    async def _call(self, request: Request, into: type[T]) -> T:
+    async def _call(self, request: HttpRequest, into: type[T]) -> T:
         if into is wire.ObjectMetadata:
             request = replace(request, accept=METADATA_ONLY)
         return wire.decode(await self._transport.call(request), into)

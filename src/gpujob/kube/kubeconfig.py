@@ -97,7 +97,7 @@ class _File(Struct, rename="kebab"):
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class ChosenContext:
     """What one context refers to, with every path made absolute."""
 
     context: str
@@ -106,7 +106,7 @@ class Selection:
     namespace: str
 
 
-def select_context(paths: Sequence[Path], context: str | None) -> Selection:
+def select_context(paths: Sequence[Path], context: str | None) -> ChosenContext:
     """Resolve a context, by default the current one. The first file to define a name wins."""
     files = {path: _read(path) for path in paths}
     where = ", ".join(map(str, paths))
@@ -130,7 +130,7 @@ def select_context(paths: Sequence[Path], context: str | None) -> Selection:
         _resolve_user_paths(user, path)
         if user.auth_provider:
             user.auth_provider.file, user.auth_provider.user = str(path.absolute()), chosen.user
-    return Selection(name, cluster, user, chosen.namespace or "default")
+    return ChosenContext(name, cluster, user, chosen.namespace or "default")
 
 
 def contexts_in(paths: Sequence[Path]) -> list[str]:

@@ -19,7 +19,7 @@ class ForwardError(KubeError):
     """The node could not connect to the port, or lost the connection."""
 
 
-class Port:
+class PortStream:
     """One TCP connection to a port of a pod."""
 
     def __init__(self, channels: Channels) -> None:
@@ -45,11 +45,11 @@ class Port:
 @asynccontextmanager
 async def open_port(
     client: Client, pod: str, port: int, *, namespace: str | None = None
-) -> AsyncIterator[Port]:
+) -> AsyncIterator[PortStream]:
     """Connect through the API server and the pod's node. Each connection takes a WebSocket."""
     query = {"ports": port}
     async with client.websocket(pod, "portforward", query, (V4,), namespace=namespace) as channels:
-        yield Port(channels)
+        yield PortStream(channels)
 
 
 async def check_access(client: Client, pod: str, *, namespace: str | None = None) -> None:
@@ -85,7 +85,7 @@ async def forward_connection(
             sending.cancel()
 
 
-async def _send(remote: Port, reader: asyncio.StreamReader) -> None:
+async def _send(remote: PortStream, reader: asyncio.StreamReader) -> None:
     with suppress(OSError):
         while (data := await reader.read(CHUNK)) and await remote.send(data):
             pass

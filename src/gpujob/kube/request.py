@@ -22,7 +22,7 @@ class Exchange:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class HttpRequest:
     method: str
     path: str  # Already quoted.
     query: Query = field(default_factory=dict)

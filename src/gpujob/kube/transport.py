@@ -23,7 +23,7 @@ from gpujob.kube.credentials import ClientCertificate, CredentialCache, Credenti
 from gpujob.kube.errors import ConfigError, Fenced, KubeError, Unauthorized, Unreachable, api_error
 from gpujob.kube.fence import Fence
 from gpujob.kube.proxies import SOCKS_SCHEMES, proxy_for
-from gpujob.kube.request import ANY_JSON, Exchange, Request
+from gpujob.kube.request import ANY_JSON, Exchange, HttpRequest
 from gpujob.kube.tls import tls_context
 
 _CONNECTIONS = 64  # For ordinary requests. Streams have a pool of their own, with no limit.
@@ -95,21 +95,21 @@ class Transport:
         for _ in range(_TURNS_TO_CLOSE):
             await asyncio.sleep(0)
 
-    async def call(self, request: Request) -> bytes:
+    async def call(self, request: HttpRequest) -> bytes:
         """The body of a successful reply."""
         if self._fence is None or request.body is None:
             return await self._call(request)
         self._fence.check()
         return await self._fence.see_through(self._call(request))
 
-    async def _call(self, request: Request) -> bytes:
+    async def _call(self, request: HttpRequest) -> bytes:
         try:
             async with await self._open(request, self._pool(_CONNECTIONS), REPLY_SECONDS) as reply:
                 return await reply.read()
         except NETWORK_ERRORS as error:
             raise self._translate(error) from error
 
-    async def stream(self, request: Request, silence: float | None) -> AsyncGenerator[bytes]:
+    async def stream(self, request: HttpRequest, silence: float | None) -> AsyncGenerator[bytes]:
         """The body of a successful reply as it arrives, with at most `silence` between chunks."""
         try:
             async with await self._open(request, self._pool(0), silence) as reply:
@@ -124,7 +124,7 @@ class Transport:
             raise self._translate(error) from error
 
     async def websocket(
-        self, request: Request, protocols: tuple[str, ...]
+        self, request: HttpRequest, protocols: tuple[str, ...]
     ) -> aiohttp.ClientWebSocketResponse:
         """Upgrade a GET, to the first of the protocols that the server speaks."""
         credentials = await self._credentials.get()
@@ -135,7 +135,7 @@ class Transport:
         return await self._upgrade(request, protocols, await self._credentials.get())
 
     async def _upgrade(
-        self, request: Request, protocols: tuple[str, ...], credentials: Credentials
+        self, request: HttpRequest, protocols: tuple[str, ...], credentials: Credentials
     ) -> aiohttp.ClientWebSocketResponse:
         try:
             return await self._pool(0).ws_connect(
@@ -150,7 +150,7 @@ class Transport:
             raise self._translate(error) from error
 
     async def _open(
-        self, request: Request, pool: aiohttp.ClientSession, silence: float | None
+        self, request: HttpRequest, pool: aiohttp.ClientSession, silence: float | None
     ) -> aiohttp.ClientResponse:
         """Send the request, again only where the server has said that it did nothing."""
         retries, reloaded = 0, False
@@ -173,7 +173,7 @@ class Transport:
 
     async def _send_observed(
         self,
-        request: Request,
+        request: HttpRequest,
         credentials: Credentials,
         pool: aiohttp.ClientSession,
         silence: float | None,
@@ -193,7 +193,7 @@ class Transport:
 
     async def _send(
         self,
-        request: Request,
+        request: HttpRequest,
         credentials: Credentials,
         pool: aiohttp.ClientSession,
         silence: float | None,
@@ -215,7 +215,7 @@ class Transport:
             middlewares=(self._at_most_once,) if request.method in ("PUT", "DELETE") else (),
         )
 
-    def _url(self, request: Request) -> URL:
+    def _url(self, request: HttpRequest) -> URL:
         query = {key: value for key, value in request.query.items() if value is not None}
         address = f"{self._cluster.server}{request.path}?{urlencode(query, doseq=True)}"
         return URL(address, encoded=True)
@@ -301,7 +301,7 @@ def _parse_server(server: str) -> URL:
     return url
 
 
-def _retry_after(request: Request, reply: aiohttp.ClientResponse) -> int | None:
+def _retry_after(request: HttpRequest, reply: aiohttp.ClientResponse) -> int | None:
     """How long to wait before trying again, or None to give up."""
     # A write that timed out inside the server carries the header too, and may yet take effect.
     safe = reply.status == 429 or (reply.status >= 500 and request.method == "GET")

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 
 from gpujob.kube.errors import Forbidden, Unreachable
-from gpujob.kube.request import Request
+from gpujob.kube.request import HttpRequest
 from gpujob.kube.transport import NETWORK_ERRORS, Transport
 
 V4 = "v4.channel.k8s.io"
@@ -58,7 +58,7 @@ class Channels:
 
 @asynccontextmanager
 async def open_channels(
-    transport: Transport, request: Request, protocols: tuple[str, ...]
+    transport: Transport, request: HttpRequest, protocols: tuple[str, ...]
 ) -> AsyncIterator[Channels]:
     try:
         socket = await transport.websocket(request, protocols)

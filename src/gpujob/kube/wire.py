@@ -15,16 +15,16 @@ class _PageMetadata(Struct, rename="camel"):
     cursor: str = field(default="", name="continue")
 
 
-class Page(Struct, Generic[T]):
+class ListPage(Struct, Generic[T]):
     metadata: _PageMetadata
     items: list[T] | None = None
 
 
-def page_of(item: type[T]) -> type[Page[T]]:
-    return Page[item]  # type: ignore[valid-type]  # The parameter is known only at run time.
+def page_of(item: type[T]) -> type[ListPage[T]]:
+    return ListPage[item]  # type: ignore[valid-type]  # The parameter is known only at run time.
 
 
-class Event(Struct):
+class RawEvent(Struct):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: Raw
 

@@ -581,7 +581,7 @@ class AsyncClient:
         on_output: commands.OnOutput | None = None,
     ) -> commands.ExecResult:
         """Run a command on one rank, by default 0. An exit code other than 0 is no error."""
-        request = commands.Command(command, stdin, tty, timeout, on_output)
+        request = commands.ExecRequest(command, stdin, tty, timeout, on_output)
         found = await self.get(job)
         return await commands.run_on_rank(self.kube, found, request, rank, task, container)
 
@@ -597,7 +597,7 @@ class AsyncClient:
         on_output: commands.OnOutput | None = None,
     ) -> builtins.list[commands.ExecResult]:
         """Run a command on every rank at once. A rank where that fails has an `error`."""
-        request = commands.Command(command, stdin, None, timeout, on_output)
+        request = commands.ExecRequest(command, stdin, None, timeout, on_output)
         return await commands.run_on_all(self.kube, await self.get(job), request, task, container)
 
     async def breakpoints(self, job: JobRef) -> builtins.list[Breakpoint]:
@@ -621,7 +621,7 @@ class AsyncClient:
         If they end without `continue`, it keeps waiting. Where none waits, or with `terminal`, the
         input goes to the command of a job that has `stdin`, until that command ends.
         """
-        streams = commands.Command(None, stdin, tty, timeout, on_output)
+        streams = commands.ExecRequest(None, stdin, tty, timeout, on_output)
         return await attaching.attach(self.kube, await self.get(job), streams, rank, task, terminal)
 
     async def attach_all(
@@ -633,7 +633,7 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> builtins.list[tuple[Breakpoint, commands.ExecResult]]:
         """Give the same commands to every process that waits, and that nobody is attached to."""
-        streams = commands.Command(None, stdin, None, timeout)
+        streams = commands.ExecRequest(None, stdin, None, timeout)
         return await attaching.attach_all(self.kube, await self.get(job), streams, task)
 
     async def stacks(self, job: JobRef) -> Stacks:
@@ -678,19 +678,19 @@ class AsyncClient:
 
         The command is shell text or a list of words. With none, the session is a shell.
         """
-        from gpujob.sdk.remote.ssh.host import Host
+        from gpujob.sdk.remote.ssh.host import SshHost
 
         found = await self.get(job)
         await find_rank(self.kube, found, rank, task)
-        return await Host(self._config, found, rank, task).run(command, tty=tty)
+        return await SshHost(self._config, found, rank, task).run(command, tty=tty)
 
     async def ssh_config(
         self, job: JobRef, *, rank: int | None = None, task: str | None = None, save: bool = False
     ) -> str:
         """A block for `~/.ssh/config` whose `Host` is the job's name. `save` also puts it there."""
-        from gpujob.sdk.remote.ssh.host import Host
+        from gpujob.sdk.remote.ssh.host import SshHost
 
-        host = Host(self._config, await self.get(job), rank, task)
+        host = SshHost(self._config, await self.get(job), rank, task)
         if save:
             host.save()
         return host.block()

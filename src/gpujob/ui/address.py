@@ -37,7 +37,7 @@ def post_link(job: GpuJob, what: str, /, **query: _Value) -> str:
     return link(f"/api/jobs/{job.namespace}/{job.name}/{what}", uid=job.uid, **query)
 
 
-class Page(NamedTuple, Generic[T]):
+class TablePage(NamedTuple, Generic[T]):
     """The part of a long list that is shown."""
 
     items: Sequence[T]
@@ -73,11 +73,11 @@ class Address:
         """The URL with other values, and back at the first page unless they name one."""
         return link(self.path, **{**self.query, "page": None, **values})
 
-    def page(self, items: Sequence[T], size: int) -> Page[T]:
+    def page(self, items: Sequence[T], size: int) -> TablePage[T]:
         pages = max(-(-len(items) // size), 1)
         number = min(max(self.number("page", 1), 1), pages)
         start = (number - 1) * size
-        return Page(items[start : start + size], number, pages, start + 1, len(items))
+        return TablePage(items[start : start + size], number, pages, start + 1, len(items))
 
     def sorting(self, default: str = "") -> tuple[str, bool]:
         """The column to sort by, and whether the greatest come first."""

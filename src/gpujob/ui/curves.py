@@ -15,14 +15,14 @@ from gpujob.sdk import collecting_warnings
 from gpujob.sdk.insight import Progress, Summary, summary_of
 from gpujob.ui.tasks import cancel
 
-_GLANCE_LINES = 2000
+_PREVIEW_LINES = 2000
 _FIRST_READS_AT_ONCE = 3
 _READS_A_SECOND = 10
 _PAUSE_SECONDS = 0.5
 _UNWANTED_SECONDS = 15
 
 
-class Reading(NamedTuple):
+class KnownProgress(NamedTuple):
     progress: Progress | None
     """None if the log cannot be read. `notes` then says why."""
     notes: list[str]
@@ -39,7 +39,7 @@ class _Key(NamedTuple):
 class _Reader:
     task: asyncio.Task[None] = field(init=False)
     wanted: float = 0
-    reading: Reading | None = None
+    reading: KnownProgress | None = None
     is_polling: bool = False
 
 
@@ -47,16 +47,16 @@ class Curves:
     def __init__(self, view: AsyncLiveView, announce: Callable[[], None]) -> None:
         self._view, self._announce = view, announce
         self._readers: dict[_Key, _Reader] = {}
-        # Whole logs take turns of their own, so that no glance waits for one.
+        # Whole logs take turns of their own, so that no preview waits for one.
         self._turns = {whole: asyncio.Semaphore(_FIRST_READS_AT_ONCE) for whole in (False, True)}
 
-    def glance(self, job: Summary, points: int) -> Reading | None:
+    def preview(self, job: Summary, points: int) -> KnownProgress | None:
         """From the end of the job's log. None until that has been read."""
         return self._ask(job, _Key(job.uid, points, is_whole=False))
 
-    def whole(self, job: Summary, points: int) -> Reading | None:
-        """From all of the job's logs, or until those have been read a glance."""
-        return self._ask(job, _Key(job.uid, points, is_whole=True)) or self.glance(job, points)
+    def whole(self, job: Summary, points: int) -> KnownProgress | None:
+        """From all of the job's logs, or until those have been read a preview."""
+        return self._ask(job, _Key(job.uid, points, is_whole=True)) or self.preview(job, points)
 
     async def forget_unwanted(self) -> None:
         """Stop reading what no panel has asked for lately. It runs until it is cancelled."""
@@ -69,7 +69,7 @@ class Curves:
         finally:
             await cancel(reader.task for reader in self._readers.values())
 
-    def _ask(self, job: Summary, key: _Key) -> Reading | None:
+    def _ask(self, job: Summary, key: _Key) -> KnownProgress | None:
         if not (reader := self._readers.get(key)):
             reader = self._readers[key] = _Reader()
             reader.task = asyncio.create_task(self._keep_reading(job, key, reader))
@@ -92,7 +92,10 @@ class Curves:
                 is_running = bool(job.status and job.status.phase is Phase.RUNNING)
                 reader.is_polling = is_running or not progress or progress.read_failed
             except (JobError, KubeError) as error:
-                reader.reading, reader.is_polling = Reading(None, [str(error)], key.is_whole), True
+                reader.reading, reader.is_polling = (
+                    KnownProgress(None, [str(error)], key.is_whole),
+                    True,
+                )
             if is_first:
                 self._announce()
             if is_deleted and not reader.is_polling:
@@ -100,8 +103,8 @@ class Curves:
             polling = sum(other.is_polling for other in self._readers.values())
             await asyncio.sleep(max(_PAUSE_SECONDS, reader.is_polling * polling / _READS_A_SECOND))
 
-    async def _read(self, job: GpuJob, key: _Key) -> Reading:
-        tail = None if key.is_whole else _GLANCE_LINES
+    async def _read(self, job: GpuJob, key: _Key) -> KnownProgress:
+        tail = None if key.is_whole else _PREVIEW_LINES
         with collecting_warnings() as notes:
             [progress] = await self._view.progress(job, tail=tail, points=key.points)
-        return Reading(progress, notes, key.is_whole)
+        return KnownProgress(progress, notes, key.is_whole)

@@ -54,7 +54,7 @@ async def _output(request: web.Request) -> web.StreamResponse:
 
 @ROUTES.post(_JOB + "/log")
 async def _log(request: web.Request) -> web.StreamResponse:
-    job, choice = await _job(request), logs.Choice.of(Address.of(request.raw_path))
+    job, choice = await _job(request), logs.LineChoice.of(Address.of(request.raw_path))
 
     async def chunks() -> AsyncGenerator[bytes]:
         text = bytearray()

@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 
 from gpujob import AsyncClient, JobError
 from gpujob.ui import guard, posts
-from gpujob.ui.hub import Hub
+from gpujob.ui.broadcaster import Broadcaster
 from gpujob.ui.rendering import render
 from gpujob.ui.routes import open_panel
 from gpujob.ui.site import Site
@@ -61,10 +61,10 @@ async def serve(
 
 def _application(site: Site, token: str) -> web.Application:
     """All that has data is under /api. The rest is the same for everyone."""
-    hub = Hub(partial(open_panel, site))
+    broadcaster = Broadcaster(partial(open_panel, site))
     api = web.Application(middlewares=[guard.needing(token), posts.errors_in_words])
     api[posts.SITE] = site
-    api.add_routes([web.get("/live", hub.serve), *posts.ROUTES])
+    api.add_routes([web.get("/live", broadcaster.serve), *posts.ROUTES])
     app = web.Application(middlewares=[guard.only_our_own_pages])
     app.add_subapp("/api/", api)
     # From memory, since a thread that read a file would wait long for a turn while logs are parsed.
@@ -76,7 +76,7 @@ def _application(site: Site, token: str) -> web.Application:
     page = render("page", modules=sorted(file.name for file in _STATIC.glob("*.js")))
     app.router.add_get("/{path:.*}", _always(page, "text/html"))
     app.on_response_prepare.append(guard.add_headers)
-    app.on_shutdown.append(hub.close)
+    app.on_shutdown.append(broadcaster.close)
     return app
 
 

@@ -17,7 +17,7 @@ _SHORTEST_REST_SECONDS = 0.15
 _LONGEST_REST_SECONDS = 0.5
 
 
-class Listing(NamedTuple):
+class OutputListing(NamedTuple):
     """A job's outputs, as they were at one time."""
 
     key: tuple[str, ...]
@@ -35,7 +35,7 @@ class Site:
         self.flags = flags
         """For suggested commands, so that they reach the same cluster."""
         self.curves = Curves(view, self._announce_curves)
-        self.listing: Listing | None = None
+        self.listing: OutputListing | None = None
         """The latest, since listing takes a pod and each folder that is opened needs it."""
         # Each is set once and then replaced, so that no waiter can miss it.
         self._new_jobs, self._new_jobs_or_curves = asyncio.Event(), asyncio.Event()

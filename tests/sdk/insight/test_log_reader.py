@@ -7,10 +7,10 @@ from gpujob.sdk.insight.progress.log_reader import LogReader, read_whole
 from gpujob.sdk.insight.progress.tracker import Tracker
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import Source
-from gpujob.sdk.logs.pods import Container, ContainerState
+from gpujob.sdk.logs.pods import ContainerState, LoggingContainer
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
-RUNNING = Container("job", Source("job", "job", "worker", 0, 0, 0), ContainerState(0, False))
+RUNNING = LoggingContainer("job", Source("job", "job", "worker", 0, 0, 0), ContainerState(0, False))
 ATTEMPTS = Attempts(None, RUNNING.source, is_supervised=False)
 
 

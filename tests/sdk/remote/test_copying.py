@@ -14,7 +14,7 @@ import pytest
 
 from gpujob import JobError
 from gpujob.sdk.remote import copying
-from gpujob.sdk.remote.copying import Copier, Copy
+from gpujob.sdk.remote.copying import Copier, CopyRequest
 from tests.sdk.remote.shells import Rank, run_here
 
 SIZE = 3_000_000  # More than the pipes between the two ends hold.
@@ -39,7 +39,9 @@ class Ends:
             last = done
 
         ends = f"{self.source}/{name or '.'}", str(self.target / name)
-        await Copier(None, "default", Rank(), on_progress).run(Copy("job", self.is_download, *ends))
+        await Copier(None, "default", Rank(), on_progress).run(
+            CopyRequest("job", self.is_download, *ends)
+        )
 
     def found(self):
         files = (path for path in self.target.rglob("*") if not path.is_dir())

@@ -7,7 +7,7 @@ import pytest
 
 import gpujob
 from gpujob.api.reasons.stacks import Frame
-from gpujob.sdk.remote.profile import Line, Samples, find_slow
+from gpujob.sdk.remote.profile import ProfileLine, Samples, find_slow
 from tests.support.commands import eventually
 
 WORK, EXTRA, WAIT = (Frame("train.py", line, "main") for line in (1, 2, 3))
@@ -33,7 +33,11 @@ echo "1, GPU-b, Another job's, 99, 7000, 8000, 1400"
 
 def rank(*waits, extra=0.0, joined=True):
     waiting = sum(waits) / len(waits)
-    lines = Line(WORK, 1 - waiting - extra), Line(WAIT, waiting, "waiting"), Line(EXTRA, extra)
+    lines = (
+        ProfileLine(WORK, 1 - waiting - extra),
+        ProfileLine(WAIT, waiting, "waiting"),
+        ProfileLine(EXTRA, extra),
+    )
     return Samples(joined, waits, lines)
 
 

@@ -8,7 +8,7 @@ from gpujob.api.facts.ranks import rank_of, task_and_index
 from gpujob.api.job import Job
 from gpujob.api.types.status import Failure
 from gpujob.sdk.logs.lines import Source
-from gpujob.sdk.logs.pods import Container, ContainerState, LoggingPod
+from gpujob.sdk.logs.pods import ContainerState, LoggingContainer, LoggingPod
 from gpujob.sdk.remote.ranks import choose, ranks_of
 
 TEMPLATE = {"spec": {"containers": [{"name": "main", "image": "any"}]}}
@@ -23,7 +23,7 @@ BY_PLUGIN = {"worker-0": 1, "worker-1": 2, "master-0": 0}
 
 def pod(name, rank):
     task, index = name.split("-")
-    container = Container(
+    container = LoggingContainer(
         "main", Source("job", name, task, int(index), rank, 0), ContainerState(0, False)
     )
     return LoggingPod("default", name, name, "1", (), None, (container,))

@@ -13,8 +13,8 @@ import asyncssh
 import pytest
 
 import gpujob
-from gpujob.sdk.remote.ssh.host import Host, with_include
-from gpujob.sdk.remote.ssh.sftp import PodFiles
+from gpujob.sdk.remote.ssh.host import SshHost, with_include
+from gpujob.sdk.remote.ssh.sftp import SftpServer
 from gpujob.sdk.remote.user_shell import shell_command
 from tests.sdk.remote.ssh_session import EXPECTED, SESSION, needs_ssh
 from tests.support.commands import environment, eventually
@@ -25,7 +25,7 @@ MINE = "User me\nHost other\n  HostName other.example\nHost *\n  ProxyJump gate\
 
 def host(*files, context="here", name="box"):
     config = SimpleNamespace(files=files or (Path("/kubeconfig"),), context=context)
-    return Host(config, SimpleNamespace(name=name, namespace="team"), 1, None)
+    return SshHost(config, SimpleNamespace(name=name, namespace="team"), 1, None)
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_no_request_of_sftp_reaches_this_machines_files():
     inherited = {
         name
         for name, member in vars(asyncssh.SFTPServer).items()
-        if inspect.isfunction(member) and name not in vars(PodFiles) and not name.startswith("_")
+        if inspect.isfunction(member) and name not in vars(SftpServer) and not name.startswith("_")
     }
     touch_no_file = {"convert_attrs", "format_longname", "map_path", "reverse_map_path"}
     assert inherited - touch_no_file == {"open56", "lock", "unlock"}  # Not in version 3 of SFTP.

@@ -15,7 +15,7 @@ TEMPLATE = "ResourceClaimTemplate"
 CLAIM = "ResourceClaim"
 
 
-class Claim(NamedTuple):
+class DeviceClaim(NamedTuple):
     kind: str
     name: str
     is_shared: bool
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
         return [entry for entry in known if (entry.kind, entry.name) == (self.kind, self.name)]
 
 
-def claims_of(spec: Spec, task: TaskSpec, scheduler: str) -> dict[str, Claim]:
+def claims_of(spec: Spec, task: TaskSpec, scheduler: str) -> dict[str, DeviceClaim]:
     """A pod's claims, by the names that its containers use.
 
     Only the native back end makes one claim for a whole group from a template in `scheduling`.
@@ -45,7 +45,7 @@ def amounts(entries: Iterable[ClaimedDevices]) -> Amounts:
     return add_up({e.resource: Decimal(e.count)} for e in entries if e.resource and e.count)
 
 
-def _claim(entry: Object, *, in_group: bool) -> Claim:
+def _claim(entry: Object, *, in_group: bool) -> DeviceClaim:
     if template := entry.get("resourceClaimTemplateName"):
-        return Claim(TEMPLATE, template, in_group)
-    return Claim(CLAIM, entry.get("resourceClaimName") or "", True)
+        return DeviceClaim(TEMPLATE, template, in_group)
+    return DeviceClaim(CLAIM, entry.get("resourceClaimName") or "", True)

@@ -48,7 +48,7 @@ class Label(NamedTuple):
     """Whether that word is part of the name."""
 
 
-class Field(NamedTuple):
+class LineField(NamedTuple):
     label: Label
     value: float | None
     """None for a time, a date and the like."""
@@ -62,7 +62,7 @@ class Field(NamedTuple):
     """Whether there is any word, time or date before it on the line."""
 
 
-def fields_of(text: str) -> list[Field]:
+def fields_of(text: str) -> list[LineField]:
     """The numbers of a line of text, which may end with JSON or a dict as Python prints one."""
     if (start := text.find("{")) >= 0 and text.rstrip().endswith("}"):
         parse = json.loads if text[start + 1 :].lstrip().startswith('"') else ast.literal_eval
@@ -73,18 +73,18 @@ def fields_of(text: str) -> list[Field]:
     return [*_in_text(text)]
 
 
-def named(name: str, text: str) -> Field:
+def named(name: str, text: str) -> LineField:
     """A table's cell, or a dict's value."""
     label = Label(name[:_LONGEST_NAME], is_joined=True)
     found = _VALUE.fullmatch(text.strip())
-    return _field(label, found) if found else Field(label, None)
+    return _field(label, found) if found else LineField(label, None)
 
 
 def without_numbers(text: str) -> str:
     return _VALUE.sub("", text)
 
 
-def _in_text(text: str, *, ending: bool = False) -> Iterator[Field]:
+def _in_text(text: str, *, ending: bool = False) -> Iterator[LineField]:
     """With `ending`, the words after the last number give a field too, for their split."""
     end, follows_words = 0, False
     for found in _VALUE.finditer(text):
@@ -95,19 +95,19 @@ def _in_text(text: str, *, ending: bool = False) -> Iterator[Field]:
         end = found.end()
         yield field
     if ending:
-        yield Field(_label(text[end:][-200:]), None)
+        yield LineField(_label(text[end:][-200:]), None)
 
 
 def _field(
     label: Label, found: re.Match[str], is_bracketed: bool = False, follows_words: bool = True
-) -> Field:
+) -> LineField:
     number, total, rest = found.groups()
     if not number or rest:
-        return Field(label, None)
+        return LineField(label, None)
     number = number.replace(",", "")
     whole = int(total.replace(",", "")[:18]) if total else None
     is_whole = number.isdecimal() and len(number) < 18 and not found[0].endswith("%")
-    return Field(label, float(number), whole, is_whole, is_bracketed, follows_words)
+    return LineField(label, float(number), whole, is_whole, is_bracketed, follows_words)
 
 
 @lru_cache(maxsize=4096)  # A log repeats the same few.
@@ -127,13 +127,13 @@ def _label(gap: str) -> Label:
     )
 
 
-def _in_mapping(mapping: object, prefix: str = "") -> Iterator[Field]:
+def _in_mapping(mapping: object, prefix: str = "") -> Iterator[LineField]:
     """Trainer puts its numbers in quotes. A value such as "val" gives the split of the others."""
     if not isinstance(mapping, dict):
         return
     for value in mapping.values():
         if isinstance(value, str) and _SPLIT.fullmatch(value):
-            yield Field(Label(split=value), None)
+            yield LineField(Label(split=value), None)
     for key, value in mapping.items():
         if isinstance(value, dict):
             yield from _in_mapping(value, f"{prefix}{key}/")

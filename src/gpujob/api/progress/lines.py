@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from gpujob.api.facts.idleness import IDLE_ANSWER
-from gpujob.api.progress.fields import Field, fields_of, without_numbers
+from gpujob.api.progress.fields import LineField, fields_of, without_numbers
 from gpujob.api.progress.metric_names import (
     EVALUATION,
     KNOWN,
@@ -199,7 +199,7 @@ def _find_bar(text: str) -> re.Match[str] | None:
     return next(filter(None, (pattern.search(text) for pattern in _BARS)), None)
 
 
-def _without_metrics(words: str, fields: Iterable[Field]) -> str:
+def _without_metrics(words: str, fields: Iterable[LineField]) -> str:
     for found in fields:
         if found.label.is_joined and _kind(found.label.name) is _Kind.METRIC:
             words = words.replace(found.label.name, "", 1)
@@ -239,10 +239,10 @@ def _kind(name: str) -> _Kind:
     return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(name)), _Kind.METRIC)
 
 
-def _interpret(fields: Iterable[Field], split: str = "") -> Reading:
+def _interpret(fields: Iterable[LineField], split: str = "") -> Reading:
     """Sort a line's numbers into its counters and its metrics."""
     reading, metrics = Reading(), _Metrics(split)
-    counts: list[tuple[_Kind, Field]] = []
+    counts: list[tuple[_Kind, LineField]] = []
     for found in fields:
         kind = _kind(found.label.name) if found.label.name else _Kind.SPLIT
         if kind in (_Kind.METRIC, _Kind.NOTHING) or found.is_bracketed:
@@ -260,7 +260,7 @@ def _interpret(fields: Iterable[Field], split: str = "") -> Reading:
     return reading
 
 
-def _take_counts(reading: Reading, counts: list[tuple[_Kind, Field]]) -> None:
+def _take_counts(reading: Reading, counts: list[tuple[_Kind, LineField]]) -> None:
     """Choose the step and the epoch among a line's counts."""
     epoch = next((found for kind, found in counts if kind is _Kind.EPOCH), None)
     # With no name, as in `[3][100/2000]`, the last count is the step and one before it the epoch.
@@ -297,7 +297,7 @@ class _Metrics:
         self._unsure: set[str] = set()
         self._awaited = ""  # The metric whose better value may follow in brackets.
 
-    def add(self, found: Field, *, is_metric: bool) -> None:
+    def add(self, found: LineField, *, is_metric: bool) -> None:
         label, awaited, self._awaited = found.label, self._awaited, ""
         if found.is_bracketed and awaited and found.value is not None:
             self.found[awaited] = found.value

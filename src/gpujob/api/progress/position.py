@@ -48,7 +48,7 @@ class _Counter:
         return (self.total or 0) > (other.total or 0)
 
 
-class Place(NamedTuple):
+class MetricPlace(NamedTuple):
     """Where a reading's metrics belong."""
 
     step: int | None
@@ -103,12 +103,12 @@ class Position:
         """A key for a step of the present epoch, which rises as the training goes on."""
         return (self.epoch or 0 if step is None or self.counts_one_epoch else 0, step or 0)
 
-    def follow(self, time: datetime, reading: Reading) -> Place:
+    def follow(self, time: datetime, reading: Reading) -> MetricPlace:
         """Take in the next reading of the log."""
         if reading.is_evaluation:
             # `Evaluation at step 500` names the training's step, and `Eval step 3/50` its own.
             is_ours = reading.counter == STEP and reading.total in (None, self.total)
-            return Place(max(reading.step or 0, self.step or 0) if is_ours else self.step)
+            return MetricPlace(max(reading.step or 0, self.step or 0) if is_ours else self.step)
         is_new_epoch = reading.epoch is not None and reading.epoch != self.epoch
         if reading.epoch is not None:
             self.epoch, self.epochs = reading.epoch, reading.epochs or self.epochs
@@ -121,7 +121,7 @@ class Position:
         self._has_epoch_heading |= is_new_epoch and not reading.metrics
         if any(map(is_training_loss, reading.metrics)):
             self._note_loss()
-        return Place(self.step)
+        return MetricPlace(self.step)
 
     def restart(self) -> None:
         """Forget the pace, when a new attempt begins."""
@@ -142,12 +142,12 @@ class Position:
             return None
         return round((latest - begun).total_seconds() * (total - last) / (last - first))
 
-    def _count(self, time: datetime, reading: Reading, step: int) -> Place:
+    def _count(self, time: datetime, reading: Reading, step: int) -> MetricPlace:
         counter, main = self._counter_of(reading, step), self._main
         metrics = [name for name in reading.metrics if not is_of_evaluation(name)]
         has_loss = any(map(is_training_loss, metrics))
         if counter.is_proven and step < counter.step and not (has_loss or reading.total):
-            return Place(step)  # Such as an optimizer's steps, among those of a script's own.
+            return MetricPlace(step)  # Such as an optimizer's steps, among those of a script's own.
         counter.in_a_row = counter.in_a_row + 1 if counter is self._latest else 1
         has_begun_again = counter is main and counter.is_done and step < counter.step
         counter.is_proven |= has_begun_again or any(map(is_well_known, metrics))
@@ -155,10 +155,10 @@ class Position:
         self._latest = counter
         if not main or counter is main or _takes_over(counter, main):
             self._choose(counter)
-            return Place(step)
+            return MetricPlace(step)
         is_evaluation = not counter.claims_training and main.is_longer_than(counter)
         is_own_step = counter.name == STEP and not reading.is_bar
-        return Place(step if is_own_step else main.step, is_evaluation)
+        return MetricPlace(step if is_own_step else main.step, is_evaluation)
 
     def _counter_of(self, reading: Reading, step: int) -> _Counter:
         main = self._main

@@ -2,7 +2,7 @@
 
 import re
 
-from gpujob.api.progress.fields import Field, named
+from gpujob.api.progress.fields import LineField, named
 from gpujob.api.progress.metric_names import is_well_known
 
 _MOST_ROWS = 256
@@ -16,7 +16,7 @@ class Tables:
 
     def __init__(self) -> None:
         self._headings: list[str] = []
-        self._rows: tuple[Field, ...] = ()
+        self._rows: tuple[LineField, ...] = ()
         self._group = ""
 
     def take_row(self, text: str) -> bool:
@@ -32,11 +32,11 @@ class Tables:
             self._rows += (named(self._group + row[1], row[2]),)
         return True
 
-    def end_rows(self) -> tuple[Field, ...]:
+    def end_rows(self) -> tuple[LineField, ...]:
         rows, self._rows, self._group = self._rows, (), ""
         return rows
 
-    def cells(self, text: str) -> list[Field] | None:
+    def cells(self, text: str) -> list[LineField] | None:
         """The line's numbers under the last line of headings, or None if it is not such a row."""
         if "  " not in text and "\t" not in text and "|" not in text:
             return None

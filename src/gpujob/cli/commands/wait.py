@@ -108,7 +108,7 @@ class _Report:
             click.echo(f"{job.name} is {'Succeeded' if has_succeeded else self._goal}")
 
     def say_what_for(self) -> None:
-        if active := [job for job in self._awaited.values() if not _is_parked(job)]:
+        if active := [job for job in self._awaited.values() if not _waits_for_a_person(job)]:
             first, others = active[0], f" and {len(active) - 1:,} more" * (len(active) > 1)
             state = sdk.printable(sdk.state(first))
             say(f"Waiting for {first.name}{others} to be {self._goal}. {first.name} is {state}")
@@ -118,6 +118,6 @@ def _is_held(job: "gpujob.GpuJob") -> bool:
     return job.status is not None and job.status.phase is gpujob.Phase.HELD
 
 
-def _is_parked(job: "gpujob.GpuJob") -> bool:
+def _waits_for_a_person(job: "gpujob.GpuJob") -> bool:
     """Whether the job waits for a person, which `still_waiting` has said."""
     return sdk.is_suspended(job) or _is_held(job)

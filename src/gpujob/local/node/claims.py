@@ -11,7 +11,7 @@ from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
 from gpujob.local import claim_store
 from gpujob.local.initial_objects import CLAIMS, create_claim
 from gpujob.local.messages import notice
-from gpujob.local.node.objects import Claim, HostPath
+from gpujob.local.node.objects import HostPath, PersistentVolumeClaim
 from gpujob.local.node.sources import Unavailable
 from gpujob.runtime import Changed, Deleted, Listed, Watcher
 
@@ -22,7 +22,7 @@ _SCAN_SECONDS = 2
 async def claimed_folder(client: Client, namespace: str, name: str) -> HostPath:
     """Find the folder behind a claim. Raises Unavailable."""
     try:
-        claim = await client.get(CLAIMS, name, namespace=namespace, into=Claim)
+        claim = await client.get(CLAIMS, name, namespace=namespace, into=PersistentVolumeClaim)
         if not claim.volume_name:
             raise Unavailable(f'the claim "{name}" is not bound')
         if claim.volume_name == _volume_name(claim):
@@ -51,7 +51,7 @@ class Provisioner:
         self._known: set[tuple[str, str]] = set()  # Folders that need no claim made for them.
 
     async def serve(self) -> None:
-        async for event in Watcher(self._client, CLAIMS, Decoder(Claim).decode):
+        async for event in Watcher(self._client, CLAIMS, Decoder(PersistentVolumeClaim).decode):
             with self._reporting_errors():
                 match event:
                     case Listed(claim) | Changed(claim):
@@ -73,7 +73,7 @@ class Provisioner:
             await asyncio.sleep(_SCAN_SECONDS)
             await self.restore_claims()
 
-    async def _provide(self, claim: Claim) -> None:
+    async def _provide(self, claim: PersistentVolumeClaim) -> None:
         key = claim.namespace, claim.name
         self._known.add(key)
         if claim.volume_name or await self._is_for_an_existing_volume(claim):
@@ -96,7 +96,7 @@ class Provisioner:
             body = {"metadata": {"name": _volume_name(claim)}, "spec": spec}
             await self._client.create(_VOLUMES, body)
 
-    async def _reclaim(self, claim: Claim) -> None:
+    async def _reclaim(self, claim: PersistentVolumeClaim) -> None:
         key = claim.namespace, claim.name
         had_the_folder = claim.volume_name == _volume_name(claim)
         if key in self._made or (self._persistent and had_the_folder):
@@ -106,7 +106,7 @@ class Provisioner:
         with contextlib.suppress(NotFound):
             await self._client.delete(_VOLUMES, _volume_name(claim))
 
-    async def _is_for_an_existing_volume(self, claim: Claim) -> bool:
+    async def _is_for_an_existing_volume(self, claim: PersistentVolumeClaim) -> bool:
         if claim.spec.get("selector") or claim.spec.get("storageClassName") == "":
             return True  # Both say that the claim wants no new volume.
         volumes = await self._client.list(_VOLUMES)
@@ -120,15 +120,15 @@ class Provisioner:
             notice(f"The local cluster could not serve a claim: {error}.")
 
 
-def _volume_name(claim: Claim) -> str:
+def _volume_name(claim: PersistentVolumeClaim) -> str:
     return f"pvc-{claim.uid}"
 
 
-def _reference(claim: Claim) -> dict[str, str]:
+def _reference(claim: PersistentVolumeClaim) -> dict[str, str]:
     return {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
 
 
-def _is_offered(volume: dict[str, Any], claim: Claim) -> bool:
+def _is_offered(volume: dict[str, Any], claim: PersistentVolumeClaim) -> bool:
     if reserved := volume.get("claimRef"):
         return all(reserved.get(key, value) == value for key, value in _reference(claim).items())
     return bool(volume.get("storageClassName", "") == claim.spec.get("storageClassName", ""))

@@ -9,7 +9,7 @@ from datetime import datetime
 from aiohttp import web
 
 from gpujob.local.node.container import Container
-from gpujob.local.node.logs import Log, Selection
+from gpujob.local.node.logs import Log, LogOptions
 
 
 async def serve_logs(
@@ -33,7 +33,7 @@ def _choose(container: Container, pod: str, previous: bool) -> Log:
 async def _send(log: Log, request: web.Request, flags: set[str]) -> web.StreamResponse:
     query = request.query
     try:
-        selection = Selection(
+        selection = LogOptions(
             follow="follow" in flags,
             timestamps="timestamps" in flags,
             tail_lines=int(query["tailLines"]) if "tailLines" in query else None,

@@ -27,7 +27,7 @@ _KEPT_LINES = 80
 
 
 @dataclass(frozen=True)
-class Selection:
+class LogOptions:
     follow: bool = False
     timestamps: bool = False
     tail_lines: int | None = None
@@ -85,7 +85,7 @@ class Log:
     def last_lines(self) -> str:
         return b"".join(self._end.splitlines(True)[-_KEPT_LINES:]).decode(errors="replace")
 
-    def read(self, selection: Selection) -> AsyncGenerator[bytes]:
+    def read(self, selection: LogOptions) -> AsyncGenerator[bytes]:
         """Return the chosen lines. It opens the file at once, in case the pod is then removed."""
         lines = self._newlines + (self._end[-1:] not in (b"", b"\n"))
         skip = 0 if selection.tail_lines is None else max(0, lines - selection.tail_lines)
@@ -96,7 +96,7 @@ class Log:
 
     def from_now_on(self) -> AsyncGenerator[bytes]:
         """Return whatever is added, as it comes."""
-        return self._select(self._path.open("rb", buffering=0), self._size, Selection(True), 0)
+        return self._select(self._path.open("rb", buffering=0), self._size, LogOptions(True), 0)
 
     def _read_earlier(self) -> None:
         with self._path.open("rb") as file:
@@ -163,7 +163,7 @@ class Log:
         self._changes.announce()
 
     async def _select(
-        self, file: BinaryIO, position: int, selection: Selection, skip: int
+        self, file: BinaryIO, position: int, selection: LogOptions, skip: int
     ) -> AsyncGenerator[bytes]:
         """Yield the lines from `position` on, less the first `skip`.
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Iterator
 
-from gpujob.local.node.objects import Condition, Pod, Service
+from gpujob.local.node.objects import Pod, PodCondition, Service
 from gpujob.runtime import Key, Store
 
 DOMAIN = "cluster.local"
 
-_READY = Condition("Ready", "True")
+_READY = PodCondition("Ready", "True")
 
 
 def _has_address(pod: Pod) -> bool:

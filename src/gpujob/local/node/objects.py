@@ -90,7 +90,7 @@ class EnvFrom(Fields, frozen=True):
     secret_ref: Reference | None = None
 
 
-class Item(Fields, frozen=True):
+class VolumeFile(Fields, frozen=True):
     """One file of a volume."""
 
     path: str
@@ -100,20 +100,20 @@ class Item(Fields, frozen=True):
     resource_field_ref: ResourceFieldRef | None = None
 
 
-class Files(Fields, frozen=True):
+class FileSource(Fields, frozen=True):
     """A ConfigMap, Secret or downward API volume, or such a part of a projected one."""
 
     name: str = ""
     secret_name: str = ""
     optional: bool = False
-    items: tuple[Item, ...] = ()
+    items: tuple[VolumeFile, ...] = ()
     default_mode: int | None = None
 
 
 class Projection(Fields, frozen=True):
-    config_map: Files | None = None
-    secret: Files | None = None
-    downward_api: Files | None = msgspec.field(default=None, name="downwardAPI")
+    config_map: FileSource | None = None
+    secret: FileSource | None = None
+    downward_api: FileSource | None = msgspec.field(default=None, name="downwardAPI")
 
 
 class Projected(Fields, frozen=True):
@@ -136,7 +136,7 @@ class ClaimSource(Fields, frozen=True):
     read_only: bool = False
 
 
-class Volume(Projection, frozen=True, kw_only=True):
+class PodVolume(Projection, frozen=True, kw_only=True):
     """A pod's volume. With no source that the node knows, it is an empty, read-only folder."""
 
     name: str
@@ -179,7 +179,7 @@ class Sleep(Fields, frozen=True):
     seconds: int
 
 
-class Action(Fields, frozen=True):
+class Handler(Fields, frozen=True):
     """What a probe or a hook does. With none that the node knows, it succeeds."""
 
     exec: Exec | None = None
@@ -188,7 +188,7 @@ class Action(Fields, frozen=True):
     sleep: Sleep | None = None
 
 
-class Probe(Action, frozen=True):
+class Probe(Handler, frozen=True):
     initial_delay_seconds: int = 0
     timeout_seconds: int = 1
     period_seconds: int = 10
@@ -197,10 +197,10 @@ class Probe(Action, frozen=True):
 
 
 class Lifecycle(Fields, frozen=True):
-    pre_stop: Action | None = None
+    pre_stop: Handler | None = None
 
 
-class Port(Fields, frozen=True):
+class ContainerPort(Fields, frozen=True):
     container_port: int
     name: str = ""
     protocol: str = "TCP"
@@ -219,7 +219,7 @@ class ContainerSpec(Fields, frozen=True):
     working_dir: str = ""
     env: tuple[EnvVar, ...] = ()
     env_from: tuple[EnvFrom, ...] = ()
-    ports: tuple[Port, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
     resources: Resources = Resources()
     volume_mounts: tuple[VolumeMount, ...] = ()
     restart_policy: str = ""
@@ -246,7 +246,7 @@ class DnsConfig(Fields, frozen=True):
 class PodSpec(Fields, frozen=True):
     containers: tuple[ContainerSpec, ...]
     init_containers: tuple[ContainerSpec, ...] = ()
-    volumes: tuple[Volume, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
     node_name: str = ""
     hostname: str = ""
     subdomain: str = ""
@@ -258,7 +258,7 @@ class PodSpec(Fields, frozen=True):
     active_deadline_seconds: int | None = None
 
 
-class Condition(Fields, frozen=True):
+class PodCondition(Fields, frozen=True):
     type: str
     status: str
 
@@ -266,7 +266,7 @@ class Condition(Fields, frozen=True):
 class StoredPodStatus(Fields, frozen=True):
     phase: str = "Pending"
     pod_ip: str = msgspec.field(default="", name="podIP")
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()
 
 
 class Pod(Object, frozen=True):
@@ -294,7 +294,7 @@ class Service(Object, frozen=True):
     spec: ServiceSpec
 
 
-class Claim(Object, frozen=True):
+class PersistentVolumeClaim(Object, frozen=True):
     spec: dict[str, Any]  # Whole, because it is stored for later clusters.
 
     @property

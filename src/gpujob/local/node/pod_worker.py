@@ -15,7 +15,7 @@ from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
 from gpujob.local.node.objects import Pod
 from gpujob.local.node.pod_resources import PodResources
-from gpujob.local.node.pod_writer import PodWriter
+from gpujob.local.node.pod_writer import StatusWriter
 from gpujob.local.node.runtime import StartError
 from gpujob.local.node.sources import Unavailable
 from gpujob.local.node.status import PodStatus
@@ -32,7 +32,7 @@ class PodWorker:
         self._pool = pool
         self._resources = resources = PodResources(pod, host, pool)
         self._changes = changes = ChangeNotifier()
-        self._writer = PodWriter(host, lambda: self.pod, changes)
+        self._writer = StatusWriter(host, lambda: self.pod, changes)
         self._init = [Container(c, resources, changes, init=True) for c in pod.spec.init_containers]
         self._main = [Container(c, resources, changes, init=False) for c in pod.spec.containers]
         self.containers = {each.status.name: each for each in (*self._init, *self._main)}

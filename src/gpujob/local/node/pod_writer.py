@@ -12,7 +12,7 @@ from gpujob.local.node.status import PodStatus
 logger = logging.getLogger(__name__)
 
 
-class PodWriter:
+class StatusWriter:
     """Reports a pod's status and deletes it, always by UID, so that no namesake is hit."""
 
     def __init__(self, host: Host, latest: Callable[[], Pod], changes: ChangeNotifier) -> None:

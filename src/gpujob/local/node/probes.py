@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 
 import aiohttp
 
-from gpujob.local.node.objects import Action, ContainerSpec, HttpGet, Probe
+from gpujob.local.node.objects import ContainerSpec, Handler, HttpGet, Probe
 from gpujob.local.node.runtime import Process
 
 _EAGER_SECONDS = 0.5
@@ -34,7 +34,7 @@ class Prober:
             eager = eager and not passed
             await asyncio.sleep(_EAGER_SECONDS if eager else probe.period_seconds)
 
-    async def attempt(self, action: Action, seconds: float | None = None) -> bool:
+    async def attempt(self, action: Handler, seconds: float | None = None) -> bool:
         try:
             async with asyncio.timeout(seconds):
                 if action.exec:

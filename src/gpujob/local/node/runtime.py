@@ -13,7 +13,7 @@ from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.console import Console
 from gpujob.local.node.logs import Log
 from gpujob.local.node.names import Names
-from gpujob.local.node.objects import ContainerSpec, Pod, Volume
+from gpujob.local.node.objects import ContainerSpec, Pod, PodVolume
 from gpujob.local.node.volumes import Mount, Volumes
 
 KILLED = 128 + signal.SIGKILL
@@ -143,7 +143,7 @@ class PodRuntime(ABC):
     def rewrite_variable(self, name: str, value: str) -> str:
         return value
 
-    def rewrite_file(self, volume: Volume, data: bytes) -> bytes:
+    def rewrite_file(self, volume: PodVolume, data: bytes) -> bytes:
         return data
 
 

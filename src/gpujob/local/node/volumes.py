@@ -10,7 +10,7 @@ from gpujob.kube import CONFIG_MAPS, SECRETS, Client, Resource
 from gpujob.local.node.claims import claimed_folder
 from gpujob.local.node.downward import field_value, resource_value
 from gpujob.local.node.environment import expand
-from gpujob.local.node.objects import Files, HostPath, Item, Pod, Volume, VolumeMount
+from gpujob.local.node.objects import FileSource, HostPath, Pod, PodVolume, VolumeFile, VolumeMount
 from gpujob.local.node.sources import Sources, Unavailable
 from gpujob.local.node.unhonoured import TOKEN_VOLUME_PREFIX
 
@@ -34,7 +34,7 @@ class Volumes:
         self._written: dict[str, dict[str, _Content]] = {}
         self._syncing = asyncio.Lock()  # So that an older read cannot overwrite a newer one.
 
-    async def sync(self, pod: Pod, rewrite: Callable[[Volume, bytes], bytes]) -> None:
+    async def sync(self, pod: Pod, rewrite: Callable[[PodVolume, bytes], bytes]) -> None:
         """Make every volume exist, with up-to-date files. Raises Unavailable."""
         async with self._syncing:
             # All folders come first, since a rewritten file may name any of them.
@@ -66,7 +66,7 @@ class Volumes:
             read_only = mount.read_only or mount.name in self._read_only
             yield Mount(source, Path(mount.mount_path), read_only)
 
-    async def _create(self, volume: Volume, namespace: str) -> Path:
+    async def _create(self, volume: PodVolume, namespace: str) -> Path:
         if volume.host_path:
             return _host_path(volume.host_path)
         if claim := volume.persistent_volume_claim:
@@ -106,18 +106,18 @@ def uses(pod: Pod, name: str) -> bool:
 
 
 @contextlib.contextmanager
-def _naming(volume: Volume) -> Iterator[None]:
+def _naming(volume: PodVolume) -> Iterator[None]:
     try:
         yield
     except (Unavailable, OSError) as error:
         raise Unavailable(f'volume "{volume.name}": {error}') from error
 
 
-def _volumes_of(pod: Pod) -> Iterator[Volume]:
+def _volumes_of(pod: Pod) -> Iterator[PodVolume]:
     return (v for v in pod.spec.volumes if not v.name.startswith(TOKEN_VOLUME_PREFIX))
 
 
-def _parts(volume: Volume) -> Iterator[tuple[Resource | None, Files]]:
+def _parts(volume: PodVolume) -> Iterator[tuple[Resource | None, FileSource]]:
     """Yield the sources of the volume's files. None stands for the pod itself."""
     for source in (volume.projected.sources or ()) if volume.projected else (volume,):
         parts = (CONFIG_MAPS, source.config_map), (SECRETS, source.secret)
@@ -126,7 +126,7 @@ def _parts(volume: Volume) -> Iterator[tuple[Resource | None, Files]]:
                 yield resource, files
 
 
-async def _contents(volume: Volume, pod: Pod, sources: Sources) -> dict[str, _Content]:
+async def _contents(volume: PodVolume, pod: Pod, sources: Sources) -> dict[str, _Content]:
     contents = {}
     for resource, files in _parts(volume):
         default_mode = (volume.projected or files).default_mode
@@ -134,7 +134,7 @@ async def _contents(volume: Volume, pod: Pod, sources: Sources) -> dict[str, _Co
         if resource:
             name = files.name or files.secret_name
             data = await sources.read(resource, name, optional=files.optional)
-        for item in files.items or [Item(path=key, key=key) for key in data]:
+        for item in files.items or [VolumeFile(path=key, key=key) for key in data]:
             mode = next(mode for mode in (item.mode, default_mode, 0o644) if mode is not None)
             if item.field_ref:
                 contents[item.path] = field_value(item.field_ref, pod, "").encode(), mode

@@ -18,7 +18,7 @@ from gpujob.sdk.live import RawObject, SharedInformer
 _Version = tuple[str, str]  # A UID and a resource version.
 
 
-class Deleted(NamedTuple):
+class DeletedJob(NamedTuple):
     """A record of the history, cut down further. `page` has the whole."""
 
     summary: Summary
@@ -34,7 +34,7 @@ class Digests:
         self._rows: list[Summary] = []
         self._rows_version = ""  # Of the whole list, which many callers may ask for unchanged.
         self._accounts: dict[_Version, Account | GpuJob | None] = {}
-        self._pages: dict[_Version, list[Deleted]] = {}
+        self._pages: dict[_Version, list[DeletedJob]] = {}
 
     def summaries(self, jobs: SharedInformer[RawObject]) -> list[Summary]:
         """Each job's row, by namespace and name."""
@@ -55,12 +55,12 @@ class Digests:
         settled = [each for each in found if isinstance(each, Account)]
         return settled, [each for each in found if isinstance(each, GpuJob)]
 
-    def deleted(self, pages: Iterable[Page], scope: Scope, existing: set[str]) -> list[Deleted]:
+    def deleted(self, pages: Iterable[Page], scope: Scope, existing: set[str]) -> list[DeletedJob]:
         """The latest record of each of the scope's jobs that no longer exists, newest first."""
         known = self._pages
         versions = (((p.uid, p.resource_version), p) for p in history.newest_first(pages, None))
         self._pages = {key: known.get(key) or _records(page) for key, page in versions}
-        latest: dict[str, Deleted] = {}
+        latest: dict[str, DeletedJob] = {}
         for records in self._pages.values():
             for record in records:
                 latest.setdefault(record.summary.uid, record)
@@ -83,6 +83,6 @@ class Digests:
         return account
 
 
-def _records(page: Page) -> list[Deleted]:
+def _records(page: Page) -> list[DeletedJob]:
     now, records = datetime.now(UTC), history.records_in(page, Scope(None), set())
-    return [Deleted(summary_of(job), account_of(job, [], now), page) for job in records]
+    return [DeletedJob(summary_of(job), account_of(job, [], now), page) for job in records]

@@ -262,7 +262,7 @@ class AsyncLiveView:
         query = Query(CONFIG_MAPS, Page.read, self._scope.namespace, HISTORY_LABEL)
         return list((await self._watching(query)).store)
 
-    async def _deleted(self) -> list[digests.Deleted]:
+    async def _deleted(self) -> list[digests.DeletedJob]:
         pages, jobs = await self._history_pages(), await self._jobs()
         return self._digests.deleted(pages, self._scope, {job.uid for job in jobs.records})
 

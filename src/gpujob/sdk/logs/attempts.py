@@ -10,7 +10,7 @@ from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.inpod.launch import LOG_IS_KEPT
 from gpujob.inpod.supervisor import protocol
-from gpujob.sdk.logs.cursor import Line
+from gpujob.sdk.logs.cursor import RawLine
 from gpujob.sdk.logs.lines import LogLine, Source
 from gpujob.sdk.logs.pods import LoggingPod
 
@@ -30,7 +30,7 @@ class Attempts:
         self._created = created
         self._started: Source | None = None
 
-    def divide(self, lines: Iterable[Line]) -> list[LogLine]:
+    def divide(self, lines: Iterable[RawLine]) -> list[LogLine]:
         """Give each line its attempt, and drop the supervisor's own messages."""
         lines = _without_notes(lines)
         if not self._is_supervised:
@@ -86,7 +86,7 @@ def _attempt_at(job: GpuJob, time: datetime, latest: int) -> int:
     return min(latest, next((past.attempt for past in earlier if time < past.end_time), latest))
 
 
-def _without_notes(lines: Iterable[Line]) -> Iterator[Line]:
+def _without_notes(lines: Iterable[RawLine]) -> Iterator[RawLine]:
     """Drop what the pod tells programs. The stacks of a stall also stand above as text."""
     for line in lines:
         if line.text == LOG_IS_KEPT:

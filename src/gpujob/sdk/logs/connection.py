@@ -6,7 +6,7 @@ from contextlib import aclosing
 from datetime import datetime
 
 from gpujob.kube import Client, NotFound, Unreachable
-from gpujob.sdk.logs.cursor import Cursor, Line
+from gpujob.sdk.logs.cursor import Cursor, RawLine
 from gpujob.sdk.logs.pods import LoggingPod, get_pod
 
 # A log has no heartbeat, so only a new connection tells a quiet pod from a dead route.
@@ -55,7 +55,7 @@ class Connector:
 
     async def read(
         self, *, follow: bool = False, previous: bool = False
-    ) -> AsyncGenerator[list[Line]]:
+    ) -> AsyncGenerator[list[RawLine]]:
         """The lines that are new. Raises `PodGone` or a `KubeError`."""
         since = self.cursor.since
         stream = self._client.logs(

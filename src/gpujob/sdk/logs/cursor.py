@@ -18,7 +18,7 @@ _PIECE = re.compile(rf"([^\r\n]{{0,{_LONGEST}}}+)([\r\n]|(?=[^\r\n]))")
 _CURSOR_UP = "\x1b[A"
 
 
-class Line(NamedTuple):
+class RawLine(NamedTuple):
     time: datetime
     text: str
     is_passing: bool = False
@@ -59,7 +59,7 @@ class Cursor:
         self._at_line_start = True
         self._repeating = self._place[1] > 0
 
-    def feed(self, chunk: bytes, now: float) -> list[Line]:
+    def feed(self, chunk: bytes, now: float) -> list[RawLine]:
         """The new lines. A line that redraws itself is passed on every few seconds of `now`.
 
         With `redraws`, its present state follows the lines of each chunk instead.
@@ -69,10 +69,10 @@ class Cursor:
         lines = self._plain_lines(whole)
         lines += self._lines(rest if lines else text, now)
         if self._redraws and not self._repeating and (state := self._present_state()):
-            lines.append(Line(self._reading[0], state, is_passing=True))
+            lines.append(RawLine(self._reading[0], state, is_passing=True))
         return lines
 
-    def finish(self) -> list[Line]:
+    def finish(self) -> list[RawLine]:
         """The last line of a log that will not grow, if it lacked a line feed."""
         rest = self._rest + self._decode(b"", True)
         if not rest and not self._drawn:
@@ -86,7 +86,7 @@ class Cursor:
         # A bar covers its earlier state, so a shorter one has been cut off by the chunk's end.
         return unfinished if len(unfinished) >= len(self._drawn) else self._drawn
 
-    def _plain_lines(self, text: str) -> list[Line]:
+    def _plain_lines(self, text: str) -> list[RawLine]:
         """A fast path for `_lines`. It gives nothing unless all lines are new and ordinary."""
         has_bar = self._drawn or self._rows_up or self._redrawn_at is not None
         if (
@@ -111,9 +111,9 @@ class Cursor:
         if alike == len(times) and self._reading[0] == last:
             alike += self._reading[1]
         self._place = self._reading = (last, alike)
-        return list(map(Line, times, [printable(words) for _, words in pairs]))
+        return list(map(RawLine, times, [printable(words) for _, words in pairs]))
 
-    def _lines(self, text: str, now: float) -> Iterator[Line]:
+    def _lines(self, text: str, now: float) -> Iterator[RawLine]:
         position = 0
         while match := _PIECE.match(text, position):
             position = match.end()
@@ -122,7 +122,7 @@ class Cursor:
             if self._is_new():
                 ending = "\r" if self._returns_to_bar(piece, ending) else ending
                 if (shown := self._show(printable(piece), ending, now)) is not None:
-                    yield Line(self._reading[0], shown)
+                    yield RawLine(self._reading[0], shown)
         self._rest = text[position:]
 
     def _returns_to_bar(self, piece: str, ending: str) -> bool:

@@ -27,7 +27,7 @@ class ContainerState(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Container:
+class LoggingContainer:
     """A container that has started, and so has a log."""
 
     name: str
@@ -43,7 +43,7 @@ class LoggingPod:
     resource_version: str
     owners: tuple[str, ...]
     created: datetime | None
-    containers: tuple[Container, ...]
+    containers: tuple[LoggingContainer, ...]
     is_supervised: bool = False
     """Whether it restarts in place, so that one log holds several attempts."""
     has_succeeded: bool = False
@@ -134,7 +134,7 @@ def read_logging_pod(data: msgspec.Raw, jobs: Mapping[str, Job]) -> LoggingPod:
     job = jobs.get(metadata.labels.get(names.JOB_LABEL, ""))
     is_spare = names.SPARE_LABEL in metadata.labels  # It has no rank to show a log for.
     containers = tuple(
-        Container(
+        LoggingContainer(
             c.name,
             _source(pod, c.name, job),
             ContainerState(c.restart_count, "running" not in c.state),

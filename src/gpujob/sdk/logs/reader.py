@@ -10,9 +10,9 @@ from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.connection import Connector, PodGone, Silence
-from gpujob.sdk.logs.cursor import UNSTAMPED, Line
+from gpujob.sdk.logs.cursor import UNSTAMPED, RawLine
 from gpujob.sdk.logs.lines import Gap, LogLine, Selection
-from gpujob.sdk.logs.pods import Container, ContainerState, LoggingPod
+from gpujob.sdk.logs.pods import ContainerState, LoggingContainer, LoggingPod
 
 _TRIES = 4  # Before a failure is reported. A kubelet often refuses a log in its first moments.
 _LONGEST_PAUSE_SECONDS = 5
@@ -25,7 +25,7 @@ class Reader:
         client: Client,
         job: GpuJob,
         pod: LoggingPod,
-        container: Container,
+        container: LoggingContainer,
         selection: Selection,
         tail: int | None,
     ) -> None:
@@ -117,7 +117,7 @@ class Reader:
         self.is_closed = True
         self._idle.set()
 
-    async def _catch_up(self, restarted: bool) -> AsyncGenerator[list[Line]]:
+    async def _catch_up(self, restarted: bool) -> AsyncGenerator[list[RawLine]]:
         if restarted:
             with suppress(KubeError):  # The node may have dropped the earlier container.
                 async with aclosing(self._log.read(previous=True)) as batches:
@@ -128,7 +128,7 @@ class Reader:
             async for lines in batches:
                 yield lines
 
-    def _selected(self, lines: list[Line]) -> list[LogLine]:
+    def _selected(self, lines: list[RawLine]) -> list[LogLine]:
         found = self._attempts.divide(lines)
         # One more than is remembered, since the last may be passing.
         last = found[-_REMEMBERED_LINES - 1 :]

@@ -24,9 +24,9 @@ from gpujob.inpod.launch import LOG_IS_KEPT
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.logs import missing
 from gpujob.sdk.logs.attempts import Attempts, may_hold
-from gpujob.sdk.logs.cursor import UNSTAMPED, Cursor, Line
+from gpujob.sdk.logs.cursor import UNSTAMPED, Cursor, RawLine
 from gpujob.sdk.logs.lines import LogLine, Selection, Source
-from gpujob.sdk.logs.pods import Container, LoggingPod
+from gpujob.sdk.logs.pods import LoggingContainer, LoggingPod
 from gpujob.sdk.outputs.runs import NoOutputs, open_run
 from gpujob.sdk.remote.pod_files import PodShell
 
@@ -131,7 +131,7 @@ class Seam:
             self.time, self._texts = max(kept[-1].time, self.time or UNSTAMPED), None
             self._last.extend(line.text for line in kept)
 
-    def is_new(self, line: Line | LogLine) -> bool:
+    def is_new(self, line: RawLine | LogLine) -> bool:
         if self.time is None or line.time > self.time + _SEAM:
             return True
         self._texts = self._texts or set(self._last)
@@ -180,7 +180,7 @@ async def _is_enough(
     selection: Selection,
     turns: asyncio.Semaphore,
     pod: LoggingPod,
-    container: Container,
+    container: LoggingContainer,
 ) -> bool:
     """Whether a container's log reaches as far back as the selection. It reads only its start."""
     first = selection.attempt_of(job) or 0

@@ -18,7 +18,7 @@ from gpujob.sdk.jobs.reading import JobRef, Target, as_job, read_document
 from gpujob.sdk.outputs.download import KeptFile, KeptTree, download
 from gpujob.sdk.outputs.reader import open_claim
 from gpujob.sdk.outputs.runs import NoOutputs, open_run, purge
-from gpujob.sdk.remote.copying import Copier, Copy, OnProgress
+from gpujob.sdk.remote.copying import Copier, CopyRequest, OnProgress
 from gpujob.sdk.remote.ranks import RankNotRunning, find_rank, while_running
 
 
@@ -75,7 +75,7 @@ async def purge_job(client: Client, target: Target, job: JobRef) -> None:
 async def copy_path(
     client: Client,
     target: Target,
-    copy: Copy,
+    copy: CopyRequest,
     rank: int | None,
     task: str | None,
     container: str | None,
@@ -97,7 +97,11 @@ async def copy_path(
 
 
 async def _copy_kept(
-    client: Client, namespace: str, job: GpuJob | str, copy: Copy, on_progress: OnProgress | None
+    client: Client,
+    namespace: str,
+    job: GpuJob | str,
+    copy: CopyRequest,
+    on_progress: OnProgress | None,
 ) -> None:
     """Download a path of a job that has no running pod: from its outputs or one of its volumes."""
     path = _in_pod(job, copy.source)

@@ -17,7 +17,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.remote.commands import Command, ExecResult, OnOutput, run_on
+from gpujob.sdk.remote.commands import ExecRequest, ExecResult, OnOutput, run_on
 from gpujob.sdk.remote.hooked_pods import ask_each_pod, python_of, source_of
 from gpujob.sdk.remote.ranks import Rank, find_rank, list_ranks, not_running
 
@@ -54,7 +54,7 @@ def _breakpoint(rank: Rank, note: _Note) -> Breakpoint:
 async def attach(
     client: Client,
     job: GpuJob,
-    streams: Command,
+    streams: ExecRequest,
     wanted: int | Breakpoint | None,
     task: str | None,
     terminal: bool,
@@ -79,7 +79,7 @@ async def attach(
 
 
 async def attach_all(
-    client: Client, job: GpuJob, streams: Command, task: str | None
+    client: Client, job: GpuJob, streams: ExecRequest, task: str | None
 ) -> list[tuple[Breakpoint, ExecResult]]:
     """Give the same commands to each process that waits. One that someone is using is left out."""
     found, missing = await find_breakpoints(client, job)
@@ -93,7 +93,7 @@ async def attach_all(
 
 
 async def _to_breakpoint(
-    client: Client, job: GpuJob, streams: Command, stop: Breakpoint, ranks: dict[str, Rank]
+    client: Client, job: GpuJob, streams: ExecRequest, stop: Breakpoint, ranks: dict[str, Rank]
 ) -> ExecResult:
     from gpujob.manifests.launch import HOOK_FOLDER  # It imports the plugins.
 
@@ -110,7 +110,7 @@ async def _to_breakpoint(
     return replace(result, exit_code=0) if result.exit_code == _KILLED else result
 
 
-async def _to_command(client: Client, job: GpuJob, streams: Command, rank: Rank) -> ExecResult:
+async def _to_command(client: Client, job: GpuJob, streams: ExecRequest, rank: Rank) -> ExecResult:
     """Kubernetes' own attach, which lasts until the container ends and tells no exit code."""
     container = Job(job).main_container(rank.task)
     if not container.get("stdin"):
@@ -121,7 +121,7 @@ async def _to_command(client: Client, job: GpuJob, streams: Command, rank: Rank)
     write = streams.on_output
     on_output: OnOutput | None = write and (lambda r, s, data: write(r, s, _for_people(data)))
     # A pod cannot see who is attached, so an `exec` shows that it is in use.
-    presence = Command(["sh", "-c", "read -r _"], _without_end(None))
+    presence = ExecRequest(["sh", "-c", "read -r _"], _without_end(None))
     is_watched = watches_idleness(Job(job))
     showing = [asyncio.create_task(run_on(client, job, rank, presence))] if is_watched else []
     try:

@@ -42,7 +42,7 @@ class ExecResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class ExecRequest:
     words: Sequence[str] | None
     """None attaches to the container's own command."""
     stdin: bytes | AsyncIterable[bytes] | None = None
@@ -58,7 +58,7 @@ class Command:
 async def run_on_rank(
     client: Client,
     job: GpuJob,
-    command: Command,
+    command: ExecRequest,
     number: int | None,
     task: str | None,
     container: str | None,
@@ -72,7 +72,7 @@ async def run_on_rank(
 
 
 async def run_on_all(
-    client: Client, job: GpuJob, command: Command, task: str | None, container: str | None
+    client: Client, job: GpuJob, command: ExecRequest, task: str | None, container: str | None
 ) -> list[ExecResult]:
     """All at once, since the commands may wait for each other. Trouble on one stops no other."""
     ranks = await list_ranks(client, job, task, container)
@@ -93,7 +93,7 @@ async def run_on_all(
     return [run.result() for run in runs]
 
 
-async def run_on(client: Client, job: GpuJob, rank: Rank, command: Command) -> ExecResult:
+async def run_on(client: Client, job: GpuJob, rank: Rank, command: ExecRequest) -> ExecResult:
     kept = {"stdout": bytearray(), "stderr": bytearray()}
 
     async def take(stream: Stream, data: bytes) -> None:

@@ -41,22 +41,22 @@ _SEND_FOLDER = 'cd "$1" && exec tar -cf - .'
 _SEND_FILE = 'exec tar -chf - "$1"'
 
 
-class Copy(NamedTuple):
+class CopyRequest(NamedTuple):
     job: str
     is_download: bool
     source: str
     destination: str
 
 
-def parse_copy(source: str | Path, destination: str | Path) -> Copy:
+def parse_copy(source: str | Path, destination: str | Path) -> CopyRequest:
     """A `Path`, or `./a:b`, is on this machine."""
     origin, goal = (
         isinstance(end, str) and _REMOTE.fullmatch(end) for end in (source, destination)
     )
     if origin and not goal and destination:
-        return Copy(origin[1], True, origin[2] or ".", str(destination))
+        return CopyRequest(origin[1], True, origin[2] or ".", str(destination))
     if goal and not origin and source:
-        return Copy(goal[1], False, str(source), goal[2] or ".")
+        return CopyRequest(goal[1], False, str(source), goal[2] or ".")
     raise JobError(
         "one end of a copy must be JOB:PATH, and the other a path on this machine; "
         "write ./ before a local name that has a colon"
@@ -84,7 +84,7 @@ class Copier:
     rank: Rank
     on_progress: OnProgress | None
 
-    async def run(self, copy: Copy) -> None:
+    async def run(self, copy: CopyRequest) -> None:
         plan = self._download if copy.is_download else self._upload
         with as_job_errors(self.rank, copy.source, copy.destination):
             await carry(await plan(copy.source, copy.destination), self.on_progress)

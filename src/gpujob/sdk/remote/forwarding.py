@@ -34,7 +34,7 @@ class PortForward:
     local_port: int
 
 
-class Follower:
+class PodOfRank:
     """Knows the rank's pod for as long as it runs."""
 
     def __init__(self, job: GpuJob, rank: Rank) -> None:
@@ -78,12 +78,12 @@ async def listen(
     if not (0 < port < 65536 and 0 <= local_port < 65536):
         raise JobError("a port is a number from 1 to 65535")
     await check_access(client, rank.pod, namespace=job.namespace)
-    follower = Follower(job, rank)
+    pod_of_rank = PodOfRank(job, rank)
     tasks: set[asyncio.Task[None]] = set()
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            pod = await follower.pod()
+            pod = await pod_of_rank.pod()
             await forward_connection(client, pod, port, reader, writer, namespace=job.namespace)
         except TimeoutError:
             logger.warning("%s is not running, so a connection to it was closed", rank)
@@ -104,7 +104,7 @@ async def listen(
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise JobError(f"cannot listen on {address}:{local_port}: {why}") from None
-    tasks.add(asyncio.create_task(follower.follow(client)))
+    tasks.add(asyncio.create_task(pod_of_rank.follow(client)))
     try:
         yield PortForward(rank, port, *server.sockets[0].getsockname()[:2])
     finally:

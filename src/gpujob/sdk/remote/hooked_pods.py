@@ -13,7 +13,7 @@ from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.remote.commands import Command, ExecResult, run_on_all
+from gpujob.sdk.remote.commands import ExecRequest, ExecResult, run_on_all
 from gpujob.sdk.remote.ranks import Rank
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ async def ask_each_pod(
     job, found, missing = Job(stored), [], {}
 
     async def ask(task: str) -> None:
-        command = Command(
+        command = ExecRequest(
             [*python_of(job, task), "-"], program.encode(), None, _PATIENCE_SECONDS + seconds
         )
         try:

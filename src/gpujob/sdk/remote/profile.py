@@ -26,7 +26,7 @@ module.main({seconds!r})
 """
 
 
-class Line(Model, frozen=True, omit_defaults=False):
+class ProfileLine(Model, frozen=True, omit_defaults=False):
     at: Frame | None
     """The innermost frame outside libraries. None if the rank did not answer."""
     share: float
@@ -42,13 +42,13 @@ class RankProfile(Model, frozen=True, omit_defaults=False):
     node: str
     waiting: float
     """The share of its time in which it waits for other ranks, or with CUDA for its GPU."""
-    lines: tuple[Line, ...]
+    lines: tuple[ProfileLine, ...]
     """The longest first."""
     steps: int | None = None
     """How many optimizer steps it made meanwhile."""
     sampled: bool = True
     """False if it stayed in one call throughout. `lines` then has that one."""
-    slow_at: Line | None = None
+    slow_at: ProfileLine | None = None
     """Of a slow rank: the line at which it spends the most time beyond its peers'."""
 
 
@@ -82,7 +82,7 @@ class Samples(Model, frozen=True):
     joined: bool
     waits: tuple[float, ...]
     """The share of waiting, in each of a few windows of time."""
-    lines: tuple[Line, ...]
+    lines: tuple[ProfileLine, ...]
     rank: int | None = None
     steps: int | None = None
     sampled: bool = True
@@ -122,7 +122,7 @@ async def read_profile(client: Client, stored: GpuJob, seconds: float) -> Profil
     return Profile(seconds, slow_ranks, tuple(ranks), gpus, missing)
 
 
-def find_slow(found: Sequence[Samples]) -> dict[int, Line]:
+def find_slow(found: Sequence[Samples]) -> dict[int, ProfileLine]:
     """The places in `found` of the ranks that the others wait for, each with its line.
 
     Such a rank waits less than most, and does so window after window: one hiccup is no alarm.

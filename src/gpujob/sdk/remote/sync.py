@@ -18,7 +18,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
 from gpujob.sdk.define.build import env_files_of
-from gpujob.sdk.define.code.changes import FOLDER, Changes, LocalFolder, version_of_file
+from gpujob.sdk.define.code.changes import FOLDER, FolderChanges, LocalFolder, version_of_file
 from gpujob.sdk.errors import JobError, JobFailed, JobNotFound
 from gpujob.sdk.insight.formatting import some
 from gpujob.sdk.jobs import outcome, reading
@@ -144,7 +144,7 @@ class Sync:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._may_differ.wait(), pause)
 
-    async def _look(self, local: LocalFolder) -> Changes:
+    async def _look(self, local: LocalFolder) -> FolderChanges:
         """It tries again if a file goes while it looks, as an editor's temporary ones do."""
         touched, self._touched, tries = self._touched, set(), _MOST_LOOKS
         while True:
@@ -179,7 +179,7 @@ class Sync:
         self._take_note(bytes(said), changes)
         self._sent = changes.versions
 
-    def _take_note(self, said: bytes, changes: Changes) -> None:
+    def _take_note(self, said: bytes, changes: FolderChanges) -> None:
         """Tell of the files that the pod has left alone."""
         left = [text.split(" ./", 1) for text in _paths(said)]
         unwritten = [name for what, name in left if what == "not-written"]
@@ -204,7 +204,7 @@ class Sync:
         else:
             logger.warning("the folder of %s is in step again", self._job.name)
 
-    def _watch(self, root: Path, changes: Changes) -> None:
+    def _watch(self, root: Path, changes: FolderChanges) -> None:
         """Watch each folder that is sent. A recursive watch would also crawl through data sets."""
         folders = {"", *(name for name, version in changes.versions.items() if version == FOLDER)}
         if folders == self._watched:

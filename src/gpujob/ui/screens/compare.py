@@ -19,7 +19,7 @@ _MOST_METRICS = 4
 _MOST_SWEEPS = 30
 
 
-class Entry(NamedTuple):
+class ComparedJob(NamedTuple):
     job: Summary
     style: int
     progress: Progress | None
@@ -62,7 +62,7 @@ async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
         found = [reading and reading.progress for reading in readings]
         metrics = list(dict.fromkeys(name for each in found if each for name in each.metrics))
         metric = address.get("metric", next(iter(metrics), ""))
-        entries = [Entry(job, style, found[style]) for style, job in enumerate(page.items)]
+        entries = [ComparedJob(job, style, found[style]) for style, job in enumerate(page.items)]
         yield render(
             "compare",
             address=address,
@@ -80,7 +80,7 @@ async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
         )
 
 
-def ordered(entries: list[Entry], column: str, is_reversed: bool) -> list[Entry]:
+def ordered(entries: list[ComparedJob], column: str, is_reversed: bool) -> list[ComparedJob]:
     """Text that is a number sorts as one. Jobs with no value or NaN come last either way."""
     known, unknown = [], []
     for entry in entries:

@@ -73,7 +73,7 @@ async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
         rows = [Row(job.name, [job]) for job in chosen] if address.get("sweep") else fold(chosen)
         page = address.page(sorted(rows, key=_ORDERS[column], reverse=is_reversed), _ROWS)
         read = [job for row in page.items for job in _with_logs(row)]
-        readings = {job.uid: site.curves.glance(job, _SPARK_POINTS) for job in read}
+        readings = {job.uid: site.curves.preview(job, _SPARK_POINTS) for job in read}
         progress = {uid: it.progress for uid, it in readings.items() if it and it.progress}
         yield render(
             "jobs",

@@ -25,7 +25,7 @@ _RENDER_SECONDS = 0.3
 _Item = list[LogLine] | Gap
 
 
-class Choice(NamedTuple):
+class LineChoice(NamedTuple):
     """Which lines the user wants."""
 
     ranks: set[int]
@@ -68,7 +68,7 @@ class Choice(NamedTuple):
 
 
 def with_defaults(job: GpuJob, address: Address) -> dict[str, str]:
-    """The values that `Choice.of` reads. A large job opens with one rank, not a stream for each."""
+    """The values for `LineChoice.of`. A large job opens with one rank, not a stream for each."""
     is_live = not job.status or job.status.phase.keeps_pods
     attempt = address.get("attempt", "live")
     is_large = job.spec.total_replicas > _FEW_RANKS and not address.get("task")
@@ -121,7 +121,10 @@ class LastLines:
 
 
 async def lines(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
-    choice, most = Choice.of(address), min(address.number("lines", _MOST_LINES), _MOST_LINES) or 1
+    choice, most = (
+        LineChoice.of(address),
+        min(address.number("lines", _MOST_LINES), _MOST_LINES) or 1,
+    )
     ranks = len(choice.ranks) or Job(job).replicas or 1
     # A search goes through the whole log.
     tail = None if choice.pattern else min(most, max(most * _FEW_RANKS // ranks, _FEWEST_LINES))

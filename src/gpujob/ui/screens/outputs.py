@@ -11,7 +11,7 @@ from gpujob.sdk.insight import summary_of
 from gpujob.ui.address import Address, job_link, post_link
 from gpujob.ui.rendering import render, render_error
 from gpujob.ui.screens.jobs import natural
-from gpujob.ui.site import Listing, Site
+from gpujob.ui.site import OutputListing, Site
 
 _ROWS = 200
 _MOST_FILES = 20_000
@@ -19,7 +19,7 @@ _FRESH = timedelta(minutes=1)
 
 
 @dataclass
-class Entry:
+class FolderRow:
     """A file, or a folder with the sums of all that is below it."""
 
     name: str
@@ -39,7 +39,7 @@ async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str
             yield render_error(error)
             return
         found = [each for each in kept if isinstance(each, KeptFile)]
-        listing = site.listing = Listing(key, datetime.now(UTC), found, notes)
+        listing = site.listing = OutputListing(key, datetime.now(UTC), found, notes)
     folder = address.get("path").strip("/")
     page = address.page(entries(listing.files, folder), _ROWS)
     tab = Address.of(job_link(summary_of(job), "outputs", path=folder, at=address.get("at")))
@@ -47,13 +47,13 @@ async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str
     yield render("files", post=post, address=tab, folder=folder, page=page, listing=listing)
 
 
-def entries(kept: Iterable[KeptFile], folder: str) -> list[Entry]:
+def entries(kept: Iterable[KeptFile], folder: str) -> list[FolderRow]:
     """What is directly in the folder, with its folders first."""
-    prefix, found = folder and f"{folder}/", dict[str, Entry]()
+    prefix, found = folder and f"{folder}/", dict[str, FolderRow]()
     for file in kept:
         if file.path.startswith(prefix):
             name, slash, _ = file.path.removeprefix(prefix).partition("/")
-            entry = found.setdefault(name, Entry(name, bool(slash), file.modified))
+            entry = found.setdefault(name, FolderRow(name, bool(slash), file.modified))
             entry.modified = max(entry.modified, file.modified)
             entry.size, entry.files = entry.size + file.size, entry.files + 1
     return sorted(found.values(), key=lambda entry: (not entry.is_folder, natural(entry.name)))

@@ -18,7 +18,7 @@ _MOST_ROLES = 8  # In a Workload, for older releases.
 
 
 @dataclass
-class Group:
+class KueueGroup:
     name: str
     size: int
     free: int
@@ -74,7 +74,7 @@ def is_partly_finished(job: Job) -> bool:
 
 def groups_by_task(
     job: Job, status: Status | None, pods: Collection[Pod], starting: Collection[str]
-) -> dict[str, Group]:
+) -> dict[str, KueueGroup]:
     """`pods` are those of this attempt, and any that holds its place in the queue."""
     stage_of, ours = stages(job), roles(job)
     sizes: Counter[str] = Counter()
@@ -83,7 +83,7 @@ def groups_by_task(
             sizes[stage_of[task]] += count
     # A replacement takes its predecessor's place and quota. With no member left, the Workload is
     # on its way out, and would take newcomers with it.
-    by_stage: dict[str, Group] = {}
+    by_stage: dict[str, KueueGroup] = {}
     for pod in pods:
         holds_place = status is not None and pod.attempt < status.attempt
         if (stage := stage_of.get(pod.task)) is None or (pod.deleted and not holds_place):
@@ -91,7 +91,7 @@ def groups_by_task(
         if (member := pod.queued) and member.held and member.group:
             if stage not in by_stage:
                 known = ours if member.role.startswith(f"{pod.task[:40]}-") else {}
-                by_stage[stage] = Group(member.group, member.size, member.size, known)
+                by_stage[stage] = KueueGroup(member.group, member.size, member.size, known)
             by_stage[stage].free -= not holds_place
         elif not pod.has_ended:  # It started before the job was given a queue.
             sizes[stage] -= 1
@@ -100,7 +100,7 @@ def groups_by_task(
         given = status.given_back.retry_at if status.given_back else None
         run = [status.attempt, status.retry_count, status.disruption_count, given]
     for stage, size in sizes.items():
-        fresh = Group(unique_name(job, stage, *run), max(1, size), max(1, size), ours)
+        fresh = KueueGroup(unique_name(job, stage, *run), max(1, size), max(1, size), ours)
         by_stage.setdefault(stage, fresh)
     return {task: by_stage[stage] for task, stage in stage_of.items()}
 

@@ -57,7 +57,7 @@ def contents_of(pod: Pod, mount: VolumeMount) -> Hashable:
     return msgspec.json.encode([pod.namespace, source, mount.sub_path, own_part])
 
 
-class Links:
+class MountLinks:
     """Puts a symbolic link at a mount's path, for as long as any pod has that volume there.
 
     The link leads to a second one in the cluster's folder, and that one to the volume. So every

@@ -18,7 +18,7 @@ from gpujob.local.node.runtime import KILLED, Child, Process, StartError, cannot
 from gpujob.local.process_tree import ProcessTree
 
 
-class Command(Child):
+class PlainCommand(Child):
     """The container's command, or a further one, and whatever it leaves running."""
 
     _reapers: ClassVar[set[int]] = set()
@@ -57,7 +57,7 @@ class PlainProcess(Process):
         env: Mapping[str, str],
         workdir: Path,
         rewriter: Rewriter,
-        pod_commands: set[Command],
+        pod_commands: set[PlainCommand],
         log: Log,
     ) -> None:
         """Start the command, or raise StartError. It is in `pod_commands` while it runs."""
@@ -67,7 +67,7 @@ class PlainProcess(Process):
         self._workdir = workdir
         self._rewriter = rewriter
         self._pod_commands = pod_commands
-        self._commands: set[Command] = set()
+        self._commands: set[PlainCommand] = set()
         self._ended = False
         self.console = console = Console(container)
         try:
@@ -134,13 +134,13 @@ class PlainProcess(Process):
             return address, port
         raise ConnectionRefusedError
 
-    def _add(self, streams: Sequence[int]) -> Command:
-        command = Command(streams)
+    def _add(self, streams: Sequence[int]) -> PlainCommand:
+        command = PlainCommand(streams)
         for commands in self._commands, self._pod_commands:
             commands.add(command)
         command.gone.add_done_callback(lambda _: self._forget(command))
         return command
 
-    def _forget(self, command: Command) -> None:
+    def _forget(self, command: PlainCommand) -> None:
         self._commands.remove(command)
         self._pod_commands.remove(command)

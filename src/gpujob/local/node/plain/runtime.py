@@ -16,11 +16,11 @@ from gpujob.local.messages import notice
 from gpujob.local.node import environment, python_layer
 from gpujob.local.node.changes import ChangeNotifier
 from gpujob.local.node.names import Names
-from gpujob.local.node.objects import Pod, Volume
+from gpujob.local.node.objects import Pod, PodVolume
 from gpujob.local.node.plain import own_address
 from gpujob.local.node.plain.addresses import Loopback, try_port
-from gpujob.local.node.plain.mounts import SHARED_MEMORY, Links, contents_of, is_gpujobs_own
-from gpujob.local.node.plain.process import Command, PlainProcess
+from gpujob.local.node.plain.mounts import SHARED_MEMORY, MountLinks, contents_of, is_gpujobs_own
+from gpujob.local.node.plain.process import PlainCommand, PlainProcess
 from gpujob.local.node.plain.refusals import why_not
 from gpujob.local.node.plain.rewriting import Rewriter
 from gpujob.local.node.runtime import PodRuntime, RunSpec, Runtime, Start, StartError
@@ -34,7 +34,7 @@ class PlainRuntime(Runtime):
     def __init__(self, cluster: Path) -> None:
         self.cluster = cluster
         self.loopback = Loopback()
-        self.links = Links(cluster)
+        self.links = MountLinks(cluster)
         self.pod_network = str(self.loopback.block)
 
     def for_pod(self, pod: Pod, volumes: Volumes, memory: Path) -> PodRuntime:
@@ -59,7 +59,7 @@ class _PlainPod(PodRuntime):
         self._pod = pod
         self._volumes = volumes
         self._rewriter = Rewriter(pod, runtime.loopback, self._own_volumes)
-        self._commands: set[Command] = set()
+        self._commands: set[PlainCommand] = set()
         self._exposed: dict[Path, Path] = {}
         self._cleanup = contextlib.ExitStack()
 
@@ -124,7 +124,7 @@ class _PlainPod(PodRuntime):
     def rewrite_variable(self, name: str, value: str) -> str:
         return self._rewriter.variable(name, value)
 
-    def rewrite_file(self, volume: Volume, data: bytes) -> bytes:
+    def rewrite_file(self, volume: PodVolume, data: bytes) -> bytes:
         """Rewrite the files in which gpujob names pods: orders, and the svc plugin's host lists."""
         if volume.name == "gpujob-order":
             return os.fsencode(self._rewriter.order(os.fsdecode(data)))

@@ -15,7 +15,7 @@ FOLDER = "folder"
 
 
 @dataclass(frozen=True)
-class Changes:
+class FolderChanges:
     versions: dict[str, str]
     """Of every entry that a snapshot would have now, by its path."""
     changed: list[str]
@@ -35,7 +35,7 @@ class LocalFolder:
         self.root, self._keep_home = root, keep_home
         self._known: dict[str, tuple[object, str | None]] = {}  # None: it stays home.
 
-    def changes(self, sent: Mapping[str, str], touched: Collection[str] = ()) -> Changes:
+    def changes(self, sent: Mapping[str, str], touched: Collection[str] = ()) -> FolderChanges:
         """Compare with these versions. Raises `OSError`, or `InvalidJob` as packing would.
 
         The paths in `touched` are read in any case, since a file's times are coarse.
@@ -60,7 +60,7 @@ class LocalFolder:
                 known[name] = basis, version
         self._known = known
         versions = {name: version for name, (_, version) in known.items() if version}
-        return Changes(versions, changed, packed.getvalue(), packer.warnings())
+        return FolderChanges(versions, changed, packed.getvalue(), packer.warnings())
 
 
 def _read(packer: Packer, name: str) -> tuple[tarfile.TarInfo, bytes] | None:

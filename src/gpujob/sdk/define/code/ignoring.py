@@ -24,7 +24,7 @@ _FILES_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
-class Entry(NamedTuple):
+class SentPath(NamedTuple):
     path: str
     asked_by: tuple[str, ...]
     """The `!` patterns of `.gpujobignore` that matched it or one of its folders."""
@@ -115,7 +115,7 @@ def commit_of(root: Path) -> tuple[str, bool]:
     return "", False
 
 
-def walk(root: Path) -> Iterator[Entry]:
+def walk(root: Path) -> Iterator[SentPath]:
     """Each entry to send, by name, and a folder before what is in it. No link is followed."""
     # A stack and no recursion, since folders may be nested deeper than Python's calls.
     stack = [_children(str(root), _rules_above(root))]
@@ -129,7 +129,7 @@ def walk(root: Path) -> Iterator[Entry]:
         if rules.is_ignored:
             unsent.append(entry.path)
         else:
-            yield from (Entry(path, rules.asked_by) for path in (*unsent, entry.path))
+            yield from (SentPath(path, rules.asked_by) for path in (*unsent, entry.path))
             unsent.clear()
         if entry.is_dir(follow_symlinks=False):
             stack.append(_children(entry.path, rules))

@@ -27,7 +27,7 @@ from gpujob.sdk.insight.progress.tracker import MOST_POINTS, NotFinite, Tracker
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.lines import KEPT_LINES, Selection
-from gpujob.sdk.logs.pods import Container, LoggingPod, list_pods
+from gpujob.sdk.logs.pods import LoggingContainer, LoggingPod, list_pods
 from gpujob.sdk.warn import warn
 
 _AT_ONCE = 8
@@ -96,8 +96,8 @@ class ProgressReader:
                 return await self._of_job(job, pods[job.uid], rank, reach)
 
         if on_part and jobs:
-            glance = Reach.of(_PREVIEW_LINES)
-            previews = [asyncio.create_task(one(job, glance)) for job in jobs[:_MOST_PREVIEWS]]
+            last_lines = Reach.of(_PREVIEW_LINES)
+            previews = [asyncio.create_task(one(job, last_lines)) for job in jobs[:_MOST_PREVIEWS]]
             try:
                 await asyncio.wait(previews, timeout=_PREVIEW_SECONDS)
             finally:
@@ -195,7 +195,9 @@ async def find_not_finite(
     return None
 
 
-def _holder(pods: list[LoggingPod], rank: int) -> tuple[LoggingPod, Container] | tuple[None, None]:
+def _holder(
+    pods: list[LoggingPod], rank: int
+) -> tuple[LoggingPod, LoggingContainer] | tuple[None, None]:
     """The pod that holds a rank, and its main container."""
     mains = ((pod, c) for pod in pods for c in pod.containers if not c.source.container)
     return next((main for main in mains if main[1].source.rank == rank), (None, None))

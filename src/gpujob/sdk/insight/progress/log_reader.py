@@ -8,8 +8,8 @@ from contextlib import aclosing
 from gpujob.kube import Client
 from gpujob.sdk.insight.progress.tracker import Tracker
 from gpujob.sdk.logs.attempts import Attempts
-from gpujob.sdk.logs.cursor import EveryStateCursor, Line
-from gpujob.sdk.logs.pods import Container
+from gpujob.sdk.logs.cursor import EveryStateCursor, RawLine
+from gpujob.sdk.logs.pods import LoggingContainer
 from gpujob.sdk.logs.whole import Seam
 
 _BYTES_AT_ONCE = 1 << 12  # Other tasks get a turn after so many, since a log can take minutes.
@@ -30,7 +30,9 @@ class LogReader:
         self._is_first_read, self._first_lines = not self._seam.time, 0
         self._reading = asyncio.Lock()
 
-    async def catch_up(self, client: Client, namespace: str, container: Container) -> Tracker:
+    async def catch_up(
+        self, client: Client, namespace: str, container: LoggingContainer
+    ) -> Tracker:
         """The numbers so far. Raises a `KubeError`, after which it can be called again."""
         async with self._reading:
             if not self._has_read_all:
@@ -46,7 +48,7 @@ class LogReader:
             )
             return tracker
 
-    async def _read(self, client: Client, namespace: str, container: Container) -> None:
+    async def _read(self, client: Client, namespace: str, container: LoggingContainer) -> None:
         since = self._cursor.since or self._seam.time
         self._cursor.rewind()
         chunks = client.logs(
@@ -76,6 +78,6 @@ def read_whole(tracker: Tracker, attempts: Attempts, log: bytes) -> None:
     _add(tracker, attempts, [*cursor.feed(log, 0), *cursor.finish()])
 
 
-def _add(tracker: Tracker, attempts: Attempts, lines: Iterable[Line]) -> None:
+def _add(tracker: Tracker, attempts: Attempts, lines: Iterable[RawLine]) -> None:
     for line in attempts.divide(lines):
         tracker.read(line.source.attempt, line.time, line.text)

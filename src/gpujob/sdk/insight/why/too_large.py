@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from gpujob.api.names import GPU
 from gpujob.api.reasons.waiting import WaitReason
-from gpujob.capacity import Busy, Demand, Never, Node, Rule, fit
+from gpujob.capacity import Barrier, Busy, Demand, Never, Node, fit
 from gpujob.capacity.demand import Shape
 from gpujob.capacity.matching import could_admit, unmet_selectors, untolerated
 from gpujob.capacity.room import Room
@@ -54,12 +54,12 @@ def _no_node_for(
     shape = evidence.wanted.shapes[task]
     whose = "its pods" if len(evidence.job.tasks) == 1 else f"the pods of task {task}"
     large = [node for node in nodes if not node.lacks(shape.requests)]
-    if verdict.rule is Rule.POD_SIZE:
+    if verdict.rule is Barrier.POD_SIZE:
         return _too_large(evidence, nodes, shape, whose)
-    if verdict.rule is Rule.SELECTOR:
+    if verdict.rule is Barrier.SELECTOR:
         which = "node" if len(large) == len(nodes) else "large enough node"
         return _unselected(shape, large, which, whose)
-    if verdict.rule is Rule.TAINT:
+    if verdict.rule is Barrier.TAINT:
         selected = [node for node in large if not unmet_selectors(shape.spec, node)]
         return _tainted(shape, selected, whose, short_form=evidence.job.is_short_form)
     down = [node for node in large if could_admit(shape.spec, node)]

@@ -35,7 +35,7 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Host:
+class SshHost:
     config: Config
     job: GpuJob
     rank: int | None

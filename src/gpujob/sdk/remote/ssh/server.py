@@ -24,11 +24,11 @@ from gpujob.kube.portforward import forward_connection
 from gpujob.kube.websocket import CHUNK
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.commands import as_rank_words
-from gpujob.sdk.remote.forwarding import LOOPBACK, Follower
+from gpujob.sdk.remote.forwarding import LOOPBACK, PodOfRank
 from gpujob.sdk.remote.hangup import with_hangup
 from gpujob.sdk.remote.ranks import Rank, find_rank, while_running
 from gpujob.sdk.remote.shell_session import ShellSession, open_shell
-from gpujob.sdk.remote.ssh.sftp import PodFiles
+from gpujob.sdk.remote.ssh.sftp import SftpServer
 from gpujob.sdk.remote.user_shell import shell_command
 
 logger = logging.getLogger(__name__)
@@ -69,9 +69,13 @@ _Writer = asyncssh.SSHWriter[bytes]
 
 class _Server(asyncssh.SSHServer):
     def __init__(
-        self, client: Client, job: GpuJob, find: Callable[[], Awaitable[Rank]], follower: Follower
+        self,
+        client: Client,
+        job: GpuJob,
+        find: Callable[[], Awaitable[Rank]],
+        pod_of_rank: PodOfRank,
     ) -> None:
-        self._client, self._job, self._find, self._follower = client, job, find, follower
+        self._client, self._job, self._find, self._pod_of_rank = client, job, find, pod_of_rank
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def begin_auth(self, username: str) -> bool:
@@ -170,7 +174,7 @@ class _Server(asyncssh.SSHServer):
 
     async def _forward(self, port: int, reader: _Reader, writer: _Writer) -> int:
         streams = cast(asyncio.StreamReader, reader), cast(asyncio.StreamWriter, writer)
-        pod = await self._follower.pod()
+        pod = await self._pod_of_rank.pod()
         await forward_connection(self._client, pod, port, *streams, namespace=self._job.namespace)
         return 0
 
@@ -203,9 +207,9 @@ async def serve(
 ) -> None:
     """Serve the ssh client at the other end of the socket, until it leaves."""
     find = partial(find_rank, client, job, number, task)
-    follower = Follower(job, await find())
-    server = _Server(client, job, find, follower)
-    server.tasks.add(asyncio.create_task(follower.follow(client)))
+    pod_of_rank = PodOfRank(job, await find())
+    server = _Server(client, job, find, pod_of_rank)
+    server.tasks.add(asyncio.create_task(pod_of_rank.follow(client)))
     try:
         with suppress(ConnectionError, asyncssh.ConnectionLost):
             async with asyncssh.run_server(
@@ -214,7 +218,7 @@ async def serve(
                 server_factory=lambda: server,
                 server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
                 session_factory=server.session,
-                sftp_factory=partial(PodFiles, connect=server.shell),
+                sftp_factory=partial(SftpServer, connect=server.shell),
                 allow_scp=True,
                 encoding=None,
                 line_editor=False,

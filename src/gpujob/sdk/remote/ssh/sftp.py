@@ -63,7 +63,7 @@ class _File:
     block_at: int = 0
 
 
-class PodFiles(asyncssh.SFTPServer):
+class SftpServer(asyncssh.SFTPServer):
     """The base class serves this machine's files, so every request needs its own method here."""
 
     def __init__(

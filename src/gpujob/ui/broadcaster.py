@@ -45,7 +45,7 @@ class _Panel:
     html: str | None = None
 
 
-class Hub:
+class Broadcaster:
     def __init__(self, open_panel: Callable[[str], AsyncGenerator[str]]) -> None:
         self._open_panel = open_panel
         self._panels: dict[str, _Panel] = {}
