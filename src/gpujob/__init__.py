@@ -15,7 +15,7 @@ from gpujob.lazy import export_lazily
 
 if TYPE_CHECKING:
     from gpujob.api.model import InvalidJob as InvalidJob
-    from gpujob.api.reasons.breakpoints import Breakpoint as Breakpoint
+    from gpujob.api.reasons.stacks import Breakpoint as Breakpoint
     from gpujob.api.reasons.stacks import StackGroup as StackGroup
     from gpujob.api.types.resource import GpuJob as GpuJob
     from gpujob.api.types.status import Failure as Failure
@@ -67,8 +67,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api.validation.crd": "crd",
-    "api.reasons.breakpoints": "Breakpoint",
-    "api.reasons.stacks": "StackGroup",
+    "api.reasons.stacks": "Breakpoint StackGroup",
     "api.model": "InvalidJob",
     "api.types.resource": "GpuJob",
     "api.types.status": "Failure Phase",

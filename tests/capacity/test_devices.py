@@ -15,7 +15,7 @@ from gpujob.capacity.devices import Devices, read_allocation, read_device_class,
 from gpujob.manifests import JobManifests
 from gpujob.sdk.insight.doctor.checks import check_gpus
 from gpujob.sdk.insight.reports.usage import usage_of
-from gpujob.sdk.jobs.device_warnings import claim_warnings
+from gpujob.sdk.jobs.cluster_warnings import claim_warnings
 from tests.sdk.insight.scenes import NOW, job, node, placed, running, unplaced, why
 from tests.support.devices import DRIVER, claim, device_class, request, resource_slice, template
 from tests.support.specs import short

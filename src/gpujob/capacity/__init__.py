@@ -7,6 +7,7 @@ from gpujob.capacity.quota import Quota, fit_quota
 from gpujob.capacity.verdict import Barrier, Busy, Fits, Never, Unknown, Verdict
 
 __all__ = [
+    "Barrier",
     "Busy",
     "Census",
     "Demand",
@@ -14,7 +15,6 @@ __all__ = [
     "Never",
     "Node",
     "Quota",
-    "Barrier",
     "Taint",
     "Unknown",
     "Verdict",

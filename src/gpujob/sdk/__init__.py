@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.installing import GANGS as GANGS
     from gpujob.sdk.installing import KINDS as KINDS
     from gpujob.sdk.installing import PLUGINS as PLUGINS
+    from gpujob.sdk.jobs.actions import possible_actions as possible_actions
     from gpujob.sdk.jobs.narration import Narrator as Narrator
     from gpujob.sdk.jobs.outcome import exit_code as exit_code
     from gpujob.sdk.jobs.outcome import is_finished as is_finished
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from gpujob.sdk.jobs.outcome import is_suspended as is_suspended
     from gpujob.sdk.jobs.outcome import parse_phase as parse_phase
     from gpujob.sdk.jobs.outcome import state as state
-    from gpujob.sdk.jobs.possible import possible_actions as possible_actions
     from gpujob.sdk.jobs.reading import GPUJOBS as GPUJOBS
     from gpujob.sdk.remote.user_shell import shell_command as shell_command
     from gpujob.sdk.warn import collecting_warnings as collecting_warnings
@@ -46,9 +46,9 @@ _MODULES = {
     "sdk.define.options": "job_options",
     "sdk.errors": "JobError",
     "sdk.installing": "GANGS KINDS PLUGINS",
+    "sdk.jobs.actions": "possible_actions",
     "sdk.jobs.narration": "Narrator",
     "sdk.jobs.outcome": "exit_code is_finished is_over is_suspended parse_phase state",
-    "sdk.jobs.possible": "possible_actions",
     "sdk.jobs.reading": "GPUJOBS",
     "sdk.remote.user_shell": "shell_command",
     "sdk.warn": "collecting_warnings",

@@ -26,7 +26,7 @@ import msgspec
 
 from gpujob.api.facts.history import is_record
 from gpujob.api.model import Object
-from gpujob.api.reasons.breakpoints import Breakpoint
+from gpujob.api.reasons.stacks import Breakpoint
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Failure, Phase
@@ -404,7 +404,7 @@ class AsyncClient:
         read, `on_part` gets what the very last lines say. `sort` orders the jobs by a metric's last
         value: least first, or with `-METRIC` greatest first.
         """
-        from gpujob.sdk.insight.progress.ordering import sorted_by
+        from gpujob.sdk.insight.progress.report import sorted_by
 
         if not (jobs or selector or all_namespaces):
             return []
@@ -753,7 +753,7 @@ class AsyncClient:
 
     async def read_output(self, job: JobRef, path: str) -> AsyncGenerator[bytes]:
         """The bytes of one file that `outputs` lists. It follows no link, so it stays inside."""
-        from gpujob.sdk.outputs.one_file import read_file
+        from gpujob.sdk.outputs.access import read_file
 
         async with aclosing(read_file(self.kube, self._target(job), job, path)) as chunks:
             async for chunk in chunks:

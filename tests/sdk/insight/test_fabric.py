@@ -13,7 +13,7 @@ from gpujob.api.job import Job
 from gpujob.cli.screens.why import doctor_screen
 from gpujob.manifests import JobManifests
 from gpujob.sdk.insight.doctor.fabric import check_fabric
-from gpujob.sdk.jobs.device_warnings import task_without_fabric
+from gpujob.sdk.jobs.cluster_warnings import task_without_fabric
 from tests.sdk.insight.scenes import node, nodes
 from tests.support.commands import invoke
 

@@ -11,7 +11,7 @@ from gpujob.api.progress.lines import LineReader
 from gpujob.cli.screens.progress import progress_screen
 from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.insight import Progress, write_csv
-from gpujob.sdk.insight.progress.ordering import sorted_by
+from gpujob.sdk.insight.progress.report import sorted_by
 from gpujob.sdk.insight.progress.tracker import MOST_POINTS, Tracker
 from tests.sdk.insight.progress_samples import SAMPLES, bar
 

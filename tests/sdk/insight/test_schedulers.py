@@ -3,7 +3,7 @@
 import pytest
 
 from gpujob.gang.admission.kueue import names
-from gpujob.sdk.insight.doctor.kueue import check_kueue
+from gpujob.sdk.insight.doctor.checks import check_kueue
 from tests.sdk.insight.scenes import counts, explained, facts_of, job, nodes, waiting_for, why
 from tests.support.specs import BASIC, short, task
 

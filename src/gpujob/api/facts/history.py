@@ -19,10 +19,10 @@ from gpujob.api.facts import sweeps
 from gpujob.api.job import main_container
 from gpujob.api.model import Model, Object, shortened
 from gpujob.api.names import GROUP, PARAMETERS_ANNOTATION, USER_ANNOTATION
-from gpujob.api.types.dev import Dev
 from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.spec import Spec, TaskSpec
 from gpujob.api.types.status import Status
+from gpujob.api.types.uploads import Dev
 
 LABEL = f"{GROUP}/history"
 """Every page has this label, and its `Index` in the annotation of the same name."""

@@ -1,7 +1,7 @@
-"""Where a job's ranks are in their Python code, and which of them stand out."""
+"""Where a job's ranks are in their Python code, which stand out, and which wait at a breakpoint."""
 
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -145,3 +145,19 @@ def _fit_for_status(frame: Frame) -> Frame:
     """Cut a frame to size. It was read from a log, where a program can write anything."""
     line = min(max(frame.line, 0), 2**31 - 1)
     return Frame(frame.file[-_LONGEST_NAME:], line, frame.function[:_LONGEST_NAME])
+
+
+class Breakpoint(Model, frozen=True):
+    """Where one process of a job waits for `attach`."""
+
+    rank: int
+    """The process's own, as `stacks` counts them. A DataLoader's worker has its parent's."""
+    at: Frame
+    pod: str
+    task: str
+    pid: int
+    until: datetime | None = None
+    """When it goes on by itself. None while someone has its prompt."""
+    attached: bool = False
+    on_terminal: bool = False
+    """Whether its prompt is on the command's own terminal, as under `run -it`."""

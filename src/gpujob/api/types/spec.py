@@ -6,14 +6,13 @@ from typing import Annotated, Literal
 from msgspec import field, structs
 
 from gpujob.api.model import RESOURCE_NAME, Duration, Label, Model, Object, Subdomain, core, doc
-from gpujob.api.types.dev import Dev
 from gpujob.api.types.outputs import Outputs
 from gpujob.api.types.policies import Policy, Request
 from gpujob.api.types.recovery import Recovery
 from gpujob.api.types.scheduling import NetworkTopology, Scheduling
 from gpujob.api.types.sequence import After, Concurrency
 from gpujob.api.types.stop import Stop
-from gpujob.api.types.uploads import Code
+from gpujob.api.types.uploads import Code, Dev
 
 MAX_PODS = 100_000
 MAX_TASKS = 100

@@ -1,4 +1,4 @@
-"""What a client stores in Secrets beside a job: a folder's snapshot, and its shell's variables."""
+"""What a client sends beside a job: a snapshot, secret variables, and a dev box's folder."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -57,3 +57,12 @@ def failed_step(last_lines: str) -> str | None:
     """The reason for a container that ended with these lines, if its command never began."""
     _, marked, step = last_lines.rpartition(STEP_MARK)
     return STEP_FAILURES.get(step.strip()) if marked else None
+
+
+class Dev(Model, frozen=True):
+    folder: Annotated[
+        str, doc("The folder on the user's machine that it is kept in step with.")
+    ] = ""
+    packed_at: Annotated[
+        str, doc("When spec.code was packed. A pod merges each snapshot into the folder once.")
+    ] = ""

@@ -19,7 +19,7 @@ def profile(name: str, seconds: float, output: str | None) -> None:
     It samples every rank while the job runs on, and names any that the others wait for, with its
     node and its line. Sample for at least five steps.
     """
-    from gpujob.cli.screens.profile import profile_screen
+    from gpujob.cli.screens.samples import profile_screen
 
     answer = with_client(lambda client: client.profile(name, seconds=seconds))
     if output:

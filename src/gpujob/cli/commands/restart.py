@@ -58,7 +58,7 @@ def restart(
         return await client.restart(job, command, code=code, rerun_setup=rerun_setup)
 
     async def act_and_follow(client: "gpujob.AsyncClient") -> int:
-        from gpujob.cli.following.next_attempt import follow_next_attempt
+        from gpujob.cli.following.attach import follow_next_attempt
 
         return await follow_next_attempt(client, await act(client, choice["names"][0]))
 

@@ -17,7 +17,7 @@ def stacks(name: str, output: str | None) -> None:
 
     Equal stacks are shown once. The job runs on.
     """
-    from gpujob.cli.screens.stacks import stacks_screen
+    from gpujob.cli.screens.samples import stacks_screen
 
     answer = with_client(lambda client: client.stacks(name))
     if output:

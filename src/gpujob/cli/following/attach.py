@@ -109,3 +109,15 @@ class _Follower:
 
 def coloured(phase: str) -> str:
     return click.style(phase, fg=PHASE_COLOURS.get(phase, "yellow"), bold=True)
+
+
+async def follow_next_attempt(client: AsyncClient, restarted: GpuJob) -> int:
+    """Return the job's exit code. `restarted` still has the status from before the restart."""
+    ended = restarted.status.attempt if restarted.status else -1
+
+    class Printer(LogPrinter):
+        def print_all(self, lines: Sequence[LogLine]) -> None:
+            super().print_all([line for line in lines if line.source.attempt > ended])
+
+    jobs = [await client.get(restarted)]
+    return await attach(client, jobs, Printer(jobs, following=True))

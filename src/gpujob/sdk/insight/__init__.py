@@ -12,11 +12,10 @@ from gpujob.sdk.insight.progress.report import Progress
 from gpujob.sdk.insight.progress.tracker import NotFinite, Point
 from gpujob.sdk.insight.reports.description import Description
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
-from gpujob.sdk.insight.reports.held import Held
 from gpujob.sdk.insight.reports.overview import NodeUse, Overview
 from gpujob.sdk.insight.reports.ranks import RankState, TaskRanks
 from gpujob.sdk.insight.reports.samples import summarize_profile, summarize_stacks
-from gpujob.sdk.insight.reports.summaries import Summary, summary_of
+from gpujob.sdk.insight.reports.summaries import Held, Summary, summary_of
 from gpujob.sdk.insight.reports.timeline import Outcome, Span
 from gpujob.sdk.insight.reports.usage import Usage
 from gpujob.sdk.insight.spreadsheets import write_csv

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from gpujob.api.printable import printable
-from gpujob.api.reasons.breakpoints import Breakpoint
+from gpujob.api.reasons.stacks import Breakpoint
 from gpujob.api.types.status import Failure
 
 _LOG_LINES = 8

@@ -1,7 +1,10 @@
 """Each action on a job, as an edit to its spec that the controller will act on exactly once."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from uuid import uuid4
 
+from gpujob.api.facts.history import is_record
 from gpujob.api.facts.phases import ABORTED_PHASES, ON_ACTION, coming_phase, pending_request
 from gpujob.api.model import Object
 from gpujob.api.names import SHORT_FORM_TASK
@@ -9,6 +12,7 @@ from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import SUSPENDED, Phase
 from gpujob.sdk.errors import ActionRefused
+from gpujob.sdk.jobs import actions
 
 _VERBS = {
     Action.RESTART_JOB: "restart",
@@ -104,3 +108,23 @@ def _refusal(verb: str, job: GpuJob) -> ActionRefused:
     elif coming.is_active:
         why += ", not suspended or aborted"
     return ActionRefused(f"cannot {verb} {job.name}: {why}")
+
+
+def possible_actions(job: GpuJob) -> list[str]:
+    """Those of `suspend`, `resume`, `restart`, `terminate` and `delete` that would do something."""
+    if is_record(job) or job.metadata.deletion_timestamp:
+        return []
+    edits: dict[str, Callable[[GpuJob, Object], None]] = {
+        "suspend": actions.suspend,
+        "resume": actions.Requester(Action.RESUME_JOB),
+        "restart": actions.Requester(Action.RESTART_JOB),
+        "terminate": actions.Requester(Action.TERMINATE_JOB),
+    }
+    if job.spec.suspend or job.suspended:
+        del edits["suspend"]
+    accepted = []
+    for name, edit in edits.items():
+        with suppress(ActionRefused):
+            edit(job, {})
+            accepted.append(name)
+    return [*accepted, "delete"]

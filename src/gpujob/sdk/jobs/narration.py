@@ -90,7 +90,7 @@ class Narrator:
 
 
 def _how_to_go_on(job: GpuJob) -> list[str]:
-    from gpujob.sdk.insight.reports.held import held_of  # It brings all the reports along.
+    from gpujob.sdk.insight.reports.summaries import held_of  # It brings all the reports along.
 
     return [held.advice(datetime.now(UTC))] if (held := held_of(job)) else []
 

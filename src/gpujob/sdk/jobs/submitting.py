@@ -13,10 +13,12 @@ from gpujob.sdk.define.build import as_document
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError, JobExists, JobNotFound
 from gpujob.sdk.jobs import provenance, reading, related, replacing
-from gpujob.sdk.jobs.device_warnings import warn_of_devices
+from gpujob.sdk.jobs.cluster_warnings import (
+    warn_of_devices,
+    warn_of_hidden_variables,
+    warn_of_unknown_destinations,
+)
 from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor, naming_unknown_fields
-from gpujob.sdk.jobs.hidden_variables import warn_of_hidden_variables
-from gpujob.sdk.jobs.notifying import warn_of_unknown_destinations
 from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.reading import GPUJOBS, Target
 from gpujob.sdk.jobs.runtimes import find_for

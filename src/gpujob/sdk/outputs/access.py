@@ -1,12 +1,14 @@
-"""What `outputs`, `cp` and `result` read from claims."""
+"""What `outputs`, `read_output`, `cp` and `result` read from claims."""
 
+import asyncio
 import posixpath
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from gpujob.api.facts.outputs import CODE_IN_POD, FILES, OUTPUTS_IN_POD, claim_of
 from gpujob.api.job import Job
+from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client
 from gpujob.manifests.volumes import claim_name
@@ -15,11 +17,24 @@ from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.editing import delete_job
 from gpujob.sdk.jobs.reading import JobRef, Target, as_job, read_document
+from gpujob.sdk.live import stop
 from gpujob.sdk.outputs.download import KeptFile, KeptTree, download
 from gpujob.sdk.outputs.reader import open_claim
 from gpujob.sdk.outputs.runs import NoOutputs, open_run, purge
 from gpujob.sdk.remote.copying import Copier, CopyRequest, OnProgress
 from gpujob.sdk.remote.ranks import RankNotRunning, find_rank, while_running
+
+# A job may make links, even while this runs. So the folder is checked once it has been entered, and
+# the file once it is open.
+_SEND = """
+top=$(pwd -P)
+refuse() { echo "it is not a plain file of the outputs" >&2; exit 2; }
+cd "$1" 2>/dev/null && [ "$(pwd -P)" = "$top/${1#./}" ] && [ -f "$2" ] || refuse
+exec 3<"$2"
+[ "$(stat -c %d:%i "$2")" = "$(stat -Lc %d:%i /dev/fd/3)" ] || refuse
+exec cat <&3
+"""
+_BUFFERED = 8
 
 
 @asynccontextmanager
@@ -150,3 +165,31 @@ def _made_folder(path: Path) -> str:
     except OSError as error:
         raise JobError(f"cannot make the folder {path}: {error.strerror}") from None
     return str(path)
+
+
+async def read_file(
+    client: Client, target: Target, job: JobRef, path: str
+) -> AsyncGenerator[bytes]:
+    if {"", ".", ".."} & {*path.split("/")} or "\0" in path:
+        raise JobError(printable(f"{path!r} is not a path inside the outputs of {target.name}"))
+    found = await job_or_name(client, target, job)
+    async with open_run(client, target.namespace, found) as (shell, run):
+        folder, name = posixpath.split(f"{run.path}/{FILES}/{path}")
+        chunks = asyncio.Queue[bytes | Exception | None](_BUFFERED)
+
+        async def send() -> None:
+            try:
+                await shell.run(_SEND, folder, name, out=chunks.put)
+            except Exception as error:
+                await chunks.put(error)
+            else:
+                await chunks.put(None)
+
+        sending = asyncio.create_task(send())
+        try:
+            while (chunk := await chunks.get()) is not None:
+                if isinstance(chunk, Exception):
+                    raise chunk
+                yield chunk
+        finally:
+            await stop(sending)

@@ -11,8 +11,7 @@ from gpujob.api.facts.hooks import has_hook
 from gpujob.api.facts.idleness import watches_idleness
 from gpujob.api.job import Job
 from gpujob.api.model import Model
-from gpujob.api.reasons.breakpoints import Breakpoint
-from gpujob.api.reasons.stacks import Frame, name_ranks
+from gpujob.api.reasons.stacks import Breakpoint, Frame, name_ranks
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes
 from gpujob.kube import Client

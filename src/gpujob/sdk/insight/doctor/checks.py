@@ -14,9 +14,12 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.api.validation.crd import crd
 from gpujob.capacity.nodes import Node
 from gpujob.gang import BACKENDS, Kind
+from gpujob.gang.admission.kueue import ADMISSION, names
+from gpujob.gang.admission.kueue.groups import is_partly_finished
 from gpujob.gang.conditions import PARTLY_PLACED
 from gpujob.sdk.insight.findings import Result, Step
 from gpujob.sdk.insight.formatting import count, duration, some
+from gpujob.sdk.insight.why.queues import TURN_ON_THE_GATE
 
 Health = Literal["ok", "warning", "failed"]
 
@@ -208,3 +211,18 @@ def check_gpus(
     if down := [f"{node.name} is {node.trouble}" for node, _ in with_gpus if node.trouble]:
         return Check("GPUs", "warning", f"{summary} {some(down)}.", Step("", "kubectl get nodes"))
     return Check("GPUs", "ok", summary)
+
+
+def check_kueue(served: Collection[Kind], jobs: Sequence[GpuJob]) -> list[Check]:
+    """Name the feature gate that gangs need, where Kueue is installed. Users cannot read it."""
+    if not any(kind in served for kind in names.WORKLOADS):
+        return []
+    summary = (
+        f"Without its feature gate {names.SUCCEEDED_PODS_GATE}, Kueue evicts a gang some time "
+        "after the first of its pods succeeds."
+    )
+    at_risk = [j.name for j in map(Job, jobs) if ADMISSION.applies(j) and is_partly_finished(j)]
+    if not at_risk:
+        return [Check("Kueue", "ok", f"It is installed. {summary}")]
+    summary += f" Pods of {some(at_risk)} have."
+    return [Check("Kueue", "warning", summary, TURN_ON_THE_GATE)]

@@ -16,8 +16,7 @@ from gpujob.kube import CRDS, NODES, Client, KubeError, Resource
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor import checks
-from gpujob.sdk.insight.doctor.checks import Check
-from gpujob.sdk.insight.doctor.kueue import check_kueue
+from gpujob.sdk.insight.doctor.checks import Check, check_kueue
 from gpujob.sdk.insight.doctor.needs import check_needs
 from gpujob.sdk.insight.findings import Step
 from gpujob.sdk.insight.why.no_controller import is_unanswered

@@ -6,22 +6,39 @@ import msgspec
 
 from gpujob.api.facts import sweeps
 from gpujob.api.facts.history import is_record
+from gpujob.api.facts.hold import restart_arguments
 from gpujob.api.facts.milestones import has_ended
 from gpujob.api.facts.phases import seconds_run, stop_time
 from gpujob.api.job import Job
 from gpujob.api.names import USER_ANNOTATION
-from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.reasons.cause import Cause, CauseReason
+from gpujob.api.reasons.first_cause import fatal_failure
 from gpujob.api.reasons.waiting import SchedulerMessage, Waiting, WaitReason
 from gpujob.api.types.resource import GpuJob, Metadata
-from gpujob.api.types.status import SUSPENDED, Phase, Status
+from gpujob.api.types.status import SUSPENDED, Failure, Phase, Status
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.formatting import duration
-from gpujob.sdk.insight.reports.held import Held, held_of
 from gpujob.sdk.insight.why.evidence import NO_STATUS
 from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import decode_job
 
 _SUSPENDED = (Phase.ABORTED, SUSPENDED)
+
+
+class Held(Result, frozen=True):
+    since: datetime
+    until: datetime
+    """When the job fails, unless it is restarted."""
+    gpus: int
+    cause: Cause | None
+    """What it would fail with."""
+    first_cause: Failure | None
+    command: str
+    """What makes it go on, from the folder of its code."""
+
+    def advice(self, now: datetime) -> str:
+        """The time left and the command, in one line."""
+        return f"{duration(self.until - now)} left for: {self.command}"
 
 
 class Summary(Result, frozen=True, kw_only=True):
@@ -149,3 +166,11 @@ def _message(status: Status) -> str:
     if waiting.reason == WaitReason.NEVER_FITS:
         return "Too large for the cluster"
     return verdict.brief or status.message
+
+
+def held_of(job: GpuJob) -> Held | None:
+    """None unless the job is Held."""
+    if not ((status := job.status) and status.phase is Phase.HELD and (hold := status.hold)):
+        return None
+    command = f"gpujob {restart_arguments(job)} -n {job.namespace}"
+    return Held(hold.since, hold.until, hold.gpus, status.cause, fatal_failure(job), command)

@@ -26,9 +26,9 @@ from gpujob.kube.log_tails import LogTail, read_last_line, read_tail
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.progress.collect import find_not_finite
 from gpujob.sdk.insight.why import rivals
+from gpujob.sdk.insight.why.claims import claims_of
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.hangs import silent_since
-from gpujob.sdk.insight.why.volumes import claims_of
 from gpujob.sdk.logs.pods import LoggingPod
 from gpujob.sdk.remote.attaching import find_breakpoints
 from gpujob.sdk.remote.stacks import ask_pods

@@ -12,8 +12,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
-from gpujob.api.reasons.breakpoints import Breakpoint
-from gpujob.api.reasons.stacks import PodStacks
+from gpujob.api.reasons.stacks import Breakpoint, PodStacks
 from gpujob.api.reasons.waiting import SchedulerMessage, Waiting
 from gpujob.api.types.spec import TaskSpec
 from gpujob.api.types.status import Phase, Status

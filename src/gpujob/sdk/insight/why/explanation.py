@@ -13,22 +13,18 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Fact, Finding, Result, Step, Topic, facts
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.timeline import phase_began
-from gpujob.sdk.insight.why.breakpoints import at_breakpoints
+from gpujob.sdk.insight.why.claims import claims, missing_device_claim
 from gpujob.sdk.insight.why.collect import KnownPods, ReadCluster, gather
 from gpujob.sdk.insight.why.containers import containers
 from gpujob.sdk.insight.why.dependencies import dependencies, predecessors
-from gpujob.sdk.insight.why.devices import missing_device_claim
-from gpujob.sdk.insight.why.divergence import divergence
 from gpujob.sdk.insight.why.evidence import Evidence
-from gpujob.sdk.insight.why.failures import first_cause
-from gpujob.sdk.insight.why.hangs import liveness
-from gpujob.sdk.insight.why.hold import hold
+from gpujob.sdk.insight.why.failures import first_cause, hold
+from gpujob.sdk.insight.why.hangs import at_breakpoints, divergence, liveness
 from gpujob.sdk.insight.why.no_controller import no_controller
 from gpujob.sdk.insight.why.placement import placement
 from gpujob.sdk.insight.why.queues import coming_eviction, queues
 from gpujob.sdk.insight.why.refusals import refusals
 from gpujob.sdk.insight.why.spares import spares
-from gpujob.sdk.insight.why.volumes import claims
 
 # These are true of many a job that is getting on, and so come last.
 _ROUTINE = (Topic.STARTING, Topic.DEPENDENCY)

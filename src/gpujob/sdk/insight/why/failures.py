@@ -1,9 +1,10 @@
-"""The first cause of an incident."""
+"""The first cause of an incident, and the hold that may follow it."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.hold import restart_arguments
 from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -24,7 +25,7 @@ from gpujob.api.types.status import NODE_PRESSURE, Failure, Phase
 from gpujob.api.types.uploads import OUTPUTS_FAILED, SETUP_FAILED, UNPACK_FAILED
 from gpujob.sdk.define.build import LOCAL_IMAGE
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
-from gpujob.sdk.insight.formatting import some
+from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.jobs.outcome import fatal_failure
 
@@ -168,3 +169,24 @@ def logs_of(evidence: Evidence, pod: Pod) -> str:
         return evidence.command(f"kubectl logs {pod.name}")
     rank = f" --rank {pod.index}" if job.replicas > 1 else ""
     return evidence.command(f"gpujob logs {job.name}{rank}")
+
+
+def hold(evidence: Evidence) -> Iterator[Finding]:
+    job, held = evidence.job, evidence.status.hold
+    if not (held and evidence.status.phase is Phase.HELD):
+        return
+    kept = f"its pods and {count(held.gpus, 'GPU')}" if held.gpus else "its pods"
+    restart = evidence.command(f"gpujob {restart_arguments(job.stored)}")
+    setup = " For a new package, add --rerun-setup." if job.spec.setup else ""
+    yield Finding(
+        Topic.HELD,
+        f"It has no retry left, and keeps {kept} for a restart.",
+        facts("Time left", f"{evidence.until(held.until)}, and then it fails"),
+        (
+            Step(f"Mend the cause, and go on in the same pods.{setup}", restart),
+            Step(
+                "Or free the GPUs now, and keep the job to mend later.",
+                evidence.command(f"gpujob suspend {job.name}"),
+            ),
+        ),
+    )

@@ -1,14 +1,14 @@
-"""Whether a running job still logs or advances, and which rank holds it up if not."""
+"""Whether a running job still advances: its silence, its breakpoints, and a loss that is NaN."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from gpujob.api.facts.hooks import has_hook
 from gpujob.api.pods.record import Pod
-from gpujob.api.reasons.messages import describe_hang
-from gpujob.api.reasons.stacks import find_hang, fold
+from gpujob.api.reasons.messages import describe_hang, upper_first
+from gpujob.api.reasons.stacks import find_hang, fold, name_ranks
 from gpujob.api.types.status import Phase
-from gpujob.api.units import parse_duration
+from gpujob.api.units import format_indexes, parse_duration
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
@@ -114,3 +114,40 @@ def _quoted_lines(evidence: Evidence, heard: list[tuple[datetime, LastLine]]) ->
         *facts("No output", some(mute, 2)),
         *facts("Note", f"{asked} of {running:,} pods' logs were read." if asked < running else ""),
     )
+
+
+def at_breakpoints(evidence: Evidence) -> Iterator[Finding]:
+    if not (found := evidence.breakpoints):
+        return
+    ranks = {each.rank for each in found}
+    who = upper_first(name_ranks(format_indexes(ranks)))
+    first = next((each for each in found if not each.attached), found[0])
+    attach = f"gpujob attach {evidence.job.name}"
+    task = f" --task {first.task}" if len({each.task for each in found}) > 1 else ""
+    steps = [Step("Debug it.", evidence.command(f"{attach} --rank {first.rank}{task}"))]
+    deadlines = [each.until for each in found if each.until]
+    if len(deadlines) > 1:
+        steps.append(Step("Let all go on.", f"echo continue | {evidence.command(attach)} --all"))
+    attached = format_indexes({each.rank for each in found if each.attached})
+    yield Finding(
+        Topic.BREAKPOINT,
+        f"{who} {'waits' if len(ranks) == 1 else 'wait'} at a breakpoint.",
+        (
+            *facts("At", *dict.fromkeys(str(each.at) for each in found)),
+            *facts("Attached", attached and name_ranks(attached)),
+            *facts("Goes on", f"in {evidence.until(min(deadlines))}" if deadlines else ""),
+        ),
+        tuple(steps),
+        breakpoints=tuple(found),
+    )
+
+
+def divergence(evidence: Evidence) -> Iterator[Finding]:
+    if not (found := evidence.not_finite) or found.recovered:
+        return
+    name = evidence.job.name
+    steps = [Step("See the curve before that.", evidence.command(f"gpujob progress {name}"))]
+    if evidence.status.phase.is_active:
+        advice = "It still holds its GPUs, and its later checkpoints may be useless. To stop it:"
+        steps.append(Step(advice, evidence.command(f"gpujob suspend {name}")))
+    yield Finding(Topic.NOT_FINITE, f"Its {found}.", steps=tuple(steps))

@@ -12,7 +12,7 @@ from gpujob.capacity.matching import could_admit, unmet_selectors, untolerated
 from gpujob.capacity.room import Room
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import amount, count, plural, quantity, some
-from gpujob.sdk.insight.why.devices import when_no_node_has
+from gpujob.sdk.insight.why.claims import when_no_node_has
 from gpujob.sdk.insight.why.evidence import Evidence
 
 

@@ -1,7 +1,11 @@
-"""Warns at submission of what only the cluster can tell about a job's GPUs and network."""
+"""Warnings at submission that only the cluster can give, and validation therefore cannot.
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import suppress
+They are about a job's GPUs and network, the variables in its `envFrom`, and its `notify`.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from gpujob import dra
@@ -9,18 +13,24 @@ from gpujob.api.facts.claims import CLAIM
 from gpujob.api.facts.fabric import GKE_INTERFACES, MULTUS_NETWORKS, is_fabric
 from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.job import Job
-from gpujob.api.model import fingerprint
+from gpujob.api.model import Object, fingerprint
 from gpujob.api.pods.requests import pod_requests
 from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import CAN_NOTIFY, Condition
 from gpujob.capacity import Demand, Node
 from gpujob.capacity.room import Room
 from gpujob.gang.admission.kueue import ADMISSION as KUEUE
-from gpujob.kube import Client, KubeError
+from gpujob.kube import CONFIG_MAPS, SECRETS, Client, KubeError
 from gpujob.manifests import JobManifests
+from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor.fabric import check_fabric, fabric_of, multus_networks
 from gpujob.sdk.insight.doctor.needs import security_level
+from gpujob.sdk.jobs import outcome, reading
 from gpujob.sdk.warn import warn
+
+_SOURCES = {"configMapRef": CONFIG_MAPS, "secretRef": SECRETS}
+_ANSWER_SECONDS = 3
 
 
 async def warn_of_devices(client: Client, jobs: Iterable[GpuJob]) -> None:
@@ -101,3 +111,59 @@ def _with_fabric(job: Job, task: str, nodes: Sequence[Node]) -> list[Node]:
     """The nodes that could take the task's pods, and have a fabric."""
     usable = Room(nodes).usable(Demand.all_of(job, {task: 1}).shapes[task])
     return [node for node in usable if fabric_of(node)]
+
+
+async def warn_of_hidden_variables(client: Client, jobs: Iterable[GpuJob]) -> None:
+    """Each source is read once, and one that is missing or may not be read is passed over."""
+    keys: dict[tuple[str, str, str], list[str]] = {}
+    said: set[str] = set()
+    for job in jobs:
+        for source, ours in _sources(job):
+            for field, resource in _SOURCES.items():
+                if not (name := source.get(field, {}).get("name")):
+                    continue
+                if (place := (job.namespace, field, name)) not in keys:
+                    keys[place] = []
+                    with suppress(KubeError):
+                        found = await client.get(resource, name, namespace=job.namespace)
+                        keys[place] += found.get("data") or ()
+                hidden = sorted(ours & {source.get("prefix", "") + key for key in keys[place]})
+                text = (
+                    f"{', '.join(hidden)} in {resource.kind} {name} has no effect, since envFrom "
+                    "cannot replace one of gpujob's variables; name it in env, with valueFrom"
+                )
+                if hidden and text not in said:
+                    said.add(text)
+                    warn(text)
+
+
+def _sources(job: GpuJob) -> Iterator[tuple[Object, set[str]]]:
+    """Each entry of `envFrom`, with the names that gpujob adds to that container's `env`."""
+    for task in Job(job).tasks.values():
+        written = {c["name"]: c for c in task.template["spec"]["containers"] if c.get("envFrom")}
+        pod = JobManifests(job).draft(task.name, 0) if written and task.replicas else None
+        for container in pod.containers if pod else ():
+            if own := written.get(container["name"]):
+                ours = _names(container) - _names(own)
+                yield from ((source, ours) for source in own["envFrom"])
+
+
+def _names(container: Object) -> set[str]:
+    return {entry["name"] for entry in container.get("env", ())}
+
+
+async def warn_of_unknown_destinations(client: Client, jobs: Iterable[GpuJob]) -> None:
+    """Wait briefly for the first status of one job for each destination, and pass its news on."""
+    for job in {job.spec.notify: job for job in jobs if job.spec.notify}.values():
+        with suppress(TimeoutError, KubeError, JobNotFound):
+            for condition in await asyncio.wait_for(_conditions(client, job), _ANSWER_SECONDS):
+                if condition.type == CAN_NOTIFY:
+                    warn(condition.message)
+
+
+async def _conditions(client: Client, job: GpuJob) -> tuple[Condition, ...]:
+    async with aclosing(reading.versions(client, job)) as versions:
+        async for version in versions:
+            if version.status and outcome.current_phase(version):
+                return version.status.conditions
+    return ()

@@ -1,12 +1,12 @@
-"""The screen of `profile`: the slow ranks, the lines that take the time, and the GPUs."""
+"""The screens of `profile` and `stacks`, which sample the ranks of a running job."""
 
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from gpujob import GpuUse, Profile
+from gpujob import GpuUse, Profile, Stacks
 from gpujob.cli.screens.layout import Width, columns, cut, heading, plain, wrap
-from gpujob.sdk.insight import count, summarize_profile
+from gpujob.sdk.insight import count, summarize_profile, summarize_stacks
 
 _MOST_GPUS = 16
 
@@ -43,3 +43,17 @@ def _gpus(gpus: Sequence[GpuUse]) -> Iterator[Text]:
     yield from columns(rows, right=range(1, 6))
     if rest := len(gpus[_MOST_GPUS:]):
         yield plain(f"and {count(rest, 'busier GPU')}, which -o json lists", "dim")
+
+
+def stacks_screen(stacks: Stacks, width: Width) -> Iterator[Text]:
+    headings, notes = summarize_stacks(stacks)
+    for position, group in enumerate(stacks.groups):
+        if position:
+            yield Text()
+        style = "bold yellow" if group.is_odd else "bold"
+        yield from wrap(headings[position], width, style)
+        # Never wrapped, so that an editor can follow each path.
+        yield from (plain(f"  {f}", "" if f == group.at else "dim") for f in group.frames)
+    for note in notes:
+        yield Text()
+        yield from wrap(note, width, "yellow")
