@@ -13,7 +13,7 @@ from gpujob.inpod.supervisor import protocol
 from gpujob.sdk.insight import Progress, write_csv
 from gpujob.sdk.insight.progress.report import sorted_by
 from gpujob.sdk.insight.progress.tracker import MOST_POINTS, Tracker
-from tests.sdk.insight.progress_samples import SAMPLES, bar
+from tests.sdk.insight.progress.samples import SAMPLES, bar
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
