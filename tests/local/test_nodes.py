@@ -1,13 +1,16 @@
 """What the nodes offer the scheduler, and what the cluster offers other users."""
 
 import http.client
+import json
 import ssl
 import stat
 
 import pytest
 
-from gpujob.kube import NODES, Resource
+from gpujob.api.validation.crd import crd
+from gpujob.kube import CRDS, NODES, Resource
 from gpujob.local import folders
+from gpujob.local.crd_record import crd_record
 from gpujob.local.linux import descendants
 from gpujob.local.node.plain.addresses import BLOCK_PORT, PORTS
 from tests.local.support import eventually, listening_addresses, sh
@@ -18,6 +21,13 @@ LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 
 def gpus(count):
     return {"limits": {"nvidia.com/gpu": count}}
+
+
+async def test_the_api_server_finds_nothing_to_change_in_the_crd_that_was_put_in_etcd(pods):
+    written = json.loads(crd_record(crd())[1])
+    served = await pods.client.get(CRDS, written["metadata"]["name"])
+    assert served["status"] == written["status"]
+    assert served["spec"]["versions"] == written["spec"]["versions"]
 
 
 async def test_nodes_are_ready_and_hold_leases(pods):

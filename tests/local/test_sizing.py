@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from gpujob import GpuJob, LocalCluster, LocalClusterError
-from gpujob.local import sizing
+from gpujob.local import sizing, stand_ins
 from tests.support.specs import BASIC, job_document, short, task
 
 
@@ -108,3 +108,16 @@ def test_the_nodes_offer_the_one_kind_of_gpu_that_is_asked_for():
     assert sizing.gpu_resource([ours, job(short())]) == "example.com/npu"
     with pytest.raises(LocalClusterError, match=r"example\.com/npu, nvidia\.com/gpu"):
         LocalCluster.for_jobs([ours, usual])
+
+
+@pytest.mark.parametrize(
+    ("fields", "waits"),
+    [
+        ({}, False),
+        ({"priorityClassName": "urgent"}, False),
+        ({"priorityClassName": "system-node-critical"}, True),
+        ({"volumes": [{"mountPath": "/data", "volumeClaimName": "data"}]}, True),
+    ],
+)
+def test_a_job_waits_for_the_built_ins_only_if_its_pods_need_them(fields, waits):
+    assert stand_ins.need_built_ins([job(short(**fields))]) is waits

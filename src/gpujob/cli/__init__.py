@@ -1,6 +1,8 @@
 """The `gpujob` command. A subcommand's module is imported only when it is asked for."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from importlib import import_module
@@ -28,6 +30,9 @@ _INTERRUPTED = 130  # As a shell reports SIGINT.
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Collecting garbage would take a seventh of the imports' time, and as much at the exit.
+        gc.set_threshold(max(20_000, gc.get_threshold()[0]))
+        atexit.register(gc.freeze)
         try:
             try:
                 with signals.handled_as_ctrl_c():

@@ -61,6 +61,7 @@ class LocalCluster:
         self._stand_ins = StandIns()
         self._jobs: Sequence[GpuJob] = ()
         self._ignores_images = True
+        self._needs_built_ins = True
         self._persistent = False
         self._detached = False
 
@@ -93,6 +94,7 @@ class LocalCluster:
         cluster._namespaces = tuple({job.namespace or namespace or "default" for job in jobs})
         cluster._stand_ins = stand_ins.stand_ins_for(jobs, namespace or "default")
         cluster._ignores_images = any(job.spec.image != LOCAL_IMAGE for job in jobs)
+        cluster._needs_built_ins = stand_ins.need_built_ins(jobs)
         return cluster
 
     def __enter__(self) -> Self:
@@ -111,6 +113,7 @@ class LocalCluster:
             self._stand_ins,
             self._persistent,
             self.is_plain,
+            self._needs_built_ins,
         )
         self._notify(describe_pods(is_plain=self.is_plain))
         if self._ignores_images:

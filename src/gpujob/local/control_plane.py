@@ -8,9 +8,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gpujob.local import folders, linux
+from gpujob.local.crd_record import crd_record
 from gpujob.local.errors import LocalClusterError, Restarts, last_words
 from gpujob.local.pki import LOOPBACK, Pki
 from gpujob.local.programs import Programs
@@ -21,6 +22,7 @@ _ETCD_CLIENTS = "unix://etcd:0"
 _ETCD_PEERS = "unix://etcd-peers:0"
 
 _START_TIMEOUT = 120.0
+POLL_SECONDS = 0.03
 # These hooks sleep for a second, and then make the built-in roles and priority classes.
 _WITHOUT_BUILT_INS = (
     "exclude=poststarthook/rbac/bootstrap-roles"
@@ -65,7 +67,6 @@ class ControlPlane:
         self._flags: dict[str, tuple[str, ...]] = {}
         self._programs = programs
         self._folder = folder
-        self._tls = self.pki.client_context()
         self._deadline = time.monotonic() + _START_TIMEOUT
         # Bound but never listening, this socket keeps the port from everyone else until the API
         # server shares it. The kernel lets only the same user do so.
@@ -74,6 +75,8 @@ class ControlPlane:
         self._reservation.bind((LOOPBACK, 0))
         self._port: int = self._reservation.getsockname()[1]
         self.pki.write_kubeconfig(self.kubeconfig, f"https://{LOOPBACK}:{self._port}")
+        tls = self.pki.client_context()
+        self._probe = http.client.HTTPSConnection(LOOPBACK, self._port, context=tls, timeout=1)
 
     def __enter__(self) -> Self:
         return self
@@ -84,6 +87,7 @@ class ControlPlane:
             process.kill()
         for process in self.processes.values():
             process.wait()
+        self._probe.close()
         self._reservation.close()
 
     def start_api_server(self, *flags: str) -> None:
@@ -130,26 +134,42 @@ class ControlPlane:
             *flags,
         )
 
-    def api_server_is_ready(self, *, for_admins: bool = False) -> bool:
-        """Say whether the API server answers, and raise if it never will.
+    def store_crd(self, definition: dict[str, Any]) -> None:
+        """Write a CRD straight to etcd, over any earlier one, while the API server starts.
 
-        It serves an administrator about a second before it is ready for everyone.
+        Sent through the API, ours would take as long to check and establish as the server to start.
         """
-        self.check_running()
-        if time.monotonic() > self._deadline:
-            raise self._failure("kube-apiserver", f"was not ready after {_START_TIMEOUT:.0f} s")
-        connection = http.client.HTTPSConnection(LOOPBACK, self._port, context=self._tls, timeout=1)
+        key, value = crd_record(definition)
+        put = [str(self._programs.path("etcdctl")), f"--endpoints={_ETCD_CLIENTS}", "put", key]
+        while True:
+            self._check_starting("etcd")
+            if self._socket(_ETCD_CLIENTS).exists():  # Or etcdctl would pause for a second.
+                ran = subprocess.run(
+                    put, input=value, cwd=self._folder, env=_environment(), capture_output=True
+                )
+                if ran.returncode == 0:
+                    return
+            time.sleep(POLL_SECONDS)
+
+    def api_server_is_ready(self, *, for_admins: bool = False) -> bool:
+        """Say whether the API server answers, and raise if it never will."""
+        self._check_starting("kube-apiserver")
+        return self.api_server_answers(for_admins=for_admins)
+
+    def api_server_answers(self, *, for_admins: bool = False) -> bool:
+        """It serves an administrator about a second before it is ready for everyone."""
         try:
-            connection.request("GET", f"/readyz?{_WITHOUT_BUILT_INS}" if for_admins else "/readyz")
-            return connection.getresponse().status == http.HTTPStatus.OK
+            self._probe.request("GET", f"/readyz?{_WITHOUT_BUILT_INS}" if for_admins else "/readyz")
+            reply = self._probe.getresponse()
+            reply.read()
         except (OSError, http.client.HTTPException):
+            self._probe.close()  # The next request connects again.
             return False
-        finally:
-            connection.close()
+        return reply.status == http.HTTPStatus.OK
 
     def wait_for_api_server(self) -> None:
         while not self.api_server_is_ready():
-            time.sleep(0.05)
+            time.sleep(POLL_SECONDS)
 
     def start_controller_manager(self, controllers: Sequence[str] = ("*",)) -> None:
         """Start it. Install CRDs first: its garbage collector finds new kinds only every 30 s."""
@@ -182,17 +202,24 @@ class ControlPlane:
             self._start(name, *self._flags[name])
         return ended
 
+    def _check_starting(self, name: str) -> None:
+        self.check_running()
+        if time.monotonic() > self._deadline:
+            raise self._failure(name, f"was not ready after {_START_TIMEOUT:.0f} s")
+
+    def _socket(self, address: str) -> Path:
+        return self._folder / address.removeprefix("unix://")
+
     def _start(self, name: str, *flags: str) -> None:
         self._flags[name] = flags
         if name == "etcd":  # One that was killed has left its sockets.
             for address in _ETCD_CLIENTS, _ETCD_PEERS:
-                (self._folder / address.removeprefix("unix://")).unlink(missing_ok=True)
+                self._socket(address).unlink(missing_ok=True)
         with (self._folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [self._programs.path(name), *flags],
                 cwd=self._folder,
-                # Not the user's environment, whose ETCD_* and proxy variables would be obeyed.
-                env={"PATH": os.defpath, **_go_settings(), **_etcd_architecture()},
+                env=_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -206,6 +233,11 @@ class ControlPlane:
             "that the machine has free memory and disk; if it has, delete "
             f"{self._programs.prefix} to install afresh."
         )
+
+
+def _environment() -> dict[str, str]:
+    """Not the user's environment, whose ETCD_* and proxy variables would be obeyed."""
+    return {"PATH": os.defpath, **_go_settings(), **_etcd_architecture()}
 
 
 def _go_settings() -> dict[str, str]:

@@ -7,6 +7,7 @@ persistent cluster's folder is its argument, by which `local down` finds it.
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpujob.local import folders, messages
-from gpujob.local.control_plane import ControlPlane
+from gpujob.local.control_plane import POLL_SECONDS, ControlPlane
 from gpujob.local.errors import LocalClusterError, Restarts
 from gpujob.local.messages import Failure, Notice, Ready, Settings
 from gpujob.local.node_process import NodeProcess
@@ -26,8 +27,10 @@ _RESTART_PAUSE_SECONDS = 0.5
 
 def main() -> None:
     settings = messages.read_settings()
+    gc.set_threshold(20_000)  # By default, collections take a seventh of the imports' time.
     with contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_serve(settings))
+    gc.freeze()  # The caller waits for our exit, and need not for a last collection.
 
 
 async def _serve(settings: Settings) -> None:
@@ -84,21 +87,26 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
     # Imported only now, so that the API server starts meanwhile.
     from gpujob import controller
     from gpujob.api.facts.outputs import DEFAULT_CLAIM
+    from gpujob.api.validation.crd import crd
     from gpujob.kube import connect
     from gpujob.local import initial_objects, stand_ins
 
-    await _wait_for_api_server(plane, for_admins=True)
+    await asyncio.to_thread(plane.store_crd, crd())
+    await _until(lambda: plane.api_server_is_ready(for_admins=True))
     async with connect(kubeconfig=plane.kubeconfig) as client, asyncio.TaskGroup() as tasks:
         node_ready, controller_ready = asyncio.Event(), asyncio.Event()
         plane.start_scheduler()
         tasks.create_task(node.run(settings, node_ready))
-        for namespace in {"default", *settings.namespaces}:
-            await initial_objects.create_namespace(client, namespace)
-        await initial_objects.install_crd(client)
+        await initial_objects.wait_for_crd(client)
         listed = folders.destinations_folder()
         tasks.create_task(controller.run(client, destinations=listed, ready=controller_ready))
-        await _wait_for_api_server(plane, for_admins=False)
-        plane.start_controller_manager()
+        for namespace in {"default", *settings.namespaces}:
+            await initial_objects.create_namespace(client, namespace)
+        if settings.needs_built_ins:
+            await _until(plane.api_server_is_ready)
+            plane.start_controller_manager()
+        else:
+            tasks.create_task(_start_controller_manager_later(plane))
         tasks.create_task(_keep_running(plane))
         await node_ready.wait()
         await stand_ins.create(client, settings.stand_ins, settings.namespaces)
@@ -108,12 +116,17 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
         messages.report(ready)
 
 
-async def _wait_for_api_server(plane: ControlPlane, *, for_admins: bool) -> None:
-    """Wait until it is ready, in short steps, so that a request to stop is heard meanwhile."""
+async def _until(condition: Callable[[], bool]) -> None:
+    """Wait in short steps, so that a request to stop is heard meanwhile."""
     while True:
-        if await asyncio.to_thread(plane.api_server_is_ready, for_admins=for_admins):
+        if await asyncio.to_thread(condition):
             return
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def _start_controller_manager_later(plane: ControlPlane) -> None:
+    await _until(plane.api_server_answers)  # It exits if it has to wait for that itself.
+    plane.start_controller_manager()
 
 
 async def _keep_running(plane: ControlPlane) -> None:

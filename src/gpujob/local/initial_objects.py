@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 
-from gpujob.api.validation.crd import crd
-from gpujob.kube import CRDS, AlreadyExists, Client, Conflict, Resource
+from gpujob.kube import AlreadyExists, Client, NotFound, Resource
 from gpujob.local import claim_store
+from gpujob.local.draining import GPUJOBS
 
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
@@ -26,27 +26,10 @@ async def create_claim(client: Client, namespace: str, name: str) -> None:
         await client.create(CLAIMS, claim_store.manifest(namespace, name))
 
 
-async def install_crd(client: Client) -> None:
-    """Create or update the CRD, and return once GpuJobs can be created without delay."""
-    definition = crd()
-    name = definition["metadata"]["name"]
-    try:
-        await client.create(CRDS, definition)
-    except AlreadyExists:  # From before the cluster stopped, perhaps of an earlier release.
-        await client.patch(
-            CRDS,
-            name,
-            [{"op": "replace", "path": "/spec", "value": definition["spec"]}],
-            strategy="json",
-        )
+async def wait_for_crd(client: Client) -> None:
+    """Return once the API server has noticed the stored CRD, and serves GpuJobs."""
     while True:
-        stored = await client.get(CRDS, name)
-        for condition in stored["status"].get("conditions") or ():
-            if (condition["type"], condition["status"]) == ("Established", "True"):
-                # While this is under 5 s old, the server holds each create for 2 s, so that its
-                # replicas can catch up. Ours has none.
-                condition["lastTransitionTime"] = "2000-01-01T00:00:00Z"
-                with contextlib.suppress(Conflict):
-                    await client.replace(CRDS, stored, subresource="status")
-                    return
+        with contextlib.suppress(NotFound):
+            await client.list(GPUJOBS, field_selector="metadata.name=none")
+            return
         await asyncio.sleep(0.02)

@@ -36,6 +36,8 @@ class Settings(msgspec.Struct, frozen=True):
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
     persistent: bool = False  # Whether it is the cluster of `local up`.
     is_plain: bool = False  # Whether pods are plain processes, with no namespaces.
+    needs_built_ins: bool = True
+    """Whether being ready includes the built-in roles, priority classes and controllers."""
 
 
 class Notice(msgspec.Struct, frozen=True, tag=True):

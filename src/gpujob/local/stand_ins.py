@@ -30,12 +30,11 @@ def stand_ins_for(jobs: Sequence[GpuJob], namespace: str) -> StandIns:
     def named(field: str) -> set[str]:
         return {pod[field] for pod in pods if pod.get(field)}
 
-    priorities = named("priorityClassName") | {job.spec.priority_class_name or "" for job in jobs}
     return StandIns(
         claims={(job.namespace or namespace, name) for job in jobs for name in _claims(job)},
         service_accounts=named("serviceAccountName"),
         runtime_classes=named("runtimeClassName"),
-        priority_classes={p for p in priorities if p and not p.startswith(_BUILT_IN_PRIORITIES)},
+        priority_classes={p for p in _priorities(jobs) if not p.startswith(_BUILT_IN_PRIORITIES)},
         device_claims={
             (job.namespace or namespace, claim.kind, claim.name)
             for job in views
@@ -49,6 +48,18 @@ def stand_ins_for(jobs: Sequence[GpuJob], namespace: str) -> StandIns:
         },
         node_labels={k: v for pod in pods for k, v in (pod.get("nodeSelector") or {}).items()},
     )
+
+
+def need_built_ins(jobs: Sequence[GpuJob]) -> bool:
+    """Say whether a first pod needs a built-in priority class, or the controller manager."""
+    has_claims = any(job.spec.volumes or _claims(job) or Job(job).distinct_claims for job in jobs)
+    return has_claims or any(name.startswith(_BUILT_IN_PRIORITIES) for name in _priorities(jobs))
+
+
+def _priorities(jobs: Sequence[GpuJob]) -> set[str]:
+    pods = (task.template["spec"] for job in jobs for task in Job(job).tasks.values())
+    names = [pod.get("priorityClassName") for pod in pods]
+    return {name for name in (*names, *(job.spec.priority_class_name for job in jobs)) if name}
 
 
 def _claims(job: GpuJob) -> set[str]:

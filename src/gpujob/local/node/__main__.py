@@ -13,8 +13,8 @@ from gpujob.local.node.agent import Agent
 from gpujob.local.node.claims import Provisioner
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.host import Host
-from gpujob.local.node.plain.runtime import PlainRuntime
 from gpujob.local.node.registration import Registration
+from gpujob.local.node.runtime import Runtime
 from gpujob.local.node.sandbox.network import Network
 from gpujob.local.node.sandbox.runtime import SandboxRuntime
 from gpujob.local.node.server import serving
@@ -41,7 +41,7 @@ def main() -> None:
 async def _serve(folder: Path, network: Network | None, settings: messages.Settings) -> None:
     programs = Programs(Path(settings.programs))
     workdir = Path(os.fsdecode(settings.workdir))
-    runtime = SandboxRuntime(network, programs, workdir) if network else PlainRuntime(folder)
+    runtime = SandboxRuntime(network, programs, workdir) if network else _plain_runtime(folder)
     pools = {
         f"local-{number}": GpuPool(gpus, settings.gpu_resource)
         for number, gpus in enumerate(settings.nodes)
@@ -63,6 +63,12 @@ async def _serve(folder: Path, network: Network | None, settings: messages.Setti
                 tasks.create_task(registration.keep_alive(host.links))
             messages.report(messages.Ready(str(folder)))
             await asyncio.Event().wait()
+
+
+def _plain_runtime(folder: Path) -> Runtime:
+    from gpujob.local.node.plain.runtime import PlainRuntime  # It imports much, and few need it.
+
+    return PlainRuntime(folder)
 
 
 if __name__ == "__main__":
