@@ -14,9 +14,8 @@ from gpujob.capacity import Demand, Fits, Never, fit
 from gpujob.capacity.devices import Devices, read_allocation, read_device_class, read_slice
 from gpujob.manifests import JobManifests
 from gpujob.sdk.insight.doctor.checks import check_gpus
-from gpujob.sdk.insight.reports.usage import usage_of
 from gpujob.sdk.jobs.cluster_warnings import claim_warnings
-from tests.sdk.insight.scenes import NOW, job, node, placed, running, unplaced, why
+from tests.sdk.insight.scenes import NOW, job, node, placed, running, unplaced, usage_of, why
 from tests.support.devices import DRIVER, claim, device_class, request, resource_slice, template
 from tests.support.specs import short
 

@@ -172,6 +172,11 @@ class Job:
         """The task's first container as it was written, which runs the user's command."""
         return main_container(self.tasks[task].template)
 
+    @property
+    def takes_input(self) -> bool:
+        """Whether some task's command has a standard input to attach to."""
+        return any(self.main_container(task).get("stdin") for task in self.tasks)
+
     def gpus_in(self, pod_spec: Object) -> int:
         return count_gpus(pod_requests(pod_spec), self.added_gpus)
 

@@ -15,7 +15,6 @@ from gpujob.api.pods.requests import Amounts, add_up, pod_requests
 from gpujob.api.types.resource import Metadata
 from gpujob.api.units import parse_quantity
 
-PLACED_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 """The field selector of the pods that take up room."""
 
 # A node with these taints is starting, or may come back.

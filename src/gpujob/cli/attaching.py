@@ -24,20 +24,14 @@ class _Left(Exception):
 
 
 class _Keyboard:
-    """Standard input, for one connection after another."""
+    """Passes standard input to a rank, and raises `_Left` at the key that leaves."""
 
     def __init__(self, *, is_raw: bool) -> None:
         self.is_raw = is_raw
-        self._chunks = exec_io.read_stdin()
-        self._next: asyncio.Future[bytes] | None = None
+        self._stdin = exec_io.SharedStdin()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while True:
-            # A connection that ends must not cancel the read, which would end the input.
-            self._next = self._next or asyncio.ensure_future(anext(self._chunks, b""))
-            if not (data := await asyncio.shield(self._next)):
-                return
-            self._next = None
+        async for data in self._stdin.read():
             if self.is_raw and _LEAVE_KEY in data:
                 raise _Left
             yield data

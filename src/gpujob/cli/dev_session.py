@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, nullcontext, redirect_stdout, suppress
 
 import click
@@ -18,7 +18,7 @@ from gpujob.cli.parsing.rank_options import showing_remote_warnings
 from gpujob.cli.printing.output import print_data
 from gpujob.cli.printing.terminal import say, warn
 from gpujob.cli.session import with_client
-from gpujob.sdk import is_over, parse_length, printable, shell_command, state
+from gpujob.sdk import current_phase, is_over, parse_length, printable, shell_command, state
 
 _KILLED = 137
 _QUIET_SECONDS = _LAST_LINES_SECONDS = 5
@@ -29,7 +29,7 @@ def work_in(job: GpuJob, folder: str | None, command: Sequence[str] | None) -> i
     is_shell = command is not None and not command and sys.stdin.isatty()
 
     async def work(client: AsyncClient) -> int:
-        keys = _Keys()
+        keys = exec_io.SharedStdin()
         while True:
             async with AsyncExitStack() as stack:
                 with redirect_stdout(sys.stderr):  # Standard output is the command's.
@@ -65,8 +65,7 @@ async def _await_box(
 
     async def show() -> None:
         status = job.status
-        is_seen = status and status.observed_generation == job.metadata.generation
-        if is_up := status and is_seen and status.phase is Phase.RUNNING:
+        if is_up := current_phase(job) is Phase.RUNNING:
             await asyncio.sleep(_QUIET_SECONDS)  # It is probably ready, and its log is old.
         # What an earlier attempt printed is older than its end, by the cluster's clock.
         stopped = (
@@ -90,23 +89,9 @@ async def _await_box(
         await asyncio.gather(showing, return_exceptions=True)
 
 
-class _Keys:
-    """Standard input, read once for all the shells. A second reader would take some of it."""
-
-    def __init__(self) -> None:
-        self._chunks = exec_io.read_stdin()
-        self._next: asyncio.Future[bytes] | None = None
-
-    async def read(self) -> AsyncIterator[bytes]:
-        while True:
-            self._next = self._next or asyncio.ensure_future(anext(self._chunks, b""))
-            data, self._next = await asyncio.shield(self._next), None
-            if not data:
-                return
-            yield data
-
-
-async def _run(client: AsyncClient, job: GpuJob, command: Sequence[str], keys: _Keys) -> int:
+async def _run(
+    client: AsyncClient, job: GpuJob, command: Sequence[str], keys: exec_io.SharedStdin
+) -> int:
     has_tty = sys.stdin.isatty() and sys.stdout.isatty()
     term, size = (os.environ.get("TERM", ""), os.get_terminal_size()) if has_tty else ("", None)
     with exec_io.raw_keyboard() if has_tty else nullcontext():

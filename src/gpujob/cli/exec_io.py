@@ -48,6 +48,23 @@ def _read_chunk() -> bytes:
         return b""
 
 
+class SharedStdin:
+    """Standard input, for one connection after another. A second reader would take some of it."""
+
+    def __init__(self) -> None:
+        self._chunks = read_stdin()
+        self._next: asyncio.Future[bytes] | None = None
+
+    async def read(self) -> AsyncIterator[bytes]:
+        while True:
+            # A connection that ends must not cancel the read, which would end the input.
+            self._next = self._next or asyncio.ensure_future(anext(self._chunks, b""))
+            data, self._next = await asyncio.shield(self._next), None
+            if not data:
+                return
+            yield data
+
+
 async def window_sizes() -> AsyncIterator[os.terminal_size]:
     """The terminal's size now, and after each change."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()

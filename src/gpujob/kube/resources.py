@@ -22,12 +22,21 @@ EVENTS = Resource("v1", "Event", "events")
 SERVICES = Resource("v1", "Service", "services")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 SECRETS = Resource("v1", "Secret", "secrets")
+VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 CRDS = Resource(
     "apiextensions.k8s.io/v1",
     "CustomResourceDefinition",
     "customresourcedefinitions",
     namespaced=False,
 )
+
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+"""A field selector."""
+PLACED_PODS = f"spec.nodeName!=,{UNFINISHED_PODS}"
+"""The field selector of the pods that take up room on a node."""
 
 
 def api_path(api_version: str) -> str:

@@ -6,6 +6,7 @@ from gpujob.lazy import export_lazily
 
 if TYPE_CHECKING:
     from gpujob.api.facts.outputs import folder_of as folder_of
+    from gpujob.api.facts.phases import current_phase as current_phase
     from gpujob.api.job import Job as Job
     from gpujob.api.names import SWEEP_LABEL as SWEEP_LABEL
     from gpujob.api.printable import printable as printable
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.reasons.first_cause": "format_failure",
     "api.facts.outputs": "folder_of",
+    "api.facts.phases": "current_phase",
     "api.job": "Job",
     "api.names": "SWEEP_LABEL",
     "api.printable": "printable",

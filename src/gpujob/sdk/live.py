@@ -20,6 +20,7 @@ from gpujob.runtime.records import R, key_of
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs import listing
 from gpujob.sdk.jobs.reading import GPUJOBS, JobEvent, Scope, decode_job, needing_the_crd
+from gpujob.sdk.tasks import stop
 
 logger = logging.getLogger(__name__)
 
@@ -254,9 +255,3 @@ def _as_job_event(event: Event[RawObject]) -> JobEvent | None:
     except msgspec.ValidationError as error:
         logger.warning("Ignoring the unreadable job %s: %s", event.record.name, error)
         return None
-
-
-async def stop(*tasks: asyncio.Task[Any]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

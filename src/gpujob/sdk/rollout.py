@@ -8,11 +8,11 @@ from gpujob.api.model import Object
 from gpujob.api.printable import printable
 from gpujob.install.stock_image import LABEL
 from gpujob.kube import CONFIG_MAPS, PODS, SECRETS, Client, NotFound, Resource
+from gpujob.kube.resources import DEPLOYMENTS
 from gpujob.kube.wire import ObjectMetadata
 from gpujob.sdk.errors import JobError, WaitTimeout
 from gpujob.sdk.warn import warn
 
-_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
 _REVISION = "deployment.kubernetes.io/revision"
 _PATIENCE_SECONDS = 600  # As long as Kubernetes gives a Deployment. A node may have to come first.
@@ -55,7 +55,7 @@ class Rollout:
         """Return once every replica is new and ready. Raises `JobError` as soon as one fails."""
         began, name = time.monotonic(), self._deployment["metadata"]["name"]
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
-            found = await self._client.get(_DEPLOYMENTS, name, namespace=self._namespace)
+            found = await self._client.get(DEPLOYMENTS, name, namespace=self._namespace)
             status = found.get("status", {})
             if status.get("observedGeneration", 0) >= found["metadata"]["generation"]:
                 counts = ("replicas", "updatedReplicas", "availableReplicas")

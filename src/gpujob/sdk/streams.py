@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from typing import Generic, Self, TypeVar
 
+from gpujob.sdk.tasks import stop
+
 T = TypeVar("T")
 
 _BUFFERED = 4  # An item may be a batch of lines, and a sweep has a merger for each job.
@@ -33,9 +35,7 @@ class Merger(Generic[T]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for pump in self._pumps:
-            pump.cancel()
-        await asyncio.gather(*self._pumps, return_exceptions=True)
+        await stop(*self._pumps)
 
     def __aiter__(self) -> Self:
         return self
@@ -81,8 +81,7 @@ class Splitter(Generic[T]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._dealing.cancel()
-        await asyncio.gather(self._dealing, return_exceptions=True)
+        await stop(self._dealing)
 
     async def part(self, key: str) -> AsyncGenerator[T]:
         """The items that were routed to this key. Raises what the stream raises."""

@@ -10,9 +10,11 @@ from gpujob.api.facts.outputs import claim_of
 from gpujob.api.job import Job
 from gpujob.api.model import DNS_SUBDOMAIN, PATTERN_NAMES, Object
 from gpujob.api.names import JOB_LABEL
+from gpujob.api.pods.requests import mounted_claims
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import parse_quantity
 from gpujob.kube import PODS, AlreadyExists, Client, Conflict, KubeError, NotFound, Resource
+from gpujob.kube.resources import VOLUME_CLAIMS
 from gpujob.sdk.errors import ActionRefused, JobError
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.formatting import count, some
@@ -20,7 +22,7 @@ from gpujob.sdk.insight.reads import each, if_allowed
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.reading import GPUJOBS, decode_job
 from gpujob.sdk.outputs.place import is_local_cluster
-from gpujob.sdk.outputs.reader import CLAIMS, READER_LABEL
+from gpujob.sdk.outputs.reader import READER_LABEL
 from gpujob.sdk.outputs.runs import list_runs
 from gpujob.sdk.warn import warn
 
@@ -68,7 +70,7 @@ async def create(
     }
     try:
         body = {"metadata": {"name": name}, "spec": spec}
-        return _volume(await client.create(CLAIMS, body, namespace=namespace))
+        return _volume(await client.create(VOLUME_CLAIMS, body, namespace=namespace))
     except AlreadyExists:
         raise JobError(f"the claim {name} already exists in the namespace {namespace}") from None
     except NotFound:
@@ -76,7 +78,7 @@ async def create(
 
 
 async def list_all(client: Client, namespace: str) -> list[Volume]:
-    claims = (await client.list(CLAIMS, namespace=namespace)).items
+    claims = (await client.list(VOLUME_CLAIMS, namespace=namespace)).items
     users, _ = await _users(client, namespace)
     return [_volume(claim, users[claim["metadata"]["name"]]) for claim in claims]
 
@@ -84,14 +86,14 @@ async def list_all(client: Client, namespace: str) -> list[Volume]:
 async def delete(client: Client, namespace: str, name: str, force: bool) -> None:
     missing = JobError(f"there is no claim {name} in the namespace {namespace}")
     try:
-        claim = await client.get(CLAIMS, name, namespace=namespace)
+        claim = await client.get(VOLUME_CLAIMS, name, namespace=namespace)
     except NotFound:
         raise missing from None
     users, holders = await _users(client, namespace)
     if not force and (why := await _why_keep(client, namespace, claim, users[name])):
         raise ActionRefused(f"the claim {name} {why}; to delete it all the same, add --force")
     try:
-        await client.delete(CLAIMS, name, namespace=namespace, uid=claim["metadata"]["uid"])
+        await client.delete(VOLUME_CLAIMS, name, namespace=namespace, uid=claim["metadata"]["uid"])
     except (NotFound, Conflict):
         raise missing from None
     if whose := some(sorted(holders[name])):
@@ -181,7 +183,7 @@ async def _users(client: Client, namespace: str) -> tuple[_ByClaim, _ByClaim]:
     async for page in client.pages(PODS, namespace=namespace, label_selector=f"!{READER_LABEL}"):
         for pod in page.items:
             who = pod["metadata"].get("labels", {}).get(JOB_LABEL) or pod["metadata"]["name"]
-            for claim in _mounted(pod["spec"]):
+            for claim in mounted_claims(pod["spec"]):
                 holders[claim].add(who)
                 if pod["status"].get("phase") not in ("Succeeded", "Failed"):
                     users[claim].add(who)
@@ -193,12 +195,7 @@ def _claims_of(job: GpuJob) -> Iterator[str]:
     named = (volume.volume_claim_name for volume in job.spec.volumes)
     yield from filter(None, [claim_of(job), resumed.claim if resumed else None, *named])
     for task in Job(job).tasks.values():
-        yield from _mounted(task.template.get("spec") or {})
-
-
-def _mounted(pod_spec: Object) -> Iterator[str]:
-    sources = (volume.get("persistentVolumeClaim") for volume in pod_spec.get("volumes") or ())
-    return (source.get("claimName", "") for source in sources if source)
+        yield from mounted_claims(task.template.get("spec") or {})
 
 
 def _volume(claim: Object, used_by: Iterable[str] = ()) -> Volume:

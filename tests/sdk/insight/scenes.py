@@ -15,6 +15,7 @@ from gpujob.api.types.resource import GpuJob, OwnerReference
 from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.cli import main
+from gpujob.sdk.insight.reports.usage import accounts_of, summed
 from gpujob.sdk.insight.why.evidence import Evidence
 from gpujob.sdk.insight.why.explanation import reason_about
 
@@ -139,3 +140,7 @@ def facts_of(finding):
 
 def commands_of(finding):
     return [step.command for step in finding.steps if step.command]
+
+
+def usage_of(jobs, pods, by, now):
+    return summed(accounts_of(jobs, pods, now), by)

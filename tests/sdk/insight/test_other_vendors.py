@@ -10,7 +10,6 @@ from gpujob.sdk.insight.doctor.checks import check_gpus
 from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.overview import node_use
 from gpujob.sdk.insight.reports.summaries import summary_of
-from gpujob.sdk.insight.reports.usage import usage_of
 from tests.sdk.insight.scenes import (
     NOW,
     commands_of,
@@ -20,6 +19,7 @@ from tests.sdk.insight.scenes import (
     placed,
     running,
     unplaced,
+    usage_of,
     why,
 )
 from tests.support.specs import short

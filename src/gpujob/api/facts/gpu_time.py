@@ -14,7 +14,6 @@ from gpujob.api.progress.steps import Steps, steps_in
 from gpujob.api.reasons.cause import CauseReason, loses_work
 from gpujob.api.types.gpu_seconds import EndedAttempt, Furthest, GpuSeconds
 from gpujob.api.types.status import Status
-from gpujob.api.units import parse_duration
 
 # For so long after its last step, a failing attempt is being noticed and stopped. Any longer, and
 # it may as well have been evaluating as hanging.
@@ -47,7 +46,7 @@ def as_ended(job: Job, status: Status, seconds: int, now: datetime, reason: str)
     """The status's attempt, if it ended now for this reason, or with none was still going on."""
     earlier = [a for a in status.attempts if status.first_attempt <= a.attempt < status.attempt]
     starts = [status.start_time, *(past.end_time for past in earlier[-1:])]
-    stall = parse_duration(job.spec.stall_timeout or "0").total_seconds()
+    stall = job.spec.stall.total_seconds()
     return EndedAttempt(
         status.attempt,
         status.first_attempt,

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from gpujob.api.facts.supervision import ruled_out
 from gpujob.api.job import Job
-from gpujob.api.types.recovery import LASTING_FALLBACKS, Fallback, InPlace
+from gpujob.api.types.recovery import LASTING_FALLBACKS, Fallback, Hold, InPlace
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase, Status
 
@@ -16,13 +16,18 @@ def why_no_hold(job: Job, in_place: InPlace | None) -> Fallback | None:
     return ruled_out(job)
 
 
+def current_hold(status: Status | None) -> Hold | None:
+    """The hold of a job that is Held now. `status.hold` stays after a hold has ended."""
+    return status.hold if status and status.phase is Phase.HELD else None
+
+
 def held_gpu_seconds(status: Status, now: datetime) -> int:
     """The GPU-seconds of a held job's pods that `gpuSeconds` lacks so far."""
-    if not (status.phase is Phase.HELD and status.hold):
+    if not (hold := current_hold(status)):
         return 0
     counted = status.gpu_seconds.counted_until if status.gpu_seconds else None
-    start = max(status.hold.since, counted or status.hold.since)
-    return round(status.hold.gpus * max(0, (now - start).total_seconds()))
+    start = max(hold.since, counted or hold.since)
+    return round(hold.gpus * max(0, (now - start).total_seconds()))
 
 
 def restart_arguments(job: GpuJob) -> str:

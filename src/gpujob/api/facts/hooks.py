@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from gpujob.api import names
+from gpujob.api.facts.supervision import asks_for_in_place
 from gpujob.api.job import Job
 from gpujob.api.types.status import Status
 from gpujob.api.types.stop import NOTHING_TO_SAVE
@@ -42,7 +43,7 @@ def why_no_hook(job: Job, task: str) -> NoHook | None:
         return NoHook.TURNED_OFF
     if not ("pytorch" in spec.plugins or spec.stall_timeout or spec.recovery or spec.code):
         return NoHook.NOT_ASKED
-    needs_a_shell = spec.code or spec.setup or (spec.recovery and spec.recovery.mode == "InPlace")
+    needs_a_shell = spec.code or spec.setup or asks_for_in_place(job)
     return None if needs_a_shell or interpreter(command) else NoHook.UNKNOWN_PROGRAM
 
 

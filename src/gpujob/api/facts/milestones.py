@@ -40,8 +40,7 @@ def latest_milestone(job: GpuJob) -> Milestone | None:
     if has_ended(job) or status.phase is Phase.HELD:
         happening = Happening.ENDED if has_ended(job) else Happening.HELD
         return Milestone(happening, fingerprint([job.uid, status.attempt, status.phase]))
-    restarts = status.retry_count + status.disruption_count
-    doublings = (restarts // _RESTARTS_WORTH_A_MESSAGE).bit_length()
+    doublings = (status.restarts // _RESTARTS_WORTH_A_MESSAGE).bit_length()
     if job.spec.notify and status.phase.is_active and doublings:
         return Milestone(
             Happening.KEEPS_FAILING, fingerprint([job.uid, status.revision, doublings])

@@ -6,9 +6,9 @@ is gpujob's own; see `inpod/outputs.sh`.
 
 from collections.abc import Iterator, Sequence
 
-from gpujob.api.facts.history import DELETED_ANNOTATION
+from gpujob.api.facts.history import is_record
 from gpujob.api.job import Job
-from gpujob.api.model import fingerprint
+from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import GROUP
 from gpujob.api.types.outputs import Folder, Input
 from gpujob.api.types.resource import GpuJob
@@ -28,17 +28,26 @@ def claim_of(job: GpuJob) -> str | None:
     return outputs.claim if outputs and not outputs.disabled else None
 
 
+def is_for_outputs(claim: Object) -> bool:
+    """Whether a PersistentVolumeClaim is one on which to look for the outputs of deleted jobs."""
+    metadata = claim["metadata"]
+    return metadata["name"] == DEFAULT_CLAIM or CLAIM_LABEL in metadata.get("labels", ())
+
+
+def run_path(job: str, run: str) -> str:
+    return f"{ROOT}/{job}/{run}"
+
+
 def folder_of(job: GpuJob) -> Folder | None:
     """The folder of a stored job's current run. Its name is the job's id, a dash and the run's."""
     if not (claim := claim_of(job)):
         return None
-    # A history's record lacks parts of the spec.
-    is_record = DELETED_ANNOTATION in job.metadata.annotations
-    revision = job.status.revision if is_record and job.status else Job(job).revision
+    # A record in the history lacks parts of the spec, so its revision cannot be worked out again.
+    revision = job.status.revision if is_record(job) and job.status else Job(job).revision
     if job.spec.dev:  # It keeps its folder when it gets other GPUs or another image.
         revision = "dev"
     run = f"{fingerprint(job.uid)[:8]}-{fingerprint(revision)[:6]}"
-    return Folder(claim, f"{ROOT}/{job.name}/{run}")
+    return Folder(claim, run_path(job.name, run))
 
 
 def inputs_from(name: str, job: GpuJob | None, sweep: Sequence[GpuJob | None]) -> Iterator[Input]:

@@ -1,4 +1,4 @@
-"""Which phase a job enters next, and how long it has spent running."""
+"""Which phase a job is in, which it enters next, and how long it has spent running."""
 
 from datetime import datetime
 
@@ -7,6 +7,9 @@ from gpujob.api.types.policies import Action, Request
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.spec import Spec
 from gpujob.api.types.status import SUSPENDED, Phase, Status
+
+NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
+"""Stands in for the status of a job that no controller has seen."""
 
 ABORTED_PHASES = (Phase.ABORTING, Phase.ABORTED)
 
@@ -65,6 +68,21 @@ def pending_request(spec: Spec, status: Status | None) -> Request | None:
     """The request that the controller has yet to carry out."""
     handled = status.last_request_id if status else ""
     return spec.request if spec.request and spec.request.id != handled else None
+
+
+def current_phase(job: GpuJob) -> Phase | None:
+    """The phase, or None until the controller has seen the present spec.
+
+    An edit may revive any job, so an older status says nothing.
+    """
+    if job.status and job.status.observed_generation >= job.metadata.generation:
+        return job.status.phase
+    return None
+
+
+def is_unanswered(job: GpuJob) -> bool:
+    """Whether the status is missing or is about an older spec. A deleted job gets no answer."""
+    return not current_phase(job) and not job.metadata.deletion_timestamp
 
 
 def coming_phase(job: GpuJob) -> Phase:

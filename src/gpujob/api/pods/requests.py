@@ -1,4 +1,4 @@
-"""What a pod asks of a node and of a quota, counted as Kubernetes counts it."""
+"""What a pod asks for: resources, counted as Kubernetes counts them, and claims."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -65,3 +65,11 @@ def _pod_total(pod_spec: Object, of: Callable[[Object], Amounts]) -> Amounts:
     moments.append(add_up([sidecars, *map(of, pod_spec.get("containers") or ())]))
     peak = {name: max(m.get(name, Decimal()) for m in moments) for m in moments for name in m}
     return add_up([peak | of(pod_spec), _amounts(pod_spec.get("overhead"))])
+
+
+def mounted_claims(pod_spec: Object) -> list[str]:
+    """The names of the PersistentVolumeClaims among a pod's volumes."""
+    sources = (
+        volume.get("persistentVolumeClaim") or {} for volume in pod_spec.get("volumes") or ()
+    )
+    return [name for source in sources if (name := source.get("claimName"))]

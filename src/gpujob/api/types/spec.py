@@ -1,5 +1,6 @@
 """What a user asks for."""
 
+from datetime import timedelta
 from enum import Enum, auto
 from typing import Annotated, Literal
 
@@ -13,6 +14,7 @@ from gpujob.api.types.scheduling import NetworkTopology, Scheduling
 from gpujob.api.types.sequence import After, Concurrency
 from gpujob.api.types.stop import Stop
 from gpujob.api.types.uploads import Code, Dev
+from gpujob.api.units import parse_duration
 
 MAX_PODS = 100_000
 MAX_TASKS = 100
@@ -39,8 +41,9 @@ class Editable(Enum):
     """Or for a new run."""
     FOR_A_NEW_RUN = auto()
     """Together with `run`, as `--replace` does."""
+    WITHIN_LIMITS = auto()
+    """In the ways that a rule of its own allows, in `api.validation.immutable`."""
     NEVER = auto()
-    """But for the parts of it that `api.validation.immutable` lets change."""
 
 
 class DependsOn(Model, frozen=True):
@@ -297,7 +300,7 @@ class Spec(Model, frozen=True, kw_only=True):
     tasks: Annotated[
         tuple[TaskSpec, ...],
         doc("The job's roles.", minItems=1, maxItems=MAX_TASKS, keyed_by="name"),
-        Editable.NEVER,
+        Editable.WITHIN_LIMITS,
     ] = ()
     plugins: Annotated[
         dict[str, tuple[str, ...]],
@@ -307,7 +310,7 @@ class Spec(Model, frozen=True, kw_only=True):
     volumes: Annotated[
         tuple[Volume, ...],
         doc("Volumes that all pods share.", maxItems=64, keyed_by="mountPath"),
-        Editable.NEVER,
+        Editable.WITHIN_LIMITS,
     ] = ()
     code: Annotated[
         Code | None,
@@ -315,7 +318,7 @@ class Spec(Model, frozen=True, kw_only=True):
             "A folder's snapshot, which `gpujob run --code` stores. Pods start in a copy of it. "
             "Changing it starts a new attempt."
         ),
-        Editable.NEVER,
+        Editable.WITHIN_LIMITS,
     ] = None
     first_command: Annotated[
         tuple[str, ...] | None,
@@ -323,7 +326,7 @@ class Spec(Model, frozen=True, kw_only=True):
             "The command that this run began with, which `gpujob restart -- CMD` stores. Once it "
             "is set, changing command starts a new attempt, and no new run."
         ),
-        Editable.NEVER,
+        Editable.WITHIN_LIMITS,
     ] = None
     outputs: Annotated[
         Outputs | None,
@@ -441,7 +444,7 @@ class Spec(Model, frozen=True, kw_only=True):
         Editable.ANY_TIME,
     ] = None
     scheduling: Annotated[
-        Scheduling | None, doc("How the job's pods are placed."), Editable.NEVER
+        Scheduling | None, doc("How the job's pods are placed."), Editable.WITHIN_LIMITS
     ] = None
     scheduler_name: Annotated[
         Subdomain | None,
@@ -482,6 +485,11 @@ class Spec(Model, frozen=True, kw_only=True):
         if self.tasks:
             return sum(task.replicas for task in self.tasks)
         return 1 if self.replicas is None else self.replicas
+
+    @property
+    def stall(self) -> timedelta:
+        """`stall_timeout` as a length, which is zero if there is none."""
+        return parse_duration(self.stall_timeout or "0")
 
 
 _FIELDS = structs.fields(Spec)

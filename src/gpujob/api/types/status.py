@@ -13,6 +13,7 @@ from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import Hold, InPlace
 from gpujob.api.types.spares import Assignment, Spares
+from gpujob.api.units import parse_indexes
 
 SUSPENDED = CauseReason.SUSPENDED
 """The `reason` of a job that is aborted by `spec.suspend`, and not by a policy or a request."""
@@ -75,6 +76,11 @@ class TaskStatus(Model, frozen=True, omit_defaults=True):
     ] = ""
     replacing_indexes: Annotated[str, doc("Which are being deleted, to be created again.")] = ""
     completion_handled: Annotated[bool, doc("Whether TaskCompleted has been acted on.")] = False
+
+    @property
+    def ended_indexes(self) -> set[int]:
+        """The indexes that have a result."""
+        return parse_indexes(f"{self.succeeded_indexes},{self.failed_indexes}")
 
 
 class Failure(Model, frozen=True):
@@ -228,3 +234,7 @@ class Status(Model, frozen=True):
         doc("This attempt's size and ranks, where they are not the spec's."),
     ] = None
     spares: Annotated[Spares | None, doc("The pods that wait to take over a rank.")] = None
+
+    @property
+    def restarts(self) -> int:
+        return self.retry_count + self.disruption_count

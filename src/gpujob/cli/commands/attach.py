@@ -59,8 +59,7 @@ def attach(name: str, rank: int | None, task: str | None, everywhere: bool) -> N
         found = await client.breakpoints(job)
         wanted = (each for each in found if rank in (None, each.rank) and task in (None, each.task))
         stop = next(wanted, None)
-        takes_input = any(Job(job).main_container(each).get("stdin") for each in Job(job).tasks)
-        if takes_input and (not stop or stop.on_terminal):
+        if Job(job).takes_input and (not stop or stop.on_terminal):
             where = (stop.rank, stop.task) if stop else (rank, task)
             return await attaching.Terminal(client, job, *where).follow(is_new=False) or 0
         if stop and (others := {each.rank for each in found if each.until} - {stop.rank}):

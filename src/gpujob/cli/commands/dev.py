@@ -16,7 +16,6 @@ from gpujob.cli.printing.terminal import showing_warnings
 from gpujob.cli.session import with_client
 from gpujob.sdk import job_options
 
-_FOR_A_COMMAND = ("stall_timeout", "hold_on_failure", "stdin", "tty")
 _HELP = {
     "name": "By default your login and the folder's name.",
     "code": "Send this folder, and keep it in step.",
@@ -40,7 +39,7 @@ class _Dev(WithProjectSettings):
     params=[
         JobFlag(dataclasses.replace(option, help=_HELP.get(option.name, option.help)))
         for option in job_options()
-        if option.name not in _FOR_A_COMMAND
+        if option.goes_with_dev
     ],
     context_settings={"allow_interspersed_args": False},
 )

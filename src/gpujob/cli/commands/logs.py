@@ -125,6 +125,7 @@ def logs(
 
     from gpujob.cli.following.attach import attach
     from gpujob.cli.following.log_printer import LogPrinter
+    from gpujob.sdk import folder_of
 
     filters: dict[str, Any] = {
         "tasks": tasks,
@@ -142,7 +143,7 @@ def logs(
             jobs = await chosen_jobs(client, names, selector, all_namespaces)
         except gpujob.JobNotFound:
             jobs, is_following = [await client.get(name, history=True) for name in names], False
-            if not all(job.spec.outputs and job.spec.outputs.claim for job in jobs):
+            if not all(map(folder_of, jobs)):
                 raise
         if not jobs:
             say("No jobs found.")

@@ -8,48 +8,21 @@ from typing import Any
 
 import msgspec
 
+from gpujob.api.types.resource import Identified, Metadata
+
 
 class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
-class Owner(Fields, frozen=True):
-    kind: str
-    uid: str
-
-
-class Metadata(Fields, frozen=True):
-    name: str
-    uid: str
-    resource_version: str
-    namespace: str = ""
-    generation: int = 0
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    owner_references: tuple[Owner, ...] = ()
+class ObjectMeta(Metadata, frozen=True):
     deletion_grace_period_seconds: int | None = None  # Set once deletion has been asked for.
 
 
-class Object(Fields, frozen=True):
+class Object(Fields, Identified, frozen=True):
     """Any object, as a record for a watcher."""
 
-    metadata: Metadata
-
-    @property
-    def namespace(self) -> str:
-        return self.metadata.namespace
-
-    @property
-    def name(self) -> str:
-        return self.metadata.name
-
-    @property
-    def uid(self) -> str:
-        return self.metadata.uid
-
-    @property
-    def resource_version(self) -> str:
-        return self.metadata.resource_version
+    metadata: ObjectMeta
 
 
 class FieldRef(Fields, frozen=True):

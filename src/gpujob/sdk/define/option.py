@@ -63,6 +63,8 @@ class JobOption:
     """Whether `[tool.gpujob]` may give it as a list of lines."""
     goes_with_files: bool = False
     """Whether `run -f` takes it."""
+    goes_with_dev: bool = True
+    """Whether `dev` takes it. A dev box's command only waits, so options about that do not."""
     completes: Literal["jobs", "plugins", ""] = ""
     """What Tab offers for it."""
     name: str = ""

@@ -161,11 +161,11 @@ def job(
     )] = None,
     stdin: Annotated[bool | None, JobOption(
         _WHAT, "", "Pass standard input to the first pod's command.",
-        "spec.stdin", REPLACES, short="i",
+        "spec.stdin", REPLACES, short="i", goes_with_dev=False,
     )] = None,
     tty: Annotated[bool | None, JobOption(
         _WHAT, "", "Give the command a terminal. A shell wants -it.",
-        "spec.tty", REPLACES, short="t",
+        "spec.tty", REPLACES, short="t", goes_with_dev=False,
     )] = None,
     plugins: Annotated[Collection[str] | Mapping[str, Sequence[str]] | None, JobOption(
         _WHAT, "NAME[=ARGS]", "A plugin, such as pytorch or pytorch=--port=29500.",
@@ -264,11 +264,11 @@ def job(
     )] = None,
     hold_on_failure: Annotated[str | float | None, JobOption(
         _FAULTS, "DURATION", "With no retry left, keep the pods this long for `restart --code`.",
-        "spec.recovery.holdOnFailure", REPLACES, _duration, implies=_in_place,
+        "spec.recovery.holdOnFailure", REPLACES, _duration, implies=_in_place, goes_with_dev=False,
     )] = None,
     stall_timeout: Annotated[str | float | None, JobOption(
         _FAULTS, "DURATION", "It has hung once it has neither logged nor advanced for this long.",
-        "spec.stallTimeout", REPLACES, _duration,
+        "spec.stallTimeout", REPLACES, _duration, goes_with_dev=False,
     )] = None,
     idle_timeout: Annotated[str | float | None, JobOption(
         _FAULTS, "DURATION", "Suspend it once it has had no session and no work for this long.",

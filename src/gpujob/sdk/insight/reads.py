@@ -12,16 +12,17 @@ import msgspec
 from gpujob import dra
 from gpujob.api.facts import node_faults
 from gpujob.api.facts.node_faults import AvoidedNode, NodeFaults
+from gpujob.api.facts.phases import is_unanswered
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.pods.reader import read_pod
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.devices import Devices, read_allocation, read_device_class, read_slice
-from gpujob.capacity.nodes import PLACED_PODS, Node, PlacedPod, read_node, read_placed_pod
+from gpujob.capacity.nodes import Node, PlacedPod, read_node, read_placed_pod
 from gpujob.kube import CONFIG_MAPS, NODES, PODS, Client, Forbidden, NotFound, Resource
+from gpujob.kube.resources import PLACED_PODS
 from gpujob.runtime.records import R
-from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import (
     GPUJOBS,
     Target,

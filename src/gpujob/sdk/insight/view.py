@@ -42,6 +42,7 @@ from gpujob.sdk.logs.feeds import shared_feed
 from gpujob.sdk.logs.following import follow_feed
 from gpujob.sdk.logs.lines import KEPT_LINES, Gap, LogLine, Selection, moment
 from gpujob.sdk.logs.pods import LoggingPod, read_logging_pod
+from gpujob.sdk.tasks import stop
 from gpujob.sdk.warn import warn
 
 _HEARTBEAT_SECONDS = 5
@@ -83,7 +84,7 @@ class AsyncLiveView:
         heartbeat, self._heartbeat = self._heartbeat, None
         unused = [task for each in self._used.values() for task in self._informers.release(each)]
         self._used = {}
-        await live.stop(*filter(None, [heartbeat]), *unused)
+        await stop(*filter(None, [heartbeat]), *unused)
 
     @property
     def outage(self) -> str:

@@ -12,6 +12,7 @@ from gpujob import dra
 from gpujob.api.facts.claims import CLAIM
 from gpujob.api.facts.fabric import GKE_INTERFACES, MULTUS_NETWORKS, is_fabric
 from gpujob.api.facts.gpus import is_gpu
+from gpujob.api.facts.phases import current_phase
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.pods.requests import pod_requests
@@ -26,7 +27,7 @@ from gpujob.sdk.errors import JobNotFound
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor.fabric import check_fabric, fabric_of, multus_networks
 from gpujob.sdk.insight.doctor.needs import security_level
-from gpujob.sdk.jobs import outcome, reading
+from gpujob.sdk.jobs import reading
 from gpujob.sdk.warn import warn
 
 _SOURCES = {"configMapRef": CONFIG_MAPS, "secretRef": SECRETS}
@@ -164,6 +165,6 @@ async def warn_of_unknown_destinations(client: Client, jobs: Iterable[GpuJob]) -
 async def _conditions(client: Client, job: GpuJob) -> tuple[Condition, ...]:
     async with aclosing(reading.versions(client, job)) as versions:
         async for version in versions:
-            if version.status and outcome.current_phase(version):
+            if version.status and current_phase(version):
                 return version.status.conditions
     return ()

@@ -34,7 +34,6 @@ from gpujob.sdk.outputs.place import is_local_cluster
 from gpujob.sdk.warn import warn
 
 _COMMAND = ["sh", "-c", "trap 'exit 143' TERM; while :; do sleep 3600 & wait; done"]
-_FOR_A_COMMAND = ("stall_timeout", "hold_on_failure", "stdin", "tty")
 _IDLE_TIMEOUT = "2h"
 _LONGEST_NAME = 40  # Leaves room for the names of the job's pods and other objects.
 # The controller reads these as they are now, so a running box takes them with no restart.
@@ -52,7 +51,8 @@ async def join(
 ) -> GpuJob:
     """The body of `AsyncClient.dev`."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
-    for name in filter(arguments.get, _FOR_A_COMMAND):
+    refused = (option.name for option in options.job_options() if not option.goes_with_dev)
+    for name in filter(arguments.get, refused):
         raise JobError(f"{name} is about a job's command, and that of a dev box only waits")
     folder = Path(arguments["code"]).expanduser().resolve() if arguments.get("code") else None  # noqa: ASYNC240
     target = Target(namespace, arguments.setdefault("name", _default_name(folder or Path.cwd())))

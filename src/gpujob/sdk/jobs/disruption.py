@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gpujob.api.facts.phases import NO_STATUS
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob
 from gpujob.api.quorum import Quorum
@@ -10,12 +11,11 @@ from gpujob.api.validation.document import parse_job
 from gpujob.capacity import Busy, Demand, Never, Quota, fit, fit_quota
 from gpujob.capacity.nodes import in_use
 from gpujob.kube import Client
+from gpujob.kube.resources import QUOTAS
 from gpujob.manifests import JobManifests
 from gpujob.sdk.errors import ActionRefused
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.formatting import count, plural
-from gpujob.sdk.insight.why.collect import QUOTAS
-from gpujob.sdk.insight.why.evidence import NO_STATUS
 from gpujob.sdk.warn import warn
 
 

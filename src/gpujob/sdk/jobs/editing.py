@@ -25,7 +25,8 @@ from gpujob.sdk.jobs.reading import (
     read_document,
 )
 from gpujob.sdk.jobs.upload_secrets import upload_names
-from gpujob.sdk.jobs.uploading import Uploader, to_the_end
+from gpujob.sdk.jobs.uploading import Uploader
+from gpujob.sdk.tasks import to_the_end
 
 FIELD_MANAGER = "gpujob"
 

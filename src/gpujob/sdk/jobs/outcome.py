@@ -1,19 +1,11 @@
 """What a job's status means to someone who waits for it."""
 
+from gpujob.api.facts.milestones import has_ended
+from gpujob.api.facts.phases import NO_STATUS, current_phase
 from gpujob.api.job import Job
 from gpujob.api.reasons.first_cause import fatal_failure as fatal_failure
 from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import SUSPENDED, Phase
-
-
-def current_phase(job: GpuJob) -> Phase | None:
-    """The phase, or None until the controller has seen the present spec.
-
-    An edit may revive any job, so an older status says nothing.
-    """
-    if job.status and job.status.observed_generation >= job.metadata.generation:
-        return job.status.phase
-    return None
 
 
 def is_suspended(job: GpuJob) -> bool:
@@ -30,7 +22,7 @@ def parse_phase(text: str) -> str:
 
 def listed_as(job: GpuJob) -> str:
     """The phase that `--phase` matches. A job that no controller has seen is Pending."""
-    return phase_name(job.status.phase if job.status else Phase.PENDING, job.suspended)
+    return phase_name((job.status or NO_STATUS).phase, job.suspended)
 
 
 def is_in(job: GpuJob, phase: str) -> bool:
@@ -50,8 +42,7 @@ def is_about_to_rerun(job: GpuJob) -> bool:
 
 def is_over(job: GpuJob) -> bool:
     """Whether it has finished or was aborted. A suspended job is not over."""
-    phase = current_phase(job)
-    return bool(phase and (phase.is_final or phase is Phase.ABORTED) and not is_suspended(job))
+    return bool(current_phase(job)) and has_ended(job)
 
 
 def state(job: GpuJob) -> str:

@@ -22,8 +22,9 @@ from gpujob.sdk.jobs.editing import FIELD_MANAGER, Editor, naming_unknown_fields
 from gpujob.sdk.jobs.queues import with_queue_placed
 from gpujob.sdk.jobs.reading import GPUJOBS, Target
 from gpujob.sdk.jobs.runtimes import find_for
-from gpujob.sdk.jobs.uploading import Uploader, to_the_end
+from gpujob.sdk.jobs.uploading import Uploader
 from gpujob.sdk.outputs.place import Places
+from gpujob.sdk.tasks import to_the_end
 from gpujob.sdk.warn import warn
 
 NewJob = GpuJob | Mapping[str, Any]

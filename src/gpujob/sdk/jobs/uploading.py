@@ -4,16 +4,16 @@ A new job is created before its Secrets, so that none is ever without an owner. 
 its new Secrets before its new spec, and then gives up those that it does not use.
 """
 
-import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Self
 
 from gpujob.api.model import Object
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import PODS, SECRETS, Client, Forbidden, KubeError
+from gpujob.kube.resources import UNFINISHED_PODS
 from gpujob.kube.wire import ObjectMetadata
 from gpujob.sdk.define.code.staging import Staged
 from gpujob.sdk.errors import JobError
@@ -28,26 +28,12 @@ from gpujob.sdk.jobs.upload_secrets import (
     upload_names,
     uploads_of,
 )
+from gpujob.sdk.tasks import to_the_end
 from gpujob.sdk.warn import warn
 
-_T = TypeVar("_T")
 _Key = tuple[str, Upload]  # With its namespace.
 
 _MOST_JOINING = 100
-
-
-async def to_the_end(write: Coroutine[Any, Any, _T]) -> _T:
-    """Await a write. If cancelled, still wait for it, so that the clean-up sees what it did.
-
-    Cancelling a second time does end it.
-    """
-    task = asyncio.ensure_future(write)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        with suppress(Exception):
-            await task
-        raise
 
 
 class Uploader:
@@ -158,6 +144,6 @@ class Uploader:
             PODS,
             namespace=job.namespace,
             label_selector=f"{JOB_LABEL}={job.name}",
-            field_selector="status.phase!=Succeeded,status.phase!=Failed",
+            field_selector=UNFINISHED_PODS,
         )
         return found.items

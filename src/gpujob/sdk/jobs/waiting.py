@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
+from gpujob.api.facts.phases import current_phase
 from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
@@ -59,7 +60,7 @@ def _shortfall(job: GpuJob, goal: str) -> JobError | None:
     """Why a job that has stopped has not reached the goal, or None if it has."""
     if outcome.is_in(job, goal):
         return None
-    if outcome.current_phase(job) is not Phase.SUCCEEDED:
+    if current_phase(job) is not Phase.SUCCEEDED:
         return JobFailed(job)
     if goal in (Phase.PENDING, Phase.RUNNING):  # It has been both.
         return None

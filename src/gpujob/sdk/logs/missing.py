@@ -5,7 +5,7 @@ from collections.abc import Collection
 from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.units import format_indexes, parse_indexes
+from gpujob.api.units import format_indexes
 from gpujob.sdk.logs.lines import Gap, Selection, Source
 
 
@@ -19,10 +19,7 @@ def of_pods(job: GpuJob, selection: Selection, found: Collection[Source]) -> Gap
         return None  # Nothing has run, as the phase and its message say.
     absent = _absent(job, selection, found)
     if status.phase.is_active:
-        ended = {
-            task.name: parse_indexes(f"{task.succeeded_indexes},{task.failed_indexes}")
-            for task in status.tasks
-        }
+        ended = {task.name: task.ended_indexes for task in status.tasks}
         absent = {task: indexes & ended.get(task, set()) for task, indexes in absent.items()}
     if not (names := _names(absent)):
         return None

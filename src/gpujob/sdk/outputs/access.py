@@ -17,12 +17,12 @@ from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import outcome
 from gpujob.sdk.jobs.editing import delete_job
 from gpujob.sdk.jobs.reading import JobRef, Target, as_job, read_document
-from gpujob.sdk.live import stop
 from gpujob.sdk.outputs.download import KeptFile, KeptTree, download
 from gpujob.sdk.outputs.reader import open_claim
 from gpujob.sdk.outputs.runs import NoOutputs, open_run, purge
 from gpujob.sdk.remote.copying import Copier, CopyRequest, OnProgress
 from gpujob.sdk.remote.ranks import RankNotRunning, find_rank, while_running
+from gpujob.sdk.tasks import stop
 
 # A job may make links, even while this runs. So the folder is checked once it has been entered, and
 # the file once it is open.
@@ -123,8 +123,8 @@ async def _copy_kept(
     stored = job if isinstance(job, GpuJob) else None
     for mount_path, claim in _deepest_first(stored) if stored else ():
         if inside := _below(path, mount_path):
-            async with open_claim(client, namespace, claim, job=stored) as reader:
-                tree = KeptTree(reader.shell, inside)
+            async with open_claim(client, namespace, claim, job=stored) as shell:
+                tree = KeptTree(shell, inside)
                 await download(tree, copy.source, copy.destination, on_progress)
             return
     inside = _below(path, CODE_IN_POD) or _below(path, OUTPUTS_IN_POD)

@@ -11,14 +11,15 @@ from gpujob.api.facts.outputs import (
     DEFAULT_CLAIM,
     OUTPUTS_IN_POD,
     claim_of,
+    is_for_outputs,
 )
 from gpujob.api.model import Object
 from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import NODES, AlreadyExists, Client, Forbidden, NotFound
+from gpujob.kube.resources import VOLUME_CLAIMS
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.jobs.reading import GPUJOBS, as_job
-from gpujob.sdk.outputs.reader import CLAIMS
 from gpujob.sdk.warn import warn
 
 _LOCAL_SPEC = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Ti"}}}
@@ -98,7 +99,7 @@ class Places:
         if (key := (namespace, name)) not in self._claims:
             self._claims[key] = None
             with suppress(NotFound, Forbidden):
-                self._claims[key] = await self._client.get(CLAIMS, name, namespace=namespace)
+                self._claims[key] = await self._client.get(VOLUME_CLAIMS, name, namespace=namespace)
             if (
                 not self._claims[key]
                 and name == DEFAULT_CLAIM
@@ -107,7 +108,7 @@ class Places:
                 self._claims[key] = new = {"metadata": {"name": name}, "spec": _LOCAL_SPEC}
                 with suppress(AlreadyExists, NotFound):  # The job's own error names the namespace.
                     await self._client.create(
-                        CLAIMS, new, namespace=namespace, dry_run=self._dry_run
+                        VOLUME_CLAIMS, new, namespace=namespace, dry_run=self._dry_run
                     )
         return self._claims[key]
 
@@ -138,11 +139,10 @@ class Places:
                 f"the claim {name}, which keeps the outputs, is not ReadWriteMany, so nodes cannot "
                 f"share it: of the {pods} pods, only those on one node can run at a time"
             )
-        is_known = name == DEFAULT_CLAIM or CLAIM_LABEL in claim["metadata"].get("labels", ())
-        if not (is_known or self._dry_run):
+        if not (is_for_outputs(claim) or self._dry_run):
             label = {"metadata": {"labels": {CLAIM_LABEL: "true"}}}
             try:
-                await self._client.patch(CLAIMS, name, label, namespace=namespace)
+                await self._client.patch(VOLUME_CLAIMS, name, label, namespace=namespace)
             except Forbidden:
                 warn(f"once the job is deleted, `gpujob outputs` will need --claim {name}")
 

@@ -11,15 +11,16 @@ from gpujob.api.draft import literal
 from gpujob.api.job import Job, main_container
 from gpujob.api.model import Object
 from gpujob.api.names import GROUP
+from gpujob.api.pods.requests import mounted_claims
 from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound
+from gpujob.kube.resources import PLACED_PODS, VOLUME_CLAIMS
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.jobs.uploading import to_the_end
 from gpujob.sdk.remote.pod_files import PodShell
 from gpujob.sdk.remote.ranks import Rank
+from gpujob.sdk.tasks import to_the_end
 
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 READER_LABEL = f"{GROUP}/reader"
 IMAGE_VARIABLE = "GPUJOB_READER_IMAGE"
 
@@ -36,13 +37,6 @@ _SCRIPT = """
 trap '' TERM; trap exit USR1; echo $$ > "$ALIVE.pid"; touch "$ALIVE"
 while rm "$ALIVE" 2>/dev/null; do sleep 30 & wait; done
 """
-
-
-@dataclass(frozen=True)
-class Reader:
-    """A pod that has a claim as its working folder."""
-
-    shell: PodShell
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +58,11 @@ async def open_claim(
     write: bool = False,
     user: tuple[int, int] | None = None,
     job: GpuJob | None = None,
-) -> AsyncIterator[Reader]:
-    """Inside the block, a pod has the claim mounted.
+) -> AsyncIterator[PodShell]:
+    """Inside the block, a pod has the claim as its working folder, and the shell runs there.
 
-    It runs as `user`, a UID and a GID, or else as the job's user, or else as root if the namespace
-    allows that. The job's image serves if the cluster cannot pull BusyBox.
+    The pod runs as `user`, a UID and a GID, or else as the job's user, or else as root if the
+    namespace allows that. The job's image serves if the cluster cannot pull BusyBox.
     """
     like = next(iter(Job(job).tasks.values())).template if job else {}
     user = user or _user_of(like)
@@ -82,7 +76,7 @@ async def open_claim(
         except _CannotPull:
             if not (image := main_container(like).get("image")) or IMAGE_VARIABLE in os.environ:
                 raise
-            pod["spec"]["containers"][0]["image"] = image
+            main_container(pod)["image"] = image
             pod["spec"]["imagePullSecrets"] = like["spec"].get("imagePullSecrets")
             name = await _start(client, pod, user, claim, created)
         # Deleted now with a long grace period, the pod goes by itself if this process is killed.
@@ -90,7 +84,7 @@ async def open_claim(
         shell = PodShell(client, namespace, _ReaderPod(claim, 0, None, name, "reader"))
         heartbeat = asyncio.create_task(_keep_alive(shell))
         try:
-            yield Reader(shell)
+            yield shell
         finally:
             heartbeat.cancel()
             with suppress(JobError, KubeError, TimeoutError):  # It frees the volume sooner.
@@ -102,7 +96,7 @@ async def open_claim(
 
 async def read_claim(client: Client, namespace: str, name: str) -> Object:
     try:
-        return await client.get(CLAIMS, name, namespace=namespace)
+        return await client.get(VOLUME_CLAIMS, name, namespace=namespace)
     except NotFound:
         raise JobError(f"there is no claim {name} in the namespace {namespace}") from None
 
@@ -163,10 +157,8 @@ async def _placement(client: Client, namespace: str, claim: str) -> Object:
     modes = (await read_claim(client, namespace, claim))["spec"]["accessModes"]
     if "ReadWriteMany" in modes:
         return {}
-    running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-    for pod in (await client.list(PODS, namespace=namespace, field_selector=running)).items:
-        sources = (each.get("persistentVolumeClaim") for each in pod["spec"].get("volumes", ()))
-        if any(source and source["claimName"] == claim for source in sources):
+    for pod in (await client.list(PODS, namespace=namespace, field_selector=PLACED_PODS)).items:
+        if claim in mounted_claims(pod["spec"]):
             if "ReadWriteOncePod" in modes:
                 raise JobError(
                     f"the claim {claim} allows one pod at a time, and {pod['metadata']['name']} "
@@ -182,7 +174,7 @@ async def _start(
     """Create the pod, note it in `created`, and return its name once it runs."""
 
     async def create(user: tuple[int, int]) -> None:
-        pod["spec"]["containers"][0]["securityContext"] = _security_context(*user)
+        main_container(pod)["securityContext"] = _security_context(*user)
         created.append(await client.create(PODS, pod))
 
     try:
@@ -199,7 +191,7 @@ async def _start(
         if "running" in state:
             return str(metadata["name"])
         if state.get("waiting", {}).get("reason") in _PULL_ERRORS:
-            image = pod["spec"]["containers"][0]["image"]
+            image = main_container(pod)["image"]
             raise _CannotPull(
                 f"reading the claim {claim} needs the image {image}, which the cluster cannot "
                 f"pull; set {IMAGE_VARIABLE} to one with sh and tar"

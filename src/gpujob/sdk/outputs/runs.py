@@ -7,15 +7,23 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gpujob.api.facts.outputs import CLAIM_LABEL, DEFAULT_CLAIM, ROOT, claim_of, folder_of
+from gpujob.api.facts.outputs import (
+    FILES,
+    ROOT,
+    claim_of,
+    folder_of,
+    is_for_outputs,
+    run_path,
+)
 from gpujob.api.model import DNS_SUBDOMAIN, Object
 from gpujob.api.names import JOB_LABEL
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import PODS, Client, NotFound
+from gpujob.kube.resources import UNFINISHED_PODS, VOLUME_CLAIMS
 from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job
 from gpujob.sdk.outputs.place import is_local_cluster
-from gpujob.sdk.outputs.reader import CLAIMS, open_claim, read_claim
+from gpujob.sdk.outputs.reader import open_claim, read_claim
 from gpujob.sdk.remote.pod_files import PodShell
 from gpujob.sdk.warn import warn
 
@@ -25,7 +33,7 @@ _POLL_SECONDS = 0.2
 _RUNS = f"""
 ls -A . >/dev/null && {{ [ ! -e {ROOT} ] || ls {ROOT} >/dev/null; }} || exit 2
 for run in {ROOT}/${{1#./}}/*; do
-  [ -d "$run/files" ] || continue
+  [ -d "$run/{FILES}" ] || continue
   start=$run/started readable=yes
   if [ -e "$start" ]; then cat "$start" 2>/dev/null || readable=no; else start=$run; fi
   echo "$(stat -c '%Y %y %u %g' "$start") $readable $run"
@@ -35,7 +43,7 @@ _RUN = re.compile(
     r"^(\d+) \S+ [\d:]+(\.\d+)?.* (\d+) (\d+) (yes|no) \S+/([a-z0-9.-]+)/([-0-9a-f]+)$", re.M
 )
 _NAME = re.compile(DNS_SUBDOMAIN)
-_SIZES = f"du -sk {ROOT}/*/*/files 2>/dev/null; exit 0"
+_SIZES = f"du -sk {ROOT}/*/*/{FILES} 2>/dev/null; exit 0"
 _REMOVE = """
 rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@"; rm -rf "$@"; } || exit 2
 rmdir "${1%/*}" 2>/dev/null; exit 0
@@ -61,7 +69,7 @@ class KeptRun:
     @property
     def path(self) -> str:
         """From the claim's top folder."""
-        return f"{ROOT}/{self.job}/{self.run}"
+        return run_path(self.job, self.run)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,12 +86,12 @@ async def list_runs(
     """The runs on this claim, or else on all that are known to hold any, oldest first."""
     runs = []
     for name in await _claims(client, namespace, claim):
-        async with open_claim(client, namespace, name) as reader:
-            found = await _find(reader.shell, name, None)
-            lines = (await reader.shell.ask(_SIZES)).splitlines() if sizes and found else []
+        async with open_claim(client, namespace, name) as shell:
+            found = await _find(shell, name, None)
+            lines = (await shell.ask(_SIZES)).splitlines() if sizes and found else []
         kibibytes = {path: size for size, _, path in (line.partition("\t") for line in lines)}
         for run in (each.run for each in found):
-            size = kibibytes.get(f"{run.path}/files")
+            size = kibibytes.get(f"{run.path}/{FILES}")
             runs.append(
                 KeptRun(run.job, run.run, name, run.started, int(size) << 10 if size else None)
             )
@@ -154,7 +162,7 @@ async def _open(
 
     async def shell_on(claim: str, user: tuple[int, int] | None) -> PodShell:
         opening = open_claim(client, namespace, claim, write=write, user=user, job=stored)
-        return (await stack.enter_async_context(opening)).shell
+        return await stack.enter_async_context(opening)
 
     found = []
     for each in await _claims(client, namespace, claim):
@@ -197,18 +205,14 @@ async def _find(shell: PodShell, claim: str, job: str | None) -> list[_Found]:
 async def _claims(client: Client, namespace: str, only: str | None) -> list[str]:
     """The claims that may hold outputs, or of those `only` one."""
     claims = [await read_claim(client, namespace, only)] if only else []
-    claims = claims or (await client.list(CLAIMS, namespace=namespace)).items
+    claims = claims or (await client.list(VOLUME_CLAIMS, namespace=namespace)).items
     # A claim with no volume is empty, and a pod that mounted it might have a disk made.
     used = [claim for claim in claims if claim["spec"].get("volumeName")]
-    known = [claim for claim in used if only or _is_for_outputs(claim["metadata"])]
+    known = [claim for claim in used if only or is_for_outputs(claim)]
     # The local cluster makes its claims anew at each start, without labels, from their folders.
     if known != claims and await is_local_cluster(client):
         known = claims
     return [c["metadata"]["name"] for c in known if "deletionTimestamp" not in c["metadata"]]
-
-
-def _is_for_outputs(metadata: Object) -> bool:
-    return metadata["name"] == DEFAULT_CLAIM or CLAIM_LABEL in metadata.get("labels", ())
 
 
 def _job_id(run: str) -> str:
@@ -224,10 +228,10 @@ async def _wait_until_pods_end(client: Client, job: Target) -> None:
         is_overdue = end and datetime.fromisoformat(end) < datetime.now(UTC)
         return bool(owners and (not job.uid or job.uid in owners) and not is_overdue)
 
-    selector, running = f"{JOB_LABEL}={job.name}", "status.phase!=Succeeded,status.phase!=Failed"
+    selector = f"{JOB_LABEL}={job.name}"
     while True:
         pods = await client.list(
-            PODS, namespace=job.namespace, label_selector=selector, field_selector=running
+            PODS, namespace=job.namespace, label_selector=selector, field_selector=UNFINISHED_PODS
         )
         if not any(may_write(pod["metadata"]) for pod in pods.items):
             return

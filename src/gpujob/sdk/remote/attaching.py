@@ -19,6 +19,7 @@ from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.commands import ExecRequest, ExecResult, OnOutput, run_on
 from gpujob.sdk.remote.hooked_pods import ask_each_pod, python_of, source_of
 from gpujob.sdk.remote.ranks import Rank, find_rank, list_ranks, not_running
+from gpujob.sdk.tasks import stop
 
 _KILLED = 137
 _FOR_PROGRAMS = re.compile(rb'\[gpujob\] \{"(attempt|stacks|idleCheck)":.*\n')
@@ -64,8 +65,7 @@ async def attach(
         stops = [
             each for each in found if wanted in (None, each.rank) and task in (None, each.task)
         ]
-        takes_input = any(Job(job).main_container(name).get("stdin") for name in Job(job).tasks)
-        if not (stops or takes_input):
+        if not (stops or Job(job).takes_input):
             raise await _nothing_waits(client, job, found, missing)
         wanted = stops[0] if stops else wanted
     if isinstance(wanted, Breakpoint):
@@ -92,15 +92,15 @@ async def attach_all(
 
 
 async def _to_breakpoint(
-    client: Client, job: GpuJob, streams: ExecRequest, stop: Breakpoint, ranks: dict[str, Rank]
+    client: Client, job: GpuJob, streams: ExecRequest, waiting: Breakpoint, ranks: dict[str, Rank]
 ) -> ExecResult:
     from gpujob.manifests.launch import HOOK_FOLDER  # It imports the plugins.
 
-    if not (rank := ranks.get(stop.pod)):
-        raise not_running(job, f"rank {stop.rank}", None)
-    if stop.on_terminal:
+    if not (rank := ranks.get(waiting.pod)):
+        raise not_running(job, f"rank {waiting.rank}", None)
+    if waiting.on_terminal:
         return await _to_command(client, job, streams, rank)
-    words = [*python_of(Job(job), rank.task), f"{HOOK_FOLDER}/gpujob_attach.py", str(stop.pid)]
+    words = [*python_of(Job(job), rank.task), f"{HOOK_FOLDER}/gpujob_attach.py", str(waiting.pid)]
     # It makes its own terminal, since containerd would leave one open when the connection drops.
     size = await anext(_real_sizes(streams.tty)) if streams.tty else ()
     command = replace(streams, words=[*words, *map(str, size)], tty=None)
@@ -128,9 +128,7 @@ async def _to_command(client: Client, job: GpuJob, streams: ExecRequest, rank: R
             client, job, rank, replace(streams, stdin=stdin, tty=sizes, on_output=on_output)
         )
     finally:
-        for each in showing:
-            each.cancel()
-        await asyncio.gather(*showing, return_exceptions=True)
+        await stop(*showing)
     return replace(result, exit_code=None, stdout=_for_people(result.stdout))
 
 

@@ -26,6 +26,7 @@ from gpujob.sdk.remote.changed_files import States, Verdict, judge
 from gpujob.sdk.remote.file_trees import LocalTree, StagedLocally, StagedTree, Tree
 from gpujob.sdk.remote.pod_files import STAGED_NAME, PodShell, PodTree, StagedInPod
 from gpujob.sdk.remote.ranks import Rank
+from gpujob.sdk.tasks import to_the_end
 
 logger = logging.getLogger(__name__)
 
@@ -184,10 +185,10 @@ async def carry(route: Route, on_progress: OnProgress | None) -> None:
             if is_last or not (verdict.unsound or verdict.doubtful):
                 # Files that belong together are replaced together, or not at all.
                 if "" not in (unsound := verdict.unsound):
-                    await _to_the_end(route.staged.commit(replace=not unsound, omit=unsound))
+                    await to_the_end(route.staged.commit(replace=not unsound, omit=unsound))
                 break
         finally:
-            await _to_the_end(_clean_up(route.staged))
+            await to_the_end(_clean_up(route.staged))
         await asyncio.sleep(pause or 0)
     _report(route.name, verdict)
 
@@ -244,16 +245,6 @@ def _report(source: str, verdict: Verdict) -> None:
 async def _clean_up(staged: StagedTree) -> None:
     with suppress(JobError, KubeError, OSError):  # The pod may be gone, and its files with it.
         await asyncio.wait_for(staged.remove(), _CLEAN_UP_SECONDS)
-
-
-async def _to_the_end(work: Awaitable[None]) -> None:
-    """Let the work finish even if this task is cancelled meanwhile, as by Ctrl-C."""
-    task = asyncio.ensure_future(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
 
 
 @asynccontextmanager

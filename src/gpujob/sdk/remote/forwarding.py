@@ -15,6 +15,7 @@ from gpujob.runtime import Changed, Deleted, Listed
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.logs.pods import LoggingPod, watch_pods
 from gpujob.sdk.remote.ranks import Rank
+from gpujob.sdk.tasks import stop
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +110,4 @@ async def listen(
         yield PortForward(rank, port, *server.sockets[0].getsockname()[:2])
     finally:
         server.close()
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await stop(*tasks)

@@ -13,6 +13,7 @@ from gpujob.kube import Client
 from gpujob.kube.exec import run_command
 from gpujob.sdk.remote.ranks import Rank
 from gpujob.sdk.remote.shell_session import discard
+from gpujob.sdk.tasks import stop
 
 _MARKED = 'export GPUJOB_SESSION="$0"; exec "$@"'
 # Only the session's first process has no parent in the container. What it detached goes on.
@@ -48,5 +49,4 @@ async def with_hangup(
     try:
         yield ["sh", "-c", _MARKED, session, *words]
     finally:
-        watching.cancel()
-        await asyncio.gather(watching, return_exceptions=True)
+        await stop(watching)

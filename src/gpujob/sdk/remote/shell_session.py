@@ -12,6 +12,7 @@ from gpujob.kube import Client, Unreachable
 from gpujob.kube.exec import run_command
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.ranks import Rank, while_running
+from gpujob.sdk.tasks import stop
 
 # A request is a line of shell text, and then the script's input. No other request is sent until
 # the answer has come, so `head` cannot read too far. The answer is the script's output, its errors
@@ -83,8 +84,7 @@ class ShellSession:
         return output
 
     async def close(self) -> None:
-        self._shell.cancel()
-        await asyncio.gather(self._shell, return_exceptions=True)
+        await stop(self._shell)
 
     async def _input(self) -> AsyncIterator[bytes]:
         while True:

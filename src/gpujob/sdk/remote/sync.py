@@ -12,11 +12,13 @@ from pathlib import Path
 
 import watchfiles
 
+from gpujob.api.facts.phases import current_phase
 from gpujob.api.model import InvalidJob
 from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError, Unauthorized
+from gpujob.sdk import tasks
 from gpujob.sdk.define.build import env_files_of
 from gpujob.sdk.define.code.changes import FOLDER, FolderChanges, LocalFolder, version_of_file
 from gpujob.sdk.errors import JobError, JobFailed, JobNotFound
@@ -113,7 +115,7 @@ class Sync:
 
     async def _running_job(self) -> GpuJob:
         async with aclosing(reading.versions(self._client, self._job)) as versions:
-            while outcome.current_phase(job := await anext(versions)) is not Phase.RUNNING:
+            while current_phase(job := await anext(versions)) is not Phase.RUNNING:
                 if self._has_begun.is_set():
                     continue
                 if outcome.is_over(job):
@@ -258,9 +260,7 @@ async def keep_in_step(client: Client, job: GpuJob, folder: Path | None) -> Asyn
         if running.done():
             running.result()
     finally:
-        running.cancel()
-        begun.cancel()
-        await asyncio.gather(running, begun, return_exceptions=True)
+        await tasks.stop(running, begun)
 
 
 async def _step(

@@ -29,7 +29,7 @@ def rewriter(tmp_path):
 
     def make(index=0, owner="first", **variables):
         name = f"train-worker-{index}"
-        owners = [{"kind": "GpuJob", "uid": owner}]
+        owners = [{"apiVersion": "v1", "kind": "GpuJob", "name": "job", "uid": owner}]
         metadata = {"name": name, "uid": name, "resourceVersion": "", "ownerReferences": owners}
         env = [{"name": key, "value": value} for key, value in variables.items()]
         spec = {"subdomain": "train", "containers": [{"name": "main", "env": env}]}

@@ -9,7 +9,6 @@ from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.insight.reports.summaries import read_summary, summary_of
-from gpujob.sdk.insight.reports.usage import usage_of
 from tests.sdk.insight.scenes import (
     BUSY,
     NOW,
@@ -21,6 +20,7 @@ from tests.sdk.insight.scenes import (
     pod,
     running,
     unschedulable,
+    usage_of,
     waiting_for,
 )
 from tests.support.specs import short

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpujob import dra
+from gpujob.api.facts.phases import is_unanswered
 from gpujob.api.model import Object
 from gpujob.api.names import API_VERSION, GROUP, KIND, PLURAL
 from gpujob.api.types.resource import GpuJob
@@ -13,16 +14,15 @@ from gpujob.gang import ADMISSIONS, BACKENDS, Kind
 from gpujob.install.deployment import NAME as CONTROLLER
 from gpujob.install.permissions import LEASE
 from gpujob.kube import CRDS, NODES, Client, KubeError, Resource
+from gpujob.kube.resources import DEPLOYMENTS
+from gpujob.runtime.lease import LEASES
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor import checks
 from gpujob.sdk.insight.doctor.checks import Check, check_kueue
 from gpujob.sdk.insight.doctor.needs import check_needs
 from gpujob.sdk.insight.findings import Step
-from gpujob.sdk.insight.why.no_controller import is_unanswered
 
-_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
-_LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 _REVIEWS = Resource(
     "authorization.k8s.io/v1",
     "SelfSubjectAccessReview",
@@ -113,8 +113,8 @@ async def _controller(client: Client, jobs: list[GpuJob]) -> Check:
     return checks.check_controller(
         unanswered=[job.name for job in suspects] if any(still) else [],
         jobs=jobs,
-        deployments=await named(_DEPLOYMENTS, CONTROLLER),
-        leases=await named(_LEASES, LEASE),
+        deployments=await named(DEPLOYMENTS, CONTROLLER),
+        leases=await named(LEASES, LEASE),
         now=datetime.now(UTC),
     )
 

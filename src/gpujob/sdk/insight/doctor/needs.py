@@ -17,6 +17,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.capacity.matching import could_admit, untolerated
 from gpujob.capacity.nodes import Node
 from gpujob.kube import PODS, Client, Forbidden, KubeError, Resource
+from gpujob.kube.resources import NAMESPACES
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.doctor.checks import Check, Health, passing
 from gpujob.sdk.insight.doctor.fabric import check_fabric, fabric_of, multus_networks
@@ -24,7 +25,6 @@ from gpujob.sdk.insight.findings import Step
 from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.jobs.queues import QUEUE_KINDS, first_served
 
-_NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 _RUNTIMES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 _VIOLATION = re.compile(r'violates PodSecurity "(\w+):')
@@ -161,7 +161,7 @@ async def _queues(client: Client, namespace: str, system: str) -> Check | None:
 
 
 async def security_level(client: Client, namespace: str) -> str:
-    found = await reads.if_allowed(client.get(_NAMESPACES, namespace))
+    found = await reads.if_allowed(client.get(NAMESPACES, namespace))
     if found and (level := found["metadata"].get("labels", {}).get(_ENFORCE)):
         return str(level)
     try:  # The cluster's default level shows nowhere but in a refusal.

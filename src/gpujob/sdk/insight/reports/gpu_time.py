@@ -126,10 +126,7 @@ def _report(job: Job, time: GpuSeconds, now: datetime) -> GpuTime:
 
 def _uncounted(job: Job, status: Status, pods: Sequence[Pod]) -> list[Pod]:
     """The pods whose time the controller has yet to add to the status."""
-    counted = {
-        t.name: parse_indexes(f"{t.succeeded_indexes},{t.failed_indexes},{t.replacing_indexes}")
-        for t in status.tasks
-    }
+    counted = {t.name: t.ended_indexes | parse_indexes(t.replacing_indexes) for t in status.tasks}
     return [
         pod
         for pod in pods

@@ -6,12 +6,12 @@ from enum import StrEnum
 
 import msgspec
 
+from gpujob.api.facts.phases import NO_STATUS
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status, TaskStatus
 from gpujob.api.units import format_indexes, parse_indexes
 from gpujob.sdk.insight.findings import Result
-from gpujob.sdk.insight.why.evidence import NO_STATUS
 
 
 class RankState(StrEnum):

@@ -6,9 +6,9 @@ import msgspec
 
 from gpujob.api.facts import sweeps
 from gpujob.api.facts.history import is_record
-from gpujob.api.facts.hold import restart_arguments
+from gpujob.api.facts.hold import current_hold, restart_arguments
 from gpujob.api.facts.milestones import has_ended
-from gpujob.api.facts.phases import seconds_run, stop_time
+from gpujob.api.facts.phases import NO_STATUS, is_unanswered, seconds_run, stop_time
 from gpujob.api.job import Job
 from gpujob.api.names import USER_ANNOTATION
 from gpujob.api.reasons.cause import Cause, CauseReason
@@ -18,8 +18,6 @@ from gpujob.api.types.resource import GpuJob, Metadata
 from gpujob.api.types.status import SUSPENDED, Failure, Phase, Status
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.formatting import duration
-from gpujob.sdk.insight.why.evidence import NO_STATUS
-from gpujob.sdk.insight.why.no_controller import is_unanswered
 from gpujob.sdk.jobs.reading import decode_job
 
 _SUSPENDED = (Phase.ABORTED, SUSPENDED)
@@ -120,7 +118,7 @@ def summary_of(stored: GpuJob) -> Summary:
         replicas=job.spec.total_replicas,
         running=sum(task.running for task in status.tasks),
         succeeded=sum(task.succeeded for task in status.tasks),
-        restarts=status.retry_count + status.disruption_count,
+        restarts=status.restarts,
         message="No controller has answered yet" if unanswered else _message(status),
         gpu_resources=job.added_gpus,
         suspended=stored.suspended,
@@ -170,7 +168,7 @@ def _message(status: Status) -> str:
 
 def held_of(job: GpuJob) -> Held | None:
     """None unless the job is Held."""
-    if not ((status := job.status) and status.phase is Phase.HELD and (hold := status.hold)):
+    if not ((status := job.status) and (hold := current_hold(status))):
         return None
     command = f"gpujob {restart_arguments(job)} -n {job.namespace}"
     return Held(hold.since, hold.until, hold.gpus, status.cause, fatal_failure(job), command)

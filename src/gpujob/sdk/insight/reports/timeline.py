@@ -3,6 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
+from gpujob.api.facts.hold import current_hold
 from gpujob.api.facts.phases import stop_time
 from gpujob.api.reasons.cause import SUCCESSES, loses_work
 from gpujob.api.types.resource import GpuJob
@@ -88,7 +89,7 @@ def phase_began(job: GpuJob) -> datetime | None:
         return status.running_time
     if status.phase.is_active:
         return None if status.running_time else _attempt_began(job, status)
-    return status.hold.since if status.phase is Phase.HELD and status.hold else stop_time(status)
+    return hold.since if (hold := current_hold(status)) else stop_time(status)
 
 
 def _attempt_began(job: GpuJob, status: Status) -> datetime | None:

@@ -153,10 +153,6 @@ async def sum_usage(
     return total(await reads.labelled_pods(client, where, labels))
 
 
-def usage_of(jobs: Sequence[GpuJob], pods: list[Pod] | None, by: str, now: datetime) -> Usage:
-    return summed(accounts_of(jobs, pods, now), by)
-
-
 def accounts_of(jobs: Sequence[GpuJob], pods: list[Pod] | None, now: datetime) -> list[Account]:
     own = reads.by_job(jobs, pods)
     return [account_of(job, own[job.uid], now) for job in jobs]

@@ -7,6 +7,7 @@ from gpujob.api.facts.gpus import is_claimed_gpu
 from gpujob.api.facts.outputs import claim_of
 from gpujob.api.job import Job
 from gpujob.api.model import Object
+from gpujob.api.pods.requests import mounted_claims
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.capacity import Node
 from gpujob.manifests.volumes import claim_name
@@ -14,13 +15,9 @@ from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.evidence import Evidence
 
 
-def claims_of(job: Job) -> list[str]:
-    in_templates = (
-        volume["persistentVolumeClaim"]["claimName"]
-        for task in job.tasks.values()
-        for volume in (task.template.get("spec") or {}).get("volumes") or ()
-        if volume.get("persistentVolumeClaim")
-    )
+def volume_claims_of(job: Job) -> list[str]:
+    pods = (task.template.get("spec") or {} for task in job.tasks.values())
+    in_templates = (name for pod in pods for name in mounted_claims(pod))
     names = [*(claim_name(job, v) for v in job.spec.volumes), *in_templates, claim_of(job.stored)]
     return list(dict.fromkeys(filter(None, names)))
 

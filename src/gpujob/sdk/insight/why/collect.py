@@ -17,24 +17,21 @@ from gpujob.api.reasons.stacks import StallAnswer
 from gpujob.api.reasons.waiting import WaitReason
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
-from gpujob.api.units import parse_duration
 from gpujob.gang import queues_of
 from gpujob.inpod.launch import LOG_IS_KEPT
 from gpujob.inpod.supervisor.protocol import PREFIX
-from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound, Resource
+from gpujob.kube import EVENTS, PODS, Client, Forbidden, KubeError, NotFound
 from gpujob.kube.log_tails import LogTail, read_last_line, read_tail
+from gpujob.kube.resources import QUOTAS, VOLUME_CLAIMS
 from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.progress.collect import find_not_finite
 from gpujob.sdk.insight.why import rivals
-from gpujob.sdk.insight.why.claims import claims_of
+from gpujob.sdk.insight.why.claims import volume_claims_of
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
 from gpujob.sdk.insight.why.hangs import silent_since
 from gpujob.sdk.logs.pods import LoggingPod
 from gpujob.sdk.remote.attaching import find_breakpoints
 from gpujob.sdk.remote.stacks import ask_pods
-
-QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
-_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 _MOST_LOGS = 64
 _MAX_QUOTE = 200
@@ -152,9 +149,9 @@ def _is_younger(job: GpuJob, other: GpuJob) -> bool:
 
 async def _add_claims(client: Client, evidence: Evidence) -> Evidence:
     claims: dict[str, Object | None] = {}
-    for name in claims_of(evidence.job) if evidence.seeks_nodes or evidence.pending else ():
+    for name in volume_claims_of(evidence.job) if evidence.seeks_nodes or evidence.pending else ():
         try:
-            claims[name] = await client.get(_CLAIMS, name, namespace=evidence.job.namespace)
+            claims[name] = await client.get(VOLUME_CLAIMS, name, namespace=evidence.job.namespace)
         except NotFound:
             claims[name] = None
         except Forbidden:
@@ -245,7 +242,7 @@ async def _last_line(client: Client, job: Job, pod: Pod) -> LastLine | None:
     if tail and tail.last_state == LOG_IS_KEPT:  # The command itself has printed nothing.
         return LastLine(pod, None, "")
     if tail and tail.time and (answer := StallAnswer.read(tail.text)):
-        idle = answer.idle_for(parse_duration(job.spec.stall_timeout or "0"))
+        idle = answer.idle_for(job.spec.stall)
         more = await read_tail(client, pod.namespace, pod.name, container, lines=_LINES_OF_REPORTS)
         own = [
             line for line in (more.text if more else "").split("\n") if not line.startswith(PREFIX)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from gpujob.api.facts.dependencies import unmet_dependencies
 from gpujob.api.facts.gpus import is_gpu
+from gpujob.api.facts.phases import NO_STATUS
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
@@ -22,8 +23,6 @@ from gpujob.capacity.nodes import Node, PlacedPod
 from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.progress.tracker import NotFinite
-
-NO_STATUS = Status(Phase.PENDING, 0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)

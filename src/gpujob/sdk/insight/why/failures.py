@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpujob.api.facts.hold import restart_arguments
+from gpujob.api.facts.hold import current_hold, restart_arguments
 from gpujob.api.facts.privacy import has_private_logs
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -172,8 +172,9 @@ def logs_of(evidence: Evidence, pod: Pod) -> str:
 
 
 def hold(evidence: Evidence) -> Iterator[Finding]:
-    job, held = evidence.job, evidence.status.hold
-    if not (held and evidence.status.phase is Phase.HELD):
+    """Say how long a held job keeps its pods, and how to go on."""
+    job, held = evidence.job, current_hold(evidence.status)
+    if not held:
         return
     kept = f"its pods and {count(held.gpus, 'GPU')}" if held.gpus else "its pods"
     restart = evidence.command(f"gpujob {restart_arguments(job.stored)}")

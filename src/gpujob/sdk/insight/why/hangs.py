@@ -8,7 +8,7 @@ from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.messages import describe_hang, upper_first
 from gpujob.api.reasons.stacks import find_hang, fold, name_ranks
 from gpujob.api.types.status import Phase
-from gpujob.api.units import format_indexes, parse_duration
+from gpujob.api.units import format_indexes
 from gpujob.sdk.insight.findings import Fact, Finding, Step, Topic, facts
 from gpujob.sdk.insight.formatting import count, some
 from gpujob.sdk.insight.why.evidence import Evidence, LastLine
@@ -23,7 +23,7 @@ def silent_since(evidence: Evidence) -> datetime | None:
     """When the job last showed life, if that is suspiciously long ago."""
     if evidence.job.spec.dev:  # Its work is in sessions, which the log does not show.
         return None
-    timeout = parse_duration(evidence.job.spec.stall_timeout or "0")
+    timeout = evidence.job.spec.stall
     times = (line.time for line in evidence.last_lines if line.time)
     last = max(times, default=evidence.status.running_time)
     enough = min(timeout / 2 or _SUSPICIOUS_SILENCE, _SUSPICIOUS_SILENCE)

@@ -3,19 +3,13 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
+from gpujob.api.facts.phases import is_unanswered
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.units import parse_indexes
 from gpujob.sdk.insight.findings import Finding, Step, Topic, facts
 from gpujob.sdk.insight.why.evidence import Evidence
 
 _RESULT_PATIENCE = timedelta(seconds=30)
-
-
-def is_unanswered(job: GpuJob) -> bool:
-    """Whether the status is missing or is about an older spec. A deleted job gets no answer."""
-    seen = job.status.observed_generation if job.status else -1
-    return seen < job.metadata.generation and not job.metadata.deletion_timestamp
 
 
 def no_controller(evidence: Evidence) -> Iterator[Finding]:
@@ -45,10 +39,7 @@ def _unnoticed(job: GpuJob, pods: Iterable[Pod], now: datetime) -> Iterator[tupl
     # A timer may be holding a result back on purpose.
     if not job.status or not job.status.phase.is_active or job.status.timers:
         return
-    noted = {
-        task.name: parse_indexes(f"{task.succeeded_indexes},{task.failed_indexes}")
-        for task in job.status.tasks
-    }
+    noted = {task.name: task.ended_indexes for task in job.status.tasks}
     for pod in pods:
         long_over = pod.has_ended and pod.ended and now - pod.ended > _RESULT_PATIENCE
         if long_over and pod.ended and not pod.deleted and pod.index not in noted.get(pod.task, ()):

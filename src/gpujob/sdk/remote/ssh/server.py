@@ -30,6 +30,7 @@ from gpujob.sdk.remote.ranks import Rank, find_rank, while_running
 from gpujob.sdk.remote.shell_session import ShellSession, open_shell
 from gpujob.sdk.remote.ssh.sftp import SftpServer
 from gpujob.sdk.remote.user_shell import shell_command
+from gpujob.sdk.tasks import stop
 
 logger = logging.getLogger(__name__)
 
@@ -227,9 +228,7 @@ async def serve(
             ) as connection:
                 await connection.wait_closed()
     finally:
-        for each in (tasks := [*server.tasks]):
-            each.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await stop(*server.tasks)
 
 
 async def serve_stdio(client: Client, job: GpuJob, number: int | None, task: str | None) -> None:
