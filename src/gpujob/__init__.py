@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gpujob.local import LocalCluster as LocalCluster
     from gpujob.local import LocalClusterError as LocalClusterError
     from gpujob.sdk.blocking import Client as Client
-    from gpujob.sdk.blocking import LiveView as LiveView
+    from gpujob.sdk.blocking_view import LiveView as LiveView
     from gpujob.sdk.client import AsyncClient as AsyncClient
     from gpujob.sdk.define.code.staging import snapshot_of as snapshot_of
     from gpujob.sdk.define.files import convert_files as convert_files
@@ -75,7 +75,8 @@ _MODULES = {
     "install": "InvalidValues",
     "kube": "ApiError KubeError",
     "local": "LocalCluster LocalClusterError",
-    "sdk.blocking": "Client LiveView",
+    "sdk.blocking": "Client",
+    "sdk.blocking_view": "LiveView",
     "sdk.define.files": "convert_files load project_settings render to_yaml validate",
     "sdk.define.options": "job",
     "sdk.insight.view": "AsyncLiveView",

@@ -12,20 +12,17 @@ from contextlib import (
     AsyncExitStack,
     contextmanager,
 )
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from gpujob.api.types.resource import GpuJob
 from gpujob.sdk.client import AsyncClient
 from gpujob.sdk.errors import JobError
-from gpujob.sdk.jobs.reading import JobEvent, JobRef, Selector
-from gpujob.sdk.logs import Gap, LogLine
+from gpujob.sdk.jobs.reading import JobRef, Selector
 from gpujob.sdk.worker import Worker
 
 if TYPE_CHECKING:
-    from gpujob.sdk.insight import Description, Explanation, Overview, Progress, Summary, Usage
-    from gpujob.sdk.insight.view import AsyncLiveView
+    from gpujob.sdk.blocking_view import LiveView
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -138,45 +135,6 @@ def _entered(worker: Worker, manager: AbstractAsyncContextManager[T]) -> Iterato
             worker.call(stack.aclose())
 
 
-class LiveView:
-    """`AsyncLiveView` for code that does not await: `with client.live() as view`."""
-
-    def __init__(self, worker: Worker, view: "AsyncLiveView") -> None:
-        self._worker = worker
-        self._view = view
-
-    @property
-    def outage(self) -> str:
-        return self._view.outage
-
-    def changes(self) -> Generator[JobEvent]:
-        return self._worker.iterate(self._view.changes())
-
-    def summaries(self, *, history: bool = False) -> "list[Summary]":
-        return self._worker.call(self._view.summaries(history=history))
-
-    def get(self, name: str, **which: Any) -> GpuJob:
-        return self._worker.call(self._view.get(name, **which))
-
-    def overview(self, *, early: bool = False) -> "Overview":
-        return self._worker.call(self._view.overview(early=early))
-
-    def why(self, job: JobRef, *, read_stacks: bool = True) -> "Explanation":
-        return self._worker.call(self._view.why(job, read_stacks=read_stacks))
-
-    def describe(self, job: JobRef, *, read_log: bool = True) -> "Description":
-        return self._worker.call(self._view.describe(job, read_log=read_log))
-
-    def usage(self, *, by: str = "job", since: str | timedelta | datetime | None = None) -> "Usage":
-        return self._worker.call(self._view.usage(by=by, since=since))
-
-    def progress(self, *jobs: JobRef, rank: int | None = None, **reach: Any) -> "list[Progress]":
-        return self._worker.call(self._view.progress(*jobs, rank=rank, **reach))
-
-    def follow(self, job: JobRef, **selection: Any) -> Generator[list[LogLine] | Gap]:
-        return self._worker.iterate(self._view.follow(job, **selection))
-
-
 class Client:
     """The jobs of the cluster that kubectl would use.
 
@@ -234,7 +192,9 @@ class Client:
     @functools.wraps(AsyncClient.live, assigned=["__doc__"])
     def live(
         self, selector: Selector = None, *, all_namespaces: bool = False
-    ) -> Iterator[LiveView]:
+    ) -> "Iterator[LiveView]":
+        from gpujob.sdk.blocking_view import LiveView
+
         worker = self._pool.shared()
         with _entered(worker, worker.client.live(selector, all_namespaces=all_namespaces)) as view:
             yield LiveView(worker, view)

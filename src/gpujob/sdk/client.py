@@ -1,9 +1,12 @@
-"""Everything that a user does with jobs, for asyncio. `gpujob.sdk.blocking` wraps it."""
+"""Everything that a user does with jobs, for asyncio. `gpujob.sdk.blocking` wraps it.
+
+A method only names the job and hands over to the module that does the work. It imports that module
+itself unless most commands need it, so that the command line starts quickly.
+"""
 
 import asyncio
 import builtins
 import copy
-import logging
 import os
 import re
 from collections.abc import (
@@ -24,7 +27,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import msgspec
 
-from gpujob.api.facts.history import is_record
 from gpujob.api.model import Object
 from gpujob.api.reasons.stacks import Breakpoint
 from gpujob.api.types.policies import Action
@@ -34,14 +36,13 @@ from gpujob.kube import Client as KubeClient
 from gpujob.kube.config import Config, load_config
 from gpujob.kube.transport import Transport
 from gpujob.sdk.arguments import checked_methods
-from gpujob.sdk.errors import JobError, JobNotFound
 from gpujob.sdk.jobs import actions, listing, outcome, reading, waiting
 from gpujob.sdk.jobs.editing import Edit, Guard, delete_job, edit_spec
-from gpujob.sdk.jobs.history import job_or_record, job_with_logs
+from gpujob.sdk.jobs.history import job_or_record, job_with_logs, jobs_with_logs
 from gpujob.sdk.jobs.reading import JobEvent, JobRef, Scope, Selector, Target, as_job
 from gpujob.sdk.live import Informers
 from gpujob.sdk.logs import Gap, LogLine, Selection
-from gpujob.sdk.logs.jobs import follow_all, read_all
+from gpujob.sdk.logs.jobs import logs_of, only_lines
 from gpujob.sdk.logs.lines import KEPT_LINES, moment
 from gpujob.sdk.logs.pods import list_pods_of
 from gpujob.sdk.remote import attaching, commands, forwarding
@@ -66,8 +67,6 @@ if TYPE_CHECKING:
     from gpujob.sdk.remote.profile import Profile
     from gpujob.sdk.remote.sync import Sync
     from gpujob.sdk.volumes import Volume
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -160,25 +159,9 @@ class AsyncClient:
 
         If the job keeps outputs, that outlasts its pods and the job itself.
         """
-        from gpujob.sdk.define.functions import calls
-        from gpujob.sdk.outputs.access import kept_result
+        from gpujob.sdk.jobs.results import read_result
 
-        missing: JobError
-        try:
-            found = await self.get(job)
-        except JobNotFound as error:
-            missing = error
-        else:
-            calls.require_function(found)
-            job = await self.wait(found, timeout=timeout)
-            lines = [x.text async for x in self.logs(job, ranks=[0], pattern=calls.RESULT_LINE)]
-            try:
-                return calls.result_in(job, lines)
-            except JobError as error:
-                missing = error
-        if text := await kept_result(self.kube, self._target(job).namespace, job):
-            return calls.parse_result(text)
-        raise missing
+        return await read_result(self.kube, self._target(job), job, timeout)
 
     async def get(self, job: JobRef, *, history: bool = False) -> GpuJob:
         """The job as it is now. With `history`, a deleted job's record will do."""
@@ -242,12 +225,12 @@ class AsyncClient:
         history: bool = False,
     ) -> AsyncGenerator[builtins.list[Object]]:
         """As `list_documents`, some hundreds at a time. The first come before the rest are read."""
-        scope, size = self._scope(selector, all_namespaces, names), listing.FIRST_PART
+        scope = self._scope(selector, all_namespaces, names)
         wanted = listing.Filter.of(phase, user, mine, history)
-        async with aclosing(self._in_parts(msgspec.Raw.copy, scope, names, wanted)) as parts:
-            async for part in parts:
-                for start in range(0, len(part), size):  # A dict is far larger than its JSON.
-                    yield [msgspec.json.decode(job) for job in part[start : start + size]]
+        parts = listing.cut_up(self._in_parts(msgspec.Raw.copy, scope, names, wanted))
+        async with aclosing(parts):
+            async for part in parts:  # Each is decoded late, as a dict is far larger than its JSON.
+                yield [*map(msgspec.json.decode, part)]
 
     async def failures(self, job: JobRef) -> tuple[Failure, ...]:
         """The first cause of each of the job's latest incidents, newest last."""
@@ -256,7 +239,7 @@ class AsyncClient:
 
     async def why(self, job: JobRef) -> "Explanation":
         """Why the job waits, failed or is silent, with live numbers and the next step."""
-        from gpujob.sdk.insight import reads  # Here and below: most commands never need reports.
+        from gpujob.sdk.insight import reads
         from gpujob.sdk.insight.why.explanation import explain
 
         return await explain(self.kube, await self.get(job), partial(reads.cluster_use, self.kube))
@@ -321,12 +304,12 @@ class AsyncClient:
         """As `summaries`, some hundreds at a time. The first come before the rest are read."""
         from gpujob.sdk.insight.reports.summaries import read_summary
 
-        scope, size = self._scope(selector, all_namespaces, names), listing.FIRST_PART
+        scope = self._scope(selector, all_namespaces, names)
         wanted = listing.Filter.of(phase, user, mine, history)
-        async with aclosing(self._in_parts(read_summary, scope, names, wanted)) as parts:
+        parts = listing.cut_up(self._in_parts(read_summary, scope, names, wanted))
+        async with aclosing(parts):
             async for part in parts:
-                for start in range(0, len(part), size):
-                    yield part[start : start + size]
+                yield part
 
     def live(self, selector: Selector = None, *, all_namespaces: bool = False) -> "AsyncLiveView":
         """A view of these jobs that watches keep up to date, for the length of a `with` block.
@@ -385,8 +368,8 @@ class AsyncClient:
         """
         from gpujob.sdk.insight.reports.usage import sum_usage
 
-        start = None if since is None else moment(since)
-        return await sum_usage(self.kube, self._scope(selector, all_namespaces), by, start, on_part)
+        scope = self._scope(selector, all_namespaces)
+        return await sum_usage(self.kube, scope, by, moment(since), on_part)
 
     async def progress(
         self,
@@ -406,12 +389,10 @@ class AsyncClient:
         """
         from gpujob.sdk.insight.progress.report import sorted_by
 
-        if not (jobs or selector or all_namespaces):
-            return []
-        try:
+        if selector or all_namespaces:
             found = await self.list(selector, all_namespaces=all_namespaces, names=jobs)
-        except JobNotFound:
-            found = [await job_with_logs(self.kube, self._target(job)) for job in jobs]
+        else:
+            found = await jobs_with_logs(self.kube, [*map(self._target, jobs)])
         pods = await list_pods_of(self.kube, found)
         read = await self._progress_reader().read(found, pods, rank, tail, on_part)
         return sorted_by(read, sort) if sort else read
@@ -461,11 +442,7 @@ class AsyncClient:
         """
         goal, wanted = outcome.parse_phase(until), job if isinstance(job, list) else [job]
         found = await self.list(names=wanted) if wanted else []
-        events = waiting.wait_for_all(self.kube, found, goal, timeout)
-        last = {event.job.uid: event async for event in events if event.job}
-        for error in filter(None, (event.error for event in last.values())):
-            raise error
-        found = [last[each.uid].job or each for each in found]
+        found = await waiting.wait_for(self.kube, found, goal, timeout)
         return found if isinstance(job, list) else found[0]
 
     async def wait_all(
@@ -505,27 +482,12 @@ class AsyncClient:
 
         If the job keeps outputs, its whole logs are there too, even once it is deleted.
         """
-        items = self.logs_all(
-            [await job_with_logs(self.kube, self._target(job))],
-            follow=follow,
-            tasks=tasks,
-            ranks=ranks,
-            pattern=pattern,
-            tail=tail,
-            since=since,
-            attempt=attempt,
-            previous=previous,
-        )
-        async with aclosing(items):
-            async for item in items:
-                match item:
-                    case builtins.list():
-                        for line in item:
-                            yield line
-                    case Gap():
-                        logger.warning("%s", item)
-                    case JobEvent("Deleted", GpuJob() as deleted):
-                        raise self._target(deleted).missing()
+        found = await job_with_logs(self.kube, self._target(job))
+        selection = Selection.of(tasks, ranks, pattern, tail, False, since, attempt, previous)
+        lines = only_lines(logs_of(self.kube, [found], selection, follow=follow))
+        async with aclosing(lines):
+            async for line in lines:
+                yield line
 
     async def logs_all(
         self,
@@ -547,23 +509,9 @@ class AsyncClient:
         Listed event. With `follow`, they are mixed with Changed events until one shows that the
         job is over, or until Deleted. With `redraws`, every state of a progress bar is a line.
         """
-        selection = Selection(
-            tasks,
-            ranks,
-            re.compile(pattern) if pattern else None,
-            tail,
-            redraws and follow,
-            since=None if since is None else moment(since),
-            attempt=attempt,
-            previous=previous,
-        )
-        if not (unique := [*{job.uid: job for job in jobs}.values()]):
-            return
-        if not all(job.uid for job in unique):
-            raise JobError("logs_all needs stored jobs; use those that `submit` or `list` returned")
-        selection.check(unique, follow=follow)
-        read = follow_all if follow and not all(map(is_record, unique)) else read_all
-        async with aclosing(read(self.kube, unique, selection)) as items:
+        redraws = redraws and follow
+        selection = Selection.of(tasks, ranks, pattern, tail, redraws, since, attempt, previous)
+        async with aclosing(logs_of(self.kube, jobs, selection, follow=follow)) as items:
             async for item in items:
                 yield item
 
@@ -745,10 +693,8 @@ class AsyncClient:
             if destination is not None or run:
                 raise ValueError("destination and run need a job")
             return await runs.list_runs(self.kube, self.namespace, claim, sizes=True)
-        target = self._target(job)
-        namespace, found = target.namespace, await access.job_or_name(self.kube, target, job)
         return await access.read_outputs(
-            self.kube, namespace, found, destination, claim, run, on_progress, limit
+            self.kube, self._target(job), job, destination, claim, run, on_progress, limit
         )
 
     async def read_output(self, job: JobRef, path: str) -> AsyncGenerator[bytes]:
@@ -899,9 +845,7 @@ class AsyncClient:
         return listing.in_parts(self.kube, scope, read, wanted, first)
 
     def _submitter(self, replace: bool) -> "Submitter":
-        from gpujob.sdk.jobs.submitting import (
-            Submitter,  # Only submitting needs YAML and the plugins.
-        )
+        from gpujob.sdk.jobs.submitting import Submitter  # It needs YAML and the plugins.
 
         return Submitter(self.kube, self.namespace, replace)
 

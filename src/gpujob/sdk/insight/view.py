@@ -165,7 +165,7 @@ class AsyncLiveView:
         self, *, by: str = "job", since: str | timedelta | datetime | None = None
     ) -> Usage:
         """GPU-hours, useful and lost, by `job`, `namespace`, `user`, `day` or `label:KEY`."""
-        start = None if since is None else moment(since)
+        start = moment(since)
         accounts, active = self._digests.accounts((await self._jobs()).records)
         accounts += accounts_of(active, await self._pod_records(active), datetime.now(UTC))
         try:
@@ -207,7 +207,7 @@ class AsyncLiveView:
     ) -> AsyncGenerator[list[LogLine] | Gap]:
         """The job's lines until it is over, as `logs_all` follows them, but on shared watches."""
         found = await self._get(job)
-        selection = Selection(tasks, ranks, re.compile(pattern) if pattern else None, tail, redraws)
+        selection = Selection.of(tasks, ranks, pattern, tail, redraws)
         selection.check([found], follow=True)
         pods, jobs = await self._pod_informer(found), await self._jobs()
         feed = shared_feed(found, jobs, pods)

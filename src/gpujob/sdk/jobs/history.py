@@ -1,7 +1,7 @@
 """Reads the records of deleted jobs, which the controller keeps. See `api.facts.history`."""
 
 import re
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import datetime
 
@@ -15,7 +15,7 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.kube import CONFIG_MAPS, Client, Forbidden, NotFound
 from gpujob.kube.wire import ObjectMetadata
 from gpujob.sdk.errors import JobError, JobNotFound
-from gpujob.sdk.jobs.reading import GPUJOBS, Scope, Target, as_job, read_document
+from gpujob.sdk.jobs.reading import GPUJOBS, Scope, Target, as_job, read_document, read_documents
 from gpujob.sdk.warn import warn
 
 _TERM = re.compile(r"(?:[^,(]|\([^)]*\))+")  # A comma between brackets ends no term.
@@ -65,6 +65,14 @@ async def job_with_logs(client: Client, target: Target) -> GpuJob:
     if history.is_record(found) and not claim_of(found):
         raise target.missing()
     return found
+
+
+async def jobs_with_logs(client: Client, targets: Sequence[Target]) -> list[GpuJob]:
+    """As `job_with_logs` for each target, with few requests as long as all of the jobs exist."""
+    try:
+        return [*map(as_job, await read_documents(client, targets))]
+    except JobNotFound:
+        return [await job_with_logs(client, target) for target in targets]
 
 
 def newest_first(pages: Iterable[Page], since: datetime | None) -> list[Page]:

@@ -136,3 +136,11 @@ async def in_parts(
 
 def _read_all(jobs: Iterable[object], read: Callable[[msgspec.Raw], T]) -> list[T]:
     return [read(msgspec.Raw(msgspec.json.encode(job))) for job in jobs]
+
+
+async def cut_up(parts: AsyncGenerator[list[T]]) -> AsyncGenerator[list[T]]:
+    """The same items in parts of at most `FIRST_PART`, none of them empty."""
+    async with aclosing(parts):
+        async for part in parts:
+            for start in range(0, len(part), FIRST_PART):
+                yield part[start : start + FIRST_PART]

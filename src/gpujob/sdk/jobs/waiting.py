@@ -14,6 +14,17 @@ from gpujob.sdk.jobs.reading import JobEvent, Target
 from gpujob.sdk.streams import Merger
 
 
+async def wait_for(
+    client: Client, jobs: Sequence[GpuJob], goal: str, timeout: float | None
+) -> list[GpuJob]:
+    """Wait for every job, and then return their last versions or raise the first one's error."""
+    events = wait_for_all(client, jobs, goal, timeout)
+    last = {event.job.uid: event async for event in events if event.job}
+    for error in filter(None, (event.error for event in last.values())):
+        raise error
+    return [last[job.uid].job or job for job in jobs]
+
+
 async def wait_for_all(
     client: Client, jobs: Sequence[GpuJob], goal: str, timeout: float | None
 ) -> AsyncGenerator[JobEvent]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 from gpujob.api.job import Job
 from gpujob.api.printable import printable
@@ -78,6 +79,22 @@ class Selection:
     previous: bool = False
     """Whether the attempt is the one before each job's latest."""
 
+    @classmethod
+    def of(
+        cls,
+        tasks: Collection[str] = (),
+        ranks: Collection[int] = (),
+        pattern: str | re.Pattern[str] | None = None,
+        tail: int | None = None,
+        redraws: bool = False,
+        since: str | timedelta | datetime | None = None,
+        attempt: int | None = None,
+        previous: bool = False,
+    ) -> Self:
+        """From the clients' arguments, in which the pattern and the time may be text."""
+        compiled = re.compile(pattern) if pattern else None
+        return cls(tasks, ranks, compiled, tail, redraws, moment(since), attempt, previous)
+
     def attempt_of(self, job: GpuJob) -> int | None:
         """The attempt that was asked for, or None for whatever the job's pods hold."""
         latest = job.status.attempt if job.status else 0
@@ -116,8 +133,10 @@ class Selection:
         return not self.pattern or bool(self.pattern.search(text))
 
 
-def moment(since: str | timedelta | datetime) -> datetime:
+def moment(since: str | timedelta | datetime | None) -> datetime | None:
     """Read `since`, which is a time or a duration ago. A time with no zone is this machine's."""
+    if since is None:
+        return None
     now = datetime.now(UTC)
     try:
         if isinstance(since, str):

@@ -56,8 +56,8 @@ async def _open_files(
 
 async def read_outputs(
     client: Client,
-    namespace: str,
-    job: GpuJob | str,
+    target: Target,
+    job: JobRef,
     destination: str | Path | None,
     claim: str | None,
     run: str | None,
@@ -65,7 +65,8 @@ async def read_outputs(
     limit: int | None,
 ) -> list[KeptFile]:
     """List a run's files. With `destination`, first download them into that folder."""
-    async with _open_files(client, namespace, job, claim=claim, run=run) as tree:
+    found = await job_or_name(client, target, job)
+    async with _open_files(client, target.namespace, found, claim=claim, run=run) as tree:
         if destination is not None:
             await download(tree, ".", _made_folder(Path(destination)), on_progress)
         return await tree.files(limit)
