@@ -28,7 +28,10 @@ class ReadClaims(NamedTuple):
 
 
 async def is_served(client: Client) -> bool:
-    """Before Kubernetes 1.34 it is not, and a list would be refused as forbidden."""
+    """Whether the cluster has Dynamic Resource Allocation, as from Kubernetes 1.34 on.
+
+    It asks discovery, since a list of an unknown kind would be refused as forbidden.
+    """
     with suppress(Forbidden, NotFound):
         return bool(await client.resource_for(SLICES.api_version, SLICES.kind))
     return False

@@ -29,7 +29,10 @@ class Shape:
 
     @classmethod
     def of_template(cls, spec: Object) -> Self:
-        """With the tolerations that admission may add: for its devices, or its RuntimeClass's."""
+        """A template's shape, with the tolerations that admission may add.
+
+        It adds them for the pod's devices, or from its RuntimeClass.
+        """
         keys = (
             [""] if spec.get("runtimeClassName") else [*filter(_is_device, requests_of_pod(spec))]
         )
@@ -37,7 +40,7 @@ class Shape:
         return cls.of_pod({**spec, "tolerations": [*(spec.get("tolerations") or ()), *added]})
 
     def claiming(self, devices: Amounts) -> Self:
-        """With the devices of the pod's claims, which its spec only names."""
+        """The same shape with the devices of the pod's claims, which its spec only names."""
         if not devices:
             return self
         requests = add_up([self.requests, devices])
@@ -55,7 +58,10 @@ class Demand:
 
     @classmethod
     def of(cls, job: Job, quorum: Quorum, admitted: Mapping[str, Object] | None = None) -> Self:
-        """`admitted` has the spec of a real pod, by task, which says more than its template."""
+        """What the quorum's pods need.
+
+        `admitted` has the spec of a real pod, by task, which says more than its template.
+        """
         shapes = {
             name: Shape.of_pod(admitted[name])
             if admitted and name in admitted

@@ -17,7 +17,10 @@ from gpujob.capacity.verdict import Barrier, Busy, Fits, Never, Unknown, Verdict
 def fit(
     demand: Demand, nodes: Sequence[Node] | None, used: Mapping[str, Amounts] | None = None
 ) -> Verdict:
-    """`used` is what other pods take, by node. `nodes` is None if they may not be listed."""
+    """Whether the demand fits on the nodes now, only once they are free, or never.
+
+    `used` is what other pods take, by node. `nodes` is None if they may not be listed.
+    """
     if nodes is None:
         return Unknown()
     if never := _never(demand, Room(nodes)):
@@ -33,7 +36,7 @@ def fit(
 
 
 def fit_gpus(demand: Demand, nodes: int, gpus_per_node: int) -> Verdict:
-    """On equal, empty nodes of which only the GPUs are known, whoever made those."""
+    """As `fit`, on equal and empty nodes of which only the number of GPUs is known."""
     gpus = {t: count_gpus(s.requests, demand.added_gpus) for t, s in demand.shapes.items()}
     shapes = {t: Shape.of_pod({"resources": {"requests": {GPU: n}}}) for t, n in gpus.items()}
     alike = [Node(name=str(n), allocatable={GPU: Decimal(gpus_per_node)}) for n in range(nodes)]

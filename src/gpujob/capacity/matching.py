@@ -36,7 +36,7 @@ def admits(spec: Object, node: Node) -> bool:
 
 
 def could_admit(spec: Object, node: Node) -> bool:
-    """Once the node is in service."""
+    """Whether the node's labels and taints allow the pod, once the node is in service."""
     return not unmet_selectors(spec, node) and all(t.is_passing for t in untolerated(spec, node))
 
 

@@ -93,7 +93,7 @@ class PlacedPod(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def in_use(placed_pods: Iterable[PlacedPod]) -> dict[str, Amounts]:
-    """By node."""
+    """What the pods request together, by node."""
     requests = defaultdict(list)
     for placed in placed_pods:
         requests[placed.node].append(placed.requests)
@@ -101,7 +101,7 @@ def in_use(placed_pods: Iterable[PlacedPod]) -> dict[str, Amounts]:
 
 
 def requests_of_pod(spec: Object) -> Amounts:
-    """With its place among the node's pods, and without requests for nothing."""
+    """What a pod takes of a node: its requests above zero, and one place for a pod."""
     return {name: value for name, value in pod_requests(spec).items() if value > 0} | {
         "pods": Decimal(1)
     }

@@ -19,7 +19,10 @@ class Quota:
 
     @classmethod
     def read(cls, quota: Object, job: Job) -> Self | None:
-        """One that has refused a pod of the job. None if it may count only some of the tasks."""
+        """Read a quota that has refused a pod of the job.
+
+        It gives None for one that may count only some of the job's tasks.
+        """
         spec = quota["spec"]
         if len(job.tasks) > 1 and (spec.get("scopes") or spec.get("scopeSelector")):
             return None

@@ -17,7 +17,7 @@ class Barrier(StrEnum):
 
 @dataclass(frozen=True)
 class Fits:
-    """As far as requests, selectors, node affinity and taints go."""
+    """There is room now, as far as requests, selectors, node affinity and taints go."""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,10 @@ class IdleProbe:
     async def is_idle(
         self, client: Client, writer: PodWriter, job: Job, pods: Collection[Pod], now: datetime
     ) -> bool:
-        """True only on answers that were read in this call, so no outage can make it stale."""
+        """Whether every pod says that it has been unused for the whole timeout.
+
+        Only answers that were read in this call count, so no outage can make the verdict stale.
+        """
         living = _all_running(job, pods) if watches_idleness(job) else []
         if not living:
             self.next_look, self._in_use, self._round = None, "", None

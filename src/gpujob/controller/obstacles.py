@@ -62,7 +62,7 @@ def blocked_by(error: KubeError, kind: str, name: str, slot: Slot | None = None)
 
 
 def require_ownership(job: Job, existing: Object, slot: Slot | None = None) -> None:
-    """Raises unless the job controls the object. A stranger's is never touched."""
+    """Raise unless the job controls the object, so that a stranger's is never touched."""
     kind, name = existing["kind"], existing["metadata"]["name"]
     owners = existing["metadata"].get("ownerReferences", ())
     owner = next((owner for owner in owners if owner.get("controller")), None)

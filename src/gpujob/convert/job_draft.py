@@ -60,7 +60,10 @@ class JobDraft:
         self.origins["spec", "plugins", plugin] = origin
 
     def add_task(self, name: str, replicas: int, holder: Fields) -> Object:
-        """`holder` has the field `template`. A faulty one gets a stand-in, so as to go on."""
+        """Add a task with the `template` of `holder`, and return it.
+
+        A faulty template is noted and gets a stand-in, so that further mistakes are still found.
+        """
         path = (*holder.path, "template")
         schema = core_schema("PodTemplateSpec") | {"required": ["spec"]}
         template = holder.take("template", schema, required=True)
@@ -81,7 +84,7 @@ class JobDraft:
         self.origins["spec", "tasks", position, *part] = origin
 
     def finish(self) -> Conversion:
-        """Raises `InvalidJob`."""
+        """The converted job with its warnings. Raises `InvalidJob` with every mistake found."""
         if mistakes := self.findings.all_mistakes():
             raise InvalidJob(*mistakes)
         spec = self.spec | {"tasks": self.tasks}
@@ -93,7 +96,7 @@ class JobDraft:
 
 
 def _tidy(task: Object) -> Object:
-    """In the order in which a person would write it, and without the defaults."""
+    """The task without its defaults, and in the order in which a person would write it."""
     template = task["template"]
     if template["spec"].get("restartPolicy") == "Never":
         del template["spec"]["restartPolicy"]

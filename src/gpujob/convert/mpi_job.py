@@ -49,7 +49,10 @@ def convert(document: Object, _: Find) -> Conversion:
 
 
 def use_mpi(draft: JobDraft, source: Fields, slots: int, *arguments: str, as_worker: bool) -> None:
-    """`source` has the fields that an MPIJob shares with a TrainJob's runtime."""
+    """Add the MPI plugins to the draft.
+
+    `source` has the fields that an MPIJob shares with a TrainJob's runtime.
+    """
     library = source.take("mpiImplementation", one_of("OpenMPI", "Intel", "MPICH"), "OpenMPI")
     draft.use(
         "mpijob",

@@ -20,7 +20,10 @@ def ends_job(task: Object) -> None:
 
 
 def restarts_in_place(task: Object, limit: int | None, then: str = FAIL) -> None:
-    """For containers that the kubelet restarts. Kubernetes and Kubeflow count them as we do."""
+    """Set what follows once the kubelet has restarted a task's containers `limit` times.
+
+    Kubernetes and Kubeflow count such restarts as we do.
+    """
     on(task, Event.TASK_FAILED, Action.IGNORE if limit is None else then)
     if limit is not None:
         task["maxRetry"] = limit

@@ -102,7 +102,10 @@ class Replicas:
         return next((p["containerPort"] for p in ports if p.get("name") == port_name), default)
 
     def finish(self, *arguments: str) -> Conversion:
-        """The arguments are the `kubeflow` plugin's."""
+        """Carry the run policy over, and return the job.
+
+        The arguments are those of the plugin `kubeflow`.
+        """
         draft, policy = self._draft, self._run_policy
         draft.use("kubeflow", self.specs.path, *arguments)
         draft.copy(policy, "activeDeadlineSeconds", COUNT)

@@ -61,7 +61,10 @@ def gpus(container: Object) -> int:
 
 
 def add_variables(container: Object, variables: Mapping[str, object]) -> None:
-    """After the container's own, whose paths then stay as they were. Its own win."""
+    """Add the variables that the container lacks.
+
+    They go after its own, so that the paths in messages about those stay right.
+    """
     env = container.setdefault("env", [])
     own = {entry["name"] for entry in env}
     env += [{"name": k, "value": str(v)} for k, v in variables.items() if k not in own]

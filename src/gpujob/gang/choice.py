@@ -95,7 +95,7 @@ def choose(backends: list[Backend], served: Collection[Kind]) -> Choice:
 
 
 def choose_offline(job: Job, mode: str) -> Choice:
-    """As on a cluster that has only what `mode` or the job's `schedulerName` asks for."""
+    """Choose a back end as on a cluster that has only what `mode` or `schedulerName` asks for."""
     backends, names = candidates(job, mode), scheduler_names(job)
     asked = (b for b in backends if b.name == mode or b.scheduler_name in names)
     return choose(backends, [kind for backend in asked for kind in backend.kinds[0]])

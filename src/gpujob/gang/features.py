@@ -33,7 +33,10 @@ def ignored(job: Job, honoured: Collection[Feature]) -> list[str]:
 
 
 def task_minimums_if_kept(job: Job) -> set[Feature]:
-    """For a scheduler with one group per job, which counts tasks only within a gang."""
+    """The feature of task minimums, if a scheduler with one group per job keeps it here.
+
+    Such a scheduler counts tasks only within a gang.
+    """
     return {Feature.TASK_MINIMUM} if job.is_gang and Quorum.of(job).binds_tasks else set()
 
 

@@ -64,7 +64,7 @@ class WaitingGang:
         return bool(self.nodes) and self.refused
 
     def decides_at(self, pace: Pace) -> datetime:
-        """Before then it neither gives back nor returns, whatever the others do."""
+        """The earliest time at which it gives its pods back or returns, whatever the others do."""
         return self.since if self.gave_back else self.since + pace.grace
 
 
@@ -79,7 +79,10 @@ class Advice:
 
 
 def waiting_gang(job: Job, pods: Collection[Pod], priority: int) -> WaitingGang | None:
-    """`pods` are the live ones of this attempt. None if the job does not wait for room."""
+    """The job as one that waits for room.
+
+    `pods` are the live ones of this attempt. None if the job does not wait for room.
+    """
     status, born = job.stored.status, job.stored.metadata.creation_timestamp
     if status is None or born is None or any(pod.is_gated for pod in pods):
         return None

@@ -59,7 +59,7 @@ class GangState:
 
 
 def needs(job: Job, given: GangState, now: datetime) -> Reads[GangState]:
-    """For a job that wants pods."""
+    """Read all that is needed to plan the placement of a job that wants pods."""
     status = job.stored.status
     occupied = any(not pod.has_ended for pod in own_pods(job, given.pods))
     choice = yield from _choice(job, given.mode, occupied)
@@ -106,7 +106,7 @@ def _turn_taking(job: Job, observed: GangState, now: datetime) -> Reads[GangStat
 
 
 def reservations(job: Job, status: Status, mode: str) -> Reads[list[Object]]:
-    """For a job that wants no pods: the groups that must go, since they hold capacity."""
+    """Find the groups of a job that wants no pods which must go, since they hold capacity."""
     backend = BACKENDS.get(status.scheduler)
     if backend is None or mode not in (AUTO, backend.name):
         return []

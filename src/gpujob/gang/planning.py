@@ -40,7 +40,10 @@ class GangPlan:
         return [pod for pod in self.place_holders if pod.attempt < status.attempt]
 
     def without_place_holders(self, pods: Collection[Pod]) -> Collection[Pod]:
-        """For the lifecycle, which would wait for them. With no grace left, a pod has stopped."""
+        """Leave out the pods that only hold a place in the queue, and have stopped.
+
+        The lifecycle would wait for them. A pod has stopped once it has no grace left.
+        """
         if not (self.place_holders and (status := self.job.stored.status)):
             return pods
         stopped = {pod.uid for pod in self.kept(status) if not pod.grace_seconds}
@@ -118,7 +121,7 @@ def _unanswered(observed: GangState) -> Waiting:
 
 
 def unreadable(job: Job, error: str, now: datetime, *, forbidden: bool) -> GangPlan:
-    """In place of `plan`, when a read has failed."""
+    """The plan after a failed read: the job waits, and is looked at again later."""
     hold = Waiting(WaitReason.CANNOT_READ, detail=error)
     return GangPlan(job, Placement(hold=hold), now + (LONGEST_RETRY if forbidden else _SOON))
 
@@ -137,7 +140,10 @@ def groups(
     starting: Collection[str] = (),
     previews: Mapping[str, Object] | None = None,
 ) -> Groups:
-    """For the status that the lifecycle has chosen, and the tasks whose pods it starts."""
+    """The groups that the job needs under the status that the lifecycle has chosen.
+
+    `starting` names the tasks whose pods it is about to create.
+    """
     job, observed = plan.job, plan.observed
     if not (observed and status.phase.is_active and (observed.choice.kinds or starting)):
         return Groups()
@@ -164,7 +170,7 @@ def groups(
 
 
 def first_groups(job: Job, mode: str) -> Groups:
-    """With no cluster to look at, for a job that has yet to start."""
+    """The groups of a job that has yet to start, worked out with no cluster to look at."""
     group_plan = choose_offline(job, mode).arrange(job, GroupState())
     joins = [system.join(job, None, (), job.tasks) for system in admissions(job)]
     return Groups(wanted=group_plan.objects, joins=[group_plan.join, *joins])

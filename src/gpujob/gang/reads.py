@@ -68,7 +68,7 @@ Reads = Generator[Read, Any, T]
 
 
 def topics(found: Object) -> Iterator[Hashable]:
-    """An object is found by its controller's UID, by `named`, and by `child_of`."""
+    """The keys that find an object: its controller's UID, and those of `named` and `child_of`."""
     metadata = found["metadata"]
     yield from (o["uid"] for o in metadata.get("ownerReferences", ()) if o.get("controller"))
     yield named(metadata["namespace"], metadata["name"])

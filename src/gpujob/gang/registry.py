@@ -34,7 +34,7 @@ def admissions(job: Job) -> list[Admission]:
 
 
 def queues_of(title: str) -> Queues | None:
-    """For the `system` of a job's reason for waiting."""
+    """How to read the queues of the scheduler or admission system that `Waiting.system` names."""
     systems: list[Backend | Admission] = [*BACKENDS.values(), *ADMISSIONS]
     return next((system.queues for system in systems if system.title == title), None)
 

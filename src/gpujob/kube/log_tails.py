@@ -35,7 +35,7 @@ class LogTail:
 async def read_tail(
     client: Client, namespace: str, pod: str, container: str | None, *, lines: int = 1
 ) -> LogTail | None:
-    """None if the log cannot be had, which is not the same as silence."""
+    """Read a log's last lines. None means that it cannot be had, which is not silence."""
     read = await _read(client, namespace, pod, container, lines)
     return read and LogTail(read.time, _STAMP.sub("", read.text))
 

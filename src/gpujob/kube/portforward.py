@@ -26,7 +26,7 @@ class PortStream:
         self._channels = channels
 
     async def send(self, data: bytes) -> bool:
-        """False once the connection has ended."""
+        """Send the data, or return False if the connection has ended."""
         return await self._channels.send(DATA, data)
 
     async def receive(self) -> AsyncGenerator[bytes]:

@@ -39,7 +39,7 @@ class SocksConnector(aiohttp.TCPConnector):
         )
 
     async def _tunnel(self, host: str, port: int, seconds: float | None) -> socket.socket:
-        """As with kubectl, it is the proxy that resolves the cluster's name."""
+        """Connect through the proxy. As with kubectl, the proxy resolves the cluster's name."""
         url = self._socks
         address = url.host or "", url.port or _DEFAULT_PORT
         proxy = Proxy(ProxyType.SOCKS5, *address, url.user, url.password, rdns=True)

@@ -27,7 +27,10 @@ class Channels:
         self._socket = socket
 
     async def send(self, channel: int, data: bytes) -> bool:
-        """False once the connection has ended. `receive` then has the rest, and perhaps why."""
+        """Send the data, or return False if the connection has ended.
+
+        `receive` then has the rest of the answer, and perhaps the reason.
+        """
         try:
             for start in range(0, len(data), CHUNK):
                 await self._socket.send_bytes(bytes([channel]) + data[start : start + CHUNK])

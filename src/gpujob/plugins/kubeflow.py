@@ -54,7 +54,10 @@ class Kubeflow(BuiltIn):
         pod.labels.update({f"training.kubeflow.org/{key}": text for key, text in labels.items()})
 
     def _resolve_pod_names(self, pod: PodDraft) -> None:
-        """Kubeflow makes a Service for each pod. A search domain serves the same bare names."""
+        """Add a search domain, so that bare pod names resolve.
+
+        Kubeflow makes a Service for each pod to that end.
+        """
         namespace = self.job.namespace or "default"
         domain = f"{subdomain(self.job, pod.task.name)}.{namespace}.svc.{self.job.cluster_domain}"
         searches = pod.spec.setdefault("dnsConfig", {}).setdefault("searches", [])

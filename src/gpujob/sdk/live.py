@@ -130,7 +130,7 @@ class SharedInformer(Generic[R]):
 
     @property
     def records(self) -> Iterable[R]:
-        """Before the first list is complete, those that have come so far."""
+        """The objects, or before the first list is complete those that have come so far."""
         return self.store if self.is_synced else self._first_list
 
     @property

@@ -64,7 +64,7 @@ class Address:
         return self.query.get(name, [])
 
     def number(self, name: str, default: int) -> int:
-        """Raises `ValueError` with words for the user."""
+        """A value as a whole number. Raises `ValueError` with words for the user."""
         if not (text := self.get(name, str(default))).isdecimal():
             raise ValueError(f"{name} must be a whole number, not {text!r}")
         return int(text)

@@ -119,7 +119,7 @@ class Broadcaster:
 
 
 async def _send(socket: web.WebSocketResponse, tab: _Tab) -> None:
-    """With no news it sends an empty message now and then, so that silence means a lost server."""
+    """Send a tab its news, or now and then an empty message, so silence means a lost server."""
     with suppress(ConnectionError):
         while True:
             news, tab.unsent = tab.unsent, {}

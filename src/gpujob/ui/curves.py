@@ -51,11 +51,11 @@ class Curves:
         self._turns = {whole: asyncio.Semaphore(_FIRST_READS_AT_ONCE) for whole in (False, True)}
 
     def preview(self, job: Summary, points: int) -> KnownProgress | None:
-        """From the end of the job's log. None until that has been read."""
+        """The progress from the end of the job's log, or None until that has been read."""
         return self._ask(job, _Key(job.uid, points, is_whole=False))
 
     def whole(self, job: Summary, points: int) -> KnownProgress | None:
-        """From all of the job's logs, or until those have been read a preview."""
+        """The progress from all of the job's logs, or a preview until those have been read."""
         return self._ask(job, _Key(job.uid, points, is_whole=True)) or self.preview(job, points)
 
     async def forget_unwanted(self) -> None:

@@ -49,7 +49,7 @@ def title_of(error: Exception) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a full stop. It gets no capital, since it may begin with a job's name."""
+    """The text with a full stop. It gets no capital, since it may begin with a job's name."""
     return text if text.endswith((".", "?")) else f"{text}."
 
 

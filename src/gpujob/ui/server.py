@@ -60,7 +60,7 @@ async def serve(
 
 
 def _application(site: Site, token: str) -> web.Application:
-    """All that has data is under /api. The rest is the same for everyone."""
+    """The routes. All that has data is under /api, and the rest is the same for everyone."""
     broadcaster = Broadcaster(partial(open_panel, site))
     api = web.Application(middlewares=[guard.needing(token), posts.errors_in_words])
     api[posts.SITE] = site

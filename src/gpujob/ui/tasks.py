@@ -16,5 +16,5 @@ async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
-    """Wait for them too, since one may have a pod to delete."""
+    """Cancel the tasks and wait for them, since one may have a pod to delete."""
     await asyncio.gather(*(task for task in tasks if task.cancel()), return_exceptions=True)

@@ -59,6 +59,7 @@ def failed_step(last_lines: str) -> str | None:
     return STEP_FAILURES.get(step.strip()) if marked else None
 
 
+# `spec.dev`, of a job that someone works in.
 class Dev(Model, frozen=True):
     folder: Annotated[
         str, doc("The folder on the user's machine that it is kept in step with.")

@@ -56,7 +56,7 @@ def _parse_pairs(
 def _parse_named_lists(
     _ctx: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, list[str]]:
-    """Each value is `NAME` or `NAME=WORDS`, whose words are split as a shell would."""
+    """Read values of the form `NAME` or `NAME=WORDS`. The words are split as a shell would."""
     lists: dict[str, list[str]] = defaultdict(list)
     for value in values:
         name, _, words = value.partition("=")

@@ -88,7 +88,7 @@ def _flags(
 def _applies(
     option: click.Option, typed: Collection[str | None], written: Collection[str | None]
 ) -> bool:
-    """False if a typed flag replaces this setting, or cannot go with it."""
+    """Whether to use a setting: not if a typed flag replaces it, or cannot go with it."""
     name = option.name
     names_cluster = any(flag in typed for flag in _WHERE)
     is_local = "local" in typed or ("local" in written and not names_cluster)

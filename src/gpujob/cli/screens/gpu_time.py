@@ -21,7 +21,7 @@ _GLYPHS = {
 
 
 def account(time: GpuTime, width: int) -> Iterator[Text]:
-    """Nothing if no part is known."""
+    """The bar, its legend and any advice. There are no lines if no part of the time is known."""
     if time.total == time.unknown:
         return
     yield bar(time, width)

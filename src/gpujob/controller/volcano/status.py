@@ -73,7 +73,7 @@ def write_status(
 
 
 def with_state(before: Object, phase: str, reason: str, message: str, now: datetime) -> Object:
-    """`state` and `conditions`, whose times move only when the phase does."""
+    """Volcano's `state` and `conditions` for a phase. Their times move only when it does."""
     conditions = before.get("conditions", [])
     since = before.get("state", {}).get("lastTransitionTime")
     if not since or before["state"].get("phase") != phase:

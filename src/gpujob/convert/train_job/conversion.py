@@ -131,7 +131,10 @@ def _wire(
     tasks: tuple[Object, Object],
     container: Object,
 ) -> None:
-    """`tasks` are the trainer's and the nodes', which differ only under MPI."""
+    """Add the plugins for the runtime's framework.
+
+    `tasks` are the trainer's and the nodes', which differ only under MPI.
+    """
     name, gpus = tasks[0]["name"], templates.gpus(container)
     ranks = (f"--worker={name}", f"--port={_PORT}")
     torch = policy.child("torch")

@@ -39,7 +39,10 @@ def _convert_wildcards(spec: Object) -> Iterator[Mistake]:
 
 
 def _ignore_the_rest(spec: Object) -> None:
-    """With no policy Volcano does nothing. Going last, this hides no other policy."""
+    """Add a policy that ignores the failures and evictions which no other policy matches.
+
+    Volcano does nothing about those. It goes last, and so hides no other policy.
+    """
     policies = spec.setdefault("policies", [])
     events = [e.value for e in (Event.POD_FAILED, Event.POD_EVICTED) if not _matching(policies, e)]
     if events:

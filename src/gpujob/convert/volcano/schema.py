@@ -57,7 +57,7 @@ _ACTIONS = (
 
 @cache
 def volcano_schema() -> Object:
-    """For a job with its defaults filled in. Callers share it, and must not change it."""
+    """The schema of a Volcano Job with its defaults filled in. Callers must not change it."""
     job = document_schema()
     spec = _only(job["properties"]["spec"], *_SPEC_FIELDS)
     tasks, policies = spec["properties"]["tasks"], spec["properties"]["policies"]

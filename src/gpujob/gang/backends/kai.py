@@ -79,7 +79,7 @@ def _label(job: Job, key: str) -> str | None:
 
 
 def _other_labels(job: Job, queue: str) -> list[str]:
-    """A group has one value of each."""
+    """Name the tasks' labels that differ from the group's, which has only one value of each."""
     chosen = {key: _label(job, key) for key in (_NODE_POOL, _PREEMPTIBILITY)} | {_QUEUE: queue}
     return [
         f"the label {key} of task {name}"

@@ -44,7 +44,10 @@ def _arrange(job: Job, state: GroupState) -> GroupPlan:
 
 
 def _task_group(job: Job, state: GroupState, task: str, count: int) -> Object:
-    """YuniKorn releases a placeholder that is smaller than its pod, sidecars and all."""
+    """A task's entry in YuniKorn's annotation, with the requests of its whole pod.
+
+    Sidecars count, since YuniKorn releases a placeholder that is smaller than its pod.
+    """
     pod = state.previews.get(task) or job.tasks[task].template["spec"]
     placement = {field: pod[field] for field in _PLACEMENT if pod.get(field)}
     resources = quantities(pod_requests(pod))

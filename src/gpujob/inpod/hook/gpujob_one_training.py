@@ -136,7 +136,7 @@ def _number(variable: str) -> int:
 
 
 def _script() -> str:
-    """Without its arguments, which may hold secrets."""
+    """The running script or module, without its arguments, which may hold secrets."""
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
     if spec:
         return f"-m {spec.name.replace('.__main__', '')}"

@@ -83,7 +83,7 @@ class PlannedStop:
             self._reach(STEP, steps)
 
     def restore_handler(self) -> None:
-        """For a fork, whose signals are its own affair."""
+        """Put the script's own handler back. A fork does so, since its signals are its own affair."""
         if self._guard and signal.getsignal(self._number) is self._guard:
             signal.signal(self._number, self._handler)
 
@@ -148,5 +148,5 @@ class PlannedStop:
 
 
 def _collectives_so_far() -> int:
-    """On the default group. PyTorch counts them, also those that DDP issues from C++."""
+    """How many collectives the default group has run, with those that DDP issues from C++."""
     return int(sys.modules[_C10D]._get_default_group()._get_sequence_number_for_group())

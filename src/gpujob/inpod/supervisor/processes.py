@@ -40,7 +40,7 @@ class Processes:
     def start(
         self, command: Sequence[str], env: Mapping[str, str], *, in_front: bool = False
     ) -> int:
-        """With `in_front`, it gets the container's terminal."""
+        """Start a command in a new session. With `in_front`, it gets the container's terminal."""
         take = terminal.take if in_front and os.isatty(0) else None
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
         try:
@@ -172,7 +172,7 @@ def _variables(pid: int) -> list[bytes]:
 
 
 def _describe(pid: int) -> str:
-    """Such as "pid 123 (python, state D)", or nothing if the process has gone."""
+    """A process in words, such as "pid 123 (python, state D)", or nothing if it has gone."""
     with suppress(OSError, IndexError):
         before, _, after = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")
         return f"pid {pid} ({before.partition('(')[2]}, state {after.split()[0]})"

@@ -153,7 +153,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def for_pod(self, pod: Pod, volumes: Volumes, memory: Path) -> PodRuntime:
-        """`memory` is the pod's folder for what should not reach a disk."""
+        """Make one pod's runtime. `memory` is the pod's folder for what should not reach a disk."""
 
     @abstractmethod
     def start(self, names: Names, changes: ChangeNotifier, tasks: asyncio.TaskGroup) -> None:

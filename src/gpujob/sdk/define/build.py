@@ -253,7 +253,7 @@ def _as_argument(mistake: Mistake, arguments: Iterable[str]) -> Mistake:
 
 
 def _each(values: Any) -> Any:
-    """An option that may repeat takes one value or several."""
+    """Wrap a single value in a list, since an option that may repeat also takes just one."""
     return [values] if isinstance(values, str | os.PathLike) else values
 
 

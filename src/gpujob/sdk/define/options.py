@@ -53,7 +53,7 @@ def _claims(templates: Sequence[str]) -> list[Object]:
 
 
 def _capabilities(names: Sequence[str]) -> list[str]:
-    """Kubernetes writes `CAP_IPC_LOCK` as `IPC_LOCK`."""
+    """The names as Kubernetes writes them: `IPC_LOCK` for `CAP_IPC_LOCK`."""
     return list(dict.fromkeys(name.upper().removeprefix("CAP_") for name in names))
 
 
@@ -76,7 +76,7 @@ def _references(names: Sequence[str]) -> list[Object]:
 
 
 def _volumes(texts: Sequence[str]) -> list[Object]:
-    """Each text is `CLAIM:PATH`. Of two for one path, the later counts."""
+    """Read texts of the form `CLAIM:PATH`. Of two for one path, the later counts."""
     claims = {}
     for text in texts:
         claim, _, path = text.partition(":")
@@ -113,7 +113,7 @@ def _predecessors(jobs: Collection[str | GpuJob | Mapping[str, str]]) -> list[Ob
 
 
 def _tolerations(texts: Sequence[str]) -> list[Object]:
-    """Each text is `KEY[=VALUE][:EFFECT]`, as `kubectl taint` writes a taint."""
+    """Read texts of the form `KEY[=VALUE][:EFFECT]`, as `kubectl taint` writes a taint."""
     tolerations = []
     for text in texts:
         taint, _, effect = text.partition(":")

@@ -35,7 +35,10 @@ _ANSWER_SECONDS = 3
 
 
 async def warn_of_devices(client: Client, jobs: Iterable[GpuJob]) -> None:
-    """Jobs that ask for the same devices, as a sweep's do, are looked at once."""
+    """Warn of device claims that cannot work, and of a fast network that goes unused.
+
+    Jobs that ask for the same devices, as a sweep's do, are looked at once.
+    """
     for job in {_devices_key(job): job for job in map(Job, jobs)}.values():
         with suppress(KubeError):  # The job is stored by now, and must not seem to have failed.
             async for text in _warnings(client, job):
@@ -115,7 +118,11 @@ def _with_fabric(job: Job, task: str, nodes: Sequence[Node]) -> list[Node]:
 
 
 async def warn_of_hidden_variables(client: Client, jobs: Iterable[GpuJob]) -> None:
-    """Each source is read once, and one that is missing or may not be read is passed over."""
+    """Warn of variables from `envFrom` that gpujob's own would hide.
+
+    Kubernetes lets `env` win, and gpujob sets its variables there. Each source is read once, and
+    one that is missing or may not be read is passed over.
+    """
     keys: dict[tuple[str, str, str], list[str]] = {}
     said: set[str] = set()
     for job in jobs:
@@ -154,7 +161,10 @@ def _names(container: Object) -> set[str]:
 
 
 async def warn_of_unknown_destinations(client: Client, jobs: Iterable[GpuJob]) -> None:
-    """Wait briefly for the first status of one job for each destination, and pass its news on."""
+    """Warn of a `notify` that names no destination, which only the controller can know.
+
+    It waits briefly for the first status of one job for each destination.
+    """
     for job in {job.spec.notify: job for job in jobs if job.spec.notify}.values():
         with suppress(TimeoutError, KubeError, JobNotFound):
             for condition in await asyncio.wait_for(_conditions(client, job), _ANSWER_SECONDS):

@@ -18,7 +18,7 @@ from gpujob.api.model import Object
 from gpujob.api.printable import printable
 from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.uploads import secret_of_variable
+from gpujob.api.types.uploads import Dev, secret_of_variable
 from gpujob.gang.admission.kueue.names import QUEUE_LABEL
 from gpujob.kube import SECRETS, Client, NotFound
 from gpujob.sdk.define import options
@@ -49,7 +49,7 @@ _LIVE_FIELDS = (
 async def join(
     client: Client, namespace: str, arguments: Object, *, replace: bool, dry_run: bool
 ) -> GpuJob:
-    """The body of `AsyncClient.dev`."""
+    """Start the box that the arguments describe, or rejoin, wake or replace the one of its name."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
     refused = (option.name for option in options.job_options() if not option.goes_with_dev)
     for name in filter(arguments.get, refused):
@@ -81,23 +81,26 @@ def folder_to_sync(job: GpuJob, folder: str | os.PathLike[str] | None) -> Path |
 
     Whoever can edit the job chooses `spec.dev.folder`, so that alone never has a folder sent.
     """
-    if not job.spec.dev:
-        raise JobError(f"the job {job.name} is no dev box; give the box another --name")
     if folder is None:
-        return Path.cwd() if job.spec.dev.folder == _shown(Path.cwd()) else None
-    if not job.spec.code:
+        return Path.cwd() if _dev_of(job).folder == _shown(Path.cwd()) else None
+    if job.spec.dev and not job.spec.code:
         raise JobError(f"{job.name} was started with no code, and so takes no folder")
     _check_folder(job, path := Path(folder).expanduser().resolve())
     return path
 
 
-def _check_folder(job: GpuJob, folder: Path | None) -> None:
-    """Two checkouts of one project would each delete the other's files."""
+def _dev_of(job: GpuJob) -> Dev:
     if not job.spec.dev:
-        folder_to_sync(job, None)
-    elif folder and job.spec.dev.folder not in ("", _shown(folder)):
+        raise JobError(f"the job {job.name} is no dev box; give the box another --name")
+    return job.spec.dev
+
+
+def _check_folder(job: GpuJob, folder: Path | None) -> None:
+    """Refuse a folder other than the box's, as two checkouts would delete each other's files."""
+    own = _dev_of(job).folder
+    if folder and own not in ("", _shown(folder)):
         raise ActionRefused(
-            printable(f"{job.name} is kept in step with another folder, {job.spec.dev.folder}; ")
+            printable(f"{job.name} is kept in step with another folder, {own}; ")
             + "give this one a box of its own with --name, or add --replace to take that one over"
         )
 
@@ -211,7 +214,10 @@ def _default_name(folder: Path) -> str:
 
 
 def _shown(folder: Path) -> str:
-    """The inode tells it from the same path on another machine, where a host name may change."""
+    """The folder as `spec.dev.folder` names it: its path and its inode.
+
+    The inode tells it from the same path on another machine, where a host name may change.
+    """
     with suppress(OSError):  # Packing it will say why.
         return printable(f"{folder} (inode {folder.stat().st_ino})")
     return printable(str(folder))

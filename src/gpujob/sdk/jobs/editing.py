@@ -122,7 +122,7 @@ def naming_unknown_fields() -> Iterator[None]:
 
 
 def _as_valid_job(document: Object) -> GpuJob | None:
-    """None if the edit has broken it. The API server will say what is wrong."""
+    """Decode an edited job, or return None if it is broken. The API server will say why."""
     with suppress(msgspec.ValidationError, LookupError, TypeError, AttributeError):
         job = msgspec.json.decode(msgspec.json.encode(document), type=GpuJob)
         upload_names(job)  # It reads the pod templates, which decoding does not check.

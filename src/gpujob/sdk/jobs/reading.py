@@ -51,7 +51,7 @@ class Target:
 
     @classmethod
     def of(cls, job: JobRef, namespace: str) -> "Target":
-        """`namespace` is for a name, and for a job that has none."""
+        """The target of a name or a job. `namespace` is for a name, and for a job that has none."""
         if isinstance(job, str):
             return cls(namespace, job)
         if not job.name:

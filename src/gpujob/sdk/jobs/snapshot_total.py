@@ -72,7 +72,7 @@ async def require_room(client: Client, namespace: str, secret: str, size: int) -
 
 
 def _size(code: Code) -> int:
-    """Earlier releases stored no size, and then only the full parts are counted."""
+    """A snapshot's bytes. Where an earlier release stored no size, only its full parts count."""
     return code.size or (code.parts - 1) * PART_BYTES
 
 

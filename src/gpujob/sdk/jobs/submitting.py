@@ -95,7 +95,7 @@ class Submitter:
         ]
 
     async def _rehearse_all(self, documents: list[Object]) -> list[_Rehearsed]:
-        """Raises the first refusal. Unlike the real calls, these need keep no order."""
+        """Try every job in a dry run, several at once, and raise the first refusal."""
         rehearsed = []
         for start in range(0, len(documents), _AT_ONCE):
             calls = map(self._rehearse, documents[start : start + _AT_ONCE])
@@ -112,7 +112,10 @@ class Submitter:
         return None, await self._create(document, dry_run=True)
 
     async def _store(self, document: Object, old: GpuJob | None, uploader: Uploader) -> GpuJob:
-        """A new job is deleted again if its uploads fail or are interrupted: it could not start."""
+        """Create or replace one job, and store its uploads.
+
+        A new job is deleted again if its uploads fail or are interrupted, since it could not start.
+        """
         if old:
             target = Target(old.namespace, old.name, old.uid)
             with suppress(JobNotFound):  # Its time to live may have just ended.

@@ -68,7 +68,7 @@ class Uploader:
             self._joining[key] = joining
 
     def forget(self, jobs: Iterable[GpuJob]) -> None:
-        """For new jobs that are deleted again, and so must not be made owners."""
+        """Drop new jobs that are being deleted again, so that they are not made owners."""
         gone = {job.uid for job in jobs}
         for joining in self._joining.values():
             joining[:] = [job for job in joining if job.uid not in gone]
@@ -99,7 +99,10 @@ class Uploader:
                 warn(f"the job's earlier code and variables stay until it is deleted: {error}")
 
     async def _release_unused(self, namespace: str) -> None:
-        """Goes by the jobs as they are stored now, so the edits may have failed or succeeded."""
+        """Take the edited jobs off the uploads that they no longer use.
+
+        It goes by the jobs as they are stored now, so the edits may have failed or succeeded.
+        """
         edited = self._edited[namespace]
         names = self._maybe_unused[namespace] | await self._owned_by(namespace, edited)
         users: dict[str, list[GpuJob]] = defaultdict(list)
@@ -122,7 +125,7 @@ class Uploader:
                 await UploadSecrets(self._client, where, upload).store(jobs)
 
     async def _owned_by(self, namespace: str, uids: Iterable[str]) -> set[str]:
-        """Also finds what was left behind by kubectl, or by a gpujob that was killed."""
+        """The uploads that these jobs own, even those left by kubectl or by a killed gpujob."""
         with suppress(Forbidden):
             found = await self._client.list(
                 SECRETS,

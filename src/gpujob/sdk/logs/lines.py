@@ -91,7 +91,7 @@ class Selection:
         attempt: int | None = None,
         previous: bool = False,
     ) -> Self:
-        """From the clients' arguments, in which the pattern and the time may be text."""
+        """Make one from the clients' arguments, in which the pattern and the time may be text."""
         compiled = re.compile(pattern) if pattern else None
         return cls(tasks, ranks, compiled, tail, redraws, moment(since), attempt, previous)
 

@@ -171,6 +171,7 @@ def _made_folder(path: Path) -> str:
 async def read_file(
     client: Client, target: Target, job: JobRef, path: str
 ) -> AsyncGenerator[bytes]:
+    """Stream one file of a run's outputs, and nothing that lies outside them."""
     if {"", ".", ".."} & {*path.split("/")} or "\0" in path:
         raise JobError(printable(f"{path!r} is not a path inside the outputs of {target.name}"))
     found = await job_or_name(client, target, job)

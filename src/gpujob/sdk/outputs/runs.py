@@ -68,7 +68,7 @@ class KeptRun:
 
     @property
     def path(self) -> str:
-        """From the claim's top folder."""
+        """The folder's path from the top of the claim."""
         return run_path(self.job, self.run)
 
 

@@ -110,7 +110,10 @@ async def _to_breakpoint(
 
 
 async def _to_command(client: Client, job: GpuJob, streams: ExecRequest, rank: Rank) -> ExecResult:
-    """Kubernetes' own attach, which lasts until the container ends and tells no exit code."""
+    """Join the streams to the container's own command, through Kubernetes' attach.
+
+    That lasts until the container ends, and tells no exit code.
+    """
     container = Job(job).main_container(rank.task)
     if not container.get("stdin"):
         raise JobError(f"the command of {rank} takes no input; run the job with -it")

@@ -23,7 +23,10 @@ class Verdict:
 
 
 async def judge(source: Tree, staged: Tree, target: Tree, before: States, after: States) -> Verdict:
-    """`before` and `after` are the source's states on either side of the transfer."""
+    """Sort out the copied files that changed meanwhile, or are still being written.
+
+    `before` and `after` are the source's states on either side of the transfer.
+    """
     verdict = Verdict()
     restless = {name for name in before | after if not _is_still(before.get(name), after.get(name))}
     if not restless:

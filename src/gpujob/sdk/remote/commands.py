@@ -74,7 +74,10 @@ async def run_on_rank(
 async def run_on_all(
     client: Client, job: GpuJob, command: ExecRequest, task: str | None, container: str | None
 ) -> list[ExecResult]:
-    """All at once, since the commands may wait for each other. Trouble on one stops no other."""
+    """Run a command on all ranks at once, since they may wait for each other.
+
+    Trouble on one rank stops no other.
+    """
     ranks = await list_ranks(client, job, task, container)
     if not any(rank.pod for rank in ranks):
         raise not_running(job, None, container)

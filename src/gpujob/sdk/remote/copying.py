@@ -276,7 +276,7 @@ async def on_a_thread(
 
 
 def _own_name(source: str) -> str:
-    """Empty for `folder/.`, which stands for what the folder holds."""
+    """The path's last name. It is empty for `folder/.`, which stands for what the folder holds."""
     name = source.rstrip("/").rpartition("/")[2]
     return "" if name in (".", "..") else name
 

@@ -27,7 +27,7 @@ class Writer(Enum):
 
     @classmethod
     def of(cls, flags: int) -> "Writer":
-        """From the flags that Linux shows in /proc/PID/fdinfo, whatever system this is."""
+        """Read the flags that Linux shows in /proc/PID/fdinfo, whatever system this is."""
         return cls.NONE if not flags & 0o3 else cls.APPENDS if flags & 0o2000 else cls.WRITES
 
 
@@ -162,7 +162,10 @@ class StagedLocally(LocalTree):
 
 
 def _local_writers() -> dict[tuple[int, int], Writer]:
-    """By inode. Only Linux tells, and only of the processes that this user may look into."""
+    """The files that processes have open for writing, by inode.
+
+    Only Linux tells, and only of the processes that this user may look into.
+    """
     writers: dict[tuple[int, int], Writer] = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

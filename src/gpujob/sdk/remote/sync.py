@@ -147,7 +147,10 @@ class Sync:
                 await asyncio.wait_for(self._may_differ.wait(), pause)
 
     async def _look(self, local: LocalFolder) -> FolderChanges:
-        """It tries again if a file goes while it looks, as an editor's temporary ones do."""
+        """Find what has changed in the folder since it was last sent.
+
+        It tries again if a file goes while it looks, as an editor's temporary ones do.
+        """
         touched, self._touched, tries = self._touched, set(), _MOST_LOOKS
         while True:
             try:

@@ -62,7 +62,7 @@ async def screen(
 
 
 async def why(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
-    """With no stacks, or a tab that is left open would keep an idle job on its GPUs."""
+    """The panel of `why`. It reads no stacks, or an open tab would keep an idle job on its GPUs."""
     async for version in site.versions(job, _WHY_SECONDS):
         explanation = await site.view.why(version, read_stacks=False)
         yield render("why", site=site, row=summary_of(job), explanation=explanation)

@@ -75,7 +75,10 @@ def is_partly_finished(job: Job) -> bool:
 def groups_by_task(
     job: Job, status: Status | None, pods: Collection[Pod], starting: Collection[str]
 ) -> dict[str, KueueGroup]:
-    """`pods` are those of this attempt, and any that holds its place in the queue."""
+    """Kueue's pod group for each task.
+
+    `pods` are those of this attempt, and any that holds its place in the queue.
+    """
     stage_of, ours = stages(job), roles(job)
     sizes: Counter[str] = Counter()
     for task, count in Quorum.of(job, status, starting).unfinished.items():

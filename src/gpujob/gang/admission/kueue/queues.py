@@ -15,7 +15,10 @@ def _cluster_queue(queue: Object) -> tuple[Kind, str] | None:
 
 
 def _usage(queue: Object, resource: str) -> QueueUsage:
-    """A ClusterQueue has the quota. A LocalQueue knows only its own share of what is in use."""
+    """How much of a resource a queue uses, and may use.
+
+    A ClusterQueue has the quota. A LocalQueue knows only its own share of what is in use.
+    """
 
     def amounts(flavors: Sequence[Object], field: str) -> list[Decimal]:
         entries = (entry for flavor in flavors for entry in flavor["resources"])

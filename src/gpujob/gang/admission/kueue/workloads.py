@@ -10,7 +10,7 @@ from gpujob.gang.admission.kueue.groups import roles, stages
 
 
 def summary(workload: Object) -> Object:
-    """Without its pod templates, and with only the newest of its owners, which are its pods."""
+    """A Workload cut down for a cache: no pod templates, and only its newest pod as an owner."""
     metadata, status = workload["metadata"], workload.get("status", {})
     return {
         "metadata": metadata | {"ownerReferences": metadata.get("ownerReferences", [])[-1:]},

@@ -120,7 +120,7 @@ class PodGroups:
         return self._version in (wb.ApiVersion.V1BETA1, wb.ApiVersion.V1ALPHA3)
 
     def _as_served(self, group: Object) -> Object | None:
-        """One that exists is kept as the server has it, but for the one field that may change."""
+        """The group in the served version. One that exists stays as it is, but for `minCount`."""
         if not (found := self._existing(_reference(group)[1])):
             return wb.convert(group, self._version)
         kept = found | {"spec": deepcopy(found["spec"])}
@@ -139,7 +139,10 @@ def _reference(group: Object) -> tuple[str, str]:
 
 
 def _take_priority(pod: PodDraft, name: str | None) -> None:
-    """The group's class is frozen and the job's is not. The scheduler needs them to agree."""
+    """Give a pod its group's priority class, since the scheduler needs the two to agree.
+
+    The job's class can be edited, and the group's cannot.
+    """
     if pod.spec.get("priorityClassName") != name:
         pod.spec.pop("priority", None)
         pod.spec.pop("priorityClassName", None)

@@ -37,7 +37,7 @@ class Compiled:
 
 
 def compile_job(job: Job, *, composites: bool) -> Compiled:
-    """Raises `InvalidJob` for what the builder refuses."""
+    """Build the job's Workload and its groups. Raises `InvalidJob` for what the builder refuses."""
     # The scheduler refuses a pod whose priority differs from its group's.
     priority_class, other_classes = group_priority_class(job)
     if composites and is_composite(job) and len(job.tasks) <= _MOST_TASKS:

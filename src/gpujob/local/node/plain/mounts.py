@@ -72,7 +72,10 @@ class MountLinks:
 
     @contextlib.contextmanager
     def using(self, path: Path, source: Path, contents: Hashable, job: str) -> Iterator[None]:
-        """Raises Unavailable while another job has the path, and StartError if it cannot be had."""
+        """Inside the block, `path` leads to the volume at `source`.
+
+        Raises Unavailable while another job has the path, and StartError if it cannot be had.
+        """
         users = self._users.get(path, [])
         if any(theirs != contents and their_job == job for theirs, their_job, _ in users):
             raise StartError(_not_shared(path))

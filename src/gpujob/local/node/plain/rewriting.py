@@ -126,7 +126,10 @@ class Rewriter:
         return address + port
 
     def _port(self, host: str | None, port: str) -> str:
-        """PyTorch has one server for the job, wherever rank 0 is. Others have one in each pod."""
+        """The port that stands for a rendezvous port on this machine.
+
+        PyTorch has one server for the job, wherever rank 0 is. Others have one in each pod.
+        """
         if port in self._master_ports and port.isdecimal() and int(port):
             return str(self._take(self._loopback.ports, self._pod.owner, port))
         if port in self._server_ports and host:

@@ -71,7 +71,7 @@ class _Rules:
     """The folder is a tool's that was asked for, and git's rules would tear it apart."""
 
     def entering(self, folder: str) -> Self:
-        """With the ignore files of this folder."""
+        """These rules, together with those of the folder's own ignore files."""
         gits, tracked = self.gits, self.tracked
         if os.path.lexists(f"{folder}/.git"):  # No rule of git's reaches into another repository.
             gits, tracked = _read(folder, ".git/info/exclude") + _users(folder), _Tracked(folder)
@@ -79,7 +79,7 @@ class _Rules:
         return replace(self, ours=ours, gits=_read(folder, ".gitignore") + gits, tracked=tracked)
 
     def judge(self, path: str, *, is_folder: bool) -> Self | None:
-        """None if all of the entry stays home, or else the rules for it and what is in it."""
+        """The rules for an entry and what is in it, or None if all of it stays home."""
         ours = _deciding(self.ours, path, is_folder)
         if ours and ours.ignores:
             return None

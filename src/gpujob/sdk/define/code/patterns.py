@@ -1,4 +1,8 @@
-"""Reads a file in the syntax of `.gitignore`, and finds the line that decides about a path."""
+"""Reads a file in the syntax of `.gitignore`, and finds the line that decides about a path.
+
+It takes only the wildcards from dulwich. `dulwich.ignore` differs from git on a byte order mark, on
+a name that ends in a carriage return and on some trailing spaces, and many stars make it hang.
+"""
 
 import codecs
 import os
@@ -70,7 +74,7 @@ def _lines(file: Path) -> list[bytes]:
 
 
 def _parse(line: bytes) -> Pattern | None:
-    """None for a comment, and for a line that git skips as empty or malformed."""
+    """Read one line. A comment, or a line that git skips as empty or malformed, gives None."""
     line = _TRAILING_SPACES.sub(rb"\1", line.removesuffix(b"\r"))
     text = line.removeprefix(b"!").removesuffix(b"/")
     if text and not line.startswith(b"#"):
@@ -81,7 +85,10 @@ def _parse(line: bytes) -> Pattern | None:
 
 
 def _expression(pattern: bytes) -> re.Pattern[bytes]:
-    """For paths that begin with a slash. A pattern with no slash is for the last name alone."""
+    """Compile a pattern for paths that begin with a slash.
+
+    A pattern with no slash is for the last name alone.
+    """
     start = b"" if b"/" in pattern else rb"(?>.*(?=/))"
     translated = wildmatch.translate(b"/" + pattern.removeprefix(b"/"))
     return re.compile(start + _without_backtracking(translated, *_STARS), re.DOTALL)

@@ -176,7 +176,10 @@ class Changes:
         return []
 
     def _changed_in_place(self, place: Place, value: object) -> Iterator[Change]:
-        """For settings that also hold a library's object, such as a dtype or an activation."""
+        """Find the changes inside a value that cannot be sent whole.
+
+        That is one which also holds a library's object, such as a dtype or an activation.
+        """
         if place.module not in self._modules or is_plain(value, self._is_sent):
             return
         kind = type(value)
@@ -309,7 +312,7 @@ def _evaluated(expression: ast.expr | None, known: dict[str, Any]) -> object:
 
 
 def _is_same(written: object, value: object) -> bool:
-    """By their text, since `1 == 1.0 == True`."""
+    """Whether two values have the same type and text. Equality would take 1 for 1.0 and True."""
     return type(written) is type(value) and (written is value or repr(written) == repr(value))
 
 

@@ -31,7 +31,10 @@ class Earlier(NamedTuple):
 async def from_the_claim(
     client: Client, job: GpuJob, pods: list[LoggingPod], rank: int, tail: int | None, points: int
 ) -> Earlier | None:
-    """From the whole log. None if the job keeps none, or the pod has it all."""
+    """Read the numbers from the rank's whole log on the claim.
+
+    It gives None if the job keeps no such log, or the pod still has all of it.
+    """
     try:
         if not await whole.is_needed(client, job, pods, Selection(ranks=[rank], tail=tail)):
             return None
@@ -55,7 +58,10 @@ async def from_the_claim(
 async def from_kept_ends(
     client: Client, job: GpuJob, rank: int, but_for: str, points: int
 ) -> Earlier:
-    """From the ends that the controller saved of this run's logs, but for one pod's by UID."""
+    """Read the numbers from the ends of this run's logs that the controller has saved.
+
+    `but_for` is the UID of the present pod, whose own log is read in any case.
+    """
     tracker, logs = Tracker(first := first_attempt(job), points), []
     with suppress(Forbidden):
         if job.status and first < job.status.attempt:

@@ -50,7 +50,7 @@ class Progress(Result, frozen=True):
 
     @property
     def step_text(self) -> str:
-        """Such as `1,200/5,000`."""
+        """The step and its total, such as `1,200/5,000`."""
         if self.step is None:
             return ""
         return f"{self.step:,}/{self.total:,}" if self.total else f"{self.step:,}"

@@ -167,7 +167,7 @@ def _message(status: Status) -> str:
 
 
 def held_of(job: GpuJob) -> Held | None:
-    """None unless the job is Held."""
+    """The report of the job's hold, or None unless the job is Held."""
     if not ((status := job.status) and (hold := current_hold(status))):
         return None
     command = f"gpujob {restart_arguments(job)} -n {job.namespace}"

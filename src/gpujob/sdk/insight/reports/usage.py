@@ -85,7 +85,10 @@ class Account(NamedTuple):
 
 
 def account_of(job: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Account:
-    """`pods` are those of the job's current attempt, or None if they are unknown."""
+    """Cut a job down to its account.
+
+    `pods` are those of the job's current attempt, or None if they are unknown.
+    """
     spent = gpu_time(Job(job), pods, now)
     return Account(
         job.namespace,

@@ -117,6 +117,7 @@ def _quoted_lines(evidence: Evidence, heard: list[tuple[datetime, LastLine]]) ->
 
 
 def at_breakpoints(evidence: Evidence) -> Iterator[Finding]:
+    """Name the ranks that wait at a breakpoint. Others may be blocked by them, and are not hung."""
     if not (found := evidence.breakpoints):
         return
     ranks = {each.rank for each in found}
@@ -143,6 +144,7 @@ def at_breakpoints(evidence: Evidence) -> Iterator[Finding]:
 
 
 def divergence(evidence: Evidence) -> Iterator[Finding]:
+    """Say if the loss has turned into NaN, which stops no rank and so shows nowhere else."""
     if not (found := evidence.not_finite) or found.recovered:
         return
     name = evidence.job.name

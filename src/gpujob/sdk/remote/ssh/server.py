@@ -232,7 +232,10 @@ async def serve(
 
 
 async def serve_stdio(client: Client, job: GpuJob, number: int | None, task: str | None) -> None:
-    """AsyncSSH wants a socket, so two threads join one to standard input and output."""
+    """Serve on standard input and output.
+
+    AsyncSSH wants a socket, so two threads join one to those streams.
+    """
     ours, theirs = socket.socketpair()
 
     def inward() -> None:

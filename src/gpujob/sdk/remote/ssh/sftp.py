@@ -252,7 +252,7 @@ def _opened(file: object) -> _File:
 
 
 def _safe(path: bytes) -> bytes:
-    """After "./", no name is taken for an option or looked for in CDPATH."""
+    """Put "./" before a relative path, so that it is taken for no option and CDPATH is ignored."""
     return path if path.startswith((b"/", b"./")) else b"./" + path
 
 
