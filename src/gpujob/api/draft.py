@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Self
 
 from gpujob.api.job import main_container
 from gpujob.api.model import Object
@@ -70,6 +71,12 @@ class SideObject:
     """Makes entries for `data` once, at creation. They survive updates, as keys must."""
     outlives_run: bool = False
     """Whether it stays when the job finishes, until the job is deleted."""
+
+    @classmethod
+    def config_map(cls, name: str, data: dict[str, str]) -> Self:
+        return cls(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+        )
 
 
 def literal(text: str) -> str:

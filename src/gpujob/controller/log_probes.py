@@ -13,7 +13,6 @@ from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.stacks import StallAnswer
 from gpujob.api.types.status import Phase
-from gpujob.api.units import parse_duration
 from gpujob.kube import Client
 from gpujob.kube.log_tails import read_last_line, read_tail
 from gpujob.lifecycle.tracebacks import hides_its_cause
@@ -45,7 +44,7 @@ class SilenceProbe:
 
     async def look(self, client: Client, job: Job, pods: Collection[Pod], now: datetime) -> None:
         status = job.stored.status
-        timeout = parse_duration(job.spec.stall_timeout or "0")
+        timeout = job.spec.stall
         running = [pod for pod in pods if _runs(pod)] if timeout else []
         if not (running and status and status.phase is Phase.RUNNING and status.running_time):
             self.next_look, self.is_silent = None, False
@@ -125,7 +124,7 @@ class SilenceProbe:
                     continue
                 self._empty_since.pop(log, None)
                 if tail and tail.time and (answer := StallAnswer.read(tail.text)):
-                    timeout = parse_duration(job.spec.stall_timeout or "0")
+                    timeout = job.spec.stall
                     heard[log] = tail.time - answer.idle_for(timeout)
                 elif tail and tail.time:
                     heard[log] = tail.time

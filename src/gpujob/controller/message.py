@@ -30,7 +30,7 @@ def message_body(message_id: str, record: GpuJob) -> Object:
         what = f"has failed, and is held until {status.hold.until:%Y-%m-%d %H:%M:%S} UTC"
         failure = fatal_failure(record)
     else:
-        what = f"keeps failing, with {status.retry_count + status.disruption_count} restarts so far"
+        what = f"keeps failing, with {status.restarts} restarts so far"
         failure = status.failures[-1] if status.failures else None
     is_held = milestone.happening is Happening.HELD
     user, parameters = (

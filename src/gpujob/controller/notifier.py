@@ -38,7 +38,7 @@ class Destinations:
         return ()
 
     def url(self, name: str) -> str:
-        """A destination's URL. Raises `LookupError` unless it is listed, so no name can be a path."""
+        """A destination's URL. Raises `LookupError` if unlisted, so no name can be a path."""
         if not self.folder or name not in self.names():
             raise LookupError(name)
         return (self.folder / name).read_text(encoding="utf-8-sig").strip()

@@ -7,10 +7,9 @@ from gpujob.api.job import Job
 from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.waiting import Waiting, WaitReason
 from gpujob.capacity import Busy, Demand, Never, Quota, fit_quota
-from gpujob.kube import Client, KubeError, Resource
+from gpujob.kube import Client, KubeError
+from gpujob.kube.resources import QUOTAS
 from gpujob.lifecycle import Slot
-
-_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 
 
 async def still_too_small(client: Client, job: Job, refusal: Waiting, gang: Sequence[Slot]) -> bool:
@@ -18,7 +17,7 @@ async def still_too_small(client: Client, job: Job, refusal: Waiting, gang: Sequ
     if refusal.reason != WaitReason.QUOTA_EXCEEDED:
         return False
     try:
-        quota = await client.get(_QUOTAS, refusal.name, namespace=job.namespace)
+        quota = await client.get(QUOTAS, refusal.name, namespace=job.namespace)
     except KubeError:
         return False
     limits = Quota.read(quota, job)

@@ -16,9 +16,8 @@ from gpujob.controller import sentinels
 from gpujob.controller.obstacles import Blocked, blocked_by, require_ownership, still_there
 from gpujob.controller.writes import together
 from gpujob.kube import SECRETS, AlreadyExists, Client, KubeError, NotFound, Resource
+from gpujob.kube.resources import VOLUME_CLAIMS
 from gpujob.kube.wire import ObjectMetadata
-
-_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
 def needs_none(job: Job) -> bool:
@@ -31,7 +30,7 @@ async def provision(client: Client, job: Job, objects: list[SideObject]) -> None
     """Check that the job's claims and uploads exist, and make its side objects."""
     for name in *(volume.volume_claim_name for volume in job.spec.volumes), claim_of(job.stored):
         if name:
-            await _require(client, job, _CLAIMS, name, WaitReason.CLAIM_MISSING)
+            await _require(client, job, VOLUME_CLAIMS, name, WaitReason.CLAIM_MISSING)
     # Uploads are stored after the job, and pods that waited for them would hold their GPUs.
     # A snapshot's parts are stored in order, so the last one stands for all.
     last_part = job.spec.code.part_secrets[-1:] if job.spec.code else []
@@ -81,7 +80,7 @@ async def _ensure(client: Client, job: Job, side: SideObject) -> Object:
         if "deletionTimestamp" in existing["metadata"]:
             raise still_there(manifest["kind"], name)
         # A claim's spec cannot change, and Kubernetes fills parts of it in.
-        if _revision(existing) != _revision(manifest) and resource != _CLAIMS:
+        if _revision(existing) != _revision(manifest) and resource != VOLUME_CLAIMS:
             manifest["metadata"]["uid"] = existing["metadata"]["uid"]
             await client.apply(resource, manifest, field_manager=FIELD_MANAGER, force=True)
         return existing

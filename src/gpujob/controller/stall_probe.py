@@ -18,7 +18,6 @@ from gpujob.api.job import Job
 from gpujob.api.names import STACKS_REQUEST_ANNOTATION
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.stacks import PodStacks, StackGroup, StallAnswer, StallRequest, fold
-from gpujob.api.units import parse_duration
 from gpujob.controller.log_probes import AT_ONCE, SilenceProbe
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.inpod.supervisor.protocol import PREFIX
@@ -66,7 +65,7 @@ class StallProbe:
         silence = self._silence
         await silence.look(client, job, pods, now)
         if silence.is_silent:
-            timeout = parse_duration(job.spec.stall_timeout or "0")
+            timeout = job.spec.stall
             request = StallRequest(int(now.timestamp() * 1000), timeout.total_seconds())
             self._round = round_ = self._round or _Round(request, now, now, now)
             if round_.next_look and round_.next_look <= now:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpujob.api import names
 from gpujob.kube import PODS, Client, KubeError, NotFound, Resource, connect
+from gpujob.kube.resources import PLACED_PODS
 from gpujob.local.drill import reconnect_all
 
 GPUJOBS = Resource(names.API_VERSION, names.KIND, names.PLURAL)
@@ -38,9 +39,8 @@ async def drain(kubeconfig: Path, notify: Callable[[str], None]) -> set[tuple[st
 
 async def running_pods(client: Client) -> list[dict[str, Any]]:
     """List the pods that are on a node and have not ended. Raises KubeError or TimeoutError."""
-    selector = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
     async with asyncio.timeout(_ANSWER_SECONDS):
-        return (await client.list(PODS, field_selector=selector)).items
+        return (await client.list(PODS, field_selector=PLACED_PODS)).items
 
 
 async def set_suspended(client: Client, namespace: str, job: str, suspend: bool) -> None:

@@ -101,10 +101,7 @@ class Mpi(Framework):
 
     def objects(self) -> Iterator[SideObject]:
         if self._has_workers:
-            metadata = {"name": self._config_map}
-            yield SideObject(
-                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": self._data}
-            )
+            yield SideObject.config_map(self._config_map, self._data)
 
     @property
     def _config_map(self) -> str:

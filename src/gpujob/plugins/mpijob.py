@@ -54,10 +54,7 @@ class MpiJob(BuiltIn):
             set_env(pod.containers, self._variables, override=False)
 
     def objects(self) -> Iterator[SideObject]:
-        metadata = {"name": self._config_map}
-        yield SideObject(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": self._files}
-        )
+        yield SideObject.config_map(self._config_map, self._files)
 
     @property
     def _config_map(self) -> str:

@@ -54,10 +54,7 @@ class Svc(BuiltIn):
 
     def objects(self) -> Iterator[SideObject]:
         yield SideObject(self._service())
-        metadata = {"name": self._config_map}
-        yield SideObject(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": self._data}
-        )
+        yield SideObject.config_map(self._config_map, self._data)
         if not self.options.disable_network_policy:
             yield SideObject(self._network_policy())
 

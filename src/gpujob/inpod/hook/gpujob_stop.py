@@ -83,7 +83,7 @@ class PlannedStop:
             self._reach(STEP, steps)
 
     def restore_handler(self) -> None:
-        """Put the script's own handler back. A fork does so, since its signals are its own affair."""
+        """Put the script's own handler back in a fork, whose signals are its own affair."""
         if self._guard and signal.getsignal(self._number) is self._guard:
             signal.signal(self._number, self._handler)
 

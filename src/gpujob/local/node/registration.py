@@ -6,16 +6,16 @@ import os
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from gpujob.kube import NODES, AlreadyExists, Client, KubeError, Resource
+from gpujob.kube import NODES, AlreadyExists, Client, KubeError
 from gpujob.local.node.devices import GpuPool
 from gpujob.local.node.links import Links
 from gpujob.local.node.status import now
 from gpujob.local.pki import LOOPBACK
 from gpujob.local.programs import KUBERNETES_VERSION
+from gpujob.runtime.lease import LEASES
 
 logger = logging.getLogger(__name__)
 
-_LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 _MANAGER = "gpujob-local-node"
 _RENEW_SECONDS, _LEASE_SECONDS = 10, 40
 
@@ -79,8 +79,8 @@ class Registration:
 
     async def _renew(self) -> None:
         lease = {
-            "apiVersion": _LEASES.api_version,
-            "kind": _LEASES.kind,
+            "apiVersion": LEASES.api_version,
+            "kind": LEASES.kind,
             "metadata": {"name": self._name, "namespace": "kube-node-lease"},
             "spec": {
                 "holderIdentity": self._name,
@@ -88,7 +88,7 @@ class Registration:
                 "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
             },
         }
-        await self._client.apply(_LEASES, lease, field_manager=_MANAGER, force=True)
+        await self._client.apply(LEASES, lease, field_manager=_MANAGER, force=True)
         # This changes nothing, unless a stall has got the node marked as lost.
         await self._client.apply(
             NODES, self._node, field_manager=_MANAGER, force=True, subresource="status"

@@ -6,6 +6,7 @@ import re
 from posixpath import normpath
 
 from gpujob.api.facts.outputs import CODE_IN_POD
+from gpujob.api.facts.setup import has_setup
 from gpujob.api.job import Job
 from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
@@ -55,7 +56,7 @@ async def check(client: Client, old: GpuJob, new: GpuJob, snapshot: Snapshot) ->
 
 def why_set_up_again(job: Job, changed: set[str]) -> str:
     setup = job.spec.setup or ""
-    if not (setup or any(launch_of(job, task).is_uv_run for task in job.tasks)):
+    if not has_setup(job):
         return ""
     named = {normpath(word) for word in _WORD.findall(setup)}
     if files := sorted(name for name in changed if name in named or _DEPENDENCIES.fullmatch(name)):

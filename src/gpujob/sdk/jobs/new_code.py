@@ -11,6 +11,7 @@ from copy import deepcopy
 import msgspec
 
 from gpujob.api.facts.phases import ABORTED_PHASES, coming_phase
+from gpujob.api.facts.setup import has_setup
 from gpujob.api.facts.supervision import asks_for_in_place
 from gpujob.api.job import Job
 from gpujob.api.model import Object
@@ -18,7 +19,6 @@ from gpujob.api.types.policies import Action
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client
-from gpujob.manifests.launch import launch_of
 from gpujob.sdk.define import options
 from gpujob.sdk.define.code.staging import Staged, snapshot_of
 from gpujob.sdk.errors import ActionRefused
@@ -102,16 +102,11 @@ def _check_wishes(job: GpuJob, *, has_command: bool, has_code: bool, setup: bool
         why = "it was not run with --code, so its pods have no folder for it"
     elif has_command and job.spec.tasks:
         why = "it has tasks, whose commands cannot change"
-    elif setup and not _has_setup(job):
+    elif setup and not has_setup(Job(job)):
         why = "it has no setup to run again"
     else:
         return
     raise ActionRefused(f"cannot restart {job.name} that way: {why}; use `gpujob rerun`")
-
-
-def _has_setup(stored: GpuJob) -> bool:
-    job = Job(stored)
-    return bool(job.spec.setup) or any(launch_of(job, task).is_uv_run for task in job.tasks)
 
 
 async def _why_new_pods(client: Client, old: GpuJob, stored: GpuJob) -> str:
