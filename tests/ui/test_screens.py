@@ -22,7 +22,7 @@ from gpujob.sdk.insight import (
     TaskRanks,
 )
 from gpujob.sdk.insight.reports.description import description_of
-from gpujob.ui.address import Address, link
+from gpujob.ui.address import WebAddress, link
 from gpujob.ui.rendering import render
 from gpujob.ui.routes import open_panel
 from gpujob.ui.screens import gpus
@@ -56,8 +56,8 @@ def line(second, text="", rank=0, **fields):
 
 def test_any_text_survives_a_url():
     text = "a&b=c #?/%+\udcff"
-    address = Address.of(link("/", path=text, empty="", page=7))
-    assert Address.of(address.changed(q="x")).query == {"path": [text], "q": ["x"]}
+    address = WebAddress.of(link("/", path=text, empty="", page=7))
+    assert WebAddress.of(address.changed(q="x")).query == {"path": [text], "q": ["x"]}
     assert address.page(range(5), 2).items == range(4, 5)
 
 
@@ -71,7 +71,7 @@ def test_a_sweep_is_one_row_in_each_namespace_and_a_search_finds_its_members():
         "q=quota+me": jobs[3:],
         "sweep=ns/lr": jobs[:2],
     }.items():
-        assert matching(jobs, Address.of(f"/?{query}")) == found
+        assert matching(jobs, WebAddress.of(f"/?{query}")) == found
 
 
 def test_numbers_sort_as_numbers_and_what_is_missing_comes_last():
@@ -117,11 +117,11 @@ def test_the_last_lines_are_the_latest_of_all_ranks_and_a_bar_is_one_line():
 
 
 def test_a_search_is_text_and_a_wrong_rank_is_named():
-    choice = LineChoice.of(Address.of("/?q=(a%2B)%2B$&rank=0,+4-5"))
+    choice = LineChoice.of(WebAddress.of("/?q=(a%2B)%2B$&rank=0,+4-5"))
     assert choice.ranks == {0, 4, 5}
     assert [bool(choice.pattern.search(text)) for text in ("aaa", "(A+)+$")] == [False, True]
     with pytest.raises(ValueError, match="'0-99999999999' is not a rank"):
-        LineChoice.of(Address.of("/?rank=0-99999999999"))
+        LineChoice.of(WebAddress.of("/?rank=0-99999999999"))
 
 
 def test_a_line_cannot_bring_markup_or_reorder_the_page():
@@ -129,7 +129,11 @@ def test_a_line_cannot_bring_markup_or_reorder_the_page():
     last.add([line(0, "<img src=x>\u202e")])
     last.add(Gap(None, "<script>"))
     html = render(
-        "lines", lines=last.lines(), last=last, choice=LineChoice.of(Address.of("/")), is_done=True
+        "lines",
+        lines=last.lines(),
+        last=last,
+        choice=LineChoice.of(WebAddress.of("/")),
+        is_done=True,
     )
     assert "<span>&lt;img src=x&gt;</span>" in html
     assert "&lt;script&gt;" in html
@@ -140,7 +144,7 @@ async def test_the_gpus_screen_tells_free_from_cordoned_and_names_avoided_nodes(
     avoided = (AvoidedNode("b", ("ns/one", "ns/two"), ("GpuFault",), START),)
     overview = Overview(START, (), nodes, avoided_nodes=avoided)
     site = Site(Mock(), AsyncMock(**{"overview.return_value": overview}), False, "")
-    html = await anext(gpus.screen(site, Address.of("/gpus")))
+    html = await anext(gpus.screen(site, WebAddress.of("/gpus")))
     text = " ".join(re.sub(r"<[^>]*>", " ", html).split())
     for words in (
         "Free 6 on 1 node",

@@ -48,7 +48,7 @@ class TablePage(NamedTuple, Generic[T]):
 
 
 @dataclass(frozen=True)
-class Address:
+class WebAddress:
     path: str
     query: Mapping[str, list[str]]
 

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from gpujob import Gap, GpuJob, JobError, KubeError
 from gpujob.sdk import collecting_warnings, printable
 from gpujob.sdk.insight import write_csv
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.screens import logs, usage
 from gpujob.ui.site import Site
 
@@ -47,14 +47,14 @@ async def _act(request: web.Request) -> web.Response:
 
 @ROUTES.post(_JOB + "/output")
 async def _output(request: web.Request) -> web.StreamResponse:
-    path = Address.of(request.raw_path).get("path")
+    path = WebAddress.of(request.raw_path).get("path")
     chunks = request.config_dict[SITE].client.read_output(await _job(request), path)
     return await _download(request, posixpath.basename(path), chunks)
 
 
 @ROUTES.post(_JOB + "/log")
 async def _log(request: web.Request) -> web.StreamResponse:
-    job, choice = await _job(request), logs.LineChoice.of(Address.of(request.raw_path))
+    job, choice = await _job(request), logs.LineChoice.of(WebAddress.of(request.raw_path))
 
     async def chunks() -> AsyncGenerator[bytes]:
         text = bytearray()
@@ -73,7 +73,7 @@ async def _log(request: web.Request) -> web.StreamResponse:
 @ROUTES.post("/usage")
 async def _usage(request: web.Request) -> web.StreamResponse:
     async def chunks() -> AsyncGenerator[bytes]:
-        summed = await usage.read(request.config_dict[SITE], Address.of(request.raw_path))
+        summed = await usage.read(request.config_dict[SITE], WebAddress.of(request.raw_path))
         write_csv(summed, text := io.StringIO())
         yield text.getvalue().encode()
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from gpujob import GpuJob
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import render
 from gpujob.ui.screens import compare, gpus, job, jobs, logs, outputs, ranks, samples, usage
 from gpujob.ui.site import Site
@@ -12,12 +12,12 @@ from gpujob.ui.site import Site
 _STATUS_SECONDS = 0.5
 
 
-async def _status(site: Site, _: Address) -> AsyncGenerator[str]:
+async def _status(site: Site, _: WebAddress) -> AsyncGenerator[str]:
     async for _tick in site.ticks(_STATUS_SECONDS):
         yield render("status", site=site)
 
 
-_SCREENS: dict[str, Callable[[Site, Address], AsyncGenerator[str]]] = {
+_SCREENS: dict[str, Callable[[Site, WebAddress], AsyncGenerator[str]]] = {
     "/": jobs.screen,
     "/compare": compare.screen,
     "/gpus": gpus.screen,
@@ -25,7 +25,7 @@ _SCREENS: dict[str, Callable[[Site, Address], AsyncGenerator[str]]] = {
     "/status": _status,
 }
 # The parts of a job's screen, as `/parts/NAMESPACE/NAME/PART?uid=UID`.
-_PARTS: dict[str, Callable[[Site, Address, GpuJob], AsyncGenerator[str]]] = {
+_PARTS: dict[str, Callable[[Site, WebAddress, GpuJob], AsyncGenerator[str]]] = {
     "why": job.why,
     "time": job.gpu_time,
     "curves": job.curves,
@@ -38,7 +38,7 @@ _PARTS: dict[str, Callable[[Site, Address, GpuJob], AsyncGenerator[str]]] = {
 
 
 async def open_panel(site: Site, url: str) -> AsyncGenerator[str]:
-    address = Address.of(url)
+    address = WebAddress.of(url)
     match address.path.split("/")[1:]:
         case ["jobs", namespace, name]:
             panel = job.screen(site, address, namespace, name, "")

@@ -11,7 +11,7 @@ from gpujob.local.node.logs import Log
 from gpujob.local.node.objects import ContainerSpec, Probe
 from gpujob.local.node.pod_resources import PodResources
 from gpujob.local.node.probes import Prober
-from gpujob.local.node.runtime import Process, Start, StartError
+from gpujob.local.node.runtime import ContainerProcess, Start, StartError
 from gpujob.local.node.sources import Unavailable
 from gpujob.local.node.status import ContainerStatus, now
 
@@ -35,12 +35,12 @@ class Container:
         self._policy = spec.restart_policy or resources.pod.spec.restart_policy
         self._one_off = init and not sidecar
         self._logs: list[Log] = []  # Of the last two runs.
-        self._process: Process | None = None
+        self._process: ContainerProcess | None = None
         self._running = False
         self._stopping = False
 
     @property
-    def process(self) -> Process | None:
+    def process(self) -> ContainerProcess | None:
         """The present run, once its command has started."""
         return self._process if self._running else None
 
@@ -150,7 +150,7 @@ class Container:
             )
             folders.remove(self._folder(number - 2))
 
-    async def _watch(self, process: Process) -> None:
+    async def _watch(self, process: ContainerProcess) -> None:
         """Probe the run, and end it when the pod stops or a probe gives up on it."""
         prober = Prober(self._spec, process, self._resources.address)
         unhealthy = False

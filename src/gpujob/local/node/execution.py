@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from gpujob.kube.exec import Channel
 from gpujob.kube.websocket import CHUNK
-from gpujob.local.node.runtime import Process, StartError, cannot_exec
+from gpujob.local.node.runtime import ContainerProcess, StartError, cannot_exec
 
 _END_OF_FILE = b"\x04"  # Ctrl-D.
 
@@ -21,7 +21,9 @@ class Execution:
         self._tty = tty
         self._ends: dict[Channel, int] = {}
 
-    async def start(self, process: Process, command: Sequence[str], *, stdin: bool) -> None:
+    async def start(
+        self, process: ContainerProcess, command: Sequence[str], *, stdin: bool
+    ) -> None:
         """Start the command, or raise StartError."""
         tty = self._tty
         with contextlib.ExitStack() as undo, contextlib.ExitStack() as theirs:
@@ -87,7 +89,7 @@ class Execution:
         self._child.kill()
         await self.wait()
 
-    def _open_terminal(self, process: Process, theirs: contextlib.ExitStack) -> list[int]:
+    def _open_terminal(self, process: ContainerProcess, theirs: contextlib.ExitStack) -> list[int]:
         self._ends[Channel.STDOUT], terminal = process.open_terminal()
         theirs.callback(os.close, terminal)
         self._ends[Channel.STDIN] = os.dup(self._ends[Channel.STDOUT])

@@ -11,7 +11,7 @@ import msgspec
 from gpujob.api.types.resource import Identified, Metadata
 
 
-class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class ApiFields(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
@@ -19,24 +19,24 @@ class ObjectMeta(Metadata, frozen=True):
     deletion_grace_period_seconds: int | None = None  # Set once deletion has been asked for.
 
 
-class Object(Fields, Identified, frozen=True):
+class Object(ApiFields, Identified, frozen=True):
     """Any object, as a record for a watcher."""
 
     metadata: ObjectMeta
 
 
-class FieldRef(Fields, frozen=True):
+class FieldRef(ApiFields, frozen=True):
     field_path: str
     api_version: str = "v1"
 
 
-class ResourceFieldRef(Fields, frozen=True):
+class ResourceFieldRef(ApiFields, frozen=True):
     resource: str
     container_name: str = ""
     divisor: str = "1"
 
 
-class Reference(Fields, frozen=True):
+class Reference(ApiFields, frozen=True):
     """A ConfigMap or a Secret, or one key of it."""
 
     name: str = ""
@@ -44,26 +44,26 @@ class Reference(Fields, frozen=True):
     optional: bool = False
 
 
-class ValueFrom(Fields, frozen=True):
+class ValueFrom(ApiFields, frozen=True):
     field_ref: FieldRef | None = None
     resource_field_ref: ResourceFieldRef | None = None
     config_map_key_ref: Reference | None = None
     secret_key_ref: Reference | None = None
 
 
-class EnvVar(Fields, frozen=True):
+class EnvVar(ApiFields, frozen=True):
     name: str
     value: str = ""
     value_from: ValueFrom | None = None
 
 
-class EnvFrom(Fields, frozen=True):
+class EnvFrom(ApiFields, frozen=True):
     prefix: str = ""
     config_map_ref: Reference | None = None
     secret_ref: Reference | None = None
 
 
-class VolumeFile(Fields, frozen=True):
+class VolumeFile(ApiFields, frozen=True):
     """One file of a volume."""
 
     path: str
@@ -73,7 +73,7 @@ class VolumeFile(Fields, frozen=True):
     resource_field_ref: ResourceFieldRef | None = None
 
 
-class FileSource(Fields, frozen=True):
+class FileSource(ApiFields, frozen=True):
     """A ConfigMap, Secret or downward API volume, or such a part of a projected one."""
 
     name: str = ""
@@ -83,28 +83,28 @@ class FileSource(Fields, frozen=True):
     default_mode: int | None = None
 
 
-class Projection(Fields, frozen=True):
+class Projection(ApiFields, frozen=True):
     config_map: FileSource | None = None
     secret: FileSource | None = None
     downward_api: FileSource | None = msgspec.field(default=None, name="downwardAPI")
 
 
-class Projected(Fields, frozen=True):
+class Projected(ApiFields, frozen=True):
     sources: tuple[Projection, ...] | None = None
     default_mode: int | None = None
 
 
-class EmptyDir(Fields, frozen=True):
+class EmptyDir(ApiFields, frozen=True):
     medium: str = ""
     size_limit: str = ""  # Like a container's limits, it is not enforced.
 
 
-class HostPath(Fields, frozen=True):
+class HostPath(ApiFields, frozen=True):
     path: str
     type: str = ""
 
 
-class ClaimSource(Fields, frozen=True):
+class ClaimSource(ApiFields, frozen=True):
     claim_name: str
     read_only: bool = False
 
@@ -120,7 +120,7 @@ class PodVolume(Projection, frozen=True, kw_only=True):
     persistent_volume_claim: ClaimSource | None = None
 
 
-class VolumeMount(Fields, frozen=True):
+class VolumeMount(ApiFields, frozen=True):
     name: str
     mount_path: str
     sub_path: str = ""
@@ -128,31 +128,31 @@ class VolumeMount(Fields, frozen=True):
     read_only: bool = False
 
 
-class Exec(Fields, frozen=True):
+class Exec(ApiFields, frozen=True):
     command: tuple[str, ...] = ()
 
 
-class Header(Fields, frozen=True):
+class Header(ApiFields, frozen=True):
     name: str
     value: str
 
 
-class HttpGet(Fields, frozen=True):
+class HttpGet(ApiFields, frozen=True):
     port: int | str
     path: str = "/"
     scheme: str = "HTTP"
     http_headers: tuple[Header, ...] = ()
 
 
-class TcpSocket(Fields, frozen=True):
+class TcpSocket(ApiFields, frozen=True):
     port: int | str
 
 
-class Sleep(Fields, frozen=True):
+class Sleep(ApiFields, frozen=True):
     seconds: int
 
 
-class Handler(Fields, frozen=True):
+class Handler(ApiFields, frozen=True):
     """What a probe or a hook does. With none that the node knows, it succeeds."""
 
     exec: Exec | None = None
@@ -169,22 +169,22 @@ class Probe(Handler, frozen=True):
     failure_threshold: int = 3
 
 
-class Lifecycle(Fields, frozen=True):
+class Lifecycle(ApiFields, frozen=True):
     pre_stop: Handler | None = None
 
 
-class ContainerPort(Fields, frozen=True):
+class ContainerPort(ApiFields, frozen=True):
     container_port: int
     name: str = ""
     protocol: str = "TCP"
 
 
-class Resources(Fields, frozen=True):
+class Resources(ApiFields, frozen=True):
     limits: dict[str, str] = {}
     requests: dict[str, str] = {}
 
 
-class ContainerSpec(Fields, frozen=True):
+class ContainerSpec(ApiFields, frozen=True):
     name: str
     image: str = ""
     command: tuple[str, ...] = ()
@@ -207,16 +207,16 @@ class ContainerSpec(Fields, frozen=True):
     termination_message_policy: str = "File"
 
 
-class HostAlias(Fields, frozen=True):
+class HostAlias(ApiFields, frozen=True):
     ip: str
     hostnames: tuple[str, ...] = ()
 
 
-class DnsConfig(Fields, frozen=True):
+class DnsConfig(ApiFields, frozen=True):
     searches: tuple[str, ...] = ()
 
 
-class PodSpec(Fields, frozen=True):
+class PodSpec(ApiFields, frozen=True):
     containers: tuple[ContainerSpec, ...]
     init_containers: tuple[ContainerSpec, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
@@ -231,12 +231,12 @@ class PodSpec(Fields, frozen=True):
     active_deadline_seconds: int | None = None
 
 
-class PodCondition(Fields, frozen=True):
+class PodCondition(ApiFields, frozen=True):
     type: str
     status: str
 
 
-class StoredPodStatus(Fields, frozen=True):
+class StoredPodStatus(ApiFields, frozen=True):
     phase: str = "Pending"
     pod_ip: str = msgspec.field(default="", name="podIP")
     conditions: tuple[PodCondition, ...] = ()
@@ -257,7 +257,7 @@ class Pod(Object, frozen=True):
         return self.metadata.deletion_grace_period_seconds is not None
 
 
-class ServiceSpec(Fields, frozen=True):
+class ServiceSpec(ApiFields, frozen=True):
     selector: dict[str, str] = {}
     cluster_ip: str = msgspec.field(default="", name="clusterIP")
     publish_not_ready_addresses: bool = False

@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator
 import aiohttp
 
 from gpujob.local.node.objects import ContainerSpec, Handler, HttpGet, Probe
-from gpujob.local.node.runtime import Process
+from gpujob.local.node.runtime import ContainerProcess
 
 _EAGER_SECONDS = 0.5
 
 
 class Prober:
-    def __init__(self, container: ContainerSpec, process: Process, address: str) -> None:
+    def __init__(self, container: ContainerSpec, process: ContainerProcess, address: str) -> None:
         self._ports = {port.name: port.container_port for port in container.ports}
         self._process = process
         self._address = address

@@ -42,7 +42,7 @@ class Child(ABC):
         """Kill its process group, unless it has ended."""
 
 
-class Process(ABC):
+class ContainerProcess(ABC):
     """One run of a container's command. It is not PID 1, so signals have their usual effect."""
 
     console: Console
@@ -98,7 +98,7 @@ class Process(ABC):
             child.kill()
 
 
-Start = Callable[[Log], Process]
+Start = Callable[[Log], ContainerProcess]
 """Starts a container's command, or raises StartError."""
 
 

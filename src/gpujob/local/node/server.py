@@ -12,7 +12,7 @@ from gpujob.local.node.container import Container
 from gpujob.local.node.links import Links
 from gpujob.local.node.log_server import serve_logs
 from gpujob.local.node.pod_worker import PodWorker
-from gpujob.local.node.runtime import Process
+from gpujob.local.node.runtime import ContainerProcess
 from gpujob.local.node.stream_server import serve_attach, serve_exec, serve_port
 from gpujob.local.pki import LOOPBACK
 
@@ -96,7 +96,7 @@ async def serving(find: FindWorker, links: Links, tls: ssl.SSLContext) -> AsyncI
         await runner.cleanup()
 
 
-def _running(containers: Iterable[Container]) -> Process:
+def _running(containers: Iterable[Container]) -> ContainerProcess:
     for container in containers:
         if container.process:
             return container.process

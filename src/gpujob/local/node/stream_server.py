@@ -16,7 +16,7 @@ from gpujob.kube.websocket import CHUNK, CLOSE, V4, V5
 from gpujob.local.node.console import Console
 from gpujob.local.node.execution import Execution
 from gpujob.local.node.logs import Log
-from gpujob.local.node.runtime import Process, StartError
+from gpujob.local.node.runtime import ContainerProcess, StartError
 
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
@@ -27,7 +27,7 @@ class _Size(msgspec.Struct, rename="pascal"):
 
 
 async def serve_exec(
-    process: Process, request: web.Request, flags: set[str]
+    process: ContainerProcess, request: web.Request, flags: set[str]
 ) -> web.WebSocketResponse:
     # Read again, because aiohttp loses the bytes of a word that is not UTF-8.
     query = parse_qs(
@@ -106,7 +106,7 @@ async def _report(client: web.WebSocketResponse, status: dict[str, Any]) -> None
     await _send(client, Channel.STATUS, msgspec.json.encode(status))
 
 
-async def serve_port(process: Process, request: web.Request) -> web.WebSocketResponse:
+async def serve_port(process: ContainerProcess, request: web.Request) -> web.WebSocketResponse:
     if not (text := request.query.get("port", "")).isdecimal():
         raise web.HTTPBadRequest(text="the local cluster's node forwards one port at a time")
     client, port = await _upgrade(request, V4), int(text)
@@ -136,7 +136,7 @@ async def serve_port(process: Process, request: web.Request) -> web.WebSocketRes
 
 
 async def _connect(
-    process: Process, port: int
+    process: ContainerProcess, port: int
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     for family, address in _LOOPBACKS:
         with contextlib.suppress(OSError), contextlib.ExitStack() as undo:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpujob.sdk.insight import Progress, Summary
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import phase, render
 from gpujob.ui.screens.charts import chart
 from gpujob.ui.screens.jobs import fold, natural, sweep_of
@@ -46,7 +46,7 @@ class ComparedJob(NamedTuple):
         return cells[kind]
 
 
-async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
+async def screen(site: Site, address: WebAddress) -> AsyncGenerator[str]:
     sweeps, names = set(address.all("sweep")), set(address.all("job"))
     async for _ in site.ticks(1, curves=True):
         every = await site.view.summaries(history=bool(address.get("history")))

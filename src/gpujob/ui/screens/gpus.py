@@ -4,7 +4,7 @@ import zlib
 from collections.abc import AsyncGenerator
 
 from gpujob.sdk.insight import NodeUse
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import mood, render
 from gpujob.ui.site import Site
 
@@ -13,7 +13,7 @@ _MOST_WAITING = 6
 _HUES = 6
 
 
-async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
+async def screen(site: Site, address: WebAddress) -> AsyncGenerator[str]:
     words = address.get("q").lower().split()
 
     def is_wanted(node: NodeUse) -> bool:

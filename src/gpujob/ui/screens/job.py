@@ -7,7 +7,7 @@ import gpujob
 from gpujob import GpuJob, JobNotFound
 from gpujob.sdk import folder_of, format_failure, possible_actions
 from gpujob.sdk.insight import summary_of
-from gpujob.ui.address import Address, part_link, post_link
+from gpujob.ui.address import WebAddress, part_link, post_link
 from gpujob.ui.rendering import render
 from gpujob.ui.screens import logs
 from gpujob.ui.screens.charts import chart
@@ -31,7 +31,7 @@ _TIME_SECONDS = 10
 
 
 async def screen(
-    site: Site, address: Address, namespace: str, name: str, tab: str
+    site: Site, address: WebAddress, namespace: str, name: str, tab: str
 ) -> AsyncGenerator[str]:
     has_existed = False
     async for _ in site.ticks(1):
@@ -61,19 +61,19 @@ async def screen(
         )
 
 
-async def why(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def why(site: Site, _: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     """The panel of `why`. It reads no stacks, or an open tab would keep an idle job on its GPUs."""
     async for version in site.versions(job, _WHY_SECONDS):
         explanation = await site.view.why(version, read_stacks=False)
         yield render("why", site=site, row=summary_of(job), explanation=explanation)
 
 
-async def gpu_time(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def gpu_time(site: Site, _: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     async for version in site.versions(job, _TIME_SECONDS):
         yield render("gpu_time", time=(await site.view.describe(version)).gpu_time)
 
 
-async def curves(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def curves(site: Site, address: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     row, by_time, shown = summary_of(job), address.get("x") == "time", None
     async for _ in site.ticks(0.5, curves=True):
         if (reading := site.curves.whole(row, _POINTS)) is shown and shown:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpujob.sdk import SWEEP_LABEL
 from gpujob.sdk.insight import Summary
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import mood, phase, render
 from gpujob.ui.screens.charts import sparks
 from gpujob.ui.site import Site
@@ -62,7 +62,7 @@ _ORDERS: dict[str, Callable[[Row], Any]] = {
 }
 
 
-async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
+async def screen(site: Site, address: WebAddress) -> AsyncGenerator[str]:
     column, is_reversed = address.sorting()
     if column not in _ORDERS:
         raise ValueError(f"jobs cannot be sorted by {column!r}")
@@ -88,7 +88,7 @@ async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
         )
 
 
-def matching(jobs: list[Summary], address: Address) -> list[Summary]:
+def matching(jobs: list[Summary], address: WebAddress) -> list[Summary]:
     """The jobs of the chosen owner and sweep that have every word of the search."""
     if owner := address.get("owner"):
         jobs = [job for job in jobs if job.user == owner]

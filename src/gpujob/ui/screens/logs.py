@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from gpujob import Gap, GpuJob, JobEvent, LogLine, Source
 from gpujob.sdk import Job, parse_indexes
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import render
 from gpujob.ui.site import Site
 from gpujob.ui.tasks import cancel
@@ -35,7 +35,7 @@ class LineChoice(NamedTuple):
     follows: bool
 
     @classmethod
-    def of(cls, address: Address) -> Self:
+    def of(cls, address: WebAddress) -> Self:
         ranks, attempt, text = address.get("rank"), address.get("attempt"), address.get("q")
         if not re.fullmatch(r"all|(\d{1,5}(-\d{1,5})?(,|$))*", ranks := ranks.replace(" ", "")):
             raise ValueError(f"{ranks!r} is not a rank, a list such as 0,4-7, or all")
@@ -67,7 +67,7 @@ class LineChoice(NamedTuple):
                     yield item
 
 
-def with_defaults(job: GpuJob, address: Address) -> dict[str, str]:
+def with_defaults(job: GpuJob, address: WebAddress) -> dict[str, str]:
     """The values for `LineChoice.of`. A large job opens with one rank, not a stream for each."""
     is_live = not job.status or job.status.phase.keeps_pods
     attempt = address.get("attempt", "live")
@@ -120,7 +120,7 @@ class LastLines:
         del self._lines[: -self._most]
 
 
-async def lines(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def lines(site: Site, address: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     choice, most = (
         LineChoice.of(address),
         min(address.number("lines", _MOST_LINES), _MOST_LINES) or 1,

@@ -8,7 +8,7 @@ from functools import partial
 from gpujob import GpuJob, JobError, KeptFile, KubeError
 from gpujob.sdk import collecting_warnings
 from gpujob.sdk.insight import summary_of
-from gpujob.ui.address import Address, job_link, post_link
+from gpujob.ui.address import WebAddress, job_link, post_link
 from gpujob.ui.rendering import render, render_error
 from gpujob.ui.screens.jobs import natural
 from gpujob.ui.site import OutputListing, Site
@@ -29,7 +29,7 @@ class FolderRow:
     files: int = 0
 
 
-async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def files(site: Site, address: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     key, listing = (job.uid, address.get("phase"), address.get("at")), site.listing
     if not listing or listing.key != key or datetime.now(UTC) - listing.time > _FRESH:
         try:
@@ -42,7 +42,7 @@ async def files(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str
         listing = site.listing = OutputListing(key, datetime.now(UTC), found, notes)
     folder = address.get("path").strip("/")
     page = address.page(entries(listing.files, folder), _ROWS)
-    tab = Address.of(job_link(summary_of(job), "outputs", path=folder, at=address.get("at")))
+    tab = WebAddress.of(job_link(summary_of(job), "outputs", path=folder, at=address.get("at")))
     post = partial(post_link, job)
     yield render("files", post=post, address=tab, folder=folder, page=page, listing=listing)
 

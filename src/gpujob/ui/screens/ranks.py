@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpujob import GpuJob
 from gpujob.sdk import parse_indexes
 from gpujob.sdk.insight import RankState, TaskRanks, summary_of
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import render
 from gpujob.ui.site import Site
 
@@ -42,7 +42,7 @@ class Grid(NamedTuple):
     """Whether the rows that have only the usual state are left out."""
 
 
-async def grid(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def grid(site: Site, _: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     shown = None
     async for version in site.versions(job, 0.5):
         if (tasks := (await site.view.describe(version, read_log=False)).ranks) != shown:

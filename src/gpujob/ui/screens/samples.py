@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator
 from gpujob import GpuJob, JobError, KubeError
 from gpujob.sdk import Job
 from gpujob.sdk.insight import summarize_profile, summarize_stacks
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import render, render_error
 from gpujob.ui.screens.ranks import nodes_of
 from gpujob.ui.site import Site
 
 
-async def stacks(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def stacks(site: Site, _: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     try:
         found = await site.client.stacks(job)
     except (JobError, KubeError) as error:  # Raised, it would be tried again.
@@ -22,7 +22,7 @@ async def stacks(site: Site, _: Address, job: GpuJob) -> AsyncGenerator[str]:
     yield render("stacks", stacks=found, summary=summarize_stacks(found), nodes=nodes)
 
 
-async def profile(site: Site, address: Address, job: GpuJob) -> AsyncGenerator[str]:
+async def profile(site: Site, address: WebAddress, job: GpuJob) -> AsyncGenerator[str]:
     try:
         found = await site.client.profile(job, seconds=address.number("seconds", 5))
     except (JobError, KubeError) as error:

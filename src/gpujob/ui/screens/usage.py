@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gpujob import ApiError
 from gpujob.sdk.insight import Usage
-from gpujob.ui.address import Address
+from gpujob.ui.address import WebAddress
 from gpujob.ui.rendering import render
 from gpujob.ui.site import Site
 
@@ -13,11 +13,11 @@ _ROWS = 50
 _MOST_LABELS = 50
 
 
-async def read(site: Site, address: Address) -> Usage:
+async def read(site: Site, address: WebAddress) -> Usage:
     return await site.view.usage(by=address.get("by", "user"), since=address.get("since") or None)
 
 
-async def screen(site: Site, address: Address) -> AsyncGenerator[str]:
+async def screen(site: Site, address: WebAddress) -> AsyncGenerator[str]:
     async for _ in site.ticks(5):
         usage, jobs = await read(site, address), await site.view.summaries()
         with suppress(ApiError):  # `read` has warned of it.

@@ -14,7 +14,7 @@ from gpujob.local.node.console import Console
 from gpujob.local.node.logs import Log
 from gpujob.local.node.objects import ContainerSpec
 from gpujob.local.node.plain.rewriting import Rewriter
-from gpujob.local.node.runtime import KILLED, Child, Process, StartError, cannot_exec
+from gpujob.local.node.runtime import KILLED, Child, ContainerProcess, StartError, cannot_exec
 from gpujob.local.process_tree import ProcessTree
 
 
@@ -49,7 +49,7 @@ class PlainCommand(Child):
             reaper.kill_children(but=self._reapers)
 
 
-class PlainProcess(Process):
+class PlainProcess(ContainerProcess):
     def __init__(
         self,
         container: ContainerSpec,

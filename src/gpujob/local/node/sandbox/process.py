@@ -17,7 +17,14 @@ from typing import TypeVar
 from gpujob.local import linux
 from gpujob.local.node.console import Console
 from gpujob.local.node.logs import Log
-from gpujob.local.node.runtime import KILLED, Child, Process, RunSpec, StartError, cannot_exec
+from gpujob.local.node.runtime import (
+    KILLED,
+    Child,
+    ContainerProcess,
+    RunSpec,
+    StartError,
+    cannot_exec,
+)
 from gpujob.local.node.sandbox.namespaces import Namespaces
 from gpujob.local.node.sandbox.system_files import CONTAINER_ID
 from gpujob.local.sandbox import Sandbox
@@ -28,7 +35,7 @@ T = TypeVar("T")
 _CAPABILITIES = {"CAP_DAC_OVERRIDE": 1, "CAP_FOWNER": 3}
 
 
-class SandboxedProcess(Process):
+class SandboxedProcess(ContainerProcess):
     def __init__(
         self,
         bwrap: Path,
