@@ -15,7 +15,7 @@ from gpujob.local.linux import die_with_parent
 from gpujob.local.programs import ensure_programs
 from gpujob.manifests import JobManifests
 from tests.support.specs import job_document, on
-from tests.support.stage import GPUJOBS, install_crd
+from tests.support.stage import GPUJOBS
 
 BATCH_JOBS = Resource("batch/v1", "Job", "jobs")
 TEMPLATE = {
@@ -51,6 +51,8 @@ class Contender:
     name = ""
     most_rounds = math.inf
     process = None
+    definition = staticmethod(crd)
+    """Makes the CRD that its control plane starts with."""
 
     def __init__(self, arena):
         self.arena, self.client = arena, arena.client
@@ -77,10 +79,6 @@ class Contender:
 
 class Gpujob(Contender):
     name = "gpujob"
-
-    def __init__(self, arena):
-        super().__init__(arena)
-        install_crd(arena.cluster)
 
     def command(self):
         kubeconfig = f"--kubeconfig={self.arena.cluster.kubeconfig}"
@@ -153,11 +151,9 @@ class SameRequestsClient(BareClient):
     """Submits the GpuJobs and creates gpujob's own pods, with no watch. This is gpujob's limit."""
 
     name = "bare client, gpujob's requests"
-    definition = staticmethod(crd)
 
     def __init__(self, arena):
         super().__init__(arena)
-        install_crd(arena.cluster, self.definition())
         manifests = JobManifests(msgspec.convert(_gpujob("job", 1, uid="job"), GpuJob))
         self._model = manifests.manifest(manifests.draft("w", 0))
 

@@ -18,7 +18,8 @@ async def first_pods(contenders, rounds):
         entrants = []
         for pods in ROWS:
             for contender_class in contenders:
-                contender = contender_class(await stack.enter_async_context(fresh_arena()))
+                arena = await stack.enter_async_context(fresh_arena(contender_class.definition()))
+                contender = contender_class(arena)
                 contender.start()
                 stack.callback(contender.stop)
                 await warm_up(contender)

@@ -15,7 +15,7 @@ async def in_rounds(measure, contenders, rounds, options):
     """
     for done in range(min(rounds, options.rounds)):
         for contender_class in (c for c in contenders if done < c.most_rounds):
-            async with fresh_arena() as arena:
+            async with fresh_arena(contender_class.definition()) as arena:
                 contender = contender_class(arena)
                 contender.start()
                 try:

@@ -43,7 +43,9 @@ code = plans.get(host, plans["*"])[run]
 time.sleep(600 if code is None else 0)
 sys.exit(code)
 """
-NOT_COMPARED = re.compile(r"controller-uid$|^gpucloud\.dev/|^karpenter|^cluster-autoscaler")
+OURS_ALONE = r"^gpucloud\.dev/|^karpenter|^cluster-autoscaler"
+LEFT_OUT = r"(controller|jobset)-uid$|/group-name$|/group-replicas$|/job-group-index$"
+NOT_COMPARED = re.compile(f"{OURS_ALONE}|{LEFT_OUT}")
 JOB_KEY = "jobset.sigs.k8s.io/job-key"
 DRIVER = "job-driver-0-0"
 RESTARTS = {"maxRestarts": 1}
@@ -152,7 +154,7 @@ def jobset(folder, fields, driver, plans):
 
 
 def seen_in(folder):
-    """What each run of each container saw, less gpujob's own keys and the UID of a Job object."""
+    """What each run of each container saw, less gpujob's own keys and those that it leaves out."""
     found = {path.name: json.loads(path.read_text()) for path in folder.iterdir()}
     for seen in found.values():
         for part in ("labels", "annotations"):
