@@ -19,6 +19,7 @@ from .hints import Hints
 from .peers import log
 from .pod_files import NeedsNewPod, PodFiles
 from .processes import Processes, send
+from .terminal import StreamModes
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # Of a variable that a shell can set.
 _CANNOT_START = 128  # As a container's runtime says it.
@@ -60,6 +61,7 @@ class Launcher:
         self.launch = launch  # With the snapshot and the run of `setup` that the pod has now.
         self._preload = list(launch.preload)
         self._folder = Path.cwd()
+        self._streams = StreamModes()
         self._files: PodFiles | None = None  # From the first attempt on, if there may be another.
         was_set_up = launch.setup or launch.follows_entrypoint
         self._left_by_setup = self.processes.left_by_setup() if was_set_up else []
@@ -171,7 +173,9 @@ class Launcher:
 
     async def clear(self, seconds: float | None = None) -> list[str]:
         """End every process but the standby, and describe those that outlive `seconds`."""
-        return await self.processes.kill_all(self.standbys, seconds)
+        survivors = await self.processes.kill_all(self.standbys, seconds)
+        self._streams.restore()
+        return survivors
 
     def renew(self) -> bool:
         """Put the pod's files back for the next attempt. If not, the pod has to be replaced."""

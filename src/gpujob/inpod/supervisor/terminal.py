@@ -11,6 +11,22 @@ import termios
 from contextlib import suppress
 
 
+class StreamModes:
+    """The modes of the standard streams, which every attempt shares and any may change."""
+
+    def __init__(self) -> None:
+        self._is_blocking = [os.get_blocking(stream) for stream in range(3)]
+        self._of_terminal = termios.tcgetattr(0) if os.isatty(0) else None
+
+    def restore(self) -> None:
+        """Undo what a killed command had no time to, such as turning the echo off."""
+        for stream, is_blocking in enumerate(self._is_blocking):
+            os.set_blocking(stream, is_blocking)
+        if self._of_terminal:
+            with suppress(termios.error):  # The terminal has hung up.
+                termios.tcsetattr(0, termios.TCSANOW, self._of_terminal)
+
+
 def release() -> None:
     if os.isatty(0):
         handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The kernel sends one.
