@@ -1,6 +1,7 @@
 """The controller and real supervisors restart in place, though either is away or cut off."""
 
 import asyncio
+import signal
 from contextlib import suppress
 
 import pytest
@@ -225,3 +226,36 @@ async def test_a_pod_that_cannot_reach_the_hub_is_found_out_before_a_crash(job, 
     status = await job.runs(1)
     assert (counts(status), await job.replaced()) == ((1, 1, 0), [0, 1, 2])
     assert status["inPlace"]["fallback"] == "Unreachable"
+
+
+@pytest.mark.slow
+async def test_heartbeats_need_neither_the_api_server_nor_the_controller(job, stage):
+    await job.start(maxDisruptions=1, recovery={"mode": "InPlace", "peerTimeout": "4s"})
+    job.do(0, range(SIZE), "while kill -0 $PPID; do echo step; sleep 0.5; done")
+    last = job.container(SIZE - 1).process
+
+    def said(text):
+        return min(job.container(index).log.count(text) for index in range(SIZE - 1))
+
+    async def outlast_a_lease_and_freeze_a_pod():
+        steps, pauses = said("step") + 12, said("paused")
+        await until(lambda: said("step") >= steps)
+        last.send_signal(signal.SIGSTOP)
+        await until(lambda: said("paused") > pauses)
+
+    await until(lambda: said("step"))
+    with stage.proxy.fail(status=None, times=float("inf")):
+        stage.proxy.cut()
+        stage.proxy.cut_port_forwards()
+        await outlast_a_lease_and_freeze_a_pod()
+        last.send_signal(signal.SIGCONT)
+        await until(lambda: said("going on") == said("paused"))
+    await stage.edit(maxRetry=6)  # The pass that stores this has asked the hub.
+    assert counts(await stage.status(observedGeneration=2)) == (0, 0, 0)
+
+    await stage.stop_controller()
+    await outlast_a_lease_and_freeze_a_pod()
+    await stage.start_controller()
+    status = await job.runs(1)
+    assert (counts(status), await job.replaced()) == ((1, 0, 1), [SIZE - 1])
+    assert status["failures"][0]["reason"] == "NodeLost"
