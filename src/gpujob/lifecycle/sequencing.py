@@ -5,6 +5,7 @@ sequence holds across a restart of the controller, and outlives the jobs that we
 """
 
 from gpujob.api.facts.outputs import inputs_from
+from gpujob.api.facts.phases import current_phase
 from gpujob.api.names import KIND
 from gpujob.api.reasons.cause import Cause, CauseReason
 from gpujob.api.reasons.waiting import Waiting, WaitReason
@@ -46,9 +47,8 @@ def is_in_line(job: GpuJob) -> bool:
 
 def final_status(job: GpuJob | None) -> Status | None:
     """The status of a job that has finished, unless a later edit may yet revive the job."""
-    if job and job.status and job.status.observed_generation >= job.metadata.generation:
-        return job.status if job.status.phase.is_final else None
-    return None
+    phase = current_phase(job) if job else None
+    return job.status if job and phase and phase.is_final else None
 
 
 def note_predecessors(draft: StatusDraft) -> None:

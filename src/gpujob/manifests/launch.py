@@ -22,7 +22,6 @@ from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
 from gpujob.api.types.outputs import Input
 from gpujob.api.types.recovery import Fallback, InPlace
 from gpujob.api.types.uploads import PART_KEY, Code
-from gpujob.api.units import parse_duration
 from gpujob.inpod.launch import FIRST_ORDER_VARIABLE, PACKAGE, UID_VARIABLE, Launch
 from gpujob.inpod.supervisor import protocol
 from gpujob.manifests import outputs
@@ -96,7 +95,7 @@ def launch_of(
         launch = launch._replace(
             is_supervised=True,
             stop_grace_seconds=grace_period(job, task),
-            stall_seconds=parse_duration(spec.stall_timeout or "0").total_seconds(),
+            stall_seconds=spec.stall.total_seconds(),
             stacks_request=_STACKS_REQUEST if launch.hook else "",
         )
     if watches_idleness(job):
