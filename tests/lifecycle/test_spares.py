@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpujob.api.pods.placement import Placement
+from gpujob.api.pods.record import PodReason
 from gpujob.api.quorum import Quorum
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.lifecycle import Obstacle
@@ -38,6 +39,13 @@ def test_spares_are_made_only_once_every_rank_runs():
     assert (world.start("worker-2").phase, world.spares) == ("Running", ["spare-0", "spare-1"])
     assert (world.warm().status.spares.running, world.status.spares.warm) == (2, 2)
     assert Quorum.of(world.job).size == 3
+
+
+def test_a_spare_with_no_room_says_so_in_brief():
+    words = "0/4 nodes are available: 4 Insufficient cpu. preemption: 0/4 nodes are available: 4 No"
+    world = SparesWorld(spec(spares=1)).start(*workers(0, 1, 2))
+    world.change("spare-0", unplaced=PodReason("Unschedulable", words))
+    assert world.status.spares.message.endswith("cannot be placed: Insufficient cpu (4 of 4 nodes)")
 
 
 @pytest.mark.parametrize("lost", [0, 2])

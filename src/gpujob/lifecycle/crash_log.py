@@ -142,7 +142,7 @@ def split_lines(log: str) -> list[Line]:
 
 
 def find_crashes(lines: list[Line]) -> list[Crash]:
-    """In the order in which they end."""
+    """The tracebacks and aborts in a log, in the order in which they end."""
     readers: dict[str, _Reader] = {}
     for position, line in enumerate(lines):
         if line.writer not in readers:

@@ -17,6 +17,7 @@ from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.recovery import LASTING_FALLBACKS
 from gpujob.api.types.spares import SpareFallback, Spares
 from gpujob.api.types.status import Phase
+from gpujob.capacity.scheduler_message import parse_scheduler_message
 from gpujob.inpod.supervisor import protocol
 from gpujob.lifecycle.plan import Announcement
 from gpujob.lifecycle.status_draft import StatusDraft
@@ -137,7 +138,13 @@ def _ranks_lack_room(draft: StatusDraft) -> bool:
 def _why_one_is_missing(draft: StatusDraft) -> str:
     if (obstacle := draft.observed.spare_obstacle) and len(draft.spares) < _wanted(draft):
         return describe_waiting(obstacle.waiting)
-    return next(filter(None, map(describe_spare, draft.spares)), "")
+    return next(filter(None, map(_trouble_of, draft.spares)), "")
+
+
+def _trouble_of(spare: Pod) -> str:
+    why = spare.unplaced
+    refusal = parse_scheduler_message(why.message or why.reason) if why else None
+    return describe_spare(spare, refusal)
 
 
 def _count_gpu_time(draft: StatusDraft, running: int) -> None:

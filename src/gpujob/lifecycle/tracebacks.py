@@ -148,7 +148,7 @@ def hides_its_cause(failure: PodReason) -> bool:
 
 @lru_cache(maxsize=64)  # Each pass over a failing job asks again.
 def read_crash_report(log_tail: str, exit_code: int | None = None) -> CrashReport:
-    """`exit_code` is the container's."""
+    """Find the first cause in the end of a failed container's log, given its exit code."""
     return _Log(log_tail, exit_code).report()
 
 
@@ -376,7 +376,7 @@ def _last_words(raised: Raised) -> str:
 
 
 def _summary(raised: Raised) -> str:
-    """On one line. rich wraps a message, and leaves a space where it did."""
+    """The exception's message on one line. rich leaves a space where it has wrapped one."""
     first, *rest = raised.message
     for line in rest:
         if not first.endswith(" ") and not raised.message[0].endswith(":"):

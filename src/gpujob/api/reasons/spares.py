@@ -1,6 +1,7 @@
 """The sentences about a job's spares. They are for people: no code may read them."""
 
 from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.waiting import SchedulerMessage
 from gpujob.api.types.spares import SpareFallback
 
 _FALLBACKS = {
@@ -17,10 +18,10 @@ def describe_spare_fallback(reason: SpareFallback, word: str) -> str:
     return f"The job has no spares and does not shrink, because {_FALLBACKS[reason].format(word)}"
 
 
-def describe_spare(pod: Pod) -> str:
-    """What keeps a spare from running. It is empty if nothing does."""
+def describe_spare(pod: Pod, refusal: SchedulerMessage | None) -> str:
+    """What keeps a spare from running, if anything. `refusal` says why it has no node."""
     if ended := pod.disruption or pod.failure:
         return f"Spare {pod.name} has ended ({ended.reason}), and will be replaced"
-    if pod.unplaced:
-        return f"Spare {pod.name} cannot be placed: {pod.unplaced.message or pod.unplaced.reason}"
+    if refusal:
+        return f"Spare {pod.name} cannot be placed: {refusal.brief or refusal.message}"
     return f"Spare {pod.name} cannot start ({pod.waiting.reason})" if pod.waiting else ""
