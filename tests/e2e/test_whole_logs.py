@@ -6,6 +6,9 @@ import pytest
 
 import gpujob
 from gpujob.kube import Client
+from gpujob.kube import client as kube
+from gpujob.sdk.logs import Gap, reader, whole
+from tests.e2e.test_node_loss import without
 from tests.support.commands import eventually
 
 pytestmark = pytest.mark.slow
@@ -68,3 +71,39 @@ def test_every_line_outlives_rotation_restarts_and_deletion(user, client, folder
     assert (volume["name"], volume["shared"], volume["usedBy"]) == ("disk", True, [])
     assert user.gpujob("volume", "delete", "disk", "--force").exit_code == 0
     eventually(lambda: not client.volume_list())
+
+
+@pytest.mark.sandbox("a network to cut")
+def test_a_node_that_is_cut_off_holds_no_log_up(user, client, folder, monkeypatch):
+    """The reader pod keeps off the cordoned node at first, and so meets the silent one."""
+    monkeypatch.setattr(kube, "_LOG_SECONDS", 3)
+    monkeypatch.setattr(reader, "_SLOW_FAILURE_SECONDS", 2)
+    monkeypatch.setattr(whole, "_CHECK_SECONDS", 1)
+    code, on_it = folder({"f": ""}), {"kubernetes.io/hostname": "local-1"}
+    command = ["sh", "-c", "echo kept; sleep 600"]
+    job = client.submit(gpujob.job(command, name="job", code=code, node_selector=on_it))
+    eventually(lambda: texts(client, job))
+    made, create = [], Client.create
+
+    def set_cordon(is_on):
+        change = {"spec": {"unschedulable": is_on}}
+        user.cluster.call("PATCH", "/api/v1/nodes/local-0", change, "merge-patch+json")
+
+    async def note(self, resource, body, **options):
+        if made:
+            set_cordon(False)
+        made.append(await create(self, resource, body, **options))
+        return made[-1]
+
+    monkeypatch.setattr(Client, "create", note)
+    with without(user.cluster, "local-1"):
+        set_cordon(True)
+        try:
+            assert texts(client, job) == ["kept"]
+        finally:
+            set_cordon(False)
+        monkeypatch.setattr(whole, "claim_of", lambda _: None)
+        [gap] = (item for item in client.logs_all([job]) if isinstance(item, Gap))
+    assert "no answer came from its node, local-1" in str(gap)
+    first, second, *_ = (json.dumps(pod["spec"].get("affinity")) for pod in made)
+    assert ("local-1" in first, "local-1" in second) == (False, True)

@@ -16,7 +16,7 @@ from gpujob.kube.errors import NotFound, api_error
 from gpujob.kube.fence import Fence
 from gpujob.kube.request import METADATA_ONLY, Exchange, HttpRequest, Query
 from gpujob.kube.resources import PODS, Resource, api_path, collection_path, object_path
-from gpujob.kube.transport import REPLY_SECONDS, Transport
+from gpujob.kube.transport import Transport
 from gpujob.kube.websocket import Channels, open_channels
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ else:
 Body = Mapping[str, Any] | msgspec.Struct
 
 _DICT: Any = dict
+_LOG_SECONDS = 15  # A node sends a log that is not followed at once, unless it is out of reach.
 _PAGE_SIZE = 500
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
@@ -307,7 +308,7 @@ class Client:
             "previous": _flag(previous),
         }
         request = HttpRequest("GET", self._path(PODS, namespace, name, "log"), query)
-        return self._transport.stream(request, silence=None if follow else REPLY_SECONDS)
+        return self._transport.stream(request, silence=None if follow else _LOG_SECONDS)
 
     def websocket(
         self,

@@ -32,7 +32,7 @@ _STREAM_BUFFER_BYTES = 8 * 1024  # Twice this waits for a slow reader, in each o
 _WRITE_BYTES = 16 * 1024
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 80  # The server closes a connection after 90, and a new one costs a handshake.
-REPLY_SECONDS = 70  # The server gives up after 60 s, and its answer says more than our timeout.
+_REPLY_SECONDS = 70  # The server gives up after 60 s, and its answer says more than our timeout.
 _TURNS_TO_CLOSE = 3  # Of the event loop, to read a socket's end and drop its transport.
 _RETRIES = 5
 _LONGEST_RETRY_AFTER = 30
@@ -104,7 +104,7 @@ class Transport:
 
     async def _call(self, request: HttpRequest) -> bytes:
         try:
-            async with await self._open(request, self._pool(_CONNECTIONS), REPLY_SECONDS) as reply:
+            async with await self._open(request, self._pool(_CONNECTIONS), _REPLY_SECONDS) as reply:
                 return await reply.read()
         except NETWORK_ERRORS as error:
             raise self._translate(error) from error
@@ -251,7 +251,7 @@ class Transport:
                 read_bufsize=_REPLY_BUFFER_BYTES if limit else _STREAM_BUFFER_BYTES,
                 # For a WebSocket, which cannot set these two as other requests do.
                 timeout=aiohttp.ClientTimeout(
-                    sock_connect=_CONNECT_SECONDS, sock_read=REPLY_SECONDS
+                    sock_connect=_CONNECT_SECONDS, sock_read=_REPLY_SECONDS
                 ),
                 middlewares=(_explain_refused_upgrade,),
             )

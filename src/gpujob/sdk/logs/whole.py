@@ -31,6 +31,7 @@ from gpujob.sdk.outputs.runs import NoOutputs, open_run
 from gpujob.sdk.remote.pod_files import PodShell
 
 _AT_ONCE = 8
+_CHECK_SECONDS = 5  # The claim is quicker than a node that takes longer to send a log's start.
 _ALL_CHUNKS_BYTES = 32 << 20  # A merge holds one chunk of every rank.
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 4 << 20
 _BATCH_BYTES = 1 << 14
@@ -200,7 +201,7 @@ async def _is_enough(
         tail_lines=tail,
     )
     try:
-        async with turns, aclosing(chunks):
+        async with turns, asyncio.timeout(_CHECK_SECONDS), aclosing(chunks):
             async for chunk in chunks:
                 for line in Cursor().feed(chunk, 0)[:1] if not count else ():
                     if selection.since and line.time < selection.since:
@@ -212,7 +213,7 @@ async def _is_enough(
                     break
     except Forbidden:
         raise
-    except KubeError:
+    except (KubeError, TimeoutError):
         return False
     return tail is not None and count >= tail
 

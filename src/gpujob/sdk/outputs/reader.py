@@ -28,7 +28,9 @@ _IMAGE = "busybox:1.37"
 _NOBODY = 65534
 _CLAIM, _ALIVE = "/gpujob/claim", "/gpujob/reader"
 _START_SECONDS, _POLL_SECONDS = 300, 0.1
-_UNSCHEDULABLE_SECONDS = 60
+_UNCLAIMED_SECONDS = 60  # For a pod to get a node, and for that node to take it up.
+_SILENT_NODE_SECONDS, _MOST_SILENT_NODES = 10, 2
+_ANY_TAINT = {"operator": "Exists", "effect": "NoSchedule"}
 _HEARTBEAT_SECONDS = 5
 _LONGEST_USE_SECONDS = 7 * 24 * 3600
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
@@ -47,6 +49,14 @@ class _ReaderPod(Rank):
 
 class _CannotPull(JobError):
     pass
+
+
+class _Unschedulable(Exception):
+    pass
+
+
+class _SilentNode(Exception):
+    """The node of this name has not taken the pod up. Kubernetes needs a minute to call it down."""
 
 
 @asynccontextmanager
@@ -71,14 +81,7 @@ async def open_claim(
     pod["spec"] |= await _placement(client, namespace, claim)
     created: list[Object] = []
     try:
-        try:
-            name = await _start(client, pod, user, claim, created)
-        except _CannotPull:
-            if not (image := main_container(like).get("image")) or IMAGE_VARIABLE in os.environ:
-                raise
-            main_container(pod)["image"] = image
-            pod["spec"]["imagePullSecrets"] = like["spec"].get("imagePullSecrets")
-            name = await _start(client, pod, user, claim, created)
+        name = await _start_somewhere(client, pod, user, claim, like, created)
         # Deleted now with a long grace period, the pod goes by itself if this process is killed.
         await client.delete(PODS, name, namespace=namespace)
         shell = PodShell(client, namespace, _ReaderPod(claim, 0, None, name, "reader"))
@@ -146,8 +149,6 @@ def _manifest(claim: str, write: bool) -> Object:
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": _LONGEST_USE_SECONDS,
-        # The claim's volume may be reachable only from a GPU node, and those are often tainted.
-        "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "spec": spec}
 
@@ -168,8 +169,49 @@ async def _placement(client: Client, namespace: str, claim: str) -> Object:
     return {}
 
 
+async def _start_somewhere(
+    client: Client,
+    pod: Object,
+    user: tuple[int, int] | None,
+    claim: str,
+    like: Object,
+    created: list[Object],
+) -> str:
+    """Start the pod, and make it again with what it turns out to need. `like` is the job's pod."""
+    spec, silent = pod["spec"], list[str]()
+    spec["tolerations"] = like.get("spec", {}).get("tolerations") or []
+    while True:
+        may_move = "nodeName" not in spec and len(silent) < _MOST_SILENT_NODES
+        try:
+            return await _start(client, pod, user, claim, created, may_move=may_move)
+        except _CannotPull:
+            image = main_container(like).get("image")
+            if image in (None, "", main_container(pod)["image"]) or IMAGE_VARIABLE in os.environ:
+                raise
+            main_container(pod)["image"] = image
+            spec["imagePullSecrets"] = like["spec"].get("imagePullSecrets")
+        except _Unschedulable:
+            # The volume may be reachable only from a tainted node, such as one with GPUs. That is
+            # the last resort, since nodes that are down or cordoned are tainted too.
+            spec["tolerations"] = [_ANY_TAINT]
+        except _SilentNode as node:
+            silent.append(str(node))
+            others = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in silent]
+            wish = {"weight": 100, "preference": {"matchFields": others}}
+            spec["affinity"] = {
+                "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}
+            }
+        await _delete(client, created[-1:])
+
+
 async def _start(
-    client: Client, pod: Object, user: tuple[int, int] | None, claim: str, created: list[Object]
+    client: Client,
+    pod: Object,
+    user: tuple[int, int] | None,
+    claim: str,
+    created: list[Object],
+    *,
+    may_move: bool,
 ) -> str:
     """Create the pod, note it in `created`, and return its name once it runs."""
 
@@ -196,7 +238,13 @@ async def _start(
                 f"reading the claim {claim} needs the image {image}, which the cluster cannot "
                 f"pull; set {IMAGE_VARIABLE} to one with sh and tar"
             )
-        patience = _START_SECONDS if now["spec"].get("nodeName") else _UNSCHEDULABLE_SECONDS
+        reasons = {condition.get("reason") for condition in status.get("conditions", ())}
+        if "Unschedulable" in reasons and _ANY_TAINT not in pod["spec"]["tolerations"]:
+            raise _Unschedulable
+        node, is_taken_up = now["spec"].get("nodeName"), "startTime" in status
+        if may_move and node and not is_taken_up and waited > _SILENT_NODE_SECONDS:
+            raise _SilentNode(node)
+        patience = _START_SECONDS if is_taken_up else _UNCLAIMED_SECONDS
         if status["phase"] in ("Succeeded", "Failed") or waited > patience:
             why = await _why_not_running(client, now, state)
             raise JobError(printable(f"no pod could start to read the claim {claim}: {why}"))
@@ -221,7 +269,9 @@ async def _why_not_running(client: Client, pod: Object, state: Object) -> str:
         selector = f"involvedObject.uid={metadata['uid']},type=Warning"
         events = await client.list(EVENTS, namespace=metadata["namespace"], field_selector=selector)
         said = events.items[-1:] + said
-    return str(next((each["message"] for each in said if each.get("message")), "it never began"))
+    node = "" if "startTime" in pod["status"] else pod["spec"].get("nodeName")
+    otherwise = f"its node, {node}, does not answer" if node else "it never began"
+    return str(next((each["message"] for each in said if each.get("message")), otherwise))
 
 
 async def _keep_alive(shell: PodShell) -> None:
