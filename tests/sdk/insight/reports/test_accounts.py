@@ -9,6 +9,7 @@ from gpujob.sdk.insight.formatting import duration
 from gpujob.sdk.insight.reports.description import description_of
 from gpujob.sdk.insight.reports.gpu_time import GpuTime
 from gpujob.sdk.insight.reports.summaries import read_summary, summary_of
+from tests.lifecycle.world import World
 from tests.sdk.insight.scenes import (
     BUSY,
     NOW,
@@ -23,7 +24,7 @@ from tests.sdk.insight.scenes import (
     usage_of,
     waiting_for,
 )
-from tests.support.specs import short
+from tests.support.specs import on, short
 
 
 def ranks(stored, pods):
@@ -48,6 +49,21 @@ def test_the_first_cause_stands_out_among_its_victims_after_the_pods_are_gone():
     status = {"runningTime": ago(minutes=5), "tasks": [counts(8, failedIndexes="4-6")]}
     stored = job(short(8), "Failed", failures=[failure()], **status)
     assert ranks(stored, []) == {"first cause": "5", "failed": "4,6", "stopped": "0-3,7"}
+
+
+@pytest.mark.parametrize(
+    ("sequel", "expected"),
+    [
+        (lambda world: world, {"running": "0-2"}),
+        (lambda world: world.edit(suspend=True), {"stopped": "0-2"}),
+        (lambda world: world.fail("worker-2"), {"first cause": "2", "stopped": "0-1"}),
+        (lambda world: world.fail("worker-1"), {"first cause": "1", "stopped": "0,2"}),
+    ],
+)
+def test_a_pods_replacement_is_not_blamed_for_its_failure(sequel, expected):
+    world = World(short(3, maxRetry=1, policies=[on("PodFailed", "RestartPod")])).start()
+    sequel(world.wait(200).fail("worker-1").reap().start().wait(50)).reap()
+    assert ranks(world.stored, list(world.pods.values())) == expected
 
 
 def test_without_the_pods_no_rank_is_guessed_at():

@@ -9,6 +9,7 @@ import msgspec
 from gpujob.api.facts.phases import NO_STATUS
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
+from gpujob.api.reasons.first_cause import fatal_failure
 from gpujob.api.types.status import Status, TaskStatus
 from gpujob.api.units import format_indexes, parse_indexes
 from gpujob.sdk.insight.findings import Result
@@ -48,7 +49,11 @@ def ranks(job: Job, pods: Sequence[Pod] | None) -> tuple[TaskRanks, ...]:
     """Each task's pods by state. `pods` are the current attempt's, or None if unknown."""
     status = job.stored.status or NO_STATUS
     stored = {task.name: task for task in status.tasks}
-    causes = {failure.pod for failure in status.failures if failure.attempt == status.attempt}
+    fatal = fatal_failure(job.stored)
+    latest = (f for f in reversed(status.failures) if f.attempt == status.attempt)
+    cause = fatal or next(latest, None)
+    # In a job that has ended for another reason, a stopped pod is the failed one's replacement.
+    may_be_stopped = fatal or status.phase.is_active
     result = []
     for name, task in job.tasks.items():
         states = _from_status(status, stored.get(name), guess=pods is None)
@@ -59,8 +64,8 @@ def ranks(job: Job, pods: Sequence[Pod] | None) -> tuple[TaskRanks, ...]:
         indexes = defaultdict(list)
         for index in range(task.replicas):
             state = states.get(index, RankState.STOPPED if ran else RankState.ABSENT)
-            blamed = state in (RankState.FAILED, RankState.STOPPED)
-            if blamed and job.pod_name(name, index) in causes:
+            blamed = state is RankState.FAILED or (state is RankState.STOPPED and may_be_stopped)
+            if cause and blamed and job.pod_name(name, index) == cause.pod:
                 state = RankState.FIRST_CAUSE
             indexes[state].append(index)
         ranges = {state: format_indexes(indexes[state]) for state in RankState if state in indexes}
