@@ -41,9 +41,12 @@ def test_helm_upgrades_the_crd_and_leaves_it_and_the_jobs_behind(cluster, jobs, 
 
 
 def test_the_command_can_be_run_again(cluster):
-    def install(*flags):
+    said = []
+
+    def install(*flags, code=0):
         result = gpujob("install", "--kubeconfig", cluster.kubeconfig, "-n", "again", *flags)
-        assert result.exit_code == 0, result.output
+        assert result.exit_code == code, result.output
+        said.append(result.stderr)
         path = "-o=jsonpath={.items[*].metadata.generation}"
         return cluster.kubectl("get", "deployments", "-n", "again", path).stdout
 
@@ -56,10 +59,16 @@ def test_the_command_can_be_run_again(cluster):
     assert install("--no-wait", "--index-url=https://index.invalid") == "2"
     assert [name.partition("/")[0] for name in stored() - parts] == ["secret"]
     assert (install("--no-wait"), stored()) == ("3", parts)  # No ReplicaSet holds the Secret.
-    assert install("--image=example/gpujob:2") == "4"
+    assert install("--image=example/gpujob:2", "--gang=none") == "4"
     pod = cluster.kubectl("get", "deployments", "-n", "again", "-o=jsonpath={..template.spec}")
     assert "initContainers" not in pod.stdout
     assert "gpujob-installed" not in pod.stdout
+    assert "Warning" not in "".join(said)
+
+    assert install("--no-wait", code=1) == "4"
+    assert "runs the image example/gpujob:2" in said[-1]
+    assert install("--no-wait", "--python-image=python:3.11-slim") == "5"
+    assert "ran with --gang=none, and no longer does" in said[-1]
 
 
 def test_the_pod_meets_the_restricted_standard(cluster, jobs):

@@ -29,6 +29,7 @@ LABEL = f"{GROUP}/stock-image"
 # As base64, this fits the annotation of 256 KiB in which `kubectl apply` repeats an object.
 _PART_BYTES = 180 << 10
 _PARTS, _FOLDER = "/gpujob/parts", "/gpujob/installed"
+_PARTS_VOLUME = "gpujob-parts"
 # It starts afresh, since the volume outlasts a try that failed.
 _INSTALL = f"""\
 cd {_FOLDER}
@@ -82,7 +83,7 @@ class StockImage:
         ]
         pod["volumes"] = [
             *pod.get("volumes", ()),
-            {"name": "gpujob-parts", "projected": {"sources": sources}},
+            {"name": _PARTS_VOLUME, "projected": {"sources": sources}},
             {"name": "gpujob-installed", "emptyDir": {}},
         ]
         mounts = controller.get("volumeMounts", ())
@@ -92,7 +93,7 @@ class StockImage:
         installer = {key: controller[key] for key in shared if key in controller} | {
             "name": "install",
             "command": ["sh", "-ec", _INSTALL],
-            "volumeMounts": [*mounts, folder, {"name": "gpujob-parts", "mountPath": _PARTS}],
+            "volumeMounts": [*mounts, folder, {"name": _PARTS_VOLUME, "mountPath": _PARTS}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
         if self._pip_settings:
@@ -124,6 +125,12 @@ class StockImage:
         """Its name leaves the passwords out, or whoever sees the pod could test guesses."""
         public = [(_host(url), urlsplit(url).path) for url in (self.index_url, self.proxy)]
         return f"{NAME}-index-{fingerprint(public)}"
+
+
+def is_stock(deployment: Object) -> bool:
+    """Whether the controller's Deployment has been adapted to a stock image."""
+    volumes = deployment["spec"]["template"]["spec"].get("volumes", ())
+    return any(volume["name"] == _PARTS_VOLUME for volume in volumes)
 
 
 def _host(url: str) -> str:

@@ -807,12 +807,13 @@ class AsyncClient:
         `values` are the Helm chart's, as mappings or files. Later ones override earlier ones.
         If they name no `image`, this gpujob is sent to a pod of `python_image`, which installs its
         dependencies from `index_url` through `proxy`. `wait` then raises `JobError` if that fails.
+        To replace a controller that has an image in this way, name `python_image`.
         """
         from gpujob.sdk.installing import install, render_install
 
         stock = {"index_url": index_url, "proxy": proxy, "python_image": python_image}
         rendered = render_install(*values, namespace=namespace, **stock)
-        await install(self.kube, rendered, on_apply, wait=wait)
+        await install(self.kube, rendered, on_apply, wait=wait, may_drop_image=bool(python_image))
 
     def _connect(self, config: Config) -> None:
         self._config = config

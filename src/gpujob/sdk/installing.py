@@ -2,21 +2,26 @@
 
 import asyncio
 import os
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from typing import get_args
 
+from gpujob.api.job import main_container
 from gpujob.api.model import Object
 from gpujob.api.validation.plugin_names import BUILT_IN
 from gpujob.files import read_mapping
 from gpujob.gang import BACKENDS
 from gpujob.install import InvalidValues, objects, read_values
-from gpujob.install.stock_image import LABEL, PYTHON_IMAGE, StockImage
+from gpujob.install.deployment import deployment
+from gpujob.install.stock_image import PYTHON_IMAGE, StockImage, is_stock
 from gpujob.install.values import Kind
-from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden
+from gpujob.kube import CRDS, AlreadyExists, Client, Forbidden, NotFound
+from gpujob.kube.resources import DEPLOYMENTS
 from gpujob.sdk.arguments import checked
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.rollout import Rollout
+from gpujob.sdk.warn import warn
 
 GANGS = ("auto", *BACKENDS)
 """The values of the controller's `gang`."""
@@ -62,9 +67,11 @@ async def install(
     on_apply: Callable[[Object], object] | None,
     *,
     wait: bool,
+    may_drop_image: bool = False,
 ) -> None:
     """Apply what `render_install` returned. On a stock image, see that the controller starts."""
     home, *manifests = rendered
+    await _check_what_is_lost(client, manifests[-1], may_drop_image=may_drop_image)
     # Whoever may not create namespaces can still install into one of their own.
     with suppress(AlreadyExists, Forbidden):
         await client.create(await client.resource_for("v1", "Namespace"), home)
@@ -75,12 +82,37 @@ async def install(
             await _until_established(client, applied)
         if on_apply:
             on_apply(applied)
-    if any(LABEL in manifest["metadata"].get("labels", ()) for manifest in manifests):
+    if is_stock(applied):
         rollout = Rollout(client, deployment=applied)
         await rollout.delete_failed_pods()
         await rollout.delete_unused_objects()
         if wait:
             await rollout.wait()
+
+
+async def _check_what_is_lost(client: Client, new: Object, *, may_drop_image: bool) -> None:
+    """Refuse to drop the installed controller's image, and warn of each flag that it loses.
+
+    An upgrade applies only what it is given, so a forgotten flag goes back to its default.
+    """
+    namespace = new["metadata"]["namespace"]
+    try:
+        old = await client.get(DEPLOYMENTS, new["metadata"]["name"], namespace=namespace)
+    except NotFound:
+        return
+    if is_stock(new) and not (is_stock(old) or may_drop_image):
+        raise JobError(
+            f"the controller in {namespace} runs the image {_controller(old)['image']}, and this "
+            "would replace it with one that has no image; name the new image with --image, or do "
+            f"without one with --python-image {PYTHON_IMAGE}"
+        )
+    kept = {*_controller(new)["args"], *_controller(deployment(read_values(), namespace))["args"]}
+    if lost := [word for word in _controller(old).get("args", ()) if word not in kept]:
+        warn(f"the controller in {namespace} ran with {shlex.join(lost)}, and no longer does")
+
+
+def _controller(manifest: Object) -> Object:
+    return main_container(manifest["spec"]["template"])
 
 
 async def _until_established(client: Client, definition: Object) -> None:
