@@ -64,6 +64,18 @@ def test_a_view_answers_as_the_client_does_without_listing_the_cluster_again(
         assert view.describe("outside").job.uid == outside.uid
 
 
+@pytest.mark.slow
+def test_a_watch_that_dies_without_a_sign_is_soon_replaced(client, proxied, proxy):
+    with proxied.live() as view:
+        assert view.summaries() == []
+        eventually(lambda: proxy.watching("gpujobs"))
+        proxy.silence()
+        client.submit(script("true", suspend=True))
+        eventually(view.summaries)
+    # The server ends a sound watch a little before the client would give up on it.
+    assert {watch.query["timeoutSeconds"] for watch in proxy.requests("watch")} == {"11"}
+
+
 async def test_a_reader_that_falls_far_behind_gets_a_new_list(user, monkeypatch):
     monkeypatch.setattr(live, "_LONGEST_BACKLOG", 2)
     async with gpujob.AsyncClient(kubeconfig=user.kubeconfig) as client, client.live() as view:

@@ -25,6 +25,8 @@ from gpujob.sdk.tasks import stop
 logger = logging.getLogger(__name__)
 
 _LONGEST_BACKLOG = 10_000
+# A watch can die without a sign, and its old data passes for new until it is replaced.
+_SILENCE_SECONDS = 15
 
 
 class Query(NamedTuple, Generic[R]):
@@ -124,6 +126,7 @@ class SharedInformer(Generic[R]):
             namespace=query.namespace,
             label_selector=query.labels,
             field_selector=query.fields,
+            silence=_SILENCE_SECONDS,
         )
         self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(lambda _: self._wake_readers())
