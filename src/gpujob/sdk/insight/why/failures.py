@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gpujob.api.facts.hold import current_hold, restart_arguments
 from gpujob.api.facts.privacy import has_private_logs
+from gpujob.api.facts.setup import has_setup
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.diagnoses import (
@@ -178,7 +179,7 @@ def hold(evidence: Evidence) -> Iterator[Finding]:
         return
     kept = f"its pods and {count(held.gpus, 'GPU')}" if held.gpus else "its pods"
     restart = evidence.command(f"gpujob {restart_arguments(job.stored)}")
-    setup = " For a new package, add --rerun-setup." if job.spec.setup else ""
+    setup = " For a new package, add --rerun-setup." if has_setup(job) else ""
     yield Finding(
         Topic.HELD,
         f"It has no retry left, and keeps {kept} for a restart.",
