@@ -125,13 +125,13 @@ class Arena:
 
 
 @asynccontextmanager
-async def fresh_arena(definition=None):
+async def fresh_arena(definition=None, *, for_admins=False):
     """etcd and the API server alone. No scheduler runs, and pods' statuses are scripted."""
     with TemporaryDirectory() as folder, ControlPlane(ensure_programs(), Path(folder)) as plane:
         plane.start_api_server()
         if definition:
             plane.store_crd(definition)
-        plane.wait_for_api_server()
+        plane.wait_for_api_server(for_admins=for_admins)
         async with connect(kubeconfig=plane.kubeconfig) as client:
             yield Arena(plane, client)
 

@@ -29,6 +29,7 @@ from tests.support.specs import job_document, short
 from tests.support.stage import BINDINGS, GPUJOBS
 
 PODS_EACH, LOG_LINES = 2, 10_000
+BEFORE_RESTART = "Memory with {} supervised jobs (MB)"
 AFTER_RESTART = "Memory after {} jobs restart in place at once (MB)"
 SPEC = short(PODS_EACH, 8, command=["python", "train.py"], maxRetry=9, recovery={"mode": "InPlace"})
 
@@ -134,7 +135,7 @@ async def mass_restart(contender, options):
         namespace = await arena.new_namespace()
         await _start_jobs(arena, namespace, jobs, supervisors)
         await _until_all_run(arena, namespace, attempt=0)
-        yield f"Memory with {jobs} supervised jobs (MB)", resident_megabytes(contender.process)
+        yield BEFORE_RESTART.format(jobs), resident_megabytes(contender.process)
 
         ending = {"exitCode": 1, "time": int(time.time())}
         node.began = datetime.now(UTC) - timedelta(seconds=LOG_LINES / 1000)

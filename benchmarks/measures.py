@@ -34,7 +34,8 @@ async def launch(contender, jobs, pods, until=None, **options):
 async def warm_up(contender):
     """Start-up, connections and the API server's first-use costs are in no measure."""
     await launch(contender, 2, 64)
-    await contender.arena.settle()
+    if contender.process:
+        await contender.arena.settle()
 
 
 async def _profiled_launch(contender, title, jobs, pods):

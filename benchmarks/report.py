@@ -1,12 +1,19 @@
-"""Results as a Markdown table and a chart. They map a row to each contender's samples."""
+"""Results as a Markdown table and a chart. They map a row to each contender's samples.
 
+`python -m benchmarks.report SAMPLES CHART` draws the chart of an earlier run.
+"""
+
+import argparse
+import json
+from pathlib import Path
 from statistics import median
 
 from benchmarks.measures import LAUNCHERS
 
 _PALETTE = ("#1f6feb", "#c9ccd1", "#8b949e", "#3fb950", "#a2dfac", "#d1f0d6")
 _COLOURS = {contender.name: colour for contender, colour in zip(LAUNCHERS, _PALETTE, strict=True)}
-_CHARTED = ("Launch", "First pod, a job of 1, median", "Restart", "Replace", "Writes", "Memory")
+_COLOURS["JobSet"] = _PALETTE[2]
+_CHARTED = ("Launch", "First pod, a job of 1, median", "Restart", "Replace", "Crash", "Writes")
 
 
 def _number(value):
@@ -34,7 +41,7 @@ def table(results):
 def draw(results, path):
     from matplotlib.figure import Figure
 
-    rows = [row for row in results if row.startswith(_CHARTED)]
+    rows = [row for row in results if row.startswith(_CHARTED) and len(results[row]) > 1]
     if not rows:
         return
     heights = [len(results[row]) for row in rows]
@@ -53,3 +60,11 @@ def draw(results, path):
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("samples", type=Path)
+    parser.add_argument("chart", type=Path)
+    options = parser.parse_args()
+    draw(json.loads(options.samples.read_text()), options.chart)

@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import os
 import sys
+import time
 import traceback
 from functools import partial
 from statistics import median
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 from benchmarks import commands, goodput, jobset, measures, new_code, quiet_cluster, report
 from benchmarks.__main__ import add_sizes
+from benchmarks.arena import fresh_arena
 from benchmarks.contenders import (
     BareClient,
     Gpujob,
@@ -21,9 +23,10 @@ from benchmarks.contenders import (
     TunedJobController,
     UncheckedClient,
 )
-from benchmarks.mass_restart import AFTER_RESTART, mass_restart
+from benchmarks.mass_restart import AFTER_RESTART, BEFORE_RESTART, mass_restart
 from benchmarks.rounds import Results, in_rounds
 from benchmarks.training import working_folder
+from gpujob.local.initial_objects import wait_for_crd
 
 ROUNDS, FAULTS = 3, 7
 OURS, BARE, PEER = Gpujob.name, BareClient.name, TunedJobController.name
@@ -32,6 +35,7 @@ SAME, UNCHECKED, JOBSET = SameRequestsClient.name, UncheckedClient.name, "JobSet
 SMALL, LARGE = "Launch 512 jobs of 4 pods (s)", "Launch 1 job of 2,048 pods (s)"
 NEW_PODS, PYTHON, TORCHRUN = "new pods", "in place, python", "in place, torchrun"
 LOGS, LOCAL = "`logs -f` of 1 GB from 256 ranks (MB)", "A trivial `run --local` (s)"
+KUBERNETES_ALONE = "Start etcd and the API server, list jobs, and stop (s)"
 
 
 def _crash(restart):
@@ -59,6 +63,7 @@ def targets(options):
     yield _ratio("Its floor: the same requests, with no controller", None, SMALL, SAME, BARE)
     yield _ratio("That floor with no schema and no rules", None, SMALL, UNCHECKED, BARE)
     yield _ratio("Launch 512 jobs of 4, over the Job controller", 0.8, SMALL, OURS, PEER)
+    yield _ratio("Its floor: the same requests, with no controller", None, SMALL, SAME, PEER)
     yield _ratio("Launch 1 job of 2,048 pods, over a bare client", 1.2, LARGE, OURS, BARE)
     yield _ratio("Its floor: the same requests, with no controller", None, LARGE, SAME, BARE)
     for row in *measures.FIRST_POD_ROWS.values(), *quiet_cluster.ROWS.values():
@@ -74,8 +79,11 @@ def targets(options):
     yield _alone(measures.memory_row(options.idle_jobs), 211)
     yield _alone("Writes for a job of 64 pods", 74)
     yield _alone(AFTER_RESTART.format(options.restarting_jobs), 110)
+    before = BEFORE_RESTART.format(options.restarting_jobs), OURS
+    yield Target("Its floor: the same jobs, before they restart", None, before)
     yield _alone(LOGS, 150)
     yield _alone(LOCAL, 3)
+    yield Target("Its floor: etcd and the API server alone", None, (KUBERNETES_ALONE, BARE))
 
 
 async def crashes(options):
@@ -92,7 +100,8 @@ async def crashes(options):
 
 
 async def edits(options):
-    for row, samples in (await asyncio.to_thread(new_code.measure, min(5, options.rounds))).items():
+    rounds = min(ROUNDS, options.rounds)
+    for row, samples in (await asyncio.to_thread(new_code.measure, rounds)).items():
         for seconds in samples:
             yield row, OURS, seconds
 
@@ -108,6 +117,10 @@ async def logs(options):
 async def run_local(options):
     for _ in range(min(5, options.rounds)):
         yield LOCAL, OURS, (await commands.run(commands.TRIVIAL_RUN))["seconds"]
+        start = time.perf_counter()
+        async with fresh_arena(Gpujob.definition(), for_admins=True) as arena:
+            await wait_for_crd(arena.client)
+        yield KUBERNETES_ALONE, BARE, time.perf_counter() - start
 
 
 def _rounds(measure, rounds, *rivals):
@@ -126,7 +139,7 @@ PARTS = {
     ),
     "crashes": crashes,
     "edits": edits,
-    "writes": _rounds(measures.writes, 1),
+    "writes": _rounds(measures.writes, 1, TunedJobController),
     "restarts": _rounds(mass_restart, 1),
     "logs": logs,
     "local": run_local,
@@ -152,11 +165,13 @@ def main():
     options, results, broken = parser.parse_args(), Results(), []
     try:
         for part in options.only:
+            start = time.monotonic()
             try:
                 asyncio.run(results.gather(PARTS[part](options)))
             except Exception:  # The other parts are still worth their time.
                 traceback.print_exc()
                 broken.append(part)
+            print(f"The part {part} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     finally:
         results.save(options.output)
         print(report.table(results))

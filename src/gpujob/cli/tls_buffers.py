@@ -1,8 +1,18 @@
 """Makes each TLS connection of this process cheap in memory."""
 
+import threading
+from functools import cache
+from typing import Any
+
 _READ_BYTES = 16 * 1024
 
 
+class _ReadBuffer(threading.local):
+    def __init__(self) -> None:
+        self.data = bytearray(_READ_BYTES)
+
+
+@cache
 def shrink() -> None:
     """Have asyncio read less at a time, and read no further while anything waits to be decrypted.
 
@@ -12,5 +22,15 @@ def shrink() -> None:
     """
     from asyncio import constants, sslproto
 
-    sslproto.SSLProtocol.max_size = _READ_BYTES
+    shared = _ReadBuffer()
+
+    class Protocol(sslproto.SSLProtocol):
+        max_size = _READ_BYTES
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            # Each read is copied out before the next begins, so a thread needs only one buffer.
+            self._ssl_buffer, self._ssl_buffer_view = shared.data, memoryview(shared.data)
+
+    sslproto.SSLProtocol = Protocol  # type: ignore[misc]
     constants.FLOW_CONTROL_HIGH_WATER_SSL_READ = 1  # type: ignore[misc]  # In KiB.

@@ -164,7 +164,9 @@ settle_and_link() {
     if is_script "$path"; then printf '%s\n' "$path" >> "$state/made-scripts"
     else printf '%s\n' "$path" >> "$state/made-files"; fi
     printf '%s\0' "$path"
-  done | xargs -0 -r touch -r "$state/unchanged"
+  done > "$state/made"
+  # Most folders have nothing new, and then need no process.
+  [ ! -s "$state/made" ] || xargs -0 touch -r "$state/unchanged" < "$state/made"
   [ ! -d "$shared/$folder" ] || link "$folder" "$@"
 }
 

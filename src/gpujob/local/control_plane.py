@@ -167,8 +167,8 @@ class ControlPlane:
             return False
         return reply.status == http.HTTPStatus.OK
 
-    def wait_for_api_server(self) -> None:
-        while not self.api_server_is_ready():
+    def wait_for_api_server(self, *, for_admins: bool = False) -> None:
+        while not self.api_server_is_ready(for_admins=for_admins):
             time.sleep(POLL_SECONDS)
 
     def start_controller_manager(self, controllers: Sequence[str] = ("*",)) -> None:

@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 
 from gpujob.kube import AlreadyExists, Client, NotFound, Resource
+from gpujob.kube.resources import NAMESPACES, VOLUME_CLAIMS
 from gpujob.local import claim_store
 from gpujob.local.draining import GPUJOBS
 
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-_NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
-_SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+CLAIMS = VOLUME_CLAIMS
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
 async def create_namespace(client: Client, name: str) -> None:
     """Create a namespace, and the service account for which its pods would else wait seconds."""
-    for resource, called in (_NAMESPACES, name), (_SERVICE_ACCOUNTS, "default"):
+    for resource, called in (NAMESPACES, name), (SERVICE_ACCOUNTS, "default"):
         with contextlib.suppress(AlreadyExists):
             await client.create(resource, {"metadata": {"name": called}}, namespace=name)
 
@@ -23,7 +23,7 @@ async def create_claim(client: Client, namespace: str, name: str) -> None:
     """Create a claim unless it exists. It gets the files that earlier clusters left in it."""
     await create_namespace(client, namespace)
     with contextlib.suppress(AlreadyExists):
-        await client.create(CLAIMS, claim_store.manifest(namespace, name))
+        await client.create(VOLUME_CLAIMS, claim_store.manifest(namespace, name))
 
 
 async def wait_for_crd(client: Client) -> None:

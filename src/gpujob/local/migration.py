@@ -13,10 +13,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from gpujob.kube import KubeError, connect
+from gpujob.kube.resources import VOLUME_CLAIMS
 from gpujob.local import claim_store, draining, folders
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.errors import LocalClusterError
-from gpujob.local.initial_objects import CLAIMS
 from gpujob.local.programs import ensure_programs
 
 
@@ -97,7 +97,7 @@ async def _finish(
     async with connect(kubeconfig=folder / "kubeconfig") as client:
         for namespace, job in suspended:
             await draining.set_suspended(client, namespace, job, False)
-        claims = (await client.list(CLAIMS)).items
+        claims = (await client.list(VOLUME_CLAIMS)).items
     for claim in claims:
         namespace, name, uid = (claim["metadata"][key] for key in ("namespace", "name", "uid"))
         if claim["spec"].get("volumeName") == f"pvc-{uid}":

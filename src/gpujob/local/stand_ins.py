@@ -9,13 +9,12 @@ from gpujob.api.facts.gpus import is_gpu
 from gpujob.api.facts.outputs import DEFAULT_CLAIM, claim_of
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.pods.requests import pod_requests
+from gpujob.api.pods.requests import mounted_claims, pod_requests
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import NODES, AlreadyExists, Client, Resource
-from gpujob.local.initial_objects import create_claim
+from gpujob.local.initial_objects import SERVICE_ACCOUNTS, create_claim
 from gpujob.local.messages import StandIns
 
-_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 _RUNTIMES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
 _PRIORITIES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 _BUILT_IN_PRIORITIES = "system-"
@@ -68,8 +67,7 @@ def _claims(job: GpuJob) -> set[str]:
     if job.spec.code and not job.spec.outputs:
         names.add(DEFAULT_CLAIM)
     for task in Job(job).tasks.values():
-        for volume in task.template["spec"].get("volumes") or ():
-            names.add((volume.get("persistentVolumeClaim") or {}).get("claimName"))
+        names.update(mounted_claims(task.template["spec"]))
     return {name for name in names if name}
 
 
@@ -80,7 +78,9 @@ async def create(client: Client, stand_ins: StandIns, namespaces: Sequence[str])
     for namespace in namespaces:
         for name in stand_ins.service_accounts:
             with contextlib.suppress(AlreadyExists):
-                await client.create(_ACCOUNTS, {"metadata": {"name": name}}, namespace=namespace)
+                await client.create(
+                    SERVICE_ACCOUNTS, {"metadata": {"name": name}}, namespace=namespace
+                )
     for name in stand_ins.runtime_classes:
         await client.create(_RUNTIMES, {"metadata": {"name": name}, "handler": "process"})
     for name in stand_ins.priority_classes:
