@@ -7,7 +7,7 @@ import pytest
 from gpujob.api.validation.crd import crd
 from gpujob.api.validation.schema import PYTHON_TYPE, job_schema
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+SCRIPTS = Path(__file__).parents[3] / "scripts"
 
 
 def undescribed(schema, path):
