@@ -7,6 +7,7 @@ that ends each attempt. Pods cost the most, so only the job that loses some has 
 
 import importlib.util
 import json
+import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,10 @@ export MADE=made; umask 027; ulimit -S -n 999; echo made > $TMPDIR/made.txt
 """
 # The ways take these steps by different means, so only what the ranks see is compared.
 TAKEN_DIFFERENTLY = ("shrink", "restart")
+
+
+async def one_size():
+    yield os.terminal_size((90, 30))
 
 
 class Run:
@@ -192,7 +197,13 @@ class Run:
         return json.loads(self.plain((self.out / f"{self.attempt}/{rank}.json").read_text()))
 
     def note_ranks(self):
-        eventually(lambda: len(list(self.out.glob(f"{self.attempt}/*.json"))) == self.size)
+        def have_all_begun():
+            if self.has("terminal"):  # A new pod waits for someone to attach.
+                with suppress(gpujob.JobError, KubeError):
+                    self.client.attach("job", terminal=True, tty=one_size(), timeout=1)
+            return len(list(self.out.glob(f"{self.attempt}/*.json"))) == self.size
+
+        eventually(have_all_begun)
         reports = [self.read(rank) for rank in range(self.size)]
         pods = [seen["env"].pop("HOSTNAME") for _, seen in reports]
         for rank, (was_warm, seen) in enumerate(reports):
@@ -238,11 +249,13 @@ class Run:
                 ranks = self.out.glob(f"{attempt}/*.json")
                 assert {rank.with_suffix(".saved").exists() for rank in ranks} == {self.has("stop")}
         alike = [attempt for attempt, step in steps.items() if step not in TAKEN_DIFFERENTLY]
+        # Whether a lost pod has an exit code depends on how soon the controller sees it go.
+        failed = [attempt for attempt in alike if steps[attempt] != "lose"]
         fields = "attempt", "pod", "reason", "exitCode", "exception"
         self.seen[self.attempt, "ending"] = (
             [status.get(name) for name in ("phase", "attempt", "retryCount")],
             [past["reason"] for past in status["attempts"] if past["attempt"] in alike],
-            [[f.get(name) for name in fields] for f in failures if f["attempt"] in alike],
+            [[f.get(name) for name in fields] for f in failures if f["attempt"] in failed],
         )
 
 
