@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from gpujob.kube import CONFIG_MAPS, SECRETS
+from gpujob.kube.resources import VOLUME_CLAIMS
 from gpujob.local import claims_folder
-from gpujob.local.initial_objects import CLAIMS
 from tests.local.support import eventually, python, sh, wait_for_file, waiting
 
 
@@ -173,7 +173,7 @@ async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(
         "storageClassName": "fast-nfs",
         "resources": {"requests": {"storage": "10Ti"}},
     }
-    await pods.add(CLAIMS, "checkpoints", spec=spec)
+    await pods.add(VOLUME_CLAIMS, "checkpoints", spec=spec)
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "checkpoints"}}]
     script = f"cd {tmp_path}/v; echo ran >> f; cat f"
     container = sh(script, volumeMounts=[mount("v", tmp_path / "v")])
@@ -182,7 +182,7 @@ async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(
     assert await pods.output("b", container, volumes=volumes) == ["ran", "ran"]
     folder = claims_folder() / pods.namespace / "checkpoints"
     assert (folder / "f").read_text() == "ran\nran\n"
-    await pods.delete("checkpoints", CLAIMS)
+    await pods.delete("checkpoints", VOLUME_CLAIMS)
     await pods.delete("b")
 
     async def is_deleted():

@@ -55,6 +55,7 @@ async def test_the_same_content_is_sent_once(sdk, job):
     jobs = await sdk.submit_all(gpujob.sweep(job, {"n": range(40)}))
     jobs.append(await sdk.submit(job))
     assert (requests["create", "secrets"], requests["patch", "secrets"]) == (3, 21)
+    assert requests["get", "secrets"] == 22 + 2 * 2  # The parts are read once for each submission.
     assert await owners(sdk) == whole(*jobs)
 
 

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 from msgspec.json import Decoder
 
 from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
+from gpujob.kube.resources import VOLUME_CLAIMS
 from gpujob.local import claim_store
-from gpujob.local.initial_objects import CLAIMS, create_claim
+from gpujob.local.initial_objects import create_claim
 from gpujob.local.messages import notice
 from gpujob.local.node.objects import HostPath, PersistentVolumeClaim
 from gpujob.local.node.sources import Unavailable
@@ -22,7 +23,9 @@ _SCAN_SECONDS = 2
 async def claimed_folder(client: Client, namespace: str, name: str) -> HostPath:
     """Find the folder behind a claim. Raises Unavailable."""
     try:
-        claim = await client.get(CLAIMS, name, namespace=namespace, into=PersistentVolumeClaim)
+        claim = await client.get(
+            VOLUME_CLAIMS, name, namespace=namespace, into=PersistentVolumeClaim
+        )
         if not claim.volume_name:
             raise Unavailable(f'the claim "{name}" is not bound')
         if claim.volume_name == _volume_name(claim):
@@ -51,7 +54,9 @@ class Provisioner:
         self._known: set[tuple[str, str]] = set()  # Folders that need no claim made for them.
 
     async def serve(self) -> None:
-        async for event in Watcher(self._client, CLAIMS, Decoder(PersistentVolumeClaim).decode):
+        async for event in Watcher(
+            self._client, VOLUME_CLAIMS, Decoder(PersistentVolumeClaim).decode
+        ):
             with self._reporting_errors():
                 match event:
                     case Listed(claim) | Changed(claim):

@@ -78,8 +78,11 @@ class UploadSecrets:
     namespace: str
     upload: Upload
 
-    async def store(self, jobs: Sequence[GpuJob]) -> None:
-        """Make these jobs owners, and create whichever of the Secrets is missing."""
+    async def store(self, jobs: Sequence[GpuJob], whole_root: str = "") -> str:
+        """Make these jobs owners, create whichever Secret is missing, and return the root's UID.
+
+        The parts are not read again if that is still `whole_root`, which an earlier call returned.
+        """
         try:
             for tries in range(_TRIES):
                 # Each of these means that someone else has just changed one of the Secrets.
@@ -87,8 +90,9 @@ class UploadSecrets:
                     # Others may have joined a root that we have deleted, counting on our jobs.
                     others = await self._users() if tries else []
                     if uid := await self._join(_unique(as_owners([*jobs, *others]))):
-                        await self._store_parts(uid)
-                        return
+                        if uid != whole_root:
+                            await self._store_parts(uid)
+                        return uid
         except Forbidden as error:
             raise JobError(f"cannot store the job's code or variables: {error}") from error
         raise self._kept_changing()

@@ -44,6 +44,7 @@ class Uploader:
         self._staged = staged
         self._owner_counts = Counter[_Key]()
         self._joining: dict[_Key, list[GpuJob]] = defaultdict(list)
+        self._roots: dict[_Key, str] = defaultdict(str)  # The UID of each one's first Secret.
         self._prepared: dict[_Key, set[str]] = defaultdict(set)  # The edited jobs that own each.
         self._edited: dict[str, dict[str, GpuJob]] = defaultdict(dict)  # By namespace and UID.
         self._maybe_unused: dict[str, set[str]] = defaultdict(set)  # By namespace.
@@ -62,7 +63,7 @@ class Uploader:
             # batch is a small part of them, as it is left out if this process is killed.
             batch = min(_MOST_JOINING, self._owner_counts[key] // 10 + 1)
             if len(joining := [*self._joining[key], job]) >= batch:
-                await UploadSecrets(self._client, *key).store(joining)
+                await self._join(key, joining)
                 self._owner_counts[key] += len(joining)
                 joining = []
             self._joining[key] = joining
@@ -88,10 +89,13 @@ class Uploader:
             await UploadSecrets(self._client, *key).store(jobs)
             self._prepared[key].update(job.uid for job in jobs)
 
+    async def _join(self, key: _Key, jobs: list[GpuJob]) -> None:
+        self._roots[key] = await UploadSecrets(self._client, *key).store(jobs, self._roots[key])
+
     async def _finish(self) -> None:
         for key, jobs in self._joining.items():
             if jobs:
-                await UploadSecrets(self._client, *key).store(jobs)
+                await self._join(key, jobs)
         for namespace in self._edited:
             try:
                 await self._release_unused(namespace)

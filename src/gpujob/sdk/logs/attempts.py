@@ -32,9 +32,14 @@ class Attempts:
 
     def divide(self, lines: Iterable[RawLine]) -> list[LogLine]:
         """Give each line its attempt, and drop the supervisor's own messages."""
-        lines = _without_notes(lines)
-        if not self._is_supervised:
-            return [LogLine(self._source, time, text, passing) for time, text, passing in lines]
+        lines = [*lines]
+        # Few batches have a message or a note, and a look at each line costs much more than this.
+        has_marks = protocol.PREFIX in "".join([line.text for line in lines])
+        if has_marks:
+            lines = _without_notes(lines)
+        if not self._is_supervised or (self._started and not has_marks):
+            source = self._started or self._source
+            return [LogLine(source, time, text, passing) for time, text, passing in lines]
         found: list[LogLine] = []
         for line in lines:
             text, message = protocol.split(line.text)

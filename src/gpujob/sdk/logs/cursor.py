@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from typing import NamedTuple
 
 from gpujob.api.printable import printable
@@ -111,7 +112,11 @@ class Cursor:
         if alike == len(times) and self._reading[0] == last:
             alike += self._reading[1]
         self._place = self._reading = (last, alike)
-        return list(map(RawLine, times, [printable(words) for _, words in pairs]))
+        texts = [words for _, words in pairs]
+        if not "".join(texts).isprintable():
+            texts = [*map(printable, texts)]
+        # As `map(RawLine, ...)`, but with no call of Python code for each line.
+        return [*map(tuple.__new__, repeat(RawLine), zip(times, texts, repeat(False)))]
 
     def _lines(self, text: str, now: float) -> Iterator[RawLine]:
         position = 0
