@@ -55,3 +55,8 @@ def test_a_label_can_be_removed_from_a_job_that_runs_again_under_its_name(user, 
     client.wait(client.submit(gpujob.job(["true"], name="a", image="i", label={"a": 1, "b": 2})))
     assert user.gpujob("rerun", "a", "-d", "--replace", "--unset=label=a").exit_code == 0
     assert client.get("a").metadata.labels == {"b": "2"}
+
+
+def test_the_hint_to_fetch_a_reruns_outputs_names_no_needless_namespace(user, client):
+    client.submit(gpujob.job(["true"], name="old", image="i", outputs="disk", suspend=True))
+    assert "gpujob outputs new DEST\n" in user.gpujob("rerun", "old", "-d", "--name=new").stderr

@@ -92,7 +92,7 @@ def test_each_run_has_its_own_folder_until_it_is_purged(user, client, folder, tm
 
     client.delete("lr-0")
     assert said(client.submit(gpujob.job([*add, "e"], like=jobs[0]))) == ["e"]
-    assert "1 other runs named lr-0 stay" in done(user, "delete", "--purge", "lr-0", "lr-1").stderr
+    assert "1 other run named lr-0 stay" in done(user, "delete", "--purge", "lr-0", "lr-1").stderr
     [run] = [run for run in client.outputs() if run.job in ("lr-0", "lr-1")]
     client.outputs("lr-0", tmp_path / "old", run=run.run)
     assert files(tmp_path / "old") == {"seen": "a\n"}

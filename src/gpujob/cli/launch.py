@@ -115,15 +115,16 @@ async def _submit(
             f"{error}. Follow it with `gpujob logs -f {arguments}`, "
             "or add --replace to run it again once it is over."
         ) from error
-    _say_where_outputs_go(jobs, submitted)
+    _say_where_outputs_go(submitted, client.namespace)
 
 
-def _say_where_outputs_go(jobs: Sequence[GpuJob], submitted: Sequence[GpuJob]) -> None:
+def _say_where_outputs_go(jobs: Sequence[GpuJob], namespace: str) -> None:
     """Name each claim that keeps outputs, with the command that fetches its first job's."""
     commands: dict[str, str] = {}
-    for written, stored in zip(jobs, submitted, strict=True):
-        if folder := folder_of(stored):
-            commands.setdefault(folder.claim, _arguments([stored.name, "DEST"], written.namespace))
+    for job in jobs:
+        if folder := folder_of(job):
+            elsewhere = "" if job.namespace == namespace else job.namespace
+            commands.setdefault(folder.claim, _arguments([job.name, "DEST"], elsewhere))
     for claim, arguments in commands.items():
         say(f"Keeping outputs on the claim {claim}. To fetch them: gpujob outputs {arguments}")
 

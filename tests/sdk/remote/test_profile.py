@@ -7,8 +7,19 @@ import pytest
 
 import gpujob
 from gpujob.api.reasons.stacks import Frame
-from gpujob.sdk.remote.profile import ProfileLine, Samples, find_slow
+from gpujob.inpod.supervisor.ranks import own_frames
+from gpujob.sdk.insight import summarize_profile
+from gpujob.sdk.remote.profile import (
+    Profile,
+    ProfileLine,
+    RankProfile,
+    Samples,
+    find_slow,
+    read_profile,
+)
+from tests.sdk.insight import scenes
 from tests.support.commands import eventually
+from tests.support.specs import short
 
 WORK, EXTRA, WAIT = (Frame("train.py", line, "main") for line in (1, 2, 3))
 
@@ -66,6 +77,22 @@ def test_a_rank_is_slow_if_it_steadily_waits_less_than_its_peers(ranks, slow):
     assert {place: line.at for place, line in find_slow(ranks).items()} == dict.fromkeys(
         slow, EXTRA
     )
+
+
+@pytest.mark.parametrize(("waiting", "verdict"), [(0, "it is unknown"), (0.1, "No rank holds")])
+def test_ranks_that_are_never_seen_to_wait_are_not_called_even(waiting, verdict):
+    ranks = tuple(RankProfile(number, "pod", "node", waiting, ()) for number in (0, 1))
+    assert verdict in summarize_profile(Profile(5, (), ranks, (), {})).verdict
+
+
+async def test_a_held_job_has_no_ranks_to_profile():
+    with pytest.raises(gpujob.JobError, match="it is held after a failure"):
+        await read_profile(None, scenes.job(short(), "Held"), 1)
+
+
+def test_a_stack_leaves_out_the_frames_of_import_itself():
+    frames = [{"file": name} for name in ("lib.py", "<frozen importlib._bootstrap>", "train.py")]
+    assert own_frames(frames) == frames[::2]
 
 
 def test_it_names_the_rank_with_its_node_and_line_and_reads_its_gpus(user, client, folder):

@@ -22,6 +22,9 @@ from gpujob.cli.session import check_choice, jobs_argument, with_client
 if TYPE_CHECKING:
     from gpujob.sdk.insight import Summary
 
+_FEWEST_ROWS = 100
+"""Fewer rows wait for the deleted jobs that follow them, so that the columns line up."""
+
 
 def _parse_phases(_ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:
     from gpujob.sdk import parse_phase
@@ -90,9 +93,18 @@ async def _print_table(parts: "AsyncIterator[list[Summary]]", **layout: bool) ->
     from gpujob.cli.screens.jobs import job_table
 
     widths: list[int] = []
-    async for jobs in parts:
-        now = datetime.now(UTC)
-        show_screen(partial(job_table, jobs, now, widths=widths, **layout))
+    jobs: list[Summary] = []
+
+    def show() -> None:
+        show_screen(partial(job_table, jobs, datetime.now(UTC), widths=widths, **layout))
+        jobs.clear()
+
+    async for part in parts:
+        jobs += part
+        if len(jobs) >= (_FEWEST_ROWS if layout["history"] else 1):
+            show()
+    if jobs:
+        show()
     return bool(widths)
 
 

@@ -43,7 +43,7 @@ def _lines() -> Callable[[int, int | None], object]:
 
     def show(done: int, total: int | None) -> None:
         nonlocal due
-        if total and time.monotonic() > due:
+        if done and total and time.monotonic() > due:
             from rich.filesize import decimal
 
             say(f"Copied {decimal(done)} of {decimal(total)} ({done / total:.0%})")

@@ -202,11 +202,13 @@ def _describe(process: Process, text: str) -> dict[str, Any]:
 
 
 def own_frames(frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A stack, innermost frame first, without the frames that gpujob has added."""
+    """A stack, innermost frame first, without gpujob's frames and those of `import` itself."""
     kept: list[dict[str, Any]] = []
     for frame in frames:
         if _SUPERVISOR.search(frame["file"]):  # A warm start must look like a cold one.
             break
+        if frame["file"].startswith("<frozen importlib."):  # As Python's tracebacks hide them.
+            continue
         # In the hook it is still at an earlier request, which is not its own work.
         kept = [] if _HOOK.search(frame["file"]) else [*kept, frame]
     return kept

@@ -189,6 +189,8 @@ async def _is_enough(
     is_first_container = (
         may_hold(job, pod, container.source, first)
         and not container.state.restarts
+        # A pod that has taken over a rank lacks what that rank printed in other pods.
+        and not (pod.has_moved and first < container.source.attempt)
         and not any(pod.created and failure.time <= pod.created for failure in failures)
     )
     is_latest = selection.attempt_of(job) is None or not pod.is_supervised

@@ -11,6 +11,7 @@ from gpujob.api.job import Job
 from gpujob.api.names import STACKS_ANNOTATION
 from gpujob.api.printable import printable
 from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase
 from gpujob.kube import Client
 from gpujob.sdk.errors import JobError
 from gpujob.sdk.remote.commands import ExecRequest, ExecResult, run_on_all
@@ -53,6 +54,8 @@ async def ask_each_pod(
     All tasks run it at once. `seconds` is how long it is meant to take.
     """
     job, found, missing = Job(stored), [], {}
+    if stored.status and stored.status.phase is Phase.HELD:
+        return [], dict.fromkeys(job.tasks, "it is held after a failure, and its ranks have ended")
 
     async def ask(task: str) -> None:
         command = ExecRequest(

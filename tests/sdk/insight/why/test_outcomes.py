@@ -167,3 +167,10 @@ def test_a_short_stall_timeout_makes_silence_suspicious_sooner():
 def test_a_job_that_never_logged_is_silent_since_it_began():
     assert listened_to(None).summary == "It may be hung: no pod has logged for 1h."
     assert "rotated" in facts_of(listened_to(None))["Note"]
+
+
+def test_a_held_job_counts_the_gpus_of_its_spares():
+    spec = short(3, 2, recovery={"mode": "InPlace", "spares": 1, "holdOnFailure": "10m"})
+    hold = {"since": ago(minutes=1), "until": ago(minutes=-9), "gpus": 6}
+    held = job(spec, "Held", hold=hold, spares={"running": 1}, failures=[failure()])
+    assert "keeps its pods and 8 GPUs" in why(held)[-1].summary

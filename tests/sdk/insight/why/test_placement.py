@@ -126,6 +126,13 @@ def test_a_busy_cluster_names_who_holds_it_and_who_came_earlier():
     assert commands_of(finding)[-1] == "gpujob scale train --replicas 2"
 
 
+def test_an_elastic_job_needs_only_its_fewest_pods():
+    spec = short(3, 8, recovery={"mode": "InPlace", "minReplicas": 2})
+    finding = waiting(spec, nodes=nodes(2), placed_pods=[placed("other", "node-0", 8)])
+    assert facts_of(finding)["Needs"] == "16 GPUs: 2 pods of 8"
+    assert commands_of(finding) == ["gpujob wait train --for Running"]
+
+
 def test_enough_gpus_in_the_wrong_places_are_called_scattered():
     busy = [placed("other", f"node-{number}", 4) for number in range(3)]
     finding = waiting(short(1, 8), nodes=nodes(3), placed_pods=busy)

@@ -196,10 +196,12 @@ class Packer:
         held = {*self._credentials}
         links = (name for name in self._links if name not in held)
         outside = [n for n in links if _leads_outside(n, os.readlink(self._root / n))]  # noqa: PTH115
+        # A file that the user gave to --env-file needs no advice to do so.
+        unpassed = [n for n in self._credentials if n.rpartition("/")[2] not in self._keep_home]
         remarks = {
             "these hold credentials and are not sent; pass variables with --env-file or "
             "--secret-env, or send a file with a line !NAME in .gpujobignore": _some(
-                self._credentials, _MOST_CREDENTIALS_NAMED
+                unpassed, _MOST_CREDENTIALS_NAMED
             ),
             "a token is written in these source files, which are sent; pass it with --secret-env "
             "instead": _some(self._with_tokens),

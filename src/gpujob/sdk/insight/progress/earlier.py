@@ -1,6 +1,7 @@
 """The numbers that a rank printed before its present pod's log begins."""
 
 from contextlib import aclosing, suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from gpujob.api.reasons.cause import CauseReason
@@ -68,8 +69,11 @@ async def from_kept_ends(
             logs = await kept.read(client, job)
     wanted = (log for log in logs if log.rank == rank and not log.container)
     logs = [log for log in wanted if log.attempt >= first and log.uid != but_for]
+    # A pod that restarts in place has one log, so each saved end of it overlaps the one before.
+    read_until: dict[str, datetime | None] = {}
     for log in logs:
-        read_whole(tracker, Attempts(job, kept.source_of(job, log), log.is_supervised), log.data)
+        attempts = Attempts(job, kept.source_of(job, log), log.is_supervised)
+        read_until[log.uid] = read_whole(tracker, attempts, log.data, read_until.get(log.uid))
     lacking = tuple(log.attempt for log in logs if not log.is_whole)
     return Earlier(tracker, logs[-1].pod if logs else "", lacking)
 

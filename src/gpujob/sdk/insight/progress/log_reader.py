@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import Iterable
 from contextlib import aclosing
+from datetime import datetime
 
 from gpujob.kube import Client
 from gpujob.sdk.insight.progress.tracker import Tracker
@@ -72,10 +73,16 @@ class LogReader:
         self._is_first_read = False
 
 
-def read_whole(tracker: Tracker, attempts: Attempts, log: bytes) -> None:
-    """Add the numbers of a log that will not grow."""
+def read_whole(
+    tracker: Tracker, attempts: Attempts, log: bytes, after: datetime | None = None
+) -> datetime | None:
+    """Add the numbers that a finished log has `after` a time, and return its last line's time."""
     cursor = EveryStateCursor()
-    _add(tracker, attempts, [*cursor.feed(log, 0), *cursor.finish()])
+    lines = attempts.divide([*cursor.feed(log, 0), *cursor.finish()])
+    for line in lines:
+        if not after or line.time > after:
+            tracker.read(line.source.attempt, line.time, line.text)
+    return lines[-1].time if lines else after
 
 
 def _add(tracker: Tracker, attempts: Attempts, lines: Iterable[RawLine]) -> None:

@@ -70,6 +70,11 @@ def _verdict(profile: Profile, others: Sequence[RankProfile]) -> str:
     if len(profile.ranks) == 1:
         return f"One rank was sampled for {profile.seconds:g}s."
     waiting = f"{median(rank.waiting for rank in others):.0%} of their time"
+    if not any(rank.waiting for rank in profile.ranks):
+        return (
+            "No rank was seen in a collective, so it is unknown whether one holds the others up. "
+            "If they wait for each other in another way, compare their lines with -o json."
+        )
     if not first.slow_at:
         return f"No rank holds the others up. They wait for {waiting}."
     where = f" It loses the time at {first.slow_at.at}." if first.slow_at.at else ""

@@ -28,7 +28,8 @@ _TAKE_A_QUEUE = (
 
 def busy(evidence: Evidence, cluster: Sequence[Node]) -> Iterator[Finding]:
     """Explain a wait for resources that other pods hold: what is free, and who has the rest."""
-    wanted = evidence.wanted
+    is_elastic = evidence.job.min_replicas < evidence.job.spec.total_replicas
+    wanted = evidence.gang if is_elastic else evidence.wanted
     used = in_use(t for t in evidence.placed_pods if t.owner_uid != evidence.job.uid)
     # The scheduler sees the pods that this user may not.
     hidden = () if evidence.sees_all_pods else evidence.scheduler.insufficient
@@ -73,7 +74,7 @@ def busy(evidence: Evidence, cluster: Sequence[Node]) -> Iterator[Finding]:
         ),
         (
             Step(_TAKE_A_QUEUE) if overtaken else wait_step(evidence),
-            *_shrink(evidence, sum(room.most(wanted).values())),
+            *(() if is_elastic else _shrink(evidence, sum(room.most(wanted).values()))),
         ),
     )
 

@@ -177,7 +177,9 @@ def hold(evidence: Evidence) -> Iterator[Finding]:
     job, held = evidence.job, current_hold(evidence.status)
     if not held:
         return
-    kept = f"its pods and {count(held.gpus, 'GPU')}" if held.gpus else "its pods"
+    spares = evidence.status.spares.running if evidence.status.spares else 0
+    gpus = held.gpus + spares * job.gpus_per_pod[job.spare_task]
+    kept = f"its pods and {count(gpus, 'GPU')}" if gpus else "its pods"
     restart = evidence.command(f"gpujob {restart_arguments(job.stored)}")
     setup = " For a new package, add --rerun-setup." if has_setup(job) else ""
     yield Finding(
