@@ -17,9 +17,9 @@ nav:
   - Guides:
       - getting-started.md
       - daily-loop.md
-      - dev-box.md
-      - editing.md
       - outputs.md
+      - editing.md
+      - dev-box.md
       - sweeps.md
       - functions.md
       - progress.md
@@ -51,6 +51,7 @@ nav:
       - storage.md
       - records.md
       - diagnostics.md
+      - interactive.md
       - plugins.md
       - scheduling.md
       - devices.md
