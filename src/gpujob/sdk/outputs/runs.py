@@ -21,7 +21,6 @@ from gpujob.api.types.resource import GpuJob
 from gpujob.kube import PODS, Client, NotFound
 from gpujob.kube.resources import UNFINISHED_PODS, VOLUME_CLAIMS
 from gpujob.sdk.errors import JobError, JobNotFound
-from gpujob.sdk.insight.formatting import count
 from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job
 from gpujob.sdk.outputs.place import is_local_cluster
 from gpujob.sdk.outputs.reader import open_claim, read_claim
@@ -135,7 +134,7 @@ async def purge(client: Client, namespace: str, job: GpuJob | str) -> None:
         ]
         await shell.run(_REMOVE, *(run.path for run in own))
     if others := len(runs) - len(own):
-        which = f"{count(others, 'other run')} named {chosen.job}"
+        which = f"{others} other {'run' if others == 1 else 'runs'} named {chosen.job}"
         warn(f"the outputs of {which} stay; see `gpujob outputs`")
 
 
