@@ -3,9 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from time import monotonic
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from gpujob.kube import Exchange
 
@@ -16,6 +17,21 @@ _SECOND_WAVE = 4
 _FEWEST_WAVES = 6
 _LULL_SECONDS = 0.02
 _PASS_SECONDS = 0.5  # Then the job is looked at anew, so a large one is never deaf for long.
+
+
+@dataclass
+class _Batch(Generic[T]):
+    """One call's remaining writes.
+
+    Closures that call each other would form a cycle, and keep each pass in memory until the next
+    full collection.
+    """
+
+    todo: deque[T]
+    write: Callable[[T], Awaitable[None]]
+    deadline: float
+    lanes: list[asyncio.Task[None]] = field(default_factory=list)
+    errors: list[Exception] = field(default_factory=list)
 
 
 class Throttle:
@@ -56,33 +72,30 @@ class Throttle:
         await self._send(write, items[0])
         # Behind a slow webhook, a pass must last several round trips for the window to open.
         deadline = monotonic() + max(_PASS_SECONDS, _FEWEST_WAVES * (monotonic() - started))
-        todo = deque(items[1:])
-        errors: list[Exception] = []
-        lanes: list[asyncio.Task[None]] = []
-
-        async def lane() -> None:
-            while todo and not errors and monotonic() < deadline:
-                item = todo.popleft()
-                await self._take_a_place()
-                try:
-                    await self._send(write, item)
-                except Exception as error:  # The other lanes finish, so every write is tracked.
-                    errors.append(error)
-                widen(1)
-
-        def widen(more: int) -> None:
-            for _ in range(min(more, len(todo), int(self.window) - len(lanes))):
-                lanes.append(asyncio.create_task(lane()))
-
-        widen(_SECOND_WAVE)
+        rest = _Batch(deque(items[1:]), write, deadline)
+        self._widen(rest, _SECOND_WAVE)
         try:
-            for task in lanes:  # It grows meanwhile.
+            for task in rest.lanes:  # It grows meanwhile.
                 await task
         finally:
-            for task in lanes:
+            for task in rest.lanes:
                 task.cancel()
-        if errors:
-            raise errors[0]
+        if rest.errors:
+            raise rest.errors[0]
+
+    def _widen(self, batch: _Batch[T], more: int) -> None:
+        for _ in range(min(more, len(batch.todo), int(self.window) - len(batch.lanes))):
+            batch.lanes.append(asyncio.create_task(self._lane(batch)))
+
+    async def _lane(self, batch: _Batch[T]) -> None:
+        while batch.todo and not batch.errors and monotonic() < batch.deadline:
+            item = batch.todo.popleft()
+            await self._take_a_place()
+            try:
+                await self._send(batch.write, item)
+            except Exception as error:  # The other lanes finish, so every write is tracked.
+                batch.errors.append(error)
+            self._widen(batch, 1)
 
     async def _take_a_place(self) -> None:
         if self._waiting or self.in_flight >= int(self.window):

@@ -8,7 +8,6 @@ from gpujob.kube.resources import NAMESPACES, VOLUME_CLAIMS
 from gpujob.local import claim_store
 from gpujob.local.draining import GPUJOBS
 
-CLAIMS = VOLUME_CLAIMS
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 

@@ -20,6 +20,7 @@ class Informer(Generic[R]):
         self.store = Store(indexes)
         self.synced = asyncio.Event()  # Set once the store holds the first list.
         self._watcher = watcher
+        watcher.rely_on(self.store)
         self._expectations = Expectations()
         self._subscribers: list[Callable[[R], None]] = []
         self._observers: list[Callable[[R | None, R | None], None]] = []

@@ -13,6 +13,7 @@ from gpujob.kube import Client, Gone, KubeError, Resource, Throttled, Unreachabl
 from gpujob.runtime.backoff import Backoff
 from gpujob.runtime.events import Changed, Deleted, Event, ListComplete, Listed, ListStarted
 from gpujob.runtime.records import Key, R, key_of
+from gpujob.runtime.store import Store
 from gpujob.runtime.watch_health import current_oversight
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,8 @@ class Watcher(Generic[R]):
         self._label_selector = label_selector
         self._field_selector = field_selector
         self._silence = silence or current_oversight().silence
-        self._known: dict[Key, R] = {}
+        # What has been reported, from which a new list's deletions are worked out.
+        self._known = self._own_store = Store[R]()
         self._backoff = Backoff()
         self._last_warning: str | None = None
         self._last_heard: float | None = None
@@ -58,6 +60,10 @@ class Watcher(Generic[R]):
     def is_stalled(self) -> bool:
         """Whether nothing has come for so long that a replaced connection has failed too."""
         return self._last_heard is not None and _now() - self._last_heard > 2 * self._silence
+
+    def rely_on(self, store: Store[R]) -> None:
+        """Keep no records, since the consumer applies each event to this store as it comes."""
+        self._known = store
 
     async def __aiter__(self) -> AsyncGenerator[Event[R]]:
         while True:
@@ -79,14 +85,16 @@ class Watcher(Generic[R]):
                 if not self.resource_version:
                     raise
                 await self._pause_after(error)
-        known, self._known = self._known, listed
         # Deletions go first, so that a consumer which goes by names keeps the newer namesake.
         deletions = [
             Deleted(record)
-            for key, record in known.items()
-            if key not in listed or listed[key].uid != record.uid
+            for record in self._known
+            if (new := listed.get(key_of(record))) is None or new.uid != record.uid
         ]
-        return [ListStarted(), *deletions, *map(Listed, listed.values()), ListComplete()]
+        changes: list[Event[R]] = [*deletions, *map(Listed, listed.values())]
+        for change in changes:
+            self._note(change)
+        return [ListStarted(), *changes, ListComplete()]
 
     async def follow(self) -> AsyncGenerator[Changed[R] | Deleted[R] | None]:
         """The second half: changes, over any number of connections, until a relist is needed.
@@ -100,7 +108,8 @@ class Watcher(Generic[R]):
                 async with aclosing(self._watch()) as events:
                     async for event in events:
                         self._heard()
-                        yield self._apply_event(event)
+                        self._note(change := self._read_event(event))
+                        yield change
             except KubeError as error:
                 failure = error
             if _now() - opened >= _SHORTEST_WATCH_SECONDS:
@@ -142,7 +151,7 @@ class Watcher(Generic[R]):
             into=Raw,
         )
 
-    def _apply_event(self, event: WatchEvent[Raw]) -> Changed[R] | Deleted[R] | None:
+    def _read_event(self, event: WatchEvent[Raw]) -> Changed[R] | Deleted[R] | None:
         if event.type == "BOOKMARK":
             self.resource_version = _metadata(event.object).resource_version
             return None
@@ -151,14 +160,18 @@ class Watcher(Generic[R]):
             # Keeping its last readable version would pass off stale state as current.
             metadata = _metadata(event.object)
             self.resource_version = metadata.resource_version
-            last = self._known.pop(key_of(metadata), None)
+            last = self._known.get(key_of(metadata))
             return None if last is None else Deleted(last)
         self.resource_version = record.resource_version
-        if event.type == "DELETED":
-            self._known.pop(key_of(record), None)
-            return Deleted(record)
-        self._known[key_of(record)] = record
-        return Changed(record)
+        return Deleted(record) if event.type == "DELETED" else Changed(record)
+
+    def _note(self, change: Event[R] | None) -> None:
+        if self._known is self._own_store:
+            match change:
+                case Listed(record) | Changed(record):
+                    self._known.put(record)
+                case Deleted(record):
+                    self._known.remove(key_of(record))
 
     def _read(self, data: Raw) -> R | None:
         try:
