@@ -47,6 +47,9 @@ def scale(job: GpuJob, spec: Object, *, replicas: int, task: str | None) -> None
         problem = f"it has no task {task}" if task else "say which task"
         raise ActionRefused(f"cannot scale {job.name}: {problem}; it has {', '.join(sized)}")
     sized[task]["replicas"] = replicas
+    least = job.spec.recovery.min_replicas if job.spec.recovery else None
+    if least and least > sum(entry.get("replicas", 1) for entry in sized.values()) > 0:
+        raise ActionRefused(f"cannot scale {job.name} below its minReplicas, which is {least}")
 
 
 class Requester:

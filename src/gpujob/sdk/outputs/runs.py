@@ -158,7 +158,8 @@ async def _open(
     name = job if isinstance(job, str) else job.name
     if stored and not run:
         if not (folder := folder_of(stored)):
-            raise NoOutputs(f"{name} keeps no outputs; that takes --code or --outputs CLAIM")
+            how = "--outputs CLAIM, or --code without --no-outputs"
+            raise NoOutputs(f"{name} keeps no outputs; that takes {how}")
         claim, run = folder.claim, folder.path.rpartition("/")[2]
 
     async def shell_on(claim: str, user: tuple[int, int] | None) -> PodShell:
