@@ -158,8 +158,16 @@ class ControlPlane:
 
     def api_server_answers(self, *, for_admins: bool = False) -> bool:
         """It serves an administrator about a second before it is ready for everyone."""
+        return self._passes(f"/readyz?{_WITHOUT_BUILT_INS}" if for_admins else "/readyz")
+
+    def api_server_has_read_crds(self) -> bool:
+        """That is a moment before it is ready for an administrator. Raises if it never will."""
+        self._check_starting("kube-apiserver")
+        return self._passes("/readyz/poststarthook/crd-informer-synced")
+
+    def _passes(self, check: str) -> bool:
         try:
-            self._probe.request("GET", f"/readyz?{_WITHOUT_BUILT_INS}" if for_admins else "/readyz")
+            self._probe.request("GET", check)
             reply = self._probe.getresponse()
             reply.read()
         except (OSError, http.client.HTTPException):

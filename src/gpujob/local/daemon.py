@@ -69,6 +69,8 @@ class _Node:
     def __init__(self, start: Callable[[], NodeProcess], stack: contextlib.ExitStack) -> None:
         self._start: Callable[[], NodeProcess] = lambda: stack.enter_context(start())
         self._stop = stack.close
+
+    def start(self) -> None:
         self._process = self._start()
 
     async def run(self, settings: Settings, ready: asyncio.Event) -> None:
@@ -80,7 +82,7 @@ class _Node:
             self._stop()
             messages.report(Notice("The local cluster's node ended, and is started again."))
             await asyncio.sleep(_RESTART_PAUSE_SECONDS)
-            self._process = self._start()
+            self.start()
 
 
 async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Ready) -> None:
@@ -92,10 +94,13 @@ async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Read
     from gpujob.local import initial_objects, stand_ins
 
     await asyncio.to_thread(plane.store_crd, crd())
-    await _until(lambda: plane.api_server_is_ready(for_admins=True))
+    node.start()  # Only now, so that on two cores its imports and ours leave the API server one.
+    await _until(plane.api_server_has_read_crds)
     async with connect(kubeconfig=plane.kubeconfig) as client, asyncio.TaskGroup() as tasks:
         node_ready, controller_ready = asyncio.Event(), asyncio.Event()
-        plane.start_scheduler()
+        tasks.create_task(initial_objects.have_rules_compiled(client))
+        await _until(lambda: plane.api_server_is_ready(for_admins=True))
+        plane.start_scheduler()  # Any sooner, it is often refused and pauses for a second.
         tasks.create_task(node.run(settings, node_ready))
         await initial_objects.wait_for_crd(client)
         listed = folders.destinations_folder()

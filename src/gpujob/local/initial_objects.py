@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from gpujob.kube import AlreadyExists, Client, NotFound, Resource
+from gpujob.kube import AlreadyExists, Client, KubeError, NotFound, Resource
 from gpujob.kube.resources import NAMESPACES, VOLUME_CLAIMS
 from gpujob.local import claim_store
 from gpujob.local.draining import GPUJOBS
@@ -23,6 +23,12 @@ async def create_claim(client: Client, namespace: str, name: str) -> None:
     await create_namespace(client, namespace)
     with contextlib.suppress(AlreadyExists):
         await client.create(VOLUME_CLAIMS, claim_store.manifest(namespace, name))
+
+
+async def have_rules_compiled(client: Client) -> None:
+    """Send the first request for GpuJobs, which is slow, while the API server is still starting."""
+    with contextlib.suppress(KubeError):
+        await wait_for_crd(client)
 
 
 async def wait_for_crd(client: Client) -> None:
