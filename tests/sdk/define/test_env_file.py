@@ -103,7 +103,9 @@ def test_a_later_file_wins_and_a_flag_wins_over_both(folder):
     assert [v for v in job.spec.env if "value" in v] == [{"name": "C", "value": "flag"}]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings(
+    "ignore:code. these have the name of an --env-file", "error:code. these hold"
+)
 def test_the_file_is_not_sent_with_the_code_whatever_its_name(folder):
     root = folder({"prod.cfg": "A=1", "train.py": ""})
     first = gpujob.job(["true"], code=root, env_file=root / "prod.cfg")

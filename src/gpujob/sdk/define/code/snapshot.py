@@ -196,9 +196,10 @@ class Packer:
         held = {*self._credentials}
         links = (name for name in self._links if name not in held)
         outside = [n for n in links if _leads_outside(n, os.readlink(self._root / n))]  # noqa: PTH115
-        # A file that the user gave to --env-file needs no advice to do so.
+        passed = [n for n in self._credentials if n.rpartition("/")[2] in self._keep_home]
         unpassed = [n for n in self._credentials if n.rpartition("/")[2] not in self._keep_home]
         remarks = {
+            "these have the name of an --env-file, and are not sent": _some(passed),
             "these hold credentials and are not sent; pass variables with --env-file or "
             "--secret-env, or send a file with a line !NAME in .gpujobignore": _some(
                 unpassed, _MOST_CREDENTIALS_NAMED
