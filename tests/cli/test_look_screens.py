@@ -219,3 +219,9 @@ def test_an_explanation_prints_all_that_the_screen_shows():
         }
     suspended = explained(job(short(), "Aborted", reason="Suspended"))
     assert str(suspended).startswith("train is Suspended.\n")
+
+
+@pytest.mark.parametrize(("timeout", "is_shown"), [("2h", True), ("0", False)])
+def test_an_idle_timeout_of_zero_is_no_limit(timeout, is_shown):
+    description = description_of(job(short(idleTimeout=timeout)), [], NOW)
+    assert ("suspends after" in printed(describe_screen([description], 80))) is is_shown

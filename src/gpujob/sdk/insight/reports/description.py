@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.idleness import idle_seconds
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.resource import GpuJob
@@ -98,7 +99,7 @@ def _fields(description: Description) -> Iterator[tuple[str, str]]:
     hold = spec.recovery and spec.recovery.hold_on_failure
     limits = {
         f"stalls after {spec.stall_timeout} of silence": spec.stall_timeout,
-        f"suspends after {spec.idle_timeout} idle": spec.idle_timeout,
+        f"suspends after {spec.idle_timeout} idle": idle_seconds(spec),
         f"held for {hold} on failure": hold,
         f"deadline of {spec.active_deadline_seconds} s": spec.active_deadline_seconds,
     }
