@@ -8,9 +8,14 @@ from contextlib import closing, contextmanager, suppress
 from http.client import HTTPException
 from itertools import groupby
 
+import pytest
+
 from tests.support.cluster import jobs_path
+from tests.support.commands import eventually
 
 BUSYBOX = "busybox:1.37"
+# For how pods end, which the process node must report as a kubelet does.
+on_both_nodes = pytest.mark.parametrize("node", ["real", "process"], indirect=True)
 
 _PATIENCE = 220
 _FINAL = ("Succeeded", "Failed", "Terminated")
@@ -72,6 +77,26 @@ class Jobs:
 
     def kubectl(self, *args, **options):
         return self._cluster.kubectl(f"--namespace={self.namespace}", *args, **options)
+
+    def restrict(self):
+        """Have the namespace enforce the `restricted` level of pod security."""
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        path, patch = f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": labels}}
+        assert self._cluster.call("PATCH", path, patch, "merge-patch+json")["kind"] == "Namespace"
+
+    def claim(self, name, folder):
+        """Make a claim of a folder of this machine."""
+        size, volume = {"storage": "1Gi"}, f"{self.namespace}-{name}"
+        common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        spec = common | {"capacity": size, "hostPath": {"path": str(folder), "type": "Directory"}}
+        volumes = "/api/v1/persistentvolumes"
+        self._cluster.create(volumes, {"metadata": {"name": volume}, "spec": spec})
+        # Or the claim might wait for the next periodic look at the volumes.
+        eventually(lambda: b'"Available"' in self._cluster.request("GET", f"{volumes}/{volume}")[1])
+        spec = common | {"resources": {"requests": size}, "volumeName": volume}
+        claims = f"/api/v1/namespaces/{self.namespace}/persistentvolumeclaims"
+        self._cluster.create(claims, {"metadata": {"name": name}, "spec": spec})
+        eventually(lambda: b'"Bound"' in self._cluster.request("GET", f"{claims}/{name}")[1])
 
     def apply(self, name, spec, check=True):
         job = {"apiVersion": "gpucloud.dev/v1", "kind": "GpuJob", "metadata": {"name": name}}

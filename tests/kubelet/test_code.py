@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from tests.kubelet.jobs import shell, task
-from tests.kubelet.real.node import RealNode
 from tests.support.commands import environment, eventually
 
 pytestmark = pytest.mark.node
@@ -40,8 +39,7 @@ g run --name broken --image busybox:1.37 --run-as-user 1234 --setup 'exit 7' tru
 
 
 def test_a_folder_runs_in_a_restricted_namespace(node, jobs, tmp_path):
-    namespace = jobs.kubectl("get", "sa/default", "-o=jsonpath={.metadata.namespace}").stdout
-    jobs.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    jobs.restrict()
     spec = {"tasks": [task("a", shell("main", "./check", securityContext=LOCKED_DOWN))]}
     job = {"apiVersion": "gpucloud.dev/v1", "kind": "GpuJob", "metadata": {"name": "job"}}
     (tmp_path / "job.json").write_text(json.dumps(job | {"spec": spec}))
@@ -49,8 +47,8 @@ def test_a_folder_runs_in_a_restricted_namespace(node, jobs, tmp_path):
 
     command = ["timeout", "300", "env", f"--chdir={tmp_path}", "sh", "-ec", SESSION]
     result = subprocess.run(
-        node.inside(*command) if isinstance(node, RealNode) else command,
-        env=environment(node.kubeconfig) | {"NAMESPACE": namespace},
+        node.inside(*command),
+        env=environment(node.kubeconfig) | {"NAMESPACE": jobs.namespace},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         text=True,

@@ -10,7 +10,7 @@ from tests.kubelet.real import images
 from tests.kubelet.terminal import Terminal, gpujob
 from tests.support.commands import eventually
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 SCRIPT = """\
 for step in range(3):
@@ -21,7 +21,7 @@ print("ended with", step)
 
 @pytest.fixture(autouse=True)
 def _restricted(jobs):
-    jobs.kubectl("label", "ns", jobs.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    jobs.restrict()
 
 
 def test_a_rank_is_debugged_over_a_connection_that_drops_and_then_from_a_pipe(node, jobs):

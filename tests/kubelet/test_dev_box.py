@@ -30,9 +30,8 @@ def image_with_rsync():
 def jobs(real, tmp_path):
     real.load("example/rsync:1", image_with_rsync())
     with jobs_on(real) as jobs:
-        make_private_claim(real, jobs, tmp_path / "claim")
-        restricted = "pod-security.kubernetes.io/enforce=restricted"
-        jobs.kubectl("label", "namespace", jobs.namespace, restricted)
+        make_private_claim(jobs, tmp_path / "claim")
+        jobs.restrict()
         yield jobs
 
 

@@ -10,7 +10,7 @@ from tests.inpod.test_uv import PROJECT, UV, write_wheel
 from tests.kubelet.real import images, index
 from tests.support.commands import environment
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 # It stays process 1, as an init does.
 ENTRYPOINT = 'echo entered; export PYTHONPATH=/opt/library; "$@"; exit $?'

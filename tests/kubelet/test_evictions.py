@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.kubelet.jobs import shell, task
+from tests.kubelet.jobs import on_both_nodes, shell, task
 
-pytestmark = pytest.mark.node
+pytestmark = [pytest.mark.node, on_both_nodes]
 
 
 def evict_in_first_attempt(jobs, on_sigterm, replicas):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.kubelet.jobs import jobs_on, shell, task
+from tests.kubelet.jobs import jobs_on, on_both_nodes, shell, task
 from tests.kubelet.real.node import RealNode
 from tests.support.commands import environment
 
@@ -39,13 +39,12 @@ def first_cause(jobs, last_act, **fields):
     return cause["pod"], cause["reason"], cause["exitCode"]
 
 
+@on_both_nodes
 def test_a_crash_is_the_first_cause_though_its_victim_ends_sooner(jobs):
     assert first_cause(jobs, "exit 9") == ("job-culprit-0", "Error", 9)
 
 
-def test_an_out_of_memory_kill_is_the_first_cause(jobs, node):
-    if not isinstance(node, RealNode):
-        pytest.skip("A memory limit needs a cgroup, and the process node has no right to make one")
+def test_an_out_of_memory_kill_is_the_first_cause(jobs):
     fill = "exec dd if=/dev/zero of=/dev/null bs=128M count=1"  # Bounded, even with no limit.
     assert first_cause(jobs, fill, resources=SMALL) == ("job-culprit-0", "OOMKilled", 137)
 
@@ -57,6 +56,7 @@ def test_the_process_node_warns_that_it_enforces_no_memory_limit(process, notice
     assert [notice for notice in notices if "limits.memory" in notice]
 
 
+@on_both_nodes
 def test_the_last_lines_reach_the_status_and_every_log_outlives_its_pods_work(jobs, node):
     crash = """
         until echo bye | busybox nc crash-first-0.crash 5000; do sleep 1; done 2>/dev/null
@@ -94,6 +94,7 @@ def test_the_last_lines_reach_the_status_and_every_log_outlives_its_pods_work(jo
     assert logs("--task=worker", "--previous") == [*map(str, range(1, 501)), cause["exception"]]
 
 
+@on_both_nodes
 def test_a_pod_that_failed_beside_a_live_container_is_stopped_and_keeps_its_logs(jobs):
     main = shell("main", "until [ -e /shared/up ]; do sleep 1; done; echo broken; exit 3")
     script = "trap 'echo stopped; exit 0' TERM; touch /shared/up; while :; do sleep 1; done"

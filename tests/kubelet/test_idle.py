@@ -9,7 +9,7 @@ import pytest
 from tests.kubelet.jobs import BUSYBOX
 from tests.kubelet.terminal import Terminal, gpujob
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 BOX = {
     "image": BUSYBOX,
@@ -22,7 +22,7 @@ WORK = "(trap '' HUP; while :; do :; done) > /dev/null 2>&1 < /dev/null & echo w
 
 
 def test_a_box_is_suspended_once_its_session_and_its_work_are_over(node, jobs):
-    jobs.kubectl("label", "ns", jobs.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    jobs.restrict()
     run = partial(gpujob, node, jobs.namespace)
 
     def set_timeout(timeout):

@@ -14,7 +14,7 @@ from tests.kubelet.real.buildah import wheels_of_dependencies
 from tests.kubelet.real.release import NAMESPACE
 from tests.support.commands import environment, eventually
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 HOME = "stock"
 CONTROLLER = "deployment/gpujob-controller"

@@ -8,7 +8,7 @@ from tests.kubelet.real import images
 from tests.kubelet.test_outputs import UID, make_private_claim
 from tests.support.commands import environment
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 TRAIN = """
 import os, sys, words
@@ -46,7 +46,7 @@ def test_new_code_reaches_the_same_pods(node, jobs, tmp_path):
     node.load("example/python:1", images.python())
     level = "pod-security.kubernetes.io/enforce=restricted"
     jobs.kubectl("label", "namespace", jobs.namespace, level)
-    make_private_claim(node, jobs, tmp_path / "claim")
+    make_private_claim(jobs, tmp_path / "claim")
     (tmp_path / "code").mkdir()
     (tmp_path / "code/train.py").write_text(TRAIN + WAIT)
     subprocess.run(

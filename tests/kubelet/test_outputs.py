@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from tests.kubelet.real import images
-from tests.kubelet.real.node import RealNode
 from tests.support.commands import environment
 
 pytestmark = pytest.mark.node
@@ -47,36 +46,26 @@ g outputs -o json > runs.json
 """
 
 
-def make_private_claim(node, jobs, folder):
+def make_private_claim(jobs, folder):
     """The default claim, on a folder that belongs to the job's user, as a home on NFS does."""
     folder.mkdir(0o755)
     os.chown(folder, UID, UID)
-    size = {"storage": "1Gi"}
-    spec = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    volume = spec | {"capacity": size, "hostPath": {"path": str(folder)}}
-    claim = spec | {"resources": {"requests": size}, "volumeName": jobs.namespace}
-    for kind, name, spec in ("", jobs.namespace, volume), ("Claim", "gpujob-outputs", claim):
-        document = {"apiVersion": "v1", "kind": f"PersistentVolume{kind}", "spec": spec}
-        jobs.kubectl("create", "-f-", stdin=json.dumps(document | {"metadata": {"name": name}}))
-        if not kind:  # Or the claim might wait for the next periodic look at the volumes.
-            jobs.kubectl("wait", f"pv/{name}", "--for=jsonpath={.status.phase}=Available")
+    jobs.claim("gpujob-outputs", folder)
 
 
 def test_a_model_outlives_a_lost_pod_and_its_job(node, jobs, tmp_path):
     env = environment(node.kubeconfig) | {"NAMESPACE": jobs.namespace}
+    env["AS_USER"] = f"--run-as-user={UID}"
     env["KUBECTL"] = str(next(word for word in node.kubectl_command() if "kubectl" in str(word)))
     command = ["timeout", "300", "env", f"--chdir={tmp_path}", "sh", "-exc", SESSION]
-    if isinstance(node, RealNode):
-        node.load("example/python:1", images.python())
-        make_private_claim(node, jobs, tmp_path / "claim")
-        restricted = "pod-security.kubernetes.io/enforce=restricted"
-        jobs.kubectl("label", "namespace", jobs.namespace, restricted)
-        command, env["AS_USER"] = node.inside(*command), f"--run-as-user={UID}"
+    node.load("example/python:1", images.python())
+    make_private_claim(jobs, tmp_path / "claim")
+    jobs.restrict()
     (tmp_path / "code").mkdir()
     (tmp_path / "code/train.py").write_text(TRAIN)
     (tmp_path / "code/model.pt").write_text("sent")
 
-    subprocess.run(command, env=env, stdin=subprocess.DEVNULL, check=True)
+    subprocess.run(node.inside(*command), env=env, stdin=subprocess.DEVNULL, check=True)
 
     def read(name):
         return (tmp_path / name).read_text()

@@ -6,7 +6,7 @@ from tests.kubelet.jobs import task
 from tests.kubelet.real import images
 from tests.support.specs import on
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 # The third attempt changes an installed package, of which the pod has no copy.
 SCRIPT = """

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sysconfig
 from datetime import UTC, datetime
 from functools import partial
 
@@ -13,7 +12,7 @@ from tests.kubelet.real import images
 from tests.kubelet.test_remote import RESTRICTED
 from tests.support.commands import eventually
 
-pytestmark = [pytest.mark.node, pytest.mark.parametrize("node", ["real"], indirect=True)]
+pytestmark = pytest.mark.node
 
 CRASHES = 5
 # The demo's training. It gets a little further in each attempt, and then crashes or hangs.
@@ -38,21 +37,13 @@ train.main()
 
 
 def provide(node, jobs, shared):
-    """PyTorch comes in a claim, which is minutes quicker than loading it as an image."""
     node.load("example/python:1", images.python())
-    namespace = jobs.kubectl("get", "sa/default", "-o=jsonpath={.metadata.namespace}").stdout
-    jobs.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    jobs.restrict()
     train = f"--from-file={images.REPOSITORY / 'examples/pytorch/train.py'}"
     jobs.kubectl("create", "configmap", "scripts", train, f"--from-literal=troubled.py={TROUBLED}")
     shared.chmod(0o777)
-    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    for name, path in {"shared": str(shared), "packages": sysconfig.get_path("purelib")}.items():
-        for kind, spec in {
-            "PersistentVolume": {"capacity": size, "hostPath": {"path": path, "type": "Directory"}},
-            "PersistentVolumeClaim": {"resources": {"requests": size}, "volumeName": name},
-        }.items():
-            body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}
-            jobs.kubectl("create", "-f-", stdin=json.dumps(body | {"spec": spec | modes}))
+    jobs.claim("shared", shared)
+    jobs.claim("packages", images.PACKAGES)
 
 
 def training(*words):

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from tests.kubelet.jobs import shell, task
-from tests.kubelet.real.node import RealNode
 from tests.support.commands import environment
 
 pytestmark = pytest.mark.node
@@ -52,8 +51,7 @@ wait $!
 
 
 def test_a_session_with_a_running_job(node, jobs, tmp_path):
-    namespace = jobs.kubectl("get", "sa/default", "-o=jsonpath={.metadata.namespace}").stdout
-    jobs.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    jobs.restrict()
     server = shell(
         "main",
         SERVER,
@@ -69,8 +67,9 @@ def test_a_session_with_a_running_job(node, jobs, tmp_path):
     # `timeout` ends the whole group of processes, the forward included.
     command = ["timeout", "300", "env", f"--chdir={tmp_path}", "sh", "-ec", SESSION]
     result = subprocess.run(
-        node.inside(*command) if isinstance(node, RealNode) else command,
-        env=environment(node.kubeconfig) | {"NAMESPACE": namespace, "COLUMNS": "80", "LINES": "24"},
+        node.inside(*command),
+        env=environment(node.kubeconfig)
+        | {"NAMESPACE": jobs.namespace, "COLUMNS": "80", "LINES": "24"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         text=True,

@@ -34,8 +34,7 @@ def has_ended(pod):
 def test_mpirun_waits_for_late_workers_as_any_user(real):
     real.load(IMAGE, images.mpi(images.REPOSITORY / "examples/mpi", OPEN_MPI))
     with jobs_on(real) as plain, jobs_on(real) as strict:
-        namespace = strict.kubectl("get", "sa/default", "-o=jsonpath={.metadata.namespace}").stdout
-        real.kubectl("label", "ns", namespace, "pod-security.kubernetes.io/enforce=restricted")
+        strict.restrict()
         cases = [
             (plain, "root", 0, {"securityContext": {"fsGroup": 2000}}),
             (strict, "known", 1000, {}),

@@ -4,7 +4,6 @@ import pytest
 
 from tests.kubelet.jobs import shell, task
 from tests.kubelet.real import images
-from tests.kubelet.real.node import RealNode
 
 pytestmark = pytest.mark.node
 
@@ -29,8 +28,7 @@ def test_only_the_job_that_has_fallen_silent_is_stalled(jobs):
 
 
 def test_a_hung_rank_is_named_and_gets_its_stop_signal(node, jobs):
-    if isinstance(node, RealNode):
-        node.load("example/python:1", images.python())
+    node.load("example/python:1", images.python())
     script = "import signal, sys, time\nsignal.signal(signal.SIGUSR1, lambda *_: sys.exit(9))\n"
     script += "print('step 1'); time.sleep(600)"
     spec = {"image": "example/python:1", "command": ["python", "-c", script], "gpus": 0}

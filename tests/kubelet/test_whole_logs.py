@@ -33,7 +33,7 @@ def test_a_rotated_log_is_read_whole(real, tmp_path):
     (tmp_path / "code/print.sh").write_text(PRINT)
     kubectl = next(word for word in real.kubectl_command() if "kubectl" in str(word))
     with jobs_on(real) as jobs:
-        make_private_claim(real, jobs, tmp_path / "claim")
+        make_private_claim(jobs, tmp_path / "claim")
         env = environment(real.kubeconfig) | {"NAMESPACE": jobs.namespace, "LINES": str(LINES)}
         env |= {"KUBECTL": os.fspath(kubectl), "AS_USER": f"--run-as-user={UID}"}
         command = real.inside("timeout", "150", "env", f"--chdir={tmp_path}", "sh", "-exc", SESSION)

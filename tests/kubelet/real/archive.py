@@ -77,9 +77,13 @@ class Image:
                 elif isinstance(content, Link):
                     tar.addfile(_entry(name, type=tarfile.SYMTYPE, linkname=content.target))
                 elif isinstance(content, str):
-                    _add(tar, name, io.BytesIO(content.encode()))
+                    _add(tar, name, io.BytesIO(content.encode()), mode=_mode(content))
                 else:
                     _add_copy(tar, name, content, copied)
+
+
+def _mode(text):
+    return 0o755 if text.startswith("#!") else 0o644
 
 
 def _add_copy(tar, name, source, copied):

@@ -4,21 +4,19 @@ import subprocess
 import sys
 import sysconfig
 from importlib import metadata
-from importlib.util import cache_from_source
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from tests.kubelet.real.archive import Image, Link
 
 REPOSITORY = Path(__file__).parents[3]
 BUSYBOX = Path("/bin/busybox")
+PACKAGES = Path(sysconfig.get_path("purelib"))  # With PyTorch.
 WHEELS = "/wheels"  # Where pip looks, in the image of Python.
 
 _LIBRARIES = Path("/lib", sysconfig.get_config_var("MULTIARCH"))
 # What a wheel may expect of any Linux, beside the libraries that Python itself loads.
 _MANYLINUX = ("libdl", "libgcc_s", "libpthread", "librt", "libstdc++", "libutil")
-_PYTHON_PATH = f"PATH={Path(sys.executable).parent}:/bin"
+_TORCHRUN = "#!/usr/local/bin/python\nfrom torch.distributed.run import main\nmain()\n"
 _USERS = "root:x:0:0::/root:/bin/sh\nsshd:x:100:100::/var/empty:/bin/false\n"
 
 
@@ -51,20 +49,23 @@ def python():
     image.files |= {path: source for path, source in files.items() if source.is_file()}
     image.files |= {
         Path("/usr/local/bin/python"): Link(str(interpreter)),
+        Path("/usr/local/bin/python3"): Link(str(interpreter)),
         Path("/etc/pip.conf"): f"[global]\nno-index = yes\nfind-links = {WHEELS}\n",
     }
     return image
 
 
 def pytorch(example):
-    image = _job(example, _PYTHON_PATH)
-    _add_python(image, "torch", "numpy")
-    image.copy_libraries()
+    """It needs PACKAGES mounted at /packages, which is a minute quicker than holding them."""
+    image = _with_example(python(), example)
+    image.config["Env"] += ["PYTHONPATH=/packages"]
+    image.files[Path("/bin/torchrun")] = _TORCHRUN
     return image
 
 
 def mpi(example, prefix):
-    image = _job(example, f"PATH={prefix / 'bin'}:/bin")
+    image = _with_example(busybox(), example)
+    image.config["Env"] = [f"PATH={prefix / 'bin'}:/bin"]
     image.copy(path for path in prefix.rglob("*") if _is_needed(path.relative_to(prefix)))
     image.files[prefix / "var/empty"] = None  # sshd confines itself there.
     image.files[Path("/etc/passwd")] += "trainer:*:1000:1000::/home/trainer:/bin/sh\n"
@@ -74,23 +75,10 @@ def mpi(example, prefix):
     return image
 
 
-def _job(example, path):
-    image = busybox()
-    image.config = {"Env": [path], "WorkingDir": "/job"}
+def _with_example(image, example):
+    image.config["WorkingDir"] = "/job"
     image.files |= {Path("/job", file.name): file for file in example.iterdir() if file.is_file()}
     return image
-
-
-def _add_python(image, *requirements):
-    programs = Path(sys.executable).parent
-    image.copy([*programs.glob("python*"), Path(sys.prefix, "pyvenv.cfg")])
-    _add_standard_library(image)
-    for distribution in _with_dependencies(requirements):
-        needed = filter(_is_needed, distribution.files)
-        files = [Path(distribution.locate_file(file)).resolve() for file in needed]
-        image.copy(files)
-        # pip lists only the files that it compiled itself.
-        image.copy(Path(cache_from_source(file)) for file in files if file.suffix == ".py")
 
 
 def _add_standard_library(image):
@@ -104,16 +92,3 @@ def _is_needed(path):
     unused = {"include", "test", "tests", "man", "doc", "terminfo", "conda-meta"}
     optimised = ".opt-" in path.name
     return path.suffix != ".a" and not optimised and unused.isdisjoint(path.parts)
-
-
-def _with_dependencies(requirements):
-    found, wanted = {}, list(requirements)
-    while wanted:
-        requirement = Requirement(wanted.pop())
-        if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
-            continue
-        distribution = metadata.distribution(requirement.name)
-        if distribution.name not in found:
-            found[distribution.name] = distribution
-            wanted += distribution.requires or ()
-    return found.values()
