@@ -69,20 +69,23 @@ bench-goodput: $(VENV)/.installed
 generate: $(VENV)/.installed
 	for script in scripts/generate_*.py; do $(BIN)/python $$script || exit; done
 
-$(VENV)/.installed-demo: pyproject.toml constraints.txt
+# An environment is made only once, since a second Python would mix its files with the first's.
+%/pyvenv.cfg:
+	@$(PYTHON) -m venv $*
+
+$(VENV)/.installed-demo: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	@echo "Installing gpujob, PyTorch and Kubernetes for the demo (first run only)"
-	@$(PYTHON) -m venv $(VENV)
+	$(DEMO_INSTALL) --progress-bar off --editable .
 	@$(MAKE) --jobs=2 --no-print-directory demo-kubernetes demo-pytorch
 	@touch $@
 
-# The demo's two halves run side by side, and only one draws bars. pip compiles nothing, since the
+# The demo's two large downloads run side by side, and only one draws bars. pip compiles nothing, since the
 # demo imports a small part of what it installs.
 .PHONY: demo-kubernetes demo-pytorch
 DEMO_INSTALL := $(BIN)/pip install --no-compile --no-warn-conflicts --constraint constraints.txt
 
 # If the download fails, the demo tries again and says why.
 demo-kubernetes:
-	$(DEMO_INSTALL) --progress-bar off --editable .
 	$(BIN)/python -c 'import gpujob.local.programs as p; p.ensure_programs()' 2>&1 | cat
 
 # The import compiles PyTorch once, which each of the pods would otherwise do.
@@ -90,8 +93,7 @@ demo-pytorch:
 	$(DEMO_INSTALL) numpy torch
 	$(BIN)/python -c 'import torch._dynamo'
 
-$(VENV)/.installed-unit: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/.installed-unit: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(BIN)/$(INSTALL) --editable '.[test-unit]'
 	touch $@
 
@@ -106,9 +108,10 @@ $(VENV)/.installed-docs: $(VENV)/.installed-unit
 	$(BIN)/$(INSTALL) --editable '.[docs]'
 	touch $@
 
-$(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/install_mpi.py
-	$(PYTHON) -m venv $(FRAMEWORKS)
+$(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/install_mpi.py | $(FRAMEWORKS)/pyvenv.cfg
 	$(FRAMEWORKS)/bin/$(INSTALL) --constraint constraints-frameworks.txt --editable '.[test,frameworks]'
+	@# No test uses SciPy, and each rank of Lightning or Transformers would import it for a second.
+	$(FRAMEWORKS)/bin/pip uninstall --quiet --yes scipy
 	cp tests/support/*.pth $(FRAMEWORKS)/lib/python3.*/site-packages
 	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py
 	$(FRAMEWORKS)/bin/python tests/frameworks/warm_up.py

@@ -8,15 +8,15 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from tests.frameworks.conftest import EXAMPLES, GPUJOB
-from tests.support.commands import User, environment, eventually
+from tests.support.commands import environment, eventually
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(900)]
 
 TOKEN = "not-a-real-token-7f3a"
 # The server stands in for TensorBoard.
-SETUP = (
-    "pip install -q --no-index -r requirements.txt\npython -m http.server 6006 > /dev/null 2>&1 &"
-)
+SETUP = """\
+pip install -q --no-index --no-deps -r requirements.txt
+python -m http.server 6006 > /dev/null 2>&1 &"""
 SETTINGS = """\
 [tool.gpujob]
 image = "example/torch:2"
@@ -33,12 +33,6 @@ import json, os
 state = os.environ["GPUJOB_INPUTS"] + "/train/outputs/checkpoint-8/trainer_state.json"
 print("evaluating step", json.load(open(state))["global_step"])
 """
-
-
-@pytest.fixture
-def user(local_cluster, tmp_path):
-    with User(local_cluster, tmp_path) as user:
-        yield user
 
 
 @pytest.fixture
@@ -93,7 +87,8 @@ def test_the_day(gpujob, user, project, tiny_model):
         port = re.search(r"127\.0\.0\.1:(\d+)", forward.expect("127.0.0.1:"))[1]
         assert eventually(lambda: fetched(f"http://127.0.0.1:{port}/eval.py")) == EVAL
     assert gpujob("exec train -- printenv HF_TOKEN") == f"{TOKEN}\n"
-    eventually(lambda: "train.py" in user.gpujob("stacks", "train").stdout)
+    eventually(lambda: "the weights sum to" in user.gpujob("logs", "train").stdout)
+    assert "train.py" in gpujob("stacks train")
     assert user.job("eval")["status"]["waiting"]["reason"] == "Predecessor"
 
     gpujob("exec train -- touch enough")
