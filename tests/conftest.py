@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import gpujob
+from gpujob.api.validation.crd import crd
 from gpujob.local import LocalCluster
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
@@ -80,12 +81,10 @@ def programs():
 
 @pytest.fixture(scope="session")
 def control_plane(programs, tmp_path_factory):
-    """etcd, the API server and a controller manager. Tests script pod status themselves.
-
-    The garbage collector takes up to 30 s to notice a CRD that a test installs.
-    """
+    """etcd, an API server with our CRD, and a controller manager. Tests script pods' status."""
     with ControlPlane(programs, tmp_path_factory.mktemp("control-plane")) as plane:
         plane.start_api_server()
+        plane.store_crd(crd())
         plane.wait_for_api_server()
         plane.start_controller_manager(CONTROLLERS_WITHOUT_NODES)
         yield Cluster(plane.kubeconfig)

@@ -251,7 +251,6 @@ def test_a_job_is_refused_at_its_own_field_or_the_server_accepts_it(server, chan
         assert server.on_create(convert(document).document) == {}
 
 
-@pytest.mark.usefixtures("crd_installed")
 def test_a_converted_job_survives_kubectl_apply_and_get(control_plane, namespace, tmp_path):
     changes = {"metadata.namespace": namespace, f"{CONTAINER}.args": ["y", "1e3", "a\nb\n"]}
     document = convert(volcano_job(changes)).document

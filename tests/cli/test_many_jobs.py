@@ -21,12 +21,11 @@ from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, changes
 from tests.support.commands import invoke
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document, short
-from tests.support.stage import install_crd, timestamp
+from tests.support.stage import timestamp
 
 
 @pytest.fixture(scope="module")
 def proxy(control_plane, tmp_path_factory):
-    install_crd(control_plane)
     with Proxy(control_plane.kubeconfig, tmp_path_factory.mktemp("many")) as proxy:
         yield proxy
 

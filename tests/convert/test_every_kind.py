@@ -9,7 +9,7 @@ import yaml
 import gpujob
 from gpujob.api.model import InvalidJob
 from gpujob.files import FileError, jobs, read_jobs
-from tests.api.conftest import crd_installed, server  # noqa: F401
+from tests.api.conftest import server  # noqa: F401
 from tests.convert.support import MANIFESTS, documents, original
 from tests.support.commands import eventually, invoke
 from tests.support.corpus import corpus_files
@@ -109,7 +109,6 @@ def test_only_the_stock_runtime_is_assumed_and_with_a_warning(tmp_path):
     assert (result.exit_code, "stock runtime is assumed" in result.stderr) == (0, True)
 
 
-@pytest.mark.usefixtures("crd_installed")
 def test_a_runtime_comes_from_the_cluster(control_plane, namespace):
     job, runtime = documents("trainjob")
     job["spec"]["runtimeRef"]["kind"] = runtime["kind"] = "TrainingRuntime"

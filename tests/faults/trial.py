@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpujob.api.validation.crd import crd
 from gpujob.kube import CONFIG_MAPS, PODS, SERVICES, connect
 from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
@@ -25,7 +26,7 @@ from tests.faults.supervised import insist
 from tests.support.cluster import Cluster
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document
-from tests.support.stage import GPUJOBS, install_crd
+from tests.support.stage import GPUJOBS
 
 SECONDS_BETWEEN_FAULTS = 0.25
 MOST_JOBS_AT_ONCE = 40
@@ -49,9 +50,9 @@ async def trial(folder, *, jobs, faults, seed, mutation=None):
     with ExitStack() as stack:
         plane = stack.enter_context(ControlPlane(ensure_programs(), folder))
         plane.start_api_server()
+        plane.store_crd(crd())
         plane.wait_for_api_server()
         cluster = Cluster(plane.kubeconfig)
-        install_crd(cluster)
         plane.start_controller_manager(["garbage-collector-controller"])
         namespace = cluster.create_namespace()
         replicas = []

@@ -67,12 +67,12 @@ class _OpenToStandIns(ControlPlane):
 def own_cluster(folder, *resources, native_api=False, scheduler=False):
     with (_OpenToStandIns if native_api else ControlPlane)(ensure_programs(), folder) as plane:
         plane.start_api_server()
+        for definition in crd(), *map(stand_in, resources):
+            plane.store_crd(definition)
         plane.wait_for_api_server()
         if scheduler:
             plane.start_scheduler()
-        cluster = Cluster(plane.kubeconfig)
-        install(cluster, crd(), *map(stand_in, resources))
-        yield cluster
+        yield Cluster(plane.kubeconfig)
 
 
 async def add_node(stage, name, gpus, labels=None):

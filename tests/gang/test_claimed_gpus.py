@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from gpujob import controller
+from gpujob.api.validation.crd import crd
 from gpujob.install import permissions
 from gpujob.kube import PODS, connect
 from gpujob.lifecycle import Timings
@@ -16,7 +17,7 @@ from tests.support.cluster import Cluster
 from tests.support.commands import User, documents
 from tests.support.devices import device_class, request, resource_slice, template
 from tests.support.specs import short
-from tests.support.stage import GPUJOBS, Stage, eventually, install_crd
+from tests.support.stage import GPUJOBS, Stage, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -35,9 +36,9 @@ def user(programs, tmp_path):
     """On 2 nodes of 2 GPUs, with no kubelet. The user `controller` has only its own rights."""
     with WithExtendedResources(programs, tmp_path) as plane:
         plane.start_api_server()
+        plane.store_crd(crd())
         plane.wait_for_api_server()
         cluster = Cluster(plane.kubeconfig)
-        install_crd(cluster)
         plane.start_scheduler()
         plane.start_controller_manager(["resourceclaim-controller", "garbage-collector-controller"])
         tables = permissions.NAMESPACED, permissions.CLUSTER_SCOPED

@@ -13,7 +13,7 @@ import gpujob
 from gpujob.kube import Resource
 from tests.gang.stand_ins import gone, install, only, served, stand_in
 from tests.support.specs import short
-from tests.support.stage import install_crd, open_stage
+from tests.support.stage import open_stage
 
 GUIDE = Path(__file__).parents[2] / "docs" / "extending.md"
 TEAMS = Resource("toy.example.com/v1", "Team", "teams")
@@ -31,7 +31,6 @@ async def test_one_file_adds_a_scheduler(control_plane, namespace, tmp_path):
     rules = [rule for manifest in manifests for rule in manifest.get("rules", ())]
     assert [r["resources"] for r in rules if r["apiGroups"] == ["toy.example.com"]] == [["teams"]]
 
-    install_crd(control_plane)
     install(control_plane, stand_in(TEAMS))
     flags = ["controller", f"--kubeconfig={control_plane.kubeconfig}", "-n", namespace]
     async with open_stage(control_plane, namespace, tmp_path) as stage:

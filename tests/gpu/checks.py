@@ -55,6 +55,7 @@ class OnAGpu(unittest.TestCase):
         (cls.folder / "requests").mkdir()
         (cls.folder / "code").mkdir()
         kept = ("HOME", "LD_LIBRARY_PATH", "PYTHONPATH")  # PyTorch may be installed by these.
+        kept += ("PYTEST_VERSION",)  # For collect_garbage_seldom.pth.
         env = {name: os.environ[name] for name in kept if name in os.environ} | {
             # As the local cluster hands a GPU to a pod, and the plugin sets torchrun up.
             "CUDA_VISIBLE_DEVICES": ",".join(cls.gpus),

@@ -130,4 +130,5 @@ def environment(attempt):
         "PYTHONUNBUFFERED": "1",
         "LANG": "C.UTF-8",
         "GPUJOB_ATTEMPT": str(attempt),
+        "PYTEST_VERSION": "any",  # For collect_garbage_seldom.pth.
     }

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from gpujob.local import folders
 from gpujob.local.linux import descendants
-from tests.local.support import is_running, wait_until
+from tests.local.support import is_running
 from tests.support.cluster import Cluster
+from tests.support.commands import eventually
 
 
 class Machine:
@@ -81,7 +82,7 @@ class Machine:
         for pid in (processes := self.processes()):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        wait_until(lambda: not any(map(is_running, processes)))
+        eventually(lambda: not any(map(is_running, processes)))
 
     def remove_while_running(self, folder):
         """The daemon is paused, or it would soon stop by itself, when etcd misses its files."""

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from gpujob.kube import PODS, NotFound
+from tests.support.commands import pause_after
 
 PATIENCE = 60
 
@@ -42,18 +43,11 @@ def conditions(pod):
 
 
 async def eventually(look, describe=lambda: ""):
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not (found := await look()):
-        assert time.monotonic() < deadline, f"gave up waiting: {describe()}"
-        await asyncio.sleep(0.05)
-    return found
-
-
-def wait_until(look):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := look()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"gave up waiting: {describe()}"
+        await asyncio.sleep(pause_after(waited, 0.05))
     return found
 
 

@@ -17,8 +17,9 @@ from gpujob.local import LocalCluster, LocalClusterError, folders
 from gpujob.local.folders import cache_folder
 from gpujob.local.linux import descendants
 from gpujob.local.programs import ensure_programs
-from tests.local.support import is_running, sh, wait_until
+from tests.local.support import is_running, sh
 from tests.support.cluster import Cluster
+from tests.support.commands import eventually
 
 BWRAP_AS_ROOT = ["--unshare-user", "--uid", "0", "--cap-add", "ALL", "--dev-bind", "/", "/"]
 IDLE = ["sh", "-c", "setsid sleep 1000 & echo > $0; wait"]
@@ -54,7 +55,7 @@ def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
     ]
     try:
         for ending in endings:
-            wait_until((tmp_path / ending.name).exists)
+            eventually((tmp_path / ending.name).exists)
         processes = [pid for run in runs for pid in descendants(run.pid)]
         assert len(list((tmp_path / "tmp").iterdir())) == 2
         for run, ending in zip(runs, endings, strict=True):
@@ -63,17 +64,17 @@ def test_two_runs_at_once_and_nothing_is_left_however_they_end(tmp_path, env):
     finally:
         for run in runs:
             run.kill()
-    wait_until(lambda: not any(map(is_running, processes)))
+    eventually(lambda: not any(map(is_running, processes)))
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
 @pytest.mark.usefixtures("programs")
 def test_killing_up_before_it_returns_leaves_no_process(tmp_path, env):
     with subprocess.Popen(gpujob_command("local", "up"), cwd=tmp_path, env=env) as up:
-        wait_until(lambda: list(tmp_path.glob("state/gpujob/cluster/node.log")))
+        eventually(lambda: list(tmp_path.glob("state/gpujob/cluster/node.log")))
         processes = descendants(up.pid)
         up.kill()
-    wait_until(lambda: not any(map(is_running, processes)))
+    eventually(lambda: not any(map(is_running, processes)))
     assert not (tmp_path / "state" / "gpujob" / "local.json").exists()
 
 
@@ -133,11 +134,11 @@ def test_a_notice_comes_once_and_killing_the_daemon_kills_every_part(tmp_path):
         kubectl = Cluster(cluster.kubeconfig).kubectl
         for name in "a", "b":
             kubectl("run", name, "--image=ignored", "--privileged", "--command", "--", *IDLE, name)
-            wait_until((tmp_path / name).exists)
+            eventually((tmp_path / name).exists)
         daemon = folders.daemon_of(cluster.kubeconfig.parent)
         processes = descendants(daemon)
         os.kill(daemon, signal.SIGKILL)
-        wait_until(lambda: not any(map(is_running, processes)))
+        eventually(lambda: not any(map(is_running, processes)))
     assert not cluster.kubeconfig.parent.exists()
     assert sum("`spec.containers[].securityContext`" in notice for notice in notices) == 1
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.local.machine import Machine
-from tests.local.support import is_running, wait_until
+from tests.local.support import is_running
+from tests.support.commands import eventually
 
 pytestmark = pytest.mark.usefixtures("programs")
 
@@ -53,13 +54,13 @@ def test_nothing_is_lost_in_a_reboot_and_only_a_purge_deletes_a_claims_files(mac
     machine.create_claim("data", storageClassName="fast")
     machine.gpujob("run", "-d", "--name=long", *TRAIN)
     machine.gpujob("run", "--name=done", "--", "echo", "a line")
-    wait_until(has_run(data, 1))
+    eventually(has_run(data, 1))
 
     machine.reboot()
     assert "jobs, claims and logs are kept" in machine.gpujob("local", "status", code=1)
     machine.up(cwd=machine.tmp)  # The job still finds its script.
     assert "] a line" in machine.gpujob("logs", "done")
-    wait_until(has_run(data, 2))
+    eventually(has_run(data, 2))
     assert machine.get("gj", "long")["status"]["retryCount"] == 0
 
     assert f"stay in {machine.state / 'claims'}" in machine.gpujob("local", "down")
@@ -71,7 +72,7 @@ def test_nothing_is_lost_in_a_reboot_and_only_a_purge_deletes_a_claims_files(mac
     machine.create_claim("data", storageClassName="fast")  # Its manifest still applies.
     assert "] whole" in machine.gpujob("run", "--volume=data:/d", "--", "cat", "/d/checkpoint")
     (data.parent / "added").mkdir()  # As a `run --local` does.
-    wait_until(lambda: "added" in machine.kubectl("get", "pvc"))
+    eventually(lambda: "added" in machine.kubectl("get", "pvc"))
 
     machine.gpujob("local", "down", "--purge")
     assert [path.name for path in machine.state.iterdir()] == ["local.lock"]
@@ -82,7 +83,7 @@ def test_a_local_run_has_its_claim_saves_on_ctrl_c_and_leaves_the_files_for_the_
     data = machine.state / "claims" / "team" / "data"
     with machine.start("run", "--local", "-n", "team", *TRAIN) as run:
         try:
-            wait_until(has_run(data, 1))
+            eventually(has_run(data, 1))
         finally:
             run.send_signal(signal.SIGINT)
         assert f"The claim data is the folder {data}\n" in run.communicate()[0]
@@ -96,7 +97,7 @@ def test_a_local_run_has_its_claim_saves_on_ctrl_c_and_leaves_the_files_for_the_
 def test_down_stops_a_cluster_whose_files_were_removed(machine, removed):
     machine.up()
     machine.gpujob("run", "-d", "--", "sh", "-c", "touch ran; sleep 600")
-    wait_until((machine.home / "ran").exists)
+    eventually((machine.home / "ran").exists)
     processes = machine.remove_while_running(machine.state / removed)
     if removed:
         assert "its processes still run" in machine.gpujob("local", "status", code=1)
@@ -118,12 +119,12 @@ def test_parts_restart_and_a_cluster_that_stops_goes_on_with_its_data(machine, t
 
     script = "echo ran >> runs; exec sleep 600"
     attached = machine.start("run", "--name=long", "--", "sh", "-c", script, cwd=mine)
-    wait_until(has_run(mine, 1))
+    eventually(has_run(mine, 1))
     for name in "etcd", "kube-apiserver", "gpujob.local.node":
-        pid = wait_until(lambda name=name: part(machine, name))
+        pid = eventually(lambda name=name: part(machine, name))
         os.kill(pid, signal.SIGKILL)
-        wait_until(lambda pid=pid: not is_running(pid))
-    wait_until(has_run(mine, 2))
+        eventually(lambda pid=pid: not is_running(pid))
+    eventually(has_run(mine, 2))
     assert "] from mine" in machine.gpujob("logs", "done")
 
     def has_given_up():
@@ -132,11 +133,11 @@ def test_parts_restart_and_a_cluster_that_stops_goes_on_with_its_data(machine, t
                 os.kill(pid, signal.SIGKILL)
         return not machine.processes()
 
-    wait_until(has_given_up)
+    eventually(has_given_up)
     assert "kube-scheduler keeps exiting" in attached.communicate(timeout=60)[0]
     for command in ["list"], ["local", "status"]:
         assert "kube-scheduler keeps exiting" in machine.gpujob(*command, code=1)
 
     assert machine.up().splitlines()[-1] == export
     assert "] from mine" in machine.gpujob("logs", "done")
-    wait_until(has_run(mine, 3))
+    eventually(has_run(mine, 3))

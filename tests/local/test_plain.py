@@ -12,8 +12,8 @@ import pytest
 
 import gpujob
 from tests.local.machine import Machine
-from tests.local.support import is_running, wait_until
-from tests.support.commands import invoke
+from tests.local.support import is_running
+from tests.support.commands import eventually, invoke
 from tests.support.namespaces import without_namespaces
 
 pytestmark = pytest.mark.slow
@@ -76,11 +76,11 @@ def start(command, name, *words):
 
 
 def printed(command, name, text):
-    return wait_until(lambda: text in (log := command("logs", name).stdout) and log)
+    return eventually(lambda: text in (log := command("logs", name).stdout) and log)
 
 
 def pid_in(path):
-    wait_until(path.exists)
+    eventually(path.exists)
     return int(path.read_text())
 
 
@@ -141,7 +141,7 @@ def test_a_restart_in_place_has_code_setup_secrets_and_a_claim(
     finally:
         shared.unlink(missing_ok=True)
     assert (machine.state / "claims/default/kept/count").exists()
-    wait_until(lambda: not data.parent.exists())
+    eventually(lambda: not data.parent.exists())
 
 
 def test_what_needs_a_mount_is_refused_by_run_and_by_the_node(command, machine, client, tmp_path):
@@ -154,7 +154,7 @@ def test_what_needs_a_mount_is_refused_by_run_and_by_the_node(command, machine, 
 
     manifest = command("run", "--name=direct", "--dry-run", *words).stdout
     machine.kubectl("create", "-f-", stdin=manifest)
-    wait_until(lambda: machine.get("gpujob", "direct").get("status", {}).get("phase") == "Failed")
+    eventually(lambda: machine.get("gpujob", "direct").get("status", {}).get("phase") == "Failed")
     assert "may not create. Mount it at" in command("why", "direct").stdout.replace("\n", " ")
     assert not (tmp_path / "ran").exists()
 
@@ -171,12 +171,12 @@ def test_no_process_outlives_its_pod(command, machine, tmp_path):
     assert all(map(is_running, [*daemons.values(), of_exec]))
 
     (tmp_path / "end-exit").touch()
-    wait_until(lambda: not (is_running(daemons["exit"]) or is_running(of_exec)))
+    eventually(lambda: not (is_running(daemons["exit"]) or is_running(of_exec)))
     reaper = command("exec", "reaper", "--", "printenv", "GPUJOB_CONTAINER_PID").stdout
     os.kill(int(reaper), signal.SIGKILL)
-    wait_until(lambda: not is_running(daemons["reaper"]))
+    eventually(lambda: not is_running(daemons["reaper"]))
     assert is_running(daemons["cluster"])
     processes = machine.processes()
     os.kill(processes[0], signal.SIGKILL)
-    wait_until(lambda: not any(map(is_running, processes)))
+    eventually(lambda: not any(map(is_running, processes)))
     assert daemons["cluster"] in processes

@@ -14,12 +14,10 @@ import yaml
 
 import gpujob
 from tests.support.commands import PATIENCE, User, script
-from tests.support.stage import install_crd
 
 
 @pytest.fixture
 def user(control_plane, tmp_path):
-    install_crd(control_plane)
     with User(control_plane, tmp_path) as user:
         yield user
 

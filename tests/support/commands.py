@@ -49,11 +49,13 @@ def copy_kubeconfig(source, destination, *, namespace=None, server=None, user=No
 
 def eventually(check):
     """Repeat a function until it returns something true, and return that."""
-    began = time.monotonic()
+    began = looked = time.monotonic()
     while not (result := check()):
         waited = time.monotonic() - began
         assert waited < PATIENCE, f"still not so: {check}"
-        time.sleep(pause_after(waited, 0.05))
+        # A costly look, such as a run of kubectl, is followed by as long a pause.
+        time.sleep(max(pause_after(waited, 0.05), min(time.monotonic() - looked, 2)))
+        looked = time.monotonic()
     return result
 
 

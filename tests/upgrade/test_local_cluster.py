@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.local.machine import Machine
-from tests.local.support import is_running, wait_until
-from tests.support.commands import documents, script
+from tests.local.support import is_running
+from tests.support.commands import documents, eventually, script
 from tests.upgrade.releases import FIRST, SECOND
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("programs")]
@@ -39,8 +39,8 @@ def start_released(machine, env, *, busy=False):
     machine.up(env=env)
     machine.create_claim("data")
     machine.kubectl("create", "-f-", stdin=documents(WRITES, *[RUNS] * busy))
-    wait_until(lambda: phase(machine, "done") == "Succeeded")
-    wait_until(lambda: runs(machine) == busy)
+    eventually(lambda: phase(machine, "done") == "Succeeded")
+    eventually(lambda: runs(machine) == busy)
 
 
 def phase(machine, job):
@@ -98,7 +98,7 @@ def test_any_command_moves_a_busy_cluster_and_its_pods_run_on(machine, release):
 def test_a_busy_cluster_that_must_be_copied_saves_first_and_goes_on(machine, release):
     start_released(machine, release(SECOND), busy=True)
     machine.up()
-    wait_until(lambda: runs(machine) == 2)
+    eventually(lambda: runs(machine) == 2)
     status = machine.get("gj", "long")["status"]
     assert (status["retryCount"], status.get("disruptionCount", 0)) == (0, 0)
     assert "] saved" in read_claim(machine, "model", "checkpoint")

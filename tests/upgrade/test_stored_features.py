@@ -8,7 +8,7 @@ import pytest
 
 import gpujob
 from gpujob.kube import CONFIG_MAPS, PODS, SECRETS
-from tests.support.stage import GPUJOBS, install_crd, open_stage
+from tests.support.stage import GPUJOBS, open_stage
 from tests.upgrade.capture_features import FEATURES
 from tests.upgrade.restoring import PROGRESS, as_tuples, restore
 
@@ -38,7 +38,6 @@ async def versions(stage, kind):
 async def test_the_jobs_carry_on_with_their_pods_secrets_and_logs(
     control_plane, namespace, tmp_path
 ):
-    install_crd(control_plane)
     async with open_stage(control_plane, namespace, tmp_path) as stage:
         await restore(stage, OBJECTS)
         before = await stage.all(GPUJOBS)

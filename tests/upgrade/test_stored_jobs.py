@@ -8,7 +8,7 @@ import pytest
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import PODS
-from tests.support.stage import eventually, install_crd, open_stage, timestamp
+from tests.support.stage import eventually, open_stage, timestamp
 from tests.upgrade.capture import STORED
 from tests.upgrade.restoring import PROGRESS, as_tuples, restore
 
@@ -34,16 +34,12 @@ def test_no_field_of_a_status_is_lost(path):
     assert msgspec.to_builtins(msgspec.convert(job, GpuJob).status) == as_tuples(job["status"])
 
 
-@pytest.fixture(scope="module")
-def cluster(control_plane):
-    install_crd(control_plane)
-    return control_plane
-
-
 @every_file
 @pytest.mark.slow
-async def test_a_stored_job_carries_on_and_no_pod_is_touched(path, cluster, namespace, tmp_path):
-    async with open_stage(cluster, namespace, tmp_path) as stage:
+async def test_a_stored_job_carries_on_and_no_pod_is_touched(
+    path, control_plane, namespace, tmp_path
+):
+    async with open_stage(control_plane, namespace, tmp_path) as stage:
         await restore(stage, load(path))
         before = await stage.status()
         await stage.start_controller()

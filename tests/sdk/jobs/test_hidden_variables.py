@@ -1,11 +1,9 @@
 import pytest
 
 import gpujob
-from tests.controller.conftest import gpujob_crd  # noqa: F401
 from tests.plugins.jobs import task
 
 
-@pytest.mark.usefixtures("gpujob_crd")
 def test_a_variable_from_envfrom_that_ours_would_hide_is_named(control_plane, namespace):
     entries = [f"--from-literal={key}=2" for key in ("NPROC_PER_NODE", "NNODES", "COLOUR")]
     control_plane.kubectl("create", "configmap", "mine", "-n", namespace, *entries)

@@ -6,12 +6,10 @@ import gpujob
 from gpujob.api.facts.outputs import CLAIM_LABEL
 from gpujob.api.reasons.first_cause import claim_trouble
 from tests.support.commands import User
-from tests.support.stage import install_crd
 
 
 @pytest.fixture
 def user(control_plane, tmp_path):
-    install_crd(control_plane)
     with User(control_plane, tmp_path) as user:
         yield user
 

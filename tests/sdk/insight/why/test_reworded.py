@@ -9,7 +9,7 @@ from gpujob.kube import Resource
 from tests.sdk.insight.scenes import BUSY, TOO_LARGE
 from tests.support.commands import copy_kubeconfig, invoke
 from tests.support.specs import job_document, on, short
-from tests.support.stage import GPUJOBS, eventually, install_crd, open_stage
+from tests.support.stage import GPUJOBS, eventually, open_stage
 
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 SERVICES = Resource("v1", "Service", "services")
@@ -106,7 +106,6 @@ async def exit_code_of_run(stage, admin, name):
 
 @pytest.fixture
 def kubeconfigs(control_plane, namespace, tmp_path):
-    install_crd(control_plane)
     create = ("-n", namespace, "create")
     control_plane.kubectl(*create, "role", "reader", "--verb=get,list", "--resource=gpujobs")
     control_plane.kubectl(*create, "rolebinding", "reader", "--role=reader", "--user=reader")
