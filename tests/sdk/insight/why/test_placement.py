@@ -131,6 +131,8 @@ def test_an_elastic_job_needs_only_its_fewest_pods():
     finding = waiting(spec, nodes=nodes(2), placed_pods=[placed("other", "node-0", 8)])
     assert facts_of(finding)["Needs"] == "16 GPUs: 2 pods of 8"
     assert commands_of(finding) == ["gpujob wait train --for Running"]
+    finding = waiting(spec, nodes=nodes(3), placed_pods=[placed("other", "node-0", 8)])
+    assert finding.summary == "Not enough GPUs are free."
 
 
 def test_enough_gpus_in_the_wrong_places_are_called_scattered():

@@ -28,9 +28,11 @@ _TAKE_A_QUEUE = (
 
 def busy(evidence: Evidence, cluster: Sequence[Node]) -> Iterator[Finding]:
     """Explain a wait for resources that other pods hold: what is free, and who has the rest."""
-    is_elastic = evidence.job.min_replicas < evidence.job.spec.total_replicas
-    wanted = evidence.gang if is_elastic else evidence.wanted
     used = in_use(t for t in evidence.placed_pods if t.owner_uid != evidence.job.uid)
+    # An elastic job needs only its fewest pods. Once those fit, it is the others that wait.
+    is_elastic = evidence.job.min_replicas < evidence.job.spec.total_replicas
+    lacks_fewest = is_elastic and isinstance(fit(evidence.gang, cluster, used), Busy | Never)
+    wanted = evidence.gang if lacks_fewest else evidence.wanted
     # The scheduler sees the pods that this user may not.
     hidden = () if evidence.sees_all_pods else evidence.scheduler.insufficient
     resource = next(filter(wanted.asks, hidden), None)
