@@ -245,6 +245,13 @@ def test_a_pod_that_starts_late_gets_its_own_time_for_setup():
     assert world.wait(1).status.in_place.fallback == "Unreachable"
 
 
+def test_a_new_controller_leaves_a_late_pod_its_time_for_setup():
+    world = SupervisedWorld(short(2, setup="make", **IN_PLACE)).start("worker-0").wait(600)
+    world.hear(joined=1, first_answer=world.now, listening_since=world.now).start()
+    assert world.wait(1239).status.in_place is None
+    assert world.wait(1).status.in_place.fallback == "Unreachable"
+
+
 @pytest.mark.parametrize("setup", SETUPS, ids=["setup", "uv"])
 def test_the_others_wait_for_the_setup_of_a_lost_pods_replacement(setup):
     world = running(**setup)

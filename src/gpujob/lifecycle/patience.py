@@ -6,8 +6,10 @@ Only the time in which the controller has listened to the hub counts against a s
 from datetime import datetime, timedelta
 
 from gpujob.api.facts.setup import has_setup
+from gpujob.api.facts.supervision import hub_among
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import CauseReason
+from gpujob.lifecycle import hub
 from gpujob.lifecycle.status_draft import StatusDraft
 
 # A kubelet misses a change that comes while it is rewriting the volume, until its next sync a
@@ -70,7 +72,11 @@ def _time_for_setup(draft: StatusDraft) -> timedelta | None:
         return timedelta()
     if not (heard.first_answer and heard.listening_since):
         return None
-    return 2 * max(heard.first_answer - heard.listening_since, timedelta())
+    # A controller that began to listen later knows only that it took no longer than the pod's age.
+    pod = hub_among(draft.job, hub.elected(draft), draft.pods)
+    age = heard.first_answer - _last_start([pod]) if pod else timedelta()
+    at_most = min(2 * age, draft.timings.slow_start)
+    return max(2 * (heard.first_answer - heard.listening_since), at_most, timedelta())
 
 
 def _have_all_run_for(draft: StatusDraft, patience: timedelta) -> bool:
