@@ -7,7 +7,7 @@ import pytest
 import gpujob
 from gpujob.kube import Client
 from gpujob.kube import client as kube
-from gpujob.sdk.logs import Gap, reader, whole
+from gpujob.sdk.logs import Gap, whole
 from tests.e2e.test_node_loss import without
 from tests.support.commands import eventually
 
@@ -77,7 +77,6 @@ def test_every_line_outlives_rotation_restarts_and_deletion(user, client, folder
 def test_a_node_that_is_cut_off_holds_no_log_up(user, client, folder, monkeypatch):
     """The reader pod keeps off the cordoned node at first, and so meets the silent one."""
     monkeypatch.setattr(kube, "_LOG_SECONDS", 3)
-    monkeypatch.setattr(reader, "_SLOW_FAILURE_SECONDS", 2)
     monkeypatch.setattr(whole, "_CHECK_SECONDS", 1)
     code, on_it = folder({"f": ""}), {"kubernetes.io/hostname": "local-1"}
     command = ["sh", "-c", "echo kept; sleep 600"]

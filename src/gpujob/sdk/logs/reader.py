@@ -4,7 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from time import monotonic
+
+from aiohttp import SocketTimeoutError
 
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Forbidden, KubeError
@@ -16,7 +17,6 @@ from gpujob.sdk.logs.lines import Gap, LogLine, Selection
 from gpujob.sdk.logs.pods import ContainerState, LoggingContainer, LoggingPod
 
 _TRIES = 4  # Before a failure is reported. A kubelet often refuses a log in its first moments.
-_SLOW_FAILURE_SECONDS = 10  # Another try would only double the wait for a node that is down.
 _LONGEST_PAUSE_SECONDS = 5
 _REMEMBERED_LINES = 100  # A termination message has at most 80.
 
@@ -73,7 +73,7 @@ class Reader:
     async def read(self) -> AsyncGenerator[list[LogLine] | Gap]:
         """What the log holds now."""
         for tries_left in reversed(range(_TRIES)):
-            asked, chunks = monotonic(), self._log.chunks_read
+            chunks = self._log.chunks_read
             try:
                 async with aclosing(self._log.read()) as batches:
                     async for lines in batches:
@@ -83,7 +83,9 @@ class Reader:
             except Forbidden:
                 raise
             except (KubeError, PodGone) as error:
-                if monotonic() > asked + _SLOW_FAILURE_SECONDS and chunks == self._log.chunks_read:
+                # The API server took the request. Another try would only wait as long again.
+                is_silent = isinstance(error.__cause__, SocketTimeoutError)
+                if is_silent and chunks == self._log.chunks_read:
                     yield Gap(self.source, f"no answer came from its node, {self.pod.node}")
                     return
                 if not tries_left:
