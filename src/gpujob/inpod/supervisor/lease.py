@@ -62,7 +62,7 @@ class Lease:
 
     def _resume(self) -> None:
         if self._paused:
-            log("gpujob: going on, since the job's pods reach each other again")
+            log("gpujob: going on, since that pod is back or has been given up")
         while self._paused:
             send(self._paused.popitem()[0], signal.SIGCONT)
         self.has_lapsed = False
