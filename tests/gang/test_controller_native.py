@@ -76,6 +76,7 @@ async def test_the_workload_then_groups_then_pods_and_they_survive_suspension(st
     groups = await stage.all(GROUPS)
     assert {pod["spec"]["schedulingGroup"]["podGroupName"] for pod in bodies[4:]} == set(groups)
 
+    await stage.status(phase="Pending")
     await stage.edit(suspend=True)
     await stage.status(phase="Aborted", scheduler="native")
     await stage.restart_controller()

@@ -70,6 +70,14 @@ def test_an_edit_that_overtakes_the_first_status_still_replaces_the_pods():
     assert world.pods["job"].revision == world.job.pod_revision
 
 
+def test_a_suspension_that_overtakes_the_first_status_still_ends_an_attempt():
+    world = World(short(), settle=False)
+    for step in world.steps(world.decide()):
+        step()
+    world.at_once(lambda: world.edit(suspend=True))
+    assert world.reap().edit(suspend=False).counts == (1, 0, 0)
+
+
 def test_a_job_born_suspended_starts_with_attempt_0():
     world = World(short(2, suspend=True))
     assert (world.phase, world.pods, world.status.start_time) == ("Aborted", {}, None)

@@ -106,7 +106,7 @@ def _wind_down(draft: StatusDraft) -> Plan:
         hub.settle(draft)
     spares.settle(draft)
     if draft.pods and not draft.job.stored.status:  # A job's first pods go before its status.
-        draft.update(scheduler=draft.observed.placement.scheduler)
+        draft.update(scheduler=draft.observed.placement.scheduler, start_time=draft.second)
     if draft.phase in ONCE_PODS_STOP and not teardown.unwanted(draft):
         draft.enter(ONCE_PODS_STOP[draft.phase], draft.status.cause)
     if not draft.phase.is_final:
