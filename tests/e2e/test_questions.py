@@ -144,7 +144,7 @@ def test_under_torchrun_the_process_is_named(user):
     )
     user.create(script("exec torchrun raises.py", replicas=2, gpus=2, plugins={"pytorch": []}))
     found = finding(user, "job", "Failure")
-    assert found["summary"] == "Rank 3 failed first."
+    assert found["summary"].startswith("Rank 3 failed")  # A peer may end as early, in a tie.
     assert found["facts"]["Raised"] == "KeyError: 'no such layer'"
     assert found["facts"]["Pod"].startswith("job-worker-1 on ")
 
