@@ -23,7 +23,7 @@ test-unit: $(VENV)/.installed-unit
 test-slow: $(VENV)/.installed
 	$(BIN)/pytest -n 3 --dist loadfile -m slow --ignore tests/faults
 
-# The fault trial runs alone: beside busy tests, its controllers cannot keep a lease of 3 s.
+# The fault trial runs beside no other test: among busy ones, its controllers cannot keep a lease of 3 s.
 test-faults: $(VENV)/.installed
 	$(BIN)/pytest -m slow tests/faults
 
