@@ -213,6 +213,12 @@ def test_without_python_the_command_gets_signals_and_what_it_saves_then_is_kept(
     assert (pod.returncode, run.kept("model.pt")) == (5, "saved\n")
 
 
+@pytest.mark.parametrize("shell", ["dash", "bash", "busybox"])
+def test_a_signal_in_the_commands_first_moment_reaches_it(tmp_path, shell):
+    run = Run(tmp_path, tools_of(shell, tmp_path / "bin"))
+    run.pod("trap 'exit 5' TERM; kill $PPID; sleep 30 >&- 2>&- & wait", code=5)
+
+
 def test_a_claim_that_cannot_be_written_is_named(run):
     (run.top / "run/locks").touch()
     said = run.pod("echo began", code=1).splitlines()

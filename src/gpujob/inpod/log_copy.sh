@@ -49,14 +49,18 @@ tee=$!
 (unset GPUJOB_POD_UID; exec sh "$0" --append "$file" $tee >/dev/null 2>&1) &
 appender=$!
 
+# Signals are caught before the command starts, and one that comes that early is passed on then.
+gpujob_pid= gpujob_early=
+for gpujob_signal in HUP INT QUIT TERM USR1 USR2; do
+  trap "kill -s $gpujob_signal \$gpujob_pid 2>/dev/null || gpujob_early=$gpujob_signal
+    was_interrupted=1" $gpujob_signal
+done
 # A command in the background would get no input, and in some shells would ignore INT and QUIT.
 { (trap - INT QUIT; exec "$@" <&3 3<&- > "$spool/pipe" 2>&1) & } 3<&0
-pid=$! status=
-for signal in HUP INT QUIT TERM USR1 USR2; do
-  trap "kill -s $signal $pid 2>/dev/null; was_interrupted=1" $signal
-done
+gpujob_pid=$! status=
+[ -z "$gpujob_early" ] || kill -s $gpujob_early $gpujob_pid 2>/dev/null
 # A signal ends `wait` early. If the command had ended too, the next one knows no such child.
-while was_interrupted=; wait $pid; result=$?; [ $result = 127 ] && [ "$status" ] || status=$result
+while was_interrupted=; wait $gpujob_pid; result=$?; [ $result = 127 ] && [ "$status" ] || status=$result
   [ "$was_interrupted" ]; do :; done 2>/dev/null
 
 # `await PID SECONDS` waits for a child to end, but no longer. A daemon may hold the pipe open.

@@ -417,17 +417,21 @@ keep_moved() {
 
 # Step: run the command and then `keep`, in a pod that has no Python for a supervisor.
 run() {
+  # Signals are caught before the command starts, and one that comes that early is passed on then.
+  gpujob_pid= gpujob_early=
+  for gpujob_signal in HUP INT QUIT TERM USR1 USR2; do
+    trap "kill -s $gpujob_signal \$gpujob_pid 2>/dev/null || gpujob_early=$gpujob_signal
+      was_interrupted=1" $gpujob_signal
+  done
   # A command in the background would get no input, and in some shells would ignore INT and QUIT.
   { (trap - INT QUIT; unset $GPUJOB_LAUNCH GPUJOB_LAUNCH; exec "$@" <&3 3<&-) & } 3<&0
-  pid=$! status=
-  for signal in HUP INT QUIT TERM USR1 USR2; do
-    trap "kill -s $signal $pid 2>/dev/null; was_interrupted=1" $signal
-  done
+  gpujob_pid=$! status=
+  [ -z "$gpujob_early" ] || kill -s $gpujob_early $gpujob_pid 2>/dev/null
   # A signal ends `wait` early. If the command had ended too, the next one knows no such child.
   was_interrupted=1
   while [ "$was_interrupted" ]; do
     was_interrupted=
-    wait $pid 2>/dev/null
+    wait $gpujob_pid 2>/dev/null
     result=$?
     [ $result = 127 ] && [ "$status" ] || status=$result
   done
