@@ -15,12 +15,13 @@ from gpujob.cli.following.log_printer import LogPrinter
 from gpujob.sdk.logs.lines import LogLine, Source
 from tests.support.commands import User, eventually, invoke, script
 
-# Rank 1 fails once the others have spoken, after 300 KB in the first attempt.
+# Rank 1 fails once the others have spoken and the test lets it, after 300 KB in the first attempt.
 RANKS = """
 echo "step 7/100 loss=0.$((GPUJOB_ATTEMPT + 1))"
 touch FOLDER/$GPUJOB_ATTEMPT-$GPUJOB_INDEX
 [ $GPUJOB_INDEX = 1 ] || exec sleep 600
 until [ -e FOLDER/$GPUJOB_ATTEMPT-0 -a -e FOLDER/$GPUJOB_ATTEMPT-2 ]; do sleep 0.1; done
+until [ -e FOLDER/go-$GPUJOB_ATTEMPT ]; do sleep 0.1; done
 [ $GPUJOB_ATTEMPT = 1 ] || seq -f %099g 3000
 echo "crash $GPUJOB_ATTEMPT"; exit 3
 """
@@ -38,6 +39,11 @@ def failed(local_cluster, tmp_path_factory):
             )
             job["metadata"]["annotations"] = {"gpucloud.dev/log-excerpts": excerpts}
             user.create(job)
+        # A pod that the controller has not yet seen running would be deleted, and not stopped.
+        for attempt in 0, 1:
+            for name in "job", "private":
+                user.status(name, phase="Running", attempt=attempt)
+                (local_cluster.workdir / f"{user.namespace}-{name}" / f"go-{attempt}").touch()
         user.status("private", phase="Failed")
         user.status(phase="Failed")
         yield user
