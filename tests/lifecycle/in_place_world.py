@@ -7,7 +7,7 @@ from gpujob.api.job import Job
 from gpujob.api.pods.record import PodReason
 from gpujob.inpod.supervisor.protocol import EXIT, KEEP, RUN
 from gpujob.lifecycle.plan import Supervisors
-from gpujob.manifests.supervision import shapes
+from gpujob.manifests.supervision import pod_hashes
 from tests.lifecycle.world import START, World
 
 IN_PLACE = {"command": ["python", "train.py"], "recovery": {"mode": "InPlace"}}
@@ -29,7 +29,7 @@ class SupervisedWorld(World):
     def decide(self, stored=None, pods=None):
         job = Job(stored or self.stored)
         heard = {"begun": self.begun, "listening_since": START} | self.heard
-        self.surroundings["supervisors"] = Supervisors(shapes(job), **heard)
+        self.surroundings["supervisors"] = Supervisors(pod_hashes(job), **heard)
         return super().decide(stored, pods)
 
     def steps(self, plan, stored=None):
@@ -49,7 +49,7 @@ class SupervisedWorld(World):
             order := first_order(job, status.attempt, status.in_place)
         ):
             key = self._key(self.created[-1])
-            order = replace(order, shape=shapes(job)[slot.task])
+            order = replace(order, pod_hash=pod_hashes(job)[slot.task])
             self.pods[key] = replace(self.pods[key], order=order)
 
     def _delete(self, pod, force=False):

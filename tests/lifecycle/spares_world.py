@@ -6,7 +6,7 @@ from gpujob.api.facts.supervision import first_order
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod, PodReason
 from gpujob.inpod.supervisor.protocol import RUN, SPARE
-from gpujob.manifests.supervision import shapes
+from gpujob.manifests.supervision import pod_hashes
 from tests.lifecycle.in_place_world import SupervisedWorld
 from tests.lifecycle.world import OWNER
 
@@ -55,7 +55,7 @@ class SparesWorld(SupervisedWorld):
             spare=True,
             attempt=status.attempt,
             created=self.now,
-            order=replace(order, step=SPARE, gather=(), shape=shapes(job)[job.spare_task]),
+            order=replace(order, step=SPARE, gather=(), pod_hash=pod_hashes(job)[job.spare_task]),
         )
 
     def _order(self, pod, order):

@@ -102,7 +102,7 @@ def test_an_upgrade_leaves_the_spares_until_their_ranks_are_replaced():
     world = running(spares=1)
     before = world.uids()
     for name in before:
-        world.change(name, order=replace(world.pods[name].order, version=3, shape="older"))
+        world.change(name, order=replace(world.pods[name].order, version=3, pod_hash="older"))
     assert (world.wait(600).uids(), world.status.spares.warm) == (before, 0)
     world.fail("worker-1").reap().start().start()
     assert (world.phase, len(world.spares)) == ("Running", 1)

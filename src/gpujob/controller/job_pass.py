@@ -20,7 +20,7 @@ from gpujob.controller import events, nodes, quota, sentinels, side_objects
 from gpujob.controller.claims import count_claims
 from gpujob.controller.clock import Clock
 from gpujob.controller.job_cache import JobCache, Probes
-from gpujob.controller.kind import Kind
+from gpujob.controller.kind import JobKind
 from gpujob.controller.log_keeper import LogKeeper
 from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.obstacles import Blocked, invalid_spec
@@ -61,7 +61,7 @@ _NO_FINDINGS = Probes()
 
 @dataclass
 class JobPass(Generic[R]):
-    kind: Kind[R]
+    kind: JobKind[R]
     record: R
     job: Job
     pods: list[Pod]
@@ -167,7 +167,7 @@ class JobPass(Generic[R]):
         if (
             not self.cache.is_valid
             or job.stored.metadata.deletion_timestamp
-            or sequencing.is_held(job.stored)
+            or sequencing.waits_for_others(job.stored)
         ):
             self.placer.forget(key_of(self.record))
             return decide(job, observed, self.now, self.timings), None

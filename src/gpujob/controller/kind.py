@@ -27,7 +27,7 @@ REFUSED = "refused"
 QUEUED = "queued"
 
 
-class Kind(ABC, Generic[R]):
+class JobKind(ABC, Generic[R]):
     """The informers of one kind of job, and how it is translated to and from a GpuJob."""
 
     resource: ClassVar[Resource]
@@ -109,7 +109,7 @@ class Kind(ABC, Generic[R]):
         return await writes.track(self.jobs, write)
 
 
-class GpuJobKind(Kind[GpuJob]):
+class GpuJobKind(JobKind[GpuJob]):
     resource = Resource(names.API_VERSION, names.KIND, names.PLURAL)
     _decoder = msgspec.json.Decoder(GpuJob)
 

@@ -5,7 +5,7 @@ import ctypes
 import gc
 from typing import Any
 
-from gpujob.controller.service import Settings, serve
+from gpujob.controller.service import ControllerSettings, serve
 from gpujob.controller.telemetry import configure_logging
 from gpujob.kube import connect
 from gpujob.runtime import LeaderElector, LeaseTimings, run_until_signalled
@@ -33,7 +33,7 @@ def main(
     log_level: str,
     **settings: Any,
 ) -> None:
-    """Serve until a signal comes. The other arguments are fields of `Settings`."""
+    """Serve until a signal comes. The other arguments are fields of `ControllerSettings`."""
     timings = None
     if leader_elect:
         timings = _timings(lease_duration, lease_renew_deadline, lease_retry_period)
@@ -47,7 +47,9 @@ def main(
                 elector = LeaderElector(client, lease_name, namespace=home, timings=timings)
             patient = client.in_cluster if keep_trying is None else keep_trying
             await serve(
-                client, Settings(namespace=namespace, keep_trying=patient, **settings), elector
+                client,
+                ControllerSettings(namespace=namespace, keep_trying=patient, **settings),
+                elector,
             )
 
     # The caches are large and have no cycles, so frequent collections would scan them in vain.

@@ -12,7 +12,7 @@ from gpujob.controller.clock import Clock
 from gpujob.controller.history import History
 from gpujob.controller.job_cache import JobCache
 from gpujob.controller.job_pass import JobPass
-from gpujob.controller.kind import BY_JOB, QUEUED, Kind
+from gpujob.controller.kind import BY_JOB, QUEUED, JobKind
 from gpujob.controller.log_keeper import LogKeeper
 from gpujob.controller.log_turns import LogTurns
 from gpujob.controller.node_memory import NodeMemory
@@ -38,7 +38,7 @@ _SMALL_JOB = 32
 class Reconciler(Generic[R]):
     def __init__(
         self,
-        kind: Kind[R],
+        kind: JobKind[R],
         timings: Timings,
         clock: Clock,
         gang: str,
@@ -163,7 +163,7 @@ class _Controller(Controller):
     def __init__(
         self,
         reconcile: Callable[[Key], Awaitable[float | None]],
-        kind: Kind[Any],
+        kind: JobKind[Any],
         companion: Callable[[], Coroutine[Any, Any, None]],
     ) -> None:
         super().__init__(reconcile, kind.jobs, related=kind.related, workers=_WORKERS)

@@ -170,7 +170,9 @@ class Sequencer:
             if other not in self._followers:
                 for key in (other, *self._sweeps.get(other, ())):
                     self._wake(key)  # Its time to live may have been waiting for this.
-        if (group := _group(old)) and (sequencing.is_in_line(old) or not sequencing.is_held(old)):
+        if (group := _group(old)) and (
+            sequencing.is_in_line(old) or not sequencing.waits_for_others(old)
+        ):
             key = key_of(old)
             if key not in self._line.get(group, ()) and key not in self._holders.get(group, ()):
                 self._wake_line(group)

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ControllerSettings:
     kinds: Collection[str]
     namespace: str | None
     gang: str
@@ -42,7 +42,9 @@ def own_cluster_domain(resolv_conf: Path = Path("/etc/resolv.conf")) -> str:
     return CLUSTER_DOMAIN
 
 
-async def serve(client: Client, settings: Settings, elector: LeaderElector | None) -> None:
+async def serve(
+    client: Client, settings: ControllerSettings, elector: LeaderElector | None
+) -> None:
     """Serve jobs until cancelled."""
     oversight = Oversight(settings.watch_silence)
     monitor = Monitor(client, oversight, elector) if settings.listen else None

@@ -24,7 +24,7 @@ from gpujob.kube import Client
 from gpujob.kube.log_tails import read_tail
 from gpujob.lifecycle.plan import Observed, Supervisors
 from gpujob.lifecycle.tracebacks import hides_its_cause
-from gpujob.manifests.supervision import shapes
+from gpujob.manifests.supervision import pod_hashes
 from gpujob.runtime import Key
 
 _LOGS_IN_A_PASS = 32
@@ -75,7 +75,7 @@ class Listener:
         self._sender.follow(hub, job.spec.code)
         await self._explain_failures(job, pods, attempt)
         supervisors = Supervisors(
-            shapes=shapes(job),
+            pod_hashes=pod_hashes(job),
             begun=self._reports.begun,
             is_current=is_current,
             listening_since=hub.listening_since if hub else None,

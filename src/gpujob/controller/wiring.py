@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpujob.api.names import CLUSTER_DOMAIN
 from gpujob.controller.clock import Clock, wall_clock
 from gpujob.controller.history import History
-from gpujob.controller.kind import GpuJobKind, Kind
+from gpujob.controller.kind import GpuJobKind, JobKind
 from gpujob.controller.node_memory import NodeMemory
 from gpujob.controller.notifier import Destinations
 from gpujob.controller.reconciler import Reconciler
@@ -21,7 +21,7 @@ from gpujob.runtime import Controller, Informer
 
 logger = logging.getLogger(__name__)
 
-_KINDS: dict[str, type[Kind[Any]]] = {"gpujob": GpuJobKind, "volcano": VolcanoKind}
+_KINDS: dict[str, type[JobKind[Any]]] = {"gpujob": GpuJobKind, "volcano": VolcanoKind}
 
 
 class ServedKind(NamedTuple):

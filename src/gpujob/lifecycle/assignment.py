@@ -116,7 +116,7 @@ def _fill(
     draft: StatusDraft, staying: list[Pod], *, may_shrink: bool
 ) -> tuple[dict[Slot, Pod], list[Slot]]:
     """The pod that each rank can have at once, and the ranks that need a new one."""
-    job, shapes = draft.job, draft.observed.supervisors.shapes
+    job, pod_hashes = draft.job, draft.observed.supervisors.pod_hashes
     holders = {Slot(pod.task, pod.index): pod for pod in staying}
     sizes = {name: task.replicas for name, task in job.spec_tasks.items()}
     sizes[job.spare_task] = sizes.pop(job.spare_task)  # It comes last, as it is what shrinks.
@@ -124,7 +124,7 @@ def _fill(
     room = _MOST_MOVED - sum(pod.name != job.own_pod_name(*slot) for slot, pod in holders.items())
 
     def is_alike(slot: Slot) -> bool:
-        return shapes[slot.task] == shapes[job.spare_task]
+        return pod_hashes[slot.task] == pod_hashes[job.spare_task]
 
     gaps = [slot for slot in slots if slot not in holders]
     warm = spares.warm(draft)[: max(0, room)]

@@ -55,7 +55,7 @@ _ENDS_A_MESSAGE = re.compile(r"\[|[IWEF]\d{4} |\d{4}-\d\d|wandb: |={4}|\+?-{4}|t
 _RUNS_THE_SCRIPT = re.compile(r"runpy|/gpujob_\w+/")
 
 
-class Kind(Enum):
+class CrashKind(Enum):
     """What the log says about whether an exception ended its process."""
 
     IGNORED = auto()
@@ -71,12 +71,12 @@ class Kind(Enum):
 
 
 _INTRODUCTIONS = {
-    Kind.IGNORED: re.compile(
+    CrashKind.IGNORED: re.compile(
         r"Exception ignored |Error in (?:atexit|sys\.exc)|--- Logging error|was never retrieved"
         r"|^future: <|Exception in callback|^handle: <"
     ),
-    Kind.THREAD: re.compile(r"Exception in thread "),
-    Kind.UNCAUGHT: re.compile(
+    CrashKind.THREAD: re.compile(r"Exception in thread "),
+    CrashKind.UNCAUGHT: re.compile(
         r"^Process \S+:$|^Error executing job with overrides|^Original exception was:"
         r"|The job's function raised:$"
     ),
@@ -119,7 +119,7 @@ class Crash:
     writer: str
     rank: int | None
     chain: list[Raised]
-    kind: Kind
+    kind: CrashKind
     script: str = ""
     """The file of its outermost frame."""
     is_abort: bool = False
@@ -197,13 +197,16 @@ class _Reader:
         self._is_in_group = False
         self._was_logged = False
         self._previous = ""
-        self._kind: Kind | None = None
+        self._kind: CrashKind | None = None
         self._indent = 0
 
     def read(self, position: int, line: Line) -> None:
         text = _GROUP_MARGIN.sub("", line.text)
         if self._is_in_group and re.match(r" *\+-+ (?:\d+|\.{3}) -+$", line.text):
-            self._is_in_group, self._kind = False, Kind.IGNORED  # The first member stands for all.
+            self._is_in_group, self._kind = (
+                False,
+                CrashKind.IGNORED,
+            )  # The first member stands for all.
             return
         if _FIRST_OF_GROUP.match(line.text):
             self._is_in_group = True
@@ -263,7 +266,7 @@ class _Reader:
         if last and is_near and not self._continues_chain and _CARRIER.search(last.message[0]):
             last.is_carrier = self._continues_chain = True
         if not self._kind and (line.is_logged or _is_a_log_record(self._previous, line.text)):
-            self._kind = Kind.CAUGHT
+            self._kind = CrashKind.CAUGHT
         self._open, self._indent = Raised(position, has_header=has_header), 0
         return self._open
 
@@ -273,23 +276,23 @@ class _Reader:
         frames = [frame for frame in raised.frames if not _RUNS_THE_SCRIPT.search(frame[0])]
         script, function = frames[0] if frames else ("", "")
         if function in _RUNS_AT_EXIT:
-            kind = Kind.IGNORED
+            kind = CrashKind.IGNORED
         elif self._kind:
             kind = self._kind
         elif frames and line.rank is not None:  # PyTorch's `excepthook` writes that tag.
-            kind = Kind.UNCAUGHT
+            kind = CrashKind.UNCAUGHT
         else:
-            kind = Kind.TOP_LEVEL if function == "<module>" else Kind.CAUGHT
+            kind = CrashKind.TOP_LEVEL if function == "<module>" else CrashKind.CAUGHT
         if self._continues_chain and self.crashes:
             crash = self.crashes[-1]
             # The last of a chain went furthest up, but what a carrier brings comes from elsewhere.
             if not any(link.is_carrier for link in crash.chain):
                 crash.script = script
-                if crash.kind is Kind.CAUGHT and not self._was_logged:
+                if crash.kind is CrashKind.CAUGHT and not self._was_logged:
                     crash.kind = kind
             crash.chain.append(raised)
         else:
-            self._was_logged = self._kind is Kind.CAUGHT
+            self._was_logged = self._kind is CrashKind.CAUGHT
             self.crashes.append(Crash(line.writer, line.rank, [raised], kind, script))
         self._after(raised)
 
@@ -297,7 +300,7 @@ class _Reader:
         named = _DEFAULT_GROUP_RANK.search(line.text)
         rank = int(named[1]) if named and line.rank is None else line.rank
         raised = Raised(position, position, position, [reason])
-        self.crashes.append(Crash(line.writer, rank, [raised], Kind.UNCAUGHT, is_abort=True))
+        self.crashes.append(Crash(line.writer, rank, [raised], CrashKind.UNCAUGHT, is_abort=True))
         self._after(raised)
 
     def _after(self, raised: Raised) -> None:

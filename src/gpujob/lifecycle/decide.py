@@ -58,7 +58,7 @@ def decide(
     follow_commands(draft)
     sequencing.note_predecessors(draft)
     if draft.phase.is_active:
-        if not sequencing.holds_back(draft):  # No deadline runs before its turn.
+        if not sequencing.must_wait(draft):  # No deadline runs before its turn.
             draft.update(start_time=draft.status.start_time or draft.second)
         creation.apply_obstacle(draft)
     # Every job is seen to be Pending first, however quick its pods.
@@ -79,7 +79,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))
     spares.settle(draft)
 
-    if sequencing.holds_back(draft):
+    if sequencing.must_wait(draft):
         return Plan(), None
     generation = draft.job.stored.metadata.generation
     if draft.observed.provisioned:

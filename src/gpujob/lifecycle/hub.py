@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpujob.api.facts import supervision
 from gpujob.api.pods.record import Pod
-from gpujob.api.types.recovery import Hub, InPlace
+from gpujob.api.types.recovery import ElectedHub, InPlace
 from gpujob.lifecycle.status_draft import StatusDraft
 
 _MOST_LOST_PODS = 64  # The supervisors report any others again.
@@ -19,13 +19,13 @@ def settle(draft: StatusDraft) -> None:
     draft.update(in_place=None if in_place == InPlace() else in_place)
 
 
-def elected(draft: StatusDraft) -> Hub | None:
+def elected(draft: StatusDraft) -> ElectedHub | None:
     """The hub that an earlier decision put in the first pod's stead, if there is one."""
     stored = draft.job.stored.status
     return stored.in_place.hub if stored and stored.in_place else None
 
 
-def _choose(draft: StatusDraft) -> Hub | None:
+def _choose(draft: StatusDraft) -> ElectedHub | None:
     """The present hub if it still serves, or else a running pod. None is the first pod."""
     pods = [*draft.kept, *draft.held, *draft.open_pods()]
     if not all(map(supervision.has_heartbeats, pods)):
@@ -36,7 +36,7 @@ def _choose(draft: StatusDraft) -> Hub | None:
     running = (pod for pod in pods if _is_up(pod) and pod.address)
     heard = draft.observed.supervisors.heard_member  # Any other may have been lost with the hub.
     pod = min(running, key=lambda p: (p.uid != heard, tasks.index(p.task), p.index), default=None)
-    return Hub(pod.name, pod.uid, pod.address) if pod else None
+    return ElectedHub(pod.name, pod.uid, pod.address) if pod else None
 
 
 def _still_serves(draft: StatusDraft, pods: list[Pod]) -> bool:

@@ -262,7 +262,7 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
         return Fallback.SCHEDULER
     if any(pod.node in draft.status.excluded_nodes for pod in pods):
         return Fallback.SCHEDULER
-    if pods and not any(_has_the_right_shape(draft, pod) for pod in pods):
+    if pods and not any(_has_the_right_hash(draft, pod) for pod in pods):
         return Fallback.SPEC_CHANGED
     # If a pod gave up because it could not reach the hub, its replacement would fare no better.
     joined, started = observed.supervisors.joined, sum(pod.has_begun for pod in pods)
@@ -284,17 +284,17 @@ def _able_to_stay(draft: StatusDraft) -> list[Pod]:
         for pod in draft.earlier_pods
         if _is_up_or_coming(draft, pod)
         and not (pod.deleted or pod.disruption or pod.told_to_stop or pod.survivor)
-        and _has_the_right_shape(draft, pod)
+        and _has_the_right_hash(draft, pod)
         and 0 <= pod.attempt < draft.status.attempt
         and 0 <= pod.index < draft.task_states[pod.task].replicas
         and pod.name == draft.job.pod_name(pod.task, pod.index) != _in_place(draft).pod
     ]
 
 
-def _has_the_right_shape(draft: StatusDraft, pod: Pod) -> bool:
+def _has_the_right_hash(draft: StatusDraft, pod: Pod) -> bool:
     """Whether the pod is what a new one would be, but for the job's size and attempt."""
-    shapes = draft.observed.supervisors.shapes
-    return pod.order is not None and pod.order.shape == shapes.get(pod.task)
+    pod_hashes = draft.observed.supervisors.pod_hashes
+    return pod.order is not None and pod.order.pod_hash == pod_hashes.get(pod.task)
 
 
 def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:

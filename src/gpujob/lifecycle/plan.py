@@ -38,8 +38,8 @@ class Obstacle:
 class Supervisors:
     """What is known of a job that restarts in place. Reported failures are in the pods' records."""
 
-    shapes: Mapping[str, str] = field(default_factory=dict)
-    """By task, the `Order.shape` that a new pod would have."""
+    pod_hashes: Mapping[str, str] = field(default_factory=dict)
+    """By task, the `Order.pod_hash` that a new pod would have."""
     begun: int | None = None
     """The latest attempt whose ranks are known to have begun."""
     is_current: bool = False

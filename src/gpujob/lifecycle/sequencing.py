@@ -24,25 +24,25 @@ def awaited(job: GpuJob, status: Status | None) -> list[After]:
     return [after for after in job.spec.after if after.job not in done]
 
 
-def is_held(job: GpuJob) -> bool:
+def waits_for_others(job: GpuJob) -> bool:
     """Whether its stored status says that it waits for other jobs, or for its turn."""
     lacks_turn = job.spec.concurrency and not (job.status and job.status.has_turn)
     return bool(lacks_turn or awaited(job, job.status))
 
 
-def holds_back(draft: StatusDraft) -> bool:
+def must_wait(draft: StatusDraft) -> bool:
     """Whether this pass may create no pod.
 
     The draft counts too: in the pass that starts a new run, the stored status is the last run's.
     """
-    return is_held(draft.job.stored) or bool(awaited(draft.job.stored, draft.status))
+    return waits_for_others(draft.job.stored) or bool(awaited(draft.job.stored, draft.status))
 
 
 def is_in_line(job: GpuJob) -> bool:
     """Whether a turn in its concurrency group is all that it waits for."""
     wants_pods = not job.status or job.status.phase.is_active
     gone = job.spec.suspend or job.metadata.deletion_timestamp
-    return wants_pods and not gone and is_held(job) and not awaited(job, job.status)
+    return wants_pods and not gone and waits_for_others(job) and not awaited(job, job.status)
 
 
 def final_status(job: GpuJob | None) -> Status | None:
@@ -87,7 +87,7 @@ def settle_turn(draft: StatusDraft) -> None:
     draft.update(has_turn=keeps or bool(draft.held) or any(not p.has_ended for p in draft.pods))
 
 
-def why_held(draft: StatusDraft) -> Waiting | None:
+def why_it_waits(draft: StatusDraft) -> Waiting | None:
     """What the job waits for among other jobs, or None if it may start."""
     job = draft.job
     if waits := awaited(job.stored, draft.status):

@@ -110,8 +110,8 @@ def _wanted(draft: StatusDraft) -> int:
 
 def _is_of_use(draft: StatusDraft, pod: Pod) -> bool:
     """Whether a spare is worth keeping. One that failed stays a while, or it would loop."""
-    shape = draft.observed.supervisors.shapes.get(draft.job.spare_task)
-    if pod.deleted or pod.fenced or not (pod.order and pod.order.shape == shape):
+    pod_hash = draft.observed.supervisors.pod_hashes.get(draft.job.spare_task)
+    if pod.deleted or pod.fenced or not (pod.order and pod.order.pod_hash == pod_hash):
         return False
     failed = pod.has_ended and (pod.ended or pod.created)
     if failed and pod.order.program != draft.job.program:  # New code may have mended that.

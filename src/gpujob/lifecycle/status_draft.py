@@ -17,7 +17,7 @@ from gpujob.api.reasons.stored_cause import cause_of
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.gpu_seconds import GpuSeconds
 from gpujob.api.types.spares import Assignment
-from gpujob.api.types.status import Attempt, Backoff, Failure, Phase, Status
+from gpujob.api.types.status import Attempt, Failure, Phase, RestartBackoff, Status
 from gpujob.api.units import seconds
 from gpujob.lifecycle.plan import Announcement, Observed
 from gpujob.lifecycle.task_state import TaskState
@@ -154,7 +154,7 @@ class StatusDraft:
             self._backed_off = True
             before = self.status.backoff.failures if self.status.backoff and quick else 0
             wait = self.timings.backoff(before + 1)
-            self.update(backoff=Backoff(before + 1, self.now + wait if wait else None))
+            self.update(backoff=RestartBackoff(before + 1, self.now + wait if wait else None))
 
     def close(self, task_state: TaskState, index: int, fate: set[int]) -> None:
         """Give an open index its result. `fate` is the task's `succeeded` or `failed`."""

@@ -19,7 +19,7 @@ from gpujob.api.reasons.diagnoses import diagnose
 from gpujob.lifecycle.crash_log import (
     CPP_FRAME,
     Crash,
-    Kind,
+    CrashKind,
     Line,
     Raised,
     find_crashes,
@@ -173,7 +173,9 @@ class _Log:
         first = crash.chain[0]
         has_begun_here = any(n < first.start for n in self._progress.get(crash.writer, ()))
         is_last = not any(line.text for line in self._lines[crash.end + 1 :])
-        is_own = crash.kind is Kind.TOP_LEVEL and not _is_wrapper(crash) and not _is_victim(crash)
+        is_own = (
+            crash.kind is CrashKind.TOP_LEVEL and not _is_wrapper(crash) and not _is_victim(crash)
+        )
         return first.has_header and has_begun_here and is_last and is_own
 
     def report(self) -> CrashReport:
@@ -224,11 +226,13 @@ class _Log:
         """For each writer, the exception that began its failure."""
         by_writer: dict[str, list[Crash]] = {}
         for crash in self._crashes:
-            if crash.kind is not Kind.IGNORED and not self._was_survived(crash):
+            if crash.kind is not CrashKind.IGNORED and not self._was_survived(crash):
                 by_writer.setdefault(crash.writer, []).append(crash)
         for crashes in by_writer.values():
             crashes = [crash for crash in crashes if crash.is_traced] or crashes
-            found = next((c for c in reversed(crashes) if c.kind is not Kind.THREAD), crashes[0])
+            found = next(
+                (c for c in reversed(crashes) if c.kind is not CrashKind.THREAD), crashes[0]
+            )
             for earlier in reversed([crash for crash in crashes if crash.end < found.end]):
                 if self._explains(earlier, found):
                     found = earlier
@@ -239,7 +243,7 @@ class _Log:
             _is_wrapper(crash),
             not crash.is_traced,
             _is_victim(crash),
-            crash.kind not in (Kind.UNCAUGHT, Kind.TOP_LEVEL),
+            crash.kind not in (CrashKind.UNCAUGHT, CrashKind.TOP_LEVEL),
             not self._is_of_first_exit(crash),
             not crash.writer,
             crash.end,
@@ -255,18 +259,20 @@ class _Log:
             is_own = earlier.script == later.script and earlier.script.split("/")[-1] not in text
             return not (is_own and "CalledProcessError" in text)
         went_on = self._progress_between(earlier, later.chain[0].start)
-        if earlier.kind is Kind.UNCAUGHT:
+        if earlier.kind is CrashKind.UNCAUGHT:
             return not _is_victim(earlier) and not (went_on and not earlier.writer)
-        if went_on or earlier.kind is Kind.CAUGHT or _is_victim(earlier):
+        if went_on or earlier.kind is CrashKind.CAUGHT or _is_victim(earlier):
             return False
         if _is_victim(later):
-            return earlier.kind is Kind.TOP_LEVEL
+            return earlier.kind is CrashKind.TOP_LEVEL
         if earlier.script != later.script and _MAY_BE_A_WRAPPER.search(text):
             return True
         # After the top level, only functions that run at exit have exceptions to catch.
         is_optional_import = _LOOKUP.match(_origin(earlier).message[0])
         return (
-            earlier.kind is Kind.TOP_LEVEL and later.kind is Kind.CAUGHT and not is_optional_import
+            earlier.kind is CrashKind.TOP_LEVEL
+            and later.kind is CrashKind.CAUGHT
+            and not is_optional_import
         )
 
     def _was_survived(self, crash: Crash) -> bool:
@@ -274,13 +280,13 @@ class _Log:
         if crash.is_abort or _is_wrapper(crash):
             return False
         progress = self._progress_between(crash, len(self._lines))
-        if crash.kind is Kind.UNCAUGHT:
+        if crash.kind is CrashKind.UNCAUGHT:
             return bool(crash.writer) and progress >= _LINES_THAT_PROVE_PROGRESS
         if self._exit.is_silent:
             # Interpreters do crash while they shut down after an exception.
-            may_be_its_end = crash.kind is Kind.TOP_LEVEL and self._exit.signal != "SIGKILL"
+            may_be_its_end = crash.kind is CrashKind.TOP_LEVEL and self._exit.signal != "SIGKILL"
             return bool(progress) or not may_be_its_end
-        if crash.kind is Kind.TOP_LEVEL and self._exit.code in (None, 1):
+        if crash.kind is CrashKind.TOP_LEVEL and self._exit.code in (None, 1):
             # Other ranks write on until their launcher ends them.
             has_peers = self._exit.rank is not None and not crash.writer
             had_begun = progress < len(self._progress.get(crash.writer, ()))

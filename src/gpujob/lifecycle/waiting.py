@@ -38,8 +38,8 @@ def _reasons(draft: StatusDraft, namesake: str | None) -> Iterator[Waiting]:
     states, placement = draft.task_states.values(), draft.observed.placement
     if draft.observed.obstacle:
         yield draft.observed.obstacle.waiting
-    if held := sequencing.why_held(draft):
-        yield held
+    if among_jobs := sequencing.why_it_waits(draft):
+        yield among_jobs
     if namesake:
         yield Waiting(WaitReason.EARLIER_JOB, "Pod", namesake)
     if placement.hold and any(len(state.created) < state.replicas for state in states):

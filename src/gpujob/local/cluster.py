@@ -13,7 +13,7 @@ from gpujob.api.names import GPU
 from gpujob.local import claim_store, folders, messages
 from gpujob.local.errors import LocalClusterError
 from gpujob.local.gpus import Gpu, deal, find_gpus
-from gpujob.local.messages import Failure, Notice, Ready, Settings, StandIns
+from gpujob.local.messages import ClusterFailure, ClusterSettings, Notice, Ready, StandIns
 from gpujob.local.programs import ensure_programs
 from gpujob.local.requirements import allows_sandboxes, check_machine, check_plain, describe_pods
 from gpujob.sdk.arguments import checked_methods
@@ -104,7 +104,7 @@ class LocalCluster:
         self.is_plain = not allows_sandboxes(programs)
         if self.is_plain:
             check_plain(self._jobs)
-        settings = Settings(
+        settings = ClusterSettings(
             str(programs.prefix),
             os.fsencode(self.workdir),
             gpus,
@@ -165,7 +165,7 @@ class LocalCluster:
         self._persistent = True
         return self
 
-    def _start(self, settings: Settings) -> None:
+    def _start(self, settings: ClusterSettings) -> None:
         # -P, so that no file in the user's folder stands in for one of our modules.
         command: list[str | Path] = [sys.executable, "-P", "-m", folders.DAEMON_MODULE]
         if self._persistent:
@@ -204,7 +204,7 @@ class LocalCluster:
                     return Path(folder)
                 case Notice(text):
                     self._notify(text)
-                case Failure(text):
+                case ClusterFailure(text):
                     raise LocalClusterError(text)
                 case None:
                     last_words = line.decode(errors="replace").strip()
@@ -212,7 +212,7 @@ class LocalCluster:
 
     def _relay_reports(self) -> None:
         for line in self._reports:
-            if isinstance(message := messages.read_report(line), Notice | Failure):
+            if isinstance(message := messages.read_report(line), Notice | ClusterFailure):
                 self._notify(message.text)
 
     def _stop(self) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 from gpujob.local import folders, messages
 from gpujob.local.control_plane import POLL_SECONDS, ControlPlane
 from gpujob.local.errors import LocalClusterError, Restarts
-from gpujob.local.messages import Failure, Notice, Ready, Settings
+from gpujob.local.messages import ClusterFailure, ClusterSettings, Notice, Ready
 from gpujob.local.node_process import NodeProcess
 from gpujob.local.programs import Programs
 
@@ -33,7 +33,7 @@ def main() -> None:
     gc.freeze()  # The caller waits for our exit, and need not for a last collection.
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: ClusterSettings) -> None:
     _cancel_when_asked_to_stop()
     programs = Programs(Path(settings.programs))
     owned = folders.locked(Path(sys.argv[1])) if settings.persistent else folders.temporary_folder()
@@ -60,7 +60,7 @@ async def _serve(settings: Settings) -> None:
 
 def _report_failure(folder: Path, text: str) -> None:
     folders.record_failure(folder, text)  # Nobody listens to a cluster that stays up.
-    messages.report(Failure(text))
+    messages.report(ClusterFailure(text))
 
 
 class _Node:
@@ -73,7 +73,7 @@ class _Node:
     def start(self) -> None:
         self._process = self._start()
 
-    async def run(self, settings: Settings, ready: asyncio.Event) -> None:
+    async def run(self, settings: ClusterSettings, ready: asyncio.Event) -> None:
         restarts = Restarts()
         while True:
             await self._process.run(settings, ready)
@@ -85,7 +85,7 @@ class _Node:
             self.start()
 
 
-async def _run(plane: ControlPlane, node: _Node, settings: Settings, ready: Ready) -> None:
+async def _run(plane: ControlPlane, node: _Node, settings: ClusterSettings, ready: Ready) -> None:
     # Imported only now, so that the API server starts meanwhile.
     from gpujob import controller
     from gpujob.api.facts.outputs import DEFAULT_CLAIM

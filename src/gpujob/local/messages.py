@@ -27,7 +27,7 @@ class StandIns(msgspec.Struct, frozen=True):
     node_labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class Settings(msgspec.Struct, frozen=True):
+class ClusterSettings(msgspec.Struct, frozen=True):
     programs: str  # Where they are installed.
     workdir: bytes  # Not a string, because a folder's name need not be UTF-8.
     nodes: list[list[Gpu]]
@@ -48,23 +48,23 @@ class Ready(msgspec.Struct, frozen=True, tag=True):
     folder: str
 
 
-class Failure(msgspec.Struct, frozen=True, tag=True):
+class ClusterFailure(msgspec.Struct, frozen=True, tag=True):
     text: str
 
 
-Report = Notice | Ready | Failure
+Report = Notice | Ready | ClusterFailure
 
 
-def encode(message: Settings | Report) -> bytes:
+def encode(message: ClusterSettings | Report) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 
-def read_settings() -> Settings:
+def read_settings() -> ClusterSettings:
     """Read the first line of standard input. Exits if the parent has gone without sending it."""
     line = sys.stdin.buffer.readline()
     if not line:
         sys.exit(1)
-    return msgspec.json.decode(line, type=Settings)
+    return msgspec.json.decode(line, type=ClusterSettings)
 
 
 def report(message: Report) -> None:

@@ -9,7 +9,7 @@ from typing import IO, Self, cast
 
 from gpujob.local import folders, messages
 from gpujob.local.errors import LocalClusterError, last_words
-from gpujob.local.messages import Notice, Ready, Settings
+from gpujob.local.messages import ClusterSettings, Notice, Ready
 from gpujob.local.process_tree import ProcessTree
 from gpujob.local.programs import Programs
 from gpujob.local.sandbox import Sandbox
@@ -41,7 +41,7 @@ class NodeProcess:
         self._process.close()
         self._clean_up()
 
-    async def run(self, settings: Settings, ready: asyncio.Event) -> None:
+    async def run(self, settings: ClusterSettings, ready: asyncio.Event) -> None:
         """Tell the node that the API server is up, and pass its notices on until it ends.
 
         Raises if no node has ever been ready, since another would fail in the same way.

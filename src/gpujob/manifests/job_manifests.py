@@ -8,7 +8,7 @@ from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.facts.supervision import first_order
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object
-from gpujob.api.types.outputs import Input
+from gpujob.api.types.outputs import AwaitedOutputs
 from gpujob.api.types.recovery import InPlace
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.validation.checks import late_mistakes
@@ -59,7 +59,7 @@ class JobManifests:
         avoided_nodes: Sequence[str] = (),
         in_place: InPlace | None = None,
         *,
-        inputs: Sequence[Input] = (),
+        inputs: Sequence[AwaitedOutputs] = (),
         spare: str = "",
     ) -> PodDraft:
         """Build one pod: from its template, through the plugins, to its launch and defaults.

@@ -19,7 +19,7 @@ from gpujob.api.facts.setup import is_uv_run
 from gpujob.api.facts.supervision import first_order, hub
 from gpujob.api.job import Job
 from gpujob.api.model import InvalidJob, Mistake, Object, fingerprint
-from gpujob.api.types.outputs import Input
+from gpujob.api.types.outputs import AwaitedOutputs
 from gpujob.api.types.recovery import Fallback, InPlace
 from gpujob.api.types.uploads import PART_KEY, Code
 from gpujob.inpod.launch import FIRST_ORDER_VARIABLE, PACKAGE, UID_VARIABLE, Launch
@@ -46,7 +46,7 @@ def launch_of(
     task: str,
     index: int = 0,
     in_place: InPlace | None = None,
-    inputs: Sequence[Input] = (),
+    inputs: Sequence[AwaitedOutputs] = (),
 ) -> Launch:
     """What the bootstrap does in a pod. An empty launch means that the pod needs none."""
     spec, container, launch = job.spec, job.main_container(task), Launch()
@@ -111,7 +111,9 @@ def launch_of(
     return launch._replace(follows_entrypoint=spec.keep_entrypoint and launch != Launch())
 
 
-def wrap(job: Job, pod: PodDraft, in_place: InPlace | None, inputs: Sequence[Input]) -> None:
+def wrap(
+    job: Job, pod: PodDraft, in_place: InPlace | None, inputs: Sequence[AwaitedOutputs]
+) -> None:
     """Give a pod its launch. This follows the plugins, which read the command or supply one."""
     container = pod.main_container
     if job.spec.stop and job.spec.stop.grace_seconds is not None:

@@ -13,7 +13,7 @@ from gpujob.api.facts.outputs import (
 )
 from gpujob.api.job import Job
 from gpujob.api.model import Object
-from gpujob.api.types.outputs import Folder, Input
+from gpujob.api.types.outputs import AwaitedOutputs, Folder
 from gpujob.api.types.uploads import STEP_MARK
 from gpujob.inpod.launch import Launch
 from gpujob.manifests.volumes import mount_claim
@@ -29,7 +29,7 @@ echo "gpujob: user $(id -u) cannot write to the claim $2"; echo {STEP_MARK}outpu
 """
 
 
-def add_steps(job: Job, task: str, launch: Launch, inputs: Sequence[Input]) -> Launch:
+def add_steps(job: Job, task: str, launch: Launch, inputs: Sequence[AwaitedOutputs]) -> Launch:
     """Add to a launch what the bootstrap does for outputs and inputs, if the image has a shell."""
     container = job.main_container(task)
     if not (launch.scratch or interpreter(container.get("command") or [""])):
@@ -51,7 +51,7 @@ def add_steps(job: Job, task: str, launch: Launch, inputs: Sequence[Input]) -> L
     return launch._replace(own_code=f"{_TOP}/own-code-{folder.path.rpartition('/')[2]}")
 
 
-def mount(job: Job, pod: PodDraft, inputs: Sequence[Input]) -> None:
+def mount(job: Job, pod: PodDraft, inputs: Sequence[AwaitedOutputs]) -> None:
     """Give every container `$GPUJOB_OUTPUTS` and `$GPUJOB_INPUTS`, as far as the job has them."""
     if folder := folder_of(job.stored):
         mount_claim(pod, folder.claim, OUTPUTS_IN_POD, pod.containers, f"{folder.path}/{FILES}")

@@ -19,7 +19,7 @@ from gpujob.manifests.launch import hub_name, key_name, launch_of
 from gpujob.plugins.commands import command_of
 from gpujob.plugins.containers import own_value
 
-__all__ = ["give_first_order", "key_name", "objects", "order_metadata", "shapes"]
+__all__ = ["give_first_order", "key_name", "objects", "order_metadata", "pod_hashes"]
 
 _LONGEST_ORDER = 100 * 1024  # It is a variable too, and Linux allows one 128 KiB.
 
@@ -33,7 +33,7 @@ def give_first_order(job: Job, pod: PodDraft, order: Order) -> None:
     container = pod.main_container
     if not container.get("command"):  # A plugin's doing.
         return
-    order = replace(order, shape=_shape(job, pod.task.name))
+    order = replace(order, pod_hash=_pod_hash(job, pod.task.name))
     if names.SPARE_LABEL in pod.labels:
         order = replace(order, step=protocol.SPARE, gather=())
     elif job.asks_to_move_ranks:  # Its log then says which rank it held first.
@@ -57,12 +57,12 @@ def order_metadata(order: Order, pod: PodDraft | None = None) -> Object:
     return {"labels": labels, "annotations": annotations | {names.ORDER_ANNOTATION: text}}
 
 
-def shapes(job: Job) -> dict[str, str]:
-    """The `Order.shape` of a new pod of each task. A pod of another shape does not stay."""
-    return {name: _shape(job, name) for name in job.tasks}
+def pod_hashes(job: Job) -> dict[str, str]:
+    """The `Order.pod_hash` of a new pod of each task. A pod with another does not stay."""
+    return {name: _pod_hash(job, name) for name in job.tasks}
 
 
-def _shape(job: Job, task: str) -> str:
+def _pod_hash(job: Job, task: str) -> str:
     shared = [job.spec.priority_class_name, hub(job), protocol.VERSION]
     # A running supervisor learns of another stall timeout from the request for its stacks.
     launch = launch_of(job, task)._replace(stall_seconds=0)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from gpujob.api.draft import PodDraft, SideObject
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
-from gpujob.api.types.spec import Volume
+from gpujob.api.types.spec import JobVolume
 
 
-def claim_name(job: Job, volume: Volume) -> str:
+def claim_name(job: Job, volume: JobVolume) -> str:
     """A volume's claim. A new one is named after the job's UID, so a namesake gets another."""
     return volume.volume_claim_name or f"{job.name}-pvc-{fingerprint([job.uid, volume.mount_path])}"
 

@@ -10,7 +10,7 @@ from gpujob.api.facts.history import is_record
 from gpujob.api.job import Job
 from gpujob.api.model import Object, fingerprint
 from gpujob.api.names import GROUP
-from gpujob.api.types.outputs import Folder, Input
+from gpujob.api.types.outputs import AwaitedOutputs, Folder
 from gpujob.api.types.resource import GpuJob
 
 DEFAULT_CLAIM = "gpujob-outputs"
@@ -50,9 +50,11 @@ def folder_of(job: GpuJob) -> Folder | None:
     return Folder(claim, run_path(job.name, run))
 
 
-def inputs_from(name: str, job: GpuJob | None, sweep: Sequence[GpuJob | None]) -> Iterator[Input]:
+def inputs_from(
+    name: str, job: GpuJob | None, sweep: Sequence[GpuJob | None]
+) -> Iterator[AwaitedOutputs]:
     """Where a follower finds the outputs of the job and of the sweep that have this name."""
     if job and (folder := folder_of(job)):
-        yield Input(name, folder.claim, folder.path)
+        yield AwaitedOutputs(name, folder.claim, folder.path)
     if claim := next(filter(None, (claim_of(member) for member in sweep if member)), None):
-        yield Input(name, claim, sweep_size=len(sweep))
+        yield AwaitedOutputs(name, claim, sweep_size=len(sweep))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpujob.api.job import Job, dependencies
 from gpujob.api.pods.record import Pod
 from gpujob.api.quorum import Quorum
-from gpujob.api.types.recovery import Fallback, Hub, InPlace, Order, Recovery
+from gpujob.api.types.recovery import ElectedHub, Fallback, InPlace, Order, Recovery
 from gpujob.inpod.supervisor import protocol
 
 _FIRST_VERSION_WITH_HEARTBEATS = 3
@@ -80,7 +80,7 @@ def hub(job: Job) -> tuple[str, int]:
     return next((task.name for task in job.tasks.values() if task.replicas), ""), 0
 
 
-def hub_among(job: Job, elected: Hub | None, pods: Iterable[Pod]) -> Pod | None:
+def hub_among(job: Job, elected: ElectedHub | None, pods: Iterable[Pod]) -> Pod | None:
     """The pod whose supervisor hears from all the others: the elected one, or else the first."""
     if elected:
         return next((pod for pod in pods if pod.uid == elected.uid), None)

@@ -24,7 +24,7 @@ class Outputs(Model, frozen=True):
     ] = None
 
 
-class Input(Model, frozen=True):
+class AwaitedOutputs(Model, frozen=True):
     """The outputs of a job or a sweep in `spec.after`."""
 
     job: Annotated[str, doc("Its name in spec.after.")]

@@ -84,7 +84,7 @@ CUT_OFF = (Fallback.UNREACHABLE, Fallback.FORBIDDEN)
 LASTING_FALLBACKS = (Fallback.NO_PYTHON, *CUT_OFF)
 
 
-class Hub(Model, frozen=True):
+class ElectedHub(Model, frozen=True):
     pod: Annotated[str, doc("Its name.")]
     uid: Annotated[str, doc("Its UID.")]
     address: Annotated[str, doc("Its IP address.")]
@@ -100,7 +100,8 @@ class InPlace(Model, frozen=True):
     pod: Annotated[str, doc("The pod that was replaced, if the others stayed.")] = ""
     message: Annotated[str, doc("What fallback says, in a sentence for people.")] = ""
     hub: Annotated[
-        Hub | None, doc("The pod that the others report to, once the first pod has been lost.")
+        ElectedHub | None,
+        doc("The pod that the others report to, once the first pod has been lost."),
     ] = None
     lost: Annotated[
         tuple[str, ...], doc("The UIDs of pods that their peers have lost, until they are deleted.")
@@ -124,13 +125,13 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """How long an earlier attempt's command has between SIGTERM and SIGKILL."""
     since: datetime | None = None
     """When the pod joined this attempt, unless it was made for it."""
-    shape: str = ""
+    pod_hash: str = msgspec.field(default="", name="shape")
     """A hash of what the pod was made from, but for the job's size and attempt."""
     repeats: int = 0
     """How often it was given again, for a kubelet that may have missed it."""
     version: int = 1
     """The `protocol.VERSION` of the pod's supervisor. The first did not store it."""
-    hub: Hub | None = None
+    hub: ElectedHub | None = None
     """The pod to report to, unless that is the job's first, which a Service finds."""
     peer_timeout: float = 0
     """In seconds. It is how long a lease lasts."""

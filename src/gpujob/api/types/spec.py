@@ -129,7 +129,7 @@ class TaskSpec(Model, frozen=True):
         return (gang and gang.min_count) or self.minimum
 
 
-class Volume(Model, frozen=True):
+class JobVolume(Model, frozen=True):
     """A persistent volume that every pod mounts."""
 
     mount_path: Annotated[
@@ -308,7 +308,7 @@ class Spec(Model, frozen=True, kw_only=True):
         Editable.FOR_A_NEW_RUN,
     ] = field(default_factory=dict)
     volumes: Annotated[
-        tuple[Volume, ...],
+        tuple[JobVolume, ...],
         doc("Volumes that all pods share.", maxItems=64, keyed_by="mountPath"),
         Editable.WITHIN_LIMITS,
     ] = ()

@@ -10,7 +10,7 @@ from gpujob.api.reasons.stacks import Hang
 from gpujob.api.reasons.waiting import Waiting
 from gpujob.api.types.devices import ClaimedDevices
 from gpujob.api.types.gpu_seconds import GpuSeconds
-from gpujob.api.types.outputs import Input
+from gpujob.api.types.outputs import AwaitedOutputs
 from gpujob.api.types.recovery import Hold, InPlace
 from gpujob.api.types.spares import Assignment, Spares
 from gpujob.api.units import parse_indexes
@@ -142,7 +142,7 @@ class SweepProgress(Model, frozen=True):
     done: Annotated[str, doc("Which of its jobs have met the condition, as ranges of numbers.")]
 
 
-class Backoff(Model, frozen=True):
+class RestartBackoff(Model, frozen=True):
     failures: Annotated[int, doc("Quick failures in a row.")]
     until: Annotated[datetime | None, doc("No pod is created before this time.")] = None
 
@@ -194,7 +194,7 @@ class Status(Model, frozen=True):
     ] = ""
     hold: Annotated[Hold | None, doc("The wait for new code, if this attempt was held.")] = None
     timers: Annotated[tuple[Timer, ...], doc("Deadlines that are running.")] = ()
-    backoff: Annotated[Backoff | None, doc("The wait after repeated quick failures.")] = None
+    backoff: Annotated[RestartBackoff | None, doc("The wait after repeated quick failures.")] = None
     given_back: Annotated[
         GivenBack | None, doc("The wait after a gang was only partly placed.")
     ] = None
@@ -223,7 +223,7 @@ class Status(Model, frozen=True):
         tuple[SweepProgress, ...], doc("The sweeps of spec.after of which only some jobs have.")
     ] = ()
     inputs: Annotated[
-        tuple[Input, ...], doc("The outputs of the jobs and sweeps in predecessorsDone.")
+        tuple[AwaitedOutputs, ...], doc("The outputs of the jobs and sweeps in predecessorsDone.")
     ] = ()
     has_turn: Annotated[bool, doc("Whether it counts against its concurrency group.")] = False
     in_place: Annotated[

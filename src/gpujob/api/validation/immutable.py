@@ -4,7 +4,7 @@ import msgspec
 
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.scheduling import Gang, Scheduling, SchedulingPolicy
-from gpujob.api.types.spec import Editable, Spec, TaskSpec, Volume, fields_marked
+from gpujob.api.types.spec import Editable, JobVolume, Spec, TaskSpec, fields_marked
 from gpujob.api.validation import movable
 from gpujob.api.validation.rules import Rule
 
@@ -16,7 +16,7 @@ MUTABLE: dict[type, set[str]] = {
     Gang: {"minCount"},
     Scheduling: set(),
     SchedulingPolicy: set(),
-    Volume: set(),
+    JobVolume: set(),
 }
 """A field of these types is frozen unless it is listed here or has a rule of its own below."""
 
@@ -67,7 +67,7 @@ _PARTLY_FROZEN: dict[type, list[Rule]] = {
     TaskSpec: [_same_presence("scheduling"), movable.TEMPLATE_RULE],
     Scheduling: [_same_presence("schedulingPolicy")],
     SchedulingPolicy: [_same_presence("gang")],
-    Volume: [
+    JobVolume: [
         Rule(
             "volumeClaimName",
             _FROZEN,

@@ -19,7 +19,7 @@ from gpujob.api.types.policies import Event, Policy
 from gpujob.api.types.recovery import Recovery
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.scheduling import Gang, NetworkTopology, Scheduling, SchedulingPolicy
-from gpujob.api.types.spec import MAX_PODS, Spec, TaskSpec, Volume
+from gpujob.api.types.spec import MAX_PODS, JobVolume, Spec, TaskSpec
 from gpujob.api.validation.plugin_names import WITH_SERVICE
 from gpujob.workloadbuilder import DisruptionMode, ResourceClaim
 
@@ -313,7 +313,7 @@ RULES: dict[type, list[Rule]] = {
     Spec: _SPEC,
     TaskSpec: _TASK,
     Policy: _POLICY,
-    Volume: _VOLUME,
+    JobVolume: _VOLUME,
     Recovery: [
         Rule(
             "peerTimeout",

@@ -11,7 +11,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status
-from gpujob.controller.kind import QUEUED, REFUSED, Kind
+from gpujob.controller.kind import QUEUED, REFUSED, JobKind
 from gpujob.controller.placement.group_writer import GroupWriter
 from gpujob.controller.placement.lookups import Discovery, PriorityClasses
 from gpujob.controller.placement.waiting_gangs import WaitingGangs
@@ -30,7 +30,7 @@ class Placer:
     """Does the reads and writes that `gang` asks for. One controller's passes share it."""
 
     def __init__(
-        self, kind: Kind[Any], mode: str, timings: Timings, wake: Callable[[Key], None]
+        self, kind: JobKind[Any], mode: str, timings: Timings, wake: Callable[[Key], None]
     ) -> None:
         self._kind = kind
         self._mode = mode

@@ -7,7 +7,7 @@ from typing import Any
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER
 from gpujob.api.pods.record import Pod
-from gpujob.controller.kind import Kind
+from gpujob.controller.kind import JobKind
 from gpujob.controller.writes import Writes, Written, together
 from gpujob.gang import quota_patches
 from gpujob.kube import PODS, Conflict, NotFound
@@ -16,7 +16,7 @@ _MOST_AT_ONCE = 64  # The writes bring on the next pass, which takes the next on
 
 
 async def settle_queued_pods(
-    kind: Kind[Any], pods: Collection[Pod], attempt: int | None, writes: Writes
+    kind: JobKind[Any], pods: Collection[Pod], attempt: int | None, writes: Writes
 ) -> None:
     """Patch a job's pods so that their admission system frees the quota that they are done with.
 
@@ -28,7 +28,7 @@ async def settle_queued_pods(
     await together(_patch(kind, pod, change, writes) for pod, change in changes[:_MOST_AT_ONCE])
 
 
-async def _patch(kind: Kind[Any], pod: Pod, change: Object, writes: Writes) -> None:
+async def _patch(kind: JobKind[Any], pod: Pod, change: Object, writes: Writes) -> None:
     write = kind.client.patch(
         PODS,
         pod.name,

@@ -15,7 +15,7 @@ from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Status
-from gpujob.controller.kind import BY_JOB, Kind
+from gpujob.controller.kind import BY_JOB, JobKind
 from gpujob.controller.volcano.commands import COMMANDS, Command, age_order, read_command, target_of
 from gpujob.controller.volcano.record import VolcanoJob, read_job
 from gpujob.controller.volcano.status import TAKEN_OVER, with_state, write_status
@@ -32,7 +32,7 @@ _FORWARDING = f"{_PREFIX}job-forwarding"
 _QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False)
 
 
-class VolcanoKind(Kind[VolcanoJob]):
+class VolcanoKind(JobKind[VolcanoJob]):
     resource = Resource(volcano.API_VERSION, volcano.KIND, "jobs")
     pod_selector = f"{names.JOB_LABEL},{_PREFIX}job-name"
     _commands: Informer[Command] | None = None

@@ -38,7 +38,7 @@ def main() -> None:
         raise errors.exceptions[0] from None  # So that the log ends with the cause.
 
 
-async def _serve(folder: Path, network: Network | None, settings: messages.Settings) -> None:
+async def _serve(folder: Path, network: Network | None, settings: messages.ClusterSettings) -> None:
     programs = Programs(Path(settings.programs))
     workdir = Path(os.fsdecode(settings.workdir))
     runtime = SandboxRuntime(network, programs, workdir) if network else _plain_runtime(folder)
