@@ -30,7 +30,9 @@ def test_stored_hashes_never_change():
         ({"spec.maxRetry": 3}, False, False),
     ],
 )
-def test_which_edits_start_a_run_or_replace_pods(changes, new_run, new_pods):
+def test_a_new_image_command_or_gpu_count_starts_a_run_and_scaling_does_not(
+    changes, new_run, new_pods
+):
     before, after = (view(short_job({"spec.replicas": 2} | c)) for c in ({}, changes))
     assert (before.revision != after.revision) is new_run
     assert (before.pod_revision != after.pod_revision) is new_pods

@@ -70,5 +70,5 @@ def test_the_page_lists_every_export():
         ("", False),
     ],
 )
-def test_which_changes_keep_a_call_working(new, kept):
+def test_a_signature_is_kept_only_if_every_old_call_still_fits_it(new, kept):
     assert keeps("(a, b=..., *, c=...)", new) == kept

@@ -18,7 +18,7 @@ from gpujob.api.units import (
     ("text", "seconds"),
     [("0", 0), ("90s", 90), ("1h30m", 5400), ("1.5h", 5400), (".5s", 0.5), ("1m250ms", 60.25)],
 )
-def test_durations(text, seconds):
+def test_a_duration_is_parsed_with_fractions_and_several_units(text, seconds):
     assert parse_duration(text) == timedelta(seconds=seconds)
 
 
@@ -39,12 +39,12 @@ def test_an_endless_duration_can_still_be_added_to_a_date():
         ],
     ],
 )
-def test_quantities(quantity, value):
+def test_a_quantity_is_parsed_exactly_with_any_suffix(quantity, value):
     assert parse_quantity(quantity) == Decimal(value)
 
 
 @pytest.mark.parametrize("text", ["", "4GB", "1K", "1 Gi", "1e", "two", "1e999", True, None, []])
-def test_what_is_no_quantity(text):
+def test_what_is_no_quantity_is_refused(text):
     with pytest.raises(ValueError, match="is not a quantity"):
         parse_quantity(text)
 

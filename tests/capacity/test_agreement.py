@@ -51,7 +51,7 @@ def one_pod_of_each_task(made):
 
 @SEEDED
 @given(specs(), clusters())
-def test_the_controller_and_why(spec, cluster):
+def test_the_controller_and_why_agree_on_what_can_never_fit(spec, cluster):
     """`why` also speaks of a task that no node takes, though the gang can start without it."""
     stored = job(spec)
     homeless = any(isinstance(fit(d, cluster), Never) for d in one_pod_of_each_task(Job(stored)))
@@ -60,7 +60,7 @@ def test_the_controller_and_why(spec, cluster):
 
 @SEEDED
 @given(specs(pods=[{}]), st.integers(1, 3), st.integers(0, 5))
-def test_the_controller_run_local_and_a_quota_as_large_as_the_one_node(spec, count, gpus):
+def test_run_local_and_a_quota_of_one_nodes_size_agree_with_the_controller(spec, count, gpus):
     stored, made = job(spec), Job(job(spec))
     never = controller_says_never(stored, nodes(count, gpus))
     # A job that is no gang is submitted all the same, so that its policies can be tried.
@@ -72,7 +72,7 @@ def test_the_controller_run_local_and_a_quota_as_large_as_the_one_node(spec, cou
 
 @SEEDED
 @given(specs(pods=[{}]), st.integers(0, 8), st.integers(0, 4))
-def test_the_quota_check_and_why(spec, hard, used):
+def test_the_controllers_quota_check_and_why_agree(spec, hard, used):
     stored = job(spec, **waiting_for("QuotaExceeded", name="q", refused="Pod/train-a-0"))
     made, document = Job(stored), {"spec": {"hard": {KEY: hard}}, "status": {"used": {KEY: used}}}
     finding = why(stored, quota=document)[0]

@@ -27,7 +27,7 @@ def by_kubectl(user, command, name):
 
 
 @pytest.mark.parametrize("act", [by_gpujob, by_kubectl])
-def test_each_command_and_its_documented_equivalent(user, act):
+def test_each_command_and_its_kubectl_equivalent_change_the_job_alike(user, act):
     user.create(script(FOR_EVER))
     user.create(script(FOR_EVER, "other"))
     user.status(phase="Running")

@@ -71,7 +71,7 @@ def test_every_flag_that_why_or_doctor_names_exists(texts):
         *{"completions": "completion", "terminal": "terminate", "rest": None}.items(),
     ],
 )
-def test_the_command_that_was_meant(tmp_path, typed, meant):
+def test_an_unknown_command_is_answered_with_the_one_that_was_meant(tmp_path, typed, meant):
     offered = re.search(r"Did you mean (\S+)\?", invoke(tmp_path / "none", typed).stderr)
     assert (offered and offered[1]) == meant
 
@@ -109,7 +109,7 @@ def test_a_full_disk_is_one_line():
         ("list --context l", ["plain lab"]),
     ],
 )
-def test_tab_completes(tmp_path, monkeypatch, line, offered):
+def test_tab_completes_files_plugins_and_contexts(tmp_path, monkeypatch, line, offered):
     (tmp_path / "config").write_text("contexts: [{name: lab}, {name: cloud}]")
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     *args, start = line.split()

@@ -108,7 +108,7 @@ def test_each_flag_of_run_is_under_a_heading_for_its_task(name, tmp_path):
 
 @pytest.mark.sandbox("a host name for each pod")
 @pytest.mark.slow
-def test_the_page(user):
+def test_the_examples_of_the_cli_page_run_and_print_no_escape_codes(user):
     result = bash("".join(code_blocks("cli.md", "sh")), user.kubeconfig)
     lines = result.stdout.splitlines()
     assert {"[worker-1] ready", "[worker-3] hello-worker-3", "train is Running"} <= set(lines)

@@ -59,7 +59,7 @@ def finished(local_cluster, tmp_path_factory):
         ("--tail 0", []),
     ],
 )
-def test_filters(finished, follow, flags, expected):
+def test_filters_choose_the_same_lines_once_and_when_following(finished, follow, flags, expected):
     result = finished.gpujob("logs", "job", *follow, *flags.split())
     assert (result.exit_code, sorted(result.stdout.splitlines())) == (0, expected)
 

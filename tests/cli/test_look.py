@@ -98,7 +98,7 @@ def test_a_missing_job_is_an_error(user, command):
     assert "there is no job absent" in result.stderr
 
 
-def test_usage_in_every_format(user):
+def test_usage_gives_the_same_hours_as_a_table_csv_and_json(user):
     spent = {"gpuSeconds": {"total": 7200, "lost": 1800, "useful": 5400, "hangs": 1800}}
     store(user, "a", "Succeeded", {"team": "nlp"}, **spent)
     store(user, "b", "Succeeded", {"team": "nlp"}, **spent)

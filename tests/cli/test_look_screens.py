@@ -82,7 +82,7 @@ def section(text, title):
     return text.partition(f"\n{title}\n")[2].partition("\n\n")[0].splitlines()
 
 
-def test_64_ranks_on_80_columns():
+def test_describe_fits_64_ranks_and_their_attempts_in_80_columns():
     lines = list(describe_screen([long_run()], 80))
     text = printed(lines)
     assert fits(lines, 80)
@@ -181,7 +181,7 @@ def test_top_in_a_pipe_leaves_nothing_out():
     assert (text.count("\nnode-"), text.count("\nsweep-")) == (101, 100)
 
 
-def test_usage_sums_up():
+def test_the_usage_table_has_a_total_and_says_where_hours_were_lost():
     rows = (
         UsageRow(("nlp",), 2, GpuTime(3600 * 1500, 3600 * 500, repeated=3600 * 500)),
         UsageRow(("",), 1, GpuTime(3600 * 1000)),

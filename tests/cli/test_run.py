@@ -61,7 +61,7 @@ def test_several_jobs_all_run_and_one_failure_decides(user):
         ({"activeDeadlineSeconds": 0}, "Failed", 1),
     ],
 )
-def test_other_endings(user, spec, ending, code):
+def test_an_abort_a_completion_and_a_deadline_each_set_the_exit_code(user, spec, ending, code):
     result = user.gpujob("run", "-f-", stdin=documents(script("exit 4", **spec)))
     assert result.exit_code == code
     assert f"job is {ending}" in result.stderr

@@ -26,23 +26,23 @@ def message_of(result, code=1):
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
 class TestEveryCommand:
-    def test_no_kubeconfig(self, tmp_path, command):
+    def test_a_missing_kubeconfig_is_named(self, tmp_path, command):
         missing = str(tmp_path / "none")
         assert missing in message_of(invoke(missing, "--kubeconfig", missing, *command))
 
-    def test_no_cluster(self, control_plane, tmp_path, command):
+    def test_a_cluster_out_of_reach_is_named(self, control_plane, tmp_path, command):
         with socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
             server = f"https://127.0.0.1:{closed.getsockname()[1]}"
             config = copy_kubeconfig(control_plane.kubeconfig, tmp_path / "config", server=server)
             assert f"cannot reach the cluster at {server}" in message_of(invoke(config, *command))
 
-    def test_no_permission(self, control_plane, tmp_path, command):
+    def test_a_user_who_lacks_permission_is_named(self, control_plane, tmp_path, command):
         config = copy_kubeconfig(control_plane.kubeconfig, tmp_path / "config", user="nobody")
         assert 'User "nobody" cannot' in message_of(invoke(config, *command))
 
 
-def test_no_controller(unserved, monkeypatch):
+def test_with_no_controller_run_says_so_and_how_to_start_one(unserved, monkeypatch):
     def say_and_delete(text):
         say(text)
         unserved.kubectl("delete", "gj", "job", "--ignore-not-found")
@@ -55,7 +55,7 @@ def test_no_controller(unserved, monkeypatch):
     assert deleted == "job was deleted"
 
 
-def test_no_namespace_and_no_job(unserved):
+def test_a_missing_namespace_or_job_is_named(unserved):
     assert "no namespace nowhere" in message_of(unserved.gpujob("-n", "nowhere", *RUN))
     missing = message_of(unserved.gpujob("logs", "job"))
     assert f"no job job in the namespace {unserved.namespace}" in missing
@@ -88,5 +88,5 @@ def test_a_bad_file_is_found_before_any_cluster_is_needed(tmp_path):
     ],
     ids=ascii,
 )
-def test_mistakes_in_the_arguments(tmp_path, args, code, words):
+def test_a_mistake_in_the_arguments_gets_one_message(tmp_path, args, code, words):
     assert words in message_of(invoke(tmp_path / "none", "run", *args.split()), code)

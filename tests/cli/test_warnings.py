@@ -17,7 +17,7 @@ def user(user, tmp_path, monkeypatch):
     return user
 
 
-def test_by_the_commands(user, tmp_path):
+def test_each_command_prints_a_jobs_warning_once(user, tmp_path):
     flags = user.gpujob("run", "--detach", "--image=example/image:1", "--", "true")
     assert (flags.exit_code, flags.stderr) == (0, f"Warning: spec: {ADVICE}\n")
     for command in ["validate"], ["render"], ["convert"], ["run", "--detach"]:
@@ -34,7 +34,7 @@ def test_by_the_commands(user, tmp_path):
     ],
     ids=["job", "load", "dict"],
 )
-def test_by_the_sdk(user, tmp_path, make):
+def test_the_sdk_warns_once_for_each_job_and_points_at_the_caller(user, tmp_path, make):
     with (
         gpujob.Client(kubeconfig=user.kubeconfig) as client,
         pytest.warns(UserWarning, match=ADVICE) as caught,

@@ -162,7 +162,7 @@ async def test_the_ttl_deletes_the_job(stage):
     assert deletion.json["propagationPolicy"] == "Foreground"
 
 
-async def test_kubectl_wait_works(stage, control_plane):
+async def test_kubectl_waits_on_a_condition_and_lists_the_gpus_and_the_phase(stage, control_plane):
     await stage.run_job(short(gpus=2), 1)
     await stage.edit(suspend=True)
     await stage.status(phase="Aborted")

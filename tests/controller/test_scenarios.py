@@ -34,7 +34,7 @@ async def test_its_own_deletions_are_no_incident(stage):
 
 
 @pytest.mark.parametrize(("max_retry", "runs"), [(0, 1), (1, 2), (3, 4)])
-async def test_the_retry_limit(stage, max_retry, runs):
+async def test_a_failing_job_runs_once_more_than_its_retry_limit(stage, max_retry, runs):
     await stage.submit(short(maxRetry=max_retry, policies=[on("PodFailed", "RestartJob")]))
     for attempt in range(runs):
         await stage.pods(1, attempt)

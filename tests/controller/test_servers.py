@@ -34,6 +34,6 @@ async def test_the_job_succeeds_and_its_servers_are_stopped(stage, plugin, sizes
         ({"ray": []}, {"head": 1, "worker": 2}, set()),
     ],
 )
-def test_which_tasks_serve(plugins, sizes, servers):
+def test_a_task_is_a_server_only_where_its_framework_has_a_client_for_it(plugins, sizes, servers):
     job = Rendered(plugins, *(task(name, replicas) for name, replicas in sizes.items()))
     assert set(job.manifests.job.servers) == servers

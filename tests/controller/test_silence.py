@@ -121,7 +121,9 @@ LOG = b"2030-01-01T00:00:00.1Z one\n2030-01-01T00:00:00.2Z two\n"
         (134, "my own words", "File", LOG, []),
     ],
 )
-async def test_when_more_of_a_failed_pods_log_is_read(code, message, policy, reply, tails):
+async def test_more_of_a_failed_pods_log_is_read_only_if_its_message_may_lack_the_cause(
+    code, message, policy, reply, tails
+):
     worker = task("worker", 2)
     if policy:
         worker["template"]["spec"]["containers"][0]["terminationMessagePolicy"] = policy

@@ -142,7 +142,7 @@ async def test_a_hub_of_version_1_is_heard_in_its_log_and_only_with_its_signatur
         (["step 5", {"attempt": 1, "started": True}, "Using ~/.cache/torch_extensions"], False),
     ],
 )
-async def test_whether_a_stalled_attempt_has_made_a_step(lines, has_stepped):
+async def test_only_a_training_step_of_the_stalled_attempt_counts_as_its_step(lines, has_stepped):
     world = SupervisedWorld(short(3, **IN_PLACE)).start()
     pods = [replace(pod, is_busy=False) for pod in world.pods.values()]  # So there is no hub.
     listener = Listener(Kubelet("", log_of(*lines)), lambda: START, world.job.uid, None)

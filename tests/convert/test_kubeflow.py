@@ -113,7 +113,7 @@ def test_an_elastic_job_that_cannot_restart_in_place_keeps_torchruns_rendezvous(
     ("roles", "decides"),
     [(["Chief", "PS", "Worker"], ["chief"]), (["ps", "WORKER"], ["worker"]), (["Worker"], [])],
 )
-def test_who_ends_a_tf_job(roles, decides):
+def test_the_chief_ends_a_tf_job_or_else_the_workers_of_a_parameter_server(roles, decides):
     job = Converted("tfjob", {TF: {role: {"template": POD} for role in roles}})
     assert [name for name in job.tasks if "TaskCompleted" in job.policies(name)] == decides
 

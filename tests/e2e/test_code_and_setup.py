@@ -22,7 +22,9 @@ echo spoilt > link
 
 
 @pytest.mark.slow
-def test_a_day_with_a_folder(user, folder, monkeypatch):
+def test_a_folder_and_secrets_reach_a_job_and_its_reruns_and_go_with_the_last(
+    user, folder, monkeypatch
+):
     noise = random.Random(0).randbytes(2_200_000)
     root = folder({"check": CHECK, "dätä/a b": "one\n", "noise": noise})
     (root / "check").chmod(0o755)

@@ -103,7 +103,7 @@ def test_every_example_on_the_page_is_followed_here():
     assert with_examples == set(re.findall(r'follow\(user, "(.*)"\)', source))
 
 
-def test_a_job_waits_behind_another_and_one_is_larger_than_any_node(user):
+def test_why_tells_a_job_that_waits_behind_another_from_one_larger_than_any_node(user):
     follow(user, "Why is it waiting")
     follow(user, "At a glance")
     busy = finding(user, "second", "Busy")["facts"]
@@ -125,7 +125,7 @@ def test_a_job_waits_behind_another_and_one_is_larger_than_any_node(user):
     assert user.status("big", phase="Running")["gpus"] == 4
 
 
-def test_rank_5_of_8_raises_while_the_rest_are_in_a_collective(user):
+def test_why_names_the_rank_that_raised_while_the_rest_were_in_a_collective(user):
     follow(user, "Which rank broke first")
     cause = finding(user, "crash", "Failure")["failure"]
     assert (cause["pod"], cause["rank"]) == ("crash-worker-5", 5)
@@ -149,7 +149,7 @@ def test_under_torchrun_the_process_is_named(user):
     assert found["facts"]["Pod"].startswith("job-worker-1 on ")
 
 
-def test_a_rank_sleeps_for_ever_while_the_other_is_in_a_collective(user):
+def test_a_job_whose_rank_sleeps_for_ever_fails_as_stalled(user):
     follow(user, "Is it hung")
     assert finding(user, "hang", "Failure")["failure"]["reason"] == "Stalled"
 
@@ -166,7 +166,7 @@ def test_log_lines_can_be_kept_out_of_the_status(user):
     assert "hunter2" not in json.dumps(user.job("private")["status"])
 
 
-def test_the_other_blockers(user):
+def test_why_names_a_quota_a_clash_a_claim_a_selector_and_a_dependency(user):
     user.kubectl("create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=1")
     eventually(lambda: user.kubectl("get", "quota", "gpus", "-o=jsonpath={.status.hard}").stdout)
     user.kubectl("create", "service", "clusterip", "clash", "--clusterip=None")
@@ -183,7 +183,7 @@ def test_the_other_blockers(user):
     assert "Task last waits for worker to be ready." in user.gpujob("why", "job").stdout
 
 
-def test_doctor(user):
+def test_doctor_passes_the_local_cluster_and_prints_what_the_page_shows(user):
     user.create(script("true"))
     user.status(phase="Succeeded")
     follow(user, "Is the cluster ready")

@@ -287,7 +287,7 @@ def compare(local_cluster, tmp_path):
     return compare
 
 
-def test_a_gang_with_every_feature_that_loses_pods_grows_and_shrinks(compare):
+def test_a_gang_with_every_feature_sees_the_same_as_it_loses_pods_grows_and_shrinks(compare):
     plan = ["crash", "restart", "lose", "scale", "shrink", "succeed"]
     ways = [set(), {*WAYS, "spares"}]
     seen = compare(EVERY_FEATURE - {"function"}, ways, lambda run: run.play(plan))
@@ -295,7 +295,7 @@ def test_a_gang_with_every_feature_that_loses_pods_grows_and_shrinks(compare):
     assert all(word in seen for word in ("4.2.pt", "later", "token-v1 $x"))
 
 
-def test_a_function_with_every_feature_that_stalls_is_replaced_and_falls_idle(compare):
+def test_a_function_with_every_feature_sees_the_same_through_a_stall_and_idleness(compare):
     plans = ["stall", "restart", "succeed"], ["crash", "idle"]
     seen = compare(EVERY_FEATURE, [set(WAYS)], lambda run: run.play(*plans))
     assert "spoilt" not in seen
@@ -303,19 +303,19 @@ def test_a_function_with_every_feature_that_stalls_is_replaced_and_falls_idle(co
 
 
 @pytest.mark.parametrize("chosen", PAIRWISE, ids=lambda on: "-".join(sorted(on)))
-def test_each_two_features_together_and_apart(compare, chosen):
+def test_a_rank_sees_the_same_with_each_two_features_together_and_apart(compare, chosen):
     plan = ["restart", "succeed" if chosen & {"hold", "function"} else "fail"]
     seen = compare(chosen & EVERY_FEATURE, [chosen - EVERY_FEATURE], lambda run: run.play(plan))
     assert "spoilt" not in seen
 
 
-def test_on_a_terminal(compare):
+def test_a_rank_has_its_terminal_however_it_restarts(compare):
     plan = ["crash", "succeed"]
     seen = compare({"terminal", "timeouts"}, [set(), {"warm"}], lambda run: run.play(plan))
     assert "[[true, true], [true, true], [true, true]]" in seen
 
 
-def test_in_a_dev_box(compare):
+def test_a_dev_box_is_the_same_however_it_restarts(compare):
     def work_and_restart(run):
         def has_begun():
             """Whether the box's own command runs, which is a `sleep 3600`."""
@@ -341,6 +341,6 @@ def test_in_a_dev_box(compare):
 
 
 @pytest.mark.torch
-def test_under_torchrun(compare):
+def test_torchruns_ranks_see_the_same_warm_as_in_new_pods(compare):
     plan, features = ["restart", "fail"], EVERY_FEATURE - {"function", "setup"}
     assert "spoilt" not in compare(features, [{"warm"}], lambda run: run.play(plan), "torchrun")

@@ -59,7 +59,7 @@ def test_what_is_valid_but_hardly_meant_gets_a_warning(read, template, wrong, ri
     assert read(f"{HEAD}  {template % right}")[0].warnings == []
 
 
-def test_a_program_in_a_folder_with_a_space_gets_none(read):
+def test_a_program_in_a_folder_with_a_space_gets_no_warning(read):
     assert read(f"{HEAD}  command: [/opt/my tools/train]")[0].warnings == []
 
 

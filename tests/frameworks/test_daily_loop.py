@@ -72,7 +72,9 @@ def fetched(url):
         return None
 
 
-def test_the_day(gpujob, user, project, tiny_model):
+def test_a_trainer_is_run_inspected_evaluated_resumed_and_downloaded(
+    gpujob, user, project, tiny_model
+):
     train = f"torchrun train.py --model {shlex.quote(tiny_model)}"
     gpujob(
         f"run -d --code . --setup '{SETUP}' --secret-env HF_TOKEN --replicas 2 --plugin pytorch "

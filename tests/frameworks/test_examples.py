@@ -29,15 +29,15 @@ def test_plain_python_is_one_pytorch_rank_a_pod(example):
     assert job.run() == workers("torchrun", 0, 1)
 
 
-def test_multi_worker_mirrored_strategy(example):
+def test_every_tensorflow_worker_gets_the_sum(example):
     assert example("tensorflow").run() == workers("tensorflow", 0, 1)
 
 
-def test_jax(example):
+def test_every_jax_process_gets_the_sum(example):
     assert example("jax").run() == workers("jax", 0, 1)
 
 
-def test_ray(example):
+def test_the_ray_head_and_its_workers_get_the_sum(example):
     job = example("ray")
     job.containers[1]["command"] = ["sleep", "600"]
     job.spec["maxRetry"] = 10  # For the driver, whose wait for its server cannot be changed.

@@ -24,7 +24,9 @@ pytestmark = pytest.mark.frameworks
         ("stranger", "stranger", "22"),
     ],
 )
-def test_where_a_name_leads(tmp_path, typed, host, port):
+def test_a_pods_name_leads_to_its_host_and_port_and_others_are_left_alone(
+    tmp_path, typed, host, port
+):
     tasks = [task("a"), task("a-b", subdomain="other"), task("c", hostname="fixed")]
     secret = Rendered({"ssh": ["--ssh-port=2222"]}, *tasks).object("Secret", "demo-ssh")
     (tmp_path / "config").write_bytes(b64decode(secret["data"]["config"]))

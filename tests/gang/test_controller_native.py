@@ -60,7 +60,7 @@ async def pods_sent(stage, count):
     return stage.proxy.requests("create", "pods")[-1].json
 
 
-async def test_the_workload_then_groups_then_pods_and_they_survive_suspension(stage, cluster):
+async def test_the_workload_and_groups_come_before_the_pods_and_survive_suspension(stage, cluster):
     requests = [{"name": "channel", "exactly": {"deviceClassName": "channels"}}]
     cluster.create(
         f"/apis/resource.k8s.io/v1/namespaces/{stage.namespace}/resourceclaimtemplates",

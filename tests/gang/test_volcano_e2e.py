@@ -69,7 +69,9 @@ def failure_of(cluster, suite, name):
     ],
     ids=["jobp", "jobseq", "mpi"],
 )
-def test_volcanos_own_tests(cluster, suite, focus, skip, count):
+def test_volcanos_own_tests_end_as_expected_under_our_controller(
+    cluster, suite, focus, skip, count
+):
     if focus == "MPI" and not (shutil.which("mpiexec") and shutil.which("sshd")):
         pytest.skip("needs Open MPI and OpenSSH's server on PATH")
     selection = f"--ginkgo.focus={focus}", f"--ginkgo.skip={skip}"

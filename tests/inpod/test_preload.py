@@ -33,7 +33,7 @@ def test_a_variable_that_the_script_sets_first_takes_effect(start_pod, middle):
     assert pod.log.count("began") == 3
 
 
-def test_one_that_a_library_sets_takes_effect_by_starting_again(start_pod, tmp_path):
+def test_a_variable_that_a_library_sets_takes_effect_by_starting_again(start_pod, tmp_path):
     files = {"ahead.py": AHEAD, "train.py": f"{BEGIN}import library, ahead{END}"}
     files["../site/library.py"] = "import os\nos.environ['MODE'] = 'own'"
     pod = start_pod(files, preload=["ahead"], env={"PYTHONPATH": str(tmp_path / "site")})
@@ -41,13 +41,13 @@ def test_one_that_a_library_sets_takes_effect_by_starting_again(start_pod, tmp_p
     assert pod.log.count("it changed MODE before it imported ahead") == 1
 
 
-def test_one_that_differs_in_each_attempt_takes_effect_in_each(start_pod):
+def test_a_variable_that_differs_in_each_attempt_takes_effect_in_each(start_pod):
     middle = "os.environ['MODE'] = os.environ['GPUJOB_ATTEMPT']\nimport ahead"
     pod = start_pod({"ahead.py": AHEAD, "train.py": BEGIN + middle + END}, preload=["ahead"])
     assert [facts(pod, n)[0][0] for n in range(3)] == ["0", "1", "2"]
 
 
-def test_one_that_is_set_afterwards_has_no_effect_and_costs_no_warm_start(start_pod):
+def test_a_variable_set_after_the_import_has_no_effect_and_costs_no_warm_start(start_pod):
     middle = "import ahead\nos.environ['MODE'] = 'late'\nimport ahead"
     pod = start_pod({"ahead.py": AHEAD, "train.py": BEGIN + middle + END}, preload=["ahead"])
     assert [facts(pod, n) for n in range(2)] == [[[None, True]]] * 2

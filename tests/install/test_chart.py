@@ -96,7 +96,7 @@ def test_the_command_and_the_chart_give_the_same_objects(values_file, tmp_path):
         ({"clusterRole": False}, "needs a namespace to watch"),
     ],
 )
-def test_both_refuse_bad_values(values_file, mention, tmp_path):
+def test_the_command_and_the_chart_both_refuse_bad_values(values_file, mention, tmp_path):
     rendered = run_helm(tmp_path, "template", CHART, "-f", values_file, check=False)
     printed = gpujob("install", "-f", values_file, "--dry-run")
     assert (rendered.returncode, printed.exit_code) == (1, 1)

@@ -99,7 +99,7 @@ async def test_a_stale_replace_is_a_conflict(client):
     assert (type(refusal.value), refusal.value.status) == (Conflict, 409)
 
 
-async def test_each_kind_of_patch(client):
+async def test_merge_json_and_strategic_patches_each_apply(client):
     await client.create(CONFIG_MAPS, config_map(x="1", y="2"))
     merged = await client.patch(CONFIG_MAPS, "a", {"data": {"x": None}})
     assert merged["data"] == {"y": "2"}

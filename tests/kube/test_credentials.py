@@ -77,7 +77,7 @@ async def test_a_token_is_accepted_limited_or_refused(admin, kubeconfig, token, 
         await whoami(kubeconfig=kubeconfig(admin[0], {"token": "wrong"}))
 
 
-async def test_impersonation(admin, kubeconfig):
+async def test_impersonation_sets_the_name_uid_groups_and_extras(admin, kubeconfig):
     extra = {"example.com/team": ["x", "y"]}
     user = {**admin[1], "as": "ada", "as-uid": "7", "as-groups": ["g"], "as-user-extra": extra}
     assert await whoami(kubeconfig=kubeconfig(admin[0], user)) == {

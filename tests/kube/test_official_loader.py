@@ -84,7 +84,9 @@ def theirs(context=None):
 
 
 @pytest.mark.parametrize(("cluster", "user"), CASES.values(), ids=CASES)
-async def test_one_file(cluster, user, kubeconfig, tmp_path, monkeypatch):
+async def test_one_file_is_read_as_the_official_client_reads_it(
+    cluster, user, kubeconfig, tmp_path, monkeypatch
+):
     for name in ("token", "ca", "crt", "key"):
         (tmp_path / name).write_text(f"content-of-{name}")
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig({"server": SERVER} | cluster, user)))
@@ -92,7 +94,9 @@ async def test_one_file(cluster, user, kubeconfig, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("context", ["first", "second"])
-async def test_several_files(context, kubeconfig, monkeypatch):
+async def test_several_files_are_merged_as_the_official_client_merges_them(
+    context, kubeconfig, monkeypatch
+):
     files = [
         kubeconfig({"server": f"{SERVER}/{name}"}, {"token": name}, name)
         for name in ("first", "second")

@@ -35,7 +35,9 @@ def jobs(real, tmp_path):
         yield jobs
 
 
-def test_stock_tools_a_dropped_session_and_an_idle_night(real, jobs, folder, tmp_path):
+def test_a_box_serves_stock_tools_and_keeps_its_files_through_an_idle_suspension(
+    real, jobs, folder, tmp_path
+):
     code, where = folder({"sent.txt": "sent\n", "both.txt": "1\n"}), (real, jobs.namespace)
     dev = "dev", "--no-settings", "--name=box", f"--code={code}"
     flags = "--image=example/rsync:1", f"--run-as-user={UID}", "--setup=export FROM_SETUP=exported"

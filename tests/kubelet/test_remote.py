@@ -50,7 +50,7 @@ wait $!
 """
 
 
-def test_a_session_with_a_running_job(node, jobs, tmp_path):
+def test_exec_cp_and_port_forward_reach_a_restricted_job(node, jobs, tmp_path):
     jobs.restrict()
     server = shell(
         "main",

@@ -16,7 +16,7 @@ def short_form(script, gpus):
     return {"image": BUSYBOX, "command": ["sh", "-c", script], "gpus": gpus}
 
 
-def test_smoke_test_and_train(jobs):
+def test_first_jobs_are_run_edited_and_deleted_with_kubectl(jobs):
     jobs.apply("smoke-test", short_form(f"echo hello from the job; {UNTIL_DONE}", gpus=0))
     jobs.apply("train", short_form(f"echo training; {UNTIL_DONE}", gpus=1))
     for name in ("smoke-test", "train"):

@@ -105,7 +105,7 @@ def test_a_placed_pod_that_never_starts_has_a_deadline(waiting):
     assert (world.phase, world.wait(1).status.reason, world.names) == ("Pending", "CannotStart", [])
 
 
-def test_a_policy_for_pending_pods_replaces_that_deadline():
+def test_a_policy_for_pending_pods_replaces_the_deadline_for_starting():
     world = World(short(policies=[on("PodPending", "AbortJob", timeout="2h")]))
     assert place(world, "job").wait(7000).phase == "Pending"
 

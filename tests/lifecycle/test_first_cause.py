@@ -42,7 +42,9 @@ def torchrun_report(rank, code=1):
         (traceback("ImportError: no") + torchrun_report(0), "ImportError: no", 0, False),
     ],
 )
-def test_reading_a_log(log, exception, rank, lost_a_peer):
+def test_a_log_gives_its_exception_its_rank_and_whether_a_peer_was_lost(
+    log, exception, rank, lost_a_peer
+):
     found = read_crash_report(log)
     assert (found.exception, found.rank, found.lost_a_peer) == (exception, rank, lost_a_peer)
 

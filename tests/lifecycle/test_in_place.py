@@ -210,7 +210,7 @@ def test_a_hub_that_cannot_be_reached_is_said_once_and_means_new_pods(heard, sec
         lambda world: kill(world, "worker-1", gave_up=True, last_attempt=0, has_begun=True),
     ],
 )
-def test_a_crash_before_that_is_known_costs_one_attempt(crash):
+def test_a_crash_before_the_hub_is_known_to_be_unreachable_costs_one_attempt(crash):
     world = running()
     before = world.uids()
     crash(world.change(*world.names, has_begun=True).hear(joined=1)).reap().start()

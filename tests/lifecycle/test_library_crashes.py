@@ -94,13 +94,13 @@ VICTIMS = {
 
 
 @pytest.mark.parametrize(("log", "exception", "rank"), CAUSES.values(), ids=CAUSES)
-def test_a_cause(log, exception, rank):
+def test_a_librarys_crash_gives_its_exception_and_rank(log, exception, rank):
     found = read_crash_report(log)
     assert (found.exception, found.rank, found.lost_a_peer) == (exception, rank, False)
 
 
 @pytest.mark.parametrize("log", VICTIMS.values(), ids=VICTIMS)
-def test_a_victim(log):
+def test_a_librarys_words_for_a_lost_peer_mark_a_victim(log):
     assert read_crash_report(log).lost_a_peer
 
 
@@ -135,7 +135,7 @@ START = "error running hook #0: exit status 1, stderr: Auto-detected mode\nnvidi
     ],
     ids=lambda value: value[-40:],
 )
-def test_diagnosis(log, diagnosis, asked):
+def test_a_full_or_faulty_gpu_is_diagnosed_and_lookalikes_are_not(log, diagnosis, asked):
     found = read_crash_report(log)
     assert (found.diagnosis, found.memory_asked) == (diagnosis, asked)
 

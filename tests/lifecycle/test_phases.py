@@ -83,7 +83,7 @@ def test_the_tables_cover_every_phase():
 
 
 @pytest.mark.parametrize(("phase", "action", "after"), cells(REQUESTS))
-def test_a_request(phase, action, after):
+def test_a_request_leads_to_the_tables_phase_and_spends_no_retry(phase, action, after):
     world = world_in(phase)
     retries = world.status.retry_count
     world.request(action)
@@ -93,7 +93,7 @@ def test_a_request(phase, action, after):
 
 
 @pytest.mark.parametrize(("phase", "action", "after"), cells(POLICIES))
-def test_a_policy_on_an_active_job(phase, action, after):
+def test_a_policy_leads_to_the_tables_phase_and_only_a_restart_spends_a_retry(phase, action, after):
     world = world_in(phase)
     retries = world.status.retry_count
     world.wait(200).fail("a-0", code=CODES[action])  # Late enough not to back off.
@@ -147,7 +147,7 @@ def test_a_passing_phase_lasts_until_its_pods_have_stopped(phase, after):
         ("CompleteJob", ["a-0", "a-1", "a-2", "a-3", "b-0", "b-1"]),
     ],
 )
-def test_which_pods_an_action_keeps(action, kept):
+def test_a_restart_replaces_only_the_pods_in_its_scope_and_an_ending_keeps_all(action, kept):
     world = world_in("Running").succeed("b-1")
     before = world.uids()
     world.fail("a-0", code=CODES[action]).reap()
@@ -166,7 +166,7 @@ def test_which_pods_an_action_keeps(action, kept):
         ("Failed", {"Failed", "Finished"}),
     ],
 )
-def test_conditions(phase, true):
+def test_the_true_conditions_and_the_completion_time_follow_the_phase(phase, true):
     status = world_in(phase).status
     assert {c.type for c in status.conditions if c.status == "True"} == true
     assert (status.completion_time is not None) == ("Finished" in true)

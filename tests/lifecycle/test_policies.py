@@ -60,7 +60,7 @@ def test_a_star_matches_failure_and_eviction_but_pending_only_with_a_timeout():
     assert World(spec).start().vanish("job").phase == "Terminated"
 
 
-def test_task_completed():
+def test_a_policy_on_a_completed_task_ends_the_job_and_stops_the_rest():
     master = task("master", policies=[on("TaskCompleted", "CompleteJob")])
     world = World({"tasks": [master, task("worker", 2)]}).start().succeed("master-0").reap()
     assert (world.phase, world.left_running, len(world.names)) == ("Succeeded", [], 3)

@@ -35,7 +35,9 @@ def test_first_pods_go_before_any_status():
     ],
 )
 @pytest.mark.parametrize("policies", [[], IGNORE], ids=["no policy", "Ignore"])
-def test_minimums(job_minimum, task_minimum, min_success, successes, others, result, policies):
+def test_success_needs_the_minimums_of_the_job_and_of_each_task_or_min_success(
+    job_minimum, task_minimum, min_success, successes, others, result, policies
+):
     tasks = [task(name, 2, minAvailable=task_minimum) for name in "ab"]
     spec = {"minAvailable": job_minimum, "minSuccess": min_success, "tasks": tasks}
     world = World(spec | {"policies": policies}).start().succeed(*successes)

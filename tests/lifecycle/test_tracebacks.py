@@ -172,7 +172,9 @@ def test_an_exception_that_did_not_end_it_is_not_blamed(run, program, signal):
         ("raise ExceptionGroup('all', [KeyError(1), OSError()])", "KeyError: 1", ""),
     ],
 )
-def test_other_endings(run, program, exception, signal):
+def test_a_childs_failure_a_base_exception_and_a_group_each_give_a_cause(
+    run, program, exception, signal
+):
     found = read_crash_report(*run(program))
     assert (found.exception[: len(exception)], found.signal) == (exception, signal)
 
@@ -192,7 +194,7 @@ def test_other_endings(run, program, exception, signal):
         ("torchrun-record", NAN, 0),
     ],
 )
-def test_real_libraries(name, exception, rank):
+def test_the_cause_is_found_in_the_recorded_logs_of_real_libraries(name, exception, rank):
     found = read_crash_report(recorded(name) + AFTERWARDS, 1)
     assert_names(found, exception)
     assert found.rank == rank
@@ -233,7 +235,7 @@ def test_processes_that_write_at_once_are_told_apart_by_their_tags(run):
     assert "peer" not in found.excerpt
 
 
-def test_untagged_tracebacks_that_ran_into_each_other():
+def test_untagged_tracebacks_that_ran_into_each_other_still_give_the_exception():
     log = """\
         Traceback (most recent call last):
         Traceback (most recent call last):

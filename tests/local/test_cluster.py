@@ -80,7 +80,7 @@ def test_killing_up_before_it_returns_leaves_no_process(tmp_path, env):
 
 @pytest.mark.usefixtures("programs")
 @pytest.mark.slow
-def test_up_with_real_gpus_then_down(tmp_path, env):
+def test_up_deals_out_the_visible_gpus_and_down_leaves_nothing(tmp_path, env):
     stand_in = tmp_path / "bin" / "nvidia-smi"
     stand_in.parent.mkdir()
     stand_in.write_text("#!/bin/sh\nprintf '0, GPU-aa\\n1, GPU-bb\\n2, GPU-cc\\n'\n")

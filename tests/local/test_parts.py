@@ -122,7 +122,7 @@ def test_limits_that_nothing_enforces_are_not_honoured():
     assert pod.unhonoured == ("spec.containers[].resources.limits.memory",)
 
 
-def test_id_maps():
+def test_an_id_map_swaps_our_own_id_with_the_inner_one_and_keeps_the_rest():
     assert swapped_ids("0 4242 1\n", own=0, inner=1000) == "1000 0 1\n"
     assert swapped_ids("0 0 2000\n", own=0, inner=0) == "0 0 1\n1 1 1999\n"
     everyone = swapped_ids("0 0 2000\n", own=0, inner=1000)

@@ -24,7 +24,9 @@ SSHD = {"command": ["sh", "-c", "/usr/sbin/sshd -p 2222; mpirun train"]}
         ),
     ],
 )
-def test_who_claims_a_port_of_the_node(plugin, tasks, claims, control_plane, namespace):
+def test_only_a_pod_that_listens_claims_a_port_of_the_node(
+    plugin, tasks, claims, control_plane, namespace
+):
     job = Rendered({plugin: []}, *(task(*given, hostNetwork=True) for given in tasks))
     pods = [found for found in job.manifests.render() if found["kind"] == "Pod"]
     document = json.dumps({"apiVersion": "v1", "kind": "List", "items": pods})

@@ -50,7 +50,9 @@ def install(tmp_path, monkeypatch):
         ("jax", ["svc", "jax"], True),
     ],
 )
-def test_what_each_plugin_implies(name, loaded, fixes_membership):
+def test_a_plugin_loads_those_that_it_implies_and_says_if_it_fixes_membership(
+    name, loaded, fixes_membership
+):
     job = Rendered({name: []}, *EVERY_ROLE).manifests.job
     assert list(registry.load_plugins(job)) == loaded
     assert job.fixed_membership == fixes_membership

@@ -126,7 +126,7 @@ async def test_the_holder_is_given_its_own_duration_whatever_its_clock_said(
 
 
 @pytest.mark.parametrize("how", ["taken", "deleted"])
-async def test_a_term_ends_when_the_lease_is(how, enter, client, namespace):
+async def test_a_term_ends_when_the_lease_is_taken_or_deleted(how, enter, client, namespace):
     leader = await enter("leader", LONG)
     if how == "taken":
         thief = {"spec": {"holderIdentity": "thief"}}

@@ -81,7 +81,7 @@ def test_numbers_and_paths_become_words():
         ({"policies": [{"event": print}]}, "policies must be plain data"),
     ],
 )
-def test_anything_else_is_named(arguments, error):
+def test_an_argument_of_the_wrong_type_is_named(arguments, error):
     with pytest.raises(TypeError, match=re.escape(f"job(): {error}")):
         gpujob.job(**arguments)
 
@@ -91,7 +91,7 @@ def test_a_field_of_the_wrong_type_is_also_an_invalid_job():
         gpujob.job(["true"], gpus="1")
 
 
-def test_so_does_the_local_cluster():
+def test_the_local_cluster_names_a_wrong_argument():
     with pytest.raises(TypeError, match=r"LocalCluster\(\): nodes must be a whole number"):
         gpujob.LocalCluster("2")
 

@@ -195,7 +195,7 @@ def test_watch_all_lists_and_then_follows(client):
     assert next(event for event in events if event.type == "Deleted").job.uid == job.uid
 
 
-def test_the_questions_are_methods(client):
+def test_the_client_describes_summarizes_and_checks_and_is_not_fooled_by_a_namesake(client):
     job = client.submit(script("true", suspend=True))
     assert client.describe(job).job.uid == job.uid
     assert [row.name for row in client.summaries()] == ["job"]

@@ -12,7 +12,7 @@ EXAMPLES = REPOSITORY / "examples/sdk"
 
 
 @pytest.mark.slow
-def test_the_page(user):
+def test_the_examples_of_the_sdk_page_run_with_no_warning(user):
     program = "\n".join(code_blocks("sdk.md", "python"))
     result = subprocess.run(
         [sys.executable, "-W", "error", "-c", program],
@@ -37,7 +37,7 @@ async def test_the_second_of_two_clients_gets_a_typed_conflict(user, monkeypatch
     ]
 
 
-async def test_the_sweep(user, capsys):
+async def test_the_sweep_example_prints_each_rates_loss_or_error(user, capsys):
     await runpy.run_path(EXAMPLES / "sweep.py")["sweep"](user.kubeconfig, [0.1, 1.5])
     assert capsys.readouterr().out.splitlines() == [
         "rate 0.1: loss 1.3e-04",

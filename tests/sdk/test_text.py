@@ -23,7 +23,7 @@ NOW = datetime(2030, 1, 1, tzinfo=UTC)
         ("a\tb 損失 👩\u200d🔬", "a\tb 損失 👩\u200d🔬"),
     ],
 )
-def test_printable(text, shown):
+def test_escape_codes_and_redraws_are_dropped_and_plain_text_stays(text, shown):
     assert printable(text) == shown
 
 
@@ -34,7 +34,7 @@ def test_no_control_character_survives(text):
     assert kinds.isdisjoint({"Cc", "Cs"})
 
 
-def test_a_failure_with_every_field():
+def test_a_failure_shows_its_rank_pod_node_exception_ties_and_last_lines():
     failure = Failure(
         attempt=2,
         reason="Error",
@@ -69,7 +69,7 @@ def test_a_diagnosis_comes_first(diagnosis, asked, words):
     assert format_failure(failure).splitlines()[1:] == [f"  {words}", "  E"]
 
 
-def test_a_failure_with_none():
+def test_a_failure_with_no_pod_is_the_jobs_and_takes_one_line():
     assert (
         format_failure(Failure(0, "Stalled", NOW)) == "First cause: the job, Stalled, in attempt 0"
     )

@@ -38,7 +38,7 @@ def test_the_class_that_clearly_fits_is_taken(classes, wanted, shared, chosen):
         ([DISK, FILES], "gp2", "there is no storage class gp2"),
     ],
 )
-def test_otherwise_the_error_lists_the_classes(classes, wanted, problem):
+def test_where_no_class_clearly_fits_the_error_lists_the_classes(classes, wanted, problem):
     with pytest.raises(gpujob.JobError, match=problem) as raised:
         choose_class(classes, wanted, shared=True)
     assert "gp3 (ebs.csi.aws.com, the default): one node at a time" in str(raised.value)

@@ -118,7 +118,7 @@ def test_allow_lists_judge_what_callbacks_return():
     )
 
 
-def test_all_needs_a_gang():
+def test_disrupting_all_needs_a_gang():
     item = leaf(defaults=wb.Config(scheduling_policy=BASIC), disruption_mode=ALL)
     assert errors(item, structural_validation=False) == ["INVALID worker.disruptionMode"]
 

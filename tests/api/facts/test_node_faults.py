@@ -21,7 +21,7 @@ def avoided(blames, node_count=100, hours=0):
     return [node.name for node in memory.avoided(START + timedelta(hours=hours))]
 
 
-def test_it_takes_two_different_jobs():
+def test_a_node_is_avoided_only_once_it_has_broken_two_different_jobs():
     assert avoided([("x", "a", 0), ("x", "a", 1), ("y", "a", 2), ("y", "b", 3)]) == ["y"]
 
 

@@ -60,7 +60,9 @@ def test_a_native_sidecars_exit_code_means_nothing():
         ("DeadlineExceeded", "", None),
     ],
 )
-def test_whose_fault_a_kubelets_verdict_is(reason, message, disruption):
+def test_a_kubelets_verdict_is_a_disruption_unless_the_pod_passed_its_own_limit(
+    reason, message, disruption
+):
     pod = read({"phase": "Failed", "reason": reason, "message": message})
     assert (pod.disruption.reason if pod.disruption else None) == disruption
     assert pod.failure.reason == reason

@@ -31,6 +31,6 @@ PLACES = {
         ("", None),
     ],
 )
-def test_what_a_stall_says(ranks, said):
+def test_a_stall_names_the_odd_rank_or_the_place_that_all_share(ranks, said):
     hang = find_hang(fold(PodStacks(f"p{n}", n, [PLACES[c]]) for n, c in enumerate(ranks)))
     assert (hang and describe_hang(hang)) == said

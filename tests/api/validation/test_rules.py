@@ -20,7 +20,7 @@ _COARSER = {
 
 
 @pytest.mark.parametrize(("document", "field"), CASES.values(), ids=CASES)
-def test_both_give_one_verdict(server, document, field):
+def test_the_offline_check_and_the_api_server_give_one_verdict(server, document, field):
     assert {m.field for m in mistakes_of(document)} == ({field} if field else set())
     assert set(server.on_create(document)) == (_COARSER.get(field, {field}) if field else set())
 
@@ -61,7 +61,7 @@ _BREACHES = sorted(breaches(job_schema()["properties"]["spec"], "spec"), key=lam
 
 
 @pytest.mark.parametrize(("path", "value"), [pytest.param(p, v, id=n) for n, p, v in _BREACHES])
-def test_both_keep_every_limit_of_the_schema(server, path, value):
+def test_the_offline_check_and_the_api_server_keep_every_limit_of_the_schema(server, path, value):
     document = task_job({path: value})
     assert path in {m.field for m in mistakes_of(document)}
     assert path in server.on_create(document)

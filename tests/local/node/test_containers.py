@@ -57,7 +57,9 @@ async def test_status_is_what_a_kubelet_writes(pods, tmp_path):
         (None, 128, "StartError", "has no command"),
     ],
 )
-async def test_failures(pods, command, code, reason, message):
+async def test_a_command_that_fails_or_cannot_start_gets_its_exit_code_and_reason(
+    pods, command, code, reason, message
+):
     await pods.create("a", {"name": "main", "image": "ignored", "command": command})
     pod = await pods.ended("a")
     end = terminated(pod)
@@ -72,7 +74,7 @@ async def test_what_a_command_leaves_running_ends_with_it(pods, tmp_path):
     assert await pods.output("b", python(f"{lock}; print('free')")) == ["free"]
 
 
-async def test_termination_messages(pods):
+async def test_a_termination_message_is_the_file_or_on_failure_the_logs_end_if_asked(pods):
     fallback = {"terminationMessagePolicy": "FallbackToLogsOnError"}
     await pods.create(
         "a",
@@ -92,7 +94,7 @@ async def test_termination_messages(pods):
     }
 
 
-async def test_variables(pods):
+async def test_variables_come_from_every_source_and_references_are_expanded(pods):
     await pods.add(CONFIG_MAPS, "settings", data={"rate": "0.1"})
     await pods.add(SECRETS, "login", stringData={"token": "hush"})
     memory = {"resource": "limits.memory", "divisor": "1Mi"}
@@ -134,7 +136,7 @@ async def test_a_missing_key_holds_the_container_until_it_appears(pods):
 
 
 @pytest.mark.sandbox("mounts")
-async def test_working_dir(pods, tmp_path, local_cluster):
+async def test_a_working_dir_is_used_if_the_host_or_a_volume_has_it(pods, tmp_path, local_cluster):
     scratch = [{"name": "scratch", "mountPath": "/scratch"}]
     await pods.output(
         "a",

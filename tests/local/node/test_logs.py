@@ -12,7 +12,9 @@ from gpujob.local.node.logs import Log, LogOptions
 from tests.local.support import python, sh, wait_for_file, waiting
 
 
-async def test_choosing_lines(pods, local_cluster):
+async def test_kubectls_flags_choose_the_container_the_lines_and_their_timestamps(
+    pods, local_cluster
+):
     script = "echo one; echo two >&2; printf thr; sleep 0.1; echo ee; printf four"
     await pods.output("a", sh(script), sh("echo other", "other"))
 
@@ -111,7 +113,7 @@ async def test_a_log_says_that_its_end_went_with_the_node(tmp_path, disk, room):
         assert last.startswith(b"gpujob: the end of this log was lost")
 
 
-async def test_since_time(pods, tmp_path):
+async def test_since_time_leaves_out_earlier_lines(pods, tmp_path):
     await pods.create("a", sh(f"echo early; {wait_for_file(tmp_path / 'go')}; echo late"))
     await pods.printed("a", "early")
     await asyncio.sleep(1)  # The API counts whole seconds.

@@ -96,7 +96,7 @@ async def test_an_exec_probe_sees_the_containers_own_files(pods, tmp_path):
     await pods.until("a", lambda pod: conditions(pod)["Ready"] == "False")
 
 
-async def test_network_probes(pods):
+async def test_tcp_and_http_probes_pass_only_on_a_good_answer(pods):
     def idle(name, **action):
         return sh(IDLE, name, readinessProbe=action, ports=[{"name": name, "containerPort": 8080}])
 

@@ -55,7 +55,9 @@ async def test_a_config_map_is_waited_for_and_its_updates_arrive(pods, tmp_path)
     assert (await pods.logs("a")).split() == ["1", "2", "n", "new"]
 
 
-async def test_a_projected_volume(pods, tmp_path):
+async def test_a_projected_volume_joins_its_sources_and_skips_an_absent_optional_one(
+    pods, tmp_path
+):
     await pods.add(SECRETS, "login", stringData={"token": "hush\n"})
     labels = {"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}
     sources = [
@@ -155,7 +157,7 @@ async def test_a_write_that_would_go_with_the_pod_fails(pods):
 
 
 @pytest.mark.sandbox("read-only mounts")
-async def test_host_paths(pods, tmp_path):
+async def test_a_host_path_honours_its_type_read_only_and_sub_path(pods, tmp_path):
     volumes = [{"name": "v", "hostPath": {"path": f"{tmp_path}/new", "type": "DirectoryOrCreate"}}]
     mounts = [mount("v", "/data", readOnly=True), mount("v", "/data/out", subPath="results")]
     script = "echo kept > /data/out/f; touch /data/g 2>/dev/null || echo read-only"
@@ -191,7 +193,7 @@ async def test_a_claim_of_any_class_binds_and_has_its_files_until_it_is_deleted(
     await eventually(is_deleted)
 
 
-async def test_a_mount_in_a_crowded_folder(pods, tmp_path):
+async def test_a_mount_in_a_crowded_folder_hides_none_of_its_files(pods, tmp_path):
     for number in range(4000):
         (tmp_path / str(number)).touch()
     container = sh(f"ls {tmp_path} | wc -l", volumeMounts=[mount("v", tmp_path / "new")])

@@ -37,13 +37,13 @@ def test_a_script_that_asks_for_more_is_refused_with_the_flags_for_it(script, li
     "command",
     [["./job.sbatch"], ["sbatch", "job.sbatch"], ["sh", "-c", "make && bash -x job.sbatch 1"]],
 )
-def test_it_is_found_however_it_is_started(script, command):
+def test_a_batch_script_is_found_however_it_is_started(script, command):
     script("#SBATCH --nodes=2")
     with pytest.raises(gpujob.InvalidJob, match="--replicas 2"):
         gpujob.job(command)
 
 
-def test_it_is_found_in_the_folder_that_is_sent(folder):
+def test_a_batch_script_is_found_in_the_folder_that_is_sent(folder):
     root = folder({"sub/job.sh": "#SBATCH -N 2"})
     with pytest.raises(gpujob.InvalidJob, match="--replicas 2"):
         gpujob.job(["sh", "job.sh"], code=root, workdir="sub")

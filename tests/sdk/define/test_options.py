@@ -150,7 +150,7 @@ def test_the_argument_the_flag_and_the_setting_make_the_same_job(option, project
 
 
 @each_option
-def test_a_rerun_inherits_it_and_a_new_value_follows_its_rule(option):
+def test_a_rerun_inherits_each_option_and_a_new_value_follows_its_rule(option):
     old = made(option, 0)
     assert gpujob.job(like=old) == old
     new, alone = made(option, 1, like=old), made(option, 1)
@@ -164,7 +164,7 @@ def test_a_rerun_inherits_it_and_a_new_value_follows_its_rule(option):
 
 
 @each_option
-def test_it_can_be_cleared(option):
+def test_each_option_but_the_image_can_be_cleared(option):
     old, plain = made(option, 0), gpujob.job(["true"], image="i")
     if "spec.recovery.mode" in option.implies(1):  # The job still restarts in place.
         plain = gpujob.job(["true"], image="i", restart_in_place=True)
@@ -184,7 +184,7 @@ def test_it_can_be_cleared(option):
 
 
 @each_option
-def test_help_describes_it_under_its_heading(option, project):
+def test_help_describes_each_option_under_its_heading(option, project):
     shown = invoke(project / "none", "run", "--help").stdout
     parts = (shown.partition(f"\n{title}:\n")[2] for title in ("Most used", option.section))
     assert any(f" --{option.flag} " in part.split("\n\n")[0] for part in parts)

@@ -40,7 +40,7 @@ def offering(resource, gpus):
 
 
 @WAYS
-def test_every_report_counts_them(resource, spec, status):
+def test_every_report_counts_another_vendors_gpus(resource, spec, status):
     stored, cluster = job(spec, "Running", **status), offering(resource, 8)
     holder = replace(placed("train", "node-0", 0), requests={resource: Decimal(2)})
     [use] = node_use(cluster, [holder], "default", summary_of(stored).gpu_resources)
@@ -51,7 +51,7 @@ def test_every_report_counts_them(resource, spec, status):
 
 
 @WAYS
-def test_why_blames_them_before_anything_else(resource, spec, status):
+def test_why_blames_another_vendors_gpus_before_anything_else(resource, spec, status):
     resources = spec.get("resources", {}) | {"requests": {"cpu": 1}}
     taken = {resource: Decimal(2), "cpu": Decimal(1)}
     [finding] = why(

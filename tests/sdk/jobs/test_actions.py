@@ -71,7 +71,7 @@ def test_resume_undoes_whatever_holds_the_job(job, expected):
         (stored("Succeeded", status={"revision": "before the edit"}), Action.TERMINATE_JOB),
     ],
 )
-def test_requests_that_follow_what_the_controller_has_yet_to_see(job, action):
+def test_a_request_may_follow_what_the_controller_has_yet_to_see(job, action):
     assert changes(actions.Requester(action), job) == {"request": action}
 
 
@@ -107,7 +107,7 @@ def test_requests_that_follow_what_the_controller_has_yet_to_see(job, action):
         (stored("Failed"), actions.suspend, "it is Failed"),
     ],
 )
-def test_refusals(job, edit, words):
+def test_an_action_that_a_pending_request_or_the_phase_rules_out_is_refused(job, edit, words):
     with pytest.raises(ActionRefused, match=words):
         changes(edit, job)
 

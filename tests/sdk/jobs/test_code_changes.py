@@ -23,7 +23,9 @@ PIP = "pip install -r deps/gpu.txt"
         ("python train.py", "pip install ./lib", "lib/a.py", "setup installed a copy"),
     ],
 )
-def test_the_changes_that_setup_depends_on(tmp_path, command, setup, changed, why):
+def test_setup_runs_again_only_for_changes_that_it_depends_on(
+    tmp_path, command, setup, changed, why
+):
     (tmp_path / "train.py").touch()
     job = Job(gpujob.job(command.split(), code=tmp_path, setup=setup))
     assert why_set_up_again(job, set(changed.split())).removesuffix(" of the old code") == why

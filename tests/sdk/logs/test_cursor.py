@@ -46,7 +46,7 @@ def read(*chunks):
         (b"2030-01-01T00:00:00Z mine\n", ["2030-01-01T00:00:00Z mine"]),
     ],
 )
-def test_what_a_line_shows(written, shown):
+def test_a_line_shows_its_last_redraw_however_its_bytes_are_cut(written, shown):
     data = stamped(0, written)[1]
     assert read(data) == shown
     assert read(*(bytes([byte]) for byte in data)) == shown

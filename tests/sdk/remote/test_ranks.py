@@ -52,7 +52,9 @@ def chosen(running, number, task=None, plugin="pytorch"):
         ({"master-0": 0}, 0, None, "master-0"),
     ],
 )
-def test_the_rank_is_found(running, number, task, expected):
+def test_a_rank_and_a_task_lead_to_their_pod_and_the_default_is_the_first(
+    running, number, task, expected
+):
     assert chosen(running, number, task) == expected
 
 

@@ -109,13 +109,13 @@ def test_credentials_stay_home_and_their_lookalikes_travel(folder):
         ("!src/\n!src/**\n!*.json", set()),
     ],
 )
-def test_gpujobignore_sends_one_only_by_a_pattern_that_means_it(folder, rules, sent):
+def test_gpujobignore_sends_a_credential_only_by_a_pattern_that_means_it(folder, rules, sent):
     secret = dict.fromkeys([".env", ".aws/credentials", "src/a.pem", "src/cloud.json"], PEM)
     root = folder(secret | {"a.py": "", ".gpujobignore": rules})
     assert sent_and_named(root) == ({"a.py", *sent}, set(secret) - sent)
 
 
-def test_a_link_does_not_hide_one(folder):
+def test_a_link_does_not_hide_a_credential(folder):
     root = folder({"settings/prod": "A=1", "k/config": "a", "b/.env.example": "", "a.py": ""})
     for link, target in {".env": "settings/prod", ".kube": "k", "b/.env": ".env.example"}.items():
         (root / link).symlink_to(target)

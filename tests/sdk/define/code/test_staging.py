@@ -44,19 +44,19 @@ def carried(job):
         lambda job: gpujob.job(["x"], env=None, like=gpujob.sweep(job, {"x": [1]})[0]),
     ],
 )
-def test_a_copy_keeps_them_when_the_original_is_gone(define, derive):
+def test_a_copy_keeps_the_code_and_secrets_when_the_original_is_gone(define, derive):
     derived = derive(define("{x}"))
     gc.collect()
     assert carried(derived) == ([2], [{"T": TOKEN.encode()}])
     assert gpujob.snapshot_of(derived).files == 2
 
 
-def test_a_job_with_tasks_carries_them_too(define):
+def test_a_job_with_tasks_carries_code_and_secrets_too(define):
     [loaded] = gpujob.load(gpujob.snapshot_of(define("x")).folder / "job.yaml")
     assert carried(copy.deepcopy(define(like=loaded))) == ([2], [{"T": TOKEN.encode()}])
 
 
-def test_they_show_nowhere_and_change_no_comparison(define):
+def test_secret_values_show_nowhere_and_staging_changes_no_comparison(define):
     job = define("x")
     encoded = msgspec.json.encode(job)
     shown = [encoded, job.spec, msgspec.to_builtins(job), gpujob.to_yaml(job), Staged.of(job)]
@@ -66,7 +66,7 @@ def test_they_show_nowhere_and_change_no_comparison(define):
     assert len({job.spec.code, stored.spec.code}) == 1
 
 
-def test_they_go_with_the_last_job_and_are_not_kept_once_overridden(define):
+def test_a_snapshot_goes_with_its_last_job_and_an_overridden_secret_is_not_kept(define):
     job = define("x")
     snapshot = weakref.ref(gpujob.snapshot_of(job))
     job = gpujob.job(like=job, secret_env={"T": "new"})

@@ -449,7 +449,7 @@ def test_a_class_that_a_library_makes_is_made_again(script, result):
 
 
 @pytest.mark.torch
-def test_torchs_modules_decorators_and_workers(script, result):
+def test_torchs_modules_decorators_and_loader_workers_compute_the_same(script, result):
     text = """
         import torch
         torch.backends.cudnn.benchmark = True
@@ -480,7 +480,7 @@ def test_torchs_modules_decorators_and_workers(script, result):
         module.torch.backends.cudnn.benchmark = False
 
 
-def test_a_notebooks_cells_have_their_source_only_in_memory(result, monkeypatch):
+def test_a_function_travels_from_notebook_cells_whose_source_is_only_in_memory(result, monkeypatch):
     notebook = {"__name__": "__main__"}
     cells = (
         "class Net:\n    def __call__(self):\n        return RATE * Options.scale\n",

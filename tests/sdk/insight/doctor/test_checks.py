@@ -40,7 +40,7 @@ def lease(**age):
         ({"leases": [lease(seconds=2)], "unanswered": ["train"]}, "failed", "answered train"),
     ],
 )
-def test_the_controller(seen, health, words):
+def test_the_controller_is_judged_by_its_lease_its_pods_and_its_answers(seen, health, words):
     nothing = {"unanswered": [], "jobs": [], "deployments": [], "leases": []}
     check = checks.check_controller(**nothing | seen, now=NOW)
     assert check.health == health
@@ -55,7 +55,7 @@ def test_the_controller(seen, health, words):
         (nodes(1, 0), "warning", "No node offers nvidia.com/gpu, or GPUs of another kind."),
     ],
 )
-def test_gpus(cluster, health, summary):
+def test_gpus_are_summed_by_node_and_none_or_an_unready_node_is_a_warning(cluster, health, summary):
     check = checks.check_gpus(cluster)
     assert (check.health, check.summary) == (health, summary)
 
@@ -83,7 +83,7 @@ def reporting(kind, status, message="", reason=""):
         ([VOLCANO], [reporting("SchedulingHonored", "False")], "warning", "fields of train"),
     ],
 )
-def test_gangs(served, jobs, health, words):
+def test_gangs_are_ok_only_with_a_gang_scheduler_that_honours_the_jobs(served, jobs, health, words):
     check = checks.check_gangs(served, jobs)
     assert check.health == health
     assert words in check.summary

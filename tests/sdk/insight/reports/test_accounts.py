@@ -161,5 +161,5 @@ def test_a_job_from_a_newer_version_is_still_listed():
     ("seconds", "text"),
     [(-5, "0s"), (59, "59s"), (60, "1m"), (200, "3m20s"), (659, "10m"), (90000, "1d1h")],
 )
-def test_durations(seconds, text):
+def test_a_duration_is_written_in_at_most_two_units_and_never_negative(seconds, text):
     assert duration(timedelta(seconds=seconds)) == text

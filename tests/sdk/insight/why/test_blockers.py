@@ -196,7 +196,7 @@ def test_a_job_without_a_status_or_with_an_old_one_has_no_controller():
 
 
 @pytest.mark.parametrize(("seconds", "topic"), [(2, "Phase"), (120, "NoController")])
-def test_so_has_a_job_whose_status_misses_an_old_result(seconds, topic):
+def test_a_job_whose_status_misses_an_old_result_has_no_controller(seconds, topic):
     stored = job(short(), "Running", runningTime=ago(minutes=5), tasks=[counts(1, running=1)])
     ended = running(phase="Succeeded", ended=ago(seconds=seconds))
     assert why(stored, pods=[ended])[0].topic == topic

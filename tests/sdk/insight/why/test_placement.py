@@ -224,7 +224,7 @@ def rule(key, operator, *values, kind="matchExpressions"):
         ({"nodeName": "other"}, False),
     ],
 )
-def test_affinity(spec, admitted):
+def test_a_node_admits_a_pod_only_if_an_affinity_term_and_the_node_name_match(spec, admitted):
     assert admits(spec, node("this", labels={"zone": "a", "memory": "80"})) is admitted
 
 
@@ -237,7 +237,7 @@ def test_affinity(spec, admitted):
         ({"key": "team", "operator": "Exists", "effect": "NoExecute"}, False),
     ],
 )
-def test_tolerations(toleration, admitted):
+def test_a_hard_taint_admits_only_a_toleration_that_matches_it(toleration, admitted):
     taints = (Taint("team", "NoSchedule", "nlp"), Taint("spot", "PreferNoSchedule"))
     assert admits({"tolerations": [toleration]}, node("this", taints=taints)) is admitted
 
