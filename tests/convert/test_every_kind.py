@@ -9,7 +9,6 @@ import yaml
 import gpujob
 from gpujob.api.model import InvalidJob
 from gpujob.files import FileError, jobs, read_jobs
-from tests.api.conftest import server  # noqa: F401
 from tests.convert.support import MANIFESTS, documents, original
 from tests.support.commands import eventually, invoke
 from tests.support.corpus import corpus_files
@@ -63,7 +62,7 @@ def test_a_value_of_any_shape_gets_a_verdict(file, value):
 
 
 @pytest.mark.parametrize("file", [*OURS, *corpus_files("peers", "*.yaml")])
-def test_the_server_accepts_the_job_and_all_that_it_makes(server, control_plane, namespace, file):  # noqa: F811
+def test_the_server_accepts_the_job_and_all_that_it_makes(server, control_plane, namespace, file):
     (loaded,) = read_jobs([file])
     assert not [warning for warning in loaded.warnings if ".policies[" in warning]
     loaded.document["metadata"].pop("namespace", None)

@@ -2,7 +2,7 @@
 
 At a release, this pins as much of it as the user docs and examples show:
 
-    python -m tests.api.surface > tests/api/released.txt
+    python -m tests.public_api.surface > tests/public_api/released.txt
 """
 
 import dis

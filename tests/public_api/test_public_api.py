@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.api.surface import GENERATOR, read, surface
+from tests.public_api.surface import GENERATOR, read, surface
 
 RELEASED = read(Path(__file__).with_name("released.txt").read_text())
 
