@@ -18,7 +18,7 @@ class Quorum:
 
     size: int
     minimums: dict[str, int]
-    """Of the tasks that start with the gang."""
+    """By task, how many pods it needs. Only the tasks that start with the gang are here."""
     unfinished: dict[str, int]
     """The pods that could still count: not finished, and not held back by `dependsOn`."""
 

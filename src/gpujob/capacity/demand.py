@@ -53,7 +53,7 @@ class Demand:
 
     quorum: Quorum
     shapes: Mapping[str, Shape]
-    """Of the tasks that have pods to count."""
+    """By task, what a pod needs of a node. Only the tasks that have pods to count are here."""
     added_gpus: tuple[str, ...] = ()
 
     @classmethod
@@ -84,7 +84,7 @@ class Demand:
         return {task: self.quorum.unfinished[task] for task in self.shapes}
 
     def asks(self, resource: str) -> dict[str, Decimal]:
-        """For each pod, by task."""
+        """How much of the resource one pod asks for, by task."""
         return {t: s.requests[resource] for t, s in self.shapes.items() if resource in s.requests}
 
     def cheapest(self, price: Mapping[str, Decimal]) -> dict[str, int]:

@@ -133,7 +133,10 @@ class Devices:
         )
 
     def _count(self, request: Object, resource: str) -> int:
-        """Zero if unknown. All of a node's devices is a known number if the nodes are alike."""
+        """How many devices a request asks for, or zero if that is unknown.
+
+        A request for all of a node's devices has a known number if the nodes are alike.
+        """
         if not _takes_all(request):
             return int(request.get("count", 1))
         devices = (d for d in self._devices.values() if self._counts_as(d.resource) == resource)
@@ -141,7 +144,10 @@ class Devices:
         return sizes.pop() if len(sizes) == 1 and not request.get("selectors") else 0
 
     def _resource_of(self, class_name: str) -> str:
-        """A class that could not be read is taken to have its driver's name, as most do."""
+        """The resource that a DeviceClass's devices count as.
+
+        A class that could not be read is taken to have its driver's name, as most do.
+        """
         return self._counts_as(self._classes.get(class_name, f"{class_name}/device"))
 
     def _counts_as(self, resource: str) -> str:

@@ -15,8 +15,6 @@ from gpujob.api.pods.requests import Amounts, add_up, pod_requests
 from gpujob.api.types.resource import Metadata
 from gpujob.api.units import parse_quantity
 
-"""The field selector of the pods that take up room."""
-
 # A node with these taints is starting, or may come back.
 _PASSING_TAINTS = (
     "node.kubernetes.io/",

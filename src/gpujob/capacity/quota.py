@@ -50,7 +50,8 @@ def fit_quota(demand: Demand, quota: Quota) -> Verdict:
         return Never(beyond[0])
     if over:
         return Busy(over[0])
-    # Different pods may be the cheapest under different keys.
+    # Check one real choice of pods too. The needs above are the least under each key, and different
+    # pods may be the cheapest under different keys.
     pods = demand.quorum.members()
     usage = [(quota_usage(demand.shapes[task].spec), count) for task, count in pods.items()]
     fits = all(sum(u.get(key, 0) * n for u, n in usage) <= quota.left(key) for key in quota.hard)

@@ -59,7 +59,8 @@ class Room:
         most = self.most(demand)
         if demand.quorum.is_met(most):
             return None
-        # Each resource may be there, but on different nodes.
+        # Each resource may be there, but on different nodes. Name one that is asked for by a task
+        # whose pods do not all fit.
         cramped = [task for task, count in demand.pods.items() if most[task] < count]
         return next((n for n in resources if not demand.asks(n).keys().isdisjoint(cramped)), None)
 

@@ -104,7 +104,10 @@ class Terminal:
                     narrator.see(version, self._clock())
 
         async def narrate() -> None:
-            """A restart in place, or a hold, comes while the terminal is attached."""
+            """Print the job's news until it is over.
+
+            A restart in place, or a hold, may come while the terminal is attached.
+            """
             while not is_over(narrator.job):
                 self._tell()
                 await asyncio.sleep(_TICK_SECONDS)

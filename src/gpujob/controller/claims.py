@@ -36,7 +36,10 @@ async def count_claims(
 
 
 def _is_due(job: Job, pods: Collection[Pod]) -> bool:
-    """Claims are read before each set of pods, as a template may be made again in another size."""
+    """Whether the job's device claims must be read in this pass.
+
+    They are read before each set of pods, as a template may be made again in another size.
+    """
     status = job.stored.status
     is_at_rest = status and not status.phase.is_active
     if not job.distinct_claims or (

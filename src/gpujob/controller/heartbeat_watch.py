@@ -20,7 +20,8 @@ from gpujob.kube import Client, KubeError
 from gpujob.kube.portforward import open_port
 from gpujob.manifests.supervision import key_name
 
-# The hub has been silent for `peerTimeout` by then, so this only tells who is cut off from whom.
+# How long the hub gets to answer the controller. It has been silent for `peerTimeout` by then, so
+# this only tells who is cut off from whom.
 _HUB_ANSWER_SECONDS = 0.5
 _FENCE_SECONDS = 2
 _RETRY_SECONDS = 1

@@ -90,7 +90,8 @@ class Reports:
         """Take in a report, and return whether it held anything new."""
         before = self.begun, self._size
         if report.attempt > self.begun:
-            # No attempt begins while a process of an earlier one is left.
+            # Forget the earlier attempt's failures and survivors. No attempt begins while a process
+            # of an earlier one is left.
             self.begun, self.failures, self.survivors = report.attempt, {}, {}
         if sum(self._size) < _MOST_ENTRIES:
             if report.attempt == self.begun:
@@ -142,7 +143,10 @@ class Connection:
         wake: Callable[[], None],
         failed: Callable[[], None],
     ) -> None:
-        """`wake` is called when there is news, and `failed` after each try that has failed."""
+        """Start a task that connects to the supervisor at `address`, and keeps trying.
+
+        `wake` is called when there is news, and `failed` after each try that has failed.
+        """
         self.address = address
         self.silent = 0
         """How many peers the supervisor has not heard for `peerTimeout`."""

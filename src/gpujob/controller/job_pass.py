@@ -46,8 +46,9 @@ from gpujob.lifecycle import (
 from gpujob.manifests import JobManifests, supervision
 from gpujob.runtime.records import R, key_of
 
-# Ranks that never met their peers have nothing to save, and one that runs as process 1 ignores
-# SIGTERM. Another gang is waiting for their GPUs.
+# The grace period of pods that are given back. It is short, since another gang is waiting for their
+# GPUs. Ranks that never met their peers have nothing to save, and one that runs as process 1
+# ignores SIGTERM.
 _GIVE_BACK_GRACE_SECONDS = 3
 _LONGEST_SILENCE = timedelta(seconds=8)
 _MOST_WARNINGS = 3
@@ -236,7 +237,8 @@ class JobPass(Generic[R]):
             self._wake_times.append(due)
             return False
         latest = cache.unstored_since + _LONGEST_SILENCE
-        # A status costs the server as much as three pods, and other jobs are waiting for theirs.
+        # Put off a status that only says Pending while pods are being written. It costs the server
+        # as much as three pods, and other jobs are waiting for theirs.
         if plan.says_only_pending and self.throttle.in_flight and self.now < latest:
             self.throttle.when_idle(self.job.uid, self.writes.ask_for_a_pass)
             self._wake_times.append(latest)
@@ -262,7 +264,8 @@ class JobPass(Generic[R]):
             await self.placer.release(self.job, status, self.writes, self.now)
         if plan.release:
             await self._release(status)
-        # The pass that stores an ending leaves the deletion to the next, which records it first.
+        # Delete the job only if its ending was stored before this pass, so that the history has
+        # recorded it first.
         is_due = plan.delete_job and has_ended(self.job.stored)
         if is_due and not self.sequencer.is_awaited(self.job.stored):
             with suppress(NotFound):  # A conflict is retried: its TTL may have been raised.

@@ -83,7 +83,8 @@ class LogKeeper:
         saving.tasks.add(task)
         task.add_done_callback(saving.tasks.discard)
         if not {pod.uid for pod in plan.delete}.isdisjoint(keys.values()):
-            # What is late goes on, and may still beat the deletion.
+            # Hold the deletion back only for so long. A save that is late goes on, and may still
+            # beat it.
             await asyncio.wait([task], timeout=self._patience)
 
     def forget(self, key: Key) -> list[asyncio.Task[None]]:

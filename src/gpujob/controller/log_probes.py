@@ -38,7 +38,7 @@ class SilenceProbe:
     is_silent: bool = False
     _speaker: str = ""
     _follows_one: bool = False
-    """Whether only the speaker is read, because the job is known to advance without logging."""
+    """Whether only `_speaker`'s log is read, since the job is known to advance without logging."""
     _have_spoken: set[_Log] = field(default_factory=set)
     _empty_since: dict[_Log, datetime] = field(default_factory=dict)
 
@@ -94,7 +94,8 @@ class SilenceProbe:
                 return True, now + recheck
         if not all_answered:
             return False, now + recheck  # A log that cannot be read is no proof of silence.
-        # Often only one rank logs. Once that is known, the others need only be empty twice.
+        # Work out when each empty log counts as silent. Often only one rank logs, and once that is
+        # known, the others need only be empty twice.
         dues = [
             since + (recheck if self._speaker and log not in self._have_spoken else timeout)
             for log, since in self._empty_since.items()

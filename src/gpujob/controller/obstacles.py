@@ -10,7 +10,7 @@ from gpujob.kube import ApiError, Conflict, Invalid, KubeError, Throttled
 from gpujob.lifecycle import Slot
 
 _TOO_LARGE = 413
-# The server has no other way to say which quota it was.
+# Finds the quota's name in a refusal's message. The server has no other way to say which it was.
 _QUOTA = re.compile(r"exceeded quota: ([^,\s]+), (?:.*limited: (.*))?")
 
 

@@ -33,7 +33,7 @@ from gpujob.lifecycle import Slot
 from gpujob.manifests.pods import field_in_job
 from gpujob.runtime import Informer
 
-# By an admission policy, or a quota on pods that have a deadline.
+# The statuses with which an admission policy, or a quota on pods that have a deadline, refuses.
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 

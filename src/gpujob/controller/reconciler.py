@@ -73,7 +73,8 @@ class Reconciler(Generic[R]):
         record = self._kind.jobs.store.get(key)
         with Writes(self.controller, key) as writes:
             stored = await self._kind.as_gpujob(record, writes) if record else None
-            # As the pass sees them, since it says which of them must stay.
+            # Read the queued pods now, as the pass will see them, since it says which of them must
+            # stay.
             queued = self._kind.pods.store.by_index(QUEUED, key)
             if record is None or stored is None:
                 self._caches.pop(key, None)

@@ -26,7 +26,7 @@ class ControllerSettings:
     watch_silence: float
     listen: tuple[str, int] | None
     keep_trying: bool
-    """Whether to outlast a failure to start. Once it has served, it outlasts any."""
+    """Whether to try again if it cannot start. Once it has served, it outlasts any failure."""
     gpu_resources: tuple[str, ...] = ()
     """To count as GPUs, beside those of known vendors."""
     destinations: Path | None = None
@@ -35,7 +35,10 @@ class ControllerSettings:
 
 
 def own_cluster_domain(resolv_conf: Path = Path("/etc/resolv.conf")) -> str:
-    """The kubelet gives each pod the search domain `svc.DOMAIN`. Outside a pod, the default."""
+    """The cluster's DNS domain, read from this pod's resolv.conf. Outside a pod, the default.
+
+    The kubelet gives each pod the search domain `svc.DOMAIN`.
+    """
     with suppress(OSError):
         if found := re.search(r"^search\b.*[ \t]svc\.(\S+)", resolv_conf.read_text(), re.MULTILINE):
             return found[1].rstrip(".")

@@ -24,7 +24,8 @@ from gpujob.inpod.supervisor.protocol import PREFIX
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.kube.log_tails import read_last_line
 
-# A kubelet that misses a changed annotation finds it within 90 s.
+# The bounds on the wait for the pods' answers. A kubelet that misses a changed annotation finds it
+# within 90 s.
 _LEAST_PATIENCE, _MOST_PATIENCE = timedelta(seconds=10), timedelta(seconds=90)
 _HEAD_START = timedelta(seconds=3)  # Of the one pod that is asked first.
 _SHORTEST_PAUSE = timedelta(seconds=0.5)

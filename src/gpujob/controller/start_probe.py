@@ -66,7 +66,7 @@ async def _latest_warning(client: Client, pod: Pod) -> str:
         events = (await client.list(EVENTS, namespace=pod.namespace, field_selector=selector)).items
     except KubeError:
         return ""
-    # The scheduler's are about the time before the pod had a node.
+    # Skip the scheduler's Events, which are about the time before the pod had a node.
     events = [event for event in events if "Schedul" not in event.get("reason", "")]
     last = max(events, key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "", default={})
     is_warning = last.get("type") == "Warning"

@@ -67,7 +67,8 @@ class Listener:
         self._watch.follow(job, in_place, pods.values() if keeps_pods else (), gone)
         await self._watch.fence_silent_pods()
         hub, member, is_current = self._watch.hub, self._watch.member, False
-        # After a pause, the controller may see a later event before it has read an earlier crash.
+        # Catch up with the hub before deciding. After a pause, the controller may see a later event
+        # before it has read an earlier crash.
         if hub and hub.pod.uid not in self._reports.fenced and _may_decide_something(job, observed):
             is_current = await hub.catch_up()
             if not is_current:  # Once another pod is the hub, nobody could confirm this one's loss.

@@ -50,7 +50,7 @@ class Converter:
     convert: Callable[[Object, Find], Conversion]
     """Takes a job as written or as stored, and changes no object. Raises `InvalidJob`."""
     other_kinds: tuple[str, ...] | None = ()
-    """The rest of its API group. Any kind not listed is taken for a misspelling.
+    """The other kinds in its API group. Any kind not listed is taken for a misspelling.
 
-    None for a group with too many to list, where only a kind that is spelt much alike is.
+    None for a group with too many to list. There, only a kind that is spelt much alike is.
     """

@@ -1,4 +1,4 @@
-"""Kubernetes' own Job."""
+"""Converts Kubernetes' own Job."""
 
 from gpujob.api.model import Object
 from gpujob.api.names import SHORT_FORM_TASK
@@ -36,7 +36,11 @@ def _succeed_early(draft: JobDraft, policy: Fields) -> None:
 
 
 def _place(draft: JobDraft, task: Object) -> None:
-    """A Job's pods are placed one by one, though Kueue admits them together."""
+    """Set the scheduling so that the pods are placed one by one, as a Job's are.
+
+    Kueue admits them together, though. So a queued job stays a gang, whose evicted pods are
+    replaced singly.
+    """
     draft.copy(draft.source, "scheduling", MAPPING)
     if task["replicas"] < 2 or "schedulingPolicy" in draft.spec.get("scheduling", {}):
         return

@@ -81,7 +81,8 @@ class Fields:
 
     def child(self, name: str, *, required: bool = False) -> "Fields":
         value = self.take(name, MAPPING, required=required)
-        # What a missing mapping lacks is no further mistake.
+        # A missing mapping gets findings that nobody reads, so that what it lacks is no further
+        # mistake.
         return Fields(
             value or {}, (*self.path, name), Findings() if value is None else self.findings
         )

@@ -1,4 +1,4 @@
-"""Kubeflow's JAXJob."""
+"""Converts Kubeflow's JAXJob."""
 
 from gpujob.api.model import Object
 from gpujob.convert.base import Conversion, Find

@@ -87,7 +87,10 @@ def handle_failures(task: Object, job: Fields, on_job_failure: OnJobFailure) -> 
 
 
 def _follow_rules(task: Object, rules: list[Fields], actions: dict[str, str]) -> None:
-    """Our policies have no `NotIn`, so each code that a rule names gets its first match."""
+    """Turn the rules of a `podFailurePolicy` into policies of the task.
+
+    Our policies have no `NotIn`, so each code that a rule names gets its first match.
+    """
     by_code: list[tuple[bool, list[int], str]] = []
     on_disruption: list[str] = []
     for rule in rules:

@@ -133,7 +133,8 @@ def _order(spec: Fields, members: dict[str, ReplicatedJob]) -> None:
                 known_names(entry, "name", [other] if other else [], members), status
             )
     for name, awaited in waits.items():
-        # What a ready job had to wait for is complete already.
+        # Drop a wait for Complete that a wait for Ready implies: what a ready job had to wait for
+        # is complete already.
         ready = [other for other, status in awaited.items() if status == "Ready"]
         left = [
             o for o in awaited if o in ready or all(waits[r].get(o) != "Complete" for r in ready)

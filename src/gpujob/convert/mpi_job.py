@@ -69,7 +69,10 @@ def use_mpi(draft: JobDraft, source: Fields, slots: int, *arguments: str, as_wor
 
 
 def _replace_kubectl_exec(spec: Fields, worker: Object | None) -> None:
-    """The v1 launcher enters workers that only sleep. Ours logs in, so they must serve ssh."""
+    """Make the workers of a v1 MPIJob run sshd, or warn that their command must.
+
+    The v1 launcher uses `kubectl exec` to enter workers that only sleep. Ours logs in over ssh.
+    """
     main = spec.take("mainContainer", TEXT)
     if not worker:
         return

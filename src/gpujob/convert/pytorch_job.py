@@ -1,4 +1,4 @@
-"""Kubeflow's PyTorchJob."""
+"""Converts Kubeflow's PyTorchJob."""
 
 import re
 
@@ -94,7 +94,7 @@ def _limits(elastic: Fields, default: int) -> tuple[int, int]:
 
 
 def _rendezvous(elastic: Fields, replicas: Replicas) -> dict[str, object]:
-    """torchrun takes these as its flags' defaults."""
+    """The `PET_` variables for an `elasticPolicy`. torchrun takes them as its flags' defaults."""
     least, most = _limits(elastic, replicas.count("worker"))
     host = elastic.take("rdzvHost", TEXT) or templates.first_address("worker")
     port = elastic.take("rdzvPort", POSITIVE) or replicas.port("worker", _PORT_NAME, _PORT)

@@ -12,7 +12,8 @@ from gpujob.convert.job_draft import JobDraft
 
 _RESTART_POLICY = one_of("Always", "OnFailure", "Never", "ExitCode")
 _OPERATORS = ("kubeflow.org/training-operator", "kubeflow.org/mpi-operator")
-# Kubeflow retries every code from 128, and a policy names one. These are the common signals'.
+# The exit codes to retry, which are those of the common signals. Kubeflow retries every code from
+# 128, but each of our policies names only one.
 _RETRYABLE = (130, 134, 135, 137, 138, 139, 143)
 
 
@@ -35,7 +36,11 @@ class Replicas:
         workers: int = 1,
         backoff_limit: int | None = None,
     ) -> None:
-        """`restart_policies` has every role, with its default. The keywords are defaults too."""
+        """Add a task to the draft for each replica spec under `field`.
+
+        `restart_policies` has every role, with its default policy. `workers` and `backoff_limit`
+        are defaults too.
+        """
         self._draft = draft
         self._run_policy = draft.source.child("runPolicy")
         self._limit = self._run_policy.take("backoffLimit", COUNT, backoff_limit)
@@ -66,7 +71,7 @@ class Replicas:
             policies.ends_job(self.tasks[name])
 
     def replace_failed_pods(self, name: str) -> None:
-        """Up to the backoff limit, where they would fail the job."""
+        """Replace a task's failed pods, up to the backoff limit, instead of failing the job."""
         if self._limit:
             self._draft.retries = self._limit
             for policy in self.tasks[name]["policies"]:
@@ -96,7 +101,7 @@ class Replicas:
         return self.tasks[name]["replicas"] if name in self.tasks else 0
 
     def port(self, name: str, port_name: str, default: int) -> int:
-        """The operator finds a role's port by its name."""
+        """A role's port number, found by its name as the operator does, or else `default`."""
         containers = templates.containers(self.tasks[name]) if name in self.tasks else []
         ports = (p for c in containers for p in c.get("ports", ()))
         return next((p["containerPort"] for p in ports if p.get("name") == port_name), default)

@@ -1,4 +1,4 @@
-"""Kubeflow's TFJob."""
+"""Converts Kubeflow's TFJob."""
 
 from gpujob.api.model import Object
 from gpujob.convert import policies

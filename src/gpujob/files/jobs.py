@@ -62,7 +62,8 @@ def _mistakes_hidden_by(mistakes: Sequence[Mistake], document: Object, find: Fin
             return []
         for holder, path in zip(holders, fields, strict=True):
             holder.pop(path[-1], None)
-        # A field that is missing now may make its neighbours in a pod template look wrong.
+        # Note the parts that have lost a field, which may make its neighbours in a pod template
+        # look wrong.
         lost += [
             path[:_TEMPLATE_DEPTH]
             for path, mistake in zip(fields, mistakes, strict=True)

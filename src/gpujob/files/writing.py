@@ -14,7 +14,8 @@ from gpujob.files.scalars import resolve
 
 _PRINTABLE = " -~\xa1-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd\U00010000-\U0010ffff"
 _UNPRINTABLE = re.compile(f"[^{_PRINTABLE}]")
-# Of words that start like a number, only quantities and options are text to every reader.
+# Text that needs no quotes. Of words that start like a number, only quantities and options are text
+# to every reader.
 _PLAIN = re.compile(r"(?:[A-Za-z/$_]|--?[A-Za-z])(?:(?!: | #)[ -~])*+(?<![: ])|[0-9]+[kmKMGTP]i?")
 _BLOCK = re.compile(f"(?![ \t\n])[\t\n{_PRINTABLE}]*+(?<!\n\n)")
 _MAX_SIMPLE_KEY = 1000  # A parser looks only 1024 characters ahead for the colon.
@@ -25,7 +26,10 @@ def to_yaml(document: Object) -> str:
 
 
 def _mapping(fields: Object, lead: str, indent: str) -> Iterator[str]:
-    """`lead` starts the first line in place of `indent`, and holds the dashes of a list."""
+    """Yield the lines of a mapping in YAML's block style.
+
+    `lead` starts the first line in place of `indent`, and holds the dashes of a list.
+    """
     for name, value in fields.items():
         key = _text(name)
         if len(key) > _MAX_SIMPLE_KEY:

@@ -64,7 +64,7 @@ class GroupPlan:
     other_quorum: bool = False
     """Whether the group may need fewer pods than the job's quorum, so that a part is no fault."""
     regrouped: str = ""
-    """Why it does not after all, if it has moved the pods to groups of its own."""
+    """Why placement is not atomic after all, if the scheduler has regrouped the pods itself."""
     stranded: Collection[str] = ()
     """The tasks whose group can never have its quorum again. New pods do not join it."""
 

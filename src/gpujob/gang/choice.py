@@ -56,7 +56,10 @@ def scheduler_names(job: Job) -> list[str]:
 
 
 def candidates(job: Job, mode: str) -> list[Backend]:
-    """Best first. The last is used whatever the cluster serves."""
+    """The back ends that may serve the job, best first.
+
+    The last is used whatever the cluster serves.
+    """
     if mode != AUTO:
         return [BACKENDS[mode]]
     names = scheduler_names(job)

@@ -38,9 +38,10 @@ def _stored(job: Job, kind: str, reason: str) -> Condition | None:
 def conditions(
     job: Job, choice: Choice, group_plan: GroupPlan, *, partly_placed: bool = False
 ) -> Iterator[Condition]:
-    """Most depend on the spec and the cluster alone, and so travel with the first status.
+    """Yield the status conditions that say how the job is placed, and what it does not get.
 
-    What a scheduler was once seen to do, to leave the gang partly placed or not to answer, stays.
+    Most depend on the spec and the cluster alone, and so travel with the first status. What a
+    scheduler was once seen to do, to leave the gang partly placed or not to answer, stays.
     """
     backend = choice.backend
     was_split = partly_placed or _stored(job, _ATOMIC, PARTLY_PLACED)

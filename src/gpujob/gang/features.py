@@ -48,7 +48,10 @@ def pruned(wanted: Object, found: Object | None, features: dict[str, Feature]) -
 
 
 def add_claims(pod: PodDraft, claims: Iterable[Object]) -> None:
-    """A pod shares a group's claim by repeating its entry. The template's own entry wins."""
+    """Add a group's device claims to a pod, which shares a claim by repeating its entry.
+
+    If the template has its own entry of that name, that one wins.
+    """
     for claim in claims:
         own = pod.spec.setdefault("resourceClaims", [])
         if all(other["name"] != claim["name"] for other in own):

@@ -209,5 +209,6 @@ def _goes_first(other: WaitingGang, me: WaitingGang, census: Census, now: dateti
         return False
     if other.nodes:
         return census.could_use(me.demand, other.nodes)
-    # It is on its way back. One that was refused everywhere is no reason to wait.
+    # The other holds no node, and goes first if it is on its way back. One that was refused
+    # everywhere is no reason to wait.
     return not other.refused and not (other.gave_back and other.since > now)

@@ -21,7 +21,7 @@ class Permission(NamedTuple):
 
 
 class QueueUsage(NamedTuple):
-    """Of one resource. None is for what the queue does not say."""
+    """How much of one resource a queue uses and may use. None is for what it does not say."""
 
     used: Decimal
     limit: Decimal | None
@@ -38,6 +38,6 @@ class Queues(NamedTuple):
     """The versions of the queue's kind, best first."""
     kubectl_name: str
     usage: Callable[[Object, str], QueueUsage]
-    """Given the parent if that can be read, or else the queue, and a resource's name."""
+    """Reads one resource's usage, from the parent if that can be read, or else from the queue."""
     parent: Callable[[Object], tuple[Kind, str] | None] = lambda queue: None
     """The kind and name of the cluster-scoped object that holds a queue's quota."""

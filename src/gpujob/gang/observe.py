@@ -31,7 +31,10 @@ _CENSUS_LIFE = timedelta(seconds=15)
 
 @dataclass(frozen=True)
 class GangState:
-    """The controller gives the first six fields, and `needs` fills in the rest."""
+    """All that is known about a job's placement in one pass.
+
+    The controller gives the first six fields, and `needs` fills in the rest.
+    """
 
     mode: str
     """The value of `--gang`."""
@@ -77,7 +80,7 @@ def needs(job: Job, given: GangState, now: datetime) -> Reads[GangState]:
         successor = yield from _first_served(rest, reads.UNASKED_SECONDS)
         return replace(observed, successor=successor.backend)
 
-    # This is all that a job costs in turn-taking unless it is stuck.
+    # Only a job that is stuck takes turns. Any other costs no more than this check.
     if not (given.refused or (status and status.given_back)):
         return observed
     return (yield from _turn_taking(job, observed, now))

@@ -77,7 +77,7 @@ def plan(job: Job, observed: GangState, now: datetime) -> GangPlan:
     holders = []
     for system in _systems(observed):
         pods, found = list(own_pods(job, observed.pods)), observed.admission[system.title]
-        # It comes before the scheduler, and so does its reason.
+        # Admission comes before the scheduler, and so does its reason for waiting.
         waiting = system.waiting(job, pods, found) or group_plan.waiting
         ignored = [*group_plan.ignored, *system.ignored(job, pods)]
         group_plan = replace(group_plan, waiting=waiting, ignored=ignored)
@@ -203,7 +203,7 @@ def _advice(job: Job, observed: GangState, now: datetime) -> give_back.Advice:
         return give_back.Advice()
     others = (other for uid, other in rivals.gangs.items() if uid != job.uid)
     advice = give_back.advise(me, others, rivals.census, now, observed.pace)
-    # A newer census could change the advice.
+    # Also wake when the nodes are next listed, since a newer census could change the advice.
     census_at: datetime | None = me.decides_at(observed.pace)
     if census_at and census_at <= now:
         census_at = rivals.next_census if rivals.census.taken < me.since else None

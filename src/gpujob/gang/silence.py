@@ -8,7 +8,10 @@ from gpujob.api.pods.record import Pod
 from gpujob.gang.backend import Backend
 
 PATIENCE = timedelta(seconds=30)
-"""A scheduler answers within seconds, and a standby takes over from a dead one within 15."""
+"""How long a scheduler may be silent before it counts as absent.
+
+A scheduler answers within seconds, and a standby takes over from a dead one within 15.
+"""
 
 
 def deadline(backend: Backend, groups: Collection[Object], pods: Iterable[Pod]) -> datetime | None:

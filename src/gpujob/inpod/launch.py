@@ -47,7 +47,7 @@ class Launch(NamedTuple):
     sync_script: str = ""
     """The path of `sync.sh`, which clients run too."""
     sync_id: str = ""
-    """Tells a snapshot that has been merged before."""
+    """Identifies the snapshot, so that one which has been merged is not merged again."""
 
     # Set up
     setup: str = ""
@@ -56,9 +56,9 @@ class Launch(NamedTuple):
     outlives_setup: bool = False
     """If `setup` fails, the supervisor starts all the same, so that the pod can be held."""
     failed_setup: int = 0
-    """The exit code, in such a supervisor."""
+    """The exit code of `setup`, if the supervisor was started though it failed."""
     report: str = ""
-    """If the supervisor runs the bootstrap again, the file in which that ends with its results."""
+    """If the supervisor runs the bootstrap again, the file to which that writes its results."""
     scratch: str = ""
     """A folder that stands in for a HOME or TMPDIR that cannot be written."""
     is_uv_run: bool = False

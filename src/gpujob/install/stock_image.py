@@ -58,7 +58,10 @@ class StockImage:
                 raise InvalidValues(f"{name} must be a URL that starts with http:// or https://")
 
     def objects(self, namespace: str) -> Iterator[Object]:
-        """Each is named after its content, so an upgrade takes nothing from the pods that run."""
+        """The ConfigMaps that carry gpujob, and the Secret with pip's settings if there are any.
+
+        Each is named after its content, so an upgrade takes nothing from the pods that run.
+        """
 
         def named(kind: str, name: str) -> Object:
             identity = metadata(name, namespace)
@@ -122,7 +125,10 @@ class StockImage:
 
     @property
     def _secret(self) -> str:
-        """Its name leaves the passwords out, or whoever sees the pod could test guesses."""
+        """The name of the Secret with pip's settings.
+
+        Its hash leaves the passwords out, or whoever sees the pod could test guesses.
+        """
         public = [(_host(url), urlsplit(url).path) for url in (self.index_url, self.proxy)]
         return f"{NAME}-index-{fingerprint(public)}"
 

@@ -194,7 +194,10 @@ class Client:
         into: type[T] = _DICT,
         strict: bool = False,
     ) -> T:
-        """With `strict`, the server refuses an unknown field instead of dropping it."""
+        """Create an object, and return it as the server has stored it.
+
+        With `strict`, the server refuses an unknown field instead of dropping it.
+        """
         data = msgspec.json.encode(body)
         namespace = namespace or wire.identify(data).namespace or self.namespace
         query = _write_query(field_manager, dry_run, strict)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from gpujob.kube.errors import ConfigError
 
-# The kubelet replaces a token at 80% of its life, which is at least ten minutes.
+# How often a token's file is read again. The kubelet replaces a token at 80% of its life, which is
+# at least ten minutes.
 _REREAD_SECONDS = 60
 
 

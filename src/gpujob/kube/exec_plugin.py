@@ -89,7 +89,8 @@ async def _run(plugin: ExecPlugin, cluster: Cluster) -> bytes:
     interactive = plugin.interactive_mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
     if plugin.interactive_mode == "Always" and not interactive:
         raise _failure(plugin, "needs a terminal")
-    # What it prints, such as a URL to log in at, must reach the user. A terminal is its own.
+    # What the plugin prints, such as a URL to log in at, must reach the user. It is relayed, unless
+    # the plugin has the terminal itself.
     try:
         async with asyncio.timeout(None if interactive else _SILENT_SECONDS) as patience:
             with nullcontext() if interactive else closing(_Relay(patience)) as relay:

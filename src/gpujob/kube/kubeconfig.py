@@ -150,7 +150,7 @@ def _read(path: Path) -> _File:
 
 
 def _without_nulls(value: Any) -> Any:
-    """kubectl writes `null` for whatever is unset."""
+    """A copy without the keys whose value is `null`, which kubectl writes for whatever is unset."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -185,5 +185,5 @@ def _resolve_user_paths(user: User, file: Path) -> None:
 
 
 def _resolve_path(path: str, file: Path) -> str:
-    """A relative path starts from the folder of the file that mentions it."""
+    """Make a path absolute. A relative one starts from the folder of the file that mentions it."""
     return str(file.absolute().parent / path) if path else ""

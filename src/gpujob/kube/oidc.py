@@ -69,7 +69,8 @@ def _expiry(token: str) -> float:
 def _renew(provider: AuthProvider) -> str:
     file = Path(provider.file).resolve()
     try:
-        # The draft comes first: a token that could not be stored must not be asked for.
+        # Make the folder for the new file first: a token that could not be stored must not be asked
+        # for.
         with _locked(file.parent), tempfile.TemporaryDirectory(dir=file.parent) as drafts:
             stored = _settings(yaml.compose(file.read_bytes()), provider.user)
             latest = {key.value: node.value for key, node in stored.value if node.tag == _TEXT}

@@ -20,7 +20,10 @@ _CLOSE_SECONDS = 1
 
 
 class Channels:
-    """One task may receive while others send. A slow reader on either side holds the other back."""
+    """Sends and receives on the numbered channels of one WebSocket.
+
+    One task may receive while others send. A slow reader on either side holds the other back.
+    """
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self.protocol = socket.protocol
@@ -49,8 +52,8 @@ class Channels:
         return None
 
     async def _next(self) -> aiohttp.WSMessage:
-        # Not aiohttp's heartbeat, which hangs up when an answer is late. It waits behind any
-        # input that the command has not read.
+        # Ping whenever the socket is quiet. aiohttp's own heartbeat hangs up when an answer is
+        # late, and an answer waits behind any input that the command has not read.
         while True:
             with suppress(TimeoutError):
                 return await self._socket.receive(_PING_SECONDS)

@@ -40,7 +40,10 @@ class ResourceList(Struct):
 
 
 class ObjectMetadata(Struct):
-    """As `into`, it has the server leave out the rest of the object, such as a Secret's data."""
+    """An object of which only the metadata is read.
+
+    Passed as `into`, it has the server leave out the rest of the object, such as a Secret's data.
+    """
 
     metadata: dict[str, Any]
 

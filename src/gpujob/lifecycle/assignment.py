@@ -25,7 +25,8 @@ def assign(draft: StatusDraft, staying: list[Pod]) -> None:
     if not spares.can_move_ranks(draft):
         reset(draft)
         return
-    # Who has just asked for more pods wants new ones, and not a restart at the old size.
+    # A job that was just scaled does not shrink. Its user wants the new pods, and not a restart at
+    # the old size.
     holders, gaps = _fill(draft, staying, may_shrink=not _was_scaled(draft))
     names = {slot: pod.name for slot, pod in holders.items()}
     taken, unused = set(names.values()), spares.unused_names(draft)

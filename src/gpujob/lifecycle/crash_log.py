@@ -142,7 +142,10 @@ def split_lines(log: str) -> list[Line]:
 
 
 def find_crashes(lines: list[Line]) -> list[Crash]:
-    """The tracebacks and aborts in a log, in the order in which they end."""
+    """Parse a log's lines into its tracebacks and aborts, in the order in which they end.
+
+    Each writer's lines are read apart, since those of several processes may be interleaved.
+    """
     readers: dict[str, _Reader] = {}
     for position, line in enumerate(lines):
         if line.writer not in readers:
@@ -153,7 +156,10 @@ def find_crashes(lines: list[Line]) -> list[Crash]:
 
 
 def _shortened(text: str) -> str:
-    """Keeps both ends, since a long command is followed by its exit status."""
+    """Cut the middle out of a line that is too long.
+
+    Both ends are kept, since a long command is followed by its exit status.
+    """
     half = _LONGEST_LINE // 2
     return text if len(text) <= _LONGEST_LINE else f"{text[:half]}…{text[-half:]}"
 
@@ -285,7 +291,8 @@ class _Reader:
             kind = CrashKind.TOP_LEVEL if function == "<module>" else CrashKind.CAUGHT
         if self._continues_chain and self.crashes:
             crash = self.crashes[-1]
-            # The last of a chain went furthest up, but what a carrier brings comes from elsewhere.
+            # Take the script from the last exception of a chain, which went furthest up. What a
+            # carrier brings does not count, since it comes from elsewhere.
             if not any(link.is_carrier for link in crash.chain):
                 crash.script = script
                 if crash.kind is CrashKind.CAUGHT and not self._was_logged:

@@ -88,7 +88,8 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     waits = held or draft.kept or creation.awaits_placement(draft)
     slots = [] if waits else creation.wanted(draft)
     namesake = creation.namesake_in_the_way(draft, slots)
-    # The host lists name the pods that hold the ranks.
+    # If ranks may have moved, write the side objects again: their host lists name the pods that
+    # hold the ranks.
     may_have_moved = bool(draft.kept) and draft.job.asks_to_move_ranks
     if namesake or creation.is_blocked(draft):
         return Plan(provision=may_have_moved), namesake

@@ -32,7 +32,8 @@ def follow_edits(draft: StatusDraft) -> None:
 
 def _start_new_run(draft: StatusDraft) -> None:
     _restart(draft, CauseReason.EDITED)
-    # A predecessor may be running again too. Of one that has gone, only this record is left.
+    # Wait anew for each predecessor that still exists, since it may be running again too. Of one
+    # that has gone, only the stored record is left, so that stays.
     done = draft.status.predecessors_done
     present = {*draft.observed.predecessors, *draft.observed.sweeps}
     gone = {after.job for after in draft.job.spec.after} - present

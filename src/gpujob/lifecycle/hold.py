@@ -70,7 +70,10 @@ def _why_not(draft: StatusDraft) -> Fallback | None:
 
 
 def _can_stay(draft: StatusDraft, pod: Pod) -> bool:
-    """One that has yet to start stays too: a typo kills the first rank before the last is up."""
+    """Whether a pod can be kept through a hold: it is supervised, has a rank and is not ending.
+
+    One that has yet to start stays too: a typo kills the first rank before the last is up.
+    """
     task = draft.job.tasks.get(pod.task)
     if not (pod.order and task and 0 <= pod.index < task.replicas) or pod.spare:
         return False

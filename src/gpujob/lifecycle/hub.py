@@ -48,7 +48,7 @@ def _still_serves(draft: StatusDraft, pods: list[Pod]) -> bool:
         due = (pod.ended or draft.now) + draft.timings.without_hub
         return pod.attempt == draft.status.attempt and not draft.has_come(due)
     is_coming = pod.phase == "Pending" and not (draft.is_gathering and _is_late(draft, pod))
-    # A kubelet reports a container's success some time before the pod's.
+    # A finished container counts too: a kubelet reports its success some time before the pod's.
     return pod in pods and (_is_up(pod) or is_coming or bool(pod.finished))
 
 

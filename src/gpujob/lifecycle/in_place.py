@@ -52,7 +52,8 @@ def follow_supervisors(draft: StatusDraft) -> None:
     if _has_begun(draft):
         _update(draft, gathering=False)
         return
-    # A new pod that ends, as when its `setup` fails, has failed like any new pod.
+    # Look only at pods that stayed. A new pod that ends, as when its `setup` fails, has failed like
+    # any new pod.
     stayed = [pod for pod in draft.open_pods() if pod.order and pod.order.since]
     for pod in stayed:
         if pod.survivor or _has_ended_by_itself(pod):
@@ -256,7 +257,7 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
     reason, pods, observed = draft.status.attempts[-1].reason, draft.earlier_pods, draft.observed
     if reason == CauseReason.NO_ANSWER:
         return Fallback.NO_ANSWER
-    # A queue admits a group at one size.
+    # A queued job that was scaled needs new pods, since a queue admits a group at one size.
     is_scaled = CauseReason.SCALED in (reason, draft.status.reason)  # The second after a hold.
     if observed.placement.places_anew or (is_scaled and any(pod.queued for pod in pods)):
         return Fallback.SCHEDULER
@@ -269,7 +270,8 @@ def _why_none_stay(draft: StatusDraft) -> Fallback | None:
     gave_up = any(pod.gave_up and _has_ended_by_itself(pod) for pod in pods)
     if gave_up and joined is not None and joined < started:
         return Fallback.UNREACHABLE
-    # What an earlier attempt left in the pods, such as a lock file, would block the next one too.
+    # Replace the pods if an attempt in place stalled before its first step. What an earlier attempt
+    # left in them, such as a lock file, would block the next one too.
     was_in_place = any(pod.order and pod.order.since for pod in pods)
     has_stalled = reason == CauseReason.STALLED and not draft.status.attempts[-1].held_time
     if has_stalled and was_in_place and not observed.has_stepped:
@@ -302,7 +304,8 @@ def _on_a_suspect_node(draft: StatusDraft) -> Pod | None:
     failures = draft.status.failures[-_STRIKES:]
     if not failures or (last := failures[-1]).attempt != draft.status.attempt - 1:
         return None
-    # Someone who mends one mistake after another would otherwise lose a node to them.
+    # Failures of code that has since been mended do not count against the node. Someone who mends
+    # one mistake after another would otherwise lose a node to them.
     mended = {
         past.attempt
         for past in draft.status.attempts

@@ -145,7 +145,8 @@ def _has_waited(draft: StatusDraft, victim: Incident) -> bool:
     """
     if draft.timers.is_stored(Event.POD_FAILED, victim.task_state.name, victim.index):
         return True
-    # The phase would not do: a kubelet reports a container's end some time before the pod's.
+    # Look at the containers and not the phase: a kubelet reports a container's end some time before
+    # the pod's.
     lives_on = victim.pod is not None and victim.pod.is_busy
     return lives_on and draft.has_come(victim.time + draft.timings.first_cause)
 
@@ -224,12 +225,14 @@ def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator
         for index in sorted(task_state.open - _seen_to_crash(draft, task_state)):
             pod = task_state.pods.get(index)
             if pod and not (pod.deleted and pod.is_cut_short):
-                # A mere threat may be withdrawn, but it does explain a peer's failure.
+                # A disruption that is only announced may be withdrawn. It counts once the pod has
+                # ended, or if it explains a peer's failure.
                 carried_out = pod.has_ended or pod.fenced or pod.failure or first_failure
                 if not (pod.disruption and carried_out):
                     continue
             cause = (pod.disruption if pod else None) or PodReason("Deleted")
-            # With no time of its own, it gets the benefit of the doubt.
+            # A disruption with no time of its own is dated at the first failure, and so gets the
+            # benefit of the doubt.
             time = cause.time or (pod.deleted if pod else None) or first_failure
             time = _no_later_than_now(draft, time)
             at_fault = cause.reason in ("NodeLost", "Rejected") or cause.diagnosis

@@ -72,7 +72,8 @@ def _time_for_setup(draft: StatusDraft) -> timedelta | None:
         return timedelta()
     if not (heard.first_answer and heard.listening_since):
         return None
-    # A controller that began to listen later knows only that it took no longer than the pod's age.
+    # Allow for the pod's age too. A controller that began to listen later knows only that `setup`
+    # took no longer than that.
     pod = hub_among(draft.job, hub.elected(draft), draft.pods)
     age = heard.first_answer - _last_start([pod]) if pod else timedelta()
     at_most = min(2 * age, draft.timings.slow_start)

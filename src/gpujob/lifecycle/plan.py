@@ -43,7 +43,7 @@ class Supervisors:
     begun: int | None = None
     """The latest attempt whose ranks are known to have begun."""
     is_current: bool = False
-    """Whether the hub has said so since the pods were read."""
+    """Whether the hub has confirmed `begun` since the pods were read."""
     listening_since: datetime | None = None
     """Since when the controller has tried to hear the hub, with no pause. None with no hub."""
     first_answer: datetime | None = None
@@ -90,7 +90,7 @@ class Observed:
     provisioned: bool = True
     """Whether the side objects are known to match this generation of the spec."""
     released: bool = True
-    """Whether they are known to be gone."""
+    """Whether the side objects are known to be gone."""
     placement: Placement = field(default_factory=Placement)
     supervisors: Supervisors = field(default_factory=Supervisors)
 

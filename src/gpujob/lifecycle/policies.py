@@ -129,7 +129,8 @@ def _charge(draft: StatusDraft, incident: Incident) -> bool:
         return False
     else:
         draft.update(retry_count=status.retry_count + 1)
-    # An eviction says nothing about the next try. A node that turns pods away may do so for ever.
+    # Back off, except after a plain eviction, which says nothing about the next try. A node that
+    # turns pods away may do so for ever.
     may_recur = incident.cause.reason == "Rejected" or incident.diagnosis
     if incident.event is not Event.POD_EVICTED or may_recur:
         draft.back_off(quick=lifetime(incident) < draft.timings.crash_loop)

@@ -31,7 +31,8 @@ def check_start(draft: StatusDraft, state: TaskState) -> None:
     """Fail the job, or move a pod, if one of the task's placed pods is stuck starting."""
     pods = state.open_pods()
     stuck = [pod for pod in pods if pod.is_starting or pod.waiting]
-    # Then nothing is wrong with the image or the template, and the node may be at fault.
+    # If another pod of the task has run, nothing is wrong with the image or the template, and the
+    # node may be at fault.
     has_run = bool(stuck and (state.succeeded or any(pod.is_busy for pod in pods)))
     for pod in stuck:
         if not (draft.phase.is_active and state.is_open(pod.index)):

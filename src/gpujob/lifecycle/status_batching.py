@@ -16,7 +16,8 @@ _AT_ONCE = timedelta()
 def store_within(old: Status | None, new: Status, timings: Timings, *, creating: bool) -> timedelta:
     """How long the write of a new status may be put off, to cover later changes too."""
     if old is None:
-        # A job's first pods go first. Their names and labels are the same whoever asks, and when.
+        # The first status may wait for the job's first pods. Their names and labels are the same
+        # whoever asks, and when.
         return timings.batch_counts if creating and _is_plain(new) else _AT_ONCE
     if _decisions(old) != _decisions(new):
         return _AT_ONCE

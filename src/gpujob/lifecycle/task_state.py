@@ -7,10 +7,11 @@ from gpujob.api.units import format_indexes, parse_indexes
 
 
 class TaskState:
-    """An index is *open* from its pod's creation until it is succeeded, failed or replacing.
+    """One task's pods, and what the status says became of each of its indexes.
 
-    Only an open index can have an incident, and the response to one closes it. That is how an
-    incident is counted once, and how the controller's own deletions are none.
+    An index is *open* from its pod's creation until it is succeeded, failed or replacing. Only an
+    open index can have an incident, and the response to one closes it. That is how an incident is
+    counted once, and how the controller's own deletions are none.
     """
 
     def __init__(self, spec: TaskSpec, stored: TaskStatus | None) -> None:

@@ -38,7 +38,8 @@ def stop_or_delete(draft: StatusDraft) -> tuple[list[Pod], list[Pod]]:
     A job that ends stops its pods and keeps them, for their logs.
     """
     to_stop, to_delete = _half_ended(draft)
-    # A restart needs the pods' names, and Volcano's tools wait for its pods to go.
+    # Keep pods only in a GpuJob that has stopped. A restart needs the pods' names, and Volcano's
+    # tools wait for a Volcano Job's pods to go.
     keeps = not draft.phase.is_active and draft.job.stored.kind == KIND
     for pod in unwanted(draft):
         task = draft.job.tasks.get(pod.task)

@@ -1,4 +1,7 @@
-"""Incidents that are a state of affairs, and not a pod's end. Each is checked at every decision."""
+"""Finds the incidents that are a lasting state, such as a crash loop, and not a pod's end.
+
+Each is checked at every decision.
+"""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -20,7 +23,10 @@ from gpujob.lifecycle.timers import WHOLE_TASK
 from gpujob.lifecycle.tracebacks import read_crash_report
 
 _CRASH_LOOP_RESTARTS = 6
-"""With no policy. The kubelet's pauses before so many add up to about ten minutes."""
+"""How many restarts of a container make a crash loop, in a job with no policy for that.
+
+The kubelet's pauses before so many add up to about ten minutes.
+"""
 
 
 def task_completed(draft: StatusDraft, task_state: TaskState) -> None:
@@ -46,7 +52,8 @@ def task_failed(draft: StatusDraft, task_state: TaskState) -> None:
     policy = find_policy(draft.job, task_state.spec, Event.TASK_FAILED)
     limit = max(1, task_state.spec.max_retry)
     if policy is None:
-        # One that runs now may have got through, as a launcher does once its workers are up.
+        # Count only pods that are down. One that runs now may have got through, as a launcher does
+        # once its workers are up.
         limit = max(limit, _CRASH_LOOP_RESTARTS)
         pods = [pod for pod in pods if pod.restarts >= limit and _is_down(task_state, pod)]
     if sum(pod.restarts for pod in pods) < limit or (

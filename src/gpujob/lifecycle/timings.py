@@ -55,7 +55,7 @@ class Timings:
     gang_grace: timedelta = timedelta(seconds=3)
     """How long a partly placed gang may keep a senior job waiting."""
     gang_turn: timedelta = timedelta(seconds=20)
-    """The same for juniors, the first time."""
+    """How long it may keep only junior jobs waiting, the first time."""
     gang_patience: timedelta = timedelta(minutes=10)
     """The same when it keeps no job waiting. An autoscaler needs minutes to add a node."""
     longest_give_back: timedelta = timedelta(seconds=30)

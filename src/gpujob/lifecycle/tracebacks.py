@@ -148,7 +148,10 @@ def hides_its_cause(failure: PodReason) -> bool:
 
 @lru_cache(maxsize=64)  # Each pass over a failing job asks again.
 def read_crash_report(log_tail: str, exit_code: int | None = None) -> CrashReport:
-    """Find the first cause in the end of a failed container's log, given its exit code."""
+    """Report the first cause in the end of a failed container's log: what was raised, and where.
+
+    `exit_code` is the container's. It is used if the log does not say how a process exited.
+    """
     return _Log(log_tail, exit_code).report()
 
 
@@ -287,7 +290,8 @@ class _Log:
             may_be_its_end = crash.kind is CrashKind.TOP_LEVEL and self._exit.signal != "SIGKILL"
             return bool(progress) or not may_be_its_end
         if crash.kind is CrashKind.TOP_LEVEL and self._exit.code in (None, 1):
-            # Other ranks write on until their launcher ends them.
+            # Later lines prove nothing if they may be other ranks', which write on until their
+            # launcher ends them.
             has_peers = self._exit.rank is not None and not crash.writer
             had_begun = progress < len(self._progress.get(crash.writer, ()))
             proof = _MOST_LATE_LINES if had_begun else _LINES_THAT_PROVE_PROGRESS
@@ -377,12 +381,19 @@ def _is_victim(crash: Crash) -> bool:
 
 
 def _last_words(raised: Raised) -> str:
-    """NCCL says which error it was on the lines below."""
+    """The text of an exception to diagnose: its message's first line, or all of an NCCL error's.
+
+    NCCL says which error it was on the lines below the first.
+    """
     return "\n".join(raised.message) if "NCCL error" in raised.message[0] else raised.message[0]
 
 
 def _summary(raised: Raised) -> str:
-    """The exception's message on one line. rich leaves a space where it has wrapped one."""
+    """The first line of the exception's message, joined with the lines that continue it.
+
+    A line is continued if it ends in a space, which rich leaves where it has wrapped one. All lines
+    are joined if the first ends in a colon.
+    """
     first, *rest = raised.message
     for line in rest:
         if not first.endswith(" ") and not raised.message[0].endswith(":"):

@@ -55,7 +55,10 @@ class ControlPlane:
     """
 
     def __init__(self, programs: Programs, folder: Path, *, durable: bool = False) -> None:
-        """With `durable`, etcd waits for the disk, so that its data survives a power cut."""
+        """Write keys and a kubeconfig into `folder`, and reserve the API server's port.
+
+        With `durable`, etcd waits for the disk, so that its data survives a power cut.
+        """
         folder.chmod(0o700)
         self._durable = durable
         self.kubeconfig = folder / "kubeconfig"
@@ -82,7 +85,7 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # etcd's log survives a kill, and the others keep nothing.
+        # Killing is safe: etcd's log survives it, and the others keep nothing.
         for process in reversed(self.processes.values()):
             process.kill()
         for process in self.processes.values():
@@ -157,11 +160,17 @@ class ControlPlane:
         return self.api_server_answers(for_admins=for_admins)
 
     def api_server_answers(self, *, for_admins: bool = False) -> bool:
-        """It serves an administrator about a second before it is ready for everyone."""
+        """Whether the API server is ready for everyone, or with `for_admins` for an administrator.
+
+        It serves an administrator about a second before it is ready for everyone.
+        """
         return self._passes(f"/readyz?{_WITHOUT_BUILT_INS}" if for_admins else "/readyz")
 
     def api_server_has_read_crds(self) -> bool:
-        """That is a moment before it is ready for an administrator. Raises if it never will."""
+        """Whether the API server has read the stored CRDs. Raises if it never will.
+
+        That happens a moment before it is ready for an administrator.
+        """
         self._check_starting("kube-apiserver")
         return self._passes("/readyz/poststarthook/crd-informer-synced")
 
@@ -244,7 +253,10 @@ class ControlPlane:
 
 
 def _environment() -> dict[str, str]:
-    """Not the user's environment, whose ETCD_* and proxy variables would be obeyed."""
+    """The few variables that the control plane's programs run with.
+
+    They do not get the user's environment, whose ETCD_* and proxy variables they would obey.
+    """
     return {"PATH": os.defpath, **_go_settings(), **_etcd_architecture()}
 
 

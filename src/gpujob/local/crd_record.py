@@ -4,8 +4,8 @@ import json
 import uuid
 from typing import Any
 
-# The server holds each create for 2 s while a CRD is under 5 s old, so that its replicas can catch
-# up. Ours has none.
+# When the CRD is said to have been established. The server holds each create for 2 s while a CRD is
+# under 5 s old, so that its replicas can catch up. Our server has none.
 _LONG_AGO = "2000-01-01T00:00:00Z"
 # In the server's own words. If they differed, it would write the whole CRD again for each.
 _CONDITIONS = (

@@ -45,7 +45,8 @@ async def _serve(settings: ClusterSettings) -> None:
         )
         try:
             with ControlPlane(programs, folder, durable=settings.persistent) as plane:
-                # Left on, it would turn exec's WebSockets into SPDY, which the node does not speak.
+                # Left on, this feature would turn exec's WebSockets into SPDY, which the node does
+                # not speak.
                 plane.start_api_server(
                     "--feature-gates=TranslateStreamCloseWebsocketRequests=false"
                 )

@@ -13,7 +13,10 @@ from gpujob.local.errors import LocalClusterError
 
 LINK_ANNOTATION = f"{GROUP}/link"
 DISCONNECT, DISCONNECTED, RECONNECT = "disconnect", "disconnected", "reconnect"
-"""Its values. A connected node has none, and any other says why the node cannot be cut off."""
+"""The annotation's values.
+
+A connected node has none, and any other value says why the node cannot be cut off.
+"""
 
 _ANSWER_SECONDS = 20
 _POLL_SECONDS = 0.02

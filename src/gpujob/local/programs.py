@@ -118,7 +118,10 @@ async def _solve_and_install(staging: Path) -> None:
         received: dict[int, int] = {}
 
         class Reporter(rattler.InstallerReporter):
-            """Each `start` returns the token by which later calls name that download."""
+            """Adds up rattler's downloads on one progress bar.
+
+            Each `start` returns the token by which later calls name that download.
+            """
 
             def on_populate_cache_start(self, operation: int, package_name: str) -> int:
                 return operation

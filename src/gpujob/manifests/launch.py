@@ -265,7 +265,8 @@ def _mount(
 
 
 def _needs_program(launch: Launch) -> bool:
-    # An entrypoint may split its arguments again, which would break a script given as text.
+    # The bootstrap must come as files if it needs more than its script, or follows an entrypoint.
+    # That may split its arguments again, which would break a script given as text.
     has_more_files = launch.hook or launch.is_supervised or launch.is_uv_run or launch.outputs
     return bool(has_more_files or launch.synced or launch.idle_request or launch.follows_entrypoint)
 

@@ -61,7 +61,8 @@ def mount(job: Job, pod: PodDraft, inputs: Sequence[AwaitedOutputs]) -> None:
         pod.add_volume(volume, {"mountPath": _INPUTS}, pod.containers)
         set_env(pod.containers, {"GPUJOB_INPUTS": _INPUTS})
     if any(each.sweep_size for each in inputs):
-        # A cluster with no mounts can only translate a path that is some volume's.
+        # Make the sweeps' folder a volume, since a cluster with no mounts can only translate a path
+        # that is some volume's.
         volume = {"name": "gpujob-sweeps", "emptyDir": {}}
         pod.add_volume(volume, {"mountPath": _SWEEPS}, pod.containers)
     for each in inputs:

@@ -18,7 +18,8 @@ from gpujob.plugins.edits import share_memory
 from gpujob.plugins.registry import load_plugins
 from gpujob.plugins.ssh_files import link_into_home
 
-# Kubernetes' default is 300 s, for all of which the other ranks would hold their GPUs in vain.
+# How long a pod tolerates a lost node. Kubernetes' default is 300 s, for all of which the other
+# ranks would hold their GPUs in vain.
 NODE_LOSS_TOLERANCE_SECONDS = 60
 _IDENTITY = ("GPUJOB_NAME", "GPUJOB_TASK", "GPUJOB_INDEX", "GPUJOB_ATTEMPT")
 _VARIABLE = re.compile(r"(?P<env>(?P<kind>\w+)\[(?P<number>\d+)\]\.env)\[(?P<position>\d+)\]")

@@ -64,7 +64,8 @@ def pod_hashes(job: Job) -> dict[str, str]:
 
 def _pod_hash(job: Job, task: str) -> str:
     shared = [job.spec.priority_class_name, hub(job), protocol.VERSION]
-    # A running supervisor learns of another stall timeout from the request for its stacks.
+    # Leave out what a running pod can be told. Its supervisor learns of another stall timeout from
+    # the request for its stacks.
     launch = launch_of(job, task)._replace(stall_seconds=0)
     # An order brings other code, another run of `setup` and another command.
     launch, template = launch._replace(snapshot="", setup_run=0), job.tasks[task].template

@@ -19,7 +19,7 @@ class BuiltIn(Plugin):
     def warnings(self) -> Iterator[str]:
         """Names the user's variables that the plugin replaces, found by trying its edit."""
         for task in self.job.tasks.values():
-            # The user's value may happen to be right for one pod.
+            # Try the first pod and the last, since the user's value may happen to be right for one.
             indexes = {0, task.replicas - 1} if task.replicas else ()
             names = {name for index in indexes for name in self._replaced(task, index)}
             if names:

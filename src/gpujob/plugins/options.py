@@ -23,7 +23,10 @@ class Options(msgspec.Struct, frozen=True, rename="kebab"):
 
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 TaskName = Annotated[str, msgspec.Meta(extra_json_schema={"format": "task"})]
-"""Only the default may name a task that the job lacks: any other such name is a slip."""
+"""An option that names a task.
+
+Only the default may name a task that the job lacks: any other such name is a slip.
+"""
 
 _FLAG = re.compile(r"--?(?P<name>\w[\w.-]{0,62})(=(?P<value>.*))?", re.DOTALL | re.ASCII)
 _BOOLEANS = {

@@ -22,7 +22,7 @@ WAIT_FOR_WORKERS = "--ssh-wait=900"
 class SshOptions(Options, frozen=True):
     ssh_key_file_path: str = ROOTS_FOLDER
     ssh_port: Annotated[int, Meta(ge=0, le=65535)] = 22
-    """Zero leaves it to the image's own ssh_config."""
+    """The port that ssh connects to. Zero leaves it to the image's own ssh_config."""
     ssh_wait: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
     """Seconds for which ssh waits until a pod of the job answers."""
     ssh_secret: Annotated[str, Meta(pattern=DNS_SUBDOMAIN, max_length=253)] = ""

@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class LeaseTimings:
-    """In seconds. A Lease stores its duration as a whole number."""
+    """The timings of a leader election, in seconds.
+
+    `duration` is a whole number, since a Lease stores it as one.
+    """
 
     duration: int = 15
     renew_deadline: float = 10
@@ -174,7 +177,10 @@ class LeaderElector:
 
     @asynccontextmanager
     async def _within(self, seconds: float) -> AsyncIterator[None]:
-        """The client's own patience is longer than a lease."""
+        """Raise `Unreachable` if the block takes longer than `seconds`.
+
+        The client's own timeouts are longer than a lease.
+        """
         try:
             async with asyncio.timeout(seconds):
                 yield

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 Callback = Callable[[], None]
 
-# A write that the selector hides shows only in a later event or bookmark, and none is promised.
+# How long to wait for a write to show. One that the selector hides shows only in a later event or
+# bookmark, and none is promised.
 PATIENCE_SECONDS = 10.0
 
 

@@ -56,7 +56,10 @@ class LeaseLock:
                     expiry.reschedule(self._taken_until)
 
     async def claim(self) -> None:
-        """Raises `Conflict` if the Lease has changed since it was last seen."""
+        """Write ourselves into the Lease as its holder, and create it if there is none.
+
+        Raises `Conflict` if the Lease has changed since it was last seen.
+        """
         now = _timestamp()
         spec = {
             "holderIdentity": self._identity,
@@ -116,5 +119,5 @@ def _version(lease: dict[str, Any]) -> object:
 
 
 def _timestamp() -> str:
-    """For people to read. No decision depends on it."""
+    """The present time, in a Lease's format. It is for people: no decision depends on it."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,4 +1,4 @@
-"""The keys that need work."""
+"""The work queue, which holds the keys that need a reconcile."""
 
 import asyncio
 import time

@@ -9,9 +9,10 @@ Indexes = Mapping[str, Callable[[R], Iterable[Hashable]]]
 
 
 class Store(Generic[R]):
-    """Each index is a function from a record to the values under which it can be found.
+    """Holds records by key, and finds them through named indexes.
 
-    Whatever a read returns is a snapshot, which stays as it is across an `await`.
+    Each index is a function from a record to the values under which it can be found. Whatever a
+    read returns is a snapshot, which stays as it is across an `await`.
     """
 
     def __init__(self, indexes: Indexes[R] | None = None) -> None:

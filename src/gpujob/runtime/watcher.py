@@ -118,7 +118,7 @@ class Watcher(Generic[R]):
                     self._heard()
                     continue
             await self._pause_after(failure)
-            # Any other refusal, 410 above all, may be of our version, so we need a new one.
+            # After any other refusal, 410 above all, list again: it may be of our resource version.
             if not isinstance(failure, Unreachable | Throttled | None):
                 return
 

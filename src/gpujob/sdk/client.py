@@ -260,7 +260,7 @@ class AsyncClient:
         from gpujob.sdk.insight.reports.description import describe_all
 
         scope = self._scope(selector, all_namespaces, names)
-        # So few come first that their pods can be asked for by name.
+        # The first part is small enough that its jobs' pods can be asked for by name.
         parts = self._in_parts(reading.read_job, scope, names, listing.Filter(), reading.MOST_NAMES)
         async with aclosing(parts):
             async for jobs in parts:

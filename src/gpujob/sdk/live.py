@@ -25,7 +25,8 @@ from gpujob.sdk.tasks import stop
 logger = logging.getLogger(__name__)
 
 _LONGEST_BACKLOG = 10_000
-# A watch can die without a sign, and its old data passes for new until it is replaced.
+# How long a watch may be silent before it is replaced. One can die without a sign, and its old data
+# passes for new until then.
 _SILENCE_SECONDS = 15
 
 

@@ -22,7 +22,10 @@ def link(path: str, /, **query: _Value) -> str:
 
 
 def job_link(job: Summary, part: str = "", /, **query: _Value) -> str:
-    """A deleted job's has its UID, since another job may have taken the name."""
+    """The URL of a job's screen, or of one part of it.
+
+    A deleted job's URL has its UID, since another job may have taken the name.
+    """
     path = f"/jobs/{job.namespace}/{job.name}{part and '/'}{part}"
     return link(path, uid=job.uid if job.deleted else None, **query)
 

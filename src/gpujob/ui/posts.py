@@ -34,7 +34,10 @@ async def errors_in_words(request: web.Request, handler: Handler) -> web.StreamR
 
 @ROUTES.post("/check")
 async def _check(_: web.Request) -> web.Response:
-    """A script cannot see why its WebSocket was refused, so it tries its token here."""
+    """Answer with no content, which tells the page that its token is accepted.
+
+    A script cannot see why its WebSocket was refused, so it tries its token here.
+    """
     return web.Response(status=web.HTTPNoContent.status_code)
 
 

@@ -89,7 +89,10 @@ def _always(text: str, content_type: str) -> Handler:
 
 @contextmanager
 def _opened_in_a_browser(url: str) -> Iterator[None]:
-    """Every user can read a browser's arguments, so it gets a private file that leads there."""
+    """Open the URL in a browser, through a private file that lasts as long as the block.
+
+    The URL holds the token, and every user can read a browser's arguments.
+    """
     with TemporaryDirectory(prefix="gpujob-ui-") as folder:
         file = Path(folder, "open.html")
         file.touch(0o600)

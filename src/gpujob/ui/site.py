@@ -36,7 +36,7 @@ class Site:
         """For suggested commands, so that they reach the same cluster."""
         self.curves = Curves(view, self._announce_curves)
         self.listing: OutputListing | None = None
-        """The latest, since listing takes a pod and each folder that is opened needs it."""
+        """The latest listing of outputs. Listing takes a pod, and each opened folder needs it."""
         # Each is set once and then replaced, so that no waiter can miss it.
         self._new_jobs, self._new_jobs_or_curves = asyncio.Event(), asyncio.Event()
 

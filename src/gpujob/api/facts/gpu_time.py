@@ -15,10 +15,11 @@ from gpujob.api.reasons.cause import CauseReason, loses_work
 from gpujob.api.types.gpu_seconds import EndedAttempt, Furthest, GpuSeconds
 from gpujob.api.types.status import Status
 
-# For so long after its last step, a failing attempt is being noticed and stopped. Any longer, and
-# it may as well have been evaluating as hanging.
+# How long after its last step a failing attempt counts as being noticed and stopped. Any longer,
+# and it may as well have been evaluating as hanging.
 _SECONDS_TO_NOTICE = 60
-# A longer attempt whose log shows no step may have trained, in lines that were rotated away.
+# The most seconds that an attempt whose log shows no step can have spent only on starting. A longer
+# one may have trained, in lines that were rotated away.
 _LONGEST_START = 1800
 _MOST_LOGGERS = 3
 _ROUNDED_OFF = timedelta(seconds=0.5)  # On average, from a time of Kubernetes'.
@@ -86,7 +87,8 @@ async def find_steps(
     for pod in loggers:
         main = job.main_container(pod.task)["name"] if pod else ""
         logs.append(await read(job.namespace, pod.name, main, ended.start_time) if pod else [])
-        # Time in a queue must not pass for lines that the node has rotated away.
+        # Count from the pod's start, or time in a queue would pass for lines that the node has
+        # rotated away.
         start = max(ended.start_time, (pod and pod.started) or ended.start_time)
         if steps := steps_in(logs[-1], ended.attempt, start, ended.end_time):
             return steps
@@ -101,7 +103,8 @@ def with_split(time: GpuSeconds, ended: EndedAttempt, found: Found) -> GpuSecond
         furthest = None  # It counts something else now.
     seconds = _parts(ended, steps, furthest) if steps else [("hangs", float(ended.stall_seconds))]
     if found == "none" and ended.is_fault and ended.seconds <= _LONGEST_START * ended.gpus:
-        # A script may train and log nothing, so this time is known only of one that logs steps.
+        # An attempt with no steps was only starting if other attempts do log steps, since a script
+        # may train and log nothing. Until one does, its time is kept as "stepless".
         seconds.append(("recovery" if furthest else "stepless", ended.seconds / ended.gpus))
     parts, left = Counter[str](), ended.seconds
     for name, length in seconds:  # Not all pods need have run throughout, so the first ones win.

@@ -8,7 +8,8 @@ _KNOWN = re.compile(
     r"(nvidia|amd)\.com/gpu(\.shared)?|nvidia\.com/mig-.+|habana\.ai/gaudi|google\.com/tpu"
     r"|gpu\.intel\.com/(i915|xe)|aws\.amazon\.com/neuron|huawei\.com/Ascend\d+\w*"
 )
-# As `capacity.devices` names the devices of a driver of Dynamic Resource Allocation.
+# The resources that stand for GPUs under Dynamic Resource Allocation. `capacity.devices` names them
+# after their driver.
 _CLAIMED = re.compile(r"(gpu|tpu|gaudi|neuron)\.[^/]+/(device|mig)")
 
 

@@ -127,7 +127,8 @@ def as_supervised(pod: Pod, annotation: str, last_words: str) -> Pod:
     code = mark.get("exitCode")
     gave_up = bool(pod.failure and pod.failure.exit_codes == (code,))
     if failure := pod.failure:
-        # The container may have outlasted its command, waiting for an order.
+        # Take the time and exit code from the supervisor's mark. The container may have outlasted
+        # its command, waiting for an order.
         stamp = mark.get("time")
         is_sound = type(stamp) is int and failure.time and 0 < stamp < failure.time.timestamp()
         time = datetime.fromtimestamp(mark["time"], UTC) if is_sound else failure.time

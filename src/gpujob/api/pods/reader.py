@@ -302,7 +302,8 @@ def _disruption(
     """Why the cluster ends or has ended the pod. None if it does not."""
     if status.reason == "Evicted" and "exceed" in status.message and "limit" in status.message:
         return None  # The pod outgrew its own storage limit, and would do so again.
-    # An admission system sets this before it deletes a pod, as Kubernetes does the next.
+    # An admission system sets TerminationTarget before it deletes a pod, as Kubernetes sets
+    # DisruptionTarget.
     if (stop := conditions.get("TerminationTarget")) and stop.status == "True":
         reason = "Preempted" if "Preempted" in stop.reason + stop.message else "Evicted"
         reason = "Deactivated" if "Deactivated" in stop.reason else reason

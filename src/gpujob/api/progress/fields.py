@@ -85,7 +85,11 @@ def without_numbers(text: str) -> str:
 
 
 def _in_text(text: str, *, ending: bool = False) -> Iterator[LineField]:
-    """With `ending`, the words after the last number give a field too, for their split."""
+    """Yield a field for each number in the text, with the label that stands before it.
+
+    With `ending`, the words after the last number give a field too, since they may name a split
+    such as `val`.
+    """
     end, follows_words = 0, False
     for found in _VALUE.finditer(text):
         gap = text[end : found.start()]
@@ -128,7 +132,11 @@ def _label(gap: str) -> Label:
 
 
 def _in_mapping(mapping: object, prefix: str = "") -> Iterator[LineField]:
-    """Trainer puts its numbers in quotes. A value such as "val" gives the split of the others."""
+    """Yield a field for each entry of a printed dict, and of the dicts inside it.
+
+    Strings are read too, since Trainer puts its numbers in quotes. A value such as "val" gives the
+    split of the others.
+    """
     if not isinstance(mapping, dict):
         return
     for value in mapping.values():

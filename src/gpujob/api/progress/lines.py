@@ -317,7 +317,11 @@ class _Metrics:
             self._awaited = name
 
     def result(self) -> dict[str, float]:
-        """A word that only stands before a number counts beside a well-known metric."""
+        """The line's metrics, by name.
+
+        A word that only stands before a number, with no `:` or `=`, counts as a metric only if the
+        line has a well-known metric too.
+        """
         if self._unsure and not any(map(is_well_known, self.found.keys() - self._unsure)):
             return {name: value for name, value in self.found.items() if name not in self._unsure}
         return self.found

@@ -29,7 +29,7 @@ class _Counter:
     epoch: float | None = None
     seconds_left: int | None = None
     rise: tuple[tuple[datetime, int], ...] = ()
-    """The ends of its latest rise."""
+    """The time and step at the start and at the end of its latest rise."""
 
     @property
     def is_done(self) -> bool:
@@ -37,7 +37,11 @@ class _Counter:
 
     @property
     def is_trusted(self) -> bool:
-        """One loss after its end is a summary. More mean that the training came afterwards."""
+        """Whether the log has shown that this counter is the training's.
+
+        One loss after its end shows that too, since it is a summary. More losses mean that the
+        training came afterwards.
+        """
         return self.is_proven or self.losses_after == 1
 
     @property
@@ -190,7 +194,10 @@ class Position:
         counter.seconds_left = reading.seconds_left if is_clear else None
 
     def _note_loss(self) -> None:
-        """A loss on a line with no step, as Trainer prints it, speaks for the bar that runs."""
+        """Take a loss on a line with no step, as Trainer prints it, as proof for the bar that runs.
+
+        If the chosen counter has ended unproven, count the loss against it instead.
+        """
         main, latest = self._main, self._latest
         if not (main and latest):
             return

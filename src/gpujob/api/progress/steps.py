@@ -53,7 +53,8 @@ def steps_in(log: Sequence[bytes], attempt: int, start: datetime, end: datetime)
     lines = _of_attempt(_lines(log), attempt, end)
     samples, total = _samples(lines, _LAST_LINES)
     if len(samples) > _ENOUGH_SAMPLES and samples[-1].line < len(lines) - _LAST_LINES:
-        # Many ranks' tracebacks, or a last evaluation's bar, follow the last step.
+        # Search further back, since many ranks' tracebacks, or a last evaluation's bar, may follow
+        # the last step.
         samples, total = _samples(lines, _MOST_LAST_LINES)
     if len(samples) < 2:
         return None

@@ -11,7 +11,10 @@ MAX_DISRUPTIONS = "maxDisruptions"
 
 
 class CauseReason(StrEnum):
-    """docs/reasons.md is generated from these. A later release may store others."""
+    """The reasons why a job restarts or has stopped.
+
+    docs/reasons.md is generated from these. A later release may store others.
+    """
 
     POD_FAILED = "PodFailed"
     """A container failed. `pod`, `node`, `podReason`, `exitCode`, `signal`"""

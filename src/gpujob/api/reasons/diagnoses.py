@@ -16,7 +16,8 @@ _GPU_FAULT = re.compile(
     r"|fallen off the bus|GPU is lost"
     # Memory, NVLink, bus and firmware errors. A bad kernel raises others, such as 13, 31 and 43.
     r"|\bXid(?: \([\w:.]+\))?:? (?:48|62|64|74|79|94|95|119|120|140)\b"
-    # The image causes its requirement and mount errors, and a user can name a device wrongly.
+    # Only these errors of the container toolkit are the node's. The image causes its requirement
+    # and mount errors, and a user can name a device wrongly.
     r"|nvidia-container-cli: (?:initialization error|detection error|device error: .{0,40}GPU-)",
     re.IGNORECASE,
 )

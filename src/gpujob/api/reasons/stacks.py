@@ -62,9 +62,9 @@ class StallAnswer(Model, frozen=True):
     stacks: StallRequest | int
     """The request that it answers. Earlier releases asked with a number."""
     ranks: tuple[RankStack, ...]
-    """Empty if they have advanced."""
+    """The ranks' stacks. Empty if the ranks have advanced."""
     idle: Annotated[float, Meta(ge=0)] | None = None
-    """Seconds since they last did. The supervisors of earlier releases cannot tell."""
+    """Seconds since the ranks last advanced. The supervisors of earlier releases cannot tell."""
 
     @staticmethod
     def read(line: str) -> "StallAnswer | None":

@@ -11,11 +11,14 @@ from gpujob.api.model import Model, doc
 from gpujob.api.reasons.cause import Cause
 
 LONGEST_RETRY = timedelta(seconds=15)
-"""Between two tries of what the API server has refused."""
+"""The longest pause between two tries of what the API server has refused."""
 
 
 class WaitReason(StrEnum):
-    """docs/reasons.md is generated from these. A later release may store others."""
+    """The reasons why a job waits.
+
+    docs/reasons.md is generated from these. A later release may store others.
+    """
 
     INVALID_SPEC = "InvalidSpec"
     """An edit cannot be carried out. The pods run on until it is undone. `detail`"""
@@ -109,7 +112,7 @@ ROUTINE = (
     WaitReason.STOPPING,
     WaitReason.GATHERING,
 )
-"""Every job passes through these. They are news only if they last."""
+"""The reasons that every job passes through. They are news only if they last."""
 
 
 class SchedulerMessage(Model, frozen=True):

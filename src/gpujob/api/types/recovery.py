@@ -80,7 +80,7 @@ class Fallback(StrEnum):
 
 
 CUT_OFF = (Fallback.UNREACHABLE, Fallback.FORBIDDEN)
-"""These hold for every restart, until a hub says that all pods have reached it."""
+"""The fallbacks that hold for every restart, until a hub says that all pods have reached it."""
 LASTING_FALLBACKS = (Fallback.NO_PYTHON, *CUT_OFF)
 
 
@@ -141,4 +141,4 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     """The digest of the code to run."""
     setup_run: int = 0
     program: str = ""
-    """The job's, which changes with those two and with its command."""
+    """`Job.program`: a hash that changes with the snapshot, `setup_run` and the command."""

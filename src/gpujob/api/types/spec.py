@@ -1,4 +1,4 @@
-"""What a user asks for."""
+"""A job's spec: what a user asks for."""
 
 from datetime import timedelta
 from enum import Enum, auto
@@ -28,7 +28,7 @@ class ShortForm(Enum):
     CONTAINER = auto()
     POD = auto()
     METADATA = auto()
-    """Without the "pod" that its name begins with."""
+    """It goes in the pod's metadata, without the "pod" that its name begins with."""
     OTHER = auto()
     """It is not copied as it is: `api.short_form` or `api.job` works out what it means."""
 
@@ -38,7 +38,7 @@ class Editable(Enum):
 
     ANY_TIME = auto()
     WHILE_SUSPENDED = auto()
-    """Or for a new run."""
+    """While the job is suspended, or for a new run."""
     FOR_A_NEW_RUN = auto()
     """Together with `run`, as `--replace` does."""
     WITHIN_LIMITS = auto()

@@ -1,4 +1,4 @@
-"""What became of a job. The controller remembers nothing that matters but this."""
+"""A job's status: what became of it. The controller remembers nothing that matters but this."""
 
 from datetime import datetime
 from enum import StrEnum

@@ -8,7 +8,7 @@ from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.units import parse_duration
 
 NOTHING_TO_SAVE = (CauseReason.POD_FAILED, CauseReason.STALLED)
-"""After these, the other ranks have nothing sound to save."""
+"""The causes after which the other ranks have nothing sound to save."""
 
 
 class Stop(Model, frozen=True):

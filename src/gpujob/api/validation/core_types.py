@@ -10,7 +10,7 @@ _TEXT = {"type": "string"}
 _TEXT_MAP = {"type": "object", "additionalProperties": _TEXT}
 
 QUANTITY: Object = {"x-kubernetes-preserve-unknown-fields": True}
-"""Untyped, because int-or-string would refuse `cpu: 0.5`, which a pod accepts."""
+"""A quantity's schema. It has no type: int-or-string would refuse `cpu: 0.5`, which pods take."""
 
 _LEAVES: dict[str, Object] = {
     "string": _TEXT,

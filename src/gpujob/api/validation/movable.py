@@ -14,7 +14,8 @@ from gpujob.api.validation.rules import Rule
 OF_SHORT_FORM = fields_marked(Editable.WHILE_SUSPENDED)
 _OF_POD = ("nodeSelector", "tolerations", "affinity", "resources")
 _CONTAINERS = ("containers", "initContainers")
-# CEL cannot see a map of quantities. Admission refuses any overhead but the runtime class's.
+# The fields of a pod that the rules leave out, since CEL cannot see a map of quantities. Admission
+# refuses any overhead but the runtime class's.
 _UNSEEN = ("overhead",)
 
 _SUSPEND_FIRST = (

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpujob.sdk.insight import Summary
 
 _FEWEST_ROWS = 100
-"""Fewer rows wait for the deleted jobs that follow them, so that the columns line up."""
+"""With fewer rows than this, wait for the deleted jobs that follow, so that columns line up."""
 
 
 def _parse_phases(_ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:

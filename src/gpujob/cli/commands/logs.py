@@ -172,7 +172,8 @@ async def _print_so_far(
     async for item in items:
         if isinstance(item, list):
             for line in item:
-                # Pods that restart in place hold several attempts, which would read as one.
+                # Say where a new attempt begins. Pods that restart in place hold several, which
+                # would read as one.
                 if attempt is not None and line.source.attempt > attempt:
                     printer.flush()
                     say(f"{line.source.job} restarted: attempt {line.source.attempt}")

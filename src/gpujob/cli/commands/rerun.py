@@ -11,7 +11,8 @@ from gpujob.cli.parsing.job_flags import WithFlagSections
 from gpujob.cli.parsing.options import BeforeACommand
 from gpujob.cli.session import job_argument, with_client
 
-# They choose another job, or a cluster that does not have this one.
+# The flags of `run` that `rerun` lacks. They choose another job, or a cluster that does not have
+# this one.
 _ONLY_OF_RUN: dict[str, Any] = {
     "files": (),
     "local": False,

@@ -21,7 +21,7 @@ from gpujob.cli.printing.terminal import say
 _PATHS = ("files", "kubeconfig")
 _WHERE = ("kubeconfig", "context")
 _OF_LOCAL = ("nodes", "gpus_per_node")
-# All that is not about the job itself, which `-f` describes.
+# The flags that are not about the job itself, and so also apply when `-f` describes the job.
 _OF_THE_RUN = (*_WHERE, *_OF_LOCAL, "namespace", "local", "detach", "output", "fold", "no_prefix")
 # A project's default for these is meant for the runs that have one of the other flags.
 _NEEDS = {

@@ -16,7 +16,7 @@ PHASE_COLOURS = {
     "Failed": "red",
     "Terminated": "red",
 }
-"""Every other phase is a kind of waiting, and yellow."""
+"""The colour of each phase. Any that is not listed is a kind of waiting, and yellow."""
 
 
 def has_colour(stream: TextIO) -> bool:

@@ -102,7 +102,10 @@ def _fitted(shown: list[_Column], optional: list[_Column], width: Width) -> list
 
 
 def _shortened(column: _Column, most: int) -> _Column:
-    """Names and paths tend to differ at their ends, so the middle goes. Numbers stay whole."""
+    """The column with its title and texts cut to `most` characters. Numbers stay whole.
+
+    The middle goes, since names and paths tend to differ at their ends.
+    """
 
     def short(text: str) -> str:
         return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"

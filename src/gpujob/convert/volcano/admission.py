@@ -51,7 +51,10 @@ def all_policies(spec: Object) -> Iterator[tuple[Path, Object]]:
 
 
 def _fill_defaults(spec: Object) -> None:
-    """Minimums are left out: unset, ours come to the same numbers and also follow scaling."""
+    """Fill in the defaults that Volcano's webhook would.
+
+    Minimums are left out: unset, ours come to the same numbers and also follow scaling.
+    """
     _drop_zeros(spec, "schedulerName", "queue", "priorityClassName", "minAvailable", "maxRetry")
     spec.setdefault("schedulerName", "volcano")
     spec.setdefault("queue", "default")
@@ -75,7 +78,10 @@ def _fill_defaults(spec: Object) -> None:
 
 
 def _drop_zeros(owner: object, *fields: str) -> None:
-    """Go cannot tell an empty string or a zero from a field that was left out."""
+    """Remove those of `fields` that are zero or an empty string.
+
+    Go cannot tell such a value from a field that was left out.
+    """
     if isinstance(owner, dict):
         for field in fields:
             if type(owner.get(field)) in (str, int) and not owner[field]:
@@ -100,7 +106,10 @@ def _read_iterations(spec: Object) -> Iterator[Mistake]:
 
 
 def _drop_no_root(spec: Object) -> Iterator[Mistake]:
-    """Manifests still pass this flag, which Volcano's ssh plugin once had."""
+    """Remove `--no-root` from the ssh plugin's arguments, with a warning.
+
+    Manifests still pass this flag, which Volcano's ssh plugin once had.
+    """
     match spec:
         case {"plugins": {"ssh": list(arguments)}} if "--no-root" in arguments:
             path = ("spec", "plugins", "ssh", arguments.index("--no-root"))
@@ -109,7 +118,10 @@ def _drop_no_root(spec: Object) -> Iterator[Mistake]:
 
 
 def _choose_claims(spec: Object, document: Object) -> Iterator[Mistake]:
-    """Volcano writes the name of each claim that it makes beside the claim's spec."""
+    """Where a volume has both a claim's spec and the name that Volcano gave it, keep the name.
+
+    Volcano writes the name of each claim that it makes beside the claim's spec.
+    """
     if not isinstance(metadata := document.get("metadata"), dict):
         return
     for path, volume in entries(spec, "volumes"):

@@ -12,7 +12,10 @@ from gpujob.convert.volcano.templates import convert_templates
 
 
 def convert(document: Object) -> Conversion:
-    """Takes a job as written or as stored, and leaves it unchanged. Raises `InvalidJob`."""
+    """Convert a Volcano Job, as written or as stored, to a GpuJob. Raises `InvalidJob`.
+
+    `document` is left unchanged.
+    """
     job, warnings = admit(document)
     spec = job["spec"]
     warnings += convert_policies(spec)

@@ -25,7 +25,11 @@ def convert_policies(spec: Object) -> list[Mistake]:
 
 
 def _convert_wildcards(spec: Object) -> Iterator[Mistake]:
-    """Volcano's `*` includes TaskCompleted. That is kept only where a success stays a success."""
+    """Spell out the event `*` in a CompleteJob policy, and warn of it in any other.
+
+    Volcano's `*` includes TaskCompleted, and ours does not. That meaning is kept only where a
+    success stays a success.
+    """
     for path, policy in all_policies(spec):
         if Event.ANY not in _events(policy):
             continue
@@ -51,7 +55,10 @@ def _ignore_the_rest(spec: Object) -> None:
 
 
 def _limit_disruptions(spec: Object) -> Iterator[Mistake]:
-    """Volcano's maxRetry also limits the restarts that evictions cause."""
+    """Set `maxDisruptions` to `maxRetry`, or warn where that would be stricter than Volcano.
+
+    Volcano's maxRetry also limits the restarts that evictions cause.
+    """
     on_eviction = [
         (task, _matching([*task.get("policies", ()), *spec["policies"]], Event.POD_EVICTED)[0])
         for task in spec["tasks"]

@@ -63,7 +63,10 @@ def _lacking(mention: re.Match[str]) -> str:
 
 
 def _inherit(metadata: Object, template: Object) -> None:
-    """Volcano's scheduler reads these from the pods."""
+    """Copy the job's scheduling labels and annotations to a pod template.
+
+    Volcano's scheduler reads them from the pods.
+    """
     for field, keys in _INHERITED.items():
         given = metadata.get(field, {})
         found = {key: given[key] for key in (_PREFIX + key for key in keys) if key in given}

@@ -29,7 +29,10 @@ class Admission(Protocol):
     """Where one of these is served it may take any pod, so every gang joins it."""
 
     def read_pod(self, metadata: PodMetadata) -> Queued:
-        """For each event of a pod with `pod_label`, so it must be quick."""
+        """Read from a pod's metadata how it stands with this system.
+
+        It is called for each event of a pod with `pod_label`, so it must be quick.
+        """
 
     def applies(self, job: Job) -> bool:
         """Whether the job asks for it."""

@@ -90,13 +90,20 @@ def _other_labels(job: Job, queue: str) -> list[str]:
 
 
 def _suits_sub_groups(job: Job) -> bool:
-    """Every pod needs a sub-group, and the gang waits for every sub-group."""
+    """Whether the job's PodGroup should get a sub-group for each task.
+
+    Every pod then needs a sub-group, and the gang waits for every sub-group. So each task must have
+    a minimum, and depend on no other.
+    """
     needed = all(task.gang_minimum and not dependencies(task) for task in job.tasks.values())
     return is_composite(job) and needed and bool(features.task_minimums_if_kept(job))
 
 
 def _topology(job: Job) -> Object | None:
-    """A level means something only within one of the cluster's Topology objects."""
+    """The PodGroup's `topologyConstraint`, or None unless the job names a Topology and a level.
+
+    A level means something only within one of the cluster's Topology objects.
+    """
     constraints = job.spec.scheduling.scheduling_constraints if job.spec.scheduling else None
     topology = job.stored.metadata.annotations.get(f"{_PREFIX}topology")
     if not (topology and constraints and constraints.topology):

@@ -14,7 +14,7 @@ from gpujob.gang.backend import Backend, GroupPlan, GroupState, unique_name
 from gpujob.gang.features import Feature
 
 _PREFIX = "yunikorn.apache.org/"
-# A placeholder is of use only on a node that the real pod accepts.
+# The fields that a placeholder copies. It is of use only on a node that the real pod accepts.
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 
 

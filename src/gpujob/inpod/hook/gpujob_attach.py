@@ -69,7 +69,7 @@ class Session:
         threading.Thread(target=self._pass_input, daemon=True).start()
 
     def run(self, note: Note) -> NoReturn:
-        # The connection of an earlier one may have dropped without its knowing.
+        # End an earlier `attach`, whose connection may have dropped without its knowing.
         if earlier := note.get("attachedPid"):
             with suppress(OSError):
                 os.kill(earlier, signal.SIGTERM)

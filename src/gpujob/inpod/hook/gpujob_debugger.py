@@ -55,7 +55,7 @@ class Breakpoints:
         self._patch(pdb_class)
 
     def on_signal(self) -> None:
-        """Runs in the main thread, whenever the hook gets its signal."""
+        """Pass the hook's signal on to the present stop, if any. Runs in the main thread."""
         if stop := self._stop:
             stop.on_signal()
 
@@ -88,7 +88,7 @@ class Breakpoints:
         self, pdb: Any, frame: FrameType | None, traceback: Any, prompt: Callable[[], None]
     ) -> None:
         self._has_piped_commands |= _has_unread_input()
-        # It is a debugger within this one, or it has been given another way to its user.
+        # Leave pdb alone if it runs within this debugger, or has another way to its user.
         if self._stop or not pdb.use_rawinput or self._has_piped_commands:
             prompt()
         elif frame and _SUPERVISOR in frame.f_code.co_filename:
@@ -158,7 +158,10 @@ class _Stop:
             raise KeyboardInterrupt
 
     def _prompt_on_terminal(self, prompt: Callable[[], None]) -> None:
-        """Nobody may be looking at it, so each prompt gets only as long as an `attach` does."""
+        """Run pdb's prompt on the command's own terminal, with a deadline.
+
+        Nobody may be looking at it, so each prompt gets only as long as an `attach` does.
+        """
         pdb, seconds, is_over = self._pdb, _patience(), threading.Event()
 
         def wait_anew(stop: bool = False, _: str = "") -> bool:
@@ -211,7 +214,10 @@ class _Stop:
                 select.select([control], [], [], _FLUSH_SECONDS)
 
     def _through_interrupts(self, prompt: Callable[[], None]) -> None:
-        """pdb catches Ctrl-C only once it prompts, and one that got past it would fail the rank."""
+        """Run the prompt, and run it again if a Ctrl-C from `attach` gets past pdb.
+
+        pdb catches Ctrl-C only once it prompts, and one that got past it would fail the rank.
+        """
         while True:
             try:
                 return prompt()
@@ -220,7 +226,10 @@ class _Stop:
                     raise
 
     def _unless_dropped(self, line: str) -> str:
-        """When the connection drops, readline hands over what was typed of a line."""
+        """Pass a line on to pdb, or EOF if the connection has dropped.
+
+        readline then hands over what was typed of a line, which must not run.
+        """
         with suppress(OSError):
             if not (self._control and self._control.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)):
                 return "EOF"

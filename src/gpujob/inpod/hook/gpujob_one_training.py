@@ -22,7 +22,10 @@ _EVALUATED = "_gpujob_prepared_for_evaluation"
 
 
 class TrainsAloneError(BaseException):
-    """Not an `Exception`, so that no retry loop in the script swallows it."""
+    """Raised when the job's pods would not train together.
+
+    It is not an `Exception`, so that no retry loop in the script swallows it.
+    """
 
 
 def watch() -> None:

@@ -71,7 +71,8 @@ class Activity:
             for start, end, name in _loop_variables(code):
                 if start <= frame.f_lasti < end and name in variables:
                     items[thread, code, name] = _identify(variables[name])
-            # A script that has better things to show is more likely counting its retries.
+            # Skip the counters of a script that makes steps or collectives: it is more likely
+            # counting its retries.
             if not (is_own and (steps or totals[0])):
                 whole = (item for item in variables.items() if type(item[1]) is int)
                 counters.update(((thread, code, name), value) for name, value in whole)  # type: ignore[misc]

@@ -44,7 +44,7 @@ class Agreement:
         self._store.add(f"{self._name}/offers", 1)
 
     def is_at(self, point: int) -> bool:
-        """Call it at every point after the offer."""
+        """Whether the ranks agree on this point. Call it at every point after the offer."""
         have_all_offered = self._store.add(f"{self._name}/offers", 0) >= self._ranks
         is_fit = have_all_offered and int(self._store.get(f"{self._name}/earliest")) <= point
         verdict = self._store.compare_set(f"{self._name}/{point}", "", "yes" if is_fit else "no")

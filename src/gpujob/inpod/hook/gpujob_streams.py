@@ -71,7 +71,10 @@ class Streams:
 
 
 class _Stream(io.FileIO):
-    """When its other end has gone, input ends and output is dropped. The program must not fail."""
+    """A lent stream that never raises, since the program must not fail for it.
+
+    When its other end has gone, input ends and output is dropped.
+    """
 
     def read(self, size: int | None = -1) -> bytes:
         with suppress(OSError):

@@ -46,7 +46,10 @@ class _DeletedFile:
         self._inode = _inode(self.descriptor)
 
     def is_open(self) -> bool:
-        """The program may have closed the file, and opened one of its own under that number."""
+        """Whether the descriptor is still this file's.
+
+        The program may have closed the file, and opened one of its own under that number.
+        """
         try:
             return _inode(self.descriptor) == self._inode
         except OSError:
@@ -181,7 +184,10 @@ class _Hook:
             self._stop.after_step(self._steps)
 
     def _on_winch(self, number: int, frame: object) -> None:
-        """Runs in the main thread, between any two instructions."""
+        """Handle SIGWINCH: read the mailbox, then call the program's handler and the debugger's.
+
+        Runs in the main thread, between any two instructions.
+        """
         self._read_mailbox(frame)
         if callable(self._programs_handler):
             self._programs_handler(number, frame)

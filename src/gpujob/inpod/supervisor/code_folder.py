@@ -125,6 +125,9 @@ def _write(path: Path, entry: Entry, content: bytes | None) -> None:
 
 
 def _forget_bytecode(path: Path) -> None:
-    """Python would trust it if the file's size and second are the same as before."""
+    """Delete the `__pycache__` beside a Python file that changes.
+
+    Python would trust the old bytecode if the file's size and second are the same as before.
+    """
     if path.suffix == ".py" and os.path.lexists(cache := path.with_name("__pycache__")):
         remove(str(cache))

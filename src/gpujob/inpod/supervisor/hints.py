@@ -33,7 +33,7 @@ class Hints:
         self._file = file
 
     def add_import(self, package: str, changes: Changes) -> None:
-        """The script had made these changes when it imported the package."""
+        """Record which variables the script had changed when it imported the package."""
         self._add("import", package, changes)
 
     def rule_out(self, module: str) -> None:

@@ -1,7 +1,7 @@
-"""The link of the one supervisor that all the others connect to.
+"""The hub: the one supervisor that all the others connect to.
 
-It reports their failures to the controller, holds an ordered attempt back until every pod has
-ended the one before, and sends the heartbeats that renew their leases (see `lease.py`).
+It reports their failures to the controller, holds an ordered attempt back until every pod has ended
+the one before, and sends the heartbeats that renew their leases (see `lease.py`).
 """
 
 from __future__ import annotations

@@ -21,7 +21,10 @@ _RESCAN_SECONDS = 0.2
 
 
 class Lease:
-    """A pod starts with a lease that has no end, and keeps it until it first reaches a hub."""
+    """Pauses the pod's ranks when its lease runs out, and resumes them when it is renewed.
+
+    A pod starts with a lease that has no end, and keeps it until it first reaches a hub.
+    """
 
     def __init__(self, launcher: Launcher, changed: Callable[[], None]) -> None:
         self.has_lapsed = False

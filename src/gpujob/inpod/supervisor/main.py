@@ -143,7 +143,10 @@ class Supervisor:
             self._changed.set()
 
     def _kill_if_paused(self) -> None:
-        """Paused ranks get no time to save, since others may have taken their place by now."""
+        """Kill the ranks at once if the lease has lapsed.
+
+        Paused ranks get no time to save, since others may have taken their place by now.
+        """
         if self._lease.has_lapsed:
             self._lease.kill_paused()
             self._forward(signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The link of any supervisor but the hub.
+"""How any supervisor but the hub keeps in touch with the hub and the controller.
 
 It answers the hub's heartbeats, and tells the controller when they have stopped.
 """

@@ -79,7 +79,7 @@ class Process:
 
     @property
     def has_hook(self) -> bool:
-        """The warm standby, which runs nothing, does not count."""
+        """Whether it is a Python with the hook. The standby runs nothing, and does not count."""
         return self.stack_file is not None
 
     @property
@@ -186,7 +186,7 @@ def stacks(found: list[Process]) -> list[dict[str, Any]]:
 
 
 def _describe(process: Process, text: str) -> dict[str, Any]:
-    # Two may have asked at once.
+    # Read only the first stack, since two may have been asked for at once.
     found = _FRAME.findall(text.replace(_HEADING, "", 1).split(_HEADING)[0])
     frames = own_frames(
         [{"file": _plain(f), "line": int(n), "function": _plain(name)} for f, n, name in found]
@@ -209,7 +209,7 @@ def own_frames(frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
             break
         if frame["file"].startswith("<frozen importlib."):  # As Python's tracebacks hide them.
             continue
-        # In the hook it is still at an earlier request, which is not its own work.
+        # Drop the hook's frames and those inside them: they serve an earlier request.
         kept = [] if _HOOK.search(frame["file"]) else [*kept, frame]
     return kept
 

@@ -41,7 +41,7 @@ class StallWatch:
             self._watching = asyncio.ensure_future(self._watch())
 
     def forget(self) -> None:
-        """The command has ended, and any stall with it."""
+        """Clear any stall, since the command has ended."""
         self.is_stalled = False
 
     def _on_request(self, request: Any) -> None:

@@ -1,4 +1,4 @@
-"""Where the bootstrap enters the supervisor, and the whole of one that runs a single attempt."""
+"""The supervisor's entry point, and the simple supervisor that runs a single attempt."""
 
 from __future__ import annotations
 

@@ -36,6 +36,9 @@ def release() -> None:
 
 
 def take() -> None:
-    """In a new session. Behind an entrypoint that keeps the terminal, the command goes without."""
+    """Make the container's terminal this process's own. Call it in a new session.
+
+    Behind an entrypoint that keeps the terminal, the command goes without.
+    """
     with suppress(OSError):
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)

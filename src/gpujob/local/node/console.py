@@ -31,7 +31,7 @@ class Console:
         """The command's ends."""
 
     def close_streams(self) -> None:
-        """Call it once the command has its own copies."""
+        """Close our copies of the command's ends. Call it once the command has its own."""
         for stream in set(self.streams) - {subprocess.DEVNULL}:
             os.close(stream)
 

@@ -1,4 +1,4 @@
-"""What all pods share."""
+"""What all pods of the process node share."""
 
 import contextlib
 import logging

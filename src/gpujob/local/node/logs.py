@@ -89,7 +89,8 @@ class Log:
         """Return the chosen lines. It opens the file at once, in case the pod is then removed."""
         lines = self._newlines + (self._end[-1:] not in (b"", b"\n"))
         skip = 0 if selection.tail_lines is None else max(0, lines - selection.tail_lines)
-        # An index entry may point inside a line, so it must be in one that is skipped.
+        # Start from an index entry before the first wanted line. An entry may point inside a line,
+        # so it must be in one that is skipped.
         passed, position = self._index[max(bisect_left(self._index, (skip,)) - 1, 0)]
         file = self._path.open("rb", buffering=0)
         return self._select(file, position, selection, skip - passed)
@@ -146,7 +147,8 @@ class Log:
             except OSError:
                 is_whole = False
             if not is_whole:
-                # A part of a header, which needs no room, tells a later node that more was to come.
+                # Leave one byte of a header, which needs no room. It tells a later node that more
+                # was to come.
                 with contextlib.suppress(OSError):
                     self._file.truncate(self._written + 1)
                 return

@@ -89,7 +89,8 @@ class Registration:
             },
         }
         await self._client.apply(LEASES, lease, field_manager=_MANAGER, force=True)
-        # This changes nothing, unless a stall has got the node marked as lost.
+        # Write the node's status again. That changes nothing, unless a stall has got the node
+        # marked as lost.
         await self._client.apply(
             NODES, self._node, field_manager=_MANAGER, force=True, subresource="status"
         )

@@ -78,7 +78,8 @@ def build_job(
     except InvalidJob as invalid:
         raise InvalidJob(*(_as_argument(mistake, spec) for mistake in invalid.mistakes)) from None
     if command or arguments["code"]:
-        # An inherited command comes with the size that was chosen for it.
+        # Note which sizes the user chose. An inherited command comes with the size that was chosen
+        # for it.
         sized = [n for n in ("replicas", "gpus") if not command or arguments[n] is not None]
         remarks += batch_scripts.check(built, arguments["code"], sized)
     if like and sweeps.loses_parameters(like, built):

@@ -25,7 +25,7 @@ class Rerun(NamedTuple):
 
 REPLACES = Rerun(adds=False)
 ADDS = Rerun(adds=True)
-"""A list gains the entries that it lacks, and a mapping the new keys and values."""
+"""In a rerun, a list gains the entries that it lacks, and a mapping the new keys and values."""
 
 
 def adds_by(key: str) -> Rerun:
@@ -82,7 +82,7 @@ class JobOption:
 
 
 class _WrongType(InvalidJob, TypeError):
-    """Callers of `job` catch `InvalidJob` for any mistake."""
+    """A `TypeError` that is also an `InvalidJob`, which callers of `job` catch for any mistake."""
 
     def __init__(self, text: str) -> None:
         super().__init__(Mistake((), text))

@@ -36,7 +36,7 @@ def _plugins(plugins: Collection[str] | Mapping[str, Sequence[str]]) -> Object:
 
 
 def _quantity(amount: str | float) -> str | float:
-    """The API server takes a fraction only as text."""
+    """An amount as a Kubernetes quantity. The API server takes a fraction only as text."""
     return str(amount) if isinstance(amount, float) else amount
 
 
@@ -45,7 +45,10 @@ def _limits(amounts: Mapping[str, str | int]) -> Object:
 
 
 def _claims(templates: Sequence[str]) -> list[Object]:
-    """A claim's name cannot be its template's, which may be longer and have dots."""
+    """The `resourceClaims` entries for these templates, named by number.
+
+    A claim's name cannot be its template's, which may be longer and have dots.
+    """
     return [
         {"name": f"claim-{number}", "resourceClaimTemplateName": template}
         for number, template in enumerate(dict.fromkeys(filter(None, templates)))

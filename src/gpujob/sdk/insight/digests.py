@@ -27,7 +27,10 @@ class DeletedJob(NamedTuple):
 
 
 class Digests:
-    """Each method forgets the versions that it is no longer given."""
+    """Caches the rows, accounts and records that were worked out from each version of an object.
+
+    Each method forgets the versions that it is no longer given.
+    """
 
     def __init__(self) -> None:
         self._summaries: dict[_Version, Summary] = {}

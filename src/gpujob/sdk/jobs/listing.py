@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 FIRST_PART = 500
 ALL = sys.maxsize
-"""As the size of the first part: everything, from one list."""
+"""A size for the first part that asks for everything, in one list."""
 
 
 class _Metadata(msgspec.Struct):

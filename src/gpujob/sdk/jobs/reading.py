@@ -214,7 +214,8 @@ async def changes(client: Client, batch: Sequence[GpuJob]) -> AsyncGenerator[Gpu
     """As `versions`, for a batch and from one watch. A `Target` is a job that is gone."""
     targets = {job.uid: Target(job.namespace, job.name, job.uid) for job in batch}
     if len(batch) > 1 and (labels := _shared_labels(batch)):
-        # This spares a sweep the rest of its namespace, for as long as nobody edits its labels.
+        # Watch by the labels that the batch shares, for as long as nobody edits them. That spares a
+        # sweep the rest of its namespace.
         async with aclosing(_changes(client, dict(targets), labels)) as news:
             async for item in news:
                 if isinstance(item, Target):

@@ -142,7 +142,8 @@ class UploadSecrets:
                 )
             except Invalid:
                 return None
-            # One that was released meanwhile still exists, but has kept nothing from collection.
+            # Count only those that are still owners. A job that was released meanwhile still
+            # exists, but has kept nothing from collection.
             uids = {owner["uid"] for owner in joined["metadata"]["ownerReferences"]}
             if await self._first_alive(o for o in (alive, *earlier) if o["uid"] in uids):
                 return str(root["uid"])

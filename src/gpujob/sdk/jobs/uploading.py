@@ -123,7 +123,8 @@ class Uploader:
                     if name in str(pod["spec"])
                 ]
                 await UploadSecrets(self._client, namespace, Upload(name)).release(leaving, staying)
-        # Someone else who edited one of the jobs meanwhile took ours for unused, as we do here.
+        # Store our uploads again. Someone else who edited one of the jobs meanwhile may have taken
+        # them for unused, as we do here.
         for (where, upload), uids in self._prepared.items():
             if where == namespace and (jobs := [j for j in users[upload.name] if j.uid in uids]):
                 await UploadSecrets(self._client, where, upload).store(jobs)

@@ -55,7 +55,7 @@ class Gap:
     """Some output cannot be read, for now or for good."""
 
     source: Source | None
-    """None if the reason says whose."""
+    """Whose output it is. None if `reason` says so itself."""
     reason: str
 
     def __str__(self) -> str:
@@ -115,7 +115,7 @@ class Selection:
         if unknown := [task for task in self.tasks if task not in known]:
             raise JobError(f"there is no task {unknown[0]}, only {', '.join(known)}")
         pods = max(job.spec.total_replicas for job in views)
-        # An earlier attempt may have been larger.
+        # Check the ranks only if no attempt was chosen, since an earlier one may have been larger.
         if self.ranks and min(self.ranks) >= pods and attempts[0] is None:
             raise JobError(
                 f"there is no rank {min(self.ranks)}: ranks count pods, of which there are {pods}"

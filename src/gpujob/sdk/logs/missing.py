@@ -74,7 +74,8 @@ def _absent(stored: GpuJob, selection: Selection, found: Collection[Source]) -> 
         return absent
     if len(tasks) == 1:
         return {name: indexes & set(selection.ranks) for name, indexes in absent.items()}
-    # A plugin may number the ranks across tasks, and a pod's rank has gone with it.
+    # Unless all chosen ranks were found, name every absent pod. A plugin may number the ranks
+    # across tasks, and a pod's rank has gone with it.
     seen = {source.rank for source in found if selection.has_source(source)}
     return {} if seen.issuperset(selection.ranks) else absent
 

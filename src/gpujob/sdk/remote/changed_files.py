@@ -34,7 +34,8 @@ async def judge(source: Tree, staged: Tree, target: Tree, before: States, after:
     copied = await staged.states()
     whole = {name for name in restless if _is_as_before(name, copied, before, after)}
     sizes = {name: copied[name].size for name in sorted(restless - whole) if name in copied}
-    # A shard that was deleted to be saved again would leave its old copy among the others' new.
+    # A file that the copy missed is unsound if the target has an older one. A shard that was
+    # deleted to be saved again would leave its old copy among the others' new.
     missed = {name: 0 for name in restless if name in before and name not in copied}
     older = await target.beginnings(sizes | missed)
     verdict.unsound += (name for name in missed if name in older)

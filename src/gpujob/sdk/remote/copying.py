@@ -50,7 +50,10 @@ class CopyRequest(NamedTuple):
 
 
 def parse_copy(source: str | Path, destination: str | Path) -> CopyRequest:
-    """A `Path`, or `./a:b`, is on this machine."""
+    """Work out a copy's job and direction from its two ends, of which one must be `JOB:PATH`.
+
+    A `Path`, or `./a:b`, is on this machine.
+    """
     origin, goal = (
         isinstance(end, str) and _REMOTE.fullmatch(end) for end in (source, destination)
     )
@@ -78,7 +81,10 @@ class Route:
 
 @dataclass(frozen=True, slots=True)
 class Copier:
-    """Names mean what they do to `cp -r`: into a folder that exists, and else under that name."""
+    """Copies files to or from one rank.
+
+    Names mean what they do to `cp -r`: into a folder that exists, and else under that name.
+    """
 
     client: Client
     namespace: str
@@ -268,7 +274,8 @@ async def on_a_thread(
         hang_up = error
     finally:
         [failure] = await asyncio.gather(thread, return_exceptions=True)
-        # Trouble on this machine explains any in the pod. Otherwise it is the other way round.
+        # A failure on this machine explains any in the pod, and so is raised first. Otherwise the
+        # pod's error is the cause.
         if isinstance(failure, OSError) and not isinstance(failure, ConnectionError):
             raise failure
     if failure := failure or hang_up:

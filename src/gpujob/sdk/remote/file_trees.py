@@ -119,7 +119,10 @@ class StagedLocally(LocalTree):
 
     @classmethod
     def beside(cls, target: Path, on_skip: OnSkip) -> "StagedLocally":
-        """Inside a folder that exists, which may be a mount point or have a read-only parent."""
+        """Stage a copy under a hidden name beside `target`, or inside it if it is a folder.
+
+        A folder that exists may be a mount point, or have a read-only parent.
+        """
         return cls((target if target.is_dir() else target.parent) / staging_name(), target, on_skip)
 
     async def commit(self, *, replace: bool, omit: list[str]) -> None:

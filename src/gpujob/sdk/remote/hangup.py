@@ -16,7 +16,8 @@ from gpujob.sdk.remote.shell_session import discard
 from gpujob.sdk.tasks import stop
 
 _MARKED = 'export GPUJOB_SESSION="$0"; exec "$@"'
-# Only the session's first process has no parent in the container. What it detached goes on.
+# Once its input closes, this hangs up on the session's first process, the only one with no parent
+# in the container. What that has detached goes on.
 _WATCH = """
 cat >/dev/null
 for file in $(grep -l "GPUJOB_SESSION=$0" /proc/[0-9]*/environ); do

@@ -152,7 +152,10 @@ class PodTree:
     root: str
 
     async def states(self, limit: int | None = None) -> dict[str, FileState]:
-        """With `limit`, it warns if there are more files than that, and gives only so many."""
+        """The state of each file in the tree, by its path.
+
+        With `limit`, it warns if there are more files than that, and gives only so many.
+        """
         most = [] if limit is None else [str(limit + 1)]
         answer = await self.shell.ask(_STATES, self.root, *most)
         head, *records = answer.removesuffix("\n").split("\n//")

@@ -65,7 +65,7 @@ def choose(
         found, name = next((r for r in ranks if r.number == number), None), f"rank {number}"
     if found and found.pod:
         return found
-    # With a pod missing, a plugin's numbers cannot all be known.
+    # The rank may yet come if a pod is missing, since a plugin's numbers cannot then all be known.
     could_come = not all(rank.pod for rank in ranks) and (number or 0) < Job(job).replicas
     if found or could_come or not ranks:
         raise not_running(job, name, container)

@@ -83,7 +83,8 @@ class Sync:
                     if self._is_ending:
                         logger.warning("the last changes may have to wait until you rejoin")
                         return
-                    # Before that, a pod whose `setup` fails also ends its connection.
+                    # Keep quiet about the first few failures before the sync has begun: a pod whose
+                    # `setup` fails also ends its connection.
                     if self._has_begun.is_set() or failures > 3:
                         why = str(error) or "it does not answer"
                         self._complain(f"cannot reach {self._job.name} ({why})", only_first=True)

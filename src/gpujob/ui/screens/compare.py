@@ -28,7 +28,10 @@ class ComparedJob(NamedTuple):
         return [p.value for p in self.progress.metrics.get(metric, ())] if self.progress else []
 
     def cell(self, column: str) -> str | float | None:
-        """Columns are `name`, `phase`, `step`, `parameter:X`, `last:X`, `min:X` and `max:X`."""
+        """The job's value in a column of the table, or None if it has none.
+
+        Columns are `name`, `phase`, `step`, `parameter:X`, `last:X`, `min:X` and `max:X`.
+        """
         kind, _, name = column.partition(":")
         values = self.values(name) if kind in ("last", "min", "max") else []
         finite = [*filter(math.isfinite, values)] if kind != "last" else []
@@ -81,7 +84,10 @@ async def screen(site: Site, address: WebAddress) -> AsyncGenerator[str]:
 
 
 def ordered(entries: list[ComparedJob], column: str, is_reversed: bool) -> list[ComparedJob]:
-    """Text that is a number sorts as one. Jobs with no value or NaN come last either way."""
+    """The jobs, sorted by one column.
+
+    Text that is a number sorts as one. Jobs with no value or NaN come last either way.
+    """
     known, unknown = [], []
     for entry in entries:
         if (value := entry.cell(column)) is not None:

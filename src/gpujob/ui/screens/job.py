@@ -25,7 +25,7 @@ TABS = {
 
 _POINTS = 2000
 _CHARTS_AT_FIRST = 4
-# These two ask the cluster, and read logs.
+# How often these two panels are worked out again. They ask the cluster, and read logs.
 _WHY_SECONDS = 15
 _TIME_SECONDS = 10
 

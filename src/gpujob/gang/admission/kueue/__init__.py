@@ -32,7 +32,8 @@ class Kueue(Admission):
     queues = QUEUES
     job_labels = (QUEUE_LABEL,)
     pod_label = names.MANAGED
-    # By a LocalQueue named default, or by the setting manageJobsWithoutQueueName.
+    # Kueue may take a pod that names no queue: by a LocalQueue named default, or by the setting
+    # manageJobsWithoutQueueName.
     takes_unasked = names.WORKLOADS
 
     def read_pod(self, metadata: PodMetadata) -> Queued:
@@ -53,7 +54,10 @@ class Kueue(Admission):
         return any(labels.get(QUEUE_LABEL) for labels in (job.stored.metadata.labels, *templates))
 
     def fixes_membership(self, job: Job) -> bool:
-        """A group cannot grow, so a gang that is scaled must be admitted anew."""
+        """Whether scaling must replace all pods, as it must in a gang that names a queue.
+
+        A group cannot grow, so a gang that is scaled must be admitted anew.
+        """
         return job.is_gang and bool(job.stored.metadata.labels.get(QUEUE_LABEL))
 
     def needs(self, job: Job, pods: Collection[Pod]) -> FindAny | None:

@@ -24,7 +24,7 @@ class KueueGroup:
     free: int
     """How many more members it takes. Kueue would delete any others."""
     roles: dict[str, str]
-    """By task. Kueue derives a missing one from the pod's spec."""
+    """The role hash of each task's pods. Kueue derives a missing one from the pod's spec."""
     added: set[str] = field(default_factory=set)  # By name: a dry run drafts a pod twice.
 
     def add(self, pod: PodDraft) -> None:
@@ -41,7 +41,10 @@ class KueueGroup:
 
 
 def roles(job: Job) -> dict[str, str]:
-    """Kueue's own hash changes when a pod avoids a node, and it never ungates an unknown role."""
+    """By task, the role hash for its pods. Empty if the job has too many tasks for that.
+
+    Kueue's own hash changes when a pod avoids a node, and Kueue never ungates an unknown role.
+    """
     if len(job.tasks) > _MOST_ROLES:
         return {}
     requests = {name: pod_requests(task.template["spec"]) for name, task in job.tasks.items()}
@@ -56,7 +59,8 @@ def stages(job: Job) -> dict[str, str]:
         labels = {} if is_labelled else template_labels(task)
         if names.GROUP in labels:  # Its user makes the groups.
             continue
-        # A group is admitted only once all its pods exist, and has one queue.
+        # A task that waits for another gets a group of its own, and so does each queue. A group is
+        # admitted only once all its pods exist, and has one queue.
         queue = labels.get(names.QUEUE_LABEL)
         found[name] = name if dependencies(task) else f"queue/{queue}" if queue else ""
     return found
@@ -84,8 +88,9 @@ def groups_by_task(
     for task, count in Quorum.of(job, status, starting).unfinished.items():
         if task in stage_of:
             sizes[stage_of[task]] += count
-    # A replacement takes its predecessor's place and quota. With no member left, the Workload is
-    # on its way out, and would take newcomers with it.
+    # Find the groups that still have a member, so that a replacement takes its predecessor's place
+    # and quota. With no member left, the Workload is on its way out, and would take newcomers with
+    # it.
     by_stage: dict[str, KueueGroup] = {}
     for pod in pods:
         holds_place = status is not None and pod.attempt < status.attempt

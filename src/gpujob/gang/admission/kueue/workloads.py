@@ -38,9 +38,10 @@ def last_deleted(job: Job, pods: Collection[Pod]) -> Pod | None:
 
 
 def place_holder(job: Job, pods: Collection[Pod], workload: Object) -> Pod | None:
-    """A Workload's age is its place in the queue, and it goes with its last pod.
+    """The old pod that must stay so that a preempted job keeps its place in the queue, if any.
 
-    New pods need the old ones' names. So one old pod stays until Kueue has adopted a new one.
+    A Workload's age is its place in the queue, and the Workload goes with its last pod. New pods
+    need the old ones' names. So one old pod stays until Kueue has adopted a new one.
     """
     if not ((pod := last_deleted(job, pods)) and (member := pod.queued)):
         return None

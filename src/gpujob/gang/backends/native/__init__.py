@@ -100,7 +100,10 @@ def _delegated(job: Job, state: GroupState, parent: OwnerReference, template: st
 
 
 def _overridden(job: Job) -> list[str]:
-    """Someone else's group decides, whatever the job's own blocks say."""
+    """The paths of the job's fields that have no effect, if its pods join someone else's group.
+
+    That group decides, whatever the job's own blocks say.
+    """
     owners = [("spec", job.spec), *((f"spec.tasks[{i}]", t) for i, t in enumerate(job.spec.tasks))]
     stated = [f"{path}.scheduling" for path, owner in owners if getattr(owner, "scheduling", None)]
     others = features.ignored(job, {Feature.TASK_MINIMUM})
@@ -134,7 +137,10 @@ def _without_counts(workload: Object) -> Object:
 
 
 def _resized(current: Object, fresh: Object) -> Object:
-    """Built on the stored spec, so that what the server filled in or dropped is no difference."""
+    """A copy of the stored Workload, with the gang sizes of `fresh`.
+
+    It is built on the stored spec, so that what the server filled in or dropped is no difference.
+    """
     counts = dict(_gangs(fresh))
     resized = current | {"spec": deepcopy(current["spec"])}
     for name, gang in _gangs(resized):
@@ -144,12 +150,15 @@ def _resized(current: Object, fresh: Object) -> Object:
 
 def _lost(compiled: Compiled, version: wb.ApiVersion) -> list[str]:
     lost = wb.lost_blocks(compiled.workload, version)
-    # Pods keep their priority class where a group cannot have one.
+    # A lost priority class is not reported, since pods keep theirs where a group cannot have one.
     return [f"{compiled.paths[name]}.{block}" for name, block in lost if block in _GATED_BLOCKS]
 
 
 def _dropped(compiled: Compiled, sent: Object, stored: Object) -> list[str]:
-    """A server drops a field whose feature gate is off, and says nothing."""
+    """The paths of the blocks that were sent in the Workload, and that the server did not store.
+
+    A server drops a field whose feature gate is off, and says nothing.
+    """
     kept = {template["name"]: template for template in templates(stored["spec"])}
     return [
         f"{compiled.paths[template['name']]}.{block}"

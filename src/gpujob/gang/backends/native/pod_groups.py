@@ -29,7 +29,10 @@ def policy_of(fields: Object) -> Object:
 
 
 class PodGroups:
-    """Groups are built as 1.37 spells them, and converted last."""
+    """Plans a job's groups from a Workload's templates.
+
+    Groups are built as 1.37 spells them, and converted to the cluster's version last.
+    """
 
     def __init__(self, job: Job, state: GroupState, workload: Object) -> None:
         self._job = job
@@ -46,7 +49,8 @@ class PodGroups:
         if len(groups) == 1:
             return self._arrange(groups, dict.fromkeys(self._job.tasks, groups[0]))
         for name, task in self._job.tasks.items():
-            # It starts when others have finished, and their gang with them.
+            # Take a task that waits for Succeeded out of the composite. It starts when the others
+            # have finished, and their gang with them.
             if task.depends_on and task.depends_on.condition == "Succeeded":
                 del leaves[name]["spec"]["parentCompositePodGroupName"]
         return self._arrange(groups, leaves)
@@ -90,7 +94,10 @@ class PodGroups:
         return self._version is not wb.ApiVersion.V1ALPHA1
 
     def _lower_quorums(self, groups: list[Object], by_task: Mapping[str, Object]) -> set[str]:
-        """Finished pods do not count toward a quorum. Returns the tasks of the frozen ones."""
+        """Lower each group's quorum to its unfinished pods, since finished pods do not count.
+
+        Returns the tasks of the groups that need a lower quorum, and whose quorum is frozen.
+        """
         if not has_finished_pods(self._group_state.status):
             return set()
         stranded: set[str] = set()

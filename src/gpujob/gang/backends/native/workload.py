@@ -130,7 +130,10 @@ def _disrupts_all(given: Scheduling) -> bool:
 
 
 def _flat_counts(job: Job) -> list[str]:
-    """A composite counts groups, so a count of the whole job's pods has no place in it."""
+    """The paths of the fields that set a minimum of the whole job's pods, to report as ignored.
+
+    A composite counts groups, so such a count has no place in it.
+    """
     gang = job.spec.scheduling.gang if job.spec.scheduling else None
     if gang and gang.min_count:
         return ["spec.scheduling.schedulingPolicy.gang.minCount"]

@@ -30,7 +30,8 @@ def install(own: str) -> None:
     def in_pod(sock: socket.socket, port: int) -> tuple[str, int]:
         if sock.family == socket.AF_INET:
             return own, port
-        # A pod has no IPv6 address. A server opens such a socket beside one for IPv4.
+        # Send an IPv6-only socket to any free port, since a pod has no IPv6 address. A server opens
+        # such a socket beside one for IPv4.
         if sock.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
             return "::1", 0
         return f"::ffff:{own}", port
@@ -61,7 +62,10 @@ def install(own: str) -> None:
 
 
 class _PyTorchWatch:
-    """Finds no module. Python asks it at each import, so it notices when PyTorch has come."""
+    """An import finder that redirects PyTorch's `TCPStore` once PyTorch has been imported.
+
+    It finds no module. Python asks it at each import, which is how it notices.
+    """
 
     def __init__(self, own: str) -> None:
         self._own = own

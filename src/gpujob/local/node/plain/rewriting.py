@@ -33,7 +33,10 @@ class Rewriter:
     def __init__(
         self, pod: Pod, loopback: Loopback, paths: Callable[[], Mapping[str, Path]]
     ) -> None:
-        """`paths` gives the folder that stands for each of gpujob's own mounts."""
+        """Work out which names and ports in the pod's spec need rewriting.
+
+        `paths` gives the folder that stands for each of gpujob's own mounts.
+        """
         self._pod = pod
         self._loopback = loopback
         self._paths = paths

@@ -21,7 +21,10 @@ _MOST_ADDRESSES = 14  # With the longest name, as many as fit in a plain UDP ans
 
 class DnsServer:
     def __init__(self, names: Names, changes: ChangeNotifier, *, outside: bool) -> None:
-        """`changes` is announced when names change. With `outside`, the host resolves the rest."""
+        """Answer from `names`. With `outside`, the host resolves the names that are not there.
+
+        `changes` is announced when names change.
+        """
         self._names = names
         self._changes = changes
         self._outside = outside
@@ -65,7 +68,8 @@ class DnsServer:
             await self._changes.until(lambda: self._names.addresses(name) != [], _PATIENCE_SECONDS)
             addresses = self._names.addresses(name)
         elif self._outside and not self._names.is_peer_name(name, asker):
-            # The exception keeps a job named `run` or `training` from finding a stranger there.
+            # A peer's name is never asked of the host, where a job named `run` or `training` would
+            # find a stranger.
             addresses = await _ask_the_host(name)
         else:
             addresses = None

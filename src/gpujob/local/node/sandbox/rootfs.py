@@ -113,7 +113,7 @@ class RootFilesystem:
             return True
         if folder in _ALWAYS_UNFOLDED:
             return False
-        # bubblewrap cannot bind every entry of a crowded folder.
+        # A crowded system folder is not unfolded, since bubblewrap cannot bind all its entries.
         return not _is_system(folder) or len(_entries(folder, ())) > _MOST_ENTRIES
 
 

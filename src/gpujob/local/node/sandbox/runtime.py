@@ -89,8 +89,9 @@ class _SandboxedPod(PodRuntime):
             Mount(self._shared_memory, Path("/dev/shm")),
             *run.mounts,
         ]
-        # A setup can go past the layer, by `source`, a full path or conda. Other containers may
-        # write in the user's environment, as libraries do that compile on first use.
+        # With a setup, protect the user's environments, since it can go past the layer by `source`,
+        # a full path or conda. Other containers may write there, as libraries do that compile on
+        # first use.
         protected = python_layer.users_environments() if launch.setup else ()
         root = RootFilesystem(mounts, self._runtime.workdir, _PYTHON, protected)
         for mount in root.mounts_on_the_host():

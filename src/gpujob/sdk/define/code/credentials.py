@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 LARGEST_SEARCHED = 4 << 20
-"""A larger file is data, and goes by its name alone."""
+"""The largest file whose content is searched. A larger one is data, and goes by its name alone."""
 _LARGEST_SETTINGS = 64 << 10
 
 # Whatever is in these folders belongs to a login.
@@ -152,7 +152,8 @@ def has_credential_content(path: str, content: bytes) -> bool:
         return False
     is_suggestive = bool(_SUGGESTIVE.search(name))
     if _SOURCE.search(name):
-        # `secrets.py` stays home. The job needs source that also has code, such as `train_env.py`.
+        # Source counts only if it defines nothing, as `secrets.py` does. The job needs source that
+        # also has code, such as `train_env.py`.
         return is_suggestive and not _DEFINITION.search(content) and _has_token(content)
     is_suggestive = is_suggestive or bool(_SUGGESTIVE_FOLDER.search(path.lower()))
     if _has_token(content) or (name.endswith((".key", ".der")) and _BINARY_KEY.match(content)):

@@ -61,7 +61,10 @@ def is_plain(value: Any, is_sent: Callable[[object], bool], depth: int = 0) -> b
 
 class Changes:
     def __init__(self, scripts: Collection[str], is_sent: Callable[[object], bool]) -> None:
-        """`scripts` are the modules that are sent, and not imported."""
+        """Note the user's imported modules, and which of their names holds each object.
+
+        `scripts` are left out: they are the modules that are sent, and not imported.
+        """
         self._is_sent = is_sent
         self._modules = {
             name: module
@@ -292,7 +295,8 @@ def _expressions(scope: ast.AST) -> dict[str, list[ast.expr | None]]:
                 found.setdefault(alias or name.partition(".")[0], []).append(None)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 found.setdefault(name, []).append(None)
-        # The module fills this one itself, perhaps with what is particular to the machine.
+        # A name that the module changes in place has no known value. The module fills it itself,
+        # perhaps with what is particular to the machine.
         if (path := target_of(node)[0]) and path[0] in found:
             found[path[0]].append(None)
     return found

@@ -76,7 +76,8 @@ def describe_wrapper(sender: Sender, wrapper: Any) -> tuple[Any, ...]:
     if source.is_users_function(function) and all(map(_needs_its_decorator, layers[:count])):
         definition = source.find_function(function)
         numbers = library_decorators(definition, function.__globals__)
-        # Under the function's own name is what its decorators made, and nothing that came later.
+        # Find out whether the wrapper was added after the definition. Under the function's own name
+        # is what its decorators made, and nothing that came later.
         defined = _layers(function.__globals__.get(function.__qualname__))
         is_later = defined[-1] is function and not any(layer is wrapper for layer in defined)
         if count <= len(numbers) and not is_later:

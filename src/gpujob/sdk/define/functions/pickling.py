@@ -154,7 +154,7 @@ class FunctionPickler(_Portable):
     """
 
     def __init__(self, home: Globals) -> None:
-        """`home` is the globals of the function's module."""
+        """Start a pickle for a function whose module has the globals `home`."""
         self._file = _Packed()
         scripts = {"__main__": vars(sys.modules["__main__"]), home.get("__name__", ""): home}
         super().__init__(self._file, scripts)

@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any
 
 ALONE = "!"
-"""Before arguments that were pickled without the function, and so share no object with it."""
+"""The prefix of arguments that were pickled without the function, and share no object with it."""
 
 _NAME_ON_THE_LAPTOP = "gpujob.sdk.define.functions.rebuild"
 _MISSING = object()

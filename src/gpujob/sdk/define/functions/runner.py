@@ -30,14 +30,17 @@ from typing import Any
 RUNNER, REBUILD = "GPUJOB_RUNNER", "GPUJOB_REBUILD"
 FUNCTION, ARGUMENTS = "GPUJOB_FUNCTION", "GPUJOB_ARGUMENTS"
 PLACEHOLDERS = "GPUJOB_ARGS"
-"""JSON, and no secret: what each `{NAME}` in the arguments stands for. A sweep fills it in."""
+"""The variable that says, in JSON, what each `{NAME}` in the arguments stands for.
+
+It is no secret. A sweep fills it in.
+"""
 PLACEHOLDER = re.compile(r"(?<!\$)(?!(?<=\{)\{[\w.-]+\}\})\{([\w.-]+)\}")  # Not ${a} or {{a}}.
 RESULT_MARK = "gpujob: result"
 RESULT_FILE = "gpujob-result.json"
-"""In the outputs of a job that keeps any, where the result outlasts the log."""
+"""The result's file in the outputs of a job that keeps any, where it outlasts the log."""
 MAX_RESULT = 1 << 20
 TAG = "gpujob:"
-"""`{"gpujob:tuple": [1]}` is JSON for a value that JSON lacks."""
+"""Begins the key that tags a value which JSON lacks, as in `{"gpujob:tuple": [1]}`."""
 
 _PIECE = 4000  # A pipe keeps a write of up to 4,096 bytes whole among those of other processes.
 _FILES = {

@@ -91,7 +91,8 @@ def library_decorators(definition: Definition, variables: Globals) -> list[int]:
         with suppress(AttributeError):
             start: Any = variables.get(path[0], sys.modules.get(path[0]))
             made_by = getattr(reduce(getattr, path[1:], start), "__module__", None)
-            # The method of an object, such as a registry, changes that object, which is sent.
+            # Skip a decorator that is the method of an object, such as a registry. It changes that
+            # object, which is sent.
             is_shared = isinstance(start, ModuleType | type) or len(path) == 1
             if start is not None and is_shared and not source.is_users_module(made_by):
                 numbers.append(number)

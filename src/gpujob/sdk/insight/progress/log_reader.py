@@ -20,7 +20,10 @@ class LogReader:
     def __init__(
         self, tracker: Tracker, attempts: Attempts, tail: int | None, seam: Seam | None = None
     ) -> None:
-        """`tracker` has what earlier pods printed, or up to `seam` all that the claim has."""
+        """Prepare to read a log into `tracker`.
+
+        That already has what earlier pods printed, or up to `seam` all that the claim has.
+        """
         self._seam = seam or Seam()
         self.is_cut = False
         """Whether the first read got all of its `tail` lines, so that there may be earlier ones."""

@@ -55,7 +55,7 @@ class GpuTime(Result, frozen=True):
     recovery: int = 0
     hangs: int = 0
     unknown: int = 0
-    """Of attempts that go on or whose logs show no steps, and what follows a last step."""
+    """Time of attempts that go on or whose logs show no steps, and the time after a last step."""
     held: int = 0
     """While a failed attempt's pods waited for a restart."""
 
@@ -114,7 +114,10 @@ def _up_to_now(job: Job, pods: Sequence[Pod] | None, now: datetime) -> GpuSecond
 
 
 def _report(job: Job, time: GpuSeconds, now: datetime) -> GpuTime:
-    """The stored `lost` is not used: an earlier release wrote whole attempts off there."""
+    """Make the report from the stored seconds, with the spares' and a hold's time up to `now`.
+
+    The stored `lost` is not used: an earlier release wrote whole attempts off there.
+    """
     lost = time.repeated, time.recovery, time.hangs
     unknown = time.total - time.useful - time.spare - time.startup - time.held - sum(lost)
     spare, held = time.spare, time.held

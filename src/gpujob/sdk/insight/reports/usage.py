@@ -162,9 +162,10 @@ def accounts_of(jobs: Sequence[GpuJob], pods: list[Pod] | None, now: datetime) -
 
 
 def summed(accounts: Iterable[Account], by: str, since: datetime | None = None) -> Usage:
-    """With `since`, the jobs that had stopped by then are left out, and the others count whole.
+    """Add up the accounts' GPU time, in one row for each value of `by`.
 
-    By day, it is the days before that one which are left out.
+    With `since`, the jobs that had stopped by then are left out, and the others count whole. By
+    day, it is the days before that one which are left out.
     """
     columns, shares_of = _grouping(by)
     first_day = since.astimezone().date() if since and columns == _BY_DAY else None

@@ -1,4 +1,4 @@
-"""Jobs that would fit, were it not for other pods."""
+"""Explains the wait of a job that would fit, were it not for other pods."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +36,8 @@ def busy(evidence: Evidence, cluster: Sequence[Node]) -> Iterator[Finding]:
     # The scheduler sees the pods that this user may not.
     hidden = () if evidence.sees_all_pods else evidence.scheduler.insufficient
     resource = next(filter(wanted.asks, hidden), None)
-    # Pods beyond the gang can take turns, so even those that never fit all at once only wait.
+    # `Never` counts as `Busy` here. Pods beyond the gang can take turns, so even those that never
+    # fit all at once only wait.
     if isinstance(verdict := fit(wanted, cluster, used), Busy | Never):
         resource = verdict.resource
     if not resource:

@@ -1,4 +1,4 @@
-"""Pods that have a node, and do not start."""
+"""Explains why pods that have a node do not start."""
 
 from collections.abc import Iterator
 

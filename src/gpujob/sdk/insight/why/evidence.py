@@ -56,9 +56,9 @@ class Evidence:
     sees_all_pods: bool = False
     waiting_jobs: Sequence[Job] = ()
     quota: Object | None = None
-    """The one that refused its pods."""
+    """The ResourceQuota that refused the job's pods."""
     claims: Mapping[str, Object | None] = field(default_factory=dict)
-    """By name. None for one that does not exist."""
+    """The job's claims, by name. None for one that does not exist."""
     events: Mapping[str, str] = field(default_factory=dict)
     """The latest message about a pod or claim, by `Kind/name`."""
     last_lines: Sequence[LastLine] = ()
@@ -67,7 +67,7 @@ class Evidence:
     breakpoints: Sequence[Breakpoint] = ()
     not_finite: NotFinite | None = None
     queue: Object | None = None
-    """The one that it waits in, or the parent that holds that one's quota."""
+    """The queue that the job waits in, or the parent that holds that queue's quota."""
     queue_is_missing: bool = False
     younger_jobs: frozenset[str] = frozenset()
     """The UIDs of the jobs that were submitted after this one."""

@@ -1,4 +1,7 @@
-"""Signs in a job that no controller is running. One that is run by hand leaves no other."""
+"""Finds the signs in a job that no controller is running.
+
+A controller that is run by hand leaves no other sign.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta

@@ -50,7 +50,8 @@ def over_quota(evidence: Evidence) -> Finding:
     summary = f"Too little is left of the quota {name}."
     step = Step("Wait: it starts by itself when others in the namespace end.", look)
     quota = Quota.read(evidence.quota, job) if evidence.quota else None
-    # It may just have been freed, or admission may add to what the template asks for.
+    # With no shortfall to show, quote the server. The quota may just have been freed, or admission
+    # may add to what the template asks for.
     if not quota or not (shortfall := _shortfall(evidence, quota)):
         return Finding(Topic.QUOTA, summary, facts("Server", evidence.waiting.detail), (step,))
     demand, verdict = shortfall
@@ -78,5 +79,6 @@ def _shortfall(evidence: Evidence, quota: Quota) -> tuple[Demand, Never | Busy] 
     missing = {t: max(0, job.tasks[t].replicas - created.get(t, 0)) for t in evidence.wanted.pods}
     demand = Demand.all_of(job, missing, evidence.pod_specs)
     verdict = fit_quota(demand, quota)
-    # Pods beyond the gang can take turns, so their sum may pass the whole quota.
+    # `Never` counts as `Busy` here: pods beyond the gang can take turns, so their sum may pass the
+    # whole quota.
     return (demand, Busy(verdict.resource)) if isinstance(verdict, Never | Busy) else None

@@ -1,4 +1,4 @@
-"""Jobs that would not be placed even if every node were empty."""
+"""Explains the wait of a job that would not be placed even if every node were empty."""
 
 from collections import Counter
 from collections.abc import Sequence

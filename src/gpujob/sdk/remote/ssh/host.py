@@ -133,7 +133,7 @@ def _has_own_settings(config: Path, name: str) -> bool:
     def settings(host: str) -> bytes:
         command = ["ssh", "-G", "-F", str(config), host]
         shown = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout
-        # That path can hold a hash of the name.
+        # Leave ControlPath out, since it can hold a hash of the name.
         lines = (line for line in shown.splitlines() if not line.startswith(b"controlpath "))
         return b"\n".join(lines).replace(host.encode(), name.encode())
 

@@ -64,7 +64,10 @@ class _File:
 
 
 class SftpServer(asyncssh.SFTPServer):
-    """The base class serves this machine's files, so every request needs its own method here."""
+    """Answers each SFTP request with a shell script in the pod.
+
+    The base class serves this machine's files, so every request needs its own method here.
+    """
 
     def __init__(
         self,
