@@ -27,12 +27,12 @@ class Pod:
         if has_python:
             (top / "bin/python3").symlink_to(sys.executable)
 
-    def start(self, script):
+    def start(self, script, **variables):
         launch = Launch(logs=str(self.logs), state=str(self.top / "state"))
         env = {"GPUJOB_TASK": "t", "GPUJOB_INDEX": "1", "GPUJOB_ATTEMPT": "2", "RANK": "5"}
         return subprocess.Popen(
             ["sh", Path(BOOTSTRAP).with_suffix(".sh"), "sh", "-c", script],
-            env=env | {"PATH": str(self.top / "bin")} | launch.variables(),
+            env=env | variables | {"PATH": str(self.top / "bin")} | launch.variables(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -68,6 +68,18 @@ def test_a_signal_reaches_the_command_and_its_answer_is_kept(pod):
         process.send_signal(signal.SIGTERM)
         assert (process.stdout.read(), process.wait()) == ("saved\n", 3)
     assert pod.kept() == {"t.1.5.2": ["ready", "saved"]}
+
+
+def test_a_signal_in_the_commands_first_moment_reaches_it(pod):
+    with pod.start("trap 'exit 5' TERM; kill $PPID; sleep 30 >&- 2>&- & wait") as process:
+        assert process.wait() == 5
+
+
+def test_the_command_gets_the_users_variables_whatever_their_names(pod):
+    names = ["rank", "file", "spool", "tee", "status"]
+    script = "echo " + " ".join(f"${name}" for name in names)
+    with pod.start(script, **dict(zip(names, names, strict=True))) as process:
+        assert process.stdout.read().splitlines()[1].split() == names
 
 
 def test_a_volume_that_takes_nothing_stops_nothing(pod):

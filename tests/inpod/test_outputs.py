@@ -219,6 +219,11 @@ def test_a_signal_in_the_commands_first_moment_reaches_it(tmp_path, shell):
     run.pod("trap 'exit 5' TERM; kill $PPID; sleep 30 >&- 2>&- & wait", code=5)
 
 
+def test_without_python_the_users_variables_keep_their_values(run):
+    said = run.pod("echo $run $code $state $pod", setup="export run=1 code=2 state=3 pod=4")
+    assert said == "1 2 3 4\n"
+
+
 def test_a_claim_that_cannot_be_written_is_named(run):
     (run.top / "run/locks").touch()
     said = run.pod("echo began", code=1).splitlines()

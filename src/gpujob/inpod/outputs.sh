@@ -18,11 +18,23 @@
 #   version   which snapshot and which run of `setup` the copies are from
 #   locks/    what one pod does for all, and which pods are running
 
+# Step: run the command and then `keep`, in a pod that has no Python for a supervisor. This comes
+# before any variable is set, which could be one that the user has exported.
+if [ "$1" = run ]; then
+  shift
+  . "${0%/*}/child.sh"
+  start() { unset $GPUJOB_LAUNCH GPUJOB_LAUNCH; exec "$@"; }
+  gpujob_run_child start "$@"
+  status=$?
+  sh "$0" keep || [ $status != 0 ] || { echo "gpujob: failed_step=outputs"; exit 1; }
+  exit $status
+fi
+
 run=$GPUJOB_LAUNCH_OUTPUTS shared=$GPUJOB_LAUNCH_SHARED_FOLDER state=$GPUJOB_LAUNCH_STATE
 code=$GPUJOB_LAUNCH_CODE own=$GPUJOB_LAUNCH_OWN_CODE
 pod=$GPUJOB_TASK-$GPUJOB_INDEX running=$run/locks/running-$GPUJOB_ATTEMPT
 script=$0 CHANGED=.gpujob-changed MOST_ENTRIES=1000 BATCH=200 MOST_WAITS=400
-[ "$1" = run ] || umask 002
+umask 002
 
 fail() {
   # A trial write prints the cause, such as a full disk, which a shell's own errors may leave out.
@@ -413,30 +425,6 @@ keep_moved() {
     [ -f "$path" ] && ! exists "$own/$path" && is_ours "$path" || continue
     replace "$path" cp "$path" || fail
   done
-}
-
-# Step: run the command and then `keep`, in a pod that has no Python for a supervisor.
-run() {
-  # Signals are caught before the command starts, and one that comes that early is passed on then.
-  gpujob_pid= gpujob_early=
-  for gpujob_signal in HUP INT QUIT TERM USR1 USR2; do
-    trap "kill -s $gpujob_signal \$gpujob_pid 2>/dev/null || gpujob_early=$gpujob_signal
-      was_interrupted=1" $gpujob_signal
-  done
-  # A command in the background would get no input, and in some shells would ignore INT and QUIT.
-  { (trap - INT QUIT; unset $GPUJOB_LAUNCH GPUJOB_LAUNCH; exec "$@" <&3 3<&-) & } 3<&0
-  gpujob_pid=$! status=
-  [ -z "$gpujob_early" ] || kill -s $gpujob_early $gpujob_pid 2>/dev/null
-  # A signal ends `wait` early. If the command had ended too, the next one knows no such child.
-  was_interrupted=1
-  while [ "$was_interrupted" ]; do
-    was_interrupted=
-    wait $gpujob_pid 2>/dev/null
-    result=$?
-    [ $result = 127 ] && [ "$status" ] || status=$result
-  done
-  (keep) || [ $status != 0 ] || { echo "gpujob: failed_step=outputs"; exit 1; }
-  exit $status
 }
 
 "$@"

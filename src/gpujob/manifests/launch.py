@@ -291,6 +291,7 @@ def _program(is_supervised: bool) -> dict[str, str]:
     paths = [
         "bootstrap.py",
         "bootstrap.sh",
+        "child.sh",
         "idle.sh",
         "log_copy.py",
         "log_copy.sh",
