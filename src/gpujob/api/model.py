@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import msgspec
@@ -63,6 +63,15 @@ class Mistake:
 
     path: tuple[str | int, ...]
     message: str
+    is_unknown_field: bool = False
+
+    @classmethod
+    def unknown_field(cls, path: tuple[str | int, ...], hint: str) -> "Mistake":
+        return cls(path, f"unknown field{hint}", is_unknown_field=True)
+
+    def at(self, path: tuple[str | int, ...]) -> "Mistake":
+        """The same mistake, under another path."""
+        return replace(self, path=path)
 
     @property
     def field(self) -> str:

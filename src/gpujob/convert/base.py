@@ -36,7 +36,7 @@ class Conversion:
         """A mistake in the GpuJob, at the path where the user can mend it."""
         for length in range(len(mistake.path), 0, -1):
             if (origin := self.origins.get(mistake.path[:length])) is not None:
-                return Mistake((*origin, *mistake.path[length:]), mistake.message)
+                return mistake.at((*origin, *mistake.path[length:]))
         return mistake
 
 

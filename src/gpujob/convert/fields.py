@@ -114,4 +114,4 @@ class Fields:
     def unknown(self) -> Iterator[Mistake]:
         for name in self._value:
             if name not in self._known:
-                yield Mistake((*self.path, name), f"unknown field{suggestion(name, self._known)}")
+                yield Mistake.unknown_field((*self.path, name), suggestion(name, self._known))

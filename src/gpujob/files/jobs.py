@@ -67,7 +67,7 @@ def _mistakes_hidden_by(mistakes: Sequence[Mistake], document: Object, find: Fin
         lost += [
             path[:_TEMPLATE_DEPTH]
             for path, mistake in zip(fields, mistakes, strict=True)
-            if not mistake.message.startswith("unknown field")
+            if not mistake.is_unknown_field
         ]
         try:
             late, _ = _check_manifests(*_parse(document, find))

@@ -38,7 +38,7 @@ def _missing(document: Object, name: str) -> list[Mistake]:
         return list(check(document[name], {"type": "string", "minLength": 1}, (name,)))
     for key in document.keys() - {name}:
         if hint := suggestion(key, [name]):
-            return [Mistake((key,), f"unknown field{hint}")]
+            return [Mistake.unknown_field((key,), hint)]
     return [Mistake((name,), "required")]
 
 

@@ -157,8 +157,8 @@ class _Reader:
         def place(mistake: Mistake) -> _Place:
             if mistake.path and (other := self._locate(mistake.path[0], namespace)):
                 inner = mistake.path[1:]
-                return _Place(other[0], other[1].line_of(inner), Mistake(inner, mistake.message))
-            whole = Mistake((*path, *mistake.path), mistake.message)
+                return _Place(other[0], other[1].line_of(inner), mistake.at(inner))
+            whole = mistake.at((*path, *mistake.path))
             return _Place(file, node.line_of(mistake.path), whole)
 
         def placed(mistakes: Iterable[Mistake]) -> list[_Place]:

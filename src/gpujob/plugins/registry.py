@@ -68,7 +68,7 @@ def _make(job: Job, name: str, implied: Sequence[str]) -> Plugin:
 
 
 def _under(name: str, mistakes: Iterable[Mistake]) -> list[Mistake]:
-    return [Mistake(("spec", "plugins", name, *m.path), m.message) for m in mistakes]
+    return [m.at(("spec", "plugins", name, *m.path)) for m in mistakes]
 
 
 def _third_party(name: str) -> type[Plugin]:

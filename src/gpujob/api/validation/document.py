@@ -66,7 +66,7 @@ def check_job(document: Object, schema: Object) -> list[Mistake]:
         case {"generateName": str(prefix)} if prefix and not metadata.get("name"):
             named = document | {"metadata": metadata | {"name": example_name(prefix)}}
             return [
-                Mistake(("metadata", "generateName"), m.message) if m.path == _NAME else m
+                m.at(("metadata", "generateName")) if m.path == _NAME else m
                 for m in check(named, schema)
             ]
     return list(check(document | {"metadata": metadata}, schema))
@@ -197,7 +197,7 @@ def _check_mapping(fields: Object, schema: Object, path: Path) -> Iterator[Mista
             hint = elsewhere(name, known) or suggestion(
                 name, known if unknown <= MOST_SHOWN else ()
             )
-            yield Mistake((*path, name), f"unknown field{hint}")
+            yield Mistake.unknown_field((*path, name), hint)
     for name in schema.get("required", ()):
         if name not in fields:
             yield Mistake((*path, name), "required")
