@@ -14,6 +14,9 @@ class ConfigError(KubeError):
 class Unreachable(KubeError):
     """No whole reply arrived. If the request was a write, it may have taken effect."""
 
+    silent = False
+    """Whether the request was sent, and the server then said nothing for too long."""
+
 
 class Fenced(KubeError):
     """The write was not sent, because the client's fence has closed."""

@@ -277,7 +277,9 @@ class Transport:
     def _translate(self, error: Exception) -> KubeError:
         if isinstance(error.__cause__, Fenced):  # aiohttp wraps whatever a body raises.
             return Fenced(str(error.__cause__))
-        return Unreachable(f"cannot reach the cluster at {self._cluster.server}: {_cause(error)}")
+        ours = Unreachable(f"cannot reach the cluster at {self._cluster.server}: {_cause(error)}")
+        ours.silent = isinstance(error, aiohttp.SocketTimeoutError)
+        return ours
 
 
 async def _explain_refused_upgrade(

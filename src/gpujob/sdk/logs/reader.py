@@ -5,10 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from aiohttp import SocketTimeoutError
-
 from gpujob.api.types.resource import GpuJob
-from gpujob.kube import Client, Forbidden, KubeError
+from gpujob.kube import Client, Forbidden, KubeError, Unreachable
 from gpujob.runtime.backoff import Backoff
 from gpujob.sdk.logs.attempts import Attempts
 from gpujob.sdk.logs.connection import Connector, PodGone, Silence
@@ -84,7 +82,7 @@ class Reader:
                 raise
             except (KubeError, PodGone) as error:
                 # The API server took the request. Another try would only wait as long again.
-                is_silent = isinstance(error.__cause__, SocketTimeoutError)
+                is_silent = isinstance(error, Unreachable) and error.silent
                 if is_silent and chunks == self._log.chunks_read:
                     yield Gap(self.source, f"no answer came from its node, {self.pod.node}")
                     return
