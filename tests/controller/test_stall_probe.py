@@ -11,7 +11,7 @@ from gpujob.controller.stall_probe import StallProbe
 from gpujob.inpod.supervisor.protocol import stacks_line
 from gpujob.kube import Unreachable
 from tests.lifecycle.world import World
-from tests.support.specs import short
+from tests.support.specs import short, task
 
 MINUTE = timedelta(minutes=1)
 AT = {"file": "train.py", "line": 7, "function": "main"}
@@ -21,8 +21,8 @@ RANK = {"digest": 1, "joined": True, "inCollective": False, "steps": 3, "at": AT
 class Pods:
     """Their logs and supervisors. Each logged one line at the start, and none since."""
 
-    def __init__(self, **fields):
-        spec = short(64, stallTimeout="10m") | {"command": ["python", "train.py"]} | fields
+    def __init__(self, spec=None, **fields):
+        spec = spec or short(64, stallTimeout="10m") | {"command": ["python", "train.py"]} | fields
         self.world, self.probe = World(spec).start(), StallProbe()
         self.start = self.now = self.world.now
         self._pods = [replace(pod, running_since=self.now) for pod in self.world.pods.values()]
@@ -34,6 +34,10 @@ class Pods:
         self.requests += 1
         time, text = self.last_line[name]
         yield f"{time:%Y-%m-%dT%H:%M:%S.%f}Z {text}\n".encode()
+
+    async def get(self, _, name, **__):
+        rank = {"name": "RANK", "value": str(sorted(self.last_line).index(name))}
+        return {"metadata": {}, "spec": {"containers": [{"env": [rank]}]}}
 
     async def annotate(self, pods, annotations):
         self.requests += len(pods)
@@ -78,6 +82,15 @@ async def test_a_stall_is_timed_from_the_last_advance_and_says_where_the_ranks_a
     assert (pods.now - pods.start) // MINUTE == 44
     (group,) = pods.probe.groups
     assert (len(group.ranks), group.at.line, pods.probe.has_stepped) == (64, 7, True)
+
+
+async def test_a_process_that_names_no_rank_has_that_of_its_pod():
+    tasks = [task("master"), task("worker", 2)]
+    for each in tasks:
+        each["template"]["spec"]["containers"][0]["command"] = ["python", "train.py"]
+    pods = Pods({"tasks": tasks, "plugins": {"pytorch": []}, "stallTimeout": "10m"})
+    assert await pods.run(15)
+    assert [group.ranks for group in pods.probe.groups] == [(0, 1, 2)]
 
 
 async def test_a_line_from_any_pod_counts_while_only_one_is_followed():

@@ -11,16 +11,16 @@ from functools import partial
 from gpujob.api.facts import kept_logs
 from gpujob.api.facts.kept_logs import KeptLog
 from gpujob.api.facts.privacy import has_private_logs, is_log_private
-from gpujob.api.facts.ranks import known_rank, rank_of
-from gpujob.api.job import Job, main_container
+from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.names import FIELD_MANAGER, KIND
 from gpujob.api.pods.record import Pod
 from gpujob.api.types.status import Status
 from gpujob.controller.log_turns import LogTurns
 from gpujob.controller.obstacles import Blocked, require_ownership
+from gpujob.controller.pod_ranks import read_ranks
 from gpujob.controller.writes import Written
-from gpujob.kube import PODS, SECRETS, Client, KubeError, NotFound
+from gpujob.kube import SECRETS, Client, KubeError, NotFound
 from gpujob.kube.log_ends import read_end
 from gpujob.lifecycle import Plan
 from gpujob.manifests.ownership import owned
@@ -102,7 +102,7 @@ class LogKeeper:
     ) -> None:
         try:
             pods = [culprit] if culprit else []
-            ranks = await self._ranks(job, [*pods, *firsts])
+            ranks = await read_ranks(self._client, job, [*pods, *firsts])
             rank_0 = next((pod for pod in firsts if ranks[pod.uid] == 0), None)
             pods += [rank_0] if rank_0 and rank_0 is not culprit else []
             logs = await asyncio.gather(
@@ -117,23 +117,6 @@ class LogKeeper:
                     await self._store(job, new)
         except (KubeError, Blocked) as error:
             logger.warning("Cannot keep the logs of %s/%s: %s", job.namespace, job.name, error)
-
-    async def _ranks(self, job: Job, pods: list[Pod]) -> dict[str, int]:
-        """Each pod's rank, by UID. The cached record has no variables, so it may take a request."""
-
-        async def rank(pod: Pod) -> int:
-            if (known := known_rank(job, pod.index)) is not None:
-                return known
-            variables, annotations = {}, {}
-            with suppress(NotFound):
-                found = await self._client.get(PODS, pod.name, namespace=pod.namespace)
-                env = main_container(found).get("env", ())
-                variables = {entry["name"]: entry.get("value", "") for entry in env}
-                annotations = found["metadata"].get("annotations", {})
-            return rank_of(job, pod.index, variables, annotations)
-
-        ranks = await asyncio.gather(*map(rank, pods))
-        return {pod.uid: rank for pod, rank in zip(pods, ranks, strict=True)}
 
     async def _read(
         self, job: Job, pod: Pod, rank: int, size: int, *, is_culprit: bool

@@ -6,6 +6,7 @@ are. The request is an annotation, which a pod reads as a file. The answer is a 
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -19,6 +20,7 @@ from gpujob.api.names import STACKS_REQUEST_ANNOTATION
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.stacks import PodStacks, StackGroup, StallAnswer, StallRequest, fold
 from gpujob.controller.log_probes import AT_ONCE, SilenceProbe
+from gpujob.controller.pod_ranks import read_ranks
 from gpujob.controller.pod_writer import PodWriter
 from gpujob.inpod.supervisor.protocol import PREFIX
 from gpujob.kube import Client, Forbidden, KubeError
@@ -110,8 +112,12 @@ class StallProbe:
             return
         answers = [(pod, round_.answers[pod.uid]) for pod in able if pod.uid in round_.answers]
         self.has_stepped = any(rank.steps for _, answer in answers for rank in answer.ranks)
+        unranked = [pod for pod, answer in answers if any(r.rank is None for r in answer.ranks)]
+        ranks = {}
+        with suppress(KubeError):  # The stall must be reported all the same.
+            ranks = await read_ranks(client, job, unranked)
         self.groups = fold(
-            PodStacks(pod.name, pod.index, answer.ranks)
+            PodStacks(pod.name, ranks.get(pod.uid, pod.index), answer.ranks)
             for pod, answer in answers
             if not is_log_private(job, pod.task)
         )
