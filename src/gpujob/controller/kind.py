@@ -60,7 +60,7 @@ class JobKind(ABC, Generic[R]):
     def decode(self, data: bytes | msgspec.Raw) -> R: ...
 
     @abstractmethod
-    async def as_gpujob(self, record: R, writes: Writes) -> GpuJob | None:
+    async def as_gpujob(self, record: R, writes: Writes, now: datetime) -> GpuJob | None:
         """The job for the state machine, or None if this pass has nothing more to do."""
 
     @abstractmethod
@@ -119,7 +119,7 @@ class GpuJobKind(JobKind[GpuJob]):
     def is_new(self, record: GpuJob) -> bool:
         return record.status is None and record.metadata.generation == 1
 
-    async def as_gpujob(self, record: GpuJob, writes: Writes) -> GpuJob:
+    async def as_gpujob(self, record: GpuJob, writes: Writes, now: datetime) -> GpuJob:
         return record
 
     def status_to_store(

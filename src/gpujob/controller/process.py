@@ -52,9 +52,7 @@ def main(
                 elector,
             )
 
-    # The caches are large and have no cycles, so frequent collections would scan them in vain.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # What the imports made stays, so no collection needs to scan it.
     configure_logging(log_format, log_level)
     run_until_signalled(work())
 

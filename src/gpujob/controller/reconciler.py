@@ -72,7 +72,7 @@ class Reconciler(Generic[R]):
     async def _reconcile(self, key: Key) -> float | None:
         record = self._kind.jobs.store.get(key)
         with Writes(self.controller, key) as writes:
-            stored = await self._kind.as_gpujob(record, writes) if record else None
+            stored = await self._kind.as_gpujob(record, writes, self._clock()) if record else None
             # Read the queued pods now, as the pass will see them, since it says which of them must
             # stay.
             queued = self._kind.pods.store.by_index(QUEUED, key)
@@ -154,7 +154,7 @@ class Reconciler(Generic[R]):
         record = self._kind.jobs.store.get(key)
         if record and self._kind.is_new(record):
             with Writes(self.controller, key) as writes:
-                if stored := await self._kind.as_gpujob(record, writes):
+                if stored := await self._kind.as_gpujob(record, writes, self._clock()):
                     await self._pass(key, record, stored, writes).create_first_pods()
 
 

@@ -74,9 +74,9 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     creation.forget_replaced(draft)
     in_place.keep_pods(draft)
     hub.settle(draft)
-    held = bool(creation.pods_in_the_way(draft)) | creation.is_backing_off(draft)
+    is_delayed = bool(creation.pods_in_the_way(draft)) | creation.is_backing_off(draft)
     replacing = any(task_state.replacing for task_state in draft.task_states.values())
-    progress.settle_active_phase(draft, restart_is_over=not (held or replacing or draft.kept))
+    progress.settle_active_phase(draft, restart_is_over=not (is_delayed or replacing or draft.kept))
     spares.settle(draft)
 
     if sequencing.must_wait(draft):
@@ -85,7 +85,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     if draft.observed.provisioned:
         draft.update(provisioned_generation=generation)
     # Pods that stay join first, so that a new one finds its group complete.
-    waits = held or draft.kept or creation.awaits_placement(draft)
+    waits = is_delayed or draft.kept or creation.awaits_placement(draft)
     slots = [] if waits else creation.wanted(draft)
     namesake = creation.namesake_in_the_way(draft, slots)
     # If ranks may have moved, write the side objects again: their host lists name the pods that
@@ -94,7 +94,7 @@ def _run(draft: StatusDraft) -> tuple[Plan, str | None]:
     if namesake or creation.is_blocked(draft):
         return Plan(provision=may_have_moved), namesake
     outdated = draft.status.provisioned_generation != generation
-    provision = bool(slots) or (outdated and not held) or may_have_moved
+    provision = bool(slots) or (outdated and not is_delayed) or may_have_moved
     plan = Plan(provision=provision, create=tuple(slots), create_spares=spares.to_create(draft))
     return plan, None
 

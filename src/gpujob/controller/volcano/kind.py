@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Self
 
 import msgspec
@@ -53,10 +53,10 @@ class VolcanoKind(JobKind[VolcanoJob]):
     def decode(self, data: bytes | msgspec.Raw) -> VolcanoJob:
         return read_job(data)
 
-    async def as_gpujob(self, record: VolcanoJob, writes: Writes) -> GpuJob | None:
+    async def as_gpujob(self, record: VolcanoJob, writes: Writes, now: datetime) -> GpuJob | None:
         job = record.job
         if record.mistake:
-            await self._report_mistake(record, writes)
+            await self._report_mistake(record, writes, now)
             return None
         if job.status is None and await self._annotate_for_forwarding(record, writes):
             return None
@@ -97,10 +97,10 @@ class VolcanoKind(JobKind[VolcanoJob]):
         named = self._commands.store.by_index(BY_JOB, key) if self._commands else []
         return sorted((c for c in named if c.target and c.target.uid == record.uid), key=age_order)
 
-    async def _report_mistake(self, record: VolcanoJob, writes: Writes) -> None:
+    async def _report_mistake(self, record: VolcanoJob, writes: Writes, now: datetime) -> None:
         """Store why the spec is invalid. A new job fails; one that has started is left alone."""
         phase = record.status.get("state", {}).get("phase") or "Failed"
-        state = with_state(record.status, phase, "InvalidSpec", record.mistake, datetime.now(UTC))
+        state = with_state(record.status, phase, "InvalidSpec", record.mistake, now)
         if record.status | state != record.status:
             with suppress(NotFound):
                 await self.store_status(record, record.status | state, writes)
