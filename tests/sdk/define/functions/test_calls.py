@@ -51,6 +51,10 @@ def test_arguments_keep_their_types(result):
     assert result(gpujob.job(like=job, args={"a": (Decimal(1),)}).spec.env) == show(a=(Decimal(1),))
 
 
+def test_a_rank_of_the_users_own_does_not_hide_the_result(result):
+    assert result(gpujob.job(show, env={"RANK": "8"}).spec.env) == "{}"
+
+
 def test_a_result_keeps_tuples_and_keys_and_may_hold_what_training_code_returns(result):
     def work():
         exact = {1: (2, b"3"), (4,): None, "gpujob:tuple": [math.inf]}

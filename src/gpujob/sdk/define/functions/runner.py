@@ -67,7 +67,9 @@ def main() -> None:
         sys.argv[0] = str(script)
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         module.__file__ = str(script)
-        is_first = os.environ.get("RANK", os.environ["GPUJOB_INDEX"]) == "0"
+        # Without a launcher's WORLD_SIZE, a RANK is the user's own, such as that of a LoRA.
+        has_rank = {"RANK", "WORLD_SIZE"} <= os.environ.keys()
+        is_first = os.environ["RANK" if has_rank else "GPUJOB_INDEX"] == "0"
         result = importlib.import_module("gpujob_runner").run_script(vars(module))
         if is_first:
             _report(result)
