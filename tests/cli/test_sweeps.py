@@ -31,6 +31,11 @@ def test_a_sweep_runs_in_turn_and_is_compared(user):
     assert user.gpujob("wait", "last", "--timeout=60").exit_code == 0
     assert "image: python" in user.gpujob("run", "--dry-run", "--after=last", "true").stdout
     assert "needs --image" in user.gpujob("run", "--after=nothing", "true").stderr
+    with gpujob.Client(kubeconfig=user.kubeconfig) as client:
+        assert client.submit(gpujob.job(["true"], after=["s"]), dry_run=True).spec.image == "python"
+        first = gpujob.job(["true"], name="first", image="other", suspend=True)
+        chain = client.submit_all([first, gpujob.job(["true"], after=["first"])])
+        assert chain[1].spec.image == "other"
 
     table = user.gpujob("progress", "-l", "gpucloud.dev/sweep=s").stdout.splitlines()
     assert [row.split()[:6] for row in table[1:]] == [

@@ -213,6 +213,7 @@ class Client:
     # Assigned one by one, so that a type checker sees each signature.
     submit = _blocking(AsyncClient.submit)
     submit_all = _blocking(AsyncClient.submit_all)
+    image_of = _blocking(AsyncClient.image_of)
     rerun = _blocking(AsyncClient.rerun)
     dev = _blocking(AsyncClient.dev)
     sync = _entering(AsyncClient.sync)

@@ -124,6 +124,12 @@ class AsyncClient:
         """
         return await self._submitter(replace).submit_all(jobs, on_submit)
 
+    async def image_of(self, job: JobRef) -> str | None:
+        """The image that a follower of this job or sweep gets if it names none, if there is one."""
+        from gpujob.sdk.jobs.related import image_of
+
+        return await image_of(self.kube, self._target(job))
+
     async def rerun(self, /, job: JobRef, command: Sequence[str] = (), **changes: Any) -> GpuJob:
         """Submit a new job with this one's spec and code. `changes` are as for `gpujob.job`."""
         from gpujob.sdk.define import options

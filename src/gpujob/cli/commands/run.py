@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from contextlib import suppress
 from operator import methodcaller
 from typing import Any
 
@@ -184,10 +183,8 @@ def _check_input(fields: dict[str, Any], *, is_followed: bool, is_sweep: bool) -
 
 def _image_of_predecessor(after: tuple[str, ...]) -> str:
     """The image of the first job or sweep that this job follows."""
-    for name in (after[0], f"{after[0]}-0") if after else ():
-        with suppress(gpujob.JobNotFound):
-            if image := with_client(methodcaller("get", name)).spec.image:
-                return str(image)
+    if after and (image := with_client(methodcaller("image_of", after[0]))):
+        return str(image)
     raise click.UsageError("On a cluster a job needs --image. To run it here, add --local.")
 
 

@@ -1,4 +1,4 @@
-"""The stored jobs that bear on a submission: a rerun's predecessors, and a sweep's old members."""
+"""The stored jobs that bear on a submission: predecessors, and a sweep's old members."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,10 +10,11 @@ from gpujob.api.names import SWEEP_LABEL
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Conflict, NotFound
 from gpujob.kube.wire import ObjectMetadata
+from gpujob.sdk.define.build import LOCAL_IMAGE
 from gpujob.sdk.define.derive import INHERITED_AFTER
-from gpujob.sdk.errors import ActionRefused
+from gpujob.sdk.errors import ActionRefused, JobNotFound
 from gpujob.sdk.jobs import outcome
-from gpujob.sdk.jobs.reading import GPUJOBS, as_job, list_documents
+from gpujob.sdk.jobs.reading import GPUJOBS, Target, as_job, list_documents, read_document
 from gpujob.sdk.warn import warn
 
 
@@ -45,6 +46,36 @@ async def without_gone_predecessors(
             metadata = metadata | {"annotations": annotations}
         result.append(document | {"metadata": metadata, "spec": spec})
     return result
+
+
+async def with_images_of_predecessors(
+    client: Client, namespace: str, documents: Sequence[Object]
+) -> list[Object]:
+    """The jobs, where each follower that names no image has that of its first predecessor."""
+    images: dict[Target, str | None] = {}
+    result = []
+    for document in documents:
+        metadata, spec = document["metadata"], document["spec"]
+        where = metadata.get("namespace") or namespace
+        if spec.get("image") == LOCAL_IMAGE and spec.get("after"):
+            if (first := Target(where, spec["after"][0]["job"])) not in images:
+                images[first] = await image_of(client, first)
+            spec = spec | {"image": images[first] or LOCAL_IMAGE}
+        for name in metadata.get("name", ""), (metadata.get("labels") or {}).get(SWEEP_LABEL, ""):
+            images.setdefault(Target(where, name), spec.get("image"))
+        result.append(document | {"spec": spec})
+    return result
+
+
+async def image_of(client: Client, target: Target) -> str | None:
+    """The image of the job with this name, or else of the first job of such a sweep."""
+    for name in target.name, f"{target.name}-0":
+        with suppress(JobNotFound):
+            if image := as_job(
+                await read_document(client, Target(target.namespace, name))
+            ).spec.image:
+                return image
+    return None
 
 
 async def surplus_of_sweeps(

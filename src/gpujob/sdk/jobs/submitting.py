@@ -89,6 +89,9 @@ class Submitter:
             targets.add(target)
             documents.append(provenance.with_user(document))
         documents = await related.without_gone_predecessors(self.client, self.namespace, documents)
+        documents = await related.with_images_of_predecessors(
+            self.client, self.namespace, documents
+        )
         documents = await Places(self.client, self.namespace, dry_run=dry_run).fill_in(documents)
         return [
             await with_queue_placed(self.client, d, self._target(d).namespace) for d in documents
