@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from gpujob import GpuJob
-from gpujob.sdk import Narrator
+from gpujob.sdk import Narrator, state
 from tests.support.specs import job_document, short
 
 COUNTERS = dict.fromkeys(
@@ -44,8 +44,20 @@ def test_a_restart_gives_its_cause_once_and_its_wait_only_if_that_lasts():
     pausing = stopping | {"waiting": {"reason": "Backoff"}, "message": "plugh"}
     assert told((0, stopping), (3, stopping), (4, pausing)) == [
         "job is Restarting: pod p was evicted",
-        "job is Restarting: xyzzy",
+        "job is Restarting: pod p was evicted; waiting for its pods to stop",
     ]
+
+
+def test_no_state_names_its_phase_twice():
+    def state_of(phase, reason, **cause):
+        status = {"phase": phase, "reason": reason, "cause": {"reason": reason} | cause}
+        document = job_document(short()) | {"status": COUNTERS | status}
+        return state(msgspec.convert(document, GpuJob))
+
+    assert state_of("Restarting", "Scaled") == "Restarting: every pod depends on the job's size"
+    idle = "nobody used it and nothing computed for 1h"
+    assert state_of("Aborting", "Idle", timeout="1h") == f"Suspending: {idle}"
+    assert state_of("Aborted", "Idle", timeout="1h") == f"Suspended: {idle}"
 
 
 def test_a_status_of_the_first_release_shows_its_message():

@@ -1,6 +1,7 @@
 """The sentences of a job's status and Events. They are for people: no code may read them."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gpujob.api.reasons.cause import MAX_RETRY, Cause, CauseReason
 from gpujob.api.reasons.stacks import Hang, name_ranks
@@ -52,13 +53,36 @@ _DONE: dict[str, str] = {
 }
 
 
+class _Because(NamedTuple):
+    """A sentence of the form "Restarting, because ..."."""
+
+    action: str
+    why: str
+
+
 def status_message(cause: Cause | None, waiting: Waiting | None) -> str:
-    if cause and waiting:
-        return f"{describe_cause(cause)}; {lower_first(describe_waiting(waiting))}"
-    return describe_cause(cause) if cause else describe_waiting(waiting) if waiting else ""
+    return _with_wait(describe_cause(cause) if cause else "", waiting)
+
+
+def message_after(phase: str, cause: Cause | None, waiting: Waiting | None) -> str:
+    """The message to show after a phase's name, if the whole would only begin with that again."""
+    words = _cause_in_parts(cause) if cause else ""
+    if isinstance(words, _Because) and words.action in (phase, CauseReason.SUSPENDED):
+        return _with_wait(words.why, waiting)
+    return ""
 
 
 def describe_cause(cause: Cause) -> str:
+    words = _cause_in_parts(cause)
+    return words if isinstance(words, str) else f"{words.action}, because {words.why}"
+
+
+def _with_wait(cause: str, waiting: Waiting | None) -> str:
+    wait = describe_waiting(waiting) if waiting else ""
+    return f"{cause}; {lower_first(wait)}" if cause and wait else cause or wait
+
+
+def _cause_in_parts(cause: Cause) -> str | _Because:
     if sentence := _CAUSES.get(cause.reason):
         return sentence(cause)
     if cause.reason not in _INCIDENTS:
@@ -77,7 +101,7 @@ def describe_cause(cause: Cause) -> str:
         Action.RESTART_POD: " one pod",
     }
     retry = f" (retry {cause.retry} of {cause.limit})" if cause.retry else ""
-    return f"Restarting{scopes.get(cause.action, '')}, because {what}{retry}"
+    return _Because(f"Restarting{scopes.get(cause.action, '')}", what + retry)
 
 
 def describe_incident(cause: Cause) -> str:
@@ -180,18 +204,18 @@ _INCIDENTS: dict[str, Callable[[Cause], str]] = {
     ),
 }
 
-_CAUSES: dict[str, Callable[[Cause], str]] = {
+_CAUSES: dict[str, Callable[[Cause], str | _Because]] = {
     CauseReason.CANNOT_START: lambda c: f"Pod {c.pod} could not start ({c.pod_reason}): {c.detail}",
-    CauseReason.DEACTIVATED: lambda c: f"Aborted, because its queue deactivated it: {c.detail}",
+    CauseReason.DEACTIVATED: lambda c: _Because("Aborted", f"its queue deactivated it: {c.detail}"),
     CauseReason.REQUESTED: lambda c: f"{_DONE.get(c.action, c.action)} on request",
     CauseReason.SUSPENDED: lambda c: "Suspended, until spec.suspend is false",
-    CauseReason.IDLE: lambda c: (
-        f"Suspended, because nobody used it and nothing computed for {c.timeout}"
+    CauseReason.IDLE: lambda c: _Because(
+        "Suspended", f"nobody used it and nothing computed for {c.timeout}"
     ),
     CauseReason.RESUMED: lambda c: (
         "Resuming on request" if c.action == Action.RESUME_JOB else "Resuming after suspension"
     ),
-    CauseReason.SCALED: lambda c: "Restarting, because every pod depends on the job's size",
+    CauseReason.SCALED: lambda c: _Because("Restarting", "every pod depends on the job's size"),
     CauseReason.REASSIGNED: lambda c: f"Going on with the pods that are ready, {c.pods} in all",
     CauseReason.GROWN: lambda c: f"Restarting, to grow to {c.pods} pods",
     CauseReason.EDITED: lambda c: "Starting a new run, because its spec was edited",

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 
 from gpujob.api.printable import printable
 from gpujob.api.reasons.first_cause import claim_trouble, format_failure
-from gpujob.api.reasons.messages import status_message
 from gpujob.api.reasons.waiting import ROUTINE
-from gpujob.api.types.resource import GpuJob, phase_name
-from gpujob.api.types.status import SUSPENDED, Phase, Status
+from gpujob.api.types.resource import GpuJob
+from gpujob.api.types.status import Phase, Status
 from gpujob.sdk.jobs import outcome
 
 _LAST_LINES = 10
@@ -49,18 +48,13 @@ class Narrator:
         return news
 
     def _news_of_phase(self, status: Status, waited: float) -> Iterator[str]:
-        cause = status_message(status.cause, None)
-        message = cause if waited < _ROUTINE_SECONDS and _may_pass(status) else status.message
+        cause = outcome.reason(self.job, with_wait=False)
+        is_early = waited < _ROUTINE_SECONDS and _may_pass(status)
+        message = cause if is_early else outcome.reason(self.job)
         if status.phase is not self._phase or message not in self._said:
             self._phase, self._said = status.phase, {message, cause, ""}
-            yield self._headline(phase_name(status.phase, self.job.suspended), message)
-
-    def _headline(self, phase: str, message: str) -> str:
-        for word in phase, SUSPENDED:  # Or the phase would stand twice.
-            message = message.removeprefix(f"{word}, because ")
-        is_obvious = phase == SUSPENDED and self.job.spec.suspend
-        why = f": {printable(message)}" if message and not is_obvious else ""
-        return f"{self.job.name} is {self._highlight(phase)}{why}"
+            why = f": {printable(message)}" if message else ""
+            yield f"{self.job.name} is {self._highlight(outcome.listed_as(self.job))}{why}"
 
     def _news_of_failures(self, status: Status) -> Iterator[str]:
         fatal = outcome.fatal_failure(self.job) if outcome.is_over(self.job) else None

@@ -4,6 +4,7 @@ from gpujob.api.facts.milestones import has_ended
 from gpujob.api.facts.phases import NO_STATUS, current_phase
 from gpujob.api.job import Job
 from gpujob.api.reasons.first_cause import fatal_failure as fatal_failure
+from gpujob.api.reasons.messages import message_after, status_message
 from gpujob.api.types.resource import GpuJob, phase_name
 from gpujob.api.types.status import SUSPENDED, Phase
 
@@ -49,9 +50,16 @@ def state(job: GpuJob) -> str:
     """The phase, and the controller's reason for it."""
     if not job.status:
         return "not yet seen by a controller"
-    is_obvious = is_suspended(job) and job.spec.suspend  # The message would only say so again.
-    message = "" if is_obvious else job.status.message.removeprefix(f"{SUSPENDED}, because ")
-    return ": ".join(filter(None, [phase_name(job.status.phase, job.suspended), message]))
+    return ": ".join(filter(None, [listed_as(job), reason(job)]))
+
+
+def reason(job: GpuJob, *, with_wait: bool = True) -> str:
+    """The status's message, less what the phase's name says already."""
+    if not (status := job.status) or (listed_as(job) == SUSPENDED and job.spec.suspend):
+        return ""
+    waiting = status.waiting if with_wait else None
+    whole = status.message if with_wait else status_message(status.cause, None)
+    return message_after(listed_as(job), status.cause, waiting) or whole
 
 
 def exit_code(job: GpuJob) -> int:
