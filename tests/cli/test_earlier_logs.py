@@ -122,7 +122,7 @@ def test_a_pod_that_has_gone_is_said_to_be_and_progress_falls_back_on_what_was_k
     assert "add --previous" in logs(failed)[1]
     with gpujob.Client(kubeconfig=failed.kubeconfig) as client:
         (progress,) = client.progress("job")
-    assert (progress.pod, progress.step) == ("job-worker-0 in attempt 0", 7)
+    assert (progress.pod, progress.earlier_attempt, progress.step) == ("job-worker-0", 0, 7)
 
 
 def test_what_folding_holds_is_bounded_in_bytes(monkeypatch):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpujob.api.facts.gpu_time import as_ended, gpu_seconds
 from gpujob.api.facts.hold import held_gpu_seconds
-from gpujob.api.facts.phases import ONCE_PODS_STOP, seconds_run
+from gpujob.api.facts.phases import ONCE_PODS_STOP, attempt_start, seconds_run
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
 from gpujob.api.reasons.cause import Cause, CauseReason, loses_work
@@ -263,8 +263,7 @@ class StatusDraft:
             reason = status.reason
             if status.phase in (Phase.COMPLETING, Phase.SUCCEEDED) and loses_work(reason):
                 reason = CauseReason.PODS_SUCCEEDED  # A policy has called a fault success.
-        starts = [status.start_time, *(earlier.end_time for earlier in status.attempts[-1:])]
-        start = min(max(filter(None, starts), default=end), end)
+        start = attempt_start(self.job.stored, status, end)
         held = status.hold.since if status.hold else None
         ended = Attempt(
             status.attempt, start, end, reason, status.running_time, held, status.snapshot

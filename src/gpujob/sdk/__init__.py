@@ -7,9 +7,11 @@ from gpujob.lazy import export_lazily
 if TYPE_CHECKING:
     from gpujob.api.facts.outputs import folder_of as folder_of
     from gpujob.api.facts.phases import current_phase as current_phase
+    from gpujob.api.facts.phases import has_run as has_run
     from gpujob.api.job import Job as Job
     from gpujob.api.names import SWEEP_LABEL as SWEEP_LABEL
     from gpujob.api.printable import printable as printable
+    from gpujob.api.reasons.first_cause import failure_lines as failure_lines
     from gpujob.api.reasons.first_cause import format_failure as format_failure
     from gpujob.api.types.resource import phase_name as phase_name
     from gpujob.api.units import format_indexes as format_indexes
@@ -35,9 +37,9 @@ if TYPE_CHECKING:
     from gpujob.sdk.warn import collecting_warnings as collecting_warnings
 
 _MODULES = {
-    "api.reasons.first_cause": "format_failure",
+    "api.reasons.first_cause": "failure_lines format_failure",
     "api.facts.outputs": "folder_of",
-    "api.facts.phases": "current_phase",
+    "api.facts.phases": "current_phase has_run",
     "api.job": "Job",
     "api.names": "SWEEP_LABEL",
     "api.printable": "printable",

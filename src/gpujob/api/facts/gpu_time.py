@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from gpujob.api.facts.phases import attempt_start
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -46,12 +47,11 @@ def gpu_seconds(job: Job, status: Status, task: str, pod: Pod | None, now: datet
 def as_ended(job: Job, status: Status, seconds: int, now: datetime, reason: str) -> EndedAttempt:
     """The status's attempt, if it ended now for this reason, or with none was still going on."""
     earlier = [a for a in status.attempts if status.first_attempt <= a.attempt < status.attempt]
-    starts = [status.start_time, *(past.end_time for past in earlier[-1:])]
     stall = job.spec.stall.total_seconds()
     return EndedAttempt(
         status.attempt,
         status.first_attempt,
-        max(filter(None, starts), default=job.stored.metadata.creation_timestamp or now),
+        attempt_start(job.stored, status, now),
         now,
         round(sum(job.gpus_held[name] * task.replicas for name, task in job.tasks.items())) or 1,
         seconds,

@@ -97,6 +97,22 @@ def coming_phase(job: GpuJob) -> Phase:
     return phase
 
 
+def has_run(status: Status | None) -> bool:
+    """Whether a pod of the job has started. A short job can end without being seen as Running."""
+    if not status:
+        return False
+    unstarted = sum(past.reason == SUSPENDED and not past.running_time for past in status.attempts)
+    has_pods = any(task.running or task.succeeded or task.failed for task in status.tasks)
+    return bool(status.running_time or status.failures or has_pods or status.attempt > unstarted)
+
+
+def attempt_start(job: GpuJob, status: Status, end: datetime) -> datetime:
+    """When the status's attempt began to wait for its pods. It is no later than `end`."""
+    ends = [past.end_time for past in status.attempts if past.attempt < status.attempt]
+    starts = filter(None, [status.start_time, *ends[-1:]])
+    return min(max(starts, default=job.metadata.creation_timestamp or end), end)
+
+
 def stop_time(status: Status) -> datetime | None:
     """When the job finished, or was aborted or suspended. None in any other phase."""
     if status.phase is not Phase.ABORTED:

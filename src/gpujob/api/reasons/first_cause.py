@@ -52,6 +52,11 @@ def claim_trouble(job: GpuJob, failure: Failure) -> str:
 
 def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
     """A first cause as a few lines of printable text, with no line break at the end."""
+    return "First cause: " + "\n  ".join(failure_lines(failure, last_lines=last_lines))
+
+
+def failure_lines(failure: Failure, *, last_lines: int = 0) -> list[str]:
+    """A first cause in printable lines. The first says who failed and how, and details follow."""
     culprit = f"pod {failure.pod}" if failure.pod else "the job"
     if failure.rank is not None:
         culprit = f"rank {failure.rank} in {culprit}"
@@ -61,16 +66,16 @@ def format_failure(failure: Failure, *, last_lines: int = 10) -> str:
     how = f"killed by {failure.signal}" if is_by_signal else failure.reason
     if failure.exit_code is not None:
         how = f"exit code {failure.exit_code} ({how})"
-    lines = [f"First cause: {culprit}, {how}, in attempt {failure.attempt}"]
+    lines = [f"{culprit}, {how}, in attempt {failure.attempt}"]
     if diagnosis := format_diagnosis(failure):
-        lines.append(f"  {diagnosis}")
+        lines.append(diagnosis)
     if failure.exception:
-        lines.append(f"  {failure.exception}")
+        lines.append(failure.exception)
     if ties := failure.tied_with:
         named = ", ".join(ties[:_MOST_TIES]) + (" and others" if len(ties) > _MOST_TIES else "")
-        lines.append(f"  Tied with {named}, which failed in the same second")
+        lines.append(f"Tied with {named}, which failed in the same second")
     if last_lines and (words := printable(failure.message).strip("\n")):
-        lines += [f"  | {line}".rstrip() for line in words.split("\n")[-last_lines:]]
+        lines += [f"| {line}".rstrip() for line in words.split("\n")[-last_lines:]]
     if lacks_rank(failure.exception):
-        lines.append(f"  {ADD_THE_PLUGIN}")
-    return printable("\n".join(lines))
+        lines.append(ADD_THE_PLUGIN)
+    return printable("\n".join(lines)).split("\n")

@@ -8,7 +8,7 @@ from gpujob.cli.screens.gpu_time import account
 from gpujob.cli.screens.grid import rank_grid
 from gpujob.cli.screens.layout import GAP, Width, beside, cut, less, phase_text, plain, wrap
 from gpujob.cli.screens.timeline import timeline
-from gpujob.sdk import format_failure
+from gpujob.sdk import failure_lines
 from gpujob.sdk.insight import Description, duration
 
 _MARGIN = len("Namespace") + GAP
@@ -54,7 +54,7 @@ def _failures(description: Description, width: Width) -> Iterator[Text]:
     indent = max(map(len, ages), default=0) + GAP
     room = less(width, indent)
     for when, failure in zip(ages, failures, strict=True):
-        first, *rest = format_failure(failure, last_lines=0).split("\n")
-        lines = wrap(first.removeprefix("First cause: "), room)
-        lines += [cut(plain(line.strip(), "red"), room) for line in rest]
+        first, *rest = failure_lines(failure)
+        lines = wrap(first, room)
+        lines += [cut(plain(line, "red"), room) for line in rest]
         yield from beside(plain(when, "dim"), lines, indent)

@@ -36,8 +36,7 @@ def _headline(explanation: Explanation) -> Text:
     line.stylize("bold", 0, len(explanation.name))
     if explanation.phase:
         phase = phase_text(explanation.phase, explanation.suspended)
-        start = line.plain.rindex(phase.plain)
-        line.stylize(phase.style, start, start + len(phase))
+        line.highlight_words([phase.plain], phase.style)  # No job's name has a capital.
     return line
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from gpujob.api.facts.privacy import has_private_logs
+from gpujob.api.facts.phases import has_run
+from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.units import format_indexes
@@ -15,7 +16,7 @@ def of_pods(job: GpuJob, selection: Selection, found: Collection[Source]) -> Gap
     While the attempt goes on, a pod without a result may be yet to start, and is not named.
     """
     status = job.status
-    if not status or not (found or status.running_time or status.failures):
+    if not status or not (found or has_run(status)):
         return None  # Nothing has run, as the phase and its message say.
     absent = _absent(job, selection, found)
     if status.phase.is_active:
@@ -43,10 +44,11 @@ def of_attempt(
         return Gap(None, f"{gap}; {why}" if gap else f"{job.name}: {why}")
     if is_latest:
         return gap
-    names = _names(_absent(job, selection, found))
-    if not names and any(map(selection.has_source, found)):
+    absent = _absent(job, selection, found)
+    if not (names := _names(absent)) and any(map(selection.has_source, found)):
         return None
-    if has_private_logs(job):
+    view = Job(job)
+    if all(is_log_private(view, task) for task in [t for t in absent if absent[t]] or view.tasks):
         why = "its log excerpts are turned off"
     elif found:
         why = "a restart keeps only those of the first cause and of rank 0"

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from gpujob.api.facts.history import is_record
 from gpujob.api.facts.outputs import claim_of
+from gpujob.api.facts.phases import has_run
 from gpujob.api.facts.privacy import is_log_private
 from gpujob.api.facts.ranks import rank_of
 from gpujob.api.job import Job
@@ -168,8 +169,8 @@ async def is_needed(
         and selection.has_source(container.source)
         and (attempt is None or may_hold(job, pod, container.source, attempt))
     ]
-    has_run = status.running_time or status.attempt or status.failures or is_record(job)
-    if has_run and missing.lacks_some(job, selection, [container.source for _, container in mains]):
+    found = [container.source for _, container in mains]
+    if (has_run(status) or is_record(job)) and missing.lacks_some(job, selection, found):
         return True
     check = partial(_is_enough, client, job, selection, asyncio.Semaphore(4 * _AT_ONCE))
     return not all(await asyncio.gather(*(check(*main) for main in mains)))

@@ -5,7 +5,7 @@ from functools import partial
 
 import gpujob
 from gpujob import GpuJob, JobNotFound
-from gpujob.sdk import folder_of, format_failure, possible_actions
+from gpujob.sdk import failure_lines, folder_of, has_run, possible_actions
 from gpujob.sdk.insight import summary_of
 from gpujob.ui.address import WebAddress, part_link, post_link
 from gpujob.ui.rendering import render
@@ -55,7 +55,8 @@ async def screen(
             manifest=gpujob.to_yaml(job) if tab == "manifest" else "",
             keeps_outputs=bool(folder_of(job)),
             log_choice=logs.with_defaults(job, address),
-            format_failure=format_failure,
+            has_run=has_run(job.status),
+            failure_lines=failure_lines,
             part=partial(part_link, job),
             post=partial(post_link, job),
         )

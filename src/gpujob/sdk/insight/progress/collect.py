@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpujob.api.facts import sweeps
+from gpujob.api.facts.phases import has_run
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
@@ -123,8 +124,8 @@ class ProgressReader:
         )
         if outcome.is_about_to_rerun(job):
             return known(note="It has not started.")
-        has_run = status and status.running_time
-        note, any_cut = "No pod of it is left to read." if has_run else "It has not started.", False
+        note = "No pod of it is left to read." if has_run(status) else "It has not started."
+        any_cut = False
         pods = [pod for pod in pods if pod.attempt >= first_attempt(job)]
         for each in dict.fromkeys([0, max(Job(job).replicas - 1, 0)] if rank is None else [rank]):
             pod, container = _holder(pods, each)
@@ -212,7 +213,7 @@ def _with_numbers(progress: Progress, tracker: Tracker, job: GpuJob) -> Progress
     is_running = is_current and progress.phase is Phase.RUNNING
     return replace(
         progress,
-        pod=progress.pod if is_current else f"{progress.pod} in attempt {tracker.read_in}",
+        earlier_attempt=None if is_current else tracker.read_in,
         step=position.step,
         total=position.total,
         epoch=position.epoch,

@@ -27,7 +27,7 @@ class Progress(Result, frozen=True):
     parameters: dict[str, str]
     """Its values in a sweep."""
     pod: str = ""
-    """Whose log this is, and of which attempt if not the latest."""
+    """Whose log this is."""
     step: int | None = None
     total: int | None = None
     epoch: float | None = None
@@ -47,6 +47,8 @@ class Progress(Result, frozen=True):
     """The earlier attempts of whose logs only the end was kept."""
     read_failed: bool = False
     """Whether a log or the claim could not be read, so that a later call may know more."""
+    earlier_attempt: int | None = None
+    """The attempt that the last numbers are from, if that is not the job's latest."""
 
     @property
     def step_text(self) -> str:

@@ -4,10 +4,10 @@ from datetime import datetime
 from enum import StrEnum
 
 from gpujob.api.facts.hold import current_hold
-from gpujob.api.facts.phases import stop_time
+from gpujob.api.facts.phases import attempt_start, stop_time
 from gpujob.api.reasons.cause import SUCCESSES, loses_work
 from gpujob.api.types.resource import GpuJob
-from gpujob.api.types.status import Phase, Status
+from gpujob.api.types.status import Phase
 from gpujob.sdk.insight.findings import Result
 
 
@@ -64,7 +64,7 @@ def spans(job: GpuJob, now: datetime) -> tuple[Span, ...]:
     outcome = _outcome(status.reason) if is_decided else Outcome.OPEN
     current = Span(
         status.attempt,
-        min(_attempt_began(job, status) or end, end),
+        attempt_start(job, status, end),
         status.running_time,
         end,
         Outcome.SUCCEEDED if status.phase is Phase.SUCCEEDED else outcome,
@@ -81,17 +81,12 @@ def _outcome(reason: str) -> Outcome:
     return Outcome.LOST if loses_work(reason) else Outcome.OPEN
 
 
-def phase_began(job: GpuJob) -> datetime | None:
+def phase_began(job: GpuJob, now: datetime) -> datetime | None:
     """When the job entered its phase, or None if the status does not record that."""
     if not (status := job.status):
         return job.metadata.creation_timestamp
     if status.phase is Phase.RUNNING:
         return status.running_time
     if status.phase.is_active:
-        return None if status.running_time else _attempt_began(job, status)
+        return None if status.running_time else attempt_start(job, status, now)
     return hold.since if (hold := current_hold(status)) else stop_time(status)
-
-
-def _attempt_began(job: GpuJob, status: Status) -> datetime | None:
-    starts = [status.start_time, *(past.end_time for past in status.attempts[-1:])]
-    return max(filter(None, starts), default=job.metadata.creation_timestamp)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
-from gpujob.api.facts.phases import seconds_run
+from gpujob.api.facts.phases import seconds_run, stop_time
 from gpujob.api.job import Job
 from gpujob.api.names import JOB_LABEL, USER_ANNOTATION
 from gpujob.api.pods.record import Pod
@@ -18,7 +18,7 @@ from gpujob.sdk.insight import reads
 from gpujob.sdk.insight.findings import Result
 from gpujob.sdk.insight.formatting import HOUR
 from gpujob.sdk.insight.reports.gpu_time import GpuTime, gpu_time
-from gpujob.sdk.insight.reports.timeline import phase_began, spans
+from gpujob.sdk.insight.reports.timeline import spans
 from gpujob.sdk.jobs import history, listing
 from gpujob.sdk.jobs.reading import GPUJOBS, Scope, decode_job, needing_the_crd, pod_scope
 from gpujob.sdk.warn import warn
@@ -96,7 +96,7 @@ def account_of(job: GpuJob, pods: Sequence[Pod] | None, now: datetime) -> Accoun
         job.metadata.annotations.get(USER_ANNOTATION, ""),
         job.metadata.labels,
         spent,
-        phase_began(job) if job.status and not job.status.phase.keeps_pods else None,
+        stop_time(job.status) if job.status and not job.status.phase.keeps_pods else None,
         _days_run(job, now) if spent.total else (),
     )
 

@@ -102,7 +102,7 @@ def holders(
 
 def _overtakers(evidence: Evidence, placed_pods: Iterable[PlacedPod], resource: str) -> str:
     """The jobs that took the resource while this one waited, though they came later."""
-    began = phase_began(evidence.job.stored) or evidence.now
+    began = phase_began(evidence.job.stored, evidence.now) or evidence.now
     names = {
         placed.holder_seen_from(evidence.job.namespace)
         for placed in placed_pods

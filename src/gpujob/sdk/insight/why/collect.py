@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpujob.api.facts.hooks import has_hook
 from gpujob.api.facts.idleness import IDLE_ANSWER
+from gpujob.api.facts.phases import has_run
 from gpujob.api.job import Job
 from gpujob.api.model import Object
 from gpujob.api.pods.record import Pod
@@ -77,7 +78,7 @@ async def gather(
         ):
             evidence = await step(client, evidence)
         evidence = await _add_stacks(client, evidence) if read_stacks else evidence
-    if stored.status and stored.status.running_time:
+    if has_run(stored.status):
         found = await find_not_finite(client, stored, known.logging if known else None)
         evidence = replace(evidence, not_finite=found)
     return replace(evidence, now=datetime.now(UTC))

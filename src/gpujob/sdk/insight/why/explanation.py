@@ -92,7 +92,7 @@ def reason_about(evidence: Evidence) -> Explanation:
         stored.namespace,
         stored.name,
         stored.status.phase if stored.status else None,
-        phase_began(stored),
+        phase_began(stored, evidence.now),
         evidence.now,
         (*divergence(evidence), *_findings(evidence)),
         stored.suspended,

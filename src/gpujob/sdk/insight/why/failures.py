@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpujob.api.facts.hold import current_hold, restart_arguments
-from gpujob.api.facts.privacy import has_private_logs
+from gpujob.api.facts.privacy import is_log_private
+from gpujob.api.facts.ranks import task_and_index
 from gpujob.api.facts.setup import has_setup
 from gpujob.api.job import Job
 from gpujob.api.pods.record import Pod
@@ -146,11 +147,14 @@ def _steps_after(evidence: Evidence, failure: Failure) -> Iterator[Step]:
     kept = (p for p in evidence.pods or () if p.name == failure.pod and p.failure)
     if (pod := next(kept, None)) and pod.attempt == failure.attempt:
         yield Step("Read its whole log.", logs_of(evidence, pod))
-    elif (
-        is_over and failure.reason not in DISRUPTIONS and not has_private_logs(evidence.job.stored)
-    ):
+    elif is_over and failure.reason not in DISRUPTIONS and not _is_private(evidence.job, failure):
         command = f"gpujob logs {evidence.job.name} --attempt {failure.attempt}"
         yield Step("Read what was kept of that attempt's logs.", evidence.command(command))
+
+
+def _is_private(job: Job, failure: Failure) -> bool:
+    task, _ = task_and_index(job, failure) or (next(iter(job.tasks)), 0)
+    return is_log_private(job, task)
 
 
 def _keep_entrypoint(job: Job, failure: Failure) -> Iterator[Step]:
@@ -166,7 +170,7 @@ def _keep_entrypoint(job: Job, failure: Failure) -> Iterator[Step]:
 
 def logs_of(evidence: Evidence, pod: Pod) -> str:
     job = evidence.job
-    if len(job.tasks) > 1:  # A plugin may number the ranks across tasks.
+    if len(job.tasks) > 1:  # Its rank may be unknown, or be that of other tasks' pods too.
         return evidence.command(f"kubectl logs {pod.name}")
     rank = f" --rank {pod.index}" if job.replicas > 1 else ""
     return evidence.command(f"gpujob logs {job.name}{rank}")
