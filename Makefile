@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FRAMEWORKS := $(VENV)-frameworks
+# `PIP="uv pip"` is several times as quick. `$(call pip,FOLDER)` runs it for that environment.
+PIP ?= pip
+pip = VIRTUAL_ENV="$(abspath $1)" PATH="$(abspath $1)/bin:$$PATH" $(PIP)
 # Compiling all that is installed would take minutes, and little of it is ever imported.
-INSTALL := pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := install --quiet --no-compile --constraint constraints.txt
 
 # Tests start hundreds of Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,7 +31,7 @@ test-faults: $(VENV)/.installed
 	$(BIN)/pytest -m slow tests/faults
 
 test-frameworks: $(FRAMEWORKS)/.installed
-	$(FRAMEWORKS)/bin/pytest -n 2 --dist worksteal -m frameworks tests/frameworks
+	$(FRAMEWORKS)/bin/pytest -n 3 --dist worksteal -m frameworks tests/frameworks
 
 test-node: $(VENV)/mpi/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m node --timeout=600 tests/kubelet
@@ -50,7 +53,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.targets $(ARGS)
 
 bench-all: $(VENV)/.installed
-	$(BIN)/$(INSTALL) --editable '.[bench]'
+	$(call pip,$(VENV)) $(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks.goodput
 	$(BIN)/python -m benchmarks.loud_rank
 	$(BIN)/python -m benchmarks.heartbeats
@@ -94,24 +97,24 @@ demo-pytorch:
 	$(BIN)/python -c 'import torch._dynamo'
 
 $(VENV)/.installed-unit: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
-	$(BIN)/$(INSTALL) --editable '.[test-unit]'
+	$(call pip,$(VENV)) $(INSTALL) --editable '.[test-unit]'
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.installed-unit
-	$(BIN)/$(INSTALL) --editable '.[test,lint]'
+	$(call pip,$(VENV)) $(INSTALL) --editable '.[test,lint]'
 	cp tests/support/*.pth $(VENV)/lib/python3.*/site-packages
 	@# Some pods cannot write here, and each of them would compile PyTorch again.
 	$(BIN)/python -c 'import torch._dynamo, torch.distributed.run'
 	touch $@ $(VENV)/.installed-demo
 
 $(VENV)/.installed-docs: $(VENV)/.installed-unit
-	$(BIN)/$(INSTALL) --editable '.[docs]'
+	$(call pip,$(VENV)) $(INSTALL) --editable '.[docs]'
 	touch $@
 
 $(FRAMEWORKS)/.installed: pyproject.toml constraints*.txt tests/frameworks/install_mpi.py | $(FRAMEWORKS)/pyvenv.cfg
-	$(FRAMEWORKS)/bin/$(INSTALL) --constraint constraints-frameworks.txt --editable '.[test,frameworks]'
+	$(call pip,$(FRAMEWORKS)) $(INSTALL) --constraint constraints-frameworks.txt --editable '.[test,frameworks]'
 	@# No test uses SciPy, and each rank of Lightning or Transformers would import it for a second.
-	$(FRAMEWORKS)/bin/pip uninstall --quiet --yes scipy
+	$(call pip,$(FRAMEWORKS)) uninstall --quiet --yes scipy
 	cp tests/support/*.pth $(FRAMEWORKS)/lib/python3.*/site-packages
 	$(FRAMEWORKS)/bin/python tests/frameworks/install_mpi.py
 	$(FRAMEWORKS)/bin/python tests/frameworks/warm_up.py
