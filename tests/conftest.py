@@ -68,6 +68,7 @@ def _less_cpu():
     with contextlib.suppress(OSError):
         Path("/proc/self/timerslack_ns").write_text("2000000")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its threads spin as NumPy is imported.
         for name, value in {"GOMAXPROCS": "1", "GOGC": "800", "GOMEMLIMIT": "768MiB"}.items():
             patch.setenv(name, value)
         yield

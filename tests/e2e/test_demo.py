@@ -1,7 +1,7 @@
-"""`make demo`: a real training run loses a rank, and ends as if it had not.
+"""`make demo`: a real training run loses a rank, and goes on from its checkpoint.
 
 It runs under `bwrap --unshare-user --disable-userns --uid 1000`, as on a machine that forbids
-namespaces.
+namespaces. tests/kubelet/test_recovery.py compares this script's weights with an undisturbed run's.
 """
 
 import re
@@ -9,18 +9,14 @@ import subprocess
 
 import pytest
 
-from tests.support.commands import REPOSITORY, User, environment
+from tests.support.commands import REPOSITORY, environment
 from tests.support.namespaces import without_namespaces
 
 EXAMPLE = REPOSITORY / "examples/pytorch"
 
 
-def final_weights(output):
-    return set(re.findall(r"final weights (\w+)", output))
-
-
 @pytest.mark.slow
-def test_the_resumed_run_has_the_weights_of_an_undisturbed_one(local_cluster, tmp_path, capfd):
+def test_the_demo_names_its_fault_resumes_and_learns(programs, tmp_path, capfd):
     files = set(EXAMPLE.rglob("*"))
     # Captured by pytest, which then shows how far a run that hangs has come.
     run = subprocess.run(
@@ -40,10 +36,4 @@ def test_the_resumed_run_has_the_weights_of_an_undisturbed_one(local_cluster, tm
     losses = [float(loss) for loss in re.findall(r"\[worker-0\] step .* loss (\S+)", demo.out)]
     assert losses[-1] < losses[0] * 0.6
     assert set(EXAMPLE.rglob("*")) == files
-
-    with User(local_cluster, tmp_path) as user:
-        flags = ["--image=example/pytorch:1", "--replicas=3", "--plugin=pytorch"]
-        undisturbed = user.gpujob("run", *flags, "--", "python", str(EXAMPLE / "train.py"))
-    assert undisturbed.exit_code == 0, undisturbed.output
-    assert len(final_weights(demo.out)) == 1
-    assert final_weights(demo.out) == final_weights(undisturbed.stdout)
+    assert len(set(re.findall(r"final weights (\w+)", demo.out))) == 1

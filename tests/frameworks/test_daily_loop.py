@@ -101,7 +101,7 @@ def test_a_trainer_is_run_inspected_evaluated_resumed_and_downloaded(
     assert "loss" in gpujob("progress train")
     assert "evaluating step 8" in gpujob("logs -f eval")
 
-    longer = gpujob(f"rerun train --resume --name longer -- {train} --steps 10")
+    longer = gpujob(f"rerun train --resume --name longer --replicas 1 -- {train} --steps 10")
     assert "resuming from checkpoint-8" in longer
     assert TOKEN not in user.kubectl("get", "gj,pods,events,cm", "-o=json").stdout
 

@@ -18,7 +18,9 @@ BOX = {
     "securityContext": {"runAsNonRoot": True, "runAsUser": 1234},
     "idleTimeout": "1h",
 }
-WORK = "(trap '' HUP; while :; do :; done) > /dev/null 2>&1 < /dev/null & echo work=$!\n"
+# It takes about a third of a core, which leaves the rest to other tests.
+COUNT = "n=0; while [ $((n += 1)) -lt 30000 ]; do :; done; sleep 0.1"
+WORK = f"(trap '' HUP; while :; do {COUNT}; done) > /dev/null 2>&1 < /dev/null & echo work=$!\n"
 
 
 def test_a_box_is_suspended_once_its_session_and_its_work_are_over(node, jobs):

@@ -31,7 +31,7 @@ g run -d --name train --code code --image example/python:1 --gpus 1 $AS_USER \\
     --setup 'python -m venv --without-pip .venv; . .venv/bin/activate' -- python train.py
 g run -d --name eval --after train --code code --image busybox:1.37 $AS_USER \\
     -- sh -c 'cat $GPUJOB_INPUTS/train/model.pt > score; echo changed > model.pt'
-until g logs train | grep -q 'step 2'; do sleep 1; done
+until $KUBECTL -n "$NAMESPACE" logs train | grep -q 'step 2'; do sleep 1; done
 g outputs train
 $KUBECTL -n "$NAMESPACE" delete pod train --grace-period=1
 g wait train eval

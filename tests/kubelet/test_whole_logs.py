@@ -21,7 +21,7 @@ g run -d --name shell --code code --image busybox:1.37 $AS_USER -- sh print.sh
 g wait python shell --for Running
 for job in python shell; do
   until [ -z "$($KUBECTL -n "$NAMESPACE" logs $job | head -1 | grep gpujob)" ] &&
-    g logs $job --tail 1 | grep -q "] $LINES "; do sleep 1; done
+    g logs $job --tail 1 | grep -q "] $LINES "; do sleep 2; done
   g logs $job --no-prefix > $job.log
 done
 """
