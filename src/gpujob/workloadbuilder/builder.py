@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from gpujob.workloadbuilder.errors import BuildError, ErrorType, FieldError
-from gpujob.workloadbuilder.resolution import Node, check_tree, resolve
+from gpujob.workloadbuilder.resolution import TreeNode, check_tree, resolve
 from gpujob.workloadbuilder.templates import Template, compile_templates, walk_templates
 from gpujob.workloadbuilder.tree import Item
 from gpujob.workloadbuilder.validation import Validator
@@ -118,7 +118,7 @@ class Builder:
         ]
 
     @cached_property
-    def _tree(self) -> Node:
+    def _tree(self) -> TreeNode:
         if self._root is None:
             raise BuildError(_NO_ROOT)
         check_tree(self._root)

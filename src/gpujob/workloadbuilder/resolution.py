@@ -16,14 +16,14 @@ from gpujob.workloadbuilder.tree import BlockPaths, CompositeInput, Config, Inpu
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class TreeNode:
     """An item with its input as written, its final settings, and its blocks' full paths."""
 
     item: Item
     written: Config
     resolved: Config
     paths: BlockPaths
-    children: tuple[Node, ...]
+    children: tuple[TreeNode, ...]
 
     @property
     def count_field(self) -> str:
@@ -48,7 +48,7 @@ def check_tree(root: Item) -> None:
             raise BuildError(f"{item.name!r} {kind} children, so it takes {expected.__name__}")
 
 
-def resolve(item: Item) -> Node:
+def resolve(item: Item) -> TreeNode:
     """Apply defaults, input and callbacks throughout a tree. Each callback runs once."""
     written = _written(item.input)
     config = apply_defaults(item.defaults, written)
@@ -64,7 +64,7 @@ def resolve(item: Item) -> Node:
         disruption_mode=join(item.path, relative.disruption_mode),
         resource_claims=join(item.path, relative.resource_claims),
     )
-    return Node(item, written, config, paths, tuple(map(resolve, item.children)))
+    return TreeNode(item, written, config, paths, tuple(map(resolve, item.children)))
 
 
 def apply_defaults(defaults: Config, written: Config) -> Config:

@@ -11,7 +11,7 @@ import msgspec
 from gpujob.workloadbuilder import limits
 from gpujob.workloadbuilder.blocks import DisruptionMode, ResourceClaim, SchedulingPolicy
 from gpujob.workloadbuilder.errors import ErrorType, FieldError, join
-from gpujob.workloadbuilder.resolution import Node
+from gpujob.workloadbuilder.resolution import TreeNode
 from gpujob.workloadbuilder.tree import Config
 
 _CLAIM_SOURCES = {
@@ -25,7 +25,9 @@ _UNIONS: dict[type[msgspec.Struct], dict[str, str]] = {
 }
 
 
-def structural_errors(node: Node, new: Config, old: Config | None = None) -> Iterator[FieldError]:
+def structural_errors(
+    node: TreeNode, new: Config, old: Config | None = None
+) -> Iterator[FieldError]:
     """What is malformed in `new`, at the paths of `node`."""
     old = old or Config()
     yield from _union(new.scheduling_policy, old.scheduling_policy, node.paths.scheduling_policy)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gpujob.workloadbuilder.errors import BuildError
-from gpujob.workloadbuilder.resolution import Node
+from gpujob.workloadbuilder.resolution import TreeNode
 
 LEAVES = "podGroupTemplates"
 COMPOSITES = "compositePodGroupTemplates"
@@ -21,7 +21,7 @@ class Template(NamedTuple):
     parent: str | None
 
 
-def compile_templates(nodes: Iterable[Node]) -> dict[str, Any]:
+def compile_templates(nodes: Iterable[TreeNode]) -> dict[str, Any]:
     """The template lists for a Workload's spec, or for the composite that holds `nodes`."""
     lists: dict[str, Any] = {}
     for node in nodes:
@@ -38,7 +38,7 @@ def walk_templates(holder: Mapping[str, Any], parent: str | None = None) -> Iter
         yield from walk_templates(fields, fields["name"])
 
 
-def _compile(node: Node) -> dict[str, Any]:
+def _compile(node: TreeNode) -> dict[str, Any]:
     config = node.resolved
     template: dict[str, Any] = {"name": node.item.name, "schedulingPolicy": _policy(node)}
     if config.scheduling_constraints:
@@ -53,7 +53,7 @@ def _compile(node: Node) -> dict[str, Any]:
     return template | compile_templates(node.children)
 
 
-def _policy(node: Node) -> dict[str, Any]:
+def _policy(node: TreeNode) -> dict[str, Any]:
     policy = node.resolved.scheduling_policy
     if policy is None or policy.gang is None:
         return {"basic": {}}

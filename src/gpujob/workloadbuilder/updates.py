@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from gpujob.workloadbuilder.blocks import GangPolicy, SchedulingPolicy
 from gpujob.workloadbuilder.errors import ErrorType, FieldError
-from gpujob.workloadbuilder.resolution import Node, apply_defaults
+from gpujob.workloadbuilder.resolution import TreeNode, apply_defaults
 from gpujob.workloadbuilder.tree import Config
 
 _BLOCKS = ("scheduling_policy", "scheduling_constraints", "disruption_mode", "resource_claims")
 
 
-def frozen_errors(new: Node, old: Node) -> Iterator[FieldError]:
+def frozen_errors(new: TreeNode, old: TreeNode) -> Iterator[FieldError]:
     """The forbidden changes to one item and to its set of children."""
     # An old item may be given as input alone. It then says nothing of what the controller added.
     complete = old.item.defaults != Config() or bool(old.item.callbacks)
@@ -33,7 +33,7 @@ def frozen_errors(new: Node, old: Node) -> Iterator[FieldError]:
     yield from _membership_errors(new, old)
 
 
-def _membership_errors(new: Node, old: Node) -> Iterator[FieldError]:
+def _membership_errors(new: TreeNode, old: TreeNode) -> Iterator[FieldError]:
     removed = dict.fromkeys(child.item.name for child in old.children)
     for child in new.children:
         if child.item.name in removed:

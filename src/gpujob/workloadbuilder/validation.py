@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpujob.workloadbuilder import limits
 from gpujob.workloadbuilder.errors import ErrorType, FieldError
-from gpujob.workloadbuilder.resolution import Node
+from gpujob.workloadbuilder.resolution import TreeNode
 from gpujob.workloadbuilder.structure import gang_size, members, structural_errors
 from gpujob.workloadbuilder.updates import frozen_errors
 
@@ -16,7 +16,7 @@ class Validator:
     disruption_modes: Collection[str]
     structural: bool
 
-    def errors(self, node: Node, old: Node | None, depth: int = 1) -> Iterator[FieldError]:
+    def errors(self, node: TreeNode, old: TreeNode | None, depth: int = 1) -> Iterator[FieldError]:
         if self.structural:
             yield from structural_errors(node, node.written, old.written if old else None)
         yield from self._choice_errors(node)
@@ -28,7 +28,7 @@ class Validator:
         for child in node.children:
             yield from self.errors(child, old_children.get(child.item.name), depth + 1)
 
-    def _choice_errors(self, node: Node) -> Iterator[FieldError]:
+    def _choice_errors(self, node: TreeNode) -> Iterator[FieldError]:
         policies = members(node.resolved.scheduling_policy)
         modes = members(node.resolved.disruption_mode)
         yield from _denied(policies, self.policies, node.paths.scheduling_policy)
@@ -45,7 +45,7 @@ def _denied(chosen: list[str], allowed: Collection[str], path: str) -> Iterator[
             yield FieldError(ErrorType.FORBIDDEN, path, f"{choice} is not supported: {advice}")
 
 
-def _supplied_value_errors(node: Node) -> Iterator[FieldError]:
+def _supplied_value_errors(node: TreeNode) -> Iterator[FieldError]:
     """What defaults and callbacks got wrong. No schema sees their values."""
     # The input's own faults belong to the structural layer, which may be off or may excuse them.
     from_input = set(structural_errors(node, node.written))
@@ -56,7 +56,7 @@ def _supplied_value_errors(node: Node) -> Iterator[FieldError]:
             yield FieldError(ErrorType.INVALID, node.item.path, message)
 
 
-def _template_errors(node: Node, depth: int) -> Iterator[FieldError]:
+def _template_errors(node: TreeNode, depth: int) -> Iterator[FieldError]:
     name, path = node.item.name, node.item.path
     for problem in limits.LABEL.problems(name):
         yield FieldError(ErrorType.INVALID, path, f"group name {name!r} {problem}")
