@@ -219,6 +219,15 @@ def test_a_signal_in_the_commands_first_moment_reaches_it(tmp_path, shell):
     run.pod("trap 'exit 5' TERM; kill $PPID; sleep 30 >&- 2>&- & wait", code=5)
 
 
+@pytest.mark.parametrize("shell", ["dash", "bash"])
+def test_ctrl_c_reaches_the_command(tmp_path, shell):
+    tools = tools_of(shell, tmp_path / "bin")
+    (tools / "env").symlink_to(shutil.which("env"))
+    Run(tmp_path, tools).pod(
+        "trap 'exit 5' INT; kill -s INT $PPID; sleep 30 >&- 2>&- & wait", code=5
+    )
+
+
 def test_without_python_the_users_variables_keep_their_values(run):
     said = run.pod("echo $run $code $state $pod", setup="export run=1 code=2 state=3 pod=4")
     assert said == "1 2 3 4\n"

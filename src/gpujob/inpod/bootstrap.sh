@@ -145,7 +145,7 @@ fi
 
 # The supervisor runs on the command's own Python, if the command names one.
 if [ "$GPUJOB_LAUNCH_IS_SUPERVISED" ]; then
-  case ${1##*/} in python | python[0-9] | python[0-9]*[0-9]) gpujob_own=$1 ;; esac
+  case ${1##*/} in python | python[0-9] | python[0-9].*[0-9]) gpujob_own=$1 ;; esac
   for gpujob_python in "${gpujob_own:-python3}" python3 python; do
     if command -v "$gpujob_python" >/dev/null; then
       trap - EXIT TERM

@@ -11,8 +11,12 @@ gpujob_run_child() {
     trap "kill -s $gpujob_signal \$gpujob_pid 2>/dev/null || gpujob_early=$gpujob_signal
       was_interrupted=1" $gpujob_signal
   done
-  # A command in the background would get no input, and in some shells would ignore INT and QUIT.
-  { (trap - INT QUIT; exec <&3 3<&-; "$@") & } 3<&0
+  # A command in the background would get no input, and would ignore INT and QUIT. In bash `trap`
+  # undoes the latter, and in dash only GNU's `env` can. With BusyBox alone, they stay ignored.
+  gpujob_child=$1 gpujob_env='env --default-signal=INT,QUIT'
+  shift
+  ! $gpujob_env sh -c : 2>/dev/null || set -- $gpujob_env sh -c 'exec "$@"' sh "$@"
+  { (trap - INT QUIT; exec <&3 3<&-; $gpujob_child "$@") & } 3<&0
   gpujob_pid=$! status=
   [ -z "$gpujob_early" ] || kill -s $gpujob_early $gpujob_pid 2>/dev/null
   # A signal ends `wait` early. If the command had ended too, the next one knows no such child.
