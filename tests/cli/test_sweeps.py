@@ -34,8 +34,9 @@ def test_a_sweep_runs_in_turn_and_is_compared(user):
     with gpujob.Client(kubeconfig=user.kubeconfig) as client:
         assert client.submit(gpujob.job(["true"], after=["s"]), dry_run=True).spec.image == "python"
         first = gpujob.job(["true"], name="first", image="other", suspend=True)
-        chain = client.submit_all([first, gpujob.job(["true"], after=["first"])])
-        assert chain[1].spec.image == "other"
+        second = gpujob.job(["true"], name="second", after=["first"])
+        chain = client.submit_all([gpujob.job(["true"], after=["second"]), second, first])
+        assert [job.spec.image for job in chain] == ["other"] * 3
 
     table = user.gpujob("progress", "-l", "gpucloud.dev/sweep=s").stdout.splitlines()
     assert [row.split()[:6] for row in table[1:]] == [

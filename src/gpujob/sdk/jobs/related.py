@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import cast
 
 from gpujob.api.facts import sweeps
 from gpujob.api.model import Object
@@ -52,29 +53,43 @@ async def with_images_of_predecessors(
     client: Client, namespace: str, documents: Sequence[Object]
 ) -> list[Object]:
     """The jobs, where each follower that names no image has that of its first predecessor."""
-    images: dict[Target, str | None] = {}
-    result = []
+
+    def named(document: Object, name: str) -> Target:
+        return Target(document["metadata"].get("namespace") or namespace, name)
+
+    submitted: dict[Target, Object] = {}
     for document in documents:
-        metadata, spec = document["metadata"], document["spec"]
-        where = metadata.get("namespace") or namespace
-        if spec.get("image") == LOCAL_IMAGE and spec.get("after"):
-            if (first := Target(where, spec["after"][0]["job"])) not in images:
-                images[first] = await image_of(client, first)
-            spec = spec | {"image": images[first] or LOCAL_IMAGE}
+        metadata = document["metadata"]
         for name in metadata.get("name", ""), (metadata.get("labels") or {}).get(SWEEP_LABEL, ""):
-            images.setdefault(Target(where, name), spec.get("image"))
-        result.append(document | {"spec": spec})
-    return result
+            submitted.setdefault(named(document, name), document)
+    stored: dict[Target, str | None] = {}
+
+    async def image_for(document: Object) -> str | None:
+        for _ in documents:  # A longer chain is a cycle.
+            spec = document["spec"]
+            if spec.get("image") != LOCAL_IMAGE or not spec.get("after"):
+                return cast(str | None, spec.get("image"))
+            if (first := named(document, spec["after"][0]["job"])) not in submitted:
+                if first not in stored:
+                    stored[first] = await image_of(client, first)
+                return stored[first]
+            document = submitted[first]
+        return None
+
+    images = [await image_for(document) for document in documents]
+    return [
+        document | {"spec": document["spec"] | {"image": image}} if image else document
+        for document, image in zip(documents, images, strict=True)
+    ]
 
 
 async def image_of(client: Client, target: Target) -> str | None:
     """The image of the job with this name, or else of the first job of such a sweep."""
     for name in target.name, f"{target.name}-0":
         with suppress(JobNotFound):
-            if image := as_job(
-                await read_document(client, Target(target.namespace, name))
-            ).spec.image:
-                return image
+            job = as_job(await read_document(client, Target(target.namespace, name)))
+            if job.spec.image:
+                return job.spec.image
     return None
 
 
