@@ -67,8 +67,8 @@ async def _await_box(
         status = job.status
         if is_up := current_phase(job) is Phase.RUNNING:
             await asyncio.sleep(_QUIET_SECONDS)  # It is probably ready, and its log is old.
-        # Show only lines since the last change of state. What an earlier attempt printed is older
-        # than its end, by the cluster's clock.
+        # Of a box that is not up, show only lines since the last change of state. What an earlier
+        # attempt printed is older than its end, by the cluster's clock.
         stopped = (
             [c.last_transition_time for c in status.conditions] if status and not is_up else []
         )

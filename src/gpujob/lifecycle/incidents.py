@@ -226,7 +226,7 @@ def _disruptions(draft: StatusDraft, first_failure: datetime | None) -> Iterator
             pod = task_state.pods.get(index)
             if pod and not (pod.deleted and pod.is_cut_short):
                 # A disruption that is only announced may be withdrawn. It counts once the pod has
-                # ended, or if it explains a peer's failure.
+                # ended, failed or been fenced, or if it explains a peer's failure.
                 carried_out = pod.has_ended or pod.fenced or pod.failure or first_failure
                 if not (pod.disruption and carried_out):
                     continue

@@ -23,7 +23,7 @@ from gpujob.lifecycle.timers import WHOLE_TASK
 from gpujob.lifecycle.tracebacks import read_crash_report
 
 _CRASH_LOOP_RESTARTS = 6
-"""How many restarts of a container make a crash loop, in a job with no policy for that.
+"""The fewest restarts of a container that make a crash loop, in a job with no policy for that.
 
 The kubelet's pauses before so many add up to about ten minutes.
 """

@@ -319,7 +319,7 @@ class _Metrics:
     def result(self) -> dict[str, float]:
         """The line's metrics, by name.
 
-        A word that only stands before a number, with no `:` or `=`, counts as a metric only if the
+        A word that only stands before a number, and may be prose, counts as a metric only if the
         line has a well-known metric too.
         """
         if self._unsure and not any(map(is_well_known, self.found.keys() - self._unsure)):
