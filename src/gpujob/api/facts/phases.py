@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from gpujob.api.job import Job
+from gpujob.api.reasons.cause import CauseReason
 from gpujob.api.types.policies import Action, Request
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.spec import Spec
@@ -97,13 +98,27 @@ def coming_phase(job: GpuJob) -> Phase:
     return phase
 
 
-def has_run(status: Status | None) -> bool:
-    """Whether a pod of the job has started. A short job can end without being seen as Running."""
-    if not status:
-        return False
-    unstarted = sum(past.reason == SUSPENDED and not past.running_time for past in status.attempts)
-    has_pods = any(task.running or task.succeeded or task.failed for task in status.tasks)
-    return bool(status.running_time or status.failures or has_pods or status.attempt > unstarted)
+def first_attempt(job: GpuJob) -> int:
+    """The first attempt of this run, so that a replaced job's past is not shown as the new one's.
+
+    A status of an earlier release has only its attempts' reasons to tell by.
+    """
+    if not (status := job.status):
+        return 0
+    ends = (CauseReason.EDITED, CauseReason.PODS_SUCCEEDED)
+    later = (past.attempt + 1 for past in status.attempts if past.reason in ends)
+    return max([status.first_attempt, *later])
+
+
+def has_run(job: GpuJob) -> bool:
+    """Whether a command of this run has started. A short one can end before the job is Running."""
+    status, first = job.status or NO_STATUS, first_attempt(job)
+    return bool(
+        status.running_time
+        or any(task.running or task.succeeded for task in status.tasks)
+        or any(past.running_time for past in status.attempts if past.attempt >= first)
+        or any(f.exit_code is not None for f in status.failures if f.attempt >= first)
+    )
 
 
 def attempt_start(job: GpuJob, status: Status, end: datetime) -> datetime:

@@ -16,7 +16,7 @@ def of_pods(job: GpuJob, selection: Selection, found: Collection[Source]) -> Gap
     While the attempt goes on, a pod without a result may be yet to start, and is not named.
     """
     status = job.status
-    if not status or not (found or has_run(status)):
+    if not status or not (found or has_run(job) or status.failures):
         return None  # Nothing has run, as the phase and its message say.
     absent = _absent(job, selection, found)
     if status.phase.is_active:

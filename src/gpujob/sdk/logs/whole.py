@@ -170,7 +170,8 @@ async def is_needed(
         and (attempt is None or may_hold(job, pod, container.source, attempt))
     ]
     found = [container.source for _, container in mains]
-    if (has_run(status) or is_record(job)) and missing.lacks_some(job, selection, found):
+    may_have_logs = has_run(job) or status.attempt or status.failures or is_record(job)
+    if may_have_logs and missing.lacks_some(job, selection, found):
         return True
     check = partial(_is_enough, client, job, selection, asyncio.Semaphore(4 * _AT_ONCE))
     return not all(await asyncio.gather(*(check(*main) for main in mains)))

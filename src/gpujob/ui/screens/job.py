@@ -55,7 +55,7 @@ async def screen(
             manifest=gpujob.to_yaml(job) if tab == "manifest" else "",
             keeps_outputs=bool(folder_of(job)),
             log_choice=logs.with_defaults(job, address),
-            has_run=has_run(job.status),
+            has_run=has_run(job),
             failure_lines=failure_lines,
             part=partial(part_link, job),
             post=partial(post_link, job),

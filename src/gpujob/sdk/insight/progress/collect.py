@@ -11,14 +11,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpujob.api.facts import sweeps
-from gpujob.api.facts.phases import has_run
+from gpujob.api.facts.phases import first_attempt, has_run
 from gpujob.api.job import Job
 from gpujob.api.types.resource import GpuJob
 from gpujob.api.types.status import Phase
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.insight.progress.earlier import (
     Earlier,
-    first_attempt,
     from_kept_ends,
     from_the_claim,
 )
@@ -124,7 +123,7 @@ class ProgressReader:
         )
         if outcome.is_about_to_rerun(job):
             return known(note="It has not started.")
-        note = "No pod of it is left to read." if has_run(status) else "It has not started."
+        note = "No pod of it is left to read." if has_run(job) else "It has not started."
         any_cut = False
         pods = [pod for pod in pods if pod.attempt >= first_attempt(job)]
         for each in dict.fromkeys([0, max(Job(job).replicas - 1, 0)] if rank is None else [rank]):

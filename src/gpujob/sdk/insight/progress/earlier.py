@@ -4,7 +4,7 @@ from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from gpujob.api.reasons.cause import CauseReason
+from gpujob.api.facts.phases import first_attempt
 from gpujob.api.types.resource import GpuJob
 from gpujob.kube import Client, Forbidden, KubeError
 from gpujob.sdk.errors import JobError
@@ -76,15 +76,3 @@ async def from_kept_ends(
         read_until[log.uid] = read_whole(tracker, attempts, log.data, read_until.get(log.uid))
     lacking = tuple(log.attempt for log in logs if not log.is_whole)
     return Earlier(tracker, logs[-1].pod if logs else "", lacking)
-
-
-def first_attempt(job: GpuJob) -> int:
-    """The first attempt of this run, so that a replaced job's loss is not shown as the new one's.
-
-    A status of an earlier release has only its attempts' reasons to tell by.
-    """
-    if not (status := job.status):
-        return 0
-    ends = (CauseReason.EDITED, CauseReason.PODS_SUCCEEDED)
-    later = (past.attempt + 1 for past in status.attempts if past.reason in ends)
-    return max([status.first_attempt, *later])

@@ -78,7 +78,7 @@ async def gather(
         ):
             evidence = await step(client, evidence)
         evidence = await _add_stacks(client, evidence) if read_stacks else evidence
-    if has_run(stored.status):
+    if has_run(stored):
         found = await find_not_finite(client, stored, known.logging if known else None)
         evidence = replace(evidence, not_finite=found)
     return replace(evidence, now=datetime.now(UTC))
