@@ -31,7 +31,7 @@ test-faults: $(VENV)/.installed
 	$(BIN)/pytest -m slow tests/faults
 
 test-frameworks: $(FRAMEWORKS)/.installed
-	$(FRAMEWORKS)/bin/pytest -n 3 --dist worksteal -m frameworks tests/frameworks
+	$(FRAMEWORKS)/bin/pytest -n 2 --dist worksteal -m frameworks tests/frameworks
 
 test-node: $(VENV)/mpi/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m node --timeout=600 tests/kubelet
