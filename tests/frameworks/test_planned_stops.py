@@ -144,12 +144,6 @@ def whole_checkpoints(folder):
     return sorted(steps)
 
 
-# An eviction reaches one pod first, and in place the others hear of it from the controller.
-each_mode = pytest.mark.parametrize(
-    ("in_place", "stop"), [(False, "suspend"), (True, "evict")], ids=["new pods", "in place"]
-)
-
-
 def stop_and_count(job, stop):
     """The steps that were made until the stop, which must be the same in every rank."""
     job.until_it_trains(0)
@@ -159,27 +153,29 @@ def stop_and_count(job, stop):
     return steps
 
 
-@each_mode
-def test_plain_pytorch_saves_its_last_step(training, in_place, stop):
+# An eviction reaches one pod first, and in place the others hear of it from the controller. That is
+# the harder way to stop. tests/e2e/test_hangs_and_stops.py suspends torchrun in new pods.
+def test_plain_pytorch_saves_its_last_step(training):
     (recipe,) = (block for block in code_blocks("recovery.md", "python") if "SIGUSR1" in block)
     job = training()
     script = PYTORCH + recipe
-    job.submit("torchrun", script, stop_signal="USR1", restart_in_place=in_place)
-    steps = stop_and_count(job, stop)
+    job.submit("torchrun", script, stop_signal="USR1", restart_in_place=True)
+    steps = stop_and_count(job, "evict")
     assert steps_in_checkpoints(job.output) == {steps}
 
 
-@each_mode
-def test_lightning_saves_its_last_step_under_torchrun(training, client, in_place, stop):
+def test_lightning_saves_its_last_step_under_torchrun(training, client):
     job = training()
-    job.submit("torchrun", LIGHTNING, restart_in_place=in_place)
-    steps = stop_and_count(job, stop)
+    job.submit("torchrun", LIGHTNING, restart_in_place=True)
+    steps = stop_and_count(job, "evict")
     assert steps_in_checkpoints(job.output) == {steps}
     (progress,) = client.progress(job.name)  # From its rich bar, which has no terminal here.
     assert (progress.epoch, progress.total, progress.step > 0) == (0, 10**5 // 2, True)
 
 
-@each_mode
+@pytest.mark.parametrize(
+    ("in_place", "stop"), [(False, "suspend"), (True, "evict")], ids=["new pods", "in place"]
+)
 def test_the_lightning_example_saves_its_last_step_under_its_own_launcher(training, in_place, stop):
     job = training()
     job.submit("python", example("lightning"), "--epochs=999", gpus=2, restart_in_place=in_place)
