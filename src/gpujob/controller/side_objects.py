@@ -70,11 +70,11 @@ async def _ensure(client: Client, job: Job, side: SideObject) -> Object:
         existing = None
         if job.stored.status and job.stored.status.provisioned_generation:
             with suppress(NotFound):
-                existing = await client.get(resource, name, namespace=job.namespace)
+                existing = await _read(client, resource, job, manifest)
         if existing is None:
             with suppress(AlreadyExists):
                 return await _create(client, resource, manifest, side)
-            existing = await client.get(resource, name, namespace=job.namespace)
+            existing = await _read(client, resource, job, manifest)
 
         require_ownership(job, existing)
         if "deletionTimestamp" in existing["metadata"]:
@@ -88,11 +88,17 @@ async def _ensure(client: Client, job: Job, side: SideObject) -> Object:
         raise blocked_by(error, manifest["kind"], name) from error
 
 
+async def _read(client: Client, resource: Resource, job: Job, manifest: Object) -> Object:
+    """The manifest, with its stored metadata. The bootstrap's data has hundreds of kilobytes."""
+    name = manifest["metadata"]["name"]
+    found = await client.get(resource, name, namespace=job.namespace, into=ObjectMetadata)
+    return manifest | {"metadata": found.metadata}
+
+
 async def _create(client: Client, resource: Resource, manifest: Object, side: SideObject) -> Object:
     if side.generate:
         generated = await asyncio.to_thread(side.generate)  # A key takes a tenth of a second.
         manifest = manifest | {"data": manifest.get("data", {}) | generated}
-    # Only the metadata is sent back, since the bootstrap's ConfigMap has hundreds of kilobytes.
     made = await client.create(resource, manifest, field_manager=FIELD_MANAGER, into=ObjectMetadata)
     return manifest | {"metadata": made.metadata}
 
@@ -101,7 +107,7 @@ async def _remove(client: Client, job: Job, manifest: Object) -> None:
     name = manifest["metadata"]["name"]
     with suppress(NotFound, Blocked):  # Gone already, or never ours.
         resource = await client.resource_for(manifest["apiVersion"], manifest["kind"])
-        existing = await client.get(resource, name, namespace=job.namespace)
+        existing = await _read(client, resource, job, manifest)
         require_ownership(job, existing)
         await client.delete(
             resource, name, namespace=job.namespace, uid=existing["metadata"]["uid"]
