@@ -168,10 +168,8 @@ def objects(job: Job) -> Iterator[SideObject]:
     """The ConfigMap with the bootstrap, the hook and the supervisor, if a task needs them."""
     if any(_needs_program(launch_of(job, task)) for task in job.tasks):
         data = {_key(path): text for path, text in _program(_is_supervised(job)).items()}
-        metadata = {"name": _program_name(job)}
-        yield SideObject(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-        )
+        head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _program_name(job)}}
+        yield SideObject(head | {"immutable": True, "data": data})  # No node then reads it twice.
 
 
 def tasks_left_out(job: Job, draft: Callable[[str], PodDraft]) -> Iterator[Mistake]:

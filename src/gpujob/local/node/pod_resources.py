@@ -23,7 +23,7 @@ class PodResources:
         self.pod = pod  # Kept up to date by the pod's worker.
         self.folder = host.folder / "pods" / pod.uid
         self._memory = host.folder / "memory" / pod.uid
-        self._volumes = Volumes(host.client, self.folder, self._memory)
+        self._volumes = Volumes(host.client, pod.namespace, self.folder, self._memory)
         self._host = host
         self._pool = pool
         self._shares = gpu_shares(pod.spec, pool.resource)

@@ -16,6 +16,11 @@ class Sources:
         self._client = client
         self._namespace = namespace
         self._read: dict[tuple[Resource, str], dict[str, bytes]] = {}
+        self._immutable: set[tuple[Resource, str]] = set()
+
+    def forget_mutable(self) -> None:
+        """Read again whatever may have changed. The rest is the bulk, such as a job's code."""
+        self._read = {key: data for key, data in self._read.items() if key in self._immutable}
 
     async def read(self, resource: Resource, name: str, *, optional: bool) -> dict[str, bytes]:
         if (resource, name) not in self._read:
@@ -25,6 +30,8 @@ class Sources:
                 if optional:
                     return {}
                 raise Unavailable(f'{resource.kind.lower()} "{name}" not found') from None
+            if found.get("immutable"):
+                self._immutable.add((resource, name))
             text = found.get("data", {}) if resource is CONFIG_MAPS else {}
             encoded = found.get("data" if resource is SECRETS else "binaryData", {})
             self._read[resource, name] = {

@@ -25,8 +25,9 @@ class Mount:
 
 
 class Volumes:
-    def __init__(self, client: Client, disk: Path, memory: Path) -> None:
+    def __init__(self, client: Client, namespace: str, disk: Path, memory: Path) -> None:
         self._client = client
+        self._sources = Sources(client, namespace)
         self._disk = disk
         self._memory = memory
         self._folders: dict[str, Path] = {}
@@ -42,10 +43,10 @@ class Volumes:
                 with _naming(volume):
                     if volume.name not in self._folders:
                         self._folders[volume.name] = await self._create(volume, pod.namespace)
-            sources = Sources(self._client, pod.namespace)
+            self._sources.forget_mutable()
             for volume in filter(lambda each: any(_parts(each)), _volumes_of(pod)):
                 with _naming(volume):
-                    files = (await _contents(volume, pod, sources)).items()
+                    files = (await _contents(volume, pod, self._sources)).items()
                     rewritten = {
                         path: (rewrite(volume, data), mode) for path, (data, mode) in files
                     }
