@@ -45,10 +45,11 @@ async def _serve(settings: ClusterSettings) -> None:
         )
         try:
             with ControlPlane(programs, folder, durable=settings.persistent) as plane:
-                # Left on, this feature would turn exec's WebSockets into SPDY, which the node does
-                # not speak.
+                # Left on, the first would turn exec's WebSockets into SPDY, which the node does not
+                # speak. The second would compress replies that never leave the machine.
                 plane.start_api_server(
-                    "--feature-gates=TranslateStreamCloseWebsocketRequests=false"
+                    "--feature-gates=TranslateStreamCloseWebsocketRequests=false,"
+                    "APIResponseCompression=false"
                 )
                 with contextlib.ExitStack() as nodes:
                     node = _Node(lambda: NodeProcess(programs, folder, settings.is_plain), nodes)

@@ -11,6 +11,8 @@ from gpujob.local.node.status import PodStatus
 
 logger = logging.getLogger(__name__)
 
+_ADDRESS_SECONDS = 0.5
+
 
 class StatusWriter:
     """Reports a pod's status and deletes it, always by UID, so that no namesake is hit."""
@@ -31,6 +33,8 @@ class StatusWriter:
 
     async def _report(self, status: PodStatus) -> None:
         """Write each new status, and return once the final one is stored."""
+        # Most pods get their address at once, and a status from before that would tell nothing.
+        await self._changes.until(lambda: status.address or status.ended, _ADDRESS_SECONDS)
         written = None
         while await self._may_write():
             pod, seen, final = self._latest(), self._changes.count, status.ended
