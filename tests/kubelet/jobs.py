@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.cluster import jobs_path
 from tests.support.commands import eventually
+from tests.support.specs import job_document
 
 BUSYBOX = "busybox:1.37"
 # For how pods end, which the process node must report as a kubelet does.
@@ -98,9 +99,13 @@ class Jobs:
         self._cluster.create(claims, {"metadata": {"name": name}, "spec": spec})
         eventually(lambda: b'"Bound"' in self._cluster.request("GET", f"{claims}/{name}")[1])
 
-    def apply(self, name, spec, check=True):
-        job = {"apiVersion": "gpucloud.dev/v1", "kind": "GpuJob", "metadata": {"name": name}}
-        return self.kubectl("apply", "-f-", stdin=json.dumps(job | {"spec": spec}), check=check)
+    def apply(self, name, spec):
+        """Create or change a job by server-side apply, which costs less than a run of kubectl."""
+        path = (
+            f"{jobs_path(self.namespace)}/{name}?fieldManager=test&fieldValidation=Strict&force=1"
+        )
+        reply = self._cluster.call("PATCH", path, job_document(spec, name), "apply-patch+yaml")
+        assert reply["kind"] == "GpuJob", reply
 
     def status_when(self, name, wanted):
         return self.history.wait(name, lambda job: wanted(job["status"]))["status"]

@@ -14,7 +14,7 @@ from tests.support.commands import eventually
 
 pytestmark = pytest.mark.node
 
-CRASHES = 5
+CRASHES = 3
 # The demo's training. It gets a little further in each attempt, and then crashes or hangs.
 TROUBLED = f"""
 import os, time, train

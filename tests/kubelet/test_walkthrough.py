@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.kubelet.jobs import BUSYBOX
+from tests.support.specs import job_document
 
 pytestmark = pytest.mark.node
 
@@ -17,8 +18,11 @@ def short_form(script, gpus):
 
 
 def test_first_jobs_are_run_edited_and_deleted_with_kubectl(jobs):
-    jobs.apply("smoke-test", short_form(f"echo hello from the job; {UNTIL_DONE}", gpus=0))
-    jobs.apply("train", short_form(f"echo training; {UNTIL_DONE}", gpus=1))
+    def apply(name, spec, check=True):
+        return jobs.kubectl("apply", "-f-", stdin=json.dumps(job_document(spec, name)), check=check)
+
+    apply("smoke-test", short_form(f"echo hello from the job; {UNTIL_DONE}", gpus=0))
+    apply("train", short_form(f"echo training; {UNTIL_DONE}", gpus=1))
     for name in ("smoke-test", "train"):
         jobs.status_when(name, lambda status: status.get("phase") == "Running")
         # The pod may end before the command has.
@@ -32,7 +36,7 @@ def test_first_jobs_are_run_edited_and_deleted_with_kubectl(jobs):
     ]
     assert jobs.logs("smoke-test") == "hello from the job\n"
 
-    jobs.apply("train", short_form("echo training", gpus=2))
+    apply("train", short_form("echo training", gpus=2))
     status = jobs.status_when(
         "train", lambda s: "Insufficient nvidia.com/gpu" in s.get("message", "")
     )
@@ -40,7 +44,7 @@ def test_first_jobs_are_run_edited_and_deleted_with_kubectl(jobs):
     replacement = json.loads(jobs.kubectl("get", "pod", "train", "-o", "json").stdout)
     assert replacement["metadata"]["uid"] != jobs.pods.of("train")[0]["metadata"]["uid"]
 
-    refusal = jobs.apply("train", short_form("true", gpus=-1), check=False)
+    refusal = apply("train", short_form("true", gpus=-1), check=False)
     assert refusal.returncode != 0
     assert "spec.gpus" in refusal.stderr
 
