@@ -17,12 +17,14 @@ import yaml
 from gpujob.api.reasons.messages import describe_waiting
 from gpujob.gang.admission import kueue
 from gpujob.install import Values, objects
+from gpujob.kube import Resource
 from gpujob.sdk.insight import reads
 from tests.support.commands import PATIENCE, REPOSITORY, User, environment, invoke
 from tests.support.control_plane import start_control_plane
 from tests.support.proxy import Proxy
 from tests.support.specs import job_document, short
 from tests.support.stage import install_crd
+from tests.support.stand_in_crd import stand_in
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +150,10 @@ def test_doctor_reports_a_cluster_that_it_cannot_use(user, tmp_path):
 
 def test_why_reads_kueues_queues(user):
     for kind, scope in [("LocalQueue", "Namespaced"), ("ClusterQueue", "Cluster")]:
-        install_crd(user.cluster, stand_in(kind, scope))
+        resource = Resource(
+            "kueue.x-k8s.io/v1beta1", kind, f"{kind.lower()}s", namespaced=scope == "Namespaced"
+        )
+        install_crd(user.cluster, stand_in(resource))
     waiting = kueue.why_waiting("team", None)
     store(user, "released", "Pending", message=describe_waiting(waiting))
     assert "admit the job from queue team" in user.gpujob("why", "released").stdout
@@ -160,26 +165,6 @@ def test_why_reads_kueues_queues(user):
     user.create(header | {"kind": "LocalQueue", "spec": {"clusterQueue": "team"}})
     user.create(header | {"kind": "ClusterQueue", "spec": {"resourceGroups": [quota]}})
     assert "0 of the queue's 32 GPUs" in user.gpujob("why", "train").stdout
-
-
-def stand_in(kind, scope):
-    plural = f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": "v1beta1", "served": True, "storage": True, "schema": schema}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {
-            "name": f"{plural}.kueue.x-k8s.io",
-            "annotations": {"api-approved.kubernetes.io": "unapproved"},
-        },
-        "spec": {
-            "group": "kueue.x-k8s.io",
-            "scope": scope,
-            "names": {"kind": kind, "plural": plural},
-            "versions": [version],
-        },
-    }
 
 
 GPUJOB = """

@@ -9,9 +9,11 @@ import yaml
 import gpujob
 from gpujob.api.model import InvalidJob
 from gpujob.files import FileError, jobs, read_jobs
+from gpujob.kube import Resource
 from tests.convert.support import MANIFESTS, documents, original
 from tests.support.commands import eventually, invoke
 from tests.support.corpus import corpus_files
+from tests.support.stand_in_crd import stand_in
 
 OURS = [pytest.param(file, id=file.stem) for file in sorted(MANIFESTS.iterdir())]
 
@@ -111,18 +113,9 @@ def test_only_the_stock_runtime_is_assumed_and_with_a_warning(tmp_path):
 def test_a_runtime_comes_from_the_cluster(control_plane, namespace):
     job, runtime = documents("trainjob")
     job["spec"]["runtimeRef"]["kind"] = runtime["kind"] = "TrainingRuntime"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    definition = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "trainingruntimes.trainer.kubeflow.org"},
-        "spec": {
-            "group": "trainer.kubeflow.org",
-            "scope": "Namespaced",
-            "names": {"kind": "TrainingRuntime", "plural": "trainingruntimes"},
-            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
+    definition = stand_in(
+        Resource("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
+    )
     control_plane.kubectl("apply", "-f-", stdin=json.dumps(definition))
     create = ("create", "-n", namespace, "-f-")
     eventually(

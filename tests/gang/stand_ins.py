@@ -9,6 +9,7 @@ from gpujob.local.control_plane import ControlPlane
 from gpujob.local.programs import ensure_programs
 from tests.support.cluster import Cluster
 from tests.support.stage import eventually
+from tests.support.stand_in_crd import stand_in
 
 VOLCANO = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 COSCHEDULING = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
@@ -18,26 +19,6 @@ KUEUE = Resource("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
 
 def native(kind, version):
     return Resource(f"scheduling.k8s.io/{version}", kind, f"{kind.lower()}s")
-
-
-def stand_in(resource):
-    """It takes any spec, and has no status subresource, so that a plain patch scripts a status."""
-    group, version = resource.api_version.split("/")
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {
-            "name": f"{resource.plural}.{group}",
-            "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
-        },
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        },
-    }
 
 
 def install(cluster, *definitions):

@@ -4,9 +4,10 @@ import pytest
 
 from gpujob.kube import CRDS, Invalid
 from tests.gang.scenes import ALL, RACK, TEMPLATED, gang_of
-from tests.gang.stand_ins import install, native, only, own_cluster, served, stand_in
+from tests.gang.stand_ins import install, native, only, own_cluster, served
 from tests.support.specs import BASIC, on, short, task
 from tests.support.stage import GPUJOBS, eventually, open_stage
+from tests.support.stand_in_crd import stand_in
 from tests.workloadbuilder.support import assert_valid
 
 pytestmark = pytest.mark.slow

@@ -6,9 +6,10 @@ import pytest
 
 from gpujob.kube import NODES, PODS
 from gpujob.lifecycle import Timings
-from tests.gang.stand_ins import VOLCANO, condition, install, only, own_cluster, served, stand_in
+from tests.gang.stand_ins import VOLCANO, condition, install, only, own_cluster, served
 from tests.support.specs import short
 from tests.support.stage import GPUJOBS, eventually, open_stage
+from tests.support.stand_in_crd import stand_in
 
 pytestmark = pytest.mark.slow
 

@@ -11,9 +11,10 @@ import yaml
 
 import gpujob
 from gpujob.kube import Resource
-from tests.gang.stand_ins import gone, install, only, served, stand_in
+from tests.gang.stand_ins import gone, install, only, served
 from tests.support.specs import short
 from tests.support.stage import open_stage
+from tests.support.stand_in_crd import stand_in
 
 GUIDE = Path(__file__).parents[2] / "docs" / "extending.md"
 TEAMS = Resource("toy.example.com/v1", "Team", "teams")

@@ -4,9 +4,10 @@ import pytest
 
 import gpujob
 from gpujob.kube import Resource
-from tests.gang.stand_ins import VOLCANO, install, only, own_cluster, served, stand_in
+from tests.gang.stand_ins import VOLCANO, install, only, own_cluster, served
 from tests.support.specs import short, task
 from tests.support.stage import GPUJOBS, open_stage
+from tests.support.stand_in_crd import stand_in
 
 pytestmark = pytest.mark.slow
 

@@ -4,39 +4,25 @@ import json
 
 import pytest
 
+from gpujob.kube import Resource
 from tests.install.helpers import Jobs, eventually, gpujob, kubeconfig_of
 from tests.support.specs import job_document, on, short, task
+from tests.support.stand_in_crd import stand_in
 
 VOLCANO = "batch.volcano.sh/v1alpha1"
 SCHEDULING = "scheduling.volcano.sh/v1beta1"
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
 
-def stand_in(group, version, kind, scope="Namespaced"):
-    plural = f"{kind.lower()}s"
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": scope,
-            "names": {"kind": kind, "plural": plural},
-            "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
-        },
-    }
-
-
 @pytest.fixture
 def volcano(cluster, jobs):
-    kinds = [
-        stand_in("batch.volcano.sh", "v1alpha1", "Job"),
-        stand_in("bus.volcano.sh", "v1alpha1", "Command"),
-        stand_in("scheduling.volcano.sh", "v1beta1", "PodGroup"),
-        stand_in("scheduling.volcano.sh", "v1beta1", "Queue", "Cluster"),
+    resources = [
+        Resource(VOLCANO, "Job", "jobs"),
+        Resource("bus.volcano.sh/v1alpha1", "Command", "commands"),
+        Resource(SCHEDULING, "PodGroup", "podgroups"),
+        Resource(SCHEDULING, "Queue", "queues", namespaced=False),
     ]
+    kinds = [stand_in(resource, has_status=True) for resource in resources]
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": kinds})
     cluster.kubectl("create", "-f", "-", stdin=text)
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")

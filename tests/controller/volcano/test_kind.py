@@ -8,6 +8,7 @@ from tests.support.control_plane import start_control_plane
 from tests.support.corpus import corpus_folder
 from tests.support.specs import on, task
 from tests.support.stage import eventually, install_crd, open_stage
+from tests.support.stand_in_crd import stand_in
 
 pytestmark = pytest.mark.slow
 
@@ -18,25 +19,13 @@ NEVER = {"restartPolicy": "Never"}
 
 
 def definition(resource, real):
-    group, version = resource.api_version.split("/")
-    if real:
-        path = corpus_folder() / "volcano/crds" / f"{group}_{resource.plural}.yaml"
-        if not path.exists():
-            pytest.skip(f"{path} is absent")
-        return yaml.safe_load(path.read_text())
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{resource.plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced" if resource.namespaced else "Cluster",
-            "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": [served | {"schema": schema}],
-        },
-    }
+    if not real:
+        return stand_in(resource, has_status=True)
+    group, _ = resource.api_version.split("/")
+    path = corpus_folder() / "volcano/crds" / f"{group}_{resource.plural}.yaml"
+    if not path.exists():
+        pytest.skip(f"{path} is absent")
+    return yaml.safe_load(path.read_text())
 
 
 @pytest.fixture(scope="module", params=["stand-in", pytest.param("real", marks=pytest.mark.corpus)])
