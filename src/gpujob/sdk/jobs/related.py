@@ -26,22 +26,20 @@ async def without_gone_predecessors(
 
     An entry that the user gave is kept, since that job may be submitted later.
     """
-    exists: dict[tuple[str, str], bool] = {}
-    for metadata in (document["metadata"] for document in documents):
-        names = metadata.get("name", ""), (metadata.get("labels") or {}).get(SWEEP_LABEL, "")
-        exists |= {(metadata.get("namespace") or namespace, name): True for name in names}
+    exists = dict.fromkeys(_by_name(documents, namespace), True)
     result = []
     for document in documents:
         metadata, spec = document["metadata"], document["spec"]
         annotations = dict(metadata.get("annotations") or {})
         if inherited := annotations.pop(INHERITED_AFTER, ""):
-            where = metadata.get("namespace") or namespace
+            gone = []
             for name in inherited.split(","):
-                if (where, name) not in exists:
-                    exists[where, name] = await _exists(client, where, name)
-                    if not exists[where, name]:
+                if (target := _beside(document, name, namespace)) not in exists:
+                    exists[target] = await _exists(client, target.namespace, name)
+                    if not exists[target]:
                         warn(f"not waiting for {name}, which is gone; --after {name} would wait")
-            gone = [name for name in inherited.split(",") if not exists[where, name]]
+                if not exists[target]:
+                    gone.append(name)
             after = [entry for entry in spec.get("after", ()) if entry["job"] not in gone]
             spec = {k: v for k, v in (spec | {"after": after}).items() if k != "after" or v}
             metadata = metadata | {"annotations": annotations}
@@ -53,15 +51,7 @@ async def with_images_of_predecessors(
     client: Client, namespace: str, documents: Sequence[Object]
 ) -> list[Object]:
     """The jobs, where each follower that names no image has that of its first predecessor."""
-
-    def named(document: Object, name: str) -> Target:
-        return Target(document["metadata"].get("namespace") or namespace, name)
-
-    submitted: dict[Target, Object] = {}
-    for document in documents:
-        metadata = document["metadata"]
-        for name in metadata.get("name", ""), (metadata.get("labels") or {}).get(SWEEP_LABEL, ""):
-            submitted.setdefault(named(document, name), document)
+    submitted = _by_name(documents, namespace)
     stored: dict[Target, str | None] = {}
 
     async def image_for(document: Object) -> str | None:
@@ -69,7 +59,7 @@ async def with_images_of_predecessors(
             spec = document["spec"]
             if spec.get("image") != LOCAL_IMAGE or not spec.get("after"):
                 return cast(str | None, spec.get("image"))
-            if (first := named(document, spec["after"][0]["job"])) not in submitted:
+            if (first := _beside(document, spec["after"][0]["job"], namespace)) not in submitted:
                 if first not in stored:
                     stored[first] = await image_of(client, first)
                 return stored[first]
@@ -132,6 +122,21 @@ async def delete_all(client: Client, jobs: Iterable[GpuJob]) -> None:
                 resource_version=job.resource_version,
             )
             warn(f"deleted {job.name}, since the sweep that replaces it has fewer jobs")
+
+
+def _by_name(documents: Sequence[Object], namespace: str) -> dict[Target, Object]:
+    """The jobs under the names that `after` may give. A sweep's name stands for its first job."""
+    found: dict[Target, Object] = {}
+    for document in documents:
+        metadata = document["metadata"]
+        for name in metadata.get("name", ""), (metadata.get("labels") or {}).get(SWEEP_LABEL, ""):
+            found.setdefault(_beside(document, name, namespace), document)
+    return found
+
+
+def _beside(document: Object, name: str, namespace: str) -> Target:
+    """That name in the job's namespace, which is `namespace` if the job has none."""
+    return Target(document["metadata"].get("namespace") or namespace, name)
 
 
 async def _exists(client: Client, namespace: str, name: str) -> bool:
