@@ -31,6 +31,7 @@ _INTERRUPTED = 130  # As a shell reports SIGINT.
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         # Collecting garbage would take a seventh of the imports' time, and as much at the exit.
+        # The controller, which starts here too, would scan its large caches again and again.
         gc.set_threshold(max(20_000, gc.get_threshold()[0]))
         atexit.register(gc.freeze)
         try:
