@@ -89,6 +89,28 @@ def test_a_module_sees_its_own_attempts_variables_however_it_reads_them(start_po
     pod = start_pod(files, preload=["ahead"])
     assert facts(pod, 0)[0][0] is None
     assert [facts(pod, n, env=[["SIZE", str(n)]])[0][0] for n in (1, 2)] == ["1", "2"]
+    assert pod.log.count("`preload` again: ") == 2
+
+
+@pytest.mark.parametrize(
+    ("reading", "variable"),
+    [
+        ("import tqdm\nMODE = tqdm.tqdm(file=open(os.devnull, 'w')).unit", "TQDM_UNIT"),
+        ("import fsspec\nMODE = fsspec.config.conf.get('s3', {}).get('key')", "FSSPEC_S3_KEY"),
+    ],
+    ids=["tqdm", "fsspec"],
+)
+def test_a_library_that_searches_all_variables_is_imported_again_only_for_its_own(
+    start_pod, reading, variable
+):
+    library = reading.split()[1]
+    script = f"import os\n{SAY}{reading}\nimport ahead\nsay(MODE, ahead.PID)\nexit(1)"
+    files = {"ahead.py": f"import os, {library}\nPID = os.getpid()", "train.py": script}
+    pod = start_pod(files, preload=[library, "ahead"])
+    [[_, standby]] = facts(pod, 0)
+    assert facts(pod, 1)[0][1] == standby
+    assert facts(pod, 2, env=[[variable, "own"]])[0][0] == "own"
+    assert pod.log.count("`preload` again") == pod.log.count(f"again: they read {variable}") == 1
 
 
 @pytest.mark.parametrize(
@@ -115,14 +137,16 @@ def test_a_failed_import_shows_no_frame_of_the_standby(start_pod):
 
 @pytest.mark.torch
 @pytest.mark.slow
-def test_each_of_torchruns_workers_sees_its_own_rank_in_a_preloaded_module(start_pod):
+def test_each_of_torchruns_workers_sees_its_own_rank_in_a_preloaded_module(start_pod, tmp_path):
     ahead = "import os\nfor name in os.environ: pass\nMODE = os.environ.get('RANK')"
     files = {"ahead.py": ahead, "train.py": f"{SAY}import ahead\nsay(ahead.MODE)"}
-    pod = start_pod(files, *torchrun("train.py"), preload=["ahead"], env={"RANK": "0"})
+    env = {"RANK": "0", "PYTHONPATH": str(tmp_path / "code")}
+    pod = start_pod(files, *torchrun("train.py"), preload=["ahead"], env=env)
     assert pod.process.wait() == 0
     assert sorted(line for line in pod.log.splitlines() if "facts" in line) == [
         f'facts ["{rank}"]' for rank in "01"
     ]
+    assert pod.log.count("`preload` again: ahead read every variable") == 2
 
 
 SETTINGS = f"""{SAY}

@@ -24,8 +24,9 @@ from .hints import EVERYTHING, Changes, Hints
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"  # Without it, asking for a GPU starts CUDA.
 _READ_BY_C = re.compile(r"(OMP|GOMP|KMP|MKL|OPENBLAS|ATEN|LD)_\w+|PYTHONPATH")
 _STANDARD_LIBRARY = os.__file__.rpartition("/")[0] + "/"
-# These copy or search the variables as they are imported, and are known to keep nothing of a rank.
-_KNOWN_PACKAGES = ("torch", "numpy")
+# These packages go through all variables as they are imported, and keep only those whose names
+# begin so. Any other that does it may have kept them all. `import torch` imports tqdm if it can.
+_KEPT_PREFIXES = {"torch": (), "numpy": (), "tqdm": ("TQDM_",), "fsspec": ("FSSPEC",)}
 
 
 class Import:
@@ -36,8 +37,10 @@ class Import:
         """What the script was known to have changed by then."""
         self.env: dict[str, str] = {}
         self.sets: Changes = {}
-        self.read: set[str] = set()
-        self.reads_all = False
+        self._read: set[str] = set()
+        self._read_prefixes: set[str] = set()
+        self.reader_of_all = ""
+        """A module that went through all variables, and may have kept any."""
         self.packages: set[str] = set()
         """Top-level names that it was the first to import."""
         self.uses: set[str] = set()
@@ -58,28 +61,34 @@ class Import:
         self.sets = differences(self.env, os.environ)
         self.packages = {name for name in _top_level_names() - before if _is_third_party(name)}
 
+    def has_read(self, name: str) -> bool:
+        """Whether it looked for this variable, by its name or by a prefix."""
+        return name in self._read or name.startswith(tuple(self._read_prefixes))
+
     def depends_on(self, name: str) -> bool:
-        return self.reads_all or name in self.read or bool(_READ_BY_C.fullmatch(name))
+        return bool(self.reader_of_all or self.has_read(name) or _READ_BY_C.fullmatch(name))
 
     @contextmanager
     def _watching_reads(self) -> Iterator[None]:
         plain: Any = type(os.environ)
         record = self
-        listed: dict[str, FrameType] = {}  # By whom, among those that are known to keep nothing.
+        listed: dict[str, FrameType] = {}  # By whom, among those whose habits are known.
 
         class Watched(plain):  # type: ignore[misc]
             def __iter__(self) -> Iterator[str]:
                 caller = _caller()
-                package = str(caller.f_globals.get("__name__")).partition(".")[0]
-                if package in _KNOWN_PACKAGES or _is_standard(caller.f_code.co_filename):
+                module = str(caller.f_globals.get("__name__"))
+                package = module.partition(".")[0]
+                if package in _KEPT_PREFIXES or _is_standard(caller.f_code.co_filename):
+                    record._read_prefixes.update(_KEPT_PREFIXES.get(package, ()))
                     listed.update(dict.fromkeys(map(os.fsdecode, super().__iter__()), caller))
                 else:
-                    record.reads_all = True
+                    record.reader_of_all = module
                 return iter(list(super().__iter__()))
 
             def __getitem__(self, name: str) -> Any:
                 if listed.pop(os.fsdecode(name), None) is not _caller():
-                    record.read.add(os.fsdecode(name))
+                    record._read.add(os.fsdecode(name))
                 return super().__getitem__(name)
 
         os.environ.__class__ = os.environb.__class__ = Watched
@@ -121,13 +130,18 @@ class Preload:
     def _spoils_late_import(self, name: str, value: str | None) -> bool:
         if not (late := self._late):
             return False
-        return name in late.read and value not in (late.env.get(name), late.sets.get(name, ""))
+        return late.has_read(name) and value not in (late.env.get(name), late.sets.get(name, ""))
 
     def fits(self, env: Mapping[str, str]) -> bool:
-        """Whether a process that starts with these variables would import the same."""
-        records = [*self._imports.values(), *filter(None, [self._late])]
-        changed = differences(self._env, env)
-        return not any(record.depends_on(name) for record in records for name in changed)
+        """Whether a process with these variables would import the same. If not, it logs why."""
+        changed = sorted(differences(self._env, env))
+        for record in *self._imports.values(), *filter(None, [self._late]):
+            if name := next(filter(record.depends_on, changed), None):
+                reader = record.reader_of_all
+                cause = f"{reader} read every variable" if reader else f"they read {name}"
+                os.write(2, f"gpujob: importing the modules of `preload` again: {cause}\n".encode())
+                return False
+        return True
 
     def guard(self, start_cold: Callable[[str], NoReturn]) -> None:
         """Watch the imports and variables of the script that this fork is about to run."""
