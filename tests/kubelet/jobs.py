@@ -7,6 +7,7 @@ import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPException
 from itertools import groupby
+from urllib.parse import urlencode
 
 import pytest
 
@@ -117,13 +118,18 @@ class Jobs:
         phases = (job["status"].get("phase") for job in self.history.of(name))
         return [phase for phase, _ in groupby(phases) if phase]
 
-    def logs(self, pod, *flags):
-        return self.kubectl("logs", pod, *flags).stdout
+    def logs(self, pod, **query):
+        code, body = self._read_log(pod, **query)
+        assert code == 200, body
+        return body.decode(errors="replace")
+
+    def _read_log(self, pod, **query):
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/log?{urlencode(query)}"
+        return self._cluster.request("GET", path)
 
     def wait_for_log(self, pod, text):
         deadline = time.monotonic() + _PATIENCE
-        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/log"
-        while text.encode() not in self._cluster.request("GET", path)[1]:
+        while text.encode() not in self._read_log(pod)[1]:
             assert time.monotonic() < deadline, f"{pod} never said {text!r}"
             time.sleep(0.3)
 

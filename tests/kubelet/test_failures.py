@@ -116,5 +116,5 @@ def test_a_pod_that_failed_beside_a_live_container_is_stopped_and_keeps_its_logs
     status = jobs.final_status("half")
     assert status["phase"] == "Failed"
     assert [(f["reason"], f["exitCode"]) for f in status["failures"]] == [("Error", 3)]
-    assert jobs.logs("half-worker-0", "--container=main") == "broken\n"
-    assert jobs.logs("half-worker-0", "--container=helper") == "stopped\n"
+    assert jobs.logs("half-worker-0", container="main") == "broken\n"
+    assert jobs.logs("half-worker-0", container="helper") == "stopped\n"

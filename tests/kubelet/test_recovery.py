@@ -102,7 +102,7 @@ def test_crashes_a_hang_and_a_spares_takeover_end_in_undisturbed_weights(node, j
         jobs.kubectl("patch", "gpujob/job", "--type=merge", f"-p={json.dumps(change)}", *flags)
 
     def logs(first="job-worker-0"):
-        return "".join(jobs.logs(pod, "--timestamps") for pod in (first, "job-worker-1"))
+        return "".join(jobs.logs(pod, timestamps="true") for pod in (first, "job-worker-1"))
 
     def trouble_in(attempt):
         jobs.status_when(

@@ -1,4 +1,4 @@
-"""Writes a one-layer image from files of this machine, in the format of `docker save`."""
+"""Writes an image from files of this machine, in the format of `docker save`."""
 
 import hashlib
 import io
@@ -8,7 +8,6 @@ import platform
 import re
 import subprocess
 import tarfile
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,12 +20,21 @@ class Link:
     target: str
 
 
+@dataclass(frozen=True, eq=False)
+class Layer:
+    archive: bytes = field(repr=False)
+    digest: str
+    paths: frozenset[Path] = field(repr=False)
+
+
 @dataclass
 class Image:
     config: dict
     # By path in the image: a file to copy, a text, a link, or None for an empty folder.
     files: dict[Path, Path | str | Link | None] = field(default_factory=dict)
     owners: dict[Path, int] = field(default_factory=dict)  # Of the folders that are not root's.
+    # What lies beneath the files. A node unpacks it once, however many images share it.
+    base: Layer | None = None
 
     def copy(self, paths):
         """Put each file where it is on this machine, so that no path inside one needs changing."""
@@ -42,27 +50,32 @@ class Image:
         # ldd fails for scripts and static programs, and carries on.
         listing = subprocess.run(["ldd", *loadable], capture_output=True, text=True).stdout
         found = {Path(os.path.normpath(path)) for path in re.findall(r"(/\S+) \(0x", listing)}
-        self.copy(found - self.files.keys())
+        self.copy(found - self.files.keys() - (self.base.paths if self.base else set()))
 
     def write(self, name, stream):
         """Write an archive that `ctr images import` stores under `name`."""
-        with (
-            tempfile.TemporaryFile() as layer,
-            tarfile.open(fileobj=stream, mode="w|", bufsize=_BUFFER, copybufsize=_BUFFER) as tar,
-        ):
-            self._write_layer(layer)
-            layer.seek(0)
-            digest = hashlib.file_digest(layer, "sha256").hexdigest()
-            _add(tar, "layer.tar", layer)
-            config = {
-                "os": "linux",
-                "architecture": _ARCHITECTURES[platform.machine()],
-                "config": self.config,
-                "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
-            }
+        layers = {f"{layer.digest}.tar": layer for layer in (self.base, self.layer()) if layer}
+        config = {
+            "os": "linux",
+            "architecture": _ARCHITECTURES[platform.machine()],
+            "config": self.config,
+            "rootfs": {
+                "type": "layers",
+                "diff_ids": [f"sha256:{layer.digest}" for layer in layers.values()],
+            },
+        }
+        manifest = {"Config": "config.json", "RepoTags": [name], "Layers": list(layers)}
+        with tarfile.open(fileobj=stream, mode="w|", bufsize=_BUFFER, copybufsize=_BUFFER) as tar:
+            for file_name, layer in layers.items():
+                _add(tar, file_name, io.BytesIO(layer.archive))
             _add(tar, "config.json", _json(config))
-            manifest = {"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}
             _add(tar, "manifest.json", _json([manifest]))
+
+    def layer(self):
+        """Its own files, without the base."""
+        self._write_layer(stream := io.BytesIO())
+        archive = stream.getvalue()
+        return Layer(archive, hashlib.sha256(archive).hexdigest(), frozenset(self.files))
 
     def _write_layer(self, stream):
         folders = dict.fromkeys(parent for path in self.files for parent in path.parents[:-1])

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import sysconfig
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -34,9 +35,14 @@ def sandbox():
 
 def python():
     """Stands in for the official image: Python and pip, on BusyBox in place of Debian."""
+    files = {Path("/etc/pip.conf"): f"[global]\nno-index = yes\nfind-links = {WHEELS}\n"}
+    return Image({"Env": ["PATH=/usr/local/bin:/bin"]}, files, base=_python_layer())
+
+
+@cache
+def _python_layer():
     image = busybox()
     interpreter = Path(sys.executable).resolve()
-    image.config = {"Env": ["PATH=/usr/local/bin:/bin"]}
     image.copy([interpreter])
     _add_standard_library(image)
     image.copy(path for name in _MANYLINUX for path in _LIBRARIES.glob(f"{name}.so.?"))
@@ -50,9 +56,8 @@ def python():
     image.files |= {
         Path("/usr/local/bin/python"): Link(str(interpreter)),
         Path("/usr/local/bin/python3"): Link(str(interpreter)),
-        Path("/etc/pip.conf"): f"[global]\nno-index = yes\nfind-links = {WHEELS}\n",
     }
-    return image
+    return image.layer()
 
 
 def pytorch(example):
@@ -63,6 +68,7 @@ def pytorch(example):
     return image
 
 
+@cache
 def mpi(example, prefix):
     image = _with_example(busybox(), example)
     image.config["Env"] = [f"PATH={prefix / 'bin'}:/bin"]

@@ -10,9 +10,13 @@ from tests.support.operator_tools import CHART, helm
 NAMESPACE = "gpujob-system"
 
 
+def controller_image():
+    """The archive of the image that the chart names. Running this file builds it ahead."""
+    return controller_archive(yaml.safe_load((CHART / "values.yaml").read_text())["image"])
+
+
 def install_chart(node):
-    image = yaml.safe_load((CHART / "values.yaml").read_text())["image"]
-    node.load_archive(controller_archive(image))
+    node.load_archive(controller_image())
     node.kubectl("create", "namespace", NAMESPACE)
     node.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
     command = (helm(), "install", "gpujob", CHART, f"--namespace={NAMESPACE}")
@@ -28,3 +32,7 @@ def install_chart(node):
 def controller_logs(node, tail="--tail=-1"):
     selector = "--selector=app.kubernetes.io/name=gpujob"
     return node.kubectl("-n", NAMESPACE, "logs", selector, tail, check=False).stdout
+
+
+if __name__ == "__main__":
+    controller_image()
