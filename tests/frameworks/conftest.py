@@ -16,6 +16,9 @@ from tests.support.commands import User
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPUJOB = Path(sys.executable).with_name("gpujob")
 RESULT = re.compile(r"rank (\d+) of (\d+) on ([-\w]+)\S*: sum (\d+)")
+# Variables for Lightning's pods. Its metrics import Transformers, which takes a third of a rank's
+# start, unless the version that they find is too old. The example's own image has none.
+NO_TRANSFORMERS = {"PYTHONPATH": str(Path(__file__).with_name("no_transformers"))}
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gpujob
-from tests.frameworks.conftest import EXAMPLES
+from tests.frameworks.conftest import EXAMPLES, NO_TRANSFORMERS
 from tests.support.commands import code_blocks
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(600)]
@@ -63,6 +63,7 @@ class Training:
     def submit(self, launcher, script, *arguments, **fields):
         (self._code / "train.py").write_text(f"import steered\n{script}")
         env = {"STEERING": str(self._steering), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+        env |= NO_TRANSFORMERS if "import lightning" in script else {}
         command = [launcher, "train.py", "--output", str(self.output), *arguments]
         fields = {"replicas": 2, "stop_grace": "2m", "plugins": ["pytorch"], **fields}
         self._client.submit(gpujob.job(command, name=self.name, code=self._code, env=env, **fields))
@@ -78,6 +79,10 @@ class Training:
     def steps(self, attempt):
         """How many each rank has made in it."""
         return [file.stat().st_size for file in sorted(self._steering.glob(f"steps-{attempt}-*"))]
+
+    def was_warm(self, attempt):
+        """Whether both ranks found Transformers imported as they began."""
+        return len(list(self._steering.glob(f"warm-{attempt}-*"))) == 2
 
     def until(self, condition):
         while not condition():
@@ -198,7 +203,7 @@ def test_trainer_crashed_and_suspended_ends_with_an_undisturbed_runs_weights(
     arguments = example("huggingface"), "--model", tiny_model, f"--steps={100 * (ROUNDS + 1)}"
     job, undisturbed = training(), training("undisturbed")
     undisturbed.hurry()
-    undisturbed.submit("torchrun", *arguments)
+    undisturbed.submit("python", *arguments)
     fields = {"restart_in_place": True, "preload": ["torch", "transformers.trainer"]}
     job.submit("torchrun", *arguments, setup="echo ready > ready", max_retry=ROUNDS, **fields)
     for attempt in range(0, 2 * ROUNDS, 2):
@@ -207,6 +212,7 @@ def test_trainer_crashed_and_suspended_ends_with_an_undisturbed_runs_weights(
         job.crash(attempt // 2 % 2)  # In turns, or the one node would come under suspicion.
         job.until_it_trains(attempt + 1)
         assert set(job.running_pods()) & set(pods), job.status
+        assert job.was_warm(attempt + 1), job.log
         resumed = re.findall(r"resuming from checkpoint-(\d+)", job.log)
         job.suspend()
         (steps,) = set(job.steps(attempt + 1))

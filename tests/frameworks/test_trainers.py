@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.frameworks.conftest import EXAMPLES, GPUJOB
+from tests.frameworks.conftest import EXAMPLES, GPUJOB, NO_TRANSFORMERS
 
 pytestmark = pytest.mark.frameworks
 
@@ -20,8 +20,8 @@ WEIGHTS = re.compile(r"rank (\d+) of (\d+) has weights (\w+)")
 LOSSES = re.compile(r"2 ranks took the held-out loss from ([\d.]+) to ([\d.]+)")
 LAUNCHERS = ("python", "torchrun", "accelerate launch")
 LIBRARIES = ("trainer", "accelerate", "lightning")
-# The test of the examples shows that these make one training, with the same weights in each rank.
-OF_EXAMPLES = {("torchrun", "trainer"), ("python", "lightning")}
+# The examples show these, here and in test_planned_stops.py: each rank ends with the same weights.
+OF_EXAMPLES = {("torchrun", "trainer"), ("python", "trainer"), ("python", "lightning")}
 
 
 @pytest.fixture
@@ -53,6 +53,7 @@ def train(run):
     """Returns each process's rank and world size, and how many different models there are."""
 
     def train(launcher, library, gpus=0, **env):
+        env |= NO_TRANSFORMERS if library in ("lightning", "fabric") else {}
         found = WEIGHTS.findall(run(two_pods(launcher, library, gpus), **env)[0])
         ranks = sorted((int(rank), int(size)) for rank, size, _ in found)
         return ranks, len({weights for *_, weights in found})
@@ -73,6 +74,26 @@ def two_pods(launcher, library, gpus):
 
 def one_training(size):
     return [(rank, size) for rank in range(size)], 1
+
+
+# The longest test comes first, so that the workers end together.
+@pytest.mark.timeout(600)  # The first run downloads the model.
+@pytest.mark.parametrize(
+    ("name", "checkpoint"), [("huggingface", "checkpoint-4"), ("lightning", "latest.ckpt")]
+)
+def test_an_example_loses_a_rank_resumes_and_learns(run, local_cluster, request, name, checkpoint):
+    if name == "huggingface":
+        request.getfixturevalue("distilgpt2")
+    shutil.copy(EXAMPLES / name / "train.py", local_cluster.workdir)
+    env = NO_TRANSFORMERS if name == "lightning" else {}
+    output, status = run(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text()), **env)
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 1)
+    assert "simulated fault" in output
+    assert f"resuming from {checkpoint}" in output
+    before, after = map(float, LOSSES.search(output).groups())
+    assert after < before - 0.1
+    first, second = re.findall(r"the weights sum to (\S+)", output)
+    assert first == second
 
 
 @pytest.mark.parametrize(
@@ -115,21 +136,3 @@ def test_accelerates_launcher_for_several_gpus_finds_the_other_pods(train):
     """These are the flags that it gives itself when it sees two GPUs."""
     launcher = "accelerate launch --multi_gpu --num_processes 2"
     assert train(launcher, "accelerate", gpus=2) == one_training(4)
-
-
-@pytest.mark.timeout(600)  # The first run downloads the model.
-@pytest.mark.parametrize(
-    ("name", "checkpoint"), [("huggingface", "checkpoint-4"), ("lightning", "latest.ckpt")]
-)
-def test_an_example_loses_a_rank_resumes_and_learns(run, local_cluster, request, name, checkpoint):
-    if name == "huggingface":
-        request.getfixturevalue("distilgpt2")
-    shutil.copy(EXAMPLES / name / "train.py", local_cluster.workdir)
-    output, status = run(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text()))
-    assert (status["phase"], status["attempt"]) == ("Succeeded", 1)
-    assert "simulated fault" in output
-    assert f"resuming from {checkpoint}" in output
-    before, after = map(float, LOSSES.search(output).groups())
-    assert after < before - 0.1
-    first, second = re.findall(r"the weights sum to (\S+)", output)
-    assert first == second

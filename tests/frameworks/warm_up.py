@@ -7,6 +7,7 @@ import importlib
 
 MODULES = (
     "accelerate.commands.accelerate_cli",
+    "jax",
     "lightning",
     "ray.dashboard.agent",
     "ray.dashboard.head",
@@ -16,6 +17,7 @@ MODULES = (
     "torch._dynamo",
     "transformers.models.gpt2.modeling_gpt2",
     "transformers.trainer",
+    "tensorflow",
 )
 
 if __name__ == "__main__":
