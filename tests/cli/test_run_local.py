@@ -1,4 +1,4 @@
-"""`gpujob run --local`, which brings its own cluster."""
+"""`gpujob run --local`, which brings its own cluster. tests/local has its Ctrl-C."""
 
 import os
 import signal
@@ -6,20 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import documents, eventually, script, started
+from tests.support.commands import started
 
 pytestmark = pytest.mark.slow
-
-
-def processes_in(folder):
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        try:
-            if link.readlink() == folder:
-                found.append(link.parent.name)
-        except OSError:
-            continue
-    return found
 
 
 @pytest.mark.usefixtures("programs")
@@ -30,19 +19,6 @@ def test_it_runs_in_the_current_folder_with_enough_gpus_and_passes_on_the_exit_c
         assert run.finish() == 7
     assert "[worker-0] ran here" in run.lines
     assert not any("image" in line for line in run.lines)
-
-
-@pytest.mark.usefixtures("programs")
-def test_ctrl_c_stops_everything(tmp_path):
-    (tmp_path / "job.yaml").write_text(documents(script("echo up; sleep 600")))
-    with started(tmp_path / "none", "run", "--local", "-f", "job.yaml", cwd=tmp_path) as run:
-        run.expect("`image` is ignored")
-        run.expect("[worker-0] up")
-        assert len(processes_in(tmp_path)) > 1
-        run.process.send_signal(signal.SIGINT)
-        assert run.finish() == 130
-    assert not any("Traceback" in line or "Reattach" in line for line in run.lines)
-    eventually(lambda: not processes_in(tmp_path))
 
 
 @pytest.mark.usefixtures("programs")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gpujob.local.linux import descendants
 from tests.local.machine import Machine
 from tests.local.support import is_running
 from tests.support.commands import eventually
@@ -79,14 +80,20 @@ def test_nothing_is_lost_in_a_reboot_and_only_a_purge_deletes_a_claims_files(mac
 
 
 @pytest.mark.slow
-def test_a_local_run_has_its_claim_saves_on_ctrl_c_and_leaves_the_files_for_the_next(machine):
+def test_ctrl_c_lets_a_local_run_save_and_leaves_only_its_claim_for_the_next(machine):
     data = machine.state / "claims" / "team" / "data"
-    with machine.start("run", "--local", "-n", "team", *TRAIN) as run:
+    with machine.start("run", "--local", "-n", "team", "--image=mine", *TRAIN) as run:
         try:
             eventually(has_run(data, 1))
+            processes = descendants(run.pid)
         finally:
             run.send_signal(signal.SIGINT)
-        assert f"The claim data is the folder {data}\n" in run.communicate()[0]
+        output = run.communicate()[0]
+    assert run.returncode == 130
+    assert f"The claim data is the folder {data}\n" in output
+    assert "`image` is ignored" in output
+    assert not any(word in output for word in ("Traceback", "Reattach"))
+    eventually(lambda: not any(map(is_running, processes)))
     assert list(machine.tmp.iterdir()) == []
     read = ["--volume=data:/d", "--", "cat", "/d/checkpoint"]
     assert "] whole" in machine.gpujob("run", "--local", "-n", "team", *read)

@@ -24,7 +24,7 @@ def _place(item):
     if "control_plane" in item.fixturenames:
         return 3
     if item.get_closest_marker("cluster"):  # It starts one of its own.
-        return 4
+        return 5 if item.path.parent.name == "gang" else 4  # Those mostly wait, so they go first.
     return 1 if item.path.parent.name == "inpod" else 2  # Those run real supervisors, and are long.
 
 

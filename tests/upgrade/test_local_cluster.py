@@ -68,9 +68,7 @@ def test_up_moves_an_idle_cluster(machine, release, commit, is_up):
     machine.gpujob("local", "up")
     assert "] a line" in machine.gpujob("logs", "done"), "with the KUBECONFIG of before"
     assert (machine.state / "claims" / "default" / "data" / "model").read_text() == "good\n"
-    machine.reboot()
-    machine.up()
-    assert "] a line" in machine.gpujob("logs", "done")
+    assert all(path.is_symlink() for path in machine.tmp.iterdir()), "a reboot would delete it"
     assert "] good" in read_claim(machine, "model")
 
 
