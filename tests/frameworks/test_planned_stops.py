@@ -87,7 +87,7 @@ class Training:
     def until(self, condition):
         while not condition():
             assert self.status.get("phase") not in ("Failed", "Succeeded"), self.log
-            time.sleep(0.1)
+            time.sleep(0.3)
 
     def until_it_trains(self, attempt, steps=3):
         self.until(lambda: max(self.steps(attempt), default=0) >= steps)

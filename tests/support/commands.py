@@ -61,7 +61,7 @@ def eventually(check):
 
 def pause_after(waited, shortest):
     """The pause before a poll's next look. It grows, or a busy machine would mostly poll."""
-    return min(max(shortest, waited / 10), 0.2)
+    return min(max(shortest, waited / 10), 0.5)
 
 
 def invoke(kubeconfig, *args, stdin=None):

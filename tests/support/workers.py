@@ -28,6 +28,15 @@ def _place(item):
     return 1 if item.path.parent.name == "inpod" else 2  # Those run real supervisors, and are long.
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Stop a shared cluster once the worker is past its tests. Even an idle one costs CPU."""
+    shared = {"local_cluster", "control_plane"}.intersection(item.fixturenames)
+    is_lined_up = hasattr(item.config, "workerinput")
+    if is_lined_up and shared and nextitem and shared.isdisjoint(nextitem.fixturenames):
+        item.session._setupstate.teardown_exact(None)  # As after the last test of all.
+
+
 def pytest_xdist_make_scheduler(config, log):
     if config.getoption("dist") != "loadfile":
         return None
