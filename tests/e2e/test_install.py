@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.commands import REPOSITORY, SCRIPTS
+from tests.support.commands import REPOSITORY
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -14,11 +14,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 def test_the_wheel_runs_a_local_job_from_another_folder(tmp_path):
     scripts, wheels, work = tmp_path / "venv/bin", tmp_path / "wheels", tmp_path / "work"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", scripts.parent], check=True)
-    # With uv, which is quicker. The real kubelet's tests install gpujob with pip.
-    uv, python = [SCRIPTS / "uv", "--quiet"], f"--python={scripts / 'python'}"
-    subprocess.run([*uv, "build", python, "--wheel", "--out-dir", wheels, REPOSITORY], check=True)
-    install = [*uv, "pip", "install", python, "--constraint", REPOSITORY / "constraints.txt"]
-    subprocess.run([*install, *wheels.glob("*.whl")], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", wheels, REPOSITORY], check=True)
+    install = [*pip, "--python", scripts / "python", "install", "--no-compile"]
+    constraints = REPOSITORY / "constraints.txt"
+    subprocess.run([*install, "--constraint", constraints, *wheels.iterdir()], check=True)
 
     work.mkdir()
     (work / "where.py").write_text("import gpujob; print(gpujob.__file__)")

@@ -1,5 +1,7 @@
 """A module that the standby has imported ahead is as the script's own import would have made it."""
 
+import os
+
 import pytest
 
 from tests.inpod.attempts import SAY, attempt, facts
@@ -81,14 +83,19 @@ def test_a_package_that_the_script_puts_first_on_its_path_wins(start_pod):
         "MODE = dict(os.environ).get('SIZE')",
         "MODE = next((v for k, v in os.environ.items() if k.endswith('SIZE')), None)",
         "import subprocess\nsubprocess.list2cmdline(os.environ)\nMODE = os.getenv('SIZE')",
+        "from tqdm.utils import envwrap\nMODE = envwrap('app')(lambda size='': size)() or None",
         "MODE = (os.environb.get(b'SIZE') or b'').decode() or None",
     ],
 )
 def test_a_module_sees_its_own_attempts_variables_however_it_reads_them(start_pod, ahead):
     files = {"ahead.py": f"import os\n{ahead}", "train.py": f"{BEGIN}import ahead{END}"}
     pod = start_pod(files, preload=["ahead"])
+
+    def sizes(n):
+        return [["SIZE", str(n)], ["APP_SIZE", str(n)]]
+
     assert facts(pod, 0)[0][0] is None
-    assert [facts(pod, n, env=[["SIZE", str(n)]])[0][0] for n in (1, 2)] == ["1", "2"]
+    assert [facts(pod, n, env=sizes(n))[0][0] for n in (1, 2)] == ["1", "2"]
     assert pod.log.count("`preload` again: ") == 2
 
 
@@ -110,7 +117,9 @@ def test_a_library_that_searches_all_variables_is_imported_again_only_for_its_ow
     [[_, standby]] = facts(pod, 0)
     assert facts(pod, 1)[0][1] == standby
     assert facts(pod, 2, env=[[variable, "own"]])[0][0] == "own"
-    assert pod.log.count("`preload` again") == pod.log.count(f"again: they read {variable}") == 1
+    assert (
+        pod.log.count("`preload` again") == pod.log.count(f"again: they depend on {variable}") == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,6 +156,25 @@ def test_each_of_torchruns_workers_sees_its_own_rank_in_a_preloaded_module(start
         f'facts ["{rank}"]' for rank in "01"
     ]
     assert pod.log.count("`preload` again: ahead read every variable") == 2
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+def test_a_lone_worker_starts_warm_once_torchrun_has_counted_one_device(start_pod):
+    """The standby has networkx too, which PyTorch's compiler imports."""
+    script = f"""{SAY}
+import os, sys
+say("torch" in sys.modules, os.getenv("OMP_NUM_THREADS"))
+sys.exit(1)
+"""
+    command = "torchrun", "--standalone", "--nproc-per-node=cpu", "train.py"
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cpus)])
+    try:
+        pod = start_pod({"train.py": script}, *command, preload=["torch", "networkx"])
+    finally:
+        os.sched_setaffinity(0, cpus)
+    assert [facts(pod, n) for n in range(2)] == [[[False, None]], [[True, None]]]
 
 
 SETTINGS = f"""{SAY}

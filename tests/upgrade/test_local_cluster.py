@@ -68,7 +68,9 @@ def test_up_moves_an_idle_cluster(machine, release, commit, is_up):
     machine.gpujob("local", "up")
     assert "] a line" in machine.gpujob("logs", "done"), "with the KUBECONFIG of before"
     assert (machine.state / "claims" / "default" / "data" / "model").read_text() == "good\n"
-    assert all(path.is_symlink() for path in machine.tmp.iterdir()), "a reboot would delete it"
+    machine.reboot()
+    machine.up()
+    assert "] a line" in machine.gpujob("logs", "done")
     assert "] good" in read_claim(machine, "model")
 
 

@@ -1,4 +1,4 @@
-"""What a pod's attempts have shown of how the script sets variables, for the next standby.
+"""What a pod's attempts have shown of the variables that its ranks get, for the next standby.
 
 The hints are lines of JSON in one file, to which every fork appends.
 """
@@ -39,10 +39,19 @@ class Hints:
     def rule_out(self, module: str) -> None:
         self._add("never", module, None)
 
+    def add_worker_count(self, count: int) -> None:
+        self._add("workers", "", count)
+
+    def worker_count(self) -> int | None:
+        """How many workers torchrun started when it last counted the pod's devices."""
+        return dict(self._read("workers")).get("")
+
     def carry_over(self) -> None:
-        """For new code, keep only the imports, and let whatever it shows overrule them."""
-        earlier = dict([*self._read("earlier"), *self._read("import")])
+        """For new code, keep the workers' count and the imports, which it may overrule."""
+        earlier, count = dict([*self._read("earlier"), *self._read("import")]), self.worker_count()
         self._file.unlink(missing_ok=True)
+        if count:
+            self.add_worker_count(count)
         for package, changes in earlier.items():
             self._add("earlier", package, changes)
 

@@ -299,7 +299,7 @@ class Launcher:
             f"__import__('{folder.name}.supervisor.standby').supervisor.standby"
             f".main({theirs.fileno()},{self._preload!r},{hints!r},{is_spare})"
         )
-        env = torchrun.as_its_workers_start(parsed, env)
+        env = torchrun.as_its_workers_start(parsed, env, Hints(self._hints))
         with theirs:
             theirs.set_inheritable(True)
             try:

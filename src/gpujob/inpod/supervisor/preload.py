@@ -24,9 +24,11 @@ from .hints import EVERYTHING, Changes, Hints
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"  # Without it, asking for a GPU starts CUDA.
 _READ_BY_C = re.compile(r"(OMP|GOMP|KMP|MKL|OPENBLAS|ATEN|LD)_\w+|PYTHONPATH")
 _STANDARD_LIBRARY = os.__file__.rpartition("/")[0] + "/"
-# These packages go through all variables as they are imported, and keep only those whose names
-# begin so. Any other that does it may have kept them all. `import torch` imports tqdm if it can.
-_KEPT_PREFIXES = {"torch": (), "numpy": (), "tqdm": ("TQDM_",), "fsspec": ("FSSPEC",)}
+# These copy or search the variables as they are imported, and are known to keep nothing of a rank.
+_KNOWN_PACKAGES = ("torch", "numpy")
+# The import of each of these searches all variables, and keeps those whose names begin so. PyTorch
+# imports them: tqdm at once if the image has it, and the others for its compiler and checkpoints.
+_KEPT_PREFIXES = {"tqdm": "TQDM_", "networkx": "NETWORKX_", "fsspec": "FSSPEC"}
 
 
 class Import:
@@ -78,9 +80,10 @@ class Import:
             def __iter__(self) -> Iterator[str]:
                 caller = _caller()
                 module = str(caller.f_globals.get("__name__"))
-                package = module.partition(".")[0]
-                if package in _KEPT_PREFIXES or _is_standard(caller.f_code.co_filename):
-                    record._read_prefixes.update(_KEPT_PREFIXES.get(package, ()))
+                if prefix := _KEPT_PREFIXES.get(_package_being_imported(caller)):
+                    record._read_prefixes.add(prefix)
+                is_known = module.partition(".")[0] in _KNOWN_PACKAGES
+                if prefix or is_known or _is_standard(caller.f_code.co_filename):
                     listed.update(dict.fromkeys(map(os.fsdecode, super().__iter__()), caller))
                 else:
                     record.reader_of_all = module
@@ -138,7 +141,7 @@ class Preload:
         for record in *self._imports.values(), *filter(None, [self._late]):
             if name := next(filter(record.depends_on, changed), None):
                 reader = record.reader_of_all
-                cause = f"{reader} read every variable" if reader else f"they read {name}"
+                cause = f"{reader} read every variable" if reader else f"they depend on {name}"
                 os.write(2, f"gpujob: importing the modules of `preload` again: {cause}\n".encode())
                 return False
         return True
@@ -284,3 +287,10 @@ def _caller() -> FrameType:
     while frame.f_back and frame.f_globals.get("__name__") in plumbing:
         frame = frame.f_back
     return frame
+
+
+def _package_being_imported(frame: FrameType) -> str:
+    """The package whose top-level code has made the call that this frame is in."""
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

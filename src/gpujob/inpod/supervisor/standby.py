@@ -104,9 +104,10 @@ class _Standby:
         if not self.preload.late_import_fits():
             self._hints.rule_out(torchrun.LATE_MODULE)
             return False
+        env = torchrun.as_its_workers_start(self.command, request["env"], self._hints)
         return (
             request["command"] == self._words
-            and self.preload.fits(torchrun.as_its_workers_start(self.command, request["env"]))
+            and self.preload.fits(env)
             and self._hints.plan(self._packages, self.command.script) == self._plan
         )
 

@@ -19,6 +19,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import python_command
+from .hints import Hints
 from .preload import Preload, apply, differences
 from .python_command import PythonCommand
 from .warm import become, flush
@@ -37,9 +38,11 @@ _STORE_PATIENCE_SECONDS = 2
 _STORE_POLL_SECONDS = 0.005
 
 
-def as_its_workers_start(command: PythonCommand, env: dict[str, str]) -> dict[str, str]:
+def as_its_workers_start(
+    command: PythonCommand, env: dict[str, str], hints: Hints
+) -> dict[str, str]:
     """Add the OMP_NUM_THREADS that torchrun gives its workers. OpenMP reads it on import."""
-    has_several = command.is_torchrun and _workers(command, env) != 1
+    has_several = command.is_torchrun and _workers(command, env, hints) != 1
     return {"OMP_NUM_THREADS": "1", **env} if has_several else env
 
 
@@ -76,7 +79,7 @@ def keep_the_first_models_group() -> None:
 def run(command: PythonCommand, preload: Preload) -> None:
     """Run torchrun. Its workers are forked now, before it has a thread, and wait."""
     spares: list[tuple[int, int]] = []
-    for _ in range(_workers(command, dict(os.environ))):
+    for _ in range(_workers(command, dict(os.environ), preload.hints)):
         theirs, ours = os.pipe()
         if not (pid := os.fork()):
             for descriptor in (ours, *(pipe for _, pipe in spares)):
@@ -99,10 +102,11 @@ def run(command: PythonCommand, preload: Preload) -> None:
         os._exit(1)
 
 
-def _workers(command: PythonCommand, env: dict[str, str]) -> int:
+def _workers(command: PythonCommand, env: dict[str, str], hints: Hints) -> int:
+    """How many workers to expect. Where torchrun counts devices, the first attempt has to guess."""
     flag = _WORKERS_FLAG.search(" ".join(command.arguments))
     count = flag[1] if flag else env.get("PET_NPROC_PER_NODE", "1")
-    return int(count) if count.isdecimal() else _MOST_WORKERS
+    return int(count) if count.isdecimal() else hints.worker_count() or _MOST_WORKERS
 
 
 def _work(pipe: int, preload: Preload) -> None:
@@ -117,6 +121,8 @@ def _work(pipe: int, preload: Preload) -> None:
             output = os.open(path, os.O_WRONLY)
             os.dup2(output, descriptor)
             os.close(output)
+    if env.get("LOCAL_RANK") == "0":
+        preload.hints.add_worker_count(int(env["LOCAL_WORLD_SIZE"]))
     command = python_command.parse(words)
     if command is None or not preload.fits(env) or not _is_unbuffered():
         os.execvpe(words[0], words, env)
