@@ -1,4 +1,4 @@
-"""`gpujob run --local`, which brings its own cluster. tests/local has its Ctrl-C."""
+"""`gpujob run --local`, which brings its own cluster. tests/local tests how Ctrl-C ends it."""
 
 import os
 import signal
