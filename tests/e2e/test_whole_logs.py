@@ -9,6 +9,7 @@ from gpujob.kube import Client
 from gpujob.kube import client as kube
 from gpujob.sdk.logs import Gap, whole
 from tests.e2e.test_node_loss import without
+from tests.support.cluster import jobs_path
 from tests.support.commands import eventually
 
 pytestmark = pytest.mark.slow
@@ -71,6 +72,15 @@ def test_every_line_outlives_rotation_restarts_and_deletion(user, client, folder
     assert (volume["name"], volume["shared"], volume["usedBy"]) == ("disk", True, [])
     assert user.gpujob("volume", "delete", "disk", "--force").exit_code == 0
     eventually(lambda: not client.volume_list())
+
+
+def test_a_job_that_was_never_seen_running_has_its_log_once_its_pod_is_gone(user, client, folder):
+    client.wait(client.submit(gpujob.job(["echo", "kept"], name="job", code=folder({"f": ""}))))
+    status, never = f"{jobs_path(user.namespace)}/job/status", {"status": {"runningTime": None}}
+    user.cluster.call("PATCH", status, never, "merge-patch+json")
+    user.kubectl("delete", "pod", "job")
+    assert "runningTime" not in user.job()["status"]
+    assert texts(client, "job") == ["kept"]
 
 
 @pytest.mark.sandbox("a network to cut")
