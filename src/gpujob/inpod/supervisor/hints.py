@@ -43,7 +43,7 @@ class Hints:
         self._add("workers", "", count)
 
     def worker_count(self) -> int | None:
-        """How many workers torchrun started when it last counted the pod's devices."""
+        """How many workers torchrun last started in this pod, if it has started any."""
         return dict(self._read("workers")).get("")
 
     def carry_over(self) -> None:
